@@ -1,0 +1,1 @@
+"""Locks, a scheduler and a durable job queue."""

@@ -1,0 +1,1 @@
+"""The fusee command: parse, call, print."""

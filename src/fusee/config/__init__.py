@@ -1,0 +1,1 @@
+"""Turns an app module, a TOML file or a crontab into declarations."""

@@ -1,0 +1,1 @@
+"""Locks on one machine, held through the kernel."""

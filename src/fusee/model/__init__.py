@@ -1,0 +1,1 @@
+"""What a job is and how it settles, with no database and no processes."""

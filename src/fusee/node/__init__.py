@@ -1,0 +1,1 @@
+"""The daemon: a supervisor, its keeper and their pool of workers."""

@@ -1,0 +1,1 @@
+"""The database: schema, state changes and queries."""

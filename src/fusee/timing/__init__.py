@@ -1,0 +1,1 @@
+"""Durations, times and the rules that say when a schedule is due."""

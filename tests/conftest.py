@@ -1,0 +1,98 @@
+"""Fixtures for every test: an empty store on each database, and a private environment."""
+
+import os
+from pathlib import Path
+
+import pytest
+from support import servers
+from support.tools import MissingProgram, unavailable
+
+DATABASES = ("sqlite", "postgres", "mysql", "pgbouncer")
+
+if Path(__file__).with_name("support").joinpath("project.py").exists():
+    pytest_plugins = ["support.project"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "databases(*kinds): run only on these kinds of database")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the databases that a test's marker, or FUSEE_TEST_DATABASES, does not name."""
+    setting = os.environ.get("FUSEE_TEST_DATABASES", "").replace(",", " ").split()
+    wanted = _kinds(setting or DATABASES)
+    kept, dropped = [], []
+    for item in items:
+        marker = item.get_closest_marker("databases")
+        allowed = wanted & _kinds(marker.args) if marker else wanted
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        used = {params[name] for name in ("database_kind", "server_kind") if name in params}
+        (kept if used <= allowed else dropped).append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
+
+
+def _kinds(names):
+    if unknown := set(names) - set(DATABASES):
+        raise pytest.UsageError(f"unknown database {min(unknown)!r}: use {', '.join(DATABASES)}")
+    return set(names)
+
+
+@pytest.fixture(autouse=True)
+def private_environment(tmp_path_factory, monkeypatch):
+    """Keep each test away from the user's own locks, state and database."""
+    home = tmp_path_factory.mktemp("env")
+    folders = {"FUSEE_LOCK_DIR": "locks", "FUSEE_STATE_DIR": "state", "XDG_DATA_HOME": "data"}
+    for variable, name in folders.items():
+        (home / name).mkdir()
+        monkeypatch.setenv(variable, str(home / name))
+    for variable in "FUSEE_DB", "FUSEE_APP":
+        monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.fixture(params=DATABASES)
+def database_kind(request):
+    return request.param
+
+
+@pytest.fixture(params=list(servers.KINDS))
+def server_kind(request):
+    return request.param
+
+
+@pytest.fixture
+def database(database_kind, tmp_path):
+    """The URL of an empty store; for SQLite, the path of a file that does not exist yet."""
+    if database_kind == "sqlite":
+        yield str(tmp_path / "store.db")
+    else:
+        yield from _empty_database(database_kind)
+
+
+@pytest.fixture
+def server_database(server_kind):
+    """The URL of an empty database on PostgreSQL, then on MySQL."""
+    yield from _empty_database(server_kind)
+
+
+@pytest.fixture
+def own_server(server_kind):
+    """A PostgreSQL, then a MySQL server that this test alone uses, and may stop or crash."""
+    with _started(servers.KINDS[server_kind]) as server:
+        yield server
+
+
+def _empty_database(kind):
+    server = _started(servers.shared, kind)
+    url = server.new_database()
+    yield url
+    server.drop_database(url)
+
+
+def _started(start, *args):
+    if os.name == "nt":
+        pytest.skip("throwaway database servers need a POSIX system")
+    try:
+        return start(*args)
+    except MissingProgram as missing:
+        unavailable(str(missing))

@@ -1,0 +1,147 @@
+"""Cron text. cronsim matches wall times; Debian's rule for clock changes is added here."""
+
+import copy
+import re
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from fusee.errors import UsageError, suggest
+from fusee.timing.moments import SECOND
+from fusee.timing.typed import short_text, shown
+from fusee.timing.wall import change_between, first_instant, readings, wall_time
+from fusee.timing.weekdays import WEEKDAYS
+
+MAX_CRON = 1000
+MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july", "august"),
+    *("september", "october", "november", "december"),
+)
+_FIELDS = {
+    "second": "0-59",
+    "minute": "0-59",
+    "hour": "0-23",
+    "day of month": "1-31, L or LW",
+    "month": "1-12 or jan-dec",
+    "weekday": "0-7 or sun-sat, 5L (the last Friday) or 5#2 (the second)",
+}
+_ONE_SECOND = timedelta(seconds=1)
+_ANY_TIME = datetime(2000, 1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Cron:
+    """A parsed expression. `parse_cron` shares them, so identity serves as a quick cache key."""
+
+    text: str
+    wildcard: bool  # follows the wall clock through a change, instead of running once a date
+    matcher: CronSim = field(repr=False)
+
+    def wall_after(self, wall: datetime) -> datetime | None:
+        search = copy.copy(self.matcher)  # parsing again would cost more than the search
+        search.dt = wall.replace(microsecond=0)
+        return next(search, None)
+
+
+def parse_cron(value: object) -> Cron:
+    return _parse(short_text(value, "cron", MAX_CRON).lower())
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str) -> Cron:
+    subject = f"cron {shown(text)}"
+    if text == "@reboot":
+        raise UsageError(f"{subject} names no times. It is read only in a crontab file.")
+    if text.startswith("@") and text not in MACROS:
+        hint = suggest(text, list(MACROS)) or f" The macros are {', '.join(MACROS)}."
+        raise UsageError(f"{subject} is not a known macro.{hint}")
+    fields = MACROS.get(text, text).split()
+    if len(fields) not in (5, 6):
+        hint = f" Did you mean '@{text}'?" if f"@{text}" in MACROS else ""
+        raise UsageError(
+            f"{subject} has {len(fields)} field{'s' * (len(fields) != 1)}. It needs five (minute, "
+            f"hour, day of month, month, weekday), or six with seconds first.{hint}"
+        )
+    fields[-2] = _numbered(fields[-2], MONTHS, 1)
+    fields[-1] = _numbered(fields[-1], WEEKDAYS, 0)
+    fields[-1] = re.sub(r"([1-7])-0+\b", r"\1-7", fields[-1])  # fri-sun
+    try:
+        matcher = CronSim(" ".join(fields), _ANY_TIME)
+    except (CronSimError, AssertionError):  # it asserts on a step after 5L or 5#2
+        raise UsageError(f"{subject} {_fault(fields, text.split())}") from None
+    wildcard = fields[-5].startswith("*") or fields[-4].startswith("*")
+    return Cron(re.sub(r"(?<![a-z])lw?\b", lambda last: last[0].upper(), text), wildcard, matcher)
+
+
+def _numbered(text: str, names: tuple[str, ...], first: int) -> str:
+    for number, name in enumerate(names, first):
+        text = re.sub(rf"(?<![a-z0-9])(?:{name}|{name[:3]})(?![0-9])", str(number), text)
+    return text
+
+
+def _fault(fields: list[str], typed: list[str]) -> str:
+    """Find the term that cronsim refused, by trying each alone."""
+    for index, (name, allowed) in enumerate(list(_FIELDS.items())[-len(fields) :]):
+        for term, original in zip(fields[index].split(","), typed[index].split(","), strict=True):
+            alone = ["*"] * len(fields)
+            alone[index] = term
+            try:
+                CronSim(" ".join(alone), _ANY_TIME)
+            except (CronSimError, AssertionError):
+                return f"has a bad {name}, {shown(original)}. {_advice(term, allowed)}"
+    return "can never fire: none of its months has that day. L means a month's last day."
+
+
+def _advice(term: str, allowed: str) -> str:
+    ends = re.match(r"([0-9]+)-([0-9]+)", term)
+    if ends and int(ends[1]) > int(ends[2]):
+        return "A range must rise: write two, as in 22-23,0-2."
+    if term == "?":
+        return "Write * for any value, and note that weekday 1 is Monday."
+    if re.search(r"/0*$", term):
+        return "A step must be 1 or more."
+    return f"It takes {allowed}, with *, lists, ranges and steps."
+
+
+@lru_cache(maxsize=4096)
+def next_cron(cron: Cron, zone: ZoneInfo, second: int) -> int | None:
+    """The first due instant after a whole second since the epoch, in microseconds."""
+    if cron.wildcard:
+        return _wildcard_from(cron, zone, (second + 1) * SECOND)
+    wall: datetime | None = wall_time(second * SECOND, zone)
+    while wall and (wall := cron.wall_after(wall)):
+        due = first_instant(wall, zone)
+        if due > second * SECOND:  # otherwise this is a fold's second pass
+            return due
+    return None
+
+
+def _wildcard_from(cron: Cron, zone: ZoneInfo, at: int) -> int | None:
+    while True:
+        here = wall_time(at, zone)
+        wall = cron.wall_after(here - _ONE_SECOND)
+        if wall is None:
+            return None
+        first, second = readings(wall, zone)
+        again = readings(here, zone)[1]
+        if again > at:
+            # In a fold's first pass, earlier wall times are still to come.
+            change = change_between(at, again, zone)
+            if not first < change or first > second:
+                at = change
+                continue
+        if first <= second:
+            return first if first >= at else second
+        at = change_between(second, first, zone)

@@ -74,27 +74,34 @@ def _parse(text: str) -> Cron:
             f"{subject} has {len(fields)} field{'s' * (len(fields) != 1)}. It needs five (minute, "
             f"hour, day of month, month, weekday), or six with seconds first.{hint}"
         )
-    fields[-2] = _numbered(fields[-2], MONTHS, 1)
-    fields[-1] = _numbered(fields[-1], WEEKDAYS, 0)
-    fields[-1] = re.sub(r"([1-7])-0+\b", r"\1-7", fields[-1])  # fri-sun
+    fields = without_names(fields)
     try:
         matcher = CronSim(" ".join(fields), _ANY_TIME)
     except (CronSimError, AssertionError):  # it asserts on a step after 5L or 5#2
         raise UsageError(f"{subject} {_fault(fields, text.split())}") from None
     wildcard = fields[-5].startswith("*") or fields[-4].startswith("*")
-    return Cron(re.sub(r"(?<![a-z])lw?\b", lambda last: last[0].upper(), text), wildcard, matcher)
+    canonical = re.sub(r"(?<!ju)(?<!apri)lw?\b", lambda last: last[0].upper(), text)
+    return Cron(canonical, wildcard, matcher)
+
+
+def without_names(fields: list[str]) -> list[str]:
+    """Lower-case fields, with numbers for the names of months and weekdays."""
+    month, weekday = _numbered(fields[-2], MONTHS, 1), _numbered(fields[-1], WEEKDAYS, 0)
+    return [*fields[:-2], month, re.sub(r"([1-7][-~])0+\b", r"\g<1>7", weekday)]  # fri-sun
 
 
 def _numbered(text: str, names: tuple[str, ...], first: int) -> str:
-    for number, name in enumerate(names, first):
-        text = re.sub(rf"(?<![a-z0-9])(?:{name}|{name[:3]})(?![0-9])", str(number), text)
+    if re.search("[a-z]", text):
+        for number, name in enumerate(names, first):
+            text = re.sub(rf"\b(?:{name}|{name[:3]})(?=l?\b)", str(number), text)
     return text
 
 
 def _fault(fields: list[str], typed: list[str]) -> str:
     """Find the term that cronsim refused, by trying each alone."""
     for index, (name, allowed) in enumerate(list(_FIELDS.items())[-len(fields) :]):
-        for term, original in zip(fields[index].split(","), typed[index].split(","), strict=True):
+        terms = dict(zip(fields[index].split(","), typed[index].split(","), strict=True))
+        for term, original in terms.items():
             alone = ["*"] * len(fields)
             alone[index] = term
             try:

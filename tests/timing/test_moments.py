@@ -77,3 +77,11 @@ def test_without_a_zone_the_systems_is_used():
     env = os.environ | {"TZ": "Asia/Kolkata"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
     assert printed == "2027-01-02 00:00:00+05:30\n"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows takes its zone from the registry")
+def test_a_system_zone_without_a_name_is_not_taken_for_utc():
+    code = "from fusee.timing.zones import system_zone; system_zone()"
+    env = os.environ | {"TZ": "<+0317>-3:17"}
+    ended = subprocess.run([sys.executable, "-c", code], env=env, text=True, capture_output=True)
+    assert "(now +0317) has no name" in ended.stderr

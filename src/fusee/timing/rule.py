@@ -25,7 +25,7 @@ from fusee.timing.zones import load_zone, zone_name
 KEYS = ("cron", "every", "start", "timezone", "between", "unless_between", "days")
 MIN_INTERVAL = SECOND // 10
 MAX_TRIES = 3000  # each passes at least one closed stretch: eight years of a daily window
-_END_OF_TIME = 9500 * 365 * DAY - 1970 * 365 * DAY
+_END_OF_TIME = 7500 * 365 * DAY  # datetime ends in the year 9999
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,10 @@ class Rule:
             return len(grid) + 1, [cursor, *grid] if keep > len(grid) else [
                 *grid[len(grid) - keep :]
             ]
-        count, last = _backlog(self, cursor, now, keep)
-        return count, list(last)
+        # Rounded down to the grid, schedules that differ only in offset ask one cached question.
+        until = now - (now - second) % self._grain - self.offset
+        count, last = _backlog(replace(self, offset=0), cursor - self.offset, until, keep)
+        return count, [due + self.offset for due in last]
 
     def allows(self, at: int) -> bool:
         """Whether the instant is inside the windows and days, which move with the offset."""
@@ -126,7 +128,8 @@ class Rule:
 
     def describe(self) -> str:
         """The rule in plain words."""
-        times = describe_times(self._cron, self.every, self.start)
+        start = None if self._start is None else from_micros(self._start).astimezone(self.zone)
+        times = describe_times(self._cron, self.every, start)
         return f"{times}{describe_hours(self.hours, self.offset)} ({self.zone.key})"
 
     @cached_property
@@ -139,6 +142,13 @@ class Rule:
             return None
         start = datetime.fromisoformat(self.start)
         return to_micros(start) if start.tzinfo else first_instant(start, self.zone)
+
+    @property
+    def _grain(self) -> int:
+        """A length of which the distance between any two due times is a multiple."""
+        if self.cron is not None:
+            return SECOND if self.cron.count(" ") == 5 else 60 * SECOND
+        return self.every if self.every and self.every % DAY else 1
 
     def _next_slot(self, after: int) -> int | None:
         if after > _END_OF_TIME:
@@ -163,9 +173,8 @@ def _next_allowed(rule: Rule, after: int) -> int | None:
     return None
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def _backlog(rule: Rule, cursor: int, now: int, keep: int) -> tuple[int, list[int]]:
-    # After downtime, the many schedules that share a rule ask the same question.
     return backlog(rule.next_micros, cursor, now, keep)
 
 

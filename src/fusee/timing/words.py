@@ -12,9 +12,9 @@ _UNITS = {"day": DAY, "hour": 3600 * SECOND, "minute": 60 * SECOND}
 _DAY_GROUPS = {frozenset(range(1, 6)): "weekdays", frozenset({0, 6}): "weekends"}
 
 
-def describe_times(cron: Cron | None, every: int | None, start: str | None) -> str:
+def describe_times(cron: Cron | None, every: int | None, start: datetime | None) -> str:
     text = cron.matcher.explain() if cron else _interval(every or 0)
-    return f"{text}, from {datetime.fromisoformat(start)}" if start else text
+    return f"{text}, starting {start:%Y-%m-%d %H:%M:%S}" if start else text
 
 
 def describe_hours(hours: Hours, offset: int) -> str:

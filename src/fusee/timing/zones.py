@@ -1,7 +1,7 @@
 """Time zones, kept by their IANA names."""
 
 import re
-from datetime import timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -30,12 +30,17 @@ def system_zone() -> str:
     import tzlocal
 
     try:
-        return zone_name(tzlocal.get_localzone_name() or "UTC")
-    except (LookupError, ValueError, OSError) as error:
+        name = zone_name(tzlocal.get_localzone_name() or "UTC")
+    except (LookupError, ValueError, OSError):
+        name = None
+    # A container given only the host's /etc/localtime has its clock, but another name or none.
+    now = datetime.now(UTC)
+    if name is None or now.astimezone(ZoneInfo(name)).utcoffset() != now.astimezone().utcoffset():
         raise UsageError(
-            f"This system's time zone has no usable name ({error}). "
+            f"This system's time zone (now {now.astimezone():%z}) has no name to keep it by. "
             "Give a timezone, or set TZ to a name such as Europe/Berlin."
-        ) from None
+        )
+    return name
 
 
 def load_zone(name: str | None) -> ZoneInfo:

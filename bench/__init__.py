@@ -1,0 +1,1 @@
+"""Fusee beside its peers. `make bench` runs it; rows.py lists what is measured."""

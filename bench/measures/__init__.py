@@ -1,0 +1,1 @@
+"""The measurements. Each takes a system's module and its settings, and returns named figures."""

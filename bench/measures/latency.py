@@ -1,0 +1,71 @@
+"""How soon work starts, and what waiting for it costs."""
+
+import subprocess
+import sys
+import time
+
+from bench.harness import Workers, job, percentiles, take_runs
+
+WAITER = """
+import sys, time, fusee
+for _ in sys.stdin:
+    with fusee.lock("bench", wait={wait!r}):
+        woke = time.time()
+    print(woke, flush=True)
+"""
+
+
+def start(system, idle=0):
+    """From the enqueue call to the job's start, for 100 jobs 30 ms apart; then the idle cost."""
+    sent = []
+
+    def jobs():
+        for number in range(100):
+            sent.append(time.time())
+            yield job(number)
+            time.sleep(max(0, sent[-1] + 0.03 - time.time()))
+
+    with Workers(system) as workers:
+        workers.warm_up(system)
+        time.sleep(0.3)
+        system.enqueue(jobs())
+        workers.finish(100)
+        cost = workers.idle_cost(idle) if idle else {}
+    runs = take_runs(100)
+    return percentiles(runs[number][0] - at for number, at in enumerate(sent)) | cost
+
+
+def chain(system, steps=100):
+    """From the end of one step to the start of the next."""
+    system.enqueue_chain(job(number) for number in range(steps))
+    with Workers(system) as workers:
+        workers.finish(steps)
+    runs = take_runs(steps)
+    gaps = [runs[step][0] - runs[step - 1][1] for step in range(1, steps)]
+    assert min(gaps) > 0, "a step started before the one that it waits for"
+    return percentiles(gaps)
+
+
+def lock(system):
+    """One acquire and release that nobody contends."""
+    samples, deadline = [], time.perf_counter() + 1
+    while (began := time.perf_counter()) < deadline:
+        with system.lock():
+            pass
+        samples.append(time.perf_counter() - began)
+    return {"us": percentiles(samples)["p50_ms"] * 1000}
+
+
+def handover(system, wait):
+    """From a lock's release to the start of the process that was waiting for it."""
+    delays = []
+    command = [sys.executable, "-c", WAITER.format(wait=wait)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as p:
+        for turn in range(31):
+            with system.lock():
+                p.stdin.write(b"\n")
+                time.sleep(0.02 + turn / 1000)  # varied, so as not to fall in step with a poll
+                released = time.time()
+            delays.append(float(p.stdout.readline()) - released)
+    assert min(delays) > 0, "the waiter got a lock that was held"
+    return percentiles(delays[1:])  # the first includes the waiter's own start

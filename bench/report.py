@@ -1,0 +1,83 @@
+"""Turn the trials' figures into verdicts, and show them as text and as a chart."""
+
+import math
+import statistics
+from html import escape
+
+HEADING = f"{'row':26}{'figure':15}{'Fusee':>10}{'against':>23}{'ratio':>8}{'target':>9}"
+
+
+def judge(row, results):
+    """`margin` is above 1 where the target is met, whichever way the figure points."""
+
+    def median(trial, figure):
+        runs = results.get(trial, [])
+        if runs and not any("error" in run for run in runs):
+            return statistics.median(run[figure] for run in runs)
+
+    ours = median(row.ours, row.figure)
+    others = [(median(other, row.their_figure), other.name) for other in row.others]
+    theirs = against = ratio = margin = None
+    if others and all(value is not None for value, _ in others):
+        theirs, against = (max if row.more_is_better else min)(others)
+    if ours is not None and theirs:
+        ratio = ours / theirs
+    held = ratio if row.others else ours
+    if held is not None and row.target:
+        margin = held / row.target if row.more_is_better else row.target / max(held, 1e-9)
+    trials = (row.ours, *row.others)
+    broken = any("error" in run for trial in trials for run in results.get(trial, []))
+    return {
+        "row": row.name,
+        "figure": row.figure,
+        "fusee": ours,
+        "against": against,
+        "theirs": theirs,
+        "ratio": ratio,
+        "target": row.target
+        and f"{'≥' if row.more_is_better else '≤'} {row.target:g}" + ("x" if row.others else ""),
+        "margin": margin,
+        "verdict": "ERROR" if broken else "" if not margin else "met" if margin >= 1 else "MISSED",
+    }
+
+
+def number(value):
+    return "-" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def line(verdict):
+    against = f"{verdict['against'] or ''} {number(verdict['theirs'])}"
+    return (
+        f"{verdict['row']:26}{verdict['figure']:15}{number(verdict['fusee']):>10}{against:>23}"
+        f"{number(verdict['ratio']):>8}{verdict['target'] or '-':>9}  {verdict['verdict']}"
+    )
+
+
+def chart(verdicts):
+    """One bar for each row with a target, to the right of the line where the target is met."""
+    shown = [verdict for verdict in verdicts if verdict["margin"]]
+    middle, doubling, height = 390, 60, 70 + 22 * len(shown)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {height}" '
+        'font-family="sans-serif" font-size="13" fill="#222">',
+        "<title>Fusee's results against their targets</title>",
+        '<rect width="100%" height="100%" fill="#fff"/>',
+    ]
+    for power, label in (-2, "4x short"), (-1, "2x"), (0, "target"), (1, "2x"), (2, "4x ahead"):
+        x, colour = middle + power * doubling, "#ddd" if power else "#222"
+        parts.append(f'<path d="M{x} 34V{height - 14}" stroke="{colour}"/>')
+        parts.append(f'<text x="{x}" y="26" text-anchor="middle">{label}</text>')
+    for index, verdict in enumerate(shown):
+        y = 44 + 22 * index
+        width = max(-3, min(3, math.log2(verdict["margin"]))) * doubling
+        colour = "#2a7ab0" if width >= 0 else "#d1600a"
+        figure = f"{number(verdict['fusee'])} {verdict['figure'].replace('_pct', ' %')}"
+        if verdict["ratio"]:
+            figure = f"{number(verdict['ratio'])}x {verdict['against']} {verdict['figure']}"
+        note = f"{figure.replace('_', ' ')} ({verdict['target']})"
+        parts += [
+            f'<text x="12" y="{y + 12}">{escape(verdict["row"])}</text>',
+            f'<path d="M{middle} {y}h{width:.1f}v15H{middle}z" fill="{colour}"/>',
+            f'<text x="585" y="{y + 12}">{escape(note)}</text>',
+        ]
+    return "\n".join([*parts, "</svg>\n"])

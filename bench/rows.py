@@ -1,0 +1,165 @@
+"""What is measured, against what, and the target for each."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from bench.trial import Trial, trial
+
+
+@dataclass
+class Row:
+    """Fusee's figure, held against the best of `others`, or with none against `target` itself."""
+
+    name: str
+    ours: Trial
+    figure: str
+    target: float | None
+    others: tuple[Trial, ...] = ()
+    their_figure: str | None = None
+
+    @property
+    def more_is_better(self):
+        return self.figure.endswith(("per_s", "busy_pct"))
+
+
+def row(name, ours, figure, target, *others, their_figure=None):
+    return Row(name, ours, figure, target, others, their_figure or figure)
+
+
+fusee, honker, huey = (partial(trial, f"{name}_jobs") for name in ("fusee", "honker", "huey"))
+pgqueuer = partial(trial, "pgqueuer_jobs", store="postgres")
+fusee_pg = partial(fusee, store="postgres")
+
+DRAIN, BULK, ENQUEUE = "throughput.drain", "throughput.bulk", "throughput.enqueue"
+START = "latency.start"
+
+plain = fusee(DRAIN, n=100_000)
+plain_pg = fusee_pg(DRAIN, n=50_000)
+resting, honker_resting = fusee(START, idle=9), honker(START, idle=3)
+
+
+def drains():
+    slow_huey = huey("throughput.partial_drain", n=100_000, seconds=3)
+    yield row("drain-100k", plain, "per_s", 2, honker(DRAIN, n=100_000))
+    yield row("drain-100k-huey", plain, "per_s", 15, slow_huey)
+    yield row("drain-10k", fusee(DRAIN, n=10_000), "per_s", 1.5, honker(DRAIN, n=10_000))
+    yield row("drain-postgres", plain_pg, "per_s", 2, pgqueuer(DRAIN, n=50_000, copies=2))
+    yield row("drain-mariadb", fusee(DRAIN, n=50_000, store="mysql"), "per_s", 0.5, plain_pg)
+
+
+def millions():
+    sqlite = fusee("throughput.deep_drain", n=1_000_000, then=0.1)
+    postgres = fusee_pg("throughput.deep_drain", n=1_000_000, then=0.05)
+    for suffix, deep, usual in ("", sqlite, plain), ("-postgres", postgres, plain_pg):
+        for place in "waiting", "history":
+            name = f"million-{place}{suffix}"
+            yield row(name, deep, f"{place}_per_s", 0.8, usual, their_figure="per_s")
+
+
+def enqueues():
+    n = 10_000
+    peers = honker(BULK, n=n), trial("taskito_jobs", BULK, n=n)
+    yield row("bulk-sqlite", fusee(BULK, n=n), "per_s", 4, *peers)
+    yield row("bulk-postgres", fusee_pg(BULK, n=n), "per_s", 4, pgqueuer(BULK, n=n))
+    yield row("single-sqlite", fusee(ENQUEUE), "per_s", 1, huey(ENQUEUE))
+    unsynced = fusee(ENQUEUE, durability="process")
+    yield row("single-unsynced", unsynced, "per_s", 1.5, honker(ENQUEUE))
+    yield row("single-postgres", fusee_pg(ENQUEUE), "per_s", 1.4, pgqueuer(ENQUEUE))
+    yield row("16-threads", fusee(ENQUEUE, threads=16), "per_s", 2, huey(ENQUEUE, threads=16))
+
+
+def latencies():
+    yield row("start-sqlite", resting, "p50_ms", 1, honker_resting)
+    yield row("start-postgres", fusee_pg(START), "p50_ms", 0.5, pgqueuer(START))
+
+
+def schedules():
+    for label, n, every in ("1k", 1000, 2), ("10k", 10_000, 7):
+        ours, theirs = (
+            trial(system, "schedules.lateness", n=n, every=every)
+            for system in ("fusee_jobs", "apscheduler_jobs")
+        )
+        yield row(f"due-{label}", ours, "p99_ms", 0.2, theirs)
+    bare = trial("bare_jobs", "schedules.commands_due", n=100)
+    yield row("due-100-commands", fusee("schedules.commands_due", n=100), "p99_ms", 1.25, bare)
+    yield row("idle-100k-schedules", fusee("schedules.idle", n=100_000), "cpu_pct", 0.2)
+
+
+def busy():
+    sleeping = partial(fusee, DRAIN, shape="sleeping")
+    for ms in 1, 10, 100:
+        yield row(f"busy-{ms}ms", sleeping(n=4000 // ms, ms=ms), "busy_pct", 95)
+    yield row("busy-mixed", sleeping(n=3000, ms=1, rare_ms=100), "busy_pct", 95)
+
+
+def features():
+    for shape in "unique", "limit":
+        yield row(shape, fusee(DRAIN, n=100_000, shape=shape), "per_s", 0.5, plain)
+    # The job that holds the key takes a worker, so there is one more.
+    blocked = fusee("throughput.blocked_drain", n=100_000, shape="blocked", workers=3)
+    yield row("blocked-key", blocked, "per_s", 0.9, plain)
+    yield row("async-10k", fusee(DRAIN, n=10_000, shape="awaiting", ms=100), "seconds", 3)
+    yield row("chain-step", fusee("latency.chain"), "p50_ms", 10)
+
+
+def program(name, *argv):
+    return trial(name, "startup.command", argv=argv)
+
+
+def locks():
+    ours = partial(trial, "fusee_locks")
+    filelock = trial("filelock_locks", "latency.lock")
+    yield row("lock", ours("latency.lock"), "us", 0.25, filelock)
+    yield row("lock-handover", ours("latency.handover", wait=True), "p50_ms", 5)
+    yield row("lock-handover-timed", ours("latency.handover", wait=60), "p50_ms", 5)
+    wrapped = program("fusee", "fusee", "lock", "bench", "--", "true")
+    yield row("lock-command", wrapped, "ms", 4, program("python", "python", "-c", "pass"))
+
+
+def costs():
+    yield row("idle-cpu", resting, "cpu_pct", 0.2)
+    yield row("idle-cpu-honker", resting, "cpu_pct", 0.1, honker_resting)
+    yield row("idle-memory", resting, "pss_mb", 40)
+    ours = program("fusee", "python", "-c", "import fusee; fusee.App")
+    yield row("import", ours, "ms", 0.6, program("huey", "python", "-c", "import huey"))
+
+
+def wide():
+    """Anything under half the plain rate is suspect, unless it plainly does far more work."""
+    drain = partial(fusee, DRAIN, n=30_000)
+    variants = {
+        "payload-100b": drain(payload=30),  # on top of the usual job's 70 bytes
+        "payload-1kb": drain(payload=1000),
+        "results": drain(shape="result"),
+        "typed": drain(shape="typed"),
+        "100-queues": drain(queues=100),
+        "1000-tasks": drain(tasks=1000),
+        "priorities": drain(priorities=10),
+        "printing": drain(shape="printing"),
+        "async-noop": drain(shape="awaiting", ms=0),
+        "retry-storm": drain(shape="failing", runs_each=2),
+        "with-producer": drain(producer=True),
+        "slow-disk": drain(sync_ms=5),
+    }
+    for name, variant in variants.items():
+        yield row(name, variant, "per_s", 0.5, drain())
+    yield row("payload-10kb", drain(payload=10_000, n=5000), "per_s", None, drain())
+    yield row("payload-500kb", drain(payload=500_000, n=200, batch=10), "per_s", None, drain())
+    yield row("mariadb", drain(store="mysql"), "per_s", None, drain())
+    near = drain(store="postgres")
+    yield row("database-2ms-away", drain(store="postgres", away_ms=2), "per_s", 0.5, near)
+    commands = fusee("schedules.commands_queued", n=500, shape="command")
+    bare = trial("bare_jobs", "schedules.commands_due", n=500)
+    yield row("commands", commands, "per_s", 0.5, bare)
+
+
+def listings():
+    """A command on a store with a million jobs, against one that is all but empty."""
+    huge, small = (fusee("startup.listings", n=n) for n in (1_000_000, 10))
+    for name in "status", "jobs", "queues", "nodes", "locks", "health", "show", "logs":
+        yield row(f"cli-{name}", huge, f"{name}_ms", 2, small)
+
+
+USUAL = drains, millions, enqueues, latencies, schedules, busy, features, locks, costs
+GROUPS = {group.__name__: list(group()) for group in (*USUAL, wide, listings)}
+DEFAULT = [group.__name__ for group in USUAL]

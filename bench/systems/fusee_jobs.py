@@ -1,0 +1,142 @@
+"""Fusee at its defaults, through its public interface. `shape` picks the kind of task."""
+
+import collections
+import dataclasses
+import datetime
+import time
+
+import fusee
+from bench.probe import SETTINGS, URL, command, record, run, tick
+
+DURABILITY = "every commit synced, unless durability=process; history kept"
+SHAPE = SETTINGS.get("shape", "plain")
+app = fusee.App(URL, durability=SETTINGS.get("durability", "power"))
+
+
+@dataclasses.dataclass
+class Mail:
+    id: int
+    kind: str
+    to: str
+    tags: list[str]
+    sent: datetime.datetime
+
+
+def plain(job: dict) -> None:
+    run(job)
+
+
+def result(job: dict) -> dict:
+    run(job)
+    return job
+
+
+def typed(job: Mail) -> None:
+    record(job.id)
+
+
+def printing(job: dict) -> None:
+    print("sending to", job["to"])
+    run(job)
+
+
+def failing(job: dict) -> None:
+    first = fusee.current().attempt == 1
+    record(job["id"] * 2 + first)
+    if first:
+        raise ConnectionError("the first attempt always fails")
+
+
+def sleeping(job: dict) -> None:
+    began = time.time()
+    slow = job["id"] % 200 == 0 and SETTINGS.get("rare_ms")
+    time.sleep((slow or SETTINGS["ms"]) / 1000)
+    record(job["id"], began)
+
+
+async def awaiting(job: dict) -> None:
+    import asyncio  # only this shape pays for it
+
+    began = time.time()
+    await asyncio.sleep(SETTINGS["ms"] / 1000)
+    record(job["id"], began)
+
+
+def hold(number: int) -> None:
+    time.sleep(600)
+
+
+BODIES = {body.__name__: body for body in (result, typed, printing, failing, sleeping, awaiting)}
+OPTIONS = {"unique": {"unique": True}, "limit": {"limit": 1, "key": lambda job: job["id"] % 1000}}
+
+task = app.task(name="job", **OPTIONS.get(SHAPE, {}))(BODIES.get(SHAPE, plain))
+
+# Jobs are dealt out in turn over these.
+lanes = [task]
+lanes += [app.task(name=f"job{i}")(plain) for i in range(1, SETTINGS.get("tasks", 1))]
+lanes += [task.using(queue=f"queue{i}") for i in range(1, SETTINGS.get("queues", 1))]
+lanes += [task.using(priority=i) for i in range(1, SETTINGS.get("priorities", 1))]
+
+if SHAPE == "blocked":
+    held = app.task(name="held", limit=1, key=lambda number: "busy")(hold)
+if SHAPE == "command":
+    app.command("note", command("$FUSEE_JOB_ID"))
+
+
+def ticker(index):
+    def scheduled() -> None:
+        tick(index, round((fusee.current().due.timestamp() - SETTINGS["due"]) / SETTINGS["every"]))
+
+    return scheduled
+
+
+if "due" in SETTINGS:
+    due = datetime.datetime.fromtimestamp(SETTINGS["due"], datetime.UTC)
+    for i in range(SETTINGS.get("schedules", 0)):
+        app.schedule(every=SETTINGS["every"], name=f"schedule{i}", start=due)(ticker(i))
+    for i in range(SETTINGS.get("commands", 0)):
+        app.command(f"command{i}", command(i), every="1h", start=due)
+
+
+def enqueue(jobs):
+    for job in jobs:
+        task.enqueue(job)
+
+
+def enqueue_many(jobs):
+    if SHAPE == "typed":
+        jobs = [Mail(**job, sent=datetime.datetime.now(datetime.UTC)) for job in jobs]
+    if len(lanes) == 1:
+        task.enqueue_many({"job": job} for job in jobs)
+        return
+    dealt = collections.defaultdict(list)
+    for job in jobs:
+        dealt[job["id"] % len(lanes)].append({"job": job})
+    for lane, arguments in dealt.items():
+        lanes[lane].enqueue_many(arguments)
+
+
+def enqueue_chain(jobs):
+    last = task.enqueue(next(jobs))
+    for job in jobs:
+        last = task.using(after=[last]).enqueue(job)
+
+
+def enqueue_commands(count):
+    for _ in range(count):
+        app.enqueue("note", [], {})
+
+
+def block(count):
+    held.enqueue_many({"number": number} for number in range(count))
+
+
+def unfinished(limit):
+    states, only = ("scheduled", "blocked", "ready", "running"), {}
+    if SHAPE == "blocked":  # the held jobs never finish
+        states, only = ("ready", "running"), {"task": "job"}
+    return sum(len(app.jobs(state=state, limit=limit, **only)) for state in states)
+
+
+def work():
+    app.run(workers=SETTINGS.get("workers", 2))

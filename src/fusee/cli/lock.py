@@ -1,0 +1,70 @@
+"""`fusee lock`: runs a command under a lock."""
+
+import os
+
+from fusee.cli.lock_options import HELP, Options
+from fusee.errors import FuseeError, UsageError
+from fusee.locks.events import Printed, complain
+from fusee.locks.holder import LockHeld
+from fusee.locks.wrapper import CommandLock, Wrappable, Wrapper
+from fusee.system.foreground import fill_standard_streams, shell_command
+
+_EXIT_INTERRUPTED = 130
+
+
+def main(words: list[str], settings: dict[str, str]) -> int:
+    """`settings` has the global options `app` and `db`, which a lock on this machine ignores."""
+    fill_standard_streams()
+    try:
+        options = Options(words)
+        if options.help:
+            print(HELP, end="")
+            return 0
+        return _run(options)
+    except FuseeError as error:
+        complain(error)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:  # while waiting
+        return _EXIT_INTERRUPTED
+
+
+def _run(options: Options) -> int:
+    wrapper = Wrapper(
+        _locks(options),
+        options.argv if options.text is None else shell_command(options.text),
+        timeout=options.timeout,
+        grace=options.grace,
+        inherit=options.inherit,
+    )
+    try:
+        return wrapper.run(options.wait)
+    except LockHeld as held:
+        if not options.quiet:
+            complain(held)
+        return options.held_code
+
+
+def _locks(options: Options) -> list[Wrappable]:
+    is_path = "/" in options.name or os.sep in options.name
+    name = _Path(options.name) if is_path else options.name
+    lock = CommandLock(name, replace=options.replace, shared=options.shared)
+    lock.describe(" ".join(options.argv) if options.text is None else options.text)
+    lock.events = Printed(options.verbose)
+    lock.grace = options.grace
+    if options.pidfile is None:
+        return [lock]
+    from fusee.locks.pidfile import PidFile
+
+    if is_path and os.path.realpath(options.pidfile) == os.path.realpath(options.name):
+        raise UsageError("The PID file is replaced at each run, so it cannot be the lock's file.")
+    return [lock, PidFile(options.pidfile, options.name)]
+
+
+class _Path:
+    """Stands in for pathlib, which takes as long to import as all of `fusee lock`."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __fspath__(self) -> str:
+        return self._path

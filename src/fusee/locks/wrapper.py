@@ -1,0 +1,164 @@
+"""Runs a command under locks: the heart of `fusee lock`."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from fusee.locks.events import complain
+from fusee.locks.holder import LockHeld, printable
+from fusee.locks.local import lock
+from fusee.locks.owners import marker
+from fusee.locks.waiting import FOREVER, GRACE, POLL
+from fusee.system import processes
+from fusee.system.foreground import Foreground
+
+if TYPE_CHECKING:
+    from fusee.system.tree import Tree
+
+EXIT_LOST, EXIT_TIMEOUT, EXIT_CANNOT_RUN, EXIT_NOT_FOUND = 1, 124, 126, 127
+
+_NOTICE = 1.0  # between TERM and a lock's deadline
+_KILL_TIME = 0.25  # between KILL and a lock's deadline
+
+
+class Wrappable(Protocol):
+    """A lock that a command can run under. All times are those of `time.monotonic`."""
+
+    def acquire(self, until: float) -> object:
+        """Takes the lock, or raises `LockHeld` at `until`."""
+
+    def release(self, abrupt: bool = False) -> None: ...
+
+    def descriptors(self) -> list[int]:
+        """The locked files, which stay open for as long as the command runs."""
+
+    def deadline(self) -> float:
+        """When the command must be dead. It is asked again each second, and may have moved."""
+
+    def orphaned(self, pid: int) -> None:
+        """Called in a forked process if the wrapper was killed and its command runs on."""
+
+
+class CommandLock(lock):
+    """The machine's own lock, shown as held for a command."""
+
+    def describe(self, command: str) -> None:
+        self._command = command
+
+    def descriptors(self) -> list[int]:
+        return [each.fd for _, hold in self._held for each in (hold.note, hold) if each]
+
+    def deadline(self) -> float:
+        return FOREVER
+
+    def orphaned(self, pid: int) -> None:
+        pass  # the record keeps the wrapper's PID, and the next run reports its death
+
+    def _refused(self, held: LockHeld) -> None:
+        pass  # the caller prints it
+
+
+class Wrapper:
+    def __init__(
+        self,
+        locks: Sequence[Wrappable],
+        argv: Sequence[str],
+        *,
+        timeout: float = FOREVER,
+        grace: float = GRACE,
+        inherit: bool = True,
+    ) -> None:
+        self._locks = locks
+        self._argv = argv
+        self._timeout = timeout
+        self._grace = grace
+        self._inherit = inherit
+        self._variable, self._marker = marker(os.getpid(), processes.start_time(os.getpid()))
+        self._abrupt = False
+
+    def run(self, wait: float) -> int:
+        """The command's exit code. Raises `LockHeld` if the locks are not free within `wait`."""
+        until = time.monotonic() + wait
+        taken: list[Wrappable] = []
+        try:
+            for each in self._locks:
+                each.acquire(until)
+                taken.append(each)
+            fds = [fd for each in taken for fd in each.descriptors()]
+            variables = {self._variable: self._marker}
+            try:
+                child = Foreground(self._argv, variables, fds if self._inherit else [])
+            except OSError as error:
+                complain(f"cannot run '{printable(self._argv[0])}': {error.strerror}")
+                return EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else EXIT_CANNOT_RUN
+            code = self._supervise(child, fds)
+        finally:
+            for each in reversed(taken):
+                each.release(self._abrupt)
+        if code == -2:
+            child.echo_interrupt()
+        return 128 - code if code < 0 else code
+
+    def _supervise(self, child: Foreground, fds: list[int]) -> int:
+        self._pid, self._started = child.pid, processes.start_time(child.pid)
+        self._end_time = time.monotonic() + self._timeout
+        try:
+            child.guard(fds, self._take_over)
+            return self._watch(child)
+        except BaseException:
+            self._stop(FOREVER)  # the locks are about to be freed
+            raise
+        finally:
+            child.close()
+
+    def _watch(self, child: Foreground) -> int:
+        while True:
+            deadline = min((each.deadline() for each in self._locks), default=FOREVER)
+            left = self._time_left(deadline)
+            if deadline != FOREVER:
+                child.tell_guard(deadline)
+                left = min(left, 1.0)
+            if (code := child.wait(max(left, 0.0))) is not None:
+                break
+            if left <= 0:
+                self._stop(deadline)
+                if time.monotonic() < self._end_time:
+                    complain("the lock could not be kept, so the command was stopped")
+                    return EXIT_LOST
+                complain(f"the command timed out after {self._timeout:g}s and was stopped")
+                return EXIT_TIMEOUT
+        self._abrupt = code < 0 or (child.interrupted and code != 0)
+        if code < 0:
+            self._stop(deadline, detached=False)
+        return code
+
+    def _time_left(self, deadline: float) -> float:
+        return min(self._end_time, deadline - _NOTICE) - time.monotonic()
+
+    def _take_over(self, deadline: float) -> None:
+        """In the guard process, once the wrapper has died."""
+        if processes.is_alive(self._pid, self._started):
+            for each in self._locks:
+                each.orphaned(self._pid)
+        while processes.is_alive(self._pid, self._started):
+            if self._time_left(deadline) <= 0:
+                self._stop(deadline)
+            time.sleep(POLL)
+
+    def _stop(self, deadline: float, detached: bool = True) -> None:
+        from fusee.system import ending, tree
+
+        trees: list[Tree] = [
+            tree.Tree(self._pid, self._started, self._marker, variable=self._variable)
+        ]
+        if not detached:
+            # A killed shell leaves its current step running, which the next run would overlap.
+            # What has its own session is a daemon, and was meant to stay.
+            me = processes.find(os.getpid())
+            left = [p for p in tree.members(trees)[0] if me and p.session == me.session]
+            trees = [tree.Tree(p.pid, p.started) for p in left]
+        if trees:
+            ending.end(trees, min(self._grace, deadline - _KILL_TIME - time.monotonic()))

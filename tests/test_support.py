@@ -9,11 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 from support.proxy import Proxy
-from support.servers import connect, query
+from support.sql import connect, query
 from support.tools import need
 from support.waiting import until
 
-LOST = "(?i)connection"
+LOST = "(?i)connection|gone away"
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from support.sql import query
 from support.tools import program
 from support.waiting import until
 
@@ -40,32 +41,6 @@ def free_port():
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind((HOST, port))
             return port
-
-
-def connect(url):
-    """An autocommit connection of the plain driver, to look at a database from outside."""
-    if url.startswith("postgres"):
-        import psycopg
-
-        return psycopg.connect(url, autocommit=True, prepare_threshold=None, connect_timeout=10)
-    import pymysql
-
-    parts = urlsplit(url)
-    return pymysql.connect(
-        host=parts.hostname,
-        port=parts.port,
-        user=parts.username,
-        password=parts.password,
-        database=parts.path[1:] or None,
-        autocommit=True,
-    )
-
-
-def query(url, sql, parameters=None):
-    """Run one statement on a connection of its own, and return its rows."""
-    with connect(url) as connection, connection.cursor() as cursor:
-        cursor.execute(sql, parameters)
-        return list(cursor.fetchall()) if cursor.description else []
 
 
 class Server:

@@ -1,5 +1,6 @@
 """The console script. `fusee lock` runs on every cron tick, so it goes round the main parser."""
 
+import os
 import sys
 
 _GLOBAL_OPTIONS = ("-A", "--app", "--db")
@@ -10,7 +11,8 @@ def main() -> int:
     if words[:1] == ["lock"]:
         from fusee.cli import lock
 
-        return lock.main(words[1:], settings)
+        status = lock.main(words[1:], settings)
+        os._exit(status)  # all is flushed and released; a full shutdown adds a tenth to the run
     import importlib
     import importlib.util
 

@@ -18,7 +18,7 @@ def main(words: list[str], settings: dict[str, str]) -> int:
     try:
         options = Options(words)
         if options.help:
-            print(HELP, end="")
+            print(HELP, end="", flush=True)
             return 0
         return _run(options)
     except FuseeError as error:

@@ -11,7 +11,7 @@ from fusee.errors import UsageError
 from fusee.locks.events import Events
 from fusee.locks.hold import Hold
 from fusee.locks.holder import Holder, LockHeld, title
-from fusee.locks.named import NamedFile, named_file
+from fusee.locks.named import NamedFile
 from fusee.locks.paths import PathFile
 from fusee.locks.waiting import GRACE, patience
 
@@ -121,7 +121,7 @@ class lock:
 
     def _file(self) -> NamedFile | PathFile:
         if isinstance(self.name, str):
-            return named_file(self.name, self._shared, self._command)
+            return NamedFile(self.name, self._shared, self._command)
         return PathFile(os.fspath(self.name), self._shared, self._command)
 
     def _claim(self, file: NamedFile | PathFile, until: float | None) -> Claim:

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import atexit
 import os
-from functools import cache, lru_cache
-from hashlib import blake2b
+from _blake2 import blake2b  # hashlib would load OpenSSL first
+from functools import lru_cache
 from stat import S_ISREG
-from time import time_ns
 
 from fusee.locks import record
 from fusee.locks.hold import Hold
@@ -21,44 +20,37 @@ from fusee.system.filelock import try_lock, wait_lock
 
 PREFIX, SUFFIX = "fusee-", ".lock"
 
-_default_folder = cache(lockfolder.default_folder)
-
 
 def folder() -> str:
-    chosen = os.environ.get("FUSEE_LOCK_DIR")
-    if chosen and not os.path.isabs(chosen):
+    return _folder(os.environ.get("FUSEE_LOCK_DIR"))
+
+
+@lru_cache(maxsize=4)
+def _folder(setting: str | None) -> str:
+    if setting and not os.path.isabs(setting):
         raise LockError(
-            f"FUSEE_LOCK_DIR is {chosen!r}, which is another folder for each current directory. "
+            f"FUSEE_LOCK_DIR is {setting!r}, which is another folder for each current directory. "
             "Give an absolute path."
         )
-    return chosen or _default_folder()
-
-
-def named_file(name: str, shared: bool, command: str | None) -> NamedFile:
-    return _remembered(os.environ.get("FUSEE_LOCK_DIR"), name, shared, command)
-
-
-@lru_cache(maxsize=64)
-def _remembered(setting: str | None, name: str, shared: bool, command: str | None) -> NamedFile:
-    return NamedFile(name, record.encode(name), shared, command)
+    return setting or lockfolder.default_folder()
 
 
 class NamedFile:
-    __slots__ = ("_command", "_field", "_state", "name", "path", "shared")
+    """The file is named by a hash, so any text is a safe name. `realm` keeps equal names apart."""
 
-    def __init__(self, name: str, key: bytes, shared: bool, command: str | None) -> None:
-        digest = blake2b(key, digest_size=16).hexdigest()  # so any text is a safe name
+    __slots__ = ("_command", "name", "path", "shared")
+
+    def __init__(self, name: str, shared: bool, command: str | None, realm: bytes = b"") -> None:
+        digest = blake2b(realm + record.encode(name), digest_size=16).hexdigest()
         self.path = f"{folder()}{os.sep}{PREFIX}{digest}{SUFFIX}"
         self.name = name
         self.shared = shared
-        self._state = record.SHARED if shared else record.HELD
         self._command = command
-        self._field = record.field(name)
 
     def take(self, block: bool) -> Hold | None:
         try:
             while True:
-                hold = Hold(lockfolder.open_shared(self.path), self.path)
+                hold = Hold(lockfolder.open_shared(self.path, self.path in _streak.kept), self.path)
                 try:
                     if not try_lock(hold.fd, self.shared):
                         _check(os.fstat(hold.fd))
@@ -86,8 +78,7 @@ class NamedFile:
         if size and (data := lockfolder.read(hold.fd))[:1] == record.HELD:
             found = record.parse(data)
             hold.previous = found.holder() if found else None
-        signature = record.signature(os.getpid(), self._command)
-        _write(hold, record.TEMPLATE % (self._state, time_ns(), signature, self._field))
+        _write(hold, record.compose(self.name, self.shared, self._command))
 
     def give_back(self, hold: Hold) -> None:
         if self.shared and not (try_lock(hold.fd) and _size_if_current(hold) is not None):
@@ -166,21 +157,22 @@ class _Streak:
     def forget(self) -> None:
         self._path = ""
         self._count = 0
-        self._kept: set[str] = set()
+        self.kept: set[str] = set()
 
     def keeps(self, path: str) -> bool:
         if path != self._path:
             self._path, self._count = path, 0
-            self.sweep()
+            if self.kept:
+                self.sweep()
         self._count += 1
         if self._count < self.LENGTH:
             return False
-        self._kept.add(path)
+        self.kept.add(path)
         return True
 
     def sweep(self) -> None:
-        for path in self._kept.copy():
-            self._kept.discard(path)
+        for path in self.kept.copy():
+            self.kept.discard(path)
             try:
                 hold = Hold(lockfolder.open_existing(path), path)
             except OSError:

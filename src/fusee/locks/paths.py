@@ -8,7 +8,7 @@ import os
 from fusee.locks.hold import Hold
 from fusee.locks.holder import LockError, title
 from fusee.locks.named import NamedFile
-from fusee.locks.record import Record, encode
+from fusee.locks.record import Record
 from fusee.system import lockfolder
 from fusee.system.filelock import try_lock, wait_lock
 
@@ -78,7 +78,7 @@ class PathFile:
 
     def _note(self) -> NamedFile:
         real = os.path.realpath(self.path)
-        return NamedFile(real, b"\xff" + encode(real), self.shared, self._command)  # no name's key
+        return NamedFile(real, self.shared, self._command, realm=b"\xff")  # in no UTF-8 name
 
     def give_back(self, hold: Hold) -> None:
         try:

@@ -4,7 +4,9 @@ The first byte is the state, so that one small write marks the lock as released.
 still says `HELD` when the next holder comes is how an abrupt death is seen.
 """
 
+import os
 import sys
+import time
 from functools import lru_cache
 
 from fusee.locks.holder import Holder
@@ -22,7 +24,7 @@ def encode(text: str) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def signature(pid: int, command: str | None) -> bytes:
+def _signature(pid: int, command: str | None) -> bytes:
     """The fields that describe this process. A wrapper gives the command that it runs."""
     fields = (
         str(pid),
@@ -32,14 +34,16 @@ def signature(pid: int, command: str | None) -> bytes:
         "python" if command is None else "wrapper",
         " ".join(sys.orig_argv) if command is None else command,
     )
-    return b"".join(map(field, fields))
+    return _END.join(encode(text[:_TEXT_LIMIT]) for text in fields)
 
 
-def field(text: str) -> bytes:
-    return encode(text[:_TEXT_LIMIT]) + _END
-
-
-TEMPLATE = b"%b%d" + _END + b"%b%b"  # state, time in nanoseconds, signature, name
+def compose(name: str, shared: bool, command: str | None) -> bytes:
+    return b"%b%d\xff%b\xff%b\xff" % (
+        SHARED if shared else HELD,
+        time.time_ns(),
+        _signature(os.getpid(), command),
+        encode(name[:_TEXT_LIMIT]),
+    )
 
 
 class Record:

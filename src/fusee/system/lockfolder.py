@@ -94,22 +94,23 @@ def create(path: str, mode: int) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | _SAFE, mode)
 
 
-def open_shared(path: str) -> int:
+def open_shared(path: str, likely_there: bool) -> int:
     """Opens or creates a file that every user can lock, and follows no symlink."""
     refusals = 0
     while True:
         try:
-            try:
-                # Linux's protected_regular refuses O_CREAT on another user's file.
+            # Two calls, since Linux's protected_regular refuses O_CREAT on another user's file.
+            if likely_there:
                 return os.open(path, os.O_RDWR | _SAFE)
-            except FileNotFoundError:
-                fd = create(path, _EVERYONE)
+            fd = create(path, _EVERYONE)
             _open_to_all(fd)
             return fd
         except FileExistsError:
-            pass
+            likely_there = True
         except FileNotFoundError:
-            _make_folder(os.path.dirname(path))
+            if not likely_there:
+                _make_folder(os.path.dirname(path))
+            likely_there = False
         except PermissionError:
             # Its creator has yet to open it to all, or Windows has yet to finish removing it.
             refusals += 1

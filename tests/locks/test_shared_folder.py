@@ -1,0 +1,119 @@
+"""The lock folder is open to every user, so nothing in it is trusted."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import uuid
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fusee.locks import LockError, LockHeld, held_locks, lock, record
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and other users")
+
+NOBODY = {"user": 65534, "group": 65534, "extra_groups": [], "cwd": "/"}
+
+
+@pytest.fixture
+def open_folder(monkeypatch):
+    if os.getuid():
+        pytest.skip("only root can act as another user")
+    try:
+        subprocess.run([sys.executable, "-c", "import fusee.locks"], check=True, **NOBODY)
+    except (PermissionError, subprocess.CalledProcessError):
+        pytest.skip("another user cannot read this installation")
+    with tempfile.TemporaryDirectory() as path:
+        os.chmod(path, 0o1777)
+        monkeypatch.setenv("FUSEE_LOCK_DIR", path)
+        yield path
+
+
+@pytest.mark.parametrize(("first", "second"), [({}, NOBODY), (NOBODY, {})])
+def test_root_and_another_user_exclude_each_other(run, open_folder, first, second):
+    holder = run.holder("x", umask=0o077, **first)
+    refused = run.lock("x", "true", **second)
+    assert refused.returncode == 75
+    assert f"PID {holder.pid} " in refused.err
+    holder.kill()
+    holder.wait()
+    assert f"died abruptly: PID {holder.pid} " in run.lock("x", "true", **second).err
+    assert run.lock("x", "true", **second).err == run.lock("x", "true", **first).err == ""
+    assert not os.listdir(open_folder)
+
+
+def test_crons_empty_environment_and_a_login_shell_share_the_default_folder(
+    run, open_folder, monkeypatch
+):
+    monkeypatch.delenv("FUSEE_LOCK_DIR")
+    login = os.environ | dict.fromkeys(["HOME", "TMPDIR", "XDG_RUNTIME_DIR"], open_folder)
+    name = f"test-{uuid.uuid4()}"
+    for first, second in ({}, NOBODY), (NOBODY, {}):
+        holder = run.holder(name, env=login, **first)
+        assert run.lock(name, "true", env={}, **second).returncode == 75
+        holder.finish()
+        assert run.lock(name, "true", env={}, **second).returncode == 0
+
+
+def test_a_user_cannot_replace_root(run, open_folder):
+    holder = run.holder("x")
+    refused = run.lock("--replace", "x", "true", **NOBODY)
+    assert (refused.returncode, holder.poll()) == (75, None)
+    assert "cannot be replaced" in refused.err
+
+
+def test_a_file_that_a_user_can_only_read_still_locks(run, open_folder, lock_file):
+    lock_file("x").touch(0o644)
+    holder = run.holder("x", **NOBODY)
+    with pytest.raises(LockHeld) as refusal:
+        lock("x").acquire()
+    assert refusal.value.holder.pid == holder.pid
+
+
+@pytest.mark.parametrize("trap", ["symlink", "dangling symlink", "hard link", "fifo", "folder"])
+def test_a_planted_entry_is_refused_and_nothing_is_written(tmp_path, lock_file, trap):
+    (victim := tmp_path / "victim").write_text("precious")
+    victim.chmod(0o600)
+    {
+        "symlink": lambda path: path.symlink_to(victim),
+        "dangling symlink": lambda path: path.symlink_to(tmp_path / "new"),
+        "hard link": lambda path: path.hardlink_to(victim),
+        "fifo": os.mkfifo,
+        "folder": os.mkdir,
+    }[trap](lock_file("x"))
+    with pytest.raises(LockError, match=lock_file("x").name):
+        lock("x", wait=True, replace=True).acquire()
+    assert held_locks() == []
+    assert os.listdir(tmp_path) == ["victim"]
+    assert (victim.read_text(), victim.stat().st_mode & 0o777) == ("precious", 0o600)
+
+
+@pytest.mark.parametrize("held", [True, False])
+def test_a_false_pid_is_neither_believed_nor_signalled(run, lock_file, held):
+    holder = run.holder("x")
+    # The bystander holds another lock and has this one's file open, and its record is genuine.
+    bystander = run.python(
+        "with lock('y'), open(sys.argv[1]): print('in'); sys.stdin.read()", lock_file("x")
+    )
+    bystander.line()
+    if not held:
+        holder.kill()
+        holder.wait()
+    lock_file("x").write_bytes(lock_file("y").read_bytes())
+    expected = {bystander.pid, holder.pid} if held else {bystander.pid}
+    assert sorted(each.pid for each in held_locks()) == sorted(expected)
+    assert run.lock("--replace", "x", "true").returncode == 0
+    assert holder.poll() is not None
+    assert bystander.finish() == 0
+
+
+FIELDS = st.sampled_from([b"1", b"-1", b"nan", b"9" * 400, b"", b"\xc3"]) | st.binary(max_size=9)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(FIELDS, min_size=6, max_size=9))
+def test_any_bytes_read_as_a_printable_holder_or_as_none(fields):
+    found = record.parse(b"H" + b"\xff".join(fields))
+    assert found is None or str(found.holder()).isprintable()

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-FUSEE = [sys.executable, "-m", "fusee"]
 PRELUDE = "import os, sys, time, signal\nfrom fusee.locks import *\n"
 
 
@@ -27,6 +26,7 @@ class Child(subprocess.Popen):
 class Processes:
     def __init__(self):
         self.started = []
+        self.interpreter = sys.executable
 
     def start(self, *argv, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -36,7 +36,7 @@ class Processes:
 
     def python(self, code, *arguments, **options):
         code = PRELUDE + textwrap.dedent(code)
-        return self.start(sys.executable, "-uc", code, *arguments, **options)
+        return self.start(self.interpreter, "-uc", code, *arguments, **options)
 
     def holder(self, name, **options):
         """A Python process that holds the lock until its input closes."""
@@ -45,7 +45,7 @@ class Processes:
         return child
 
     def wrapper(self, *words, **options):
-        return self.start(*FUSEE, "lock", *words, **options)
+        return self.start(self.interpreter, "-m", "fusee", "lock", *words, **options)
 
     def wrapped(self, *words, **options):
         """A wrapper whose command, `command_pid`, runs until its input closes."""
@@ -56,7 +56,7 @@ class Processes:
 
     def fusee(self, *words, **options):
         """Runs the command line to its end."""
-        child = self.start(*FUSEE, *words, **options)
+        child = self.start(self.interpreter, "-m", "fusee", *words, **options)
         child.finish()
         return child
 

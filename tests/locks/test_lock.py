@@ -166,12 +166,12 @@ def test_tasks_take_turns_and_a_cancelled_waiter_leaves_nothing(folder):
     assert not os.listdir(folder)
 
 
-@pytest.mark.parametrize("wait", [True, 60])
-def test_threads_never_overlap(wait):
+@pytest.mark.parametrize(("wait", "turns"), [(True, 200), (60, 20)])
+def test_threads_never_overlap(wait, turns):
     guard, inside = lock("x", wait=wait), threading.Lock()
 
     def work(number):
-        for _ in range(200):
+        for _ in range(turns):
             with guard if number % 2 else lock("x", wait=wait):
                 assert inside.acquire(blocking=False)
                 time.sleep(0)

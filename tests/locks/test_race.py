@@ -20,7 +20,7 @@ chance = random.Random(int(sys.argv[3]))
 turns = mmap.mmap(-1, 50)
 
 def race(slot):
-    wait = [True, 100, 0][slot % 3]
+    wait = [0, 100, 100, 100, True, True, True, True, True, True][slot % 10]
     while turns[slot] < 200:
         try:
             with lock(name, wait=wait):

@@ -1,6 +1,7 @@
 """The lock folder is open to every user, so nothing in it is trusted."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,26 +10,39 @@ import uuid
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.tools import unavailable
 
+import fusee
 from fusee.locks import LockError, LockHeld, held_locks, lock, record
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and other users")
 
-NOBODY = {"user": 65534, "group": 65534, "extra_groups": [], "cwd": "/"}
+NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
 
 
 @pytest.fixture
-def open_folder(monkeypatch):
+def open_folder(run, monkeypatch):
+    """A lock folder, a copy of Fusee in the current folder and a Python that all users can use."""
     if os.getuid():
         pytest.skip("only root can act as another user")
-    try:
-        subprocess.run([sys.executable, "-c", "import fusee.locks"], check=True, **NOBODY)
-    except (PermissionError, subprocess.CalledProcessError):
-        pytest.skip("another user cannot read this installation")
     with tempfile.TemporaryDirectory() as path:
-        os.chmod(path, 0o1777)
-        monkeypatch.setenv("FUSEE_LOCK_DIR", path)
-        yield path
+        shutil.copytree(os.path.dirname(fusee.__file__), f"{path}/fusee")
+        os.mkdir(f"{path}/locks")
+        subprocess.run(["chmod", "-R", "a+rX", path], check=True)
+        os.chmod(f"{path}/locks", 0o1777)
+        monkeypatch.chdir(path)
+        monkeypatch.setenv("FUSEE_LOCK_DIR", f"{path}/locks")
+        run.interpreter = next(filter(serves_nobody, [sys.executable, "/usr/bin/python3"]), None)
+        if not run.interpreter:
+            unavailable("no Python 3.11 that another user can run")
+        yield f"{path}/locks"
+
+
+def serves_nobody(python):
+    try:
+        return subprocess.run([python, "-c", "import fusee.locks"], **NOBODY).returncode == 0
+    except OSError:
+        return False
 
 
 @pytest.mark.parametrize(("first", "second"), [({}, NOBODY), (NOBODY, {})])

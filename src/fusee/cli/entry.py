@@ -1,6 +1,5 @@
 """The console script. `fusee lock` runs on every cron tick, so it goes round the main parser."""
 
-import os
 import sys
 
 _GLOBAL_OPTIONS = ("-A", "--app", "--db")
@@ -10,9 +9,9 @@ def main() -> int:
     settings, words = _split(sys.argv[1:])
     if words[:1] == ["lock"]:
         from fusee.cli import lock
+        from fusee.system.foreground import leave
 
-        status = lock.main(words[1:], settings)
-        os._exit(status)  # all is flushed and released; a full shutdown adds a tenth to the run
+        leave(lock.main(words[1:], settings))
     import importlib
     import importlib.util
 

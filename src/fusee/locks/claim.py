@@ -78,9 +78,8 @@ class Claim:
                 break
             time.sleep(POLL)
         else:
-            # In another container, or on a system that confirms nothing.
             record = self._file.record()
-            if record and (record.is_foreign() or record.is_alive()):
+            if record and record.is_foreign():  # the kernel hides another container's processes
                 holder = record.holder()
         raise LockHeld(self._file.name, holder, self._note)
 

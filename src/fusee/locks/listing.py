@@ -4,6 +4,7 @@ import os
 
 from fusee.locks import named
 from fusee.locks.holder import Holder, LockError
+from fusee.system import lockowners
 
 
 class HeldLock(Holder):
@@ -25,15 +26,24 @@ def held_locks() -> list[HeldLock]:
 
     folder = named.folder()
     try:
-        entries = os.listdir(folder)
+        entries = [e for e in os.scandir(folder) if e.name.startswith(named.PREFIX)]
     except FileNotFoundError:
         return []
     except OSError as error:
         raise LockError(f"The lock folder {folder} cannot be read: {error.strerror}.") from None
+    locked = lockowners.locked_inodes()  # asked once, however many files dead holders have left
     found = []
     for entry in entries:
-        if entry.startswith(named.PREFIX) and entry.endswith(named.SUFFIX):
-            path = os.path.join(folder, entry)
-            if (record := named.read_record(path)) and (holder := describe(path, record)):
-                found.append(HeldLock(record.name, holder))
+        record = named.read_record(entry.path)
+        if not record or not (record.is_alive() or _inode(entry.path) in locked):
+            continue
+        if holder := describe(entry.path, record):
+            found.append(HeldLock(record.name, holder))
     return sorted(found, key=lambda held: held.name)
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.lstat(path).st_ino
+    except FileNotFoundError:
+        return None

@@ -14,14 +14,16 @@ def describe(path: str, record: Record | None) -> Holder | None:
         file = os.stat(path)
     except OSError:
         return None
-    if (
-        record
-        and record.is_alive()
-        and (lockowners.holds(record.pid, path, file) or record.pid in lockowners.takers(file))
-    ):
+    if record and not record.is_alive():
+        record = None
+    if record and (not lockowners.KNOWS_LOCKS or lockowners.holds(record.pid, path, file)):
         return record.holder()
-    # A command whose wrapper was killed, flock(1) or PHP; failing that, another user's process.
-    found = _oldest_first(lockowners.holders(path, file)) or _oldest_first(lockowners.takers(file))
+    takers = _oldest_first(lockowners.takers(file))
+    if record and any(process.pid == record.pid for process in takers):
+        return record.holder()  # another user's process
+    # flock(1) or PHP; else a command whose wrapper was killed; else another user's flock(1).
+    found = [process for process in takers if lockowners.holds(process.pid, path, file)]
+    found = found or _oldest_first(lockowners.holders(path, file)) or takers
     if not found:
         return None
     pid, since = found[0].pid, lockowners.wall_time(found[0].started)

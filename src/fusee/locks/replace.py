@@ -1,9 +1,11 @@
 """Ends the holder of a lock, with everything that it started."""
 
 import os
+import time
 
 from fusee.locks import owners
 from fusee.locks.record import Record
+from fusee.locks.waiting import POLL
 from fusee.system.ending import end
 from fusee.system.tree import Tree
 
@@ -11,6 +13,9 @@ from fusee.system.tree import Tree
 def end_holder(path: str, record: Record | None, grace: float) -> list[int] | None:
     """The PIDs of the holders, now dead. None if some part of their trees could not be ended."""
     holders = owners.confirmed(path, record)
+    if not holders:  # the lock may be just changing hands
+        time.sleep(POLL)
+        holders = owners.confirmed(path, record)
     if any(process.pid == os.getpid() for process in holders):
         return []  # another thread, or the wrapper around this very process
     trees = []

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from fusee.system import processes
 from fusee.system.filelock import unlock
@@ -203,3 +204,8 @@ def fill_standard_streams() -> None:
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
+
+
+def leave(status: int) -> NoReturn:
+    """Exits at once: Python's orderly shutdown would add a tenth to a short run."""
+    os._exit(status - 2**32 if status >= 2**31 else status)  # Windows has unsigned codes

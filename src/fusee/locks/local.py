@@ -59,7 +59,7 @@ class lock:
         self._shared = shared
         self._held: list[tuple[NamedFile | PathFile, Hold]] = []
 
-    def acquire(self, until: float | None = None) -> Self:
+    def acquire(self, *, until: float | None = None) -> Self:
         """Takes the lock or raises `LockHeld`. `until`, a monotonic time, overrides `wait`."""
         file = self._file()
         if hold := file.take(False):

@@ -19,7 +19,7 @@ class PidFile:
         self._path = os.path.abspath(path)
         self._name = name
 
-    def acquire(self, until: float) -> None:
+    def acquire(self, *, until: float) -> None:
         try:
             while holder := self._writer():
                 if not (seconds := pause(until)):

@@ -40,7 +40,7 @@ def _take(names: list[str], until: float, replace: bool) -> None:
         for name in names:
             each = _UntilExit(name, replace=replace)
             each.events = events
-            _locks.append(each.acquire(until))
+            _locks.append(each.acquire(until=until))
     except BaseException as error:
         while _locks:
             _locks.pop().release()

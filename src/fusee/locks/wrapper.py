@@ -27,7 +27,7 @@ _KILL_TIME = 0.25  # between KILL and a lock's deadline
 class Wrappable(Protocol):
     """A lock that a command can run under. All times are those of `time.monotonic`."""
 
-    def acquire(self, until: float) -> object:
+    def acquire(self, *, until: float) -> object:
         """Takes the lock, or raises `LockHeld` at `until`."""
 
     def release(self, abrupt: bool = False) -> None: ...
@@ -85,7 +85,7 @@ class Wrapper:
         taken: list[Wrappable] = []
         try:
             for each in self._locks:
-                each.acquire(until)
+                each.acquire(until=until)
                 taken.append(each)
             fds = [fd for each in taken for fd in each.descriptors()]
             variables = {self._variable: self._marker}

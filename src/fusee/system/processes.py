@@ -92,6 +92,22 @@ def start_time(pid: int) -> float:
     return process.started if process else 0.0
 
 
+def boot_time() -> float:
+    """When this machine or container started, as a wall time."""
+    import psutil
+
+    try:
+        return psutil.Process(1).create_time()
+    except psutil.Error:
+        return psutil.boot_time()
+
+
+def resident_memory() -> int:
+    import psutil
+
+    return int(psutil.Process().memory_info().rss)
+
+
 def is_alive(pid: int, started: float) -> bool:
     process = find(pid)
     return process is not None and process.started == started

@@ -85,6 +85,11 @@ def thaw(stopped: Sequence[Process]) -> None:
     send([p for p in stopped if processes.is_alive(p.pid, p.started)], signal.SIGCONT)
 
 
+def kill_one(pid: int, started: float) -> None:
+    if pid > 1 and (found := processes.find(pid)) and found.started == started:
+        send([found], signal.SIGKILL)
+
+
 def ask_to_end(targets: Sequence[Process]) -> None:
     send(targets, signal.SIGTERM)
 

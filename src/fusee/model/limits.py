@@ -1,0 +1,13 @@
+"""The sizes past which Fusee refuses or cuts."""
+
+PAYLOAD = 1_000_000  # bytes of JSON: a job's arguments, and its result
+NESTING = 100  # levels of lists and objects in that JSON
+NAME = 200  # characters: a task, a schedule
+SHORT_NAME = 64  # characters: an app, a queue
+TEXT = 100_000  # characters: a command, a description, a variable, a unique key
+NOTE = 1_000  # characters kept of a heartbeat's note
+ERROR = 20_000  # characters kept of an error and its traceback
+OUTPUT = 128 * 1024  # bytes kept of an attempt's output: half from its start, half from its end
+ATTEMPTS = 100  # attempts kept of one job
+CATCH_UP = 100  # runs that missed="all" makes up for
+CRASHES = 3  # deaths after which a job fails

@@ -1,0 +1,198 @@
+"""What a node's processes say to each other. Times are microseconds on the slice clock."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from fusee.model.outcome import Beat, Claim, Outcome
+from fusee.model.tasks import Declarations, JobRules
+
+SOURCE = "FUSEE_SOURCE"  # a spawned worker's Source; in its arguments others could read a password
+
+
+class Message(Struct, tag=True, array_like=True):
+    pass
+
+
+class Source(Struct):
+    """Where a process finds the app."""
+
+    module: str = ""
+    file: str = ""
+    attribute: str = ""
+    app: str = ""  # the app's name, where a module holds several
+    path: list[str] = []
+    argv: list[str] = []
+    database: str | None = None  # overrides the app's own
+    setup: str = ""  # for an attribute that makes its app: what to make it with
+    is_script: bool = False  # the file is also the running __main__
+
+
+class WorkerLimits(Struct):
+    jobs: int = 0
+    memory: int = 0  # bytes
+
+
+# Supervisor to worker.
+
+
+class Slice(Message):
+    claims: list[Claim]
+    deadline: int  # no job starts after it
+    first_is_sure: bool  # the worker was idle, so its first job starts however late
+
+
+class AsyncJobs(Message):
+    claims: list[Claim]
+
+
+class CancelAsync(Message):
+    job: int
+    outcome: Outcome
+
+
+Order = Slice | AsyncJobs | CancelAsync
+
+# Worker to supervisor. A bare number is the end time of a job that is done with nothing to tell.
+
+
+class Ready(Message):
+    pass
+
+
+class Began(Message):
+    at: int
+
+
+class Ended(Message):
+    job: int
+    started: int
+    finished: int
+    outcome: Outcome
+
+
+class SliceOver(Message):
+    pass
+
+
+class Printed(Message):
+    job: int
+    data: bytes
+
+
+class Heartbeat(Message):
+    job: int
+    beat: Beat
+
+
+class EditSchedule(Message):
+    name: str
+    changes: dict[str, Any]  # options, or {"enabled": False}
+
+
+class Leaving(Message):
+    """The worker wants no more jobs."""
+
+    reason: str
+
+
+Report = int | Ready | Began | Ended | SliceOver | Printed | Heartbeat | EditSchedule | Leaving
+
+# Supervisor to keeper, and keeper to fork server.
+
+
+class Load(Message):
+    source: Source
+    may_fork: bool = True
+
+
+class Adopt(Message):
+    """New workers run the code that was loaded last."""
+
+
+class Attach(Message):
+    key: str  # begins the marker of each of the node's processes
+    ledger: str
+    lock: str  # a file that the keeper keeps locked while it may have children
+    freeze_limit: float
+
+
+class StartWorker(Message):
+    """Travels with the worker's ends of its order channel and its report pipe."""
+
+    serial: int
+    limits: WorkerLimits
+    ledger: str = ""  # this and what follows, the keeper fills in
+    slot: int = 0
+    marker: str = ""
+
+
+class StartCommand(Message):
+    serial: int
+    claim: Claim
+    options: dict[str, Any]
+
+
+class Terminate(Message):
+    serial: int
+    outcome: Outcome
+    grace: float = JobRules().grace
+    job: int = 0  # the job that it is about, or 0 for all
+    if_running: bool = False  # do nothing if the worker has gone on to another
+
+
+class Watch(Message):
+    """Jobs with deadlines are being handed out."""
+
+
+class Lease(Message):
+    until: float  # on the lease clock
+
+
+class Drain(Message):
+    pass
+
+
+Request = Load | Adopt | Attach | StartWorker | StartCommand | Terminate | Watch | Lease | Drain
+
+# Keeper to supervisor, and fork server to keeper.
+
+
+class Loaded(Message):
+    name: str
+    database: str | None
+    durability: str
+    declarations: Declarations
+    spawn_reason: str  # why workers cannot be forked, if they cannot
+
+
+class LoadFailed(Message):
+    error: str
+
+
+class ServerGone(Message):
+    pass
+
+
+class Attached(Message):
+    pass
+
+
+class CommandNews(Message):
+    serial: int
+    output: bytes | None
+    beat: Beat | None
+
+
+class Exited(Message):
+    """Sent once the child is dead, and with it all that had to end."""
+
+    serial: int
+    code: int | None  # negative for a signal; None if it never started
+    finished: int
+    outcome: Outcome | None  # why the keeper ended it, or could not start it
+    culprit: int  # the job that `outcome` is about, or 0 for all
+    job: int  # the job that was running
+
+
+Notice = Loaded | LoadFailed | ServerGone | Attached | CommandNews | Exited

@@ -1,0 +1,95 @@
+"""JSON for arguments and results, with the types that Fusee adds to msgspec's."""
+
+import dataclasses
+import re
+from datetime import datetime
+from itertools import accumulate
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+from fusee.errors import ArgumentError
+from fusee.model import limits
+
+STAR = "*"  # in an object of keyword arguments, the key that holds the positional ones
+RESULT = "The result"  # begins the error of a job that is done, but whose result was refused
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, PurePath):
+        return str(value)
+    if hasattr(value, "model_dump"):  # pydantic
+        return value.model_dump(mode="json", by_alias=True)
+    for plain in (str, int, float):
+        if isinstance(value, plain):
+            return plain(value)
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+def _from_json(kind: Any, value: Any) -> Any:
+    if isinstance(kind, type) and issubclass(kind, PurePath):
+        return kind(value)
+    return kind.model_validate(value) if hasattr(kind, "model_validate") else value
+
+
+_encode = msgspec.json.Encoder(enc_hook=_to_json).encode
+_STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
+
+
+def decoder(annotation: Any = Any) -> "msgspec.json.Decoder[Any]":
+    try:
+        return msgspec.json.Decoder(annotation, dec_hook=_from_json)
+    except (TypeError, NameError):  # a type that JSON cannot tell apart, such as `str | UUID`
+        return msgspec.json.Decoder()
+
+
+def encode(value: object, what: str) -> str:
+    try:
+        data = _encode(value)
+    except RecursionError:
+        raise _too_deep(what) from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(
+            f"{what} cannot be stored as JSON: {error}. Pass plain data, or an id to load it by."
+        ) from None
+    if len(data) > 2 * limits.NESTING:
+        check_size(data, what)
+    return data.decode()
+
+
+def check_size(data: bytes, what: str) -> None:
+    if len(data) > limits.PAYLOAD:
+        raise ArgumentError(
+            f"{what} would take {len(data):,} bytes, and the limit is {limits.PAYLOAD:,} (1 MB). "
+            "Store the data elsewhere and pass its id or path."
+        )
+    if data.count(b"[") + data.count(b"{") > limits.NESTING:
+        brackets = _STRINGS.sub(b"", data).translate(None, _NOT_BRACKETS)
+        steps = (1 if bracket in b"[{" else -1 for bracket in brackets)
+        if max(accumulate(steps), default=0) > limits.NESTING:
+            raise _too_deep(what)
+
+
+def _too_deep(what: str) -> ArgumentError:
+    return ArgumentError(f"{what} may nest {limits.NESTING} levels deep at most; flatten the data.")
+
+
+def difference(sent: Any, got: Any) -> tuple[Any, Any] | None:
+    """The innermost value that did not arrive equal, and what it arrived as."""
+    if sent == got:
+        return None
+    if isinstance(sent, datetime) and isinstance(got, datetime):
+        # Python calls a time in a repeated hour unequal to every time in another zone.
+        return None if sent.timestamp() == got.timestamp() else (sent, got)
+    if type(sent) is type(got) and dataclasses.is_dataclass(sent):
+        names = [field.name for field in dataclasses.fields(sent)]
+        pairs = [(getattr(sent, name), getattr(got, name)) for name in names]
+    elif isinstance(sent, dict) and isinstance(got, dict) and len(sent) == len(got):
+        pairs = [*zip(sent, got, strict=True), *zip(sent.values(), got.values(), strict=True)]
+    elif isinstance(sent, list | tuple) and type(sent) is type(got) and len(sent) == len(got):
+        pairs = list(zip(sent, got, strict=True))
+    else:
+        return sent, got
+    return next(filter(None, (difference(*pair) for pair in pairs)), None)

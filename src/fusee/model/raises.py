@@ -1,0 +1,42 @@
+"""What a job raises to choose its own ending."""
+
+from datetime import datetime
+
+from fusee.timing.durations import Duration, seconds
+from fusee.timing.moments import SECOND, to_micros
+
+
+class Snooze(Exception):
+    """Runs the job again later, after a duration or at a time. It uses no retry."""
+
+    def __init__(self, when: Duration | datetime) -> None:
+        super().__init__(when)
+        self.at = to_micros(when) if isinstance(when, datetime) else None
+        self.delay = 0 if isinstance(when, datetime) else int(seconds(when) * SECOND)
+
+    def time(self, now: int) -> int:
+        return now + self.delay if self.at is None else self.at
+
+
+class Abort(Exception):
+    """Fails the job for good, whatever retries it has left."""
+
+
+class Halt(Abort):
+    """Fails the job, and keeps its schedule in ERROR until it is switched on again."""
+
+
+class Again(Snooze):
+    """A loop's pause between calls. It leaves no attempt behind."""
+
+
+class Skip(Exception):
+    """Ends the job as done, with the reason why there was nothing to do."""
+
+
+class Refused(Exception):
+    """The verdict `False` of a class task or an action."""
+
+
+class Terminated(BaseException):
+    """Unwinds a job that was told to end. `except Exception` does not catch it."""

@@ -1,0 +1,115 @@
+"""What a schedule's options mean."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fusee.errors import UsageError
+from fusee.model import keys
+from fusee.model import options as opts
+from fusee.model.options import Options
+from fusee.model.tasks import JobRules, ScheduleSpec, TaskSpec, command_spec
+
+if TYPE_CHECKING:
+    from fusee.timing.rule import Rule
+
+ON, OFF, STOP = "on", "off", "stop"  # the operator's wish
+
+_PLACE = ("queue", "priority", "limit")  # job options that firing needs without the task
+JOB_OPTIONS = (*_PLACE, *JobRules._fields)
+OPTIONS = (*opts.SCHEDULE, *JOB_OPTIONS)
+TIMED = ("cron", "every", "reboot")
+
+
+class Plan(NamedTuple):
+    """A stored schedule's declaration, under the operator's edits."""
+
+    rule: "Rule | None"  # None: at boot only
+    options: Options
+    job_options: str | None  # the edits that each of its jobs carries
+
+    @property
+    def loops(self) -> bool:
+        return "idle" in self.options
+
+    def rule_for(self, name: str) -> "Rule | None":
+        spread = self.options.get("spread")
+        return self.rule.spread(name, spread) if self.rule and spread else self.rule
+
+    def next_after(self, name: str, moment: int) -> int | None:
+        rule = self.rule_for(name)
+        if rule and self.loops and rule.allows(moment):
+            return moment
+        return rule.next_micros(moment) if rule else None
+
+
+def is_given(value: object) -> bool:
+    return value is not None and value is not False
+
+
+def gate_of(name: str, options: Mapping[str, Any]) -> str | None:
+    limit = options.get("limit") if options.get("overlap") == "allow" else options.get("workers", 1)
+    group = options.get("group")
+    return keys.gate_name(group or name, limit, key="group" if group else "") if limit else None
+
+
+def check_rule(options: Mapping[str, Any]) -> Options:
+    """The options with their time rule checked, and written in its one stored form."""
+    from fusee.timing.rule import Rule
+
+    given = [name for name in TIMED if is_given(options.get(name))]
+    if len(given) != 1:
+        found = f"Both {' and '.join(given[:2])} were given" if given else "No time was given"
+        raise UsageError(f"{found}; a schedule takes one of every='10s' and cron='0 * * * *'.")
+    if given == ["reboot"]:
+        return dict(options)
+    rest = {name: value for name, value in options.items() if name not in opts.RULE}
+    data = Rule.from_data(opts.only(options, opts.RULE)).to_data()
+    if "timezone" not in options:
+        data.pop("timezone", None)  # the store pins the system's zone, once
+    return rest | data
+
+
+def schedule_specs(task: TaskSpec, options: Options) -> tuple[TaskSpec, ScheduleSpec]:
+    """A schedule and its task, from the task alone and the schedule's parsed options."""
+    own = check_rule(opts.merged(opts.only(options, (*opts.SCHEDULE, *opts.LOOP))))
+    job = opts.merged(
+        opts.parse({"retry": 0}, opts.JOB), task.options, opts.only(options, opts.JOB)
+    )
+    own |= opts.only(job, _PLACE)
+    scheduled = task._replace(options=job, gate=gate_of(task.name, own))
+    return scheduled, ScheduleSpec(task.name, own)
+
+
+def command_specs(name: str, values: Mapping[str, Any]) -> tuple[TaskSpec, ScheduleSpec | None]:
+    """A command from all its options, with a schedule if they give a time."""
+    if not any(is_given(values.get(key)) for key in TIMED):
+        opts.parse(values, opts.JOB | opts.COMMAND | opts.SCHEDULE)
+        idle = (*TIMED, "description", "enabled")
+        if stray := [k for k in opts.merged(values) if k in opts.SCHEDULE and k not in idle]:
+            raise UsageError(f"{name!r} has {stray[0]} but no time; add every or cron.")
+        return command_spec(name, opts.only(values, opts.JOB | opts.COMMAND)), None
+    options = opts.parse(values, (*OPTIONS, *opts.COMMAND))
+    task = command_spec(name, opts.only(options, opts.COMMAND))
+    return schedule_specs(task, options)
+
+
+def with_edits(options: Mapping[str, Any], edits: Mapping[str, Any]) -> Options:
+    """A new time rule replaces the old one, of whichever kind that was."""
+    retimed = any(is_given(edits.get(name)) for name in TIMED)
+    return {**options, **(dict.fromkeys(TIMED) if retimed else {}), **edits}
+
+
+@lru_cache(maxsize=20_000)
+def plan_of(declared: str, edits: str | None, zone: str) -> Plan:
+    import msgspec
+
+    from fusee.timing.rule import Rule
+
+    edited = msgspec.json.decode(edits or "{}")
+    options = opts.merged({"timezone": zone}, opts.merged(msgspec.json.decode(declared), edited))
+    rule = None if options.get("reboot") else Rule.from_data(opts.only(options, opts.RULE))
+    job = opts.only(edited, JobRules._fields)
+    if "idle" in options:  # a loop's job keeps to its pause and its window by itself
+        job |= opts.only(options, (*opts.RULE, "idle"))
+    return Plan(rule, options, msgspec.json.encode(job).decode() if job else None)

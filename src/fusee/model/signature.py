@@ -1,0 +1,131 @@
+"""Turns a call into JSON and back into the types that its function's annotations name."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from fusee.errors import ArgumentError
+from fusee.model import payload
+from fusee.model.payload import STAR
+from fusee.timing.typed import shown
+
+Call = tuple[list[Any], dict[str, Any]]
+_Reader = tuple[str, Callable[[Raw], Any]]
+
+_split = msgspec.json.Decoder(list[Raw] | dict[str, Raw]).decode
+_split_list = msgspec.json.Decoder(list[Raw]).decode
+_BAD_JSON = (msgspec.MsgspecError, RecursionError, UnicodeError)
+
+
+def _anything(*args: Any, **kwargs: Any) -> None:
+    """The signature of a command, and of a task that is known by name only."""
+
+
+class Signature:
+    def __init__(self, task: str, function: Any = _anything, skip: int = 0) -> None:
+        """`skip` leading parameters, such as `self`, are not the job's to fill."""
+        self.task = task
+        self._what = f"The arguments of {task}"
+        self._function = function
+        whole = inspect.signature(function)
+        self._signature = whole.replace(parameters=list(whole.parameters.values())[skip:])
+        self._readers: dict[tuple[Any, ...], list[_Reader]] = {}
+
+    def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        """The payload of a call, refused unless every value would arrive equal."""
+        if STAR in kwargs:
+            raise ArgumentError(f"{self.task} cannot take an argument named {STAR!r}; rename it.")
+        if (len(args), *kwargs) not in self._readers:
+            self._fit(len(args), list(kwargs))
+        call = ({STAR: args, **kwargs} if kwargs else args) if args else kwargs
+        text = payload.encode(call, self._what)
+        got_args, got_kwargs = self.decode(text)
+        if got_kwargs != kwargs or (args and got_args != list(args)):
+            self._compare([*args, *kwargs.values()], [*got_args, *got_kwargs.values()])
+        return text
+
+    def encode_all(self, calls: Sequence[tuple[Sequence[Any], Mapping[str, Any]]]) -> list[str]:
+        return [self.encode(args, kwargs) for args, kwargs in calls]
+
+    def decode(self, text: str) -> Call:
+        try:
+            parts = _split(text)
+            if isinstance(parts, list):
+                args, kwargs = parts, {}
+            else:
+                args, kwargs = _split_list(parts.pop(STAR)) if STAR in parts else [], parts
+        except _BAD_JSON as error:
+            raise ArgumentError(f"{self._what} must be a JSON object or array: {error}.") from None
+        count = len(args)
+        readers = self._readers.get((count, *kwargs)) or self._fit(count, list(kwargs))
+        try:
+            for place, (name, read) in enumerate(readers):
+                if place < count:
+                    args[place] = read(args[place])
+                else:
+                    kwargs[name] = read(kwargs[name])
+        except _BAD_JSON as error:
+            raise ArgumentError(
+                f"Argument {name!r} of {self.task} does not fit its annotation: {error}. "
+                "Pass a value of that type, or change the annotation."
+            ) from None
+        return args, kwargs
+
+    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The same for every way of writing one call."""
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments
+
+    def read_result(self, text: str) -> Any:
+        try:
+            return payload.decoder(self._hint(self._signature.return_annotation)).decode(text)
+        except msgspec.ValidationError:  # the function did not keep to its own annotation
+            return msgspec.json.decode(text)
+
+    def _fit(self, count: int, names: list[str]) -> list[_Reader]:
+        """Checks one shape of call, once, and finds the type of each value in it."""
+        try:
+            self._signature.bind(*range(count), **dict.fromkeys(names))
+        except TypeError as error:
+            raise ArgumentError(
+                f"{self.task}{self._signature} was called wrongly: {error}."
+            ) from None
+        every = list(self._signature.parameters.values())
+        in_order = [p for p in every if p.kind <= p.VAR_POSITIONAL]
+        by_name = {p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        placed = [in_order[min(place, len(in_order) - 1)] for place in range(count)]
+        found = [(p.name, p) for p in placed] + [(n, by_name.get(n, every[-1])) for n in names]
+        decoders = {p.name: self._reader(p) for p in {p.name: p for _, p in found}.values()}
+        if len(self._readers) > 1000:  # **kwargs can take ever new shapes
+            self._readers.clear()
+        readers = self._readers[count, *names] = [(name, decoders[p.name]) for name, p in found]
+        return readers
+
+    def _reader(self, parameter: inspect.Parameter) -> Callable[[Raw], Any]:
+        hint = self._hint(parameter.annotation)
+        optional = parameter.default is None and hint is not Any
+        return payload.decoder(typing.Optional[hint] if optional else hint).decode  # noqa: UP045
+
+    def _hint(self, annotation: Any) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return Any
+        function = inspect.unwrap(self._function)
+        scope = getattr(function, "__globals__", None) or vars(inspect.getmodule(function))
+        holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+        try:
+            return typing.get_type_hints(holder, scope, scope, include_extras=True)["value"]
+        except (NameError, AttributeError, TypeError):  # imported for type checkers only
+            return Any
+
+    def _compare(self, sent: list[Any], got: list[Any]) -> None:
+        if found := payload.difference(sent, got):
+            before, after = (f"{shown(value)} ({type(value).__name__})" for value in found)
+            raise ArgumentError(
+                f"{self._what} would not arrive equal: JSON turns {before} into {after}. "
+                "Annotate the parameter with its type, or pass plain JSON data."
+            )

@@ -1,0 +1,71 @@
+"""Tasks and schedules as plain data, which is all that a node's supervisor knows of them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fusee.errors import UsageError
+from fusee.model import options as opts
+from fusee.model.options import Options
+from fusee.model.retry import DEFAULT, Policy, policy_from
+
+FUNCTION, ASYNC, COMMAND = "function", "async", "command"
+
+
+class TaskSpec(NamedTuple):
+    name: str
+    kind: str
+    options: dict[str, Any]  # job options, and a command's own
+    keyed: bool = False  # it has a `key` function, which only a worker can call
+    gate: str | None = None  # a schedule's task passes that schedule's gate, however enqueued
+
+
+class ScheduleSpec(NamedTuple):
+    name: str  # also the name of its task
+    options: dict[str, Any]
+
+
+class Declarations(NamedTuple):
+    tasks: list[TaskSpec]
+    schedules: list[ScheduleSpec]
+    notify: list[str]
+
+    def plus(self, other: "Declarations") -> "Declarations":
+        if twice := {task.name for task in self.tasks} & {task.name for task in other.tasks}:
+            raise UsageError(f"{min(twice)!r} is declared twice; give one of them another name.")
+        return Declarations(
+            self.tasks + other.tasks, self.schedules + other.schedules, self.notify + other.notify
+        )
+
+
+class JobRules(NamedTuple):
+    """The options that decide how an attempt runs and ends."""
+
+    retry: Policy = DEFAULT
+    timeout: float = 0.0
+    stall: float = 0.0
+    grace: float = 5.0
+    at_most_once: bool = False
+
+
+def job_rules(task: Mapping[str, Any], job: str | None = None) -> JobRules:
+    """A task's rules, under what one job's stored options say."""
+    fields = opts.only(job_options(task, job), JobRules._fields)
+    if "retry" in fields:
+        fields["retry"] = policy_from(fields["retry"])
+    return JobRules(**fields)
+
+
+def job_options(task: Mapping[str, Any], job: str | None) -> Options:
+    if job is None:
+        return opts.merged(task)
+    import msgspec
+
+    return opts.merged(task, msgspec.json.decode(job))
+
+
+def command_spec(name: str, values: Mapping[str, Any]) -> TaskSpec:
+    """A command that runs only when it is enqueued."""
+    options = opts.merged(opts.parse(values, opts.JOB | opts.COMMAND))
+    if "command" not in options:
+        raise UsageError(f"{name!r} has no command; give shell text, or a list of arguments.")
+    return TaskSpec(opts.check_name(name, "The command's name"), COMMAND, options)

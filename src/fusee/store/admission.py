@@ -1,0 +1,146 @@
+"""Takes in jobs that name only a task: SQL inserts, enqueues by name, and manual retries."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from fusee.errors import UsageError
+from fusee.model import keys, limits, payload, states
+from fusee.model import options as opts
+from fusee.model.tasks import COMMAND, TaskSpec
+from fusee.model.text import printable, storable
+from fusee.store import archive, twins, waiting
+from fusee.store.catalog import canonical
+from fusee.store.change import Change
+from fusee.store.enqueue import KEPT_OPTIONS, placement, times_of
+
+_BATCH = 500
+_BYTES = 1 << 24  # of payloads in one turn
+_split = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw]).decode
+_COLUMNS = (
+    "queue",
+    "priority",
+    "lane",
+    "place",
+    "due",
+    "expires",
+    "size",
+    "options",
+    "gate",
+    "unique_key",
+)
+
+
+class _New(NamedTuple):
+    id: int
+    task: Any  # SQLite keeps whatever another program has put in a column
+    queue: Any
+    priority: Any
+    created: Any
+    due: Any
+    expires: Any
+    options: Any
+    schedule: int | None
+    unique_key: str | None
+    size: int
+
+
+def admit(change: Change, lane: str) -> None:
+    db = change.db
+    rows = db.query(
+        f"SELECT {', '.join(_New._fields[:-1])}, COALESCE({db.dialect.byte_length}, 0) "
+        f"FROM fusee_job INDEXED BY fusee_job_ready WHERE state = {states.READY} AND app = ? "
+        f"AND lane = ? ORDER BY place, id LIMIT {_BATCH} FOR UPDATE SKIP LOCKED",
+        change.app,
+        lane,
+    )
+    jobs, total = [], 0
+    for job in map(_New._make, rows):
+        if (total := total + min(job.size, limits.PAYLOAD)) > _BYTES:
+            break
+        jobs.append(job)
+    sql = "SELECT id, args FROM fusee_job NOT INDEXED WHERE id IN ?"
+    payloads = dict(db.query(sql, [job.id for job in jobs if job.size <= limits.PAYLOAD]))
+    admitted, unknown = {}, []
+    for job in jobs:
+        try:
+            name = opts.check_name(job.task, "task")
+            text = _checked(payloads.get(job.id), job.size)
+            if task := change.known.get(name):
+                admitted[job] = _columns(change, job, task, text)
+            else:
+                unknown.append((job.id, keys.side_lane(lane, name)))
+            if text != payloads[job.id]:
+                db.update("fusee_job", ["id", "args"], [(job.id, text)])
+        except (UsageError, msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+            _refuse(change, job, payloads.get(job.id), error)
+    db.update("fusee_job", ["id", "lane"], unknown)
+    _drop_duplicates(change, admitted)
+    db.update(
+        "fusee_job",
+        ["id", *_COLUMNS],
+        [(job.id, *(found[name] for name in _COLUMNS)) for job, found in admitted.items()],
+    )
+    waiting.release(change, [(job.id, found["gate"]) for job, found in admitted.items()])
+    change.readied |= bool(jobs)
+
+
+def _checked(args: object, size: int) -> str:
+    if size > limits.PAYLOAD:
+        raise UsageError(f"args has {size:,} bytes, and the limit is {limits.PAYLOAD:,}")
+    data = args if isinstance(args, bytes) else str("{}" if args is None else args).encode()
+    payload.check_size(data, "args")
+    try:
+        _split(data)
+    except msgspec.MsgspecError as error:
+        raise UsageError(f"args must be a JSON object or array: {error}") from None
+    return data.decode()
+
+
+def _columns(change: Change, job: _New, task: TaskSpec, args: str) -> dict[str, Any]:
+    allowed = (*opts.JOB, *opts.CALL, *((*opts.RULE, *opts.LOOP) if job.schedule else ()))
+    if len(str(job.options)) > limits.TEXT * 2:
+        raise UsageError(f"options is longer than {limits.TEXT * 2:,} characters")
+    given = opts.parse(msgspec.json.decode(job.options or "{}", type=dict), allowed)
+    given |= opts.parse(opts.merged({"queue": job.queue, "priority": job.priority}), allowed)
+    if not all(isinstance(time, int | None) for time in (job.created, job.due, job.expires)):
+        raise UsageError("a time must be a whole number of microseconds; use options for a delay")
+    options = opts.merged(task.options, given)
+    due, expires = times_of(options, job.created)
+    unique, key = options.get("unique"), job.unique_key
+    if unique and not key and (unique is not True or task.kind == COMMAND):
+        same = msgspec.json.decode(args) if unique is True else unique
+        key = keys.unique_key(change.app, task.name, same, options.get("unique_until"))
+    unkeyed = (unique and not key) or (task.keyed and keys.is_gated(task, options))
+    kept = opts.only(given, (*KEPT_OPTIONS, *opts.RULE, *opts.LOOP, *["unique"] * bool(unkeyed)))
+    return placement(task, options, job.schedule is not None) | {
+        "due": due if job.due is None else job.due,
+        "expires": job.expires or expires,
+        "size": len(args),
+        "options": canonical(kept) if kept else None,
+        "gate": keys.UNKEYED if unkeyed else keys.job_gate(task, options),
+        "unique_key": key,
+    }
+
+
+def _drop_duplicates(change: Change, admitted: dict[_New, dict[str, Any]]) -> None:
+    holders = twins.holders(change, [c["unique_key"] for c in admitted.values() if c["unique_key"]])
+    for job, columns in list(admitted.items()):
+        if (key := columns["unique_key"]) and holders.setdefault(key, job.id) != job.id:
+            del admitted[job]
+            locked = archive.lock(change, [job.id])
+            archive.end_waiting(change, locked, states.CANCELLED, twins.duplicate_of(holders[key]))
+
+
+def _refuse(change: Change, job: _New, args: object, error: Exception) -> None:
+    """Fails one row, first made fit for listings to read."""
+    task = printable(storable(str(job.task), limits.NAME - 10))
+    args = None if args is None else storable(str(args), limits.ERROR)
+    change.db.update(
+        "fusee_job",
+        ["id", "task", "args", "created", "queue", "priority", "due", "options"],
+        [(job.id, task, args, change.now, None, None, None, None)],
+    )
+    reason = f"the row is malformed: {error}"
+    archive.end_waiting(change, archive.lock(change, [job.id]), states.FAILED, reason)
+    change.note("", "malformed", f"job {job.id} failed: {reason}", job.id)

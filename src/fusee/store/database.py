@@ -1,0 +1,179 @@
+"""One app's view of a database: connections, transactions and the schema on first use."""
+
+import contextlib
+import random
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fusee.errors import DatabaseError, UsageError
+from fusee.store import migrations
+from fusee.store.change import Change
+from fusee.store.dialects import dialect_for
+from fusee.store.dialects.base import Conflict, Dialect, Session
+from fusee.store.guests import driver_connection
+from fusee.store.sessions import Sessions
+from fusee.store.sharing import SharedCommits
+
+T = TypeVar("T")
+
+
+class Database:
+    def __init__(
+        self,
+        address: str,
+        app: str = "default",
+        *,
+        durability: str = "power",
+        create: bool = True,
+        patience: float | None = None,
+        lease: float = 0.0,
+    ) -> None:
+        """Nothing opens until first use. `patience` is the longest wait for a lock or an answer."""
+        self.address = address
+        self.app = app
+        self.dialect = dialect_for(address, durability == "power")
+        self.shown = self.dialect.shown
+        self.patience = patience or (10.0 if self.dialect.is_server else 60.0)
+        self._connector = _Connector(self.dialect, create, self.patience, lease)
+        self._sessions = Sessions(self._connector.connect)
+        self._commits = SharedCommits()
+        self._identity: object = None
+
+    def read(self, work: Callable[[Session], T]) -> T:
+        """Runs statements that need no transaction."""
+        db = self._sessions.take()
+        try:
+            result = work(db)
+        except BaseException as error:
+            self._discard(db, error)
+            raise
+        self._sessions.give(db)
+        return result
+
+    def transact(self, work: Callable[[Session], T], durable: bool = False) -> T:
+        """Runs `work` in one transaction, again from its start if it loses a deadlock."""
+        return self.read(lambda db: _transact(db, work, self.patience, durable))
+
+    def change(self, work: Callable[[Change], T]) -> T:
+        """Changes jobs or schedules from outside a node, and wakes the nodes."""
+
+        def apply(db: Session) -> T:
+            change = Change(db, self.app, db.now())
+            result = work(change)
+            change.close()
+            db.announce()
+            return result
+
+        result = self.transact(apply)
+        self.dialect.ring()
+        return result
+
+    def add(
+        self, work: Callable[[Session], T], *, single: bool = False, connection: Any = None
+    ) -> T:
+        """Adds jobs and wakes the nodes. `single` work is one statement, and needs no BEGIN."""
+
+        def announced(db: Session) -> T:
+            db.announce()
+            return work(db)
+
+        result: T
+        if connection is not None and (guest := self._visit(connection)):
+            result = announced(guest)
+        elif not self.dialect.is_server:
+            result = self._commits.run(work, self.transact)
+        else:
+            result = self.read(announced) if single else self.transact(announced)
+        self.dialect.ring()
+        return result
+
+    def _visit(self, connection: Any) -> Session | None:
+        """A session in the caller's transaction, or None if there is none to join."""
+        raw = driver_connection(connection)
+        guest = self.dialect.visit(raw)
+        if guest is None:
+            raise UsageError(
+                f"connection is a {type(raw).__module__}.{type(raw).__name__}, which cannot lead "
+                "to "
+                f"{self.shown}. Pass a connection to that database, or a SQLAlchemy session on it."
+            )
+        if not self._is_same(guest):
+            raise UsageError(
+                f"connection leads to another database than {self.shown}, where no node would find "
+                "the job. Pass a connection to that database, or enqueue after your commit."
+            )
+        if not guest.join():
+            return None
+        # The caller may hold SQLite's one write lock, so no connection of ours could set up.
+        if not self.dialect.is_server and migrations.version_of(guest) < len(migrations.STEPS):
+            migrations.migrate(guest)
+        return guest
+
+    def _is_same(self, guest: Session) -> bool:
+        if not self.dialect.is_server:
+            return guest.identity() == self.dialect.path  # type: ignore[attr-defined,no-any-return]
+        if self._identity is None or guest.identity() != self._identity:  # a restart changes it
+            self._identity = self.read(lambda db: db.identity())
+            return guest.identity() == self._identity
+        return True
+
+    def _discard(self, db: Session, error: BaseException) -> None:
+        """After an interrupt nobody knows where the connection stands, so it is closed."""
+        sound = isinstance(error, Exception) and db.usable()
+        if not sound:
+            db.close()
+        self._sessions.give(db if sound else None)
+
+    def advance_clock(self, micros: int) -> None:
+        """For tests: this process sees the database's clock run ahead."""
+        self.dialect.skew += micros
+        self.dialect.translated.clear()
+
+    def stop_creating(self) -> None:
+        """From now on a missing database is an error, since someone has deleted it."""
+        self._connector.create = False
+
+    def close(self) -> None:
+        """Closes idle connections. The next use opens a new one."""
+        self._sessions.close()
+
+
+class _Connector:
+    def __init__(self, dialect: Dialect, create: bool, patience: float, lease: float) -> None:
+        self.dialect = dialect
+        self.create = create
+        self.patience = patience
+        self.lease = lease
+
+    def connect(self) -> Session:
+        db = self.dialect.connect(self.create, self.patience, self.lease)
+        try:
+            version = migrations.version_of(db)
+            if not version and not self.create:
+                raise DatabaseError(
+                    f"{self.dialect.shown} has no Fusee tables. Check that it is the right "
+                    "database, or set it up with `fusee migrate`."
+                )
+            if version < len(migrations.STEPS):
+                _transact(db, migrations.migrate, 60.0, durable=True)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+
+def _transact(db: Session, work: Callable[[Session], T], patience: float, durable: bool) -> T:
+    deadline = time.monotonic() + patience
+    while True:
+        db.begin(durable)
+        try:
+            result = work(db)
+            db.commit()
+            return result
+        except Exception as error:
+            with contextlib.suppress(DatabaseError):
+                db.rollback()
+            if not isinstance(error, Conflict) or time.monotonic() > deadline:
+                raise
+        time.sleep(random.random() / 200)

@@ -1,0 +1,140 @@
+"""Brings the stored tasks and schedules in line with what nodes declare."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from fusee.model.schedules import OFF, ON, plan_of
+from fusee.model.tasks import Declarations, ScheduleSpec
+from fusee.store import catalog, gates, schedule_rows
+from fusee.store.catalog import DECLARED, STORED, canonical
+from fusee.store.change import Change
+from fusee.store.database import Database
+from fusee.store.dialects.base import Session
+from fusee.store.schedule_rows import ScheduleRow
+
+_NEW = ["name", "zone", "wish", "next_run", "booted", "declared"]
+
+
+def lock_app(change: Change) -> None:
+    """Those who change what is declared take turns."""
+    change.db.insert("fusee_app", ["app"], [(change.app,)], ignore=True)
+    change.db.query("SELECT 1 FROM fusee_app WHERE app = ? FOR UPDATE", change.app)
+
+
+def declare(change: Change, declared: Declarations, owner: int | None = None) -> None:
+    """With `owner`, these are all that node's declarations, and what none declares retires."""
+    db, app = change.db, change.app
+    lock_app(change)
+    if catalog.save(db, app, declared.tasks, DECLARED):
+        change.version = True
+        gates.touch_all(change)
+    save_schedules(change, declared.schedules, DECLARED)
+    if owner is not None:
+        db.execute("UPDATE fusee_app SET notify = ? WHERE app = ?", canonical(declared.notify), app)
+        names = canonical([schedule.name for schedule in declared.schedules])
+        db.upsert("fusee_declared", ["owner", "app", "names"], [(owner, app, names)])
+        retire(change)
+
+
+def introduce(database: Database, declared: Declarations, names: Sequence[str]) -> None:
+    """Stores those of these schedules that no node has yet. What one has stored is left alone."""
+
+    def missing(db: Session) -> set[str]:
+        sql = "SELECT name FROM fusee_schedule WHERE app = ? AND name IN ?"
+        return set(names) - set(db.column(sql, database.app, list(names)))
+
+    def store(change: Change) -> None:
+        lock_app(change)
+        new = missing(change.db)
+        tasks = [task for task in declared.tasks if task.name in new]
+        declare(change, Declarations(tasks, [s for s in declared.schedules if s.name in new], []))
+
+    if database.read(missing):
+        database.change(store)
+
+
+def save_schedules(change: Change, specs: Sequence[ScheduleSpec], origin: str) -> bool:
+    """Whether anything changed."""
+    db, now = change.db, change.now
+    texts = {spec.name: canonical(spec.options) for spec in specs}
+    sql = (
+        "SELECT name, id, declared, origin, retired FROM fusee_schedule WHERE app = ? AND name IN ?"
+    )
+    have = {row[0]: row[1:] for row in db.query(sql, change.app, list(texts))}
+    stale = [
+        found[0] for name, found in have.items() if tuple(found[1:]) != (texts[name], origin, 0)
+    ]
+    rows = (
+        schedule_rows.select(db, "NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE", stale)
+        if stale
+        else []
+    )
+    for row in rows:
+        _redeclare(change, row, texts[row.name], origin)
+    schedule_rows.save(db, rows)
+    fresh = []
+    if new := [spec for spec in specs if spec.name not in have]:
+        from fusee.timing.zones import system_zone
+
+        zone = system_zone()
+    for name, options in new:
+        wish = ON if options.get("enabled", True) else OFF
+        cursor = plan_of(texts[name], None, zone).next_after(name, now) if wish == ON else None
+        fresh.append((name, zone, wish, cursor, _booted(options, origin, now), texts[name]))
+    shared = {"app": change.app, "origin": origin, "created": now, "changed": now}
+    db.insert("fusee_schedule", _NEW, fresh, shared=shared)
+    return bool(rows or fresh)
+
+
+def _booted(options: dict[str, object], origin: str, now: int) -> int | None:
+    """As in cron, a line that an operator adds waits for the next boot."""
+    return (now if origin == STORED else 0) if options.get("reboot") else None
+
+
+def _redeclare(change: Change, row: ScheduleRow, declared: str, origin: str) -> None:
+    before, was_active = row.plan.rule_for(row.name), row.active
+    row.retired, row.origin = 0, origin
+    if declared != row.declared:
+        options = msgspec.json.decode(declared)
+        row.declared, row.edits, row.changed = declared, None, change.now
+        row.booted = (options.get("reboot") and row.booted) or _booted(options, origin, change.now)
+        if origin == DECLARED:  # the operator's switch stood for the old declaration
+            row.wish = ON if options.get("enabled", True) else OFF
+            row.halted = row.backoff = 0
+            change.note(row.name, "declared", "its declaration changed, and replaced any edits")
+    if was_active != row.active or before != row.plan.rule_for(row.name):
+        row.aim(change.now)
+
+
+def retire(change: Change) -> None:
+    """Puts to rest the declared schedules that no live node declares any more."""
+    db, app = change.db, change.app
+    lock_app(change)
+    lists = db.column("SELECT names FROM fusee_declared WHERE app = ?", app)
+    if not lists:
+        return
+    alive = {name for names in lists for name in msgspec.json.decode(names)}
+    sql = "SELECT id, name FROM fusee_schedule WHERE app = ? AND origin = ? AND retired = 0"
+    gone = {row: name for row, name in db.query(sql, app, DECLARED) if name not in alive}
+    if gone:
+        db.execute(
+            "UPDATE fusee_schedule NOT INDEXED SET retired = 1, next_run = NULL WHERE id IN ?",
+            list(gone),
+        )
+    for name in gone.values():
+        change.note(name, "retired", "retired: no live node declares it")
+
+
+def boot_schedules(change: Change) -> list[ScheduleRow]:
+    return schedule_rows.select(
+        change.db, "WHERE app = ? AND booted IS NOT NULL FOR UPDATE", change.app
+    )
+
+
+def fire_at_boot(change: Change, rows: list[ScheduleRow], boot: int) -> None:
+    """Once for each boot, and not for a restart of the daemon."""
+    due = [row for row in rows if row.active and (row.booted or 0) < boot]
+    for row in due:
+        row.booted = row.next_run = change.now
+    schedule_rows.save(change.db, due, ["booted", "next_run"])

@@ -1,0 +1,240 @@
+"""The seam between the store and a database.
+
+The store writes its SQL once, with `?` for values. Each dialect rewrites these phrases:
+
+    NOW                   the database's clock
+    IN ?                  one of a Python list
+    FOR UPDATE [SKIP LOCKED]
+    INDEXED BY name       use this index, whatever the statistics say
+    NOT INDEXED           use the primary key
+"""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Protocol
+
+from fusee.errors import DatabaseUnavailable
+from fusee.store import schema
+from fusee.store.schema import Table
+
+Row = Sequence[Any]
+
+
+class Conflict(DatabaseUnavailable):
+    """The transaction lost a race with another, and may simply run again."""
+
+
+class Listener(Protocol):
+    def fileno(self) -> int: ...
+    def clear(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Dialect(ABC):
+    """One database: how to reach it, and how to wake its nodes."""
+
+    name: ClassVar[str]
+    clock: ClassVar[str]
+    types: ClassVar[Mapping[str, str]]
+    byte_length: ClassVar[str] = "octet_length(args)"
+    is_server: ClassVar[bool] = True
+    shown: str  # its address, without a password
+
+    def __init__(self, durable: bool) -> None:
+        self.durable = durable
+        self.skew = 0  # microseconds by which a test has moved the clock on
+        self.translated: dict[str, str] = {}
+
+    def now_sql(self) -> str:
+        return f"({self.clock} + {self.skew})"
+
+    @abstractmethod
+    def connect(self, create: bool, patience: float, lease: float) -> "Session":
+        """`patience` bounds each wait. Only a node has a `lease`, which bounds its row locks."""
+
+    @abstractmethod
+    def visit(self, connection: Any) -> "Session | None":
+        """A session on the caller's connection, or None if that is of another kind."""
+
+    @abstractmethod
+    def run_folder(self) -> str:
+        """Where this machine's nodes keep their lock files."""
+
+    def listen(self, key: str) -> Listener | None:
+        return None
+
+    def ring(self) -> None:  # noqa: B027
+        """Wakes the nodes after a commit, unless `Session.announce` has."""
+
+    def is_private(self) -> bool:
+        """Whether only this user can write the database."""
+        return False
+
+
+class Session(ABC):
+    """One connection."""
+
+    conflict_locks: ClassVar[bool] = False  # an insert that meets a twin locks that twin
+    is_guest = False
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+
+    @abstractmethod
+    def translate(self, sql: str) -> str: ...
+
+    @abstractmethod
+    def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
+        """The rows and the row count of a translated statement."""
+
+    def begin(self, durable: bool = False) -> None:
+        """`durable` syncs this commit even where the app has given that up."""
+        self.execute("BEGIN")
+
+    def commit(self) -> None:
+        self.execute("COMMIT")
+
+    def rollback(self) -> None:
+        self.execute("ROLLBACK")
+
+    def close(self) -> None:  # noqa: B027
+        """A caller's connection is never closed."""
+
+    def usable(self) -> bool:
+        """False if the connection went bad while it lay idle."""
+        return True
+
+    @abstractmethod
+    def identity(self) -> object:
+        """Equal for connections to the same database."""
+
+    def join(self) -> bool:
+        """Joins the caller's transaction. False if the connection commits each statement."""
+        return False
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def first_blocked(self, app: str, gates: list[str], count: int) -> list[int]:
+        """The ids of up to `count` jobs at the front of each gate."""
+
+    @abstractmethod
+    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """Gives each row its own values. The first column is `id`."""
+
+    @abstractmethod
+    def _insert(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        shared: Mapping[str, Any],
+        ending: str,
+        ids: bool,
+    ) -> list[int]: ...
+
+    def schema_lock(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def announce(self) -> None:  # noqa: B027
+        """Asks that the nodes be woken by the next commit."""
+
+    def after_copy(self, table: str, last_id: int) -> None:
+        """Makes new ids start above those that were copied in."""
+        raise NotImplementedError
+
+    def _sql(self, sql: str) -> str:
+        cache = self.dialect.translated
+        if (found := cache.get(sql)) is None:
+            found = cache[sql] = self.translate(sql.replace("NOW", self.dialect.now_sql()))
+        return found
+
+    def query(self, sql: str, *values: Any) -> list[Any]:
+        return self.run(self._sql(sql), values)[0]
+
+    def execute(self, sql: str, *values: Any) -> int:
+        return self.run(self._sql(sql), values)[1]
+
+    def value(self, sql: str, *values: Any) -> Any:
+        rows = self.query(sql, *values)
+        return rows[0][0] if rows else None
+
+    def column(self, sql: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self.query(sql, *values)]
+
+    def now(self) -> int:
+        return int(self.value("SELECT NOW"))
+
+    def insert(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        *,
+        shared: Mapping[str, Any] | None = None,
+        ignore: bool = False,
+        ids: bool = False,
+    ) -> list[int]:
+        """`shared` columns are the same in every row. `ignore` passes over duplicate keys."""
+        ending = self._on_conflict(table, {}) if ignore else ""
+        return self._insert(table, columns, rows, shared or {}, ending, ids) if rows else []
+
+    def upsert(
+        self, table: str, columns: Sequence[str], rows: Sequence[Row], add: Collection[str] = ()
+    ) -> None:
+        """Where the key exists, `add` columns are summed and None keeps the old value."""
+        keys = schema.BY_NAME[table].key.split(", ")
+        merges = {
+            name: f"{table}.{name} + {{new}}"
+            if name in add
+            else f"COALESCE({{new}}, {table}.{name})"
+            for name in columns
+            if name not in keys
+        }
+        if rows:
+            self._insert(table, columns, rows, {}, self._on_conflict(table, merges), False)
+
+    def _on_conflict(self, table: str, merges: Mapping[str, str]) -> str:
+        if not merges:
+            return " ON CONFLICT DO NOTHING"
+        sets = (f"{name} = {how.format(new=f'excluded.{name}')}" for name, how in merges.items())
+        return f" ON CONFLICT ({schema.BY_NAME[table].key}) DO UPDATE SET {', '.join(sets)}"
+
+    def create_table(self, table: Table) -> Iterator[str]:
+        yield f"CREATE TABLE IF NOT EXISTS {table.name} ({', '.join(self._definitions(table))})"
+        for name, columns, where, unique in table.indexes:
+            yield (
+                f"CREATE {'UNIQUE ' * unique}INDEX IF NOT EXISTS {name} ON {table.name} ({columns})"
+                + (f" WHERE {where}" if where else "")
+            )
+
+    def _definitions(self, table: Table) -> Iterator[str]:
+        for name, definition in table.columns.items():
+            kind, _, rest = definition.partition(" ")
+            yield f"{name} {self.dialect.types[kind]} {rest.replace('NOW', self.dialect.clock)}"
+        if table.key:
+            yield f"PRIMARY KEY ({table.key})"
+
+
+def batches(rows: Sequence[Row], most: int, size: int) -> Iterator[Sequence[Row]]:
+    """Runs of at most `most` rows, and of about `size` bytes unless one row is larger."""
+    for start in range(0, len(rows), most):
+        yield from _halves(rows[start : start + most], size)
+
+
+def _halves(rows: Sequence[Row], size: int) -> Iterator[Sequence[Row]]:
+    if len(rows) > 1 and sum(len(v) for row in rows for v in row if type(v) in (str, bytes)) > size:
+        yield from _halves(rows[: len(rows) // 2], size)
+        yield from _halves(rows[len(rows) // 2 :], size)
+    else:
+        yield rows
+
+
+def tuples(rows: Sequence[Any]) -> list[Any]:
+    """A caller's connection may be set to return dicts."""
+    if rows and isinstance(rows[0], Mapping):
+        return [tuple(row.values()) for row in rows]
+    return list(rows)

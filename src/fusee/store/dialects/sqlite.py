@@ -1,0 +1,302 @@
+"""SQLite, through the standard library: a second copy of SQLite would drop the user's locks."""
+
+import os
+import re
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec.json import encode
+
+from fusee.errors import DatabaseError, DatabaseUnavailable
+from fusee.model.states import BLOCKED
+from fusee.store.dialects.base import Dialect, Listener, Row, Session, batches
+from fusee.store.schema import Table
+from fusee.system import doorbell, filelock, files
+
+
+class SQLite(Dialect):
+    name = "sqlite"
+    clock = "CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER) * 1000"
+    types = {  # noqa: RUF012
+        "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+        "int": "INTEGER",
+        "real": "REAL",
+        "name": "TEXT",
+        "word": "TEXT",
+        "text": "TEXT",
+        "blob": "BLOB",
+    }
+    byte_length = "length(CAST(args AS BLOB))"
+    is_server = False
+
+    def __init__(self, path: str, durable: bool) -> None:
+        super().__init__(durable)
+        self.shown = path
+        self.path = os.path.realpath(path)
+        self._folder = self.path + "-run"
+
+    def connect(self, create: bool, patience: float, lease: float) -> Session:
+        if kind := files.network_file_system(self.path):
+            raise DatabaseError(
+                f"{self.shown} is on a network file system ({kind}), where SQLite cannot lock "
+                "safely. Put it on a local disk, or use PostgreSQL or MySQL."
+            )
+        if os.path.isdir(self.path):
+            raise DatabaseError(f"{self.shown} is a folder; give the path of a database file.")
+        try:
+            if not os.path.exists(self.path):
+                self._create(create)
+            return OwnSession(self, patience)
+        except (OSError, sqlite3.Error) as error:
+            raise self.explain(error) from None
+
+    def _create(self, allowed: bool) -> None:
+        if not allowed:
+            raise DatabaseError(
+                f"There is no database at {self.shown}. Check the path, or make it with "
+                "`fusee add`, `fusee run` or `fusee migrate`."
+            )
+        os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
+        files.create_private(self.path)
+
+    def explain(self, error: Exception) -> DatabaseError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if isinstance(error, sqlite3.IntegrityError):
+            return DatabaseError(f"{self.shown} refused a change: {error}.")
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
+            return self.busy()
+        if code == sqlite3.SQLITE_NOTADB:
+            return DatabaseError(f"{self.shown} is not a SQLite database; give another path.")
+        if code == sqlite3.SQLITE_CORRUPT:
+            return DatabaseError(
+                f"{self.shown} is damaged ({error}). Restore a backup, or save what is left with "
+                "the sqlite3 program's .recover command."
+            )
+        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM) or isinstance(
+            error, PermissionError
+        ):
+            return DatabaseError(
+                f"{self.shown} cannot be written ({error}). This user needs to write both the file "
+                "and its folder."
+            )
+        passing = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+        if code in passing or files.is_shortage(error):
+            return DatabaseUnavailable(
+                f"{self.shown} cannot be used now ({error}). Check the free disk space, the limit "
+                "on open files, and that this user may write the file and its folder."
+            )
+        return DatabaseError(f"{self.shown}: {error}")
+
+    def busy(self) -> DatabaseError:
+        return DatabaseUnavailable(
+            f"Another connection has kept {self.shown} busy for too long, so nothing was stored. "
+            "If it is your own open transaction, pass it as connection=."
+        )
+
+    def visit(self, connection: Any) -> Session | None:
+        if not isinstance(connection, sqlite3.Connection):
+            return None
+        session = SQLiteSession(self, connection)
+        session.is_guest = True
+        return session
+
+    def run_folder(self) -> str:
+        files.make_side_folder(self._folder, self.path)
+        return self._folder
+
+    def listen(self, key: str) -> Listener | None:
+        return doorbell.Doorbell(self.run_folder(), key)
+
+    def ring(self) -> None:
+        doorbell.ring(self._folder)
+
+    def is_private(self) -> bool:
+        return not files.others_can_write(self.path)
+
+
+class SQLiteSession(Session):
+    dialect: SQLite
+
+    def __init__(self, dialect: SQLite, connection: sqlite3.Connection) -> None:
+        super().__init__(dialect)
+        self.connection = connection
+        self._cursor = connection.cursor()
+        self._cursor.row_factory = None
+
+    def translate(self, sql: str) -> str:
+        sql = re.sub(r" FOR UPDATE( SKIP LOCKED)?", "", sql)  # a writer has the whole file
+        return sql.replace("IN ?", "IN (SELECT value FROM json_each(?))")
+
+    def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
+        if "json_each" in sql:
+            values = [encode(v).decode() if type(v) is list else v for v in values]
+        cursor = self._cursor.execute(sql, values)
+        return cursor.fetchall(), cursor.rowcount
+
+    def run_many(self, sql: str, rows: Any) -> None:
+        self._cursor.executemany(sql, rows)
+
+    def begin(self, durable: bool = False) -> None:
+        self.run("BEGIN IMMEDIATE", ())  # a read that turns into a write would fail at once
+
+    def identity(self) -> object:
+        path = self.value("SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'")
+        return os.path.realpath(os.fsdecode(path)) if path else None
+
+    def join(self) -> bool:
+        connection = self.connection
+        if not connection.in_transaction:
+            if connection.isolation_level is None or getattr(connection, "autocommit", 0) is True:
+                return False
+            self.begin()  # as the driver would at our first insert
+        return True
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def first_blocked(self, app: str, gates: list[str], count: int) -> list[int]:
+        front = (
+            "SELECT id FROM fusee_job INDEXED BY fusee_job_gate WHERE gate = g.value "
+            f"AND state = {BLOCKED} AND app = ? ORDER BY place, id LIMIT ?"
+        )
+        sql = f"SELECT j.id FROM json_each(?) g CROSS JOIN fusee_job j WHERE j.id IN ({front})"
+        return self.column(sql, gates, app, count)
+
+    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        sets = ", ".join(f"{name} = ?{n}" for n, name in enumerate(columns[1:], 2))
+        self.run_many(f"UPDATE {table} SET {sets} WHERE id = ?1", rows)
+
+    def _insert(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        shared: Mapping[str, Any],
+        ending: str,
+        ids: bool,
+    ) -> list[int]:
+        head = f"INSERT INTO {table} ({', '.join([*shared, *columns])})"
+        marks, fixed = "?, " * len(shared), tuple(shared.values())
+        if len(columns) == 1 and len(rows) > 8:  # twice as fast as a statement a row
+            sql = f"{head} SELECT {marks}value FROM json_each(?) WHERE true{ending}"
+            for batch in batches(rows, 10_000, 1 << 24):
+                self.run(sql, (*fixed, [row[0] for row in batch]))
+        else:
+            sql = f"{head} VALUES ({marks}{'?, ' * (len(columns) - 1)}?){ending}"
+            if len(rows) > 1:
+                self.run_many(sql, ((*fixed, *row) for row in rows[:-1]))
+            self.run(sql, (*fixed, *rows[-1]))
+        last = self._cursor.lastrowid or 0
+        return list(range(last - len(rows) + 1, last + 1)) if ids else []
+
+    def create_table(self, table: Table) -> Iterator[str]:
+        statements = super().create_table(table)
+        yield next(statements) + " WITHOUT ROWID" * (table.name == "fusee_tally")
+        yield from statements
+
+
+class OwnSession(SQLiteSession):
+    """Writes under a file lock of our own.
+
+    SQLite before 3.51.3 can corrupt its file when a checkpoint races a commit, and its own wait
+    for a busy file is unfair. One writer at a time, checkpoints included, cures both.
+    """
+
+    def __init__(self, dialect: SQLite, patience: float) -> None:
+        self._file = files.identity(dialect.path)
+        self._patience = patience
+        self._lock: int | None = None
+        self._synced = dialect.durable
+        self._in_wal = False
+        connection = sqlite3.connect(
+            dialect.path, patience, isolation_level=None, check_same_thread=False
+        )
+        super().__init__(dialect, connection)
+        try:
+            self.run(f"PRAGMA synchronous = {'FULL' if self._synced else 'NORMAL'}", ())
+            for setting in (
+                "fullfsync = ON",
+                "journal_size_limit = 67108864",
+                "cache_size = -8000",
+            ):
+                self.run(f"PRAGMA {setting}", ())
+        except BaseException:
+            connection.close()
+            raise
+
+    def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
+        try:
+            return super().run(sql, values)
+        except sqlite3.Error as error:
+            if not str(error).startswith("Could not decode"):
+                raise self.dialect.explain(error) from None
+        # Another program has stored bytes that are no UTF-8. They come out as lone surrogates.
+        self.connection.text_factory = lambda data: data.decode(errors="surrogateescape")
+        try:
+            return super().run(sql, values)
+        finally:
+            self.connection.text_factory = str
+
+    def run_many(self, sql: str, rows: Any) -> None:
+        try:
+            super().run_many(sql, rows)
+        except sqlite3.Error as error:
+            raise self.dialect.explain(error) from None
+
+    def begin(self, durable: bool = False) -> None:
+        if self._lock is None:
+            try:
+                path = os.path.join(self.dialect.run_folder(), "write.lock")
+                self._lock = files.open_side_file(path, self.dialect.path)
+            except OSError as error:
+                raise self.dialect.explain(error) from None
+        deadline = time.monotonic() + self._patience
+        pause = 0.00005
+        while not filelock.try_lock(self._lock):
+            self._pause(pause, deadline)
+            pause = min(pause * 2, 0.001) if pause < 0.001 else min(pause * 1.01, 0.02)
+        try:
+            while not self._in_wal:
+                self._enter_wal(deadline)
+            if self._synced != (durable := durable or self.dialect.durable):
+                self.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", ())
+                self._synced = durable
+            super().begin()
+        except BaseException:
+            filelock.unlock(self._lock)
+            raise
+
+    def _enter_wal(self, deadline: float) -> None:
+        try:
+            self.run("PRAGMA journal_mode = WAL", ())
+            self._in_wal = True
+        except DatabaseUnavailable:  # this switch can fail at once, whatever the busy timeout
+            self._pause(0.01, deadline)
+
+    def _pause(self, seconds: float, deadline: float) -> None:
+        if time.monotonic() > deadline:
+            raise self.dialect.busy()
+        time.sleep(seconds)
+
+    def commit(self) -> None:
+        self.run("COMMIT", ())
+        filelock.unlock(self._lock or 0)
+
+    def rollback(self) -> None:
+        try:
+            if self.connection.in_transaction:
+                self.run("ROLLBACK", ())
+        finally:
+            filelock.unlock(self._lock or 0)
+
+    def usable(self) -> bool:
+        """A deleted or replaced file would take our commits and show them to nobody."""
+        return files.identity(self.dialect.path) == self._file
+
+    def close(self) -> None:
+        self.connection.close()
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None

@@ -1,0 +1,130 @@
+"""Adds jobs, in our own transaction or in the caller's."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from fusee.model import keys, states
+from fusee.model import options as opts
+from fusee.model.tasks import JobRules, TaskSpec
+from fusee.store import links
+from fusee.store.catalog import canonical
+from fusee.store.change import poke
+from fusee.store.dialects.base import Session
+from fusee.timing.moments import SECOND, to_micros
+
+INLINE = 8192  # a payload up to this size is read along with its claim
+KEPT_OPTIONS = (*JobRules._fields, "limit", "rate", "unique_until")
+
+Keys = tuple[str | None, str | None]  # gate and unique key
+
+
+class Draft:
+    """What the jobs of one call have in common."""
+
+    def __init__(
+        self, app: str, name: str, task: TaskSpec | None, given: Mapping[str, Any]
+    ) -> None:
+        """Without `task` the jobs wait for a node that knows it to add its defaults."""
+        self.app = app
+        self.options = opts.merged(task.options if task else {}, given)
+        self.timed = not self.options.keys().isdisjoint(opts.CALL)
+        self.columns: dict[str, Any] = {"app": app, "task": name}
+        if task:
+            self.columns |= placement(task, self.options)
+            kept = opts.only(given, KEPT_OPTIONS)
+        else:
+            self.columns |= opts.only(self.options, ("queue", "priority"))
+            kept = opts.only(given, (*KEPT_OPTIONS, "unique"))
+        if kept:
+            self.columns["options"] = canonical(kept)
+
+
+def placement(
+    task: TaskSpec, options: Mapping[str, Any], scheduled: bool = False
+) -> dict[str, Any]:
+    queue, priority = options.get("queue", "default"), options.get("priority", 0)
+    lane = keys.lane(task, queue, scheduled)
+    return {"queue": queue, "priority": priority, "lane": lane, "place": -priority}
+
+
+def times_of(options: Mapping[str, Any], now: int) -> tuple[int, int | None]:
+    """When a job is due, and when it expires."""
+
+    def moment(value: float | str) -> int:
+        if isinstance(value, str):
+            return to_micros(datetime.fromisoformat(value))
+        return now + int(value * SECOND)
+
+    due = moment(options.get("at") or options.get("delay", 0))
+    return due, moment(options["expires"]) if "expires" in options else None
+
+
+def insert_jobs(
+    db: Session,
+    draft: Draft,
+    payloads: Sequence[str],
+    keyed: Sequence[Keys] = (),
+    after: Sequence[int] = (),
+) -> list[int]:
+    """The id of each job, or of the unfinished twin that stands for it."""
+    shared = dict(draft.columns)
+    if draft.timed or db.dialect.skew:
+        now = db.now()
+        shared["due"], shared["expires"] = times_of(draft.options, now)
+        if shared["due"] > now:
+            shared["state"] = states.SCHEDULED
+    if after:
+        shared["state"] = states.WAITING
+    gates = {gate for gate, _ in keyed if gate}
+    if gates:
+        shared.setdefault("state", states.BLOCKED)
+
+    size = max(map(len, payloads))
+    rows: list[Any]
+    if size <= INLINE and not keyed:
+        shared["size"], columns, rows = size, ["args"], [(text,) for text in payloads]
+    else:
+        columns = ["args", "size", "gate", "unique_key"]
+        pairs = zip(payloads, keyed or [(None, None)] * len(payloads), strict=True)
+        rows = [(text, len(text), *own) for text, own in pairs]
+    if keyed and keyed[0][1]:
+        ids = _insert_unique(db, shared, columns, rows)
+    else:
+        ids = db.insert("fusee_job", columns, rows, shared=shared, ids=True)
+    if after:
+        links.attach(db, draft.app, ids, after)
+    if gates:
+        poke(db, draft.app, gates)
+    return ids
+
+
+def _insert_unique(
+    db: Session, shared: Mapping[str, Any], columns: list[str], rows: list[Any]
+) -> list[int]:
+    missing = {row[-1]: row for row in reversed(rows)}  # the first of each key stands
+    # A locked twin cannot start before this commit, and so cannot miss the change that caused it.
+    lock = " FOR UPDATE" * (db.conflict_locks or rows[0][-1].endswith(keys.UNSTARTED))
+    ids: dict[str, int] = {}
+    while missing:  # again for a key whose twin finished between the two statements
+        fresh: list[Any] = [row for row in rows if missing.get(row[-1]) is row]
+        db.insert("fusee_job", columns, fresh, shared=shared, ignore=True)
+        names, retrying = list(missing), []
+        for start in range(0, len(names), 5000):
+            for key, job, state, failures in db.query(
+                "SELECT unique_key, id, state, failures FROM fusee_job "
+                f"INDEXED BY fusee_job_unique WHERE unique_key IN ?{lock}",
+                names[start : start + 5000],
+            ):
+                key = key.decode() if isinstance(key, bytes) else key
+                ids[key] = job
+                del missing[key]
+                if state == states.SCHEDULED and failures:
+                    retrying.append(job)
+        if retrying:
+            db.execute(
+                "UPDATE fusee_job NOT INDEXED SET due = NOW "
+                f"WHERE id IN ? AND state = {states.SCHEDULED}",
+                retrying,
+            )
+    return [ids[row[-1]] for row in rows]

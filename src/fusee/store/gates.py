@@ -1,0 +1,130 @@
+"""Gates decide whether a job may start: limits, rates, and one run of a schedule at a time.
+
+A gated job is blocked until its gate has room, and only then ready. So a gate's holders are its
+ready and running jobs, which are counted and never kept as a number that a crash could leave wrong.
+A start under a rate leaves a hold, which weighs on the gate until its period has passed.
+"""
+
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+
+from fusee.model import keys
+from fusee.model.outcome import Claim
+from fusee.model.states import BLOCKED, READY, RUNNING
+from fusee.store import schema
+from fusee.store.change import Change, poke
+from fusee.store.waiting import BATCH
+from fusee.timing.durations import parse_rate
+from fusee.timing.moments import SECOND
+
+_START_MARGIN = 50_000  # a job starts a little after its claim, and a rate is about starts
+_rate = lru_cache(maxsize=1000)(parse_rate)
+
+
+def _limits(change: Change, gate: str) -> tuple[int | None, str | None] | None:
+    """The limit and the rate; or None while no node has declared the task."""
+    limit, rate, _, name = gate.split("|", 3)
+    if limit or rate or gate == keys.UNKEYED:
+        return int(limit) if limit else None, rate or None
+    task = change.task(name)
+    return (task.options.get("limit"), task.options.get("rate")) if task else None
+
+
+def end_holds(change: Change) -> None:
+    rows = change.db.query(
+        "SELECT id, gate FROM fusee_hold INDEXED BY fusee_hold_ends WHERE app = ? AND ends <= ? "
+        f"ORDER BY ends LIMIT {BATCH} FOR UPDATE SKIP LOCKED",
+        change.app,
+        change.now,
+    )
+    if rows:
+        change.db.execute(
+            "DELETE FROM fusee_hold NOT INDEXED WHERE id IN ?", [row[0] for row in rows]
+        )
+        change.gates.update(row[1] for row in rows)
+
+
+def open_gates(change: Change) -> None:
+    """Makes ready as many blocked jobs as the touched gates have room for."""
+    db, app = change.db, change.app
+    rules = {gate: found for gate in change.gates if (found := _limits(change, gate))}
+    change.gates.clear()
+    if not rules:
+        return
+    if db.dialect.is_server:
+        rows = sorted({zlib.crc32(gate.encode()) % schema.GATE_ROWS for gate in rules})
+        db.query("SELECT id FROM fusee_gate NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE", rows)
+    by_room = _room(change, rules)
+    ids: list[int] = []
+    for room, gates in by_room.items():
+        count = min(room, max(1, 2 * BATCH // len(gates)))
+        front = db.first_blocked(app, gates, count)
+        ids += front
+        if count < room and len(front) >= count:
+            change.gates.update(gates)  # the rest in a later turn
+    if ids and db.dialect.is_server:
+        sql = (
+            f"SELECT id FROM fusee_job NOT INDEXED WHERE id IN ? AND state + 0 = {BLOCKED} FOR "
+            "UPDATE SKIP LOCKED"
+        )
+        wanted, ids = len(ids), db.column(sql, ids)
+        if len(ids) < wanted:  # a caller's transaction holds one, and may yet roll back
+            poke(db, app, rules, change.now + SECOND // 4)
+    if ids:
+        db.execute(f"UPDATE fusee_job NOT INDEXED SET state = {READY} WHERE id IN ?", ids)
+        change.readied = True
+
+
+def _room(change: Change, rules: dict[str, tuple[int | None, str | None]]) -> dict[int, list[str]]:
+    ready: Counter[str] = Counter()
+    holders: Counter[str] = Counter()
+    # Read before the holds: a job that another node starts in between then counts twice, not never.
+    for gate, state, count in change.db.query(
+        "SELECT gate, state, count(*) FROM fusee_job INDEXED BY fusee_job_gate WHERE gate IN ? "
+        f"AND state <= {RUNNING} AND app = ? GROUP BY gate, state",
+        list(rules),
+        change.app,
+    ):
+        holders[gate] += count
+        ready[gate] += count * (state == READY)
+    if rated := [gate for gate, (_, rate) in rules.items() if rate]:
+        for gate, weight in change.db.query(
+            "SELECT gate, sum(weight) FROM fusee_hold INDEXED BY fusee_hold_gate WHERE gate IN ? "
+            "AND ends > ? AND app = ? GROUP BY gate",
+            rated,
+            change.now,
+            change.app,
+        ):
+            ready[gate] += int(weight)
+    by_room = defaultdict(list)
+    for gate, (limit, rate) in rules.items():
+        room = limit - holders.get(gate, 0) if limit else 1 << 30
+        if rate:
+            room = min(room, _rate(rate)[0] - ready[gate])
+        if room > 0:
+            by_room[room].append(gate)
+    return by_room
+
+
+def charge(change: Change, claims: Iterable[Claim]) -> None:
+    """Records the starts that count against a rate."""
+    rows = []
+    for gate, count in Counter(claim.gate for claim in claims if claim.gate).items():
+        found = _limits(change, gate)
+        if found and found[1]:
+            rows.append((gate, int(_rate(found[1])[1] * SECOND) + _START_MARGIN, count))
+    if rows:
+        now = change.db.now()  # the turn may have begun a good while ago
+        rows = [(gate, now + period, count) for gate, period, count in rows]
+        change.db.insert("fusee_hold", ["gate", "ends", "weight"], rows, shared={"app": change.app})
+
+
+def touch_all(change: Change) -> None:
+    """After a limit has changed, any gate may have room."""
+    sql = (
+        "SELECT DISTINCT gate FROM fusee_job INDEXED BY fusee_job_due WHERE "
+        f"{schema.in_state(BLOCKED)} AND app = ?"
+    )
+    change.gates.update(change.db.column(sql, change.app))

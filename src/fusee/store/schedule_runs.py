@@ -1,0 +1,87 @@
+"""What the end of a run does to its schedule: streaks, back-off and halts."""
+
+from collections.abc import Iterable
+
+from fusee.model import limits, states
+from fusee.model import outcome as kinds
+from fusee.model.outcome import Attempt, Outcome
+from fusee.model.retry import Fibonacci
+from fusee.model.settle import Standing
+from fusee.model.text import first_line, storable
+from fusee.store import schedule_rows
+from fusee.store.change import Change
+from fusee.store.schedule_rows import ScheduleRow
+from fusee.timing.moments import SECOND
+
+_BACKOFF = Fibonacci(cap=600)
+_COLUMNS = (
+    *("halted", "next_run", "failures", "backoff", "reason"),
+    *("last_job", "last_run", "last_end", "last_success"),
+)
+
+
+class Watched:
+    def __init__(self, row: ScheduleRow) -> None:
+        self.row = row
+
+    def observe(
+        self, change: Change, attempt: Attempt, outcome: Outcome, after: Standing
+    ) -> Standing:
+        row, job = self.row, attempt.claim.id
+        if outcome.kind in (kinds.RETURNED, kinds.KEYED):
+            return after
+        if outcome.kind == kinds.SKIPPED:
+            change.note(row.name, "condition", f"skipped: {outcome.error}", job)
+            return after
+        row.last_job, row.last_run, row.last_end = job, attempt.started, attempt.finished
+        if after.state == states.DONE or outcome.kind == kinds.AGAIN:
+            self._succeeded(change, job)
+        elif after.state == states.FAILED:
+            self._failed(change, job, outcome, first_line(after.error))
+        elif after.state == states.CANCELLED:
+            change.note(row.name, "cancelled", f"job {job}: {first_line(after.error)}", job)
+        if (plan := row.plan).loops:
+            if outcome.kind == kinds.AGAIN and after.state not in states.FINISHED:
+                if row.active and plan.next_after(row.name, after.due) == after.due:
+                    return after
+                after = after._replace(state=states.DONE, attempt=after.attempt + 1)
+                row.aim(after.due)
+            elif after.state in states.FINISHED:
+                row.aim(change.now + SECOND // 10)
+        return after
+
+    def _succeeded(self, change: Change, job: int) -> None:
+        row = self.row
+        row.last_success = change.now
+        if row.failures and not row.halted:
+            change.note(
+                row.name, "recovered", f"job {job} succeeded after {row.failures} failed", job
+            )
+            row.failures, row.backoff, row.reason = 0, 0, None
+
+    def _failed(self, change: Change, job: int, outcome: Outcome, error: str) -> None:
+        row = self.row
+        policy = row.plan.options.get("on_error", "backoff")
+        row.failures += 1
+        row.reason = storable(f"job {job} failed: {error}", limits.NOTE)
+        change.note(row.name, "failed", row.reason, job)
+        if outcome.halt or policy == "halt":
+            row.halted, row.next_run = 1, None
+            change.note(row.name, "halted", f"halted until it is switched on: {row.reason}", job)
+        elif policy == "backoff":
+            row.backoff = change.now + int(_BACKOFF.wait(row.failures).total_seconds() * SECOND)
+
+
+def lock(change: Change, ids: Iterable[int | None]) -> dict[int | None, Watched]:
+    """Schedules are locked before their jobs, here as everywhere."""
+    wanted = sorted({schedule for schedule in ids if schedule is not None})
+    if not wanted:
+        return {}
+    rows = schedule_rows.select(
+        change.db, "NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE", wanted
+    )
+    return {row.id: Watched(row) for row in rows}
+
+
+def save(change: Change, watched: Iterable[Watched]) -> None:
+    schedule_rows.save(change.db, [one.row for one in watched], _COLUMNS)

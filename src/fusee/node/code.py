@@ -1,0 +1,100 @@
+"""Loads what a node runs, at its start and at each reload."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fusee.errors import FuseeError, UsageError
+from fusee.model import messages as m
+from fusee.model.tasks import Declarations
+from fusee.node import journal
+from fusee.node.crew import Crew
+from fusee.node.settings import Program
+from fusee.system.spawn import CAN_FORK
+
+_RETRY = 5.0
+
+
+class Release(NamedTuple):
+    """One loaded version of the app."""
+
+    database: str
+    name: str
+    durability: str
+    declarations: Declarations
+
+
+class Code:
+    def __init__(self, provide: Callable[[], Program], crew: Crew, may_fork: bool) -> None:
+        self._provide = provide
+        self._crew = crew
+        self._may_fork = may_fork and CAN_FORK
+        self._program: Program | None = None  # while it is being loaded
+        self._retry_at: float | None = None
+        self._needed = False  # without it no worker can be forked, so a failure is tried again
+        self.running: Release | None = None
+        self.fresh: Release | None = None  # loaded, and waiting to be declared and adopted
+        self.error: FuseeError | None = None  # of the last load
+        self.loads = 0  # how many have ended, either way
+
+    def load(self, needed: bool = False) -> None:
+        self._needed |= needed
+        self._retry_at, self.fresh, self.error = None, None, None
+        try:
+            program = self._program = self._provide()
+            if program.source:
+                self._crew.send(m.Load(program.source, self._may_fork))
+            else:
+                self._finish(program, None)
+        except FuseeError as error:
+            self._fail(error)
+
+    def hear(self, notice: m.Loaded | m.LoadFailed | m.ServerGone) -> None:
+        if isinstance(notice, m.ServerGone):
+            journal.warn("the fork server died; starting another")
+            self.load(needed=True)
+        elif isinstance(notice, m.LoadFailed):
+            self._fail(UsageError(notice.error))
+        elif self._program:
+            try:
+                self._finish(self._program, notice)
+            except FuseeError as error:
+                self._fail(error)
+
+    def _finish(self, program: Program, loaded: m.Loaded | None) -> None:
+        declared = (
+            program.declarations.plus(loaded.declarations) if loaded else program.declarations
+        )
+        missing = program.expects - {task.name for task in declared.tasks}
+        if missing and self.running is None:
+            raise UsageError(
+                f"{min(missing)!r} was not declared when a worker imported the app. Declare tasks "
+                "at "
+                "the top level of a module, and name other modules in App(include=[...])."
+            )
+        database = (loaded and loaded.database) or program.database
+        if database is None:
+            raise UsageError("The app has no database; give App a path or URL, or set FUSEE_DB.")
+        app = loaded or program
+        release = Release(database, app.name, app.durability, declared)
+        if self.running and release[:2] != self.running[:2]:
+            raise UsageError("The app now has another database or name, and that needs a restart.")
+        if loaded and loaded.spawn_reason and self._may_fork:
+            journal.say(f"workers are spawned, not forked: {loaded.spawn_reason}")
+        self.fresh, self._program, self._needed = release, None, False
+
+    def _fail(self, error: FuseeError) -> None:
+        self.error, self._program = error, None
+        self.loads += 1
+        if self.running:
+            journal.warn(f"the reload failed, and the old code keeps running: {error}")
+            self._retry_at = time.monotonic() + _RETRY if self._needed else None
+
+    def adopt(self) -> None:
+        self._crew.send(m.Adopt())
+        self.running, self.fresh = self.fresh, None
+        self.loads += 1
+
+    def check(self) -> None:
+        if self._retry_at is not None and time.monotonic() > self._retry_at:
+            self.load()

@@ -1,0 +1,40 @@
+"""How long each task's jobs take, in microseconds, and so how many fit in a slice."""
+
+from fusee.model.outcome import Claim
+
+SLOW = 100_000  # beyond this it makes no difference how slow
+_WEIGHT = 0.3
+
+
+class Costs:
+    def __init__(self) -> None:
+        self.of: dict[str, float] = {}
+        # For a task that has not run here yet: what the last such tasks turned out to cost.
+        self.stranger: float = SLOW
+        self.of_lane: dict[str, float] = {}
+        self._turn = 1000.0
+
+    @property
+    def budget(self) -> float:
+        """A slice's length: a few milliseconds, or more where a turn takes long."""
+        return min(max(2 * self._turn, 5000.0), 25_000.0)
+
+    def note_turn(self, micros: int) -> None:
+        self._turn += (micros - self._turn) * 0.1
+
+    def note(self, task: str, micros: float, jobs: int = 1) -> None:
+        micros = min(max(micros, 1.0), SLOW)
+        if (old := self.of.get(task)) is None:
+            self.of[task] = self.stranger = micros
+        else:
+            self.of[task] = micros + (old - micros) * (1 - _WEIGHT) ** jobs
+
+    def note_streak(self, claims: list[Claim], times: list[int]) -> None:
+        mean = (times[-1] - times[0]) / len(claims)
+        if mean < 100:  # none of them can be slow enough to matter
+            tasks = {claim.task for claim in claims}
+            for task in tasks:
+                self.note(task, mean, len(claims) // len(tasks))
+        else:
+            for claim, started, finished in zip(claims, times, times[1:], strict=False):
+                self.note(claim.task, finished - started)

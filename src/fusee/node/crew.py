@@ -1,0 +1,70 @@
+"""The supervisor's end of its keeper."""
+
+import contextlib
+import os
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+
+from fusee.model.messages import Notice, Request
+from fusee.system import spawn
+from fusee.system.channel import Channel, channel_pair
+from fusee.system.poller import Poller
+
+# Meant for the supervisor alone.
+_HIDDEN = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "FUSEE_HEARTBEAT")
+
+
+class Crew:
+    def __init__(self, poller: Poller, hear: Callable[[Notice], None]) -> None:
+        self._poller = poller
+        self._hear = hear
+        self._channel: Channel[Notice] | None = None
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self.alive = False
+
+    def start(self) -> None:
+        ours, theirs = channel_pair()
+        env = {
+            k: v
+            for k, v in os.environ.items()
+            if k not in _HIDDEN and not k.startswith("FUSEE_WEB_")
+        }
+        try:
+            self._keeper = spawn.start_python("fusee.node.keeper", [theirs], env)
+        except OSError:
+            ours.close()
+            raise
+        self._channel = Channel(ours, Notice)
+        self._poller.watch(self._channel, self._read)
+        self.alive = True
+
+    def send(self, request: Request, handles: Sequence[int] = ()) -> None:
+        if self._channel:
+            self._channel.send(request, handles)
+
+    def _read(self) -> None:
+        if self._channel:
+            try:
+                notices = self._channel.receive()
+            except EOFError:
+                self._poller.forget(self._channel)
+                self.alive, notices = False, []
+            for notice in notices:
+                self._hear(notice)
+
+    def dismiss(self) -> None:
+        """Has the keeper kill all its children and exit."""
+        self.alive = False
+        if self._channel:
+            self._poller.forget(self._channel)
+            self._channel.close()
+        # Popen.wait would poll ever more slowly, and shutting down should take milliseconds.
+        deadline = time.monotonic() + 2
+        while self._keeper and self._keeper.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.001)
+        if self._keeper and self._keeper.poll() is None:
+            self._keeper.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._keeper.wait(2)
+        self._channel = self._keeper = None

@@ -1,0 +1,62 @@
+"""Carries a command's heartbeats to its keeper, as datagrams on the loopback interface.
+
+An inherited descriptor would not survive most programs' way of starting `fusee heartbeat`, and the
+database's URL is no business of a command's. A random word for each run says whose beat it is.
+"""
+
+import contextlib
+import json
+import os
+import socket
+
+from fusee.errors import UsageError
+from fusee.model import limits
+from fusee.model.text import storable
+
+VARIABLE = "FUSEE_HEARTBEAT"
+
+
+def send(note: str | None = None, done: float | None = None, total: float | None = None) -> None:
+    port, _, word = os.environ.get(VARIABLE, "").partition(":")
+    if not port.isdigit():
+        raise UsageError(
+            f"A heartbeat can be sent only from a command that Fusee runs; {VARIABLE} is not set "
+            "here."
+        )
+    text = None if note is None else storable(note, limits.NOTE)
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+        sock.sendto(
+            json.dumps([word, text, done, total], ensure_ascii=False).encode(),
+            ("127.0.0.1", int(port)),
+        )
+
+
+class Receiver:
+    def __init__(self) -> None:
+        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        self._port = 0
+        with contextlib.suppress(OSError):  # a sandbox without a loopback interface
+            self._socket.bind(("127.0.0.1", 0))
+            self._port = self._socket.getsockname()[1]
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def variable(self, word: str) -> dict[str, str]:
+        return {VARIABLE: f"{self._port}:{word}"} if self._port else {}
+
+    def receive(self) -> list[tuple[str, str | None, float | None, float | None]]:
+        import msgspec
+
+        beats = []
+        with contextlib.suppress(OSError):
+            for _ in range(1000):
+                data = self._socket.recv(1 << 16)
+                with contextlib.suppress(msgspec.MsgspecError, UnicodeError):
+                    beats.append(
+                        msgspec.json.decode(
+                            data, type=tuple[str, str | None, float | None, float | None]
+                        )
+                    )
+        return beats

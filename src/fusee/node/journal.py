@@ -1,0 +1,126 @@
+"""The node's log: what started, ended or was skipped, and why.
+
+At tens of thousands of jobs a second nobody can read a line for each, so past a rate the lines
+are counted instead. The history in the database always has every job.
+"""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from fusee.model import outcome as kinds
+from fusee.model import states
+from fusee.model.outcome import Claim, Streak
+from fusee.model.settle import Settled
+from fusee.model.text import first_line, printable
+from fusee.store.change import Event
+from fusee.timing.durations import format_duration
+from fusee.timing.moments import SECOND
+
+log = logging.getLogger("fusee")
+_LINES = 50  # of each sort, in one second
+_LOUD = ("failed", "halted", "node died", "malformed", "missed")
+
+
+class _Budget:
+    def __init__(self) -> None:
+        self.since = 0.0
+        self.used: Counter[str] = Counter()
+
+    def take(self, sort: str, count: int = 1) -> int:
+        """How many of these lines may be written."""
+        if not self.used:
+            self.since = time.monotonic()
+        self.used[sort] += count
+        return max(0, min(count, _LINES - (self.used[sort] - count)))
+
+
+_budget = _Budget()
+
+
+def say(message: str, level: int = logging.INFO, **fields: object) -> None:
+    """`fields` go to handlers that write structured logs, as `record.fusee`."""
+    log.log(level, "%s", printable(message), extra={"fusee": fields})
+
+
+def warn(message: str, **fields: object) -> None:
+    say(message, logging.WARNING, **fields)
+
+
+def flush(force: bool = False) -> None:
+    if _budget.used and (force or time.monotonic() - _budget.since >= 1):
+        more = [
+            f"{count - _LINES:,} more {sort}"
+            for sort, count in _budget.used.items()
+            if count > _LINES
+        ]
+        _budget.used.clear()
+        if more:
+            say(f"... and {', '.join(more)}")
+
+
+def started(claims: Sequence[Claim]) -> None:
+    for claim in claims[: _budget.take("started", len(claims))]:
+        if not (
+            claim.schedule and claim.options and '"idle":' in claim.options
+        ):  # a loop never rests
+            again = f" (attempt {claim.attempt})" if claim.attempt > 1 else ""
+            _job(claim, f"started{again}", "started")
+
+
+def streak(done: Streak) -> None:
+    for place in range(_budget.take("done", len(done.claims))):
+        took = format_duration((done.times[place + 1] - done.times[place]) / SECOND)
+        _job(done.claims[place], f"done in {took}", "done")
+
+
+def ended(settled: Settled) -> None:
+    attempt, outcome, after = settled
+    if (
+        outcome.kind in (kinds.AGAIN, kinds.KEYED, kinds.RETURNED)
+        and after.state not in states.FINISHED
+    ):
+        return
+    sort = "done" if after.state == states.DONE else "ended otherwise"
+    if not _budget.take(sort):
+        return
+    finished = attempt.finished or 0
+    took = format_duration(max(0, finished - (attempt.started or 0)) / SECOND)
+    why, wait = first_line(after.error), format_duration(max(0, after.due - finished) / SECOND)
+    when = f"in {wait}" if after.state == states.SCHEDULED else "at once"
+    if after.state == states.DONE:
+        _job(attempt.claim, f"done in {took}" + (f": {why}" if why else ""), "done")
+    elif after.state == states.FAILED:
+        _job(attempt.claim, f"failed after {took}: {why}", "failed", logging.ERROR)
+    elif after.state == states.CANCELLED:
+        _job(attempt.claim, f"cancelled: {why}", "cancelled")
+    elif outcome.kind == kinds.SNOOZED:
+        _job(attempt.claim, f"snoozed; runs again {when}", "snoozed")
+    else:
+        _job(attempt.claim, f"runs again {when}: {why}", "retrying", logging.WARNING)
+
+
+def _job(claim: Claim, what: str, event: str, level: int = logging.INFO) -> None:
+    say(f"job {claim.id} {claim.task} {what}", level, event=event, job=claim.id, task=claim.task)
+
+
+def events(recorded: Iterable[Event]) -> None:
+    for event in recorded:
+        if event.kind != "failed" and _budget.take("events"):  # the job's own line says that
+            subject = f"schedule {event.subject}: " if event.subject else ""
+            times = f" ({event.times:,} times)" if event.times > 1 else ""
+            level = logging.WARNING if event.kind in _LOUD else logging.INFO
+            say(
+                f"{subject}{event.detail}{times}",
+                level,
+                event=event.kind,
+                schedule=event.subject or None,
+            )
+
+
+def distrusted(names: Sequence[str]) -> None:
+    warn(
+        f"not running the stored commands {', '.join(names[:10])}: others can write this database, "
+        "and so could add any command. If you trust them all, pass --allow-stored-commands."
+    )

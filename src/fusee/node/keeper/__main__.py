@@ -1,0 +1,146 @@
+"""The keeper's loop."""
+
+import os
+import sys
+import time
+from collections import deque
+
+from fusee.model import messages as m
+from fusee.model import outcome as kinds
+from fusee.model.outcome import Outcome
+from fusee.node import commands
+from fusee.node.keeper.children import Children
+from fusee.node.keeper.freezer import Freezer
+from fusee.node.keeper.nursery import Nursery
+from fusee.node.keeper.runs import NEWS_EVERY, Runs
+from fusee.system import filelock, files, ledger, spawn, tree
+from fusee.system.channel import Channel, close_handles, open_handle
+from fusee.system.clock import ticks
+from fusee.system.poller import Poller
+
+_IDLE, _WATCHING = 1.0, 0.05  # seconds between looks at the ledger
+_WATCH_FOR = 2.0
+
+
+class Keeper:
+    def __init__(self, channel: Channel[m.Request], poller: Poller) -> None:
+        self._channel = channel
+        self._poller = poller
+        self._nursery = Nursery(poller, channel.send)
+        self._starts: deque[tuple[m.StartWorker | m.StartCommand, list[int]]] = deque()
+        self._watch_until = 0.0
+        self._attached = False
+        poller.watch(channel, self._hear)
+
+    def _attach(self, order: m.Attach) -> None:
+        filelock.wait_lock(os.open(order.lock, os.O_RDONLY))
+        book = ledger.Ledger(order.ledger)
+        ledger.enter(book.keeper, os.getpid())
+        self._children = Children(order.key, book)
+        self._runs = Runs(self._poller, self._children)
+        self._freezer = Freezer(self._children, order.freeze_limit)
+        self._attached = True
+        self._channel.send(m.Attached())
+
+    def _hear(self) -> None:
+        for order in self._channel.receive():
+            match order:
+                case m.Load():
+                    self._nursery.load(order)
+                case m.Adopt():
+                    self._nursery.adopt()
+                case m.Attach():
+                    self._attach(order)
+                case m.StartWorker():
+                    self._starts.append((order, self._channel.take_handles(2)))
+                case m.StartCommand():
+                    self._starts.append((order, []))
+                case m.Terminate():
+                    self._terminate(order)
+                case m.Watch():
+                    self._watch_until = time.monotonic() + _WATCH_FOR
+                case m.Lease():
+                    self._freezer.extend(order.until)
+                case m.Drain():
+                    self._children.book.keeper[ledger.DRAINING] = 1
+
+    def _terminate(self, order: m.Terminate) -> None:
+        child = self._children.by_serial.get(order.serial)
+        if child and not (order.if_running and child.slot[ledger.JOB] != order.job):
+            grace = 0 if self._freezer.frozen else order.grace
+            self._children.terminate(child, order.outcome, grace, order.job)
+        for start in [start for start in self._starts if start[0].serial == order.serial]:
+            self._starts.remove(start)
+            close_handles(start[1])
+            self._never_started(order.serial, Outcome(kinds.RETURNED))
+
+    def _never_started(self, serial: int, outcome: Outcome) -> None:
+        self._channel.send(m.Exited(serial, None, ticks(), outcome, 0, 0))
+
+    def _start(self, order: m.StartWorker | m.StartCommand, handles: list[int]) -> None:
+        child = None
+        try:
+            child = self._children.add(order.serial, isinstance(order, m.StartWorker))
+            if isinstance(order, m.StartCommand):
+                self._runs.start(child, order)
+            else:
+                order.ledger, order.slot = self._children.book.path, child.index
+                order.marker = ledger.marker(self._children.key, order.serial)
+                given, handles = [*handles, *child.lifeline.handles()], []
+                self._nursery.start(child, order, given)
+        except OSError as error:
+            close_handles(handles)
+            if child:
+                self._children.remove(child)
+            if isinstance(order, m.StartCommand) and not files.is_shortage(error):
+                self._never_started(order.serial, commands.not_started(error, order.options))
+            else:
+                self._never_started(order.serial, Outcome(kinds.RETURNED, error.strerror))
+
+    def step(self) -> float:
+        """Does what is due, and returns the seconds until it must be called again."""
+        exits = spawn.reap()
+        if not self._attached:
+            return _IDLE
+        children, runs, freezer = self._children, self._runs, self._freezer
+        children.note_exits(exits)
+        waits = [freezer.check(), _WATCHING if time.monotonic() < self._watch_until else _IDLE]
+        if not freezer.frozen:
+            for _ in range(min(len(self._starts), 32)):  # a few at a time: deadlines come first
+                self._start(*self._starts.popleft())
+            waits += [children.check_deadlines(), 0 if self._starts else None]
+        for exited in children.finish():
+            for news in runs.last_news(exited.serial):
+                self._channel.send(news)
+            self._channel.send(exited)
+        if not self._channel.unsent:  # a stalled supervisor gets only the latest, later
+            for news in runs.news():
+                self._channel.send(news)
+        waits += [children.next_look(), NEWS_EVERY if runs.has_news else None]
+        return min(wait for wait in waits if wait is not None)
+
+    def kill_all(self) -> None:
+        self._nursery.close()
+        while self._attached and not tree.kill(self._children.trees(), 1.0):
+            spawn.reap()
+        spawn.reap()
+
+
+def main(handle: int) -> None:
+    spawn.adopt_orphans()
+    poller = Poller()
+    # Only the supervisor decides when to stop. An ignored signal would be inherited; these are not.
+    poller.on_signals(dict.fromkeys(("SIGCHLD", "SIGTERM", "SIGINT", "SIGHUP"), lambda: None))
+    keeper = Keeper(Channel(open_handle(handle), m.Request), poller)
+    try:
+        while True:
+            poller.wait(keeper.step())
+    except EOFError:
+        pass
+    finally:
+        keeper.kill_all()
+
+
+if __name__ == "__main__":
+    main(*spawn.inherited_handles(sys.argv[1:]))
+    os._exit(0)

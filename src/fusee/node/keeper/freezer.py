@@ -1,0 +1,47 @@
+"""Stops the node's jobs before its lease runs out, so that no second copy runs beside them."""
+
+from fusee.model import outcome as kinds
+from fusee.model.outcome import Outcome
+from fusee.node.keeper.children import Children
+from fusee.system import ledger, tree
+from fusee.system.clock import lease_clock, ticks
+from fusee.system.processes import Process
+from fusee.timing.durations import format_duration
+
+
+class Freezer:
+    def __init__(self, children: Children, limit: float) -> None:
+        self._children = children
+        self._limit = limit
+        self._until: float | None = None  # None where there are no leases
+        self._stopped: list[Process] | None = None
+        self._since = 0
+
+    @property
+    def frozen(self) -> bool:
+        return self._stopped is not None
+
+    def extend(self, until: float) -> None:
+        self._until = until
+        if self._stopped is not None and lease_clock() < until:
+            self._children.book.keeper[ledger.FROZEN] += ticks() - self._since
+            tree.thaw(self._stopped)
+            self._stopped = None
+
+    def check(self) -> float | None:
+        """Seconds until it must look again."""
+        if self._until is None:
+            return None
+        left = self._until - lease_clock()
+        if left > 0:
+            return left
+        if self._stopped is None:
+            self._since = ticks()
+            self._stopped = tree.freeze(self._children.trees())
+        if -left < self._limit:
+            return self._limit + left
+        # Frozen jobs keep their own locks and transactions, which others may be waiting for.
+        reason = f"ended: its node could not reach the database for {format_duration(self._limit)}"
+        for child in self._children.by_serial.values():
+            self._children.terminate(child, Outcome(kinds.INTERRUPTED, reason), 0)
+        return None

@@ -1,0 +1,151 @@
+"""A node's place among the others: its row, its lease, and the recovery of those that die."""
+
+import json
+import os
+import socket
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, TypeVar
+
+from fusee.model.tasks import Declarations, TaskSpec
+from fusee.node import journal, presence
+from fusee.node.presence import Presence
+from fusee.store import declarations, owners
+from fusee.store.change import Change
+from fusee.store.database import Database
+from fusee.store.dialects.base import Session
+from fusee.store.owners import Owner
+from fusee.system import processes
+from fusee.system.clock import lease_clock
+from fusee.timing.moments import SECOND
+
+T = TypeVar("T")
+_SAFE_PART = 0.8  # of a lease: the rest is for stopping the jobs, and for clocks that drift
+
+
+def is_gone(database: Database, owner: Owner) -> bool:
+    """Whether this machine can tell that the node is dead."""
+    found = Presence(database.dialect.run_folder(), os.path.basename(owner.presence))
+    if found.exists() or database.dialect.is_server:
+        return found.is_dead()
+    info = json.loads(owner.info)  # its file was deleted, or the database was copied here
+    return info["space"] != processes.pid_space() or not processes.is_alive(
+        owner.pid, info["since"]
+    )
+
+
+class Membership:
+    def __init__(self, database: Database, lease: float, info: Mapping[str, Any]) -> None:
+        self.database = database
+        self.lease = lease
+        self.info = {
+            **info,
+            "space": processes.pid_space(),
+            "since": processes.start_time(os.getpid()),
+        }
+        self.known: dict[str, TaskSpec] = {}  # the tasks that this node can run
+        self.observers: list[Callable[[Change], None]] = []  # called inside each transaction
+        self.id = 0
+        self.turn = 0
+        self.renewed = 0.0  # on the lease clock: when the last confirmed renewal was sent
+
+    @cached_property
+    def presence(self) -> Presence:
+        """First read in `join`, when the database exists and with it the run folder's place."""
+        return Presence.create(self.database.dialect.run_folder(), self.database.app)
+
+    @property
+    def safe_until(self) -> float:
+        return self.renewed + self.lease * _SAFE_PART
+
+    @property
+    def renewal_due(self) -> float:
+        return self.renewed + self.lease / 5
+
+    def join(self) -> None:
+        def insert(db: Session) -> int:
+            change, key = Change(db, self.database.app, db.now()), self.presence.key
+            # If the answer to an earlier join was lost, its row would look alive for ever.
+            for owner in owners.listed(db, change.app):
+                if owner.presence == key:
+                    owners.leave(db, owner.id)
+            lease = int(self.lease * SECOND)
+            return owners.join(change, key, socket.gethostname(), os.getpid(), lease, self.info)
+
+        sent = lease_clock()
+        self.id, self.renewed = self.database.transact(insert), sent
+
+    def change(
+        self, work: Callable[[Change], T], now: int | None = None, durable: bool = False
+    ) -> tuple[T, Change]:
+        """One transaction of this node's. Raises Reaped if the others have given it up."""
+        self.turn += 1
+        sent = lease_clock()
+
+        def apply(db: Session) -> tuple[T, Change]:
+            owners.renew(db, self.id, self.presence.key, int(self.lease * SECOND), self.turn)
+            change = Change(db, self.database.app, now or db.now(), self.known)
+            if lease_clock() - self.renewed > self.lease / 2:
+                owners.mark_gap(db, change.app, self.id, db.now())
+            result = work(change)
+            for observer in self.observers:
+                observer(change)
+            change.close()
+            return result, change
+
+        done = self.database.transact(apply, durable)
+        self.renewed = sent
+        return done
+
+    def tell(self, work: Callable[[Change], T]) -> T:
+        """The same, and logs the events that it recorded."""
+        result, change = self.change(work)
+        journal.events(change.events)
+        return result
+
+    def declare(self, declared: Declarations) -> None:
+        self.tell(lambda change: declarations.declare(change, declared, self.id))
+
+    def describe(self, **info: Any) -> None:
+        self.info |= info
+        self.change(lambda change: owners.describe(change.db, self.id, self.info))
+
+    def recover(self) -> set[int]:
+        """Takes back the jobs of dead nodes. Returns the ids of the nodes that are left."""
+        database = self.database
+        now, everyone = database.read(lambda db: (db.now(), owners.listed(db, database.app)))
+        steady = next((owner.steady for owner in everyone if owner.id == self.id), now)
+        left = {owner.id for owner in everyone}
+        for owner in everyone:
+            if owner.id == self.id:
+                continue
+            if is_gone(database, owner):
+                local = Presence(database.dialect.run_folder(), os.path.basename(owner.presence))
+                if local.end_processes() and self._reap(owner, "died", lapsed=False):
+                    local.remove()
+                    left.remove(owner.id)
+            elif (
+                database.dialect.is_server
+                and owners.has_lapsed(owner, steady, now)
+                and self._reap(owner, "stopped renewing its lease", lapsed=True)
+            ):
+                left.remove(owner.id)
+        return left
+
+    def _reap(self, owner: Owner, cause: str, lapsed: bool) -> bool:
+        settled = self.tell(lambda change: owners.reap(change, owner, cause, lapsed))
+        for one in settled or ():
+            journal.ended(one)
+        return settled is not None
+
+    def clear_leftovers(self) -> None:
+        """Ends what is left of this machine's dead nodes that others have already given up."""
+        for found in presence.all_in(self.database.dialect.run_folder(), self.database.app):
+            if found.key != self.presence.key and found.is_dead() and found.end_processes():
+                listed = self.database.read(lambda db: owners.listed(db, self.database.app))
+                if all(owner.presence != found.key for owner in listed):
+                    found.remove()
+
+    def leave(self) -> None:
+        self.database.transact(lambda db: owners.leave(db, self.id))
+        self.presence.remove()

@@ -1,0 +1,105 @@
+"""Who is alive on this machine: a node holds a file lock, and the kernel frees it at its death."""
+
+import contextlib
+import os
+import time
+import zlib
+from collections.abc import Iterator
+
+from fusee.system import filelock, files, ledger, processes, tree
+
+_NODE, _KEEPER, _LEDGER, _BELL = ".node", ".keeper", ".ledger", ".bell"
+
+
+def _prefix(app: str) -> str:
+    return f"{zlib.crc32(app.encode()):08x}"
+
+
+class Presence:
+    """The files of one node. Jobs never inherit its lock, so none of them can keep it alive."""
+
+    def __init__(self, folder: str, key: str) -> None:
+        self.key = key
+        self._folder = folder
+        self._base = os.path.join(folder, key)
+        self.ledger = self._base + _LEDGER
+        self.keeper_lock = self._base + _KEEPER
+        self._fd: int | None = None
+
+    @classmethod
+    def create(cls, folder: str, app: str) -> "Presence":
+        presence = cls(folder, (_prefix(app) + os.urandom(16).hex())[: ledger.KEY_LENGTH])
+        presence.hold()
+        return presence
+
+    def hold(self) -> None:
+        """Takes the lock; and again, if someone has deleted the file."""
+        if self._fd is not None and self.exists():
+            return
+        os.makedirs(self._folder, 0o700, exist_ok=True)
+        old, self._fd = self._fd, files.open_side_file(self._base + _NODE, self._folder)
+        filelock.wait_lock(self._fd)
+        os.write(self._fd, processes.pid_space().encode())  # last: an empty file is not yet locked
+        if old is not None:
+            os.close(old)
+
+    def new_ledger(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.ledger)
+        ledger.create(self.ledger)
+        os.close(files.open_side_file(self.keeper_lock, self._folder))
+
+    def exists(self) -> bool:
+        return os.path.exists(self._base + _NODE)
+
+    def is_dead(self) -> bool:
+        try:
+            fresh = not os.path.getsize(self._base + _NODE) and self.age() < 10
+            return not fresh and _is_free(self._base + _NODE)
+        except OSError:
+            return False
+
+    def age(self) -> float:
+        return time.time() - os.path.getmtime(self._base + _NODE)
+
+    def end_processes(self, patience: float = 0.2) -> bool:
+        """Kills whatever still runs of this node's jobs. True once nothing does."""
+        try:
+            with open(self._base + _NODE) as file:
+                # Another user's ledger could name any process at all.
+                killable = file.read() == processes.pid_space() and files.is_ours(self.ledger)
+            if killable:
+                # The keeper's death cuts the lines of descent, and its life may start one more.
+                keeper, trees = ledger.recorded(self.key, self.ledger)
+                tree.kill(trees, patience)
+                tree.kill_one(keeper.pid, keeper.started)
+            deadline = time.monotonic() + patience
+            while not (free := _is_free(self.keeper_lock)) and time.monotonic() < deadline:
+                time.sleep(0.002)
+            return free and (
+                not killable or tree.kill(ledger.recorded(self.key, self.ledger)[1], patience)
+            )
+        except FileNotFoundError:  # it never had a keeper, or another node has cleaned up
+            return True
+
+    def remove(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+        for suffix in (_LEDGER, _KEEPER, _BELL, _NODE):
+            with contextlib.suppress(OSError):
+                os.unlink(self._base + suffix)
+
+
+def _is_free(path: str) -> bool:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return filelock.try_lock(fd, shared=True)  # shared, so that two who look see the same
+    finally:
+        os.close(fd)
+
+
+def all_in(folder: str, app: str) -> Iterator[Presence]:
+    for name in os.listdir(folder):
+        if name.startswith(_prefix(app)) and name.endswith(_NODE):
+            yield Presence(folder, name.removesuffix(_NODE))

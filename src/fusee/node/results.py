@@ -1,0 +1,117 @@
+"""What a node has learnt from its children and not yet stored."""
+
+from fusee.model import outcome as kinds
+from fusee.model.messages import EditSchedule
+from fusee.model.outcome import Attempt, Beat, Claim, Outcome, Streak
+from fusee.model.output import Output
+from fusee.system.clock import ticks
+
+_LIVE_EVERY = 200_000  # microseconds between writes of running jobs' output and heartbeats
+
+
+class _Live:
+    __slots__ = ("beat", "claim", "kept", "output")
+
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+        self.output: Output | None = None
+        self.kept: bytes | None = None  # a command's output, which the keeper has already cut
+        self.beat: Beat | None = None
+
+    def bytes(self) -> bytes | None:
+        return self.output.kept() if self.output else self.kept
+
+
+class Batch:
+    """What one turn stores."""
+
+    def __init__(self) -> None:
+        self.attempts: list[Attempt] = []
+        self.streaks: list[Streak] = []
+        self.edits: list[EditSchedule] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.attempts or self.streaks or self.edits)
+
+
+class Results:
+    def __init__(self) -> None:
+        self.batch = Batch()
+        self.offset = 0  # from the slice clock to the database's
+        self._live: dict[int, _Live] = {}
+        self._changed: set[int] = set()
+        self._written = 0
+
+    def set_clock(self, now: int) -> None:
+        """It follows only real steps, so that times within one job stay in order."""
+        if abs((offset := now - ticks()) - self.offset) > 5000:
+            self.offset = offset
+
+    def _of(self, claim: Claim) -> _Live:
+        self._changed.add(claim.id)
+        return self._live.get(claim.id) or self._live.setdefault(claim.id, _Live(claim))
+
+    def printed(self, claim: Claim, data: bytes) -> None:
+        live = self._of(claim)
+        live.output = live.output or Output()
+        live.output.add(data)
+
+    def command_printed(self, claim: Claim, kept: bytes) -> None:
+        self._of(claim).kept = kept
+
+    def output_of(self, claim: Claim) -> bytes | None:
+        return live.bytes() if (live := self._live.get(claim.id)) else None
+
+    def beat(self, claim: Claim, beat: Beat) -> None:
+        self._of(claim).beat = Beat(beat.at + self.offset, beat.note, beat.done, beat.total)
+
+    def ended(
+        self,
+        claim: Claim,
+        outcome: Outcome,
+        started: int | None = None,
+        finished: int | None = None,
+    ) -> None:
+        attempt = Attempt(
+            claim, outcome, started and started + self.offset, (finished or ticks()) + self.offset
+        )
+        if live := self._live.pop(claim.id, None):
+            attempt.beat, attempt.output = live.beat, live.bytes()
+            self._changed.discard(claim.id)
+        self.batch.attempts.append(attempt)
+
+    def returned(self, claims: list[Claim]) -> None:
+        self.batch.attempts += [Attempt(claim, Outcome(kinds.RETURNED)) for claim in claims]
+
+    def streak(self, claims: list[Claim], times: list[int]) -> None:
+        offset = self.offset
+        self.batch.streaks.append(Streak(claims, [time + offset for time in times]))
+
+    def live_due(self) -> int | None:
+        return self._written + _LIVE_EVERY if self._changed else None
+
+    def take(self) -> Batch:
+        batch, self.batch = self.batch, Batch()
+        if self._changed and ticks() >= self._written + _LIVE_EVERY:
+            lives = [self._live[job] for job in self._changed]
+            batch.attempts += [
+                Attempt(live.claim, beat=live.beat, output=live.bytes()) for live in lives
+            ]
+            self._changed, self._written = set(), ticks()
+        return batch
+
+    def put_back(self, batch: Batch) -> None:
+        """After a turn that did not commit."""
+        self._changed.update(a.claim.id for a in batch.attempts if a.claim.id in self._live)
+        self.batch.attempts[:0] = [attempt for attempt in batch.attempts if attempt.outcome]
+        self.batch.streaks[:0] = batch.streaks
+        self.batch.edits[:0] = batch.edits
+
+    def discard(self) -> list[int]:
+        """Forgets everything, and returns the jobs that it was about."""
+        batch, self.batch = self.batch, Batch()
+        self._live.clear()
+        self._changed.clear()
+        return [a.claim.id for a in batch.attempts] + [
+            c.id for s in batch.streaks for c in s.claims
+        ]

@@ -1,0 +1,143 @@
+"""Calls a job's function, and turns whatever it does into an Outcome."""
+
+import contextlib
+import inspect
+import os
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
+from typing import Any
+
+from fusee.errors import ArgumentError
+from fusee.model import keys, limits, payload
+from fusee.model import outcome as kinds
+from fusee.model.outcome import Claim, Outcome
+from fusee.model.raises import Abort, Again, Halt, Refused, Skip, Snooze, Terminated
+from fusee.model.registry import Handler, Registry
+from fusee.model.tasks import JobRules, job_options, job_rules
+from fusee.model.text import storable
+from fusee.worker.context import RunningJob
+
+DONE = Outcome(kinds.DONE)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+
+class Calls:
+    def __init__(self, registry: Registry, wait: Callable[[Awaitable[Any]], Any]) -> None:
+        """`wait` runs an awaitable to its end."""
+        self._registry = registry
+        self._handlers = registry.handlers
+        self._wait = wait
+        self.rules = lru_cache(maxsize=4096)(self._rules)
+
+    def _rules(self, task: str, options: str | None) -> JobRules:
+        handler = self._handlers.get(task)
+        return job_rules(handler.spec.options if handler else {}, options)
+
+    def call(self, job: RunningJob) -> Outcome:
+        try:
+            handler, function, args, kwargs = self._prepare(job._claim)
+            value = None  # a hook may swallow an exception
+            if handler.around or self._registry.around:
+                with self._hooks(handler, job):
+                    value = self._finish(function(*args, **kwargs))
+            elif (value := function(*args, **kwargs)) is not None:
+                value = self._finish(value)
+        except Terminated:
+            raise
+        except BaseException as error:
+            return self._raised(job, error)
+        return DONE if value is None and job._later is None else _returned(job, value)
+
+    async def call_async(self, job: RunningJob) -> Outcome:
+        try:
+            handler, function, args, kwargs = self._prepare(job._claim)
+            value = None
+            with self._hooks(handler, job):
+                value = await function(*args, **kwargs)
+        except BaseException as error:
+            return self._raised(job, error)
+        return _returned(job, value)
+
+    def _finish(self, value: Any) -> Any:
+        # A plain decorator hides that a function is async; its work is not done until awaited.
+        return self._wait(value) if inspect.isawaitable(value) else value
+
+    def _prepare(self, claim: Claim) -> tuple[Handler, Any, list[Any], dict[str, Any]]:
+        handler = self._handlers.get(claim.task)
+        if handler is None or handler.function is None:
+            raise RuntimeError(
+                f"The code on disk no longer has the task {claim.task}; reload the node."
+            )
+        try:
+            args, kwargs = handler.signature.decode(claim.args or "{}")
+        except ArgumentError as error:
+            raise Abort(str(error)) from None
+        if claim.gate == keys.UNKEYED:
+            options = job_options(handler.spec.options, claim.options)
+            try:
+                found = handler.keys(self._registry.name, options, args, kwargs)
+            except Exception as error:
+                raise Abort(f"its key could not be computed: {_describe(error)}") from None
+            raise _Keyed(*found)
+        return handler, handler.function, args, kwargs
+
+    def _hooks(self, handler: Handler, job: RunningJob) -> contextlib.ExitStack:
+        with contextlib.ExitStack() as stack:
+            for hook in (*self._registry.around, *handler.around):
+                stack.enter_context(hook(job))
+            return stack.pop_all()
+
+    def _raised(self, job: RunningJob, error: BaseException) -> Outcome:
+        reason = (
+            storable(str(error), limits.ERROR) if isinstance(error, Abort | Skip | Refused) else ""
+        )
+        match error:
+            case _Keyed():
+                return Outcome(kinds.KEYED, gate=error.args[0], unique_key=error.args[1])
+            case Snooze():
+                return _later(error)
+            case Refused() if job._later:
+                return _later(job._later)
+            case Refused():
+                return Outcome(kinds.FAILED, reason, halt=True)
+            case Abort():
+                return Outcome(kinds.ABORTED, reason or "aborted", halt=isinstance(error, Halt))
+            case Skip():
+                return Outcome(kinds.SKIPPED, reason)
+            case SystemExit(code=None | 0):
+                return _returned(job, None)
+        handler = self._handlers.get(job.task)
+        final = handler and handler.retry_on and not isinstance(error, handler.retry_on)
+        return Outcome(kinds.ABORTED if final else kinds.FAILED, _describe(error))
+
+
+class _Keyed(Exception):
+    pass
+
+
+def _later(snooze: Snooze) -> Outcome:
+    kind = kinds.AGAIN if isinstance(snooze, Again) else kinds.SNOOZED
+    return Outcome(kind, delay=snooze.delay, at=snooze.at)
+
+
+def _returned(job: RunningJob, value: object) -> Outcome:
+    if job._later:
+        return _later(job._later)
+    if value is None:
+        return DONE
+    try:
+        return Outcome(kinds.DONE, result=payload.encode(value, payload.RESULT))
+    except ArgumentError as error:  # the work is done, so running it again would be worse
+        return Outcome(kinds.DONE, error=str(error))
+
+
+def _describe(error: BaseException) -> str:
+    """One line that says what it is, and then the traceback without Fusee's own frames."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+        frames = frames.tb_next
+    told = traceback.TracebackException(type(error), error, frames, compact=True)
+    line = f"{type(error).__name__}: {told}".partition("\n")[0].removesuffix(": ")
+    trace = storable("".join(told.format()), limits.ERROR - 2 * limits.NOTE)
+    return f"{storable(line, limits.NOTE)}\n{trace}"

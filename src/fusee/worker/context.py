@@ -1,0 +1,161 @@
+"""What a job sees of itself: `fusee.current()`."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any
+
+from fusee.errors import UsageError
+from fusee.model import limits, schedules
+from fusee.model import options as opts
+from fusee.model.deadlines import Deadline, deadline
+from fusee.model.messages import EditSchedule, Heartbeat, Printed
+from fusee.model.outcome import Beat, Claim
+from fusee.model.raises import Snooze
+from fusee.model.tasks import JobRules
+from fusee.model.text import storable
+from fusee.system import ledger
+from fusee.system.clock import ticks
+from fusee.timing.durations import Duration
+from fusee.timing.moments import SECOND, from_micros
+from fusee.worker.link import Link
+
+_CHUNK = 32 * 1024
+
+
+class RunningJob:
+    """One attempt of a job, seen from inside."""
+
+    # Most jobs touch none of these, so they cost nothing until they are set.
+    _spoke = False  # it has sent output or a heartbeat
+    _line = b""  # output that has no line end yet
+    _beat = Beat(0)
+    _rang = 0
+    _later: Snooze | None = None
+    _cooperative = False
+    _told = False
+    _began = 0.0
+    _deadline: Deadline | None = None
+    _watch: Callable[["RunningJob"], None] | None = None
+
+    def __init__(self, link: Link, claim: Claim, rules: JobRules) -> None:
+        self._link = link
+        self._claim = claim
+        self._rules = rules
+
+    @property
+    def id(self) -> int:
+        return self._claim.id
+
+    @property
+    def task(self) -> str:
+        return self._claim.task
+
+    @property
+    def attempt(self) -> int:
+        """Counted from 1."""
+        return self._claim.attempt
+
+    @property
+    def due(self) -> datetime:
+        """The time that it was meant to start."""
+        return from_micros(self._claim.due)
+
+    @property
+    def stopping(self) -> bool:
+        """True once the job should wrap up. A job that reads this is given its grace to do so."""
+        self._cooperative = True
+        return self._wanted_back()
+
+    @property
+    def schedule(self) -> "OwnSchedule | None":
+        return None if self._claim.schedule is None else OwnSchedule(self._link, self.task)
+
+    def heartbeat(self, note: object = None) -> None:
+        """Shows that the job is alive, and how far it has come."""
+        last = self._beat
+        text = last.note if note is None else storable(str(note), limits.NOTE)
+        self._pulse(Beat(ticks(), text, last.done, last.total))
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        """A heartbeat with numbers."""
+        whole = self._beat.total if total is None else float(total)
+        self._pulse(Beat(ticks(), self._beat.note, float(done), whole))
+
+    def log(self, text: object) -> None:
+        """Adds a line to this attempt's output."""
+        self._print(f"{text}\n".encode(errors="backslashreplace"))
+
+    def reschedule(self, when: Duration | datetime) -> None:
+        """Once the task returns, the job waits and runs again. It uses no retry."""
+        self._later = Snooze(when)
+
+    def _wanted_back(self) -> bool:
+        return self._told or self._link.terminating or bool(self._link.keeper[ledger.DRAINING])
+
+    def _pulse(self, beat: Beat) -> None:
+        self._beat, self._spoke = beat, True
+        self._link.report(Heartbeat(self.id, beat))
+        if beat.at - self._rang > SECOND // 10:
+            self._rang = beat.at
+            self._link.ring()
+        if self._rules.stall:
+            self._set_deadline(self._link.clock())
+
+    def _start_clock(self) -> None:
+        self._began = self._link.clock()
+        self._set_deadline(self._began)
+
+    def _set_deadline(self, last_beat: float) -> None:
+        if self._watch:
+            self._deadline = deadline(self._rules, self._began, last_beat)
+            self._watch(self)
+
+    def _print(self, data: bytes, flush: bool = False) -> None:
+        self._spoke = True
+        data = self._line + data
+        self._line = b"" if flush or data.endswith(b"\n") or len(data) > _CHUNK else data
+        if not self._line:
+            for start in range(0, len(data), _CHUNK):
+                self._link.report(Printed(self.id, data[start : start + _CHUNK]))
+
+
+class OwnSchedule:
+    """The schedule that made the running job. Changes take effect within a second."""
+
+    def __init__(self, link: Link, name: str) -> None:
+        self._link = link
+        self.name = name
+
+    def edit(self, **options: Any) -> None:
+        """Changes options as an operator would, such as `every="5m"`."""
+        changes = opts.parse(options, (*schedules.OPTIONS, *opts.LOOP))
+        if rule := opts.merged(opts.only(changes, opts.RULE)):
+            timed = rule if "every" in rule or "cron" in rule else {"every": 60, **rule}
+            changes |= opts.only(schedules.check_rule(timed), rule)
+        self._link.report(EditSchedule(self.name, changes))
+        self._link.ring()
+
+    def off(self) -> None:
+        self.edit(enabled=False)
+
+
+class Current:
+    job: RunningJob | None = None  # of a synchronous worker, and so of all its threads
+
+
+current_async: ContextVar[RunningJob | None] = ContextVar("fusee_job", default=None)
+
+
+def running() -> RunningJob | None:
+    return current_async.get() or Current.job
+
+
+def current() -> RunningJob:
+    """The job that is running."""
+    if (job := running()) is None:
+        raise UsageError(
+            "fusee.current() was called outside a job. Enqueue the task, and in a test run it "
+            "with app.drain()."
+        )
+    return job

@@ -1,0 +1,83 @@
+"""A worker's link to its node: reports for the supervisor, deadlines for the keeper."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+
+from msgspec.json import encode
+
+from fusee.model.messages import Ended, Order, Report, SliceOver
+from fusee.model.raises import Terminated
+from fusee.system import ledger
+from fusee.system.channel import Channel
+from fusee.system.pipes import PipeWriter
+
+
+class Link:
+    """Enough for a job that runs in its caller's own process."""
+
+    def __init__(self, report: Callable[[Report], None]) -> None:
+        self.report = report
+        self.slot = ledger.private_slot()
+        self.keeper = ledger.private_slot()
+        self.marker = ""
+        self.terminating = False
+
+    def ring(self) -> None:
+        """Has the supervisor read the reports now."""
+
+    def clock(self) -> float:
+        return ledger.job_clock(self.keeper)
+
+
+class NodeLink(Link):
+    """Reports go down a pipe that nobody watches, so writing one wakes no other process."""
+
+    def __init__(
+        self, channel: Channel[Order], pipe: int, path: str, slot: int, marker: str
+    ) -> None:
+        super().__init__(self._write)
+        book = ledger.Ledger(path)
+        self.slot, self.keeper = book.slot(slot), book.keeper
+        self.marker = marker
+        self.channel = channel
+        self._pipe = PipeWriter(pipe, self.ring)
+        self._lock = threading.RLock()
+        self._writer = 0
+        self._interrupt = False
+        self._detached = False
+
+    def _write(self, report: Report) -> None:
+        data = encode(report) + b"\n"
+        with self._lock:
+            self._writer = threading.get_ident()
+            self._pipe.write(data)
+            self._writer = 0
+            if self._interrupt:
+                self._interrupt = False
+                raise Terminated
+
+    def interrupt(self) -> None:
+        """Raises in the main thread, though never in the middle of a report."""
+        if self._writer != threading.get_ident():
+            raise Terminated
+        self._interrupt = True
+
+    def ring(self) -> None:
+        with contextlib.suppress(OSError):
+            self.channel.socket.send(b".")
+
+    def detach(self) -> None:
+        """In a process that a job forked: it may print, but never report or take a job."""
+
+        def refuse(report: Report) -> None:
+            if isinstance(report, int | Ended | SliceOver):
+                os._exit(0)
+
+        if not self._detached:
+            self._detached = True
+            self.report = refuse
+            self.slot = ledger.private_slot()
+            self.channel.close()
+            self._pipe.close()

@@ -1,0 +1,142 @@
+"""A worker's life, forked or spawned: `python -m fusee.worker.main`."""
+
+import contextlib
+import faulthandler
+import inspect
+import os
+import signal
+import sys
+import traceback
+from collections import deque
+from collections.abc import Awaitable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import msgspec
+
+from fusee.errors import UsageError
+from fusee.model.messages import (
+    SOURCE,
+    AsyncJobs,
+    Order,
+    Ready,
+    Slice,
+    Source,
+    StartWorker,
+    WorkerLimits,
+)
+from fusee.model.raises import Terminated
+from fusee.model.registry import Function, Registry
+from fusee.system import ledger, spawn
+from fusee.system.channel import Channel, open_handle
+from fusee.worker import capture, loading
+from fusee.worker.calls import Calls
+from fusee.worker.context import Current
+from fusee.worker.link import NodeLink
+from fusee.worker.slices import SliceRunner, Wear
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from fusee.worker.concurrent import AsyncRunner
+
+
+class Worker:
+    def __init__(self, link: NodeLink, registry: Registry, limits: WorkerLimits) -> None:
+        self._link = link
+        self._registry = registry
+        self._calls = Calls(registry, self._wait)
+        self._wear = Wear(link, limits)
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._async: AsyncRunner | None = None
+
+    def run(self) -> None:
+        link, inbox = self._link, deque[Order]()
+        slices = SliceRunner(link, self._calls, self._wear)
+        signal.signal(signal.SIGTERM, self._on_term)
+        with contextlib.suppress(Terminated):
+            self._call_hooks(self._registry.on_start)
+            link.report(Ready())
+            link.ring()
+            while not link.terminating:
+                if not inbox:
+                    try:
+                        inbox.extend(link.channel.receive())
+                    except EOFError:
+                        break
+                elif isinstance(inbox[0], AsyncJobs):
+                    self._wait(self._async_runner().serve(inbox))
+                elif isinstance(order := inbox.popleft(), Slice):
+                    slices.run(order)
+        link.terminating = True
+        self._call_hooks(self._registry.on_stop)
+
+    def _on_term(self, number: int, frame: object) -> None:
+        if self._link.terminating:
+            return
+        self._link.terminating = True
+        if self._loop and self._async and self._async.entries:
+            self._loop.call_soon_threadsafe(self._async.cancel_all)
+        elif not (Current.job and Current.job._cooperative):
+            self._link.interrupt()
+
+    def _event_loop(self) -> "asyncio.AbstractEventLoop":
+        """One for the worker's whole life, so that what a start hook opens stays usable."""
+        if self._loop is None:
+            import asyncio
+
+            self._loop = asyncio.new_event_loop()
+            asyncio.set_event_loop(self._loop)
+        return self._loop
+
+    def _wait(self, work: Awaitable[Any]) -> Any:
+        return self._event_loop().run_until_complete(work)
+
+    def _async_runner(self) -> "AsyncRunner":
+        if self._async is None:
+            from fusee.worker.concurrent import AsyncRunner
+
+            self._async = AsyncRunner(self._link, self._calls, self._wear, self._event_loop())
+        return self._async
+
+    def _call_hooks(self, hooks: Sequence[Function]) -> None:
+        for hook in hooks:
+            if inspect.isawaitable(value := hook()):
+                self._wait(value)
+
+
+def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) -> NoReturn:
+    """A forked worker is given the app; a spawned one imports it."""
+    code = 1
+    try:
+        channel = Channel[Order](open_handle(handles[0]), Order, blocking=True)
+        link = NodeLink(channel, handles[1], order.ledger, order.slot, order.marker)
+        spawn.hold_lifeline(handles[2:])
+        ledger.enter(link.slot, os.getpid())
+        faulthandler.enable(2)
+        if registry is None:
+            capture.capture_streams()
+            registry = loading.load(msgspec.json.decode(os.environ.pop(SOURCE), type=Source))
+            capture.capture_logging()
+        spawn.after_fork(lambda: _leave_worker(link))
+        Worker(link, registry, order.limits).run()
+        code = 0
+    except UsageError as error:
+        print(error, file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(code)  # a job's stray thread must not keep the worker alive
+
+
+def _leave_worker(link: NodeLink) -> None:
+    """A process that a job forks is no worker, and multiprocessing must be able to end it."""
+    link.detach()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+if __name__ == "__main__":
+    _order = msgspec.json.decode(sys.argv[1], type=StartWorker)
+    main(_order, spawn.inherited_handles(sys.argv[2:]), None)

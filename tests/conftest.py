@@ -1,7 +1,6 @@
 """Fixtures for every test: an empty store on each database, and a private environment."""
 
 import os
-from pathlib import Path
 
 import pytest
 from support import servers
@@ -9,8 +8,7 @@ from support.tools import MissingProgram, unavailable
 
 DATABASES = ("sqlite", "postgres", "mysql", "pgbouncer")
 
-if Path(__file__).with_name("support").joinpath("project.py").exists():
-    pytest_plugins = ["support.project"]
+pytest_plugins = ["support.project"]
 
 
 def pytest_configure(config):

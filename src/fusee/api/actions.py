@@ -1,0 +1,140 @@
+"""The object queue: named actions on anything that has an id."""
+
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from fusee.api import declaring
+from fusee.api.task import Task
+from fusee.errors import UsageError, suggest
+from fusee.model.raises import Skip
+from fusee.model.registry import Function
+from fusee.timing.typed import shown
+
+if TYPE_CHECKING:
+    from fusee.api.app import App
+    from fusee.api.job import Job
+
+_GONE = ("DoesNotExist", "ObjectDoesNotExist", "NoResultFound", "LookupError")
+_UNIQUE = {"unique": True, "unique_until": "started"}
+
+
+class Actions:
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self._tasks: dict[type, dict[str, Task[..., Any]]] = {}
+
+    def add(
+        self,
+        kind: type,
+        action: str,
+        load: Function | None,
+        handle: Function,
+        values: Mapping[str, Any],
+    ) -> None:
+        if not isinstance(kind, type):
+            raise UsageError(f"An action belongs to a class, and {shown(kind)} is none.")
+        loader = load or default_loader(kind)
+        is_async = inspect.iscoroutinefunction(handle)
+        if inspect.iscoroutinefunction(loader) and not is_async:
+            raise UsageError(
+                f"The load function of {action!r} is async, so its handler must be too."
+            )
+
+        def run(id: Any, form: str | None = None) -> Any:
+            with _Loading(kind, id) as loading:
+                found = loading.check(loader(_restored(id, form)))
+            return handle(found)
+
+        async def run_async(id: Any, form: str | None = None) -> Any:
+            import asyncio
+
+            with _Loading(kind, id) as loading:
+                found = await asyncio.to_thread(loader, _restored(id, form))
+                found = loading.check(await found if inspect.isawaitable(found) else found)
+            return await handle(found)
+
+        name = f"{declaring.default_name(kind)}.{action}"
+        function = declaring.with_verdict(
+            run_async if is_async else run, is_async, f"The action {action}"
+        )
+        self._tasks.setdefault(kind, {})[action] = self._app.task(
+            **{"name": name, **_UNIQUE, **values}
+        )(function)
+
+    def _of(self, thing: object) -> dict[str, Task[..., Any]]:
+        inherited = reversed(thing.__class__.__mro__)
+        return {
+            name: task for kind in inherited for name, task in self._tasks.get(kind, {}).items()
+        }
+
+    def enqueue(self, thing: object, action: str, options: Mapping[str, Any]) -> "Job":
+        tasks = self._of(thing)
+        if action not in tasks:
+            kind = type(thing).__name__
+            hint = (
+                suggest(action, list(tasks))
+                or f" Declare it with @app.action({kind}, {action!r}, load=...)."
+            )
+            raise UsageError(f"{kind} has no action {action!r}.{hint}")
+        return (tasks[action].using(**options) if options else tasks[action]).enqueue(
+            **_stored(thing)
+        )
+
+    def jobs(self, thing: object) -> "list[Job]":
+        from fusee.api.job import Job
+        from fusee.store import job_queries
+
+        app, call = self._app, _stored(thing)
+        keys = [
+            task.handler.keys(app.name, _UNIQUE, (), call)[1] or ""
+            for task in self._of(thing).values()
+        ]
+        return [Job(app, job) for job in app.store.read(lambda db: job_queries.with_keys(db, keys))]
+
+
+def _stored(thing: Any) -> dict[str, Any]:
+    value = getattr(thing, "pk", None)
+    value = getattr(thing, "id", None) if value is None else value
+    if value is None:
+        raise UsageError(f"{shown(thing)} has no id, so no worker could load it; save it first.")
+    if isinstance(value, tuple):
+        return {"id": list(value), "form": "tuple"}
+    return {"id": str(value), "form": "uuid"} if type(value).__name__ == "UUID" else {"id": value}
+
+
+def _restored(value: Any, form: str | None) -> Any:
+    from uuid import UUID
+
+    return UUID(value) if form == "uuid" else tuple(value) if form == "tuple" else value
+
+
+def default_loader(kind: Any) -> Function:
+    if hasattr(kind, "_default_manager"):  # a Django model
+        return lambda id: kind._default_manager.get(pk=id)
+    if inspect.ismethod(get := getattr(kind, "get", None)) or isinstance(
+        vars(kind).get("get"), staticmethod
+    ):
+        return get  # type: ignore[return-value]
+    raise UsageError(
+        f"An action on {kind.__name__} needs load=, a function from an id to the object."
+    )
+
+
+class _Loading:
+    """A loader says that its object is gone by returning None, or by raising a lookup error."""
+
+    def __init__(self, kind: type, id: object) -> None:
+        self._gone = Skip(f"{kind.__name__} {id} is gone: it no longer exists")
+
+    def __enter__(self) -> "_Loading":
+        return self
+
+    def __exit__(self, kind: type | None, error: object, trace: object) -> None:
+        if kind and any(base.__name__ in _GONE for base in kind.__mro__):
+            raise self._gone from None
+
+    def check(self, found: object) -> object:
+        if found is None:
+            raise self._gone
+        return found

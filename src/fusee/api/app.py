@@ -1,0 +1,324 @@
+"""The App: where tasks and schedules are declared, and jobs are enqueued and found.
+
+Importing this module must stay cheap, so each method imports what it needs.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast, overload
+
+from fusee.api.task import Task
+from fusee.errors import UsageError
+from fusee.model import addresses, limits
+from fusee.model.options import check_name
+from fusee.model.registry import HasRegistry, Registry
+
+if TYPE_CHECKING:
+    from fusee.api.actions import Actions
+    from fusee.api.job import Job
+    from fusee.api.schedule import Schedules
+    from fusee.api.workflows import Step, Workflow
+    from fusee.store.database import Database
+    from fusee.timing.fluent import When
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Decorator(Protocol):
+    def __call__(self, target: Callable[P, R], /) -> Task[P, R]: ...
+
+
+class App(HasRegistry):
+    def __init__(
+        self,
+        database: str | os.PathLike[str] | None = None,
+        *,
+        name: str = "default",
+        include: Iterable[str] = (),
+        timezone: Any = None,
+        notify: Any = (),
+        connection: Callable[[], Any] | None = None,
+        durability: str = "power",
+    ) -> None:
+        """Opens nothing and starts nothing. A relative path is taken from the calling file."""
+        if durability not in ("power", "process"):
+            raise UsageError(f"durability is {durability!r}; give 'power' or 'process'.")
+        if connection is not None and not callable(connection):
+            raise UsageError(
+                "connection must be a function that returns the transaction to join, or None."
+            )
+        self.name = check_name(name, "The app's name", limits.SHORT_NAME)
+        self.module, self.folder = _caller(self)
+        self.connection = connection
+        self.timezone: str | None = None
+        if timezone is not None:
+            from fusee.timing.zones import zone_name
+
+            self.timezone = zone_name(timezone)
+        address = (
+            _from_environment() if database is None else addresses.resolve(database, self.folder)
+        )
+        self.registry = Registry(name, address, durability)
+        self.registry.include = [include] if isinstance(include, str) else list(include)
+        self.registry.close = self.close
+        self.registry.notify = self.alert_targets(notify)
+        self._store: Database | None = None
+
+    def __repr__(self) -> str:
+        return (
+            f"<App {self.name} on "
+            f"{addresses.without_password(self.registry.database or 'no database')}>"
+        )
+
+    @property
+    def store(self) -> Database:
+        """The database, for Fusee's own use."""
+        store, address = self._store, self.registry.database or _from_environment()
+        if store is None or store.address != address:
+            if address is None:
+                raise UsageError(
+                    "This app has no database; give App a path or a URL, or set FUSEE_DB."
+                )
+            from fusee.store.database import Database
+
+            store = self._store = Database(address, self.name, durability=self.registry.durability)
+        return store
+
+    def close(self) -> None:
+        """Closes its connections. The next use opens one again."""
+        if self._store:
+            self._store.close()
+
+    # Declaring
+
+    @overload
+    def task(self, target: Callable[P, R], /) -> Task[P, R]: ...
+    @overload
+    def task(self, /, **options: Any) -> Decorator: ...
+    def task(self, target: Any = None, /, **options: Any) -> Any:
+        """Makes a task of a function, an `async def`, or a class with `run(self, job)`."""
+        from fusee.api import declaring
+
+        def decorate(given: Any) -> Task[..., Any]:
+            function, inherited = declaring.undecorated(given)
+            named = "name" in options or not callable(function)
+            name = options.get("name", "") if named else declaring.default_name(function)
+            handler = declaring.make_handler(function, name, inherited | options)
+            aliases = options.get("aliases", ())
+            aliases = [aliases] if isinstance(aliases, str) else aliases
+            self.registry.add(handler, *(check_name(alias, "An alias") for alias in aliases))
+            return Task(self, handler, function)
+
+        return decorate if target is None else decorate(target)
+
+    def schedule(self, when: When | None = None, /, **options: Any) -> Decorator:
+        """Runs a function or a class at set times: a fluent value, `every=` or `cron=`."""
+        from fusee.api import scheduling
+
+        when = options.pop("when", when)
+        scheduling.check_when(when)
+        return cast(Decorator, partial(scheduling.add_function, self, when=when, values=options))
+
+    def command(
+        self, name: str, command: str | Sequence[Any], when: When | None = None, **options: Any
+    ) -> Task[..., Any]:
+        """Shell text or an argv, run at set times or, without one, when it is enqueued."""
+        from fusee.api import scheduling
+
+        return scheduling.add_command(self, name, command, when, options, _caller(self)[1])
+
+    @overload
+    def loop(self, target: Callable[P, R], /) -> Task[P, R]: ...
+    @overload
+    def loop(self, /, **options: Any) -> Decorator: ...
+    def loop(self, target: Any = None, /, **options: Any) -> Any:
+        """Calls a function over and over: at once after a true result, else after `idle`."""
+        from fusee.api.loops import add_loop
+
+        return (
+            add_loop(self, target, options)
+            if target
+            else lambda given: add_loop(self, given, options)
+        )
+
+    def poll(
+        self,
+        fetch: Callable[[], Any],
+        *,
+        unique: Callable[[Any], Any] | None = None,
+        **options: Any,
+    ) -> Decorator:
+        """Makes one job for each item that `fetch` returns, and pauses for `every`."""
+        from fusee.api.loops import add_poll
+
+        return cast(Decorator, partial(add_poll, self, fetch=fetch, unique=unique, values=options))
+
+    def action(
+        self, kind: type, action: str, *, load: Callable[[Any], Any] | None = None, **options: Any
+    ) -> Callable[[F], F]:
+        """Binds an action on objects of a class to a handler of the freshly loaded object."""
+
+        def decorate(handle: F) -> F:
+            self._actions.add(kind, action, load, handle, options)
+            return handle
+
+        return decorate
+
+    def on_worker_start(self, hook: F) -> F:
+        """Runs in each worker before its first job: the place to open connections."""
+        self.registry.on_start.append(hook)
+        return hook
+
+    def on_worker_stop(self, hook: F) -> F:
+        self.registry.on_stop.append(hook)
+        return hook
+
+    def around_job(self, hook: F) -> F:
+        """A generator that takes the job and yields once; the job runs at the `yield`."""
+        from fusee.api.declaring import as_context
+
+        self.registry.around.append(as_context(hook))
+        return hook
+
+    def alert_targets(self, notify: Any) -> list[str]:
+        """URLs as they are, and functions and tasks as `task:NAME`."""
+        targets = []
+        for target in [notify] if isinstance(notify, str) or callable(notify) else notify or ():
+            if callable(target) and not isinstance(target, Task):
+                name = f"notify.{getattr(target, '__name__', 'callback').strip('<>')}"
+                handlers = self.registry.handlers
+                while name in handlers and handlers[name].function is not target:
+                    name += "+"
+                target = (
+                    Task(self, handlers[name]) if name in handlers else self.task(name=name)(target)
+                )
+            targets.append(f"task:{target.name}" if isinstance(target, Task) else target)
+        return targets
+
+    # Enqueueing
+
+    def enqueue(
+        self,
+        name: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Job:
+        """Enqueues by name, with no need to import the task."""
+        from fusee.api.sending import Sender, check_call
+
+        handler = self.registry.handlers.get(check_name(name, "The task's name"))
+        sender = Sender(self, handler.spec.name if handler else name, handler, options)
+        return sender.send([check_call(args, kwargs)])[0]
+
+    def enqueue_action(self, thing: object, action: str, **options: Any) -> Job:
+        """While such a job has not started, it stands for this one too."""
+        return self._actions.enqueue(thing, action, options)
+
+    def chain(self, *stages: Step | Iterable[Step]) -> Workflow:
+        """Each stage, a step or a list of steps, starts once the one before it is done."""
+        from fusee.api import workflows
+
+        return workflows.start(self, stages)
+
+    def group(self, steps: Iterable[Step], then: Step | None = None) -> Workflow:
+        """Steps that run side by side, and a last one that starts once they are all done."""
+        return self.chain(steps) if then is None else self.chain(steps, then)
+
+    def inputs(self) -> list[Any]:
+        """Inside a job: the results of the jobs that it waited for, in their order."""
+        from fusee.api.job import Job
+        from fusee.worker.context import current
+
+        return [job.result() for job in Job(self, current().id).needs]
+
+    # Finding and switching
+
+    def job(self, id: int | str) -> Job:
+        from fusee.api.job import Job
+
+        job = Job(self, int(id) if isinstance(id, str) and id.isdecimal() else id)  # type: ignore[arg-type]
+        _ = job.state  # raises NotFound
+        return job
+
+    def jobs(
+        self,
+        state: str | None = None,
+        task: str | Task[..., Any] | None = None,
+        *,
+        queue: str | None = None,
+        retrying: bool = False,
+        limit: int | None = None,
+    ) -> list[Job]:
+        from fusee.api.job import Job
+        from fusee.store.job_queries import Filter, find_ids
+
+        wanted = Filter(state, task.name if isinstance(task, Task) else task, queue, retrying)
+        return [
+            Job(self, job)
+            for job in self.store.read(lambda db: find_ids(db, self.name, wanted, limit))
+        ]
+
+    def jobs_of(self, thing: object) -> list[Job]:
+        """The jobs of an object's actions, newest first."""
+        return self._actions.jobs(thing)
+
+    def pause(self, queue: str = "default") -> None:
+        """Its running jobs finish, and no other starts until `resume`."""
+        from fusee.store import control
+
+        self.store.change(lambda change: control.set_paused(change, queue, True))
+
+    def resume(self, queue: str = "default") -> None:
+        from fusee.store import control
+
+        self.store.change(lambda change: control.set_paused(change, queue, False))
+
+    @property
+    def schedules(self) -> Schedules:
+        from fusee.api.schedule import Schedules
+
+        return Schedules(self)
+
+    # Running
+
+    def run(self, **options: Any) -> None:
+        """Runs a node until it is stopped. The options are those of `fusee run`."""
+        from fusee.api import running
+
+        running.run(self, running.source_of(self.module), options)
+
+    def drain(self, *, queues: Iterable[str] | None = None, schedules: bool = False) -> int:
+        """Runs what is ready in this process, for tests. Returns the number of attempts."""
+        from fusee.node.inline import drain
+        from fusee.node.settings import parse_settings
+
+        self.registry.import_included()
+        return drain(self.registry, self.store, parse_settings(queues=queues, drain=not schedules))
+
+    @cached_property
+    def _actions(self) -> Actions:
+        from fusee.api.actions import Actions
+
+        return Actions(self)
+
+
+def _from_environment() -> str | None:
+    address = os.environ.get("FUSEE_DB")
+    return addresses.resolve(address, os.getcwd()) if address else None
+
+
+def _caller(app: App) -> tuple[str, str]:
+    """The name and the folder of the module that called into this app."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is app:
+        frame = frame.f_back
+    file = frame.f_globals.get("__file__")
+    folder = os.path.dirname(os.path.abspath(file)) if file else os.getcwd()
+    return frame.f_globals.get("__name__", ""), folder

@@ -1,0 +1,119 @@
+"""Turns what users decorate into handlers."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from fusee.api.task import Task
+from fusee.errors import UsageError
+from fusee.model import options as opts
+from fusee.model.modules import stable_name
+from fusee.model.raises import Refused
+from fusee.model.registry import Function, Handler
+from fusee.model.tasks import ASYNC, FUNCTION, TaskSpec
+from fusee.timing.typed import shown
+
+CODE_OPTIONS = ("name", "aliases", "key", "retry_on")  # what only Python can say
+
+
+def default_name(target: Any) -> str:
+    return f"{stable_name(target.__module__)}.{own_name(target)}"
+
+
+def own_name(target: Any) -> str:
+    name: str = getattr(target, "__name__", "<")
+    if name.startswith("<"):
+        raise UsageError(f"{shown(target)} has no name of its own; give the task one with name=.")
+    return name
+
+
+def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
+    """`values` are job options, `key` and `retry_on`."""
+    if not callable(target):
+        raise UsageError(
+            f"{shown(target)} cannot be a task; decorate a function, or a class with run()."
+        )
+    given = {option: value for option, value in values.items() if option not in CODE_OPTIONS}
+    options = opts.merged(opts.parse(given, (*opts.JOB, *CODE_OPTIONS)))
+    function, typed_by = _class_call(target) if isinstance(target, type) else (target, (target, 0))
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise UsageError(
+            f"{name} is a generator, so calling it would run nothing; use return, not yield."
+        )
+    key = values.get("key")
+    if key is not None and not callable(key):
+        raise UsageError(f"key is {shown(key)}; give a function of the job's arguments.")
+    if key and not ("limit" in options or "rate" in options):
+        raise UsageError(f"{name} has a key but nothing to apply it to; add limit= or rate=.")
+    kind = ASYNC if inspect.iscoroutinefunction(function) else FUNCTION
+    spec = TaskSpec(opts.check_name(name, "The task's name"), kind, options, key is not None)
+    return Handler(
+        spec, function, typed_by=typed_by, key=key, retry_on=_exceptions(values.get("retry_on"))
+    )
+
+
+def undecorated(target: Any) -> tuple[Any, dict[str, Any]]:
+    """Decorators may be stacked: each makes its own task, with the options of the one below."""
+    if isinstance(target, Task):
+        handler = target.handler
+        inherited = {} if handler.spec.gate else opts.only(handler.spec.options, opts.JOB)
+        return target.target, inherited | {"retry_on": handler.retry_on}
+    return target, {}
+
+
+def _exceptions(value: Any) -> tuple[type[BaseException], ...]:
+    kinds = tuple(value) if isinstance(value, list | tuple) else () if value is None else (value,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise UsageError(
+            f"retry_on is {shown(value)}; give an exception class, or a tuple of them."
+        )
+    return kinds
+
+
+def _class_call(kind: Any) -> tuple[Function, tuple[Any, int]]:
+    """The job's arguments go to `run` if it takes any after `job`, and else to the constructor."""
+    run = getattr(kind, "run", None)
+    count = len(inspect.signature(run).parameters) if callable(run) else 0
+    if count < 2:
+        raise UsageError(f"The class {kind.__name__} needs a method run(self, job) to be a task.")
+
+    def start(*args: Any, **kwargs: Any) -> Any:
+        from fusee.worker.context import current
+
+        return (
+            kind().run(current(), *args, **kwargs)
+            if count > 2
+            else kind(*args, **kwargs).run(current())
+        )
+
+    function = with_verdict(start, inspect.iscoroutinefunction(run), f"{kind.__name__}.run")
+    return function, (run, 2) if count > 2 else (kind, 0)
+
+
+def with_verdict(function: Function, is_async: bool, what: str) -> Function:
+    """Makes a returned `False` a failure."""
+
+    def judge(value: object) -> object:
+        if value is False:
+            raise Refused(f"{what} returned False")
+        return value
+
+    @functools.wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> object:
+        return judge(await function(*args, **kwargs))
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> object:
+        return judge(function(*args, **kwargs))
+
+    return call_async if is_async else call
+
+
+def as_context(hook: Function) -> Function:
+    if inspect.isgeneratorfunction(hook):
+        return contextlib.contextmanager(hook)
+    if inspect.isgeneratorfunction(inspect.unwrap(hook)) or hasattr(hook, "__enter__"):
+        return hook  # already a context manager
+    raise UsageError(f"{shown(hook)} must be a plain generator that takes the job and yields once.")

@@ -1,0 +1,201 @@
+"""A handle on one job. Each attribute is read from the database when it is asked for."""
+
+import time
+from collections.abc import Generator, Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from fusee.errors import JobFailed, ResultTimeout, UsageError
+from fusee.model import states
+from fusee.model.payload import RESULT
+from fusee.model.raises import Snooze
+from fusee.store import control, job_queries
+from fusee.store.change import Change
+from fusee.store.job_queries import AttemptRow, JobRow
+from fusee.timing.durations import Duration, format_duration, seconds
+from fusee.timing.moments import from_micros
+
+if TYPE_CHECKING:
+    from fusee.api.app import App
+
+
+class Progress(NamedTuple):
+    done: float
+    total: float | None
+
+
+class Attempt(NamedTuple):
+    number: int
+    started: datetime | None
+    finished: datetime | None
+    outcome: str | None  # None while it runs
+    error: str | None
+    exit_code: int | None
+    heartbeat: datetime | None
+    note: str | None
+    progress: Progress | None
+    output: bytes
+    node: int | None
+
+
+def optional_time(micros: int | None) -> datetime | None:
+    return None if micros is None else from_micros(micros)
+
+
+def _attempt(row: AttemptRow) -> Attempt:
+    started, finished, beat = map(optional_time, (row.started, row.finished, row.beat))
+    progress = None if row.done is None else Progress(row.done, row.total)
+    told = (row.outcome, row.error, row.exit_code)
+    return Attempt(
+        row.number, started, finished, *told, beat, row.note, progress, row.output or b"", row.owner
+    )
+
+
+class Job:
+    __slots__ = ("app", "id")
+
+    def __init__(self, app: "App", id: int) -> None:
+        self.app = app
+        self.id = id
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and (self.app, self.id) == (other.app, other.id)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def _row(self, whole: bool = False) -> JobRow:
+        return self.app.store.read(lambda db: job_queries.get(db, self.app.name, self.id, whole))
+
+    @property
+    def state(self) -> str:
+        return states.NAMES[self._row().state]
+
+    @property
+    def task(self) -> str:
+        return self._row().task
+
+    @property
+    def attempts(self) -> int:
+        """How often it has been started."""
+        return self._row().attempts
+
+    @property
+    def error(self) -> str | None:
+        """Why it failed or was cancelled, or why its last attempt did not succeed."""
+        return self._row().error
+
+    @property
+    def due(self) -> datetime:
+        return from_micros(self._row().due)
+
+    @property
+    def history(self) -> list[Attempt]:
+        row = self._row()
+        return [
+            _attempt(found)
+            for found in self.app.store.read(lambda db: job_queries.attempts(db, row))
+        ]
+
+    @property
+    def needs(self) -> "list[Job]":
+        """The jobs that it waits or waited for."""
+        return [
+            Job(self.app, job)
+            for job, _ in self.app.store.read(lambda db: job_queries.needs(db, self.id))
+        ]
+
+    @property
+    def progress(self) -> Progress | None:
+        """What it last reported; before that, how many of the jobs that it needs are done."""
+        if reported := [attempt.progress for attempt in self.history if attempt.progress]:
+            return reported[-1]
+        needs = self.app.store.read(lambda db: job_queries.needs(db, self.id))
+        return Progress(sum(done for _, done in needs), len(needs)) if needs else None
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Waits for its end. Raises JobFailed if it failed or was cancelled, or ResultTimeout."""
+        pauses = self._pauses(timeout)
+        while (row := self._row()).state not in states.FINISHED:
+            time.sleep(next(pauses) or self._give_up(row, timeout))
+        return self._value()
+
+    async def aresult(self, timeout: Duration | None = None) -> Any:
+        import asyncio
+
+        pauses = self._pauses(timeout)
+        while (row := await asyncio.to_thread(self._row)).state not in states.FINISHED:
+            await asyncio.sleep(next(pauses) or self._give_up(row, timeout))
+        return await asyncio.to_thread(self._value)
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self.aresult().__await__()
+
+    def _pauses(self, timeout: Duration | None) -> Iterator[float]:
+        """A small part of the time waited so far, and 0 once the time is up."""
+        began = time.monotonic()
+        limit = float("inf") if timeout is None else seconds(timeout, "timeout")
+
+        def pause() -> float:
+            waited = time.monotonic() - began
+            return max(0.0, min(max(waited / 10, 0.001), 0.1, limit - waited))
+
+        return iter(pause, None)
+
+    def _give_up(self, row: JobRow, timeout: Duration | None) -> float:
+        hint = " Is a node running?" if row.state == states.READY else ""
+        waited = format_duration(seconds(timeout))
+        raise ResultTimeout(
+            f"Job {self.id} is still {states.NAMES[row.state]} after {waited}.{hint}"
+        )
+
+    def _value(self) -> Any:
+        row = self._row(whole=True)
+        if row.state != states.DONE:
+            ended = "was cancelled" if row.state == states.CANCELLED else "failed"
+            raise JobFailed(f"Job {self.id} ({row.task}) {ended}: {row.error}")
+        if row.error and row.error.startswith(RESULT):
+            raise JobFailed(f"Job {self.id} ({row.task}) is done, but has no result. {row.error}")
+        if row.result is None:
+            return None
+        handler = self.app.registry.handlers.get(row.task)
+        return (
+            handler.signature.read_result(row.result)
+            if handler
+            else msgspec.json.decode(row.result)
+        )
+
+    def cancel(self) -> bool:
+        """False if it had already finished. A running job is cancelled once it is ended."""
+        cancelled = self.app.store.change(
+            lambda change: control.cancel(change, [self.id], control.BY_HAND)
+        )
+        return bool(cancelled or not self._row())
+
+    def retry(self) -> "Job":
+        """Runs it again now. Returns it, or the unfinished twin that has its unique key."""
+        found = self.app.store.change(lambda change: control.retry(change, [self.id]))
+        if self.id not in found:
+            raise UsageError(
+                f"Job {self.id} is {self.state}; only a finished job, or one that waits for its "
+                "time, "
+                "can be retried."
+            )
+        return Job(self.app, found[self.id])
+
+    def reschedule(self, when: Duration | datetime) -> None:
+        """Gives a waiting job a new time: a duration from now, or a time."""
+        later = Snooze(when)
+
+        def move(change: Change) -> list[int]:
+            return control.reschedule(change, [self.id], later.time(change.now))
+
+        if not self.app.store.change(move):
+            raise UsageError(
+                f"Job {self.id} is {self.state}; only a waiting job can be given a new time."
+            )

@@ -1,0 +1,55 @@
+"""Hands an app to a node."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from fusee.errors import UsageError
+from fusee.model import registry as registries
+from fusee.model.messages import Source
+from fusee.model.modules import MAIN
+from fusee.model.tasks import COMMAND
+from fusee.node.settings import Program
+
+if TYPE_CHECKING:
+    from fusee.api.app import App
+
+
+def source_of(module: str) -> Source | None:
+    """How another process imports this module, if it can."""
+    found = sys.modules.get(module)
+    file, spec = getattr(found, "__file__", None), getattr(found, "__spec__", None)
+    if not file or not os.path.isfile(file):
+        return None
+    source = Source(path=[os.path.abspath(folder) for folder in sys.path], argv=list(sys.argv))
+    source.is_script = module in MAIN
+    if spec and spec.name not in MAIN:
+        source.module = spec.name
+    source.file = os.path.abspath(file)
+    return source
+
+
+def program_of(app: "App", source: Source | None) -> Program:
+    registry = app.registry
+    if registries.loading:
+        raise registries.RunReached(registry)
+    registry.import_included()
+    declared, address = registry.declarations(), app.store.address
+    registry.close()
+    if source:
+        source.database, source.app = address, app.name
+        return Program(source, expects=frozenset(task.name for task in declared.tasks))
+    if any(task.kind != COMMAND for task in declared.tasks):
+        raise UsageError(
+            "This app was not made in a file, so workers cannot import its tasks. Put it in a "
+            "module, "
+            "or run its jobs in this process with app.drain()."
+        )
+    return Program(None, declared, address, app.name, registry.durability)
+
+
+def run(app: "App", source: Source | None, options: dict[str, Any]) -> None:
+    from fusee.node.service import serve
+
+    program = program_of(app, source)
+    serve(lambda: program, **options)

@@ -1,0 +1,122 @@
+"""`app.schedules`: watch and switch schedules while they run."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from fusee.api.job import Job, optional_time
+from fusee.model import options as opts
+from fusee.model.raises import Snooze
+from fusee.model.schedules import OFF, ON, STOP
+from fusee.store import declarations, schedule_queries, schedule_rows, switches
+from fusee.store.change import Change
+from fusee.store.schedule_queries import ScheduleView
+from fusee.timing.durations import Duration
+
+if TYPE_CHECKING:
+    from fusee.api.app import App
+
+
+class Schedule:
+    """Each attribute is read from the database when it is asked for."""
+
+    def __init__(self, app: "App", name: str) -> None:
+        self.app = app
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<Schedule {self.name}>"
+
+    def _view(self) -> ScheduleView:
+        return self.app.store.read(lambda db: schedule_queries.named(db, self.app.name, self.name))
+
+    @property
+    def status(self) -> str:
+        """ON, OFF, RUNNING, ERROR or STOP."""
+        return self._view().status
+
+    @property
+    def reason(self) -> str | None:
+        return self._view().reason
+
+    @property
+    def description(self) -> str | None:
+        return self._view().row.plan.options.get("description")
+
+    @property
+    def next_run(self) -> datetime | None:
+        return optional_time(self._view().next_run)
+
+    @property
+    def last_run(self) -> datetime | None:
+        return optional_time(self._view().last_run)
+
+    @property
+    def changed(self) -> datetime | None:
+        return optional_time(self._view().row.changed)
+
+    @property
+    def heartbeat(self) -> datetime | None:
+        return optional_time(pulse.at if (pulse := self._view().pulse) else None)
+
+    def on(self) -> None:
+        """Also clears ERROR."""
+        self._switch(ON)
+
+    def off(self) -> None:
+        """Makes no new job, and lets a running one finish."""
+        self._switch(OFF)
+
+    def stop(self) -> None:
+        """Makes no new job, and ends a running one."""
+        self._switch(STOP)
+
+    def _switch(self, wish: str) -> None:
+        self.app.store.change(lambda change: switches.switch(change, self.name, wish))
+
+    def trigger(self) -> Job:
+        """Runs it now. If a run is already under way or waiting, that one is returned."""
+        return Job(
+            self.app, self.app.store.change(lambda change: switches.trigger(change, self.name))[0]
+        )
+
+    def edit(self, *, next_run: datetime | Duration | None = None, **options: Any) -> None:
+        """The changes stand until the declaration changes. None takes an option away."""
+        later = None if next_run is None else Snooze(next_run)
+        if options.get("notify") is not None:
+            options["notify"] = self.app.alert_targets(options["notify"])
+
+        def apply(change: Change) -> None:
+            switches.edit(change, self.name, options, later.time(change.now) if later else None)
+
+        self.app.store.change(apply)
+
+    def remove(self) -> None:
+        """For a stored command; a declared schedule is removed from its declaration."""
+        self.app.store.change(lambda change: switches.remove(change, self.name))
+
+
+class Schedules(Mapping[str, Schedule]):
+    """Those in the database, and those that this app declares, which are stored on first use."""
+
+    def __init__(self, app: "App") -> None:
+        self._app = app
+
+    def _names(self) -> list[str]:
+        app = self._app
+        stored = app.store.read(lambda db: schedule_rows.names(db, app.name))
+        return sorted({*stored, *app.registry.schedules})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def __getitem__(self, name: str) -> Schedule:
+        app = self._app
+        opts.check_name(name, "The schedule's name")
+        if name in app.registry.schedules:
+            declarations.introduce(app.store, app.registry.declarations(), [name])
+        app.store.read(lambda db: schedule_rows.named(db, app.name, name))
+        return Schedule(app, name)

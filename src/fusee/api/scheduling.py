@@ -1,0 +1,153 @@
+"""Declares schedules, of functions and of commands."""
+
+import contextlib
+import inspect
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from fusee.api import declaring
+from fusee.api.task import Task
+from fusee.errors import UsageError
+from fusee.model import options as opts
+from fusee.model import schedules
+from fusee.model.raises import Skip, Snooze
+from fusee.model.registry import Function, Handler
+from fusee.timing.fluent import When
+from fusee.timing.typed import shown
+
+if TYPE_CHECKING:
+    from fusee.api.app import App
+
+
+def check_when(when: object) -> None:
+    if when is not None and not isinstance(when, When):
+        raise UsageError(
+            f"{shown(when)} does not say when; write every='10s', cron='0 * * * *', or a fluent "
+            "value such as fusee.hourly()."
+        )
+
+
+def _timed(app: "App", when: When | None, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with the fluent value's rule, the app's zone and the alert targets in them."""
+    options = {name: value for name, value in values.items() if value is not None}
+    check_when(when)
+    if when is not None:
+        rule = when.rule.to_data()
+        if twice := [name for name in options if name in rule or name in schedules.TIMED]:
+            raise UsageError(
+                f"The fluent value already says when, and so does {twice[0]}=; keep one."
+            )
+        options |= rule
+    if app.timezone and any(name in options for name in ("cron", "every")):
+        options.setdefault("timezone", app.timezone)
+    if "notify" in options:
+        options["notify"] = app.alert_targets(options["notify"])
+    return options
+
+
+def add_function(
+    app: "App",
+    target: Any,
+    when: When | None,
+    values: Mapping[str, Any],
+    loop: Function | None = None,
+) -> Task[..., Any]:
+    """With `loop`, that is what runs, and it takes the loop options."""
+    target, inherited = declaring.undecorated(target)
+    given = _timed(app, when, values)
+    name, retry_on = (
+        given.pop("name", None) or declaring.own_name(target),
+        given.pop("retry_on", None),
+    )
+    allowed = (*schedules.OPTIONS, "name", "retry_on", *(opts.LOOP if loop else ()))
+    options = opts.parse(given, allowed)
+    own = opts.only(inherited, (*schedules.JOB_OPTIONS, "retry_on"))
+    handler = declaring.make_handler(
+        loop or target, name, own | ({"retry_on": retry_on} if retry_on else {})
+    )
+    _refuse_parameters(handler)
+    handler.spec, schedule = schedules.schedule_specs(handler.spec, options)
+    if when and _has_callbacks(when):
+        handler.around = [lambda job: _callbacks(when, job)]
+    app.registry.add(handler, schedule=schedule)
+    return Task(app, handler, target)
+
+
+def add_command(
+    app: "App", name: str, command: Any, when: When | None, values: Mapping[str, Any], folder: str
+) -> Task[..., Any]:
+    options = _timed(app, when, values) | {"command": command}
+    if when and _has_callbacks(when):
+        raise UsageError(
+            f"{name!r} is a command, which runs in no Python process, so it cannot have conditions "
+            "or "
+            "hooks. Put them in the command, or schedule a function that runs it."
+        )
+    cwd = opts.COMMAND["cwd"](options.get("cwd", folder), "cwd")
+    task, schedule = schedules.command_specs(name, options | {"cwd": os.path.join(folder, cwd)})
+    app.registry.add(handler := Handler(task), schedule=schedule)
+    return Task(app, handler)
+
+
+def _refuse_parameters(handler: Handler) -> None:
+    function, skip = handler.typed_by or (None, 0)
+    for parameter in (
+        list(inspect.signature(function).parameters.values())[skip:] if function else ()
+    ):
+        if parameter.default is parameter.empty and parameter.kind not in (
+            parameter.VAR_POSITIONAL,
+            parameter.VAR_KEYWORD,
+        ):
+            raise UsageError(
+                f"{handler.spec.name} needs the argument {parameter.name!r}, and a schedule passes "
+                "none. "
+                "Give it a default; fusee.current() is the running job."
+            )
+
+
+def _has_callbacks(when: When) -> bool:
+    hooks = (when.before_hooks, when.after_hooks, when.success_hooks, when.failure_hooks)
+    return bool(when.conditions or when.skips or any(hooks))
+
+
+@contextlib.contextmanager
+def _callbacks(when: When, job: Any) -> Iterator[None]:
+    for check, wanted in [*((c, True) for c in when.conditions), *((c, False) for c in when.skips)]:
+        if bool(_call(check, job)) != wanted:
+            name = getattr(check, "__name__", "")
+            raise Skip(
+                f"its {'when' if wanted else 'skip'} condition {name} was {str(not wanted).lower()}"
+            )
+    for hook in when.before_hooks:
+        _call(hook, job)
+    try:
+        yield
+    except Exception as error:
+        for hook in () if isinstance(error, Snooze) else when.failure_hooks:
+            _call(hook, error)
+        raise
+    else:
+        for hook in when.success_hooks:
+            _call(hook, job)
+    finally:
+        for hook in when.after_hooks:
+            _call(hook, job)
+
+
+def _call(callback: Function, argument: object) -> object:
+    """A callback may take the job (a failure hook: the exception), or nothing."""
+    try:
+        inspect.signature(callback).bind()
+    except TypeError:
+        value = callback(argument)
+    except ValueError:  # a built-in with no signature
+        value = callback()
+    else:
+        value = callback()
+    if inspect.iscoroutine(value):
+        value.close()
+        raise UsageError(
+            f"{shown(callback)} is async; conditions and hooks must be plain functions."
+        )
+    return value

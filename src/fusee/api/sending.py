@@ -1,0 +1,138 @@
+"""Checks calls, and stores them as jobs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fusee.api.job import Job
+from fusee.errors import ArgumentError, UsageError
+from fusee.model import keys, registry
+from fusee.model import options as opts
+from fusee.model.registry import Handler
+from fusee.model.signature import Signature
+from fusee.store.dialects.base import Session
+from fusee.store.enqueue import Draft, Keys, insert_jobs
+from fusee.timing.typed import shown
+
+if TYPE_CHECKING:
+    from fusee.api.app import App
+
+Call = tuple[Sequence[Any], Mapping[str, Any]]
+_OPTIONS = (*opts.JOB, *opts.CALL, "connection", "after")
+_DEFAULT = object()
+
+
+class Prepared(NamedTuple):
+    payloads: list[str]
+    keyed: list[Keys]
+
+
+class Sender:
+    """One task with one set of options. Without a handler, the task is known only by name."""
+
+    def __init__(
+        self, app: "App", name: str, handler: Handler | None, given: Mapping[str, Any]
+    ) -> None:
+        self.app = app
+        self._name = name
+        self._handler = handler
+        self._signature = handler.signature if handler else Signature(name)
+        options = dict(given)
+        self._connection = options.pop("connection", _DEFAULT)
+        self.after = _job_ids(options.pop("after", None))
+        self.draft = Draft(
+            app.name, name, handler.spec if handler else None, opts.parse(options, _OPTIONS)
+        )
+        merged = self.draft.options
+        self._keyed = bool(
+            merged.get("unique") or (handler and keys.is_gated(handler.spec, merged))
+        )
+        if self.after:
+            self.refuse_unique()
+
+    def refuse_unique(self) -> None:
+        if self.draft.options.get("unique"):
+            raise UsageError(
+                f"A job of {self._name} cannot be unique and also wait for other jobs, since a "
+                "twin "
+                "would not wait for them; add using(unique=False)."
+            )
+
+    def prepare(self, calls: Sequence[Call]) -> Prepared:
+        payloads = self._signature.encode_all(calls)
+        return Prepared(payloads, [self._keys(*call) for call in calls] if self._keyed else [])
+
+    def _keys(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Keys:
+        options = self.draft.options
+        if self._handler:
+            return self._handler.keys(self.app.name, options, args, kwargs)
+        if options["unique"] is True:  # only the task's signature says which calls are the same
+            return None, None
+        return None, keys.unique_key(
+            self.app.name, self._name, options["unique"], options.get("unique_until")
+        )
+
+    def connection(self) -> Any:
+        if registry.loading and registry.loading[-1].is_script:
+            raise UsageError(
+                "It enqueues a job when it is imported, and workers import it again. "
+                'Put that under `if __name__ == "__main__":`.'
+            )
+        if self._connection is not _DEFAULT:
+            return self._connection
+        return self.app.connection() if self.app.connection else None
+
+    def insert(self, db: Session, prepared: Prepared, after: Sequence[int] = ()) -> list[int]:
+        return insert_jobs(db, self.draft, *prepared, [*self.after, *after])
+
+    def send(self, calls: Sequence[Call]) -> list[Job]:
+        return self.store(self.prepare(calls), self.connection())
+
+    def store(self, prepared: Prepared, connection: Any) -> list[Job]:
+        app = self.app
+        if not prepared.payloads:
+            return []
+        single = len(prepared.payloads) == 1 and not (self._keyed or self.after)
+        ids = app.store.add(
+            lambda db: self.insert(db, prepared), single=single, connection=connection
+        )
+        return [Job(app, job) for job in ids]
+
+    def send_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job]:
+        return self.send(
+            [((), call if type(call) is dict else self._as_dict(call)) for call in calls]
+        )
+
+    def _as_dict(self, call: object) -> dict[str, Any]:
+        if not isinstance(call, Mapping):
+            raise ArgumentError(
+                f"enqueue_many of {self._name} got {shown(call)}; it takes one dict of keyword "
+                "arguments for each job."
+            )
+        return dict(call)
+
+    async def send_async(self, calls: Sequence[Call]) -> list[Job]:
+        import asyncio
+
+        prepared = self.prepare(calls)
+        if self._connection not in (None, _DEFAULT):  # a connection belongs to its own thread
+            return self.store(prepared, self.connection())
+        return await asyncio.to_thread(lambda: self.store(prepared, self.connection()))
+
+
+def check_call(args: object, kwargs: object) -> Call:
+    if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping | None):
+        raise ArgumentError(
+            f"args is {shown(args)} and kwargs is {shown(kwargs)}; args takes a list, and kwargs a "
+            "dict."
+        )
+    return args, dict(kwargs or {})
+
+
+def _job_ids(after: object) -> list[int]:
+    if after is None:
+        return []
+    given = list(after) if isinstance(after, Iterable) else [after]
+    ids: list[Any] = [job.id if isinstance(job, Job) else job for job in given]
+    if not all(type(job) is int and 0 < job < 1 << 62 for job in ids):
+        raise UsageError(f"after is {shown(after)}; give a job, or a list of jobs or of their ids.")
+    return ids

@@ -1,0 +1,72 @@
+"""A task: a function that can also be enqueued."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+
+from fusee.errors import UsageError
+from fusee.model.registry import Handler
+
+if TYPE_CHECKING:
+    from fusee.api.app import App
+    from fusee.api.job import Job
+    from fusee.api.sending import Sender
+    from fusee.api.workflows import Step
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class Task(Generic[P, R]):
+    def __init__(self, app: "App", handler: Handler, target: Callable[P, R] | None = None) -> None:
+        if target is not None:
+            functools.update_wrapper(self, target, updated=())
+        self.app = app
+        self.name = handler.spec.name
+        self.handler = handler
+        self.target = target
+        self._given: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Calls the function here and now."""
+        if self.target is None:
+            raise UsageError(f"{self.name} is a command, which only a node runs; use enqueue().")
+        return self.target(*args, **kwargs)
+
+    def __mro_entries__(self, bases: object) -> tuple[Any]:
+        return (self.target,)  # a decorated class can still be inherited from
+
+    @functools.cached_property
+    def sender(self) -> "Sender":
+        from fusee.api.sending import Sender
+
+        return Sender(self.app, self.name, self.handler, self._given)
+
+    def using(self, **options: Any) -> Self:
+        """The same task with other options for the jobs that it enqueues."""
+        changed = copy.copy(self)
+        changed._given = self._given | options
+        vars(changed).pop("sender", None)
+        _ = changed.sender  # a wrong option is refused here, where it was written
+        return changed
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
+        """Stores a job. When this returns, the job is committed."""
+        return self.sender.send([(args, kwargs)])[0]
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
+        return (await self.sender.send_async([(args, kwargs)]))[0]
+
+    def enqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> "list[Job]":
+        """One job for each dict of keyword arguments: all of them, or none."""
+        return self.sender.send_many(calls)
+
+    def step(self, /, *args: P.args, **kwargs: P.kwargs) -> "Step":
+        """A call that is not enqueued yet, for `app.chain` and `app.group`."""
+        from fusee.api.workflows import Step
+
+        return Step(self.sender, self.sender.prepare([(args, kwargs)]))

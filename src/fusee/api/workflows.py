@@ -1,0 +1,90 @@
+"""Chains and groups: jobs that are stored together, each stage waiting for the one before."""
+
+import itertools
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fusee.api.job import Job, Progress
+from fusee.api.sending import Prepared, Sender
+from fusee.errors import UsageError
+from fusee.store import control, job_queries
+from fusee.store.dialects.base import Session
+from fusee.timing.durations import Duration, seconds
+from fusee.timing.typed import shown
+
+if TYPE_CHECKING:
+    from fusee.api.app import App
+
+_LINKS = 1_000_000  # between two stages
+
+
+class Step(NamedTuple):
+    sender: Sender
+    prepared: Prepared
+
+
+class Workflow:
+    def __init__(self, app: "App", stages: list[list[Job]], ends_in_group: bool) -> None:
+        self._app = app
+        self._ends_in_group = ends_in_group
+        self.stages = stages
+        self.jobs = [job for stage in stages for job in stage]
+
+    def progress(self) -> Progress:
+        """How many of its jobs are done."""
+        ids = [job.id for job in self.jobs]
+        return Progress(self._app.store.read(lambda db: job_queries.count_done(db, ids)), len(ids))
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """The last step's result, or a list of them if it ends in a group."""
+        end = None if timeout is None else time.monotonic() + seconds(timeout, "timeout")
+        results = [job.result(end and max(0.0, end - time.monotonic())) for job in self.stages[-1]]
+        return results if self._ends_in_group else results[0]
+
+    def cancel(self) -> None:
+        ids = [job.id for job in self.jobs]
+        self._app.store.change(lambda change: control.cancel(change, ids, control.BY_HAND))
+
+
+def start(app: "App", given: Sequence[Step | Iterable[Step]]) -> Workflow:
+    stages = [
+        [one] if isinstance(one, Step) or not isinstance(one, Iterable) else list(one)
+        for one in given
+    ]
+    for step in itertools.chain(*stages):
+        if not isinstance(step, Step) or step.sender.app is not app:
+            raise UsageError(f"{shown(step)} is no step of this app; write task.step(arguments).")
+        step.sender.refuse_unique()
+    filled = [stage for stage in stages if stage]
+    if any(len(one) * len(other) > _LINKS for one, other in itertools.pairwise(filled)):
+        raise UsageError(
+            f"Two groups in a row would need over {_LINKS:,} links; put one step between them."
+        )
+    if not given:
+        raise UsageError("A workflow needs at least one step.")
+
+    def insert(db: Session) -> list[list[int]]:
+        stored: list[list[int]] = []
+        before: list[int] = []
+        for stage in stages:
+            ids = [
+                job for sender, batch in _batches(stage) for job in sender.insert(db, batch, before)
+            ]
+            stored.append(ids)
+            before = ids or before
+        return stored
+
+    stored = app.store.add(insert, connection=filled[0][0].sender.connection() if filled else None)
+    return Workflow(
+        app, [[Job(app, job) for job in ids] for ids in stored], not isinstance(given[-1], Step)
+    )
+
+
+def _batches(stage: list[Step]) -> Iterable[tuple[Sender, Prepared]]:
+    for sender, run in itertools.groupby(stage, lambda step: step.sender):
+        steps = [step.prepared for step in run]
+        yield (
+            sender,
+            Prepared([s.payloads[0] for s in steps], [key for s in steps for key in s.keyed]),
+        )

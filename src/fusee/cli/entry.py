@@ -1,8 +1,8 @@
-"""The console script. `fusee lock` runs on every cron tick, so it goes round the main parser."""
+"""The console script. `lock` and `heartbeat` run very often, so they go round the main parser."""
 
 import sys
 
-_GLOBAL_OPTIONS = ("-A", "--app", "--db")
+_GLOBAL_OPTIONS = {"-A": "app", "--app": "app", "--db": "db", "--app-name": "name"}
 
 
 def main() -> int:
@@ -12,19 +12,17 @@ def main() -> int:
         from fusee.system.foreground import leave
 
         leave(lock.main(words[1:], settings))
-    import importlib
-    import importlib.util
+    if words[:1] == ["heartbeat"]:
+        from fusee.cli import heartbeat
 
-    if words[:1] == ["locks"] and not importlib.util.find_spec("fusee.cli.main"):
-        from fusee.cli.locks import locks
+        return heartbeat.main(words[1:], settings)
+    from fusee.cli.main import main
 
-        locks.main(words[1:], "fusee locks")
-    code: int | None = importlib.import_module("fusee.cli.main").main()
-    return code or 0
+    return main()
 
 
 def _split(words: list[str]) -> tuple[dict[str, str], list[str]]:
-    """The values of `app` and `db`, and the words from the command's name on."""
+    """The values of `app`, `db` and `name`, and the words from the command's name on."""
     settings = {}
     while words:
         option, equals, value = words[0].partition("=")
@@ -36,5 +34,5 @@ def _split(words: list[str]) -> tuple[dict[str, str], list[str]]:
             words = words[1:]
         else:
             break
-        settings["db" if option == "--db" else "app"] = value
+        settings[_GLOBAL_OPTIONS[option]] = value
     return settings, words

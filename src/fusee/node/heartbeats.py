@@ -9,26 +9,24 @@ import json
 import os
 import socket
 
-from fusee.errors import UsageError
 from fusee.model import limits
 from fusee.model.text import storable
 
 VARIABLE = "FUSEE_HEARTBEAT"
 
 
-def send(note: str | None = None, done: float | None = None, total: float | None = None) -> None:
+def send(note: str | None = None, done: float | None = None, total: float | None = None) -> bool:
+    """False outside a command that Fusee runs."""
     port, _, word = os.environ.get(VARIABLE, "").partition(":")
-    if not port.isdigit():
-        raise UsageError(
-            f"A heartbeat can be sent only from a command that Fusee runs; {VARIABLE} is not set "
-            "here."
-        )
+    if not (port.isdecimal() and len(port) <= 5 and int(port) < 1 << 16):
+        return False
     text = None if note is None else storable(note, limits.NOTE)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
         sock.sendto(
             json.dumps([word, text, done, total], ensure_ascii=False).encode(),
             ("127.0.0.1", int(port)),
         )
+    return True
 
 
 class Receiver:

@@ -1,0 +1,65 @@
+"""What every command is handed: the app and the database that the user has named."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import click
+
+from fusee.cli import output
+
+if TYPE_CHECKING:
+    from fusee.config.target import Target
+    from fusee.store.database import Database
+
+
+class Context:
+    """Nothing is imported or opened until a command asks for it."""
+
+    def __init__(self) -> None:
+        self.settings: dict[str, str] = {}  # app, db and name, as far as they were given
+        self._database: Database | None = None
+
+    @cached_property
+    def target(self) -> "Target":
+        from fusee.config.target import Target
+
+        return Target(**self.settings)
+
+    def database(self, create: bool = False) -> "Database":
+        """The first call decides whether a missing database is made, or is an error."""
+        if self._database is None:
+            self._database = self.target.database(create)
+        return self._database
+
+    def changed(self, what: str) -> None:
+        """Reports a change, given with no full stop, and whether any node will act on it."""
+        from fusee.admin import nodes
+
+        database = self.database()
+        app = "" if database.app == "default" else f"app {database.app} in "
+        output.say(f"{what} ({app}{database.shown}).")
+        if not nodes.alive(database):
+            output.warn(f"No node is alive to act on it. Start one with `{self.command('run')}`.")
+
+    @property
+    def prefix(self) -> str:
+        """`fusee` with the options that the user gave it, for commands that we suggest."""
+        from shlex import quote
+
+        from fusee.model.addresses import without_password
+
+        flags = {"app": "-A", "db": "--db", "name": "--app-name"}
+        given = (f"{flags[key]} {quote(without_password(v))}" for key, v in self.settings.items())
+        return " ".join(["fusee", *given])
+
+    def command(self, *words: object) -> str:
+        from shlex import join
+
+        return f"{self.prefix} {join(map(str, words))}"
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()
+
+
+pass_context = click.make_pass_decorator(Context, ensure=True)

@@ -1,0 +1,118 @@
+"""Works out which app and which database the user means."""
+
+import contextlib
+import os
+import sys
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from fusee.errors import UsageError
+from fusee.model import addresses, limits
+from fusee.model.messages import Source
+from fusee.model.options import check_name
+from fusee.model.registry import Registry
+from fusee.model.tasks import Declarations
+from fusee.store.database import Database
+
+if TYPE_CHECKING:
+    from fusee.node.settings import Program
+
+DEFAULT_FILE = "fusee.toml"
+
+
+class Target:
+    """The database is `db`, else the app's own, else FUSEE_DB, else the user's own.
+
+    FUSEE_DB does not override an app's database, since the app's producers would not follow it.
+    """
+
+    def __init__(
+        self, app: str | None = None, db: str | None = None, name: str | None = None
+    ) -> None:
+        self.folder = os.getcwd()
+        self.app = app if app is not None else os.environ.get("FUSEE_APP") or None
+        if self.app is None and os.path.isfile(DEFAULT_FILE):
+            self.app = DEFAULT_FILE
+        self.db = None if db is None else addresses.resolve(db, self.folder)
+        self.name = name if name is not None else os.environ.get("FUSEE_APP_NAME") or None
+        if self.name is not None:
+            check_name(self.name, "The app's name", limits.SHORT_NAME)
+
+    @property
+    def toml_file(self) -> str | None:
+        is_toml = self.app and self.app.lower().endswith(".toml")
+        return self._path(self.app or "") if is_toml else None
+
+    def program(self) -> "Program":
+        """What a node runs. It reads the files afresh at each call, and imports no user code."""
+        from fusee.node.settings import Program
+
+        if self.toml_file:
+            from fusee.config import toml_file
+
+            program: Program = toml_file.load(self.toml_file)
+        else:
+            program = Program(None if self.app is None else self._source(self.app))
+        database = self.db or program.database
+        if source := program.source:
+            source.database = self.db or source.database
+            source.app = self.name or source.app
+        elif database is None:
+            named = os.environ.get("FUSEE_DB")
+            database = addresses.resolve(named, self.folder) if named else addresses.own_database()
+        return replace(program, database=database, name=self.name or program.name)
+
+    @cached_property
+    def _program(self) -> "Program":
+        return self.program()
+
+    @cached_property
+    def registry(self) -> Registry | None:
+        """Imports the user's module, if there is one."""
+        if self._program.source is None:
+            return None
+        from fusee.worker.loading import load
+
+        with contextlib.redirect_stdout(sys.stderr):  # what it prints is no part of a listing
+            return load(self._program.source)
+
+    @cached_property
+    def declarations(self) -> Declarations:
+        declared = self._program.declarations
+        return declared.plus(self.registry.declarations()) if self.registry else declared
+
+    def database(self, create: bool = False) -> Database:
+        app = self.registry or self._program
+        address = app.database or self._program.database
+        if address is None:
+            raise UsageError(
+                f"The app in {self.app} has no database; give App a path or a URL, pass --db, "
+                "or set FUSEE_DB."
+            )
+        return Database(address, app.name, durability=app.durability, create=create)
+
+    def arguments(self) -> list[str]:
+        """The options that give another `fusee` the same target. A URL may hold a password."""
+        options = {"--app": self.app, "--db": self.db, "--app-name": self.name}
+        return [f"{option}={value}" for option, value in options.items() if value]
+
+    def _path(self, text: str) -> str:
+        return os.path.abspath(os.path.join(self.folder, os.path.expanduser(text)))
+
+    def _source(self, text: str) -> Source:
+        where, colon, attribute = text.rpartition(":")
+        if not (colon and attribute.isidentifier() and len(where) > 1):  # not C:shop
+            where, attribute = text, ""
+        is_module = all(part.isidentifier() for part in where.split("."))
+        if where.lower().endswith((".db", ".sqlite", ".sqlite3")) or "://" in text:
+            shown = addresses.without_password(text)
+            raise UsageError(f"The app is {shown!r}, which looks like a database; use --db.")
+        if is_module and not where.lower().endswith(".py"):
+            return Source(module=where, attribute=attribute, path=[self.folder], argv=[where])
+        if not os.path.isfile(file := self._path(where)):
+            raise UsageError(
+                f"The app is {text!r}, and there is no such file. Name a Python file (shop.py), "
+                f"a module (shop.tasks:app) or a TOML file ({DEFAULT_FILE})."
+            )
+        return Source(file=file, attribute=attribute, argv=[file])

@@ -28,6 +28,7 @@ class Program:
     name: str = "default"
     durability: str = "power"
     expects: frozenset[str] = frozenset()  # tasks that the module's import must declare
+    files: tuple[str, ...] = ()  # what `declarations` were read from, for `reload` to watch
 
 
 @dataclass(frozen=True)

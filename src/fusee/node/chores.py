@@ -3,10 +3,12 @@
 import contextlib
 import time
 
+from fusee.model.tasks import Declarations, TaskSpec
 from fusee.node.membership import Membership
 from fusee.node.settings import Settings
 from fusee.store import declarations, pruning
 from fusee.store.change import Change
+from fusee.store.dialects.base import Session
 from fusee.store.outlook import Outlook
 from fusee.system import processes
 from fusee.timing.moments import SECOND
@@ -21,6 +23,10 @@ class Chores:
         self._settings = settings
         self._nodes = {member.id}
         self._recover_at = self.prune_at = 0.0
+
+    def learn(self, db: Session, declared: Declarations, trusted: bool) -> list[TaskSpec]:
+        """The tasks that deliver alerts."""
+        return []
 
     def at_start(self) -> None:
         member = self._member

@@ -183,7 +183,7 @@ class Project:
         for node in self.nodes:
             if node.process.poll() is None:
                 node.kill(everything=True)
-            print(f"--- log of node {node.pid}\n{node.log()[-6000:]}")
+            print(f"--- log of node {node.pid}\n{node.log()[-2500:]}")
         if self.module:
             self.app.close()
         sys.modules.pop(self.name, None)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from fusee.errors import CommitUnknown, DatabaseError, FuseeError
-from fusee.model import keys, states
+from fusee.model import keys
 from fusee.model.messages import EditSchedule
 from fusee.model.outcome import Claim
 from fusee.model.schedules import OFF, ON
@@ -150,12 +150,8 @@ class Turns:
         """Nothing is ready, blocked or running that this node could run."""
 
         def busy(db: Session) -> bool:
-            waits = (states.RUNNING, states.BLOCKED, states.WAITING)
-            return any(
-                self.serves(*job)
-                for state in waits
-                for job in outlook.pending(db, self._database.app, state)
-            )
+            waiting = outlook.pending(db, self._database.app, found.now)
+            return any(self.serves(*job) for job in waiting)
 
         def calm(found: Outlook) -> bool:
             return not found.is_due(self.next_due(found)) and not self.has_ready(found)

@@ -1,11 +1,13 @@
 """The one cheap read by which a node learns whether there is anything to do."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from fusee.model import states
 from fusee.store import claims
 from fusee.store.dialects.base import Session
 from fusee.store.schema import in_state
+from fusee.timing.moments import SECOND
 
 
 class Outlook(NamedTuple):
@@ -42,10 +44,11 @@ def look(db: Session, app: str) -> Outlook:
     return Outlook(*db.query(_SQL, *[app] * 9)[0])
 
 
-def pending(db: Session, app: str, state: int) -> list[tuple[str | None, str]]:
-    """The queues and tasks that have a job in this state, which is not the ready one."""
-    sql = (
-        "SELECT DISTINCT queue, task FROM fusee_job INDEXED BY fusee_job_due WHERE "
-        f"{in_state(state)} AND app = ?"
-    )
-    return db.query(sql, app)
+def pending(db: Session, app: str, now: int) -> Iterator[tuple[str | None, str]]:
+    """The queue and task of jobs that are running, or that wait for anything but their time."""
+    conditions = [in_state(state) for state in (states.RUNNING, states.BLOCKED, states.WAITING)]
+    suspects = f"{in_state(states.SCHEDULED)} AND suspect >= {claims.SOLO} AND due < ?"
+    source = "SELECT DISTINCT queue, task FROM fusee_job INDEXED BY fusee_job_due WHERE app = ?"
+    for condition in conditions:
+        yield from db.query(f"{source} AND {condition}", app)
+    yield from db.query(f"{source} AND {suspects}", app, now + SECOND)

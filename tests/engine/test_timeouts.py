@@ -1,0 +1,78 @@
+"""A timeout ends the job's whole process tree, whatever the job does."""
+
+import pytest
+from support.project import alive
+
+import fusee
+
+
+def test_a_job_that_hangs_in_c_is_killed_with_its_children_and_harms_no_other(local):
+    shop = local.load("""
+        @app.task(timeout="300ms", grace="200ms", retry=0)
+        def hang():
+            import ctypes
+            stubborn = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
+            child = subprocess.Popen([sys.executable, "-c", stubborn], start_new_session=True)
+            note("child", child.pid)
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            libc, mutex = ctypes.PyDLL(None), ctypes.create_string_buffer(64)  # keeps the GIL
+            libc.pthread_mutex_lock(mutex)
+            libc.pthread_mutex_lock(mutex)
+
+        @app.task
+        def neighbour():
+            hold("go")
+    """)
+    neighbour, job = shop.neighbour.enqueue(), shop.hang.enqueue()
+    local.start()
+    with pytest.raises(fusee.JobFailed, match="timed out: its timeout is 300ms"):
+        job.result("20s")
+    [note] = local.notes("child")
+    assert not alive(note.pid) and not alive(note.words[1])  # before the job is given up
+    local.release("go")
+    assert (neighbour.result("20s"), neighbour.attempts) == (None, 1)
+
+
+def test_term_comes_first_and_a_timeout_is_retried_like_any_failure(project):
+    shop = project.load("""
+        @app.task(timeout="200ms", grace="1m", retry=1)
+        def slow():
+            try:
+                time.sleep(600)
+            except Exception:
+                note("swallowed")
+            finally:
+                print("tidied up")
+    """)
+    job = shop.slow.enqueue()
+    project.drain()
+    assert [(a.outcome, a.output) for a in job.history] == [("timeout", b"tidied up\n")] * 2
+    assert job.state == "failed" and not project.notes()
+
+
+def test_a_command_s_timeout_reaches_what_timeout_and_setsid_started(local):
+    shop = local.load("""
+        script = app.command(
+            "script",
+            "trap '' TERM; timeout 600 sleep 600 & echo $!; setsid sleep 600 & echo $!; wait",
+            timeout="500ms", grace="100ms", retry=0,
+        )
+    """)
+    job = shop.script.enqueue()
+    local.drain()
+    pids = [int(word) for word in job.history[0].output.split()]
+    assert "timed out" in job.error and len(pids) == 2 and not any(map(alive, pids))
+
+
+def test_each_job_of_a_slice_has_its_own_timeout(local):
+    shop = local.load("""
+        @app.task(retry=0)
+        def step(n):
+            note(n)
+            if n == 500:
+                time.sleep(600)
+    """)
+    jobs = shop.step.using(timeout="1s").enqueue_many({"n": n} for n in range(1000))
+    local.drain(workers=1)
+    assert local.app.jobs(state="failed") == [jobs[500]]
+    assert sorted(note.words[0] for note in local.notes()) == list(range(1000))

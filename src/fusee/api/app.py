@@ -16,6 +16,7 @@ from fusee.errors import UsageError
 from fusee.model import addresses, limits
 from fusee.model.options import check_name
 from fusee.model.registry import HasRegistry, Registry
+from fusee.model.targets import parse_notify
 
 if TYPE_CHECKING:
     from fusee.api.actions import Actions
@@ -199,7 +200,7 @@ class App(HasRegistry):
                     Task(self, handlers[name]) if name in handlers else self.task(name=name)(target)
                 )
             targets.append(f"task:{target.name}" if isinstance(target, Task) else target)
-        return targets
+        return parse_notify(targets, "notify") if targets else []
 
     # Enqueueing
 

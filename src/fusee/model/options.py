@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from fusee.errors import UsageError, suggest
-from fusee.model import limits
+from fusee.model import limits, targets
 from fusee.model.retry import policy_from
 from fusee.timing.durations import parse_rate, seconds
 from fusee.timing.moments import from_micros, to_micros
@@ -171,9 +171,9 @@ SCHEDULE: dict[str, Parser] = {
     "on_error": _choice("backoff", "halt", "continue"),
     "spread": seconds,
     "overdue": _span,
-    "notify": _texts,
+    "notify": targets.parse_notify,
     "alert_after": whole(1, 1_000_000),
-    "ping": _text,
+    "ping": targets.parse_ping,
     "mailto": _text,
     "mail_on": _choice("output", "failure"),
 }

@@ -104,8 +104,12 @@ class Node:
             lease=settings.lease,
         )
         cleanup.callback(database.close)
-        info = {"workers": settings.workers, "queues": settings.queues and sorted(settings.queues)}
+        info: dict[str, object] = {
+            "workers": settings.workers,
+            "queues": settings.queues and sorted(settings.queues),
+        }
         deadline = time.monotonic() + (10 if database.dialect.is_server else 60)
+        info |= {"allow_stored_commands": settings.allow_stored_commands, "drain": settings.drain}
         self.member = Membership(database, settings.lease, info)
         while True:
             try:
@@ -118,6 +122,7 @@ class Node:
         database.stop_creating()
         self._turns = Turns(self.member, settings, self._results)
         self._chores = Chores(self.member, settings)
+        self._turns.built_in = self._chores.learn
         self._pacing = Pacing(self.poller, database.dialect, self.member.presence.key)
         cleanup.callback(self._pacing.close)
         self._ends_at = None if settings.duration is None else time.monotonic() + settings.duration
@@ -287,7 +292,8 @@ class Node:
         journal.say(
             f"node {self.member.id} {'is ready' if first else 'has loaded its app again'}: "
             f"{self.database.shown}, "
-            f"{tasks - schedules} tasks, {schedules} schedules, up to {self.settings.workers} "
+            f"{_counted(tasks - schedules, 'task')}, {_counted(schedules, 'schedule')}, "
+            f"up to {self.settings.workers} "
             "workers",
             event="ready" if first else "reloaded",
         )
@@ -312,6 +318,10 @@ class Node:
             )
         else:
             journal.say(f"node {self.member.id} has stopped", event="stopped")
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def _log(turn: Turn) -> None:  # type: ignore[type-arg]

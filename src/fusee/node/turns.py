@@ -8,7 +8,7 @@ from fusee.model import keys
 from fusee.model.messages import EditSchedule
 from fusee.model.outcome import Claim
 from fusee.model.schedules import OFF, ON
-from fusee.model.tasks import Declarations, job_rules
+from fusee.model.tasks import Declarations, TaskSpec, job_rules
 from fusee.node import journal
 from fusee.node.membership import Membership
 from fusee.node.results import Batch, Results
@@ -57,6 +57,8 @@ class Turns:
         self.claims = True
         self.stops: dict[int, str] = {}  # running jobs that an operator has cancelled
         self._declared = Declarations([], [], [])
+        # The tasks that deliver alerts, given the declarations and whether the store is trusted.
+        self.built_in: Callable[[Session, Declarations, bool], list[TaskSpec]] = lambda *_: []
         self._paused: set[str] = set()
         self._seen: tuple[int | None, int | None] = (-1, -1)
         self._served = dict.fromkeys(
@@ -100,12 +102,14 @@ class Turns:
 
     def _learn_tasks(self, db: Session) -> None:
         stored = catalog.stored(db, self._database.app)
-        if stored and not (self._settings.allow_stored_commands or db.dialect.is_private()):
+        trusted = self._settings.allow_stored_commands or db.dialect.is_private()
+        if not trusted:
             if fresh := {task.name for task in stored} - self._distrusted:
                 journal.distrusted(sorted(fresh))
             self._distrusted |= fresh
             stored = []
-        self._member.known = {task.name: task for task in (*stored, *self._declared.tasks)}
+        tasks = (*stored, *self._declared.tasks, *self.built_in(db, self._declared, trusted))
+        self._member.known = {task.name: task for task in tasks}
 
     def _settle_doubt(self, turn: int, batch: Batch, claimed: list[Claim]) -> None:
         """A commit's answer was lost. The number in our own row says whether it took effect."""

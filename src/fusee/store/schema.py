@@ -231,7 +231,8 @@ TABLES = (
     ),
     Table(
         "fusee_incident",
-        {"app": _WORD, "kind": _WORD, "subject": _NAME, "opened": _INT, "closed": "int"},
+        {"app": _WORD, "kind": _WORD, "subject": _NAME, "opened": _INT, "closed": "int"}
+        | {"seen": _COUNT, "flaps": _COUNT},
         "app, kind, subject",
     ),
 )

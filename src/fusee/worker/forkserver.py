@@ -8,7 +8,7 @@ import sys
 from fusee.errors import UsageError
 from fusee.model.messages import Load, Loaded, LoadFailed, StartWorker
 from fusee.model.registry import Registry
-from fusee.system import forking, spawn
+from fusee.system import forking, spawn, titles
 from fusee.system.channel import Channel, close_handles, open_handle
 from fusee.worker import capture, loading
 from fusee.worker import main as worker
@@ -44,6 +44,7 @@ def serve(handles: list[int]) -> None:
                 if (registry := _load(channel, order)) is None:
                     return
                 forking.prepare()
+                titles.show("fork server")
                 gc.freeze()  # a collection in a worker would copy every page that it looks at
             elif len(given := channel.take_handles(3)) == 3 and forking.fork_for_keeper():
                 close_handles([*handles[1:], *channel.take_handles(1 << 30)])

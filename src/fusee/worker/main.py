@@ -26,7 +26,7 @@ from fusee.model.messages import (
 )
 from fusee.model.raises import Terminated
 from fusee.model.registry import Function, Registry
-from fusee.system import ledger, spawn
+from fusee.system import ledger, spawn, titles
 from fusee.system.channel import Channel, open_handle
 from fusee.worker import capture, loading
 from fusee.worker.calls import Calls
@@ -59,11 +59,13 @@ class Worker:
             link.ring()
             while not link.terminating:
                 if not inbox:
+                    titles.show("worker: idle")
                     try:
                         inbox.extend(link.channel.receive())
                     except EOFError:
                         break
                 elif isinstance(inbox[0], AsyncJobs):
+                    titles.show("worker: async jobs")
                     self._wait(self._async_runner().serve(inbox))
                 elif isinstance(order := inbox.popleft(), Slice):
                     slices.run(order)

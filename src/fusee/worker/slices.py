@@ -4,7 +4,7 @@ from fusee.model import outcome as kinds
 from fusee.model.messages import Began, Ended, Leaving, Slice, SliceOver, WorkerLimits
 from fusee.model.outcome import Claim, Outcome
 from fusee.model.raises import Terminated
-from fusee.system import ledger, processes
+from fusee.system import ledger, processes, titles
 from fusee.system.clock import ticks
 from fusee.worker.calls import DONE, Calls
 from fusee.worker.context import Current, RunningJob
@@ -45,13 +45,16 @@ class SliceRunner:
         link, wear = self._link, self._wear
         link.slot[ledger.SINCE] = processes.process_clock() - _TICK
         link.report(Began(started := ticks()))
-        sure = order.first_is_sure
+        sure, shown = order.first_is_sure, None
         for claim in order.claims:
             # The clock is read after the last report. The supervisor reads it before it reads the
             # reports, so past the deadline it knows that we start none but the first unreported.
             if wear.leaving or not wear.jobs_left or not (sure or ticks() <= order.deadline):
                 break
             sure = False
+            if claim.task != shown:
+                shown = claim.task
+                titles.show(f"worker: {shown}" + f" (job {claim.id})" * (len(order.claims) == 1))
             outcome, plain = self.attempt(claim)
             finished = ticks()
             link.report(finished if plain else Ended(claim.id, started, finished, outcome))

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from fusee.config.crontab_lines import Entry, comment_text, parse_entry
 from fusee.config.crontab_names import group_name, job_name
-from fusee.config.crontab_variables import Variables, current_user, home_of, parse_assignment
+from fusee.config.crontab_variables import Variables, home_of, parse_assignment
+from fusee.config.problems import Problem
 from fusee.errors import UsageError
+from fusee.system.accounts import own_name
 
 MAX_BYTES = 2 * 1024 * 1024
 MAX_LINES = 50_000
@@ -40,16 +42,6 @@ class CronJob:
 
 
 @dataclass(frozen=True)
-class Problem:
-    source: str
-    line: int  # 0 for the file as a whole
-    cause: str
-
-    def __str__(self) -> str:
-        return f"{self.source}{f', line {self.line}' if self.line else ''}: {self.cause}"
-
-
-@dataclass(frozen=True)
 class Crontab:
     """What a file says. If it has `problems`, `jobs` is incomplete and must not be used."""
 
@@ -58,14 +50,14 @@ class Crontab:
     problems: list[Problem] = field(default_factory=list)
 
 
-def parse_crontab(data: bytes, *, system: bool, source: str) -> Crontab:
-    """Read a user's crontab or, with `system`, one that has a user column.
+def parse_crontab(data: bytes, *, system: bool, source: str, owner: str | None = None) -> Crontab:
+    """Read the crontab of `owner`, by default our own, or with `system` one with a user column.
 
     `source` names the file in problems. Callers need read no more than MAX_BYTES + 1 of it.
     """
     if cause := _unreadable(data):
         return Crontab(problems=[Problem(source, 0, cause)])
-    reader = _Reader(system)
+    reader = _Reader(system, owner or own_name())
     problems = []
     for number, line in enumerate(data.decode("utf-8-sig", "replace").split("\n"), 1):
         try:
@@ -93,10 +85,10 @@ def _unreadable(data: bytes) -> str | None:
 class _Reader:
     """Goes down the file, keeping the variables and the comment that apply to the next job."""
 
-    def __init__(self, system: bool) -> None:
+    def __init__(self, system: bool, owner: str | None) -> None:
         self.jobs: list[CronJob] = []
         self._system = system
-        self._owner = current_user()
+        self._owner = owner
         self._variables = Variables()
         self._comment = ""
         self._names: Counter[str] = Counter()
@@ -128,9 +120,10 @@ class _Reader:
         return [f"{_places(lines)}: {note}" for lines, note in sorted(noted)]
 
     def _add(self, number: int, entry: Entry, comment: str) -> None:
-        name = job_name(entry.cron, entry.user, entry.command, entry.stdin)
+        user = entry.user or self._owner
+        name = job_name(entry.cron, user, entry.command, entry.stdin)
         self._names[name] += 1
-        env = self._variables.environment(entry.user or self._owner)
+        env = self._variables.environment(user)
         self._note(number, entry.notes)
         if entry.user and not home_of(entry.user):
             self._note(number, [f"this machine has no user {entry.user!r} to run the job as."])
@@ -150,7 +143,7 @@ class _Reader:
                 mailto=env.get("MAILTO"),
                 mail_only_on_failure=entry.mail_only_on_failure,
                 description=comment or None,
-                group=group_name(entry.user, entry.command),
+                group=group_name(user, entry.command),
             )
         )
 

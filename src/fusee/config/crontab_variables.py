@@ -1,6 +1,5 @@
 """A crontab's `NAME=value` lines, and the environment that they give the jobs below them."""
 
-import getpass
 import os
 import re
 
@@ -83,13 +82,6 @@ def _delay(value: str) -> float | None:
     if not re.fullmatch("[0-9]{0,4}", value) or int(value or 0) > 1440:
         raise UsageError(f"RANDOM_DELAY {shown(value)} must be whole minutes, from 0 to 1440.")
     return int(value or 0) * 60.0 or None
-
-
-def current_user() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container may run under a number that has no name
-        return None
 
 
 def home_of(user: str | None) -> str | None:

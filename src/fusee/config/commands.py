@@ -1,0 +1,44 @@
+"""The commands of one file, whichever its format."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fusee.config.problems import Problem
+from fusee.errors import UsageError
+from fusee.model.schedules import command_specs
+from fusee.model.tasks import Declarations, ScheduleSpec, TaskSpec
+
+
+class Command(NamedTuple):
+    task: TaskSpec
+    schedule: ScheduleSpec | None
+    line: int
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.task.options | (self.schedule.options if self.schedule else {})
+
+
+@dataclass
+class Commands:
+    """If there are `problems`, the rest is incomplete and must be neither stored nor run."""
+
+    source: str
+    commands: list[Command] = field(default_factory=list)
+    notify: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def add(self, name: str, options: Mapping[str, Any], line: int) -> None:
+        try:
+            self.commands.append(Command(*command_specs(name, options), line))
+        except UsageError as error:
+            self.blame(line, error)
+
+    def blame(self, line: int, cause: object) -> None:
+        self.problems.append(Problem(self.source, line, str(cause)))
+
+    def declarations(self) -> Declarations:
+        schedules = [one.schedule for one in self.commands if one.schedule]
+        return Declarations([one.task for one in self.commands], schedules, self.notify)

@@ -1,0 +1,60 @@
+"""A crontab's lines as commands that behave as they did under cron."""
+
+import os
+import re
+
+from fusee.config import crontab
+from fusee.config.commands import Commands
+from fusee.config.crontab import CronJob
+from fusee.config.problems import read_bytes, refuse, source_name
+from fusee.errors import UsageError
+from fusee.model import options as opts
+from fusee.model.tasks import Declarations
+from fusee.system.accounts import own_name
+
+_AS_CRON = {"at_most_once": True, "on_error": "continue", "missed": "skip", "inherit_env": False}
+_SPOOL = re.compile(r"/var/(?:spool/cron(?:/crontabs|/tabs)?|cron/tabs|at/tabs)/([^/]+)")
+
+
+def declarations(path: str, system: bool = False) -> Declarations:
+    """Raises UsageError, which names each bad line."""
+    found = parse(read_bytes(path, crontab.MAX_BYTES), path, system)
+    refuse(found.problems)
+    return found.declarations()
+
+
+def parse(data: bytes, path: str, system: bool = False, user: str | None = None) -> Commands:
+    """Where cron keeps a file says whose it is, and whether it has a user column."""
+    place = os.path.abspath(path)
+    system = system or place == "/etc/crontab" or os.path.dirname(place) == "/etc/cron.d"
+    if system and user:
+        raise UsageError("A system crontab names the user on each line; leave out --user.")
+    spooled = _SPOOL.fullmatch(place)
+    owner = user or (spooled[1] if spooled else own_name())
+    table = crontab.parse_crontab(data, system=system, source=source_name(path), owner=owner)
+    found = Commands(source_name(path), notes=table.notes, problems=table.problems)
+    for job in table.jobs:
+        found.add(job.name, _options(job, owner), job.line)
+    return found
+
+
+def _options(job: CronJob, owner: str | None) -> opts.Options:
+    own = {
+        "command": job.command,
+        "cron": job.cron,
+        "reboot": job.reboot or None,
+        "timezone": None if job.reboot else job.timezone,
+        "spread": job.spread,
+        "description": job.description,
+        "group": job.group,
+        # Always named: a node that root runs later must not run a user's line as root.
+        "user": job.user or owner,
+        # Debian's cron carries on where a home is missing, as that of www-data often is.
+        "cwd": job.cwd if job.cwd and os.path.isdir(job.cwd) else os.path.abspath(os.sep),
+        "env": job.env,
+        "shell": job.shell,
+        "stdin": job.stdin or "",
+        "mailto": job.mailto or None,
+        "mail_on": "failure" if job.mailto and job.mail_only_on_failure else None,
+    }
+    return opts.merged(_AS_CRON, own)

@@ -1,5 +1,6 @@
 """Reads jobs for people and programs. Each listing follows an index, so its cost is its length."""
 
+import re
 from typing import Any, NamedTuple
 
 from fusee.errors import NotFound, UsageError, suggest
@@ -57,8 +58,7 @@ class Filter(NamedTuple):
 
 _HEAD = (
     "id, task, queue, state, priority, attempt, created, COALESCE(due, created), started, "
-    "finished, "
-    "schedule, owner, error"
+    "finished, schedule, owner, error"
 )
 _WHOLE = f"{_HEAD}, args, result"
 _BRIEF = f"{_HEAD}, SUBSTR(args, 1, {_PREVIEW}), SUBSTR(result, 1, {_PREVIEW})"
@@ -84,19 +84,28 @@ def find_ids(db: Session, app: str, wanted: Filter, limit: int | None = None) ->
     return [row[0] for row in _select(db, app, "id", wanted, limit, 0)]
 
 
+def still_matching(db: Session, wanted: Filter, ids: list[int]) -> list[int]:
+    """Those of the jobs that are still in the filter's state, locked."""
+    found = [state for state, name in states.NAMES.items() if name == wanted.state]
+    table = "fusee_history" if found[0] in states.FINISHED else "fusee_job"
+    sql = f"SELECT id, state FROM {table} NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE"
+    return [job for job, state in db.query(sql, ids) if state in found]
+
+
 def _select(
     db: Session, app: str, columns: str, wanted: Filter, limit: int | None, offset: int
 ) -> list[Any]:
     where, values = "app = ?", [app]
-    for column, value in (("task", wanted.task), ("queue", wanted.queue)):
+    for column, value in (("task", wanted.task), ("COALESCE(queue, 'default')", wanted.queue)):
         if value is not None:
             where += f" AND {column} = ?"
             values.append(storable(value, 1000))
     if wanted.search:
-        where += " AND (args LIKE ? ESCAPE '!' OR error LIKE ? ESCAPE '!')"
-        text = (
-            storable(wanted.search, 1000).replace("!", "!!").replace("%", "!%").replace("_", "!_")
+        like = (
+            "LOWER({}) LIKE LOWER(?) ESCAPE '!'" if db.dialect.is_server else "{} LIKE ? ESCAPE '!'"
         )
+        where += f" AND ({like.format('args')} OR {like.format('error')})"
+        text = re.sub("[!%_]", r"!\g<0>", storable(wanted.search, 1000))
         values += [f"%{text}%"] * 2
     end = _ALL if limit is None else min(_ALL, limit + offset)
     rows: dict[int, Any] = {}  # by id, since a job may finish between two of the reads
@@ -144,6 +153,16 @@ def _sources(wanted: Filter) -> list[tuple[str, str]]:
     return found
 
 
+def latest(db: Session, app: str, task: str, limit: int) -> list[JobRow]:
+    """A task's jobs that have started: the newest unfinished and finished ones, oldest first."""
+    rows: dict[int, JobRow] = {}
+    for source in ("fusee_job NOT INDEXED", "fusee_history INDEXED BY fusee_history_task"):
+        sql = f"SELECT {_BRIEF} FROM {source} WHERE app = ? AND task = ? AND attempt > 0"
+        found = db.query(f"{sql} ORDER BY id DESC LIMIT ?", app, storable(task, 1000), limit)
+        rows |= {row[0]: JobRow(*row) for row in found}
+    return sorted(rows.values(), key=lambda row: (row.started or 0, row.id))
+
+
 def attempts(db: Session, job: JobRow) -> list[AttemptRow]:
     sql = f"SELECT {', '.join(AttemptRow._fields)} FROM fusee_attempt WHERE job = ? ORDER BY number"
     found = [AttemptRow(*row) for row in db.query(sql, job.id)]
@@ -171,6 +190,12 @@ def unsettled_keys(db: Session, app: str, task: str) -> set[str]:
             *(app, task) * 2,
         )
     )
+
+
+def holder_of(db: Session, unique_key: str) -> int | None:
+    sql = "SELECT id FROM fusee_job INDEXED BY fusee_job_unique WHERE unique_key = ?"
+    job: int | None = db.value(sql, unique_key)
+    return job
 
 
 def with_keys(db: Session, unique_keys: list[str]) -> list[int]:

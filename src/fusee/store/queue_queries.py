@@ -18,6 +18,42 @@ class Lane(NamedTuple):
     since: int | None  # when its first job was due
 
 
+class Place(NamedTuple):
+    """Where an unfinished job stands."""
+
+    lane: str
+    place: int
+    gate: str | None
+    failures: int
+    expires: int | None
+    stop: str | None
+
+
+def place_of(db: Session, job: int) -> Place | None:
+    rows = db.query(f"SELECT {', '.join(Place._fields)} FROM fusee_job WHERE id = ?", job)
+    return Place(*rows[0]) if rows else None
+
+
+def ahead_of(db: Session, app: str, job: int, own: Place) -> int:
+    sql = f"SELECT count(*) {READY_ROWS} AND lane = ? AND (place < ? OR (place = ? AND id < ?))"
+    return int(db.value(sql, app, own.lane, own.place, own.place, job))
+
+
+def gate_holders(db: Session, app: str, gate: str, limit: int) -> list[tuple[int, int, int]]:
+    """Id, state and since when, of the jobs that have a place at a gate."""
+    return db.query(
+        "SELECT id, state, COALESCE(started, created) FROM fusee_job INDEXED BY fusee_job_gate "
+        f"WHERE gate = ? AND state <= {states.RUNNING} AND app = ? LIMIT ?",
+        gate,
+        app,
+        limit,
+    )
+
+
+def paused_since(db: Session, app: str) -> dict[str, int]:
+    return dict(db.query("SELECT name, paused FROM fusee_queue WHERE app = ? AND paused > 0", app))
+
+
 def running_by_node(db: Session, app: str) -> dict[int, int]:
     sql = (
         f"SELECT owner, count(*) {_BY_STATE} {in_state(states.RUNNING)} AND app = ? GROUP BY owner"
@@ -31,9 +67,9 @@ def lanes(db: Session, app: str) -> list[Lane]:
     return [Lane(lane, count, db.value(first, app, lane)) for lane, count in counts]
 
 
-def ready_by_task(db: Session, app: str, lane: str) -> list[tuple[str | None, str, int]]:
-    """Queue, task and count, for a lane whose name does not tell its queue."""
-    sql = f"SELECT queue, task, count(*) {READY_ROWS} AND lane = ? GROUP BY queue, task"
+def ready_by_queue(db: Session, app: str, lane: str) -> list[tuple[str | None, int]]:
+    """For a lane of new jobs, whose name does not tell their queue."""
+    sql = f"SELECT queue, count(*) {READY_ROWS} AND lane = ? GROUP BY queue"
     return db.query(sql, app, lane)
 
 

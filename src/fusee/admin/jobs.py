@@ -1,0 +1,144 @@
+"""Jobs and their attempts as records, and what an operator does to them."""
+
+from collections.abc import Callable, Iterator, Sized
+from functools import partial
+
+from fusee.admin.records import Record, decoded, iso, progress, text_of
+from fusee.errors import UsageError
+from fusee.model import states
+from fusee.store import control, job_queries
+from fusee.store.change import Change
+from fusee.store.database import Database
+from fusee.store.dialects.base import Session
+from fusee.store.job_queries import AttemptRow, JobRow
+from fusee.store.job_queries import Filter as Filter
+
+_BATCH = 500  # jobs in one transaction of a bulk change, so that nodes and producers get a turn
+_UNFINISHED = ("scheduled", "blocked", "ready", "running")
+
+
+def record(row: JobRow) -> Record:
+    return {
+        "id": row.id,
+        "task": text_of(row.task),
+        "queue": text_of(row.queue) or "default",
+        "state": states.NAMES.get(row.state, "unknown"),
+        "priority": row.priority if isinstance(row.priority, int) else 0,
+        "attempts": row.attempts,
+        "created": iso(row.created),
+        "due": iso(row.due),
+        "started": iso(row.started),
+        "finished": iso(row.finished),
+        "node": row.owner,
+        "error": text_of(row.error),
+        "args": decoded(row.args),
+        "result": decoded(row.result),
+    }
+
+
+def attempt_record(row: AttemptRow) -> Record:
+    return {
+        "number": row.number,
+        "node": row.owner,
+        "started": iso(row.started),
+        "finished": iso(row.finished),
+        "outcome": row.outcome or "running",
+        "exit_code": row.exit_code,
+        "error": row.error,
+        "heartbeat": iso(row.beat),
+        "note": row.note,
+        "progress": progress(row.done, row.total),
+        "output": text_of(bytes(row.output or b"")),
+    }
+
+
+def listed(
+    database: Database, wanted: Filter, limit: int | None = 50, offset: int = 0
+) -> list[Record]:
+    """Long arguments and results come as text, cut to their start."""
+    rows = database.read(lambda db: job_queries.find(db, database.app, wanted, limit, offset))
+    return [record(row) for row in rows]
+
+
+def get(database: Database, job: int) -> Record:
+    """The whole job, with its attempts under `history` and the jobs it waits for under `needs`."""
+
+    def read(db: Session) -> Record:
+        row = job_queries.get(db, database.app, job)
+        return record(row) | {
+            "needs": [{"id": other, "done": done} for other, done in job_queries.needs(db, job)],
+            "history": [attempt_record(one) for one in job_queries.attempts(db, row)],
+        }
+
+    return database.read(read)
+
+
+def state(database: Database, job: int) -> str:
+    row = database.read(lambda db: job_queries.get(db, database.app, job, whole=False))
+    return states.NAMES[row.state]
+
+
+def retry(database: Database, job: int) -> int:
+    """The job that now does its work: itself, or an unfinished twin with its unique key."""
+    state(database, job)  # raises NotFound
+    if found := database.change(lambda change: control.retry(change, [job])).get(job):
+        return found
+    raise UsageError(
+        f"Job {job} is {state(database, job)}; only a finished job, or one that waits for its "
+        "time, can be retried."
+    )
+
+
+def cancel(database: Database, job: int) -> str:
+    """Its state afterwards, which is still `running` until its node has ended it."""
+    state(database, job)
+    if not database.change(lambda change: _cancel(change, [job])):
+        raise UsageError(
+            f"Job {job} is already {state(database, job)}; only an unfinished job can be cancelled."
+        )
+    return state(database, job)
+
+
+def retry_matching(database: Database, wanted: Filter, dry_run: bool = False) -> int:
+    """How many were retried. Without a state it takes failed jobs."""
+    name = wanted.state or ("scheduled" if wanted.retrying else "failed")
+    if name in _UNFINISHED[1:]:
+        raise UsageError(
+            f"A {name} job cannot be retried; give failed, cancelled, done or scheduled."
+        )
+    # With one id, `retry` would refuse a step that follows a failed one; here that is left out.
+    act = None if dry_run else lambda change, ids: control.retry(change, [*ids, 0])
+    return sum(_in_batches(database, wanted._replace(state=name), act))
+
+
+def cancel_matching(database: Database, wanted: Filter, dry_run: bool = False) -> int:
+    """How many were cancelled. Without a state it takes every unfinished job, running ones too."""
+    if wanted.state in ("done", "failed", "cancelled"):
+        raise UsageError(f"A {wanted.state} job has ended; give one of {', '.join(_UNFINISHED)}.")
+    return sum(
+        count
+        for name in ([wanted.state] if wanted.state else _UNFINISHED)
+        for count in _in_batches(
+            database, wanted._replace(state=name), None if dry_run else _cancel
+        )
+    )
+
+
+def _cancel(change: Change, ids: list[int]) -> list[int]:
+    return control.cancel(change, ids, control.BY_HAND)
+
+
+def _in_batches(
+    database: Database, wanted: Filter, act: Callable[[Change, list[int]], Sized] | None
+) -> Iterator[int]:
+    """The jobs are chosen once, so one that is retried and fails again is not taken twice."""
+    ids = sorted(database.read(lambda db: job_queries.find_ids(db, database.app, wanted)))
+    if act is None:
+        yield len(ids)
+        return
+
+    def apply(change: Change, batch: list[int]) -> int:
+        return len(act(change, job_queries.still_matching(change.db, wanted, batch)))
+
+    for start in range(0, len(ids), _BATCH):
+        yield database.change(partial(apply, batch=ids[start : start + _BATCH]))

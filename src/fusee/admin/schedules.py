@@ -1,0 +1,162 @@
+"""Schedules as records. `declared` adds those of an app that no node has stored yet."""
+
+from fusee.admin import nodes
+from fusee.admin.records import Record, iso, progress
+from fusee.model import states
+from fusee.model.schedules import OFF, ON, Plan, plan_of
+from fusee.model.tasks import Declarations, ScheduleSpec, TaskSpec
+from fusee.model.text import first_line
+from fusee.store import catalog, control, job_queries, schedule_queries, schedule_rows
+from fusee.store.catalog import DECLARED, STORED, canonical
+from fusee.store.database import Database
+from fusee.store.dialects.base import Session
+from fusee.store.job_queries import Filter
+from fusee.store.schedule_queries import ScheduleView
+from fusee.timing import moments
+from fusee.timing.durations import format_duration
+
+MANUAL = "only when triggered or enqueued"
+
+_BLANK: Record = {
+    **dict.fromkeys(("name", "status", "description", "rule", "timezone", "queue", "origin")),
+    **dict.fromkeys(("next_run", "last_run", "last_end", "last_success", "last_job", "job")),
+    **dict.fromkeys(("changed", "heartbeat", "note", "progress", "reason")),
+    "failures": 0,
+}
+
+
+def listed(
+    database: Database,
+    declared: Declarations | None = None,
+    limit: int = 1 << 62,
+    offset: int = 0,
+) -> list[Record]:
+    views = database.read(lambda db: schedule_queries.listed(db, database.app, limit, offset))
+    records = _records(database, views)
+    have = {view.row.name for view in views}
+    records += [unstored(s) for s in (declared.schedules if declared else ()) if s.name not in have]
+    return sorted(records, key=lambda record: record["name"])
+
+
+def get(database: Database, name: str) -> Record:
+    """With its `options`, which may hold secrets in `notify` and `ping`, and its `command`."""
+    view = database.read(lambda db: schedule_queries.named(db, database.app, name))
+    task = database.read(lambda db: catalog.find(db, database.app, name))
+    command = task and task.options.get("command")
+    return _records(database, [view])[0] | {"command": command, "options": view.row.plan.options}
+
+
+def exists(database: Database, name: str) -> bool:
+    return database.read(lambda db: schedule_rows.find(db, database.app, name)) is not None
+
+
+def events(database: Database, name: str | None = None, limit: int = 20) -> list[Record]:
+    """What happened to one schedule or to the whole app, latest first. Repeats are folded."""
+    found = database.read(lambda db: schedule_queries.events(db, database.app, name, limit))
+    return [
+        {
+            "schedule": event.subject or None,
+            "kind": event.kind,
+            "first": iso(event.first_at),
+            "last": iso(event.last_at),
+            "times": event.times,
+            "job": event.job,
+            "detail": event.detail,
+        }
+        for event in found
+    ]
+
+
+def in_words(name: str, plan: Plan) -> str:
+    rule = plan.rule_for(name)
+    if rule is None:
+        return "at boot"
+    if not plan.loops:
+        return rule.describe()
+    from fusee.timing.words import describe_hours
+
+    hours = f"{describe_hours(rule.hours, 0)} ({rule.zone.key})" if rule.hours.narrows else ""
+    return f"in a loop, resting {format_duration(plan.options['idle'])} when idle{hours}"
+
+
+def unstored(spec: ScheduleSpec) -> Record:
+    from fusee.timing.zones import system_zone
+
+    plan = plan_of(canonical(spec.options), None, spec.options.get("timezone") or system_zone())
+    enabled = spec.options.get("enabled", True)
+    return _planned(spec.name, plan, DECLARED) | {
+        "status": (ON if enabled else OFF).upper(),
+        "next_run": iso(plan.next_after(spec.name, moments.now())) if enabled else None,
+        "reason": "declared, but no node has loaded it yet",
+    }
+
+
+def manual(database: Database) -> list[Record]:
+    """The stored commands that have no schedule, in the same shape."""
+
+    def read(db: Session) -> list[Record]:
+        timed = set(schedule_rows.names(db, database.app))
+        tasks = [task for task in catalog.stored(db, database.app) if task.name not in timed]
+        return [_manual(db, database.app, task) for task in tasks]
+
+    return database.read(read)
+
+
+def _manual(db: Session, app: str, task: TaskSpec) -> Record:
+    queue = task.options.get("queue", "default")
+    record = _BLANK | {"name": task.name, "status": "ON", "rule": MANUAL, "queue": queue}
+    running = job_queries.find(db, app, Filter("running", task.name), 1)
+    for job in running or job_queries.latest(db, app, task.name, 1)[-1:]:
+        record |= {"last_run": iso(job.started), "last_end": iso(job.finished), "last_job": job.id}
+        if running:
+            record |= {"status": "RUNNING", "job": job.id}
+        elif job.error and job.state in (states.FAILED, states.SCHEDULED):
+            record |= {"status": "ERROR", "reason": f"job {job.id} failed: {first_line(job.error)}"}
+        for last in job_queries.attempts(db, job)[-1:]:
+            done = progress(last.done, last.total)
+            record |= {"heartbeat": iso(last.beat), "note": last.note, "progress": done}
+    return record | {"origin": STORED}
+
+
+def _planned(name: str, plan: Plan, origin: str) -> Record:
+    return _BLANK | {
+        "name": name,
+        "description": plan.options.get("description"),
+        "rule": in_words(name, plan),
+        "timezone": plan.options.get("timezone"),
+        "queue": plan.options.get("queue", "default"),
+        "origin": origin,
+    }
+
+
+def _records(database: Database, views: list[ScheduleView]) -> list[Record]:
+    paused = database.read(lambda db: control.paused_queues(db, database.app))
+    distrusted = any(view.row.origin == STORED for view in views) and nodes.distrust(database)
+    records = [_record(view) for view in views]
+    for view, record in zip(views, records, strict=True):
+        if not view.row.active or view.running:
+            continue
+        if record["queue"] in paused:  # the cause of any skips, so it is the better reason
+            record["reason"] = f"its queue {record['queue']} is paused"
+        elif distrusted and view.row.origin == STORED:
+            record["reason"] = "no live node trusts stored commands"
+    return records
+
+
+def _record(view: ScheduleView) -> Record:
+    row, pulse = view.row, view.pulse
+    return _planned(row.name, row.plan, row.origin) | {
+        "status": view.status,
+        "next_run": iso(view.next_run),
+        "last_run": iso(view.last_run),
+        "last_end": iso(row.last_end),
+        "last_success": iso(row.last_success),
+        "last_job": row.last_job,
+        "job": view.running and view.running.job,
+        "changed": iso(row.changed),
+        "heartbeat": iso(pulse and pulse.at),
+        "note": pulse and pulse.note,
+        "progress": pulse and progress(pulse.done, pulse.total),
+        "reason": view.reason,
+        "failures": row.failures,
+    }

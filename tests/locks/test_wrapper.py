@@ -223,6 +223,8 @@ def test_the_command_is_dead_by_the_deadline_of_another_kind_of_lock(run):
             def acquire(self, until): self.end = time.monotonic() + 1.5
             def release(self, abrupt): print("in time:", time.monotonic() < self.end + 1)
             def descriptors(self): return []
+            def variables(self): return {}
+            lost = False
             def deadline(self): return self.end
         sys.exit(Wrapper([Lease()], ["sh", "-c", "trap '' TERM; sleep 60"]).run(0))
     """)

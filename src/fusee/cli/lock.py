@@ -1,6 +1,7 @@
 """`fusee lock`: runs a command under a lock."""
 
 import os
+from typing import TYPE_CHECKING
 
 from fusee.cli.lock_options import HELP, Options
 from fusee.errors import FuseeError, UsageError
@@ -8,6 +9,9 @@ from fusee.locks.events import Printed, complain
 from fusee.locks.holder import LockHeld
 from fusee.locks.wrapper import CommandLock, Wrappable, Wrapper
 from fusee.system.foreground import fill_standard_streams, shell_command
+
+if TYPE_CHECKING:
+    from fusee.cli.lock_cluster import ClusterCommandLock
 
 _EXIT_INTERRUPTED = 130
 
@@ -20,7 +24,7 @@ def main(words: list[str], settings: dict[str, str]) -> int:
         if options.help:
             print(HELP, end="", flush=True)
             return 0
-        return _run(options)
+        return _run(options, settings)
     except FuseeError as error:
         complain(error)
         return 2 if isinstance(error, UsageError) else 1
@@ -28,9 +32,9 @@ def main(words: list[str], settings: dict[str, str]) -> int:
         return _EXIT_INTERRUPTED
 
 
-def _run(options: Options) -> int:
+def _run(options: Options, settings: dict[str, str]) -> int:
     wrapper = Wrapper(
-        _locks(options),
+        _locks(options, settings),
         options.argv if options.text is None else shell_command(options.text),
         timeout=options.timeout,
         grace=options.grace,
@@ -44,13 +48,19 @@ def _run(options: Options) -> int:
         return options.held_code
 
 
-def _locks(options: Options) -> list[Wrappable]:
-    is_path = "/" in options.name or os.sep in options.name
-    name = _Path(options.name) if is_path else options.name
-    lock = CommandLock(name, replace=options.replace, shared=options.shared)
-    lock.describe(" ".join(options.argv) if options.text is None else options.text)
+def _locks(options: Options, settings: dict[str, str]) -> list[Wrappable]:
+    is_path = not options.cluster and ("/" in options.name or os.sep in options.name)
+    lock: CommandLock | ClusterCommandLock
+    if options.cluster:
+        from fusee.cli.lock_cluster import cluster_lock
+
+        lock = cluster_lock(options, settings)
+    else:
+        name = _Path(options.name) if is_path else options.name
+        lock = CommandLock(name, replace=options.replace, shared=options.shared)
+        lock.grace = options.grace
+    lock.command = " ".join(options.argv) if options.text is None else options.text
     lock.events = Printed(options.verbose)
-    lock.grace = options.grace
     if options.pidfile is None:
         return [lock]
     from fusee.locks.pidfile import PidFile

@@ -4,7 +4,7 @@ from getopt import GetoptError, getopt
 
 from fusee.errors import UsageError, suggest
 from fusee.locks.holder import EXIT_HELD, printable
-from fusee.locks.waiting import FOREVER, GRACE, patience
+from fusee.locks.waiting import FOREVER, GRACE, LEASE, patience
 
 HELP = """\
 Usage: fusee lock [OPTIONS] NAME -- COMMAND [ARGUMENTS]...
@@ -28,6 +28,10 @@ Options:
   --timeout DURATION   End the command after this long, and exit 124.
   --grace DURATION     Time between TERM and KILL (default 5s).
   --pidfile FILE       Keep a PID file, and yield to a live process named in it.
+  --cluster            Hold the lock across machines, in the database that
+                       -A or --db names before `lock`.
+  --lease DURATION     With --cluster: how long a silent machine keeps the lock
+                       (default 15s).
   -s, --shared         Share the lock with other shared holders.
   -x, --exclusive      Share it with nobody (the default).
   -o, --close          Do not let the command inherit the lock's file.
@@ -49,6 +53,8 @@ _LONG = {
     "timeout=": "",
     "grace=": "",
     "pidfile=": "",
+    "cluster": "",
+    "lease=": "",
     "shared": "-s",
     "exclusive": "-x",
     "close": "-o",
@@ -80,6 +86,8 @@ class Options:
         self.shared = "-s" in given
         self.inherit = "-o" not in given
         self.pidfile = given.get("--pidfile")
+        self.cluster = "--cluster" in given
+        self.lease = self._seconds("--lease", LEASE)
         self.held_code = _exit_code(given.get("-E", str(EXIT_HELD)))
         self.timeout = self._seconds("--timeout", FOREVER)
         self.grace = self._seconds("--grace", GRACE)
@@ -118,6 +126,12 @@ class Options:
             raise UsageError("--timeout 0 leaves the command no time. Omit it for no limit.")
         if self.pidfile is not None and self.shared:
             raise UsageError("--pidfile names one process, and -s allows many. Use one of them.")
+        if self.cluster and self.shared:
+            raise UsageError("A --cluster lock has one holder, and -s allows many. Omit one.")
+        if "--lease" in self._given and not self.cluster:
+            raise UsageError("--lease is for a lock across machines. Add --cluster, or omit it.")
+        if self.lease < 3:
+            raise UsageError(f"--lease {self.lease:g} is too short to stop a command. Give 3s.")
 
 
 def _exit_code(text: str) -> int:

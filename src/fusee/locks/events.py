@@ -33,6 +33,9 @@ class Events:
         self._logger = logging.getLogger("fusee.locks")
         return self._logger
 
+    def warn(self, line: str) -> None:
+        self.say(_WARNING, line)
+
     def acquired(self, name: str) -> None:
         if self.verbose():
             self.say(_INFO, f"{title(name)} acquired")
@@ -44,6 +47,9 @@ class Events:
     def in_progress(self, held: LockHeld) -> None:
         if self.verbose():
             self.say(_INFO, str(held))
+
+    def refused(self, held: LockHeld) -> None:
+        self.in_progress(held)
 
     def died(self, name: str, holder: Holder) -> None:
         self.say(_WARNING, f"{title(name)}: the previous holder died abruptly: {holder}")
@@ -63,6 +69,9 @@ class Printed(Events):
 
     def say(self, level: int, line: str) -> None:
         complain(line)
+
+    def refused(self, held: LockHeld) -> None:
+        pass  # the caller prints it
 
 
 def complain(line: object) -> None:

@@ -50,7 +50,10 @@ class Holder:
         return "Holder(pid={!r}, host={!r}, since={!r}, command={!r})".format(*self._fields())
 
     def __str__(self) -> str:
-        return f"PID {self.pid} ({printable(self.command)}), started {self.age} ago"
+        from fusee.system.lockowners import host_name
+
+        where = "" if self.host in ("", host_name()) else f" on {printable(self.host)}"
+        return f"PID {self.pid}{where} ({printable(self.command)}), started {self.age} ago"
 
 
 class LockError(FuseeError):

@@ -39,7 +39,7 @@ class lock:
 
     events = Events()
     grace = GRACE
-    _command: str | None = None  # what the holder is shown to run, if not this program
+    command: str | None = None  # what the holder is shown to run, if not this program
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class lock:
                 hold = file.take(False)
             return self._keep(file, hold or claim.wait(), claim.replaced)
         except LockHeld as held:
-            self._refused(held)
+            self.events.refused(held)
             raise
 
     async def __aenter__(self) -> Self:
@@ -87,7 +87,7 @@ class lock:
                 hold = file.take(False)
             return self._keep(file, hold or await claim.await_turn(), claim.replaced)
         except LockHeld as held:
-            self._refused(held)
+            self.events.refused(held)
             raise
 
     def release(self, abrupt: bool = False) -> None:
@@ -109,7 +109,7 @@ class lock:
     __enter__ = acquire
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.release(error is not None and _is_ctrl_c(error))
+        self.release(error is not None and is_ctrl_c(error))
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
@@ -121,8 +121,8 @@ class lock:
 
     def _file(self) -> NamedFile | PathFile:
         if isinstance(self.name, str):
-            return NamedFile(self.name, self._shared, self._command)
-        return PathFile(os.fspath(self.name), self._shared, self._command)
+            return NamedFile(self.name, self._shared, self.command)
+        return PathFile(os.fspath(self.name), self._shared, self.command)
 
     def _claim(self, file: NamedFile | PathFile, until: float | None) -> Claim:
         from fusee.locks.claim import Claim
@@ -137,11 +137,8 @@ class lock:
         self.events.acquired(file.name)
         return self
 
-    def _refused(self, held: LockHeld) -> None:
-        self.events.in_progress(held)
 
-
-def _is_ctrl_c(error: BaseException) -> bool:
+def is_ctrl_c(error: BaseException) -> bool:
     if isinstance(error, KeyboardInterrupt):
         return True
     if "asyncio" not in sys.modules or isinstance(error, Exception):

@@ -15,6 +15,8 @@ _CLOCK_SLACK = 1.0  # some file systems keep whole seconds
 class PidFile:
     """Anyone may have written the PID and no kernel vouches for it, so it is never signalled."""
 
+    lost = False
+
     def __init__(self, path: str, name: str) -> None:
         self._path = os.path.abspath(path)
         self._name = name
@@ -40,6 +42,9 @@ class PidFile:
                 os.unlink(self._path)
         except OSError:
             return  # the command has removed it, or put its own there
+
+    def variables(self) -> dict[str, str]:
+        return {}
 
     def descriptors(self) -> list[int]:
         return []

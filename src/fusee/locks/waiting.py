@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 FOREVER = float("inf")
 GRACE = 5.0  # between TERM and KILL
+LEASE = 15.0  # of a lock across machines
 # A limited wait polls: flock has no time limit, and a thread blocked in it cannot be recalled.
 POLL = 0.002
 

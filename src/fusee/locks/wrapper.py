@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from fusee.locks.events import complain
-from fusee.locks.holder import LockHeld, printable
+from fusee.locks.holder import printable
 from fusee.locks.local import lock
 from fusee.locks.owners import marker
 from fusee.locks.waiting import FOREVER, GRACE, POLL
@@ -21,22 +21,30 @@ if TYPE_CHECKING:
 EXIT_LOST, EXIT_TIMEOUT, EXIT_CANNOT_RUN, EXIT_NOT_FOUND = 1, 124, 126, 127
 
 _NOTICE = 1.0  # between TERM and a lock's deadline
+_LOOK_AGAIN = 0.5
 _KILL_TIME = 0.25  # between KILL and a lock's deadline
 
 
 class Wrappable(Protocol):
     """A lock that a command can run under. All times are those of `time.monotonic`."""
 
+    @property
+    def lost(self) -> bool:
+        """Whether the command must stop now, though its deadline may lie further on."""
+
     def acquire(self, *, until: float) -> object:
         """Takes the lock, or raises `LockHeld` at `until`."""
 
     def release(self, abrupt: bool = False) -> None: ...
 
+    def variables(self) -> dict[str, str]:
+        """What the command finds in its environment."""
+
     def descriptors(self) -> list[int]:
         """The locked files, which stay open for as long as the command runs."""
 
     def deadline(self) -> float:
-        """When the command must be dead. It is asked again each second, and may have moved."""
+        """When the command must be dead. It is asked again and again, and may have moved."""
 
     def orphaned(self, pid: int) -> None:
         """Called in a forked process if the wrapper was killed and its command runs on."""
@@ -45,8 +53,10 @@ class Wrappable(Protocol):
 class CommandLock(lock):
     """The machine's own lock, shown as held for a command."""
 
-    def describe(self, command: str) -> None:
-        self._command = command
+    lost = False
+
+    def variables(self) -> dict[str, str]:
+        return {}
 
     def descriptors(self) -> list[int]:
         return [each.fd for _, hold in self._held for each in (hold.note, hold) if each]
@@ -56,9 +66,6 @@ class CommandLock(lock):
 
     def orphaned(self, pid: int) -> None:
         pass  # the record keeps the wrapper's PID, and the next run reports its death
-
-    def _refused(self, held: LockHeld) -> None:
-        pass  # the caller prints it
 
 
 class Wrapper:
@@ -89,6 +96,8 @@ class Wrapper:
                 taken.append(each)
             fds = [fd for each in taken for fd in each.descriptors()]
             variables = {self._variable: self._marker}
+            for each in taken:
+                variables |= each.variables()
             try:
                 child = Foreground(self._argv, variables, fds if self._inherit else [])
             except OSError as error:
@@ -116,11 +125,11 @@ class Wrapper:
 
     def _watch(self, child: Foreground) -> int:
         while True:
-            deadline = min((each.deadline() for each in self._locks), default=FOREVER)
-            left = self._time_left(deadline)
+            lost = any(each.lost for each in self._locks)  # first: it is set after the deadline
+            deadline = self._deadline()
+            left = 0.0 if lost else min(self._time_left(deadline), _LOOK_AGAIN)
             if deadline != FOREVER:
                 child.tell_guard(deadline)
-                left = min(left, 1.0)
             if (code := child.wait(max(left, 0.0))) is not None:
                 break
             if left <= 0:
@@ -135,11 +144,16 @@ class Wrapper:
             self._stop(deadline, detached=False)
         return code
 
+    def _deadline(self) -> float:
+        return min((each.deadline() for each in self._locks), default=FOREVER)
+
     def _time_left(self, deadline: float) -> float:
         return min(self._end_time, deadline - _NOTICE) - time.monotonic()
 
     def _take_over(self, deadline: float) -> None:
         """In the guard process, once the wrapper has died."""
+        if deadline == FOREVER:  # it may have died before it told the first one
+            deadline = self._deadline()
         if processes.is_alive(self._pid, self._started):
             for each in self._locks:
                 each.orphaned(self._pid)

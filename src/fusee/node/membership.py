@@ -20,11 +20,13 @@ from fusee.system.clock import lease_clock
 from fusee.timing.moments import SECOND
 
 T = TypeVar("T")
-_SAFE_PART = 0.8  # of a lease: the rest is for stopping the jobs, and for clocks that drift
+SAFE_PART = 0.8  # of a lease: the rest is for stopping the jobs, and for clocks that drift
 
 
 def is_gone(database: Database, owner: Owner) -> bool:
     """Whether this machine can tell that the node is dead."""
+    if database.dialect.is_server and owner.host != socket.gethostname():
+        return False  # a home folder on the network may show its file, but not its lock
     found = Presence(database.dialect.run_folder(), os.path.basename(owner.presence))
     if found.exists() or database.dialect.is_server:
         return found.is_dead()
@@ -56,7 +58,7 @@ class Membership:
 
     @property
     def safe_until(self) -> float:
-        return self.renewed + self.lease * _SAFE_PART
+        return self.renewed + self.lease * SAFE_PART
 
     @property
     def renewal_due(self) -> float:
@@ -133,7 +135,9 @@ class Membership:
         return left
 
     def _reap(self, owner: Owner, cause: str, lapsed: bool) -> bool:
-        settled = self.tell(lambda change: owners.reap(change, owner, cause, lapsed))
+        settled = self.tell(
+            lambda change: owners.reap(change, owner, cause, self.id if lapsed else 0)
+        )
         for one in settled or ():
             journal.ended(one)
         return settled is not None

@@ -1,4 +1,9 @@
-"""Brings a database to this release's schema. A released step never changes; add a new one."""
+"""Brings a database to this release's schema.
+
+An empty database is made straight from schema.py. So a change to that file also needs a new step
+here, for the databases that exist, and a released step never changes. A test holds the first
+schema, and checks that the steps lead from it to schema.py.
+"""
 
 from collections.abc import Callable
 
@@ -34,6 +39,15 @@ def version_of(db: Session) -> int:
 def migrate(db: Session) -> None:
     """Runs inside a transaction."""
     with db.schema_lock():
-        for number in range(version_of(db), len(STEPS)):
+        version = version_of(db)
+        if not version:  # schema.py has every step in it already
+            _first_schema(db)
+            _stamp(db, len(STEPS))
+            return
+        for number in range(version, len(STEPS)):
             STEPS[number](db)
-            db.upsert("fusee_meta", ["name", "value"], [("version", number + 1)])
+            _stamp(db, number + 1)
+
+
+def _stamp(db: Session, version: int) -> None:
+    db.upsert("fusee_meta", ["name", "value"], [("version", version)])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fusee.model import states
 from fusee.model.outcome import Attempt
 from fusee.model.settle import Settled, blame
-from fusee.store import claims, outcomes
+from fusee.store import claims, migrations, outcomes
 from fusee.store.catalog import canonical
 from fusee.store.change import Change
 from fusee.store.dialects.base import Session
@@ -73,10 +73,12 @@ def steady_since(db: Session, app: str, now: int, without: int = 0) -> int:
 def renew(db: Session, owner: int, presence: str, lease: int, turn: int) -> None:
     """Begins each turn. It holds the node's row, which a reaper must lock, until the commit."""
     sql = (
-        "UPDATE fusee_owner SET renewed = NOW, expires = NOW + ?, turn = ? WHERE id = ? AND "
-        "presence = ?"
+        "UPDATE fusee_owner SET renewed = NOW, expires = NOW + ?, turn = ? "
+        "WHERE id = ? AND presence = ? "  # a restored backup may reuse the id
+        "AND (SELECT value FROM fusee_meta WHERE name = 'version') <= ?"
     )
-    if not db.execute(sql, lease, turn, owner, presence):  # a restored backup may reuse the id
+    if not db.execute(sql, lease, turn, owner, presence, len(migrations.STEPS)):
+        migrations.version_of(db)  # raises if a newer release has changed the schema
         raise Reaped
 
 
@@ -103,14 +105,22 @@ def has_lapsed(owner: Owner, steady: int, now: int) -> bool:
     return max(owner.expires, steady + owner.expires - owner.renewed) <= now
 
 
-def reap(change: Change, owner: Owner, cause: str, lapsed: bool) -> list[Settled] | None:
-    """Takes back a dead node's jobs. None if it has renewed, or another reaper was first."""
+def reap(change: Change, owner: Owner, cause: str, judge: int = 0) -> list[Settled] | None:
+    """Takes back a dead node's jobs. None if it has renewed, or another reaper was first.
+
+    `judge` is the node that goes by the lease alone. It may have been out of touch itself since
+    it looked, so it looks again.
+    """
     db = change.db
     expires = db.value(
         "SELECT expires FROM fusee_owner WHERE id = ? FOR UPDATE SKIP LOCKED", owner.id
     )
-    if expires is None or (lapsed and expires > change.now):
+    if expires is None:
         return None
+    if judge:
+        steady = db.value("SELECT steady FROM fusee_owner WHERE id = ?", judge)
+        if expires != owner.expires or not has_lapsed(owner, steady, change.now):
+            return None
     rows = db.query(
         f"SELECT {claims.COLUMNS.replace('attempt + 1', 'attempt')} FROM fusee_job INDEXED BY "
         "fusee_job_due "

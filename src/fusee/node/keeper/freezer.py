@@ -25,8 +25,17 @@ class Freezer:
         self._until = until
         if self._stopped is not None and lease_clock() < until:
             self._children.book.keeper[ledger.FROZEN] += ticks() - self._since
+            self._kill_lapsed_holders()
             tree.thaw(self._stopped)
             self._stopped = None
+
+    def _kill_lapsed_holders(self) -> None:
+        """A frozen job renews no lock, and must not run one more step beside the next holder."""
+        children, now = self._children, lease_clock()
+        lapsed = [c for c in children.by_serial.values() if 0 < c.slot[ledger.LOCK_ENDS] <= now]
+        if lapsed:
+            children.check_deadlines()  # gives them their reason
+            tree.kill(children.trees(lapsed))
 
     def check(self) -> float | None:
         """Seconds until it must look again."""

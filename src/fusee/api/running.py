@@ -42,8 +42,7 @@ def program_of(app: "App", source: Source | None) -> Program:
     if any(task.kind != COMMAND for task in declared.tasks):
         raise UsageError(
             "This app was not made in a file, so workers cannot import its tasks. Put it in a "
-            "module, "
-            "or run its jobs in this process with app.drain()."
+            "module, or run its jobs in this process with app.drain()."
         )
     return Program(None, declared, address, app.name, registry.durability)
 
@@ -51,5 +50,4 @@ def program_of(app: "App", source: Source | None) -> Program:
 def run(app: "App", source: Source | None, options: dict[str, Any]) -> None:
     from fusee.node.service import serve
 
-    program = program_of(app, source)
-    serve(lambda: program, **options)
+    serve(program_of(app, source), **options)

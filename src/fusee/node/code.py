@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from fusee.errors import FuseeError, UsageError
 from fusee.model import messages as m
+from fusee.model.targets import require_apprise
 from fusee.model.tasks import Declarations
 from fusee.node import journal
 from fusee.node.crew import Crew
 from fusee.node.settings import Program
+from fusee.node.watching import forget_bytecode
+from fusee.system.clock import ticks
 from fusee.system.spawn import CAN_FORK
 
 _RETRY = 5.0
@@ -36,13 +39,20 @@ class Code:
         self.fresh: Release | None = None  # loaded, and waiting to be declared and adopted
         self.error: FuseeError | None = None  # of the last load
         self.loads = 0  # how many have ended, either way
+        self._began = 0
+        self.ended: tuple[int, str | None] = 0, None  # the last to end: when it began, its error
+        self.program: Program | None = None  # the last that was provided
+        self.before_start: Callable[[Release], None] = lambda release: None  # may refuse it
 
     def load(self, needed: bool = False) -> None:
         self._needed |= needed
         self._retry_at, self.fresh, self.error = None, None, None
+        self._began = ticks()
         try:
-            program = self._program = self._provide()
+            program = self.program = self._program = self._provide()
             if program.source:
+                if self.running and program.source.file:
+                    forget_bytecode(program.source.file)
                 self._crew.send(m.Load(program.source, self._may_fork))
             else:
                 self._finish(program, None)
@@ -69,8 +79,7 @@ class Code:
         if missing and self.running is None:
             raise UsageError(
                 f"{min(missing)!r} was not declared when a worker imported the app. Declare tasks "
-                "at "
-                "the top level of a module, and name other modules in App(include=[...])."
+                "at the top level of a module, and name other modules in App(include=[...])."
             )
         database = (loaded and loaded.database) or program.database
         if database is None:
@@ -79,13 +88,18 @@ class Code:
         release = Release(database, app.name, app.durability, declared)
         if self.running and release[:2] != self.running[:2]:
             raise UsageError("The app now has another database or name, and that needs a restart.")
+        require_apprise(declared.notify)
+        for schedule in declared.schedules:
+            require_apprise(schedule.options.get("notify", ()))
+        if self.running is None:
+            self.before_start(release)
         if loaded and loaded.spawn_reason and self._may_fork:
             journal.say(f"workers are spawned, not forked: {loaded.spawn_reason}")
         self.fresh, self._program, self._needed = release, None, False
 
     def _fail(self, error: FuseeError) -> None:
         self.error, self._program = error, None
-        self.loads += 1
+        self.loads, self.ended = self.loads + 1, (self._began, str(error))
         if self.running:
             journal.warn(f"the reload failed, and the old code keeps running: {error}")
             self._retry_at = time.monotonic() + _RETRY if self._needed else None
@@ -93,7 +107,7 @@ class Code:
     def adopt(self) -> None:
         self._crew.send(m.Adopt())
         self.running, self.fresh = self.fresh, None
-        self.loads += 1
+        self.loads, self.ended = self.loads + 1, (self._began, None)
 
     def check(self) -> None:
         if self._retry_at is not None and time.monotonic() > self._retry_at:

@@ -55,6 +55,19 @@ class Settings:
         return Retention(self.keep_done, self.keep_failed, self.keep_rows)
 
 
+@dataclass(frozen=True)
+class Hosting:
+    """How the node's process behaves on its machine."""
+
+    detach: bool = False
+    pidfile: str | None = None
+    log_file: str | None = None
+    log_format: str = "text"
+    log_size: int = 10 << 20  # bytes at which the log file is rotated
+    reload: bool = False  # when a file of the app changes
+    companions: tuple[list[str], ...] = ()  # programs that run beside it, such as the dashboard
+
+
 def _queues(value: str | Iterable[str], what: str) -> frozenset[str]:
     names = [name.strip() for name in value.split(",")] if isinstance(value, str) else list(value)
     return frozenset(opts.JOB["queue"](name, what) for name in names or [""])
@@ -100,9 +113,46 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
 }
 
 
+def _path(value: object, what: str) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):
+        raise UsageError(f"{what} is {shown(value)}; give the path of a file.")
+    return os.path.abspath(os.path.expanduser(value))
+
+
+def _log_format(value: object, what: str) -> str:
+    if (word := str(value).lower()) not in ("text", "json"):
+        raise UsageError(f"{what} is {shown(value)}; give 'text' or 'json'.")
+    return word
+
+
+def _companions(value: Any, what: str) -> tuple[list[str], ...]:
+    lists = list | tuple
+    if not isinstance(value, lists) or not all(isinstance(v, lists) and v for v in value):
+        raise UsageError(f"{what} is {shown(value)}; give a list of lists, as [['redis-server']].")
+    return tuple(opts.COMMAND["command"](argv, what) for argv in value)
+
+
+_HOSTING: dict[str, Callable[[Any, str], Any]] = {
+    "detach": opts.flag,
+    "pidfile": _path,
+    "log_file": _path,
+    "log_format": _log_format,
+    "log_size": _size,
+    "reload": opts.flag,
+    "companions": _companions,
+}
+
+
+def parse_options(values: dict[str, Any]) -> tuple[Settings, Hosting]:
+    own = opts.merged(opts.only(values, _HOSTING))
+    hosting = Hosting(**{name: _HOSTING[name](value, name) for name, value in own.items()})
+    return parse_settings(**{k: v for k, v in values.items() if k not in _HOSTING}), hosting
+
+
 def parse_settings(**values: Any) -> Settings:
     """None means the default. FUSEE_SPAWN=1 makes `spawn` the default."""
     for name in values.keys() - _PARSERS.keys():
-        raise UsageError(f"{name!r} is not a setting of a node.{suggest(name, list(_PARSERS))}")
+        hint = suggest(name, [*_PARSERS, *_HOSTING])
+        raise UsageError(f"{name!r} is not a setting of a node.{hint}")
     given = opts.merged({"spawn": os.environ.get("FUSEE_SPAWN") == "1"}, opts.merged(values))
     return Settings(**{name: _PARSERS[name](value, name) for name, value in given.items()})

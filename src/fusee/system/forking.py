@@ -21,6 +21,8 @@ def open_descriptors() -> set[int]:
 
 def fork_hazard(before: set[int]) -> str:
     """What makes a fork unsafe now, given the descriptors that were open before the import."""
+    if sys.platform != "linux":
+        raise NotImplementedError  # see CAN_FORK
     import fcntl
 
     if len(os.listdir("/proc/self/task")) > 1:
@@ -36,6 +38,8 @@ def fork_hazard(before: set[int]) -> str:
 
 def fork_for_keeper() -> bool:
     """True in the new process. It is forked twice, so that it becomes the keeper's own child."""
+    if sys.platform != "linux":
+        raise NotImplementedError  # see CAN_FORK
     sys.stdout.flush()
     sys.stderr.flush()
     if middle := os.fork():

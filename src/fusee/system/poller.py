@@ -4,11 +4,20 @@ import contextlib
 import selectors
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
+from fusee.system import signals
 from fusee.system.channel import Channel
+
+if sys.platform == "win32":
+    from fusee.system.windows import poller as _side
+else:
+    from fusee.system.posix import poller as _side
+
+watch_in_loop = _side.watch_in_loop
 
 
 class Watchable(Protocol):
@@ -42,9 +51,7 @@ class Poller:
         old = signal.set_wakeup_fd(self._ringer.fileno(), warn_on_full_buffer=False)
         self._restore.callback(signal.set_wakeup_fd, old)
         for name, handler in handlers.items():
-            if number := getattr(signal, name, None):
-                before = signal.signal(number, lambda *_, call=handler: call())
-                self._restore.callback(signal.signal, number, before or signal.SIG_DFL)
+            self._restore.callback(signals.listen(name, handler, self.wake))
 
     def wake(self) -> None:
         """Cuts the wait short, from any thread."""
@@ -71,11 +78,3 @@ class Poller:
         self._selector.close()
         self._bell.close()
         self._ringer.close()
-
-
-def watch_in_loop(
-    loop: Any, sock: socket.socket, on_readable: Callable[[], None]
-) -> Callable[[], object]:
-    """Has an asyncio loop watch a socket. Returns the call that stops it."""
-    loop.add_reader(sock, on_readable)
-    return lambda: loop.remove_reader(sock)

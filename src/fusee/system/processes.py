@@ -1,89 +1,21 @@
 """Tells processes apart: a PID alone may have been given to another process since."""
 
-import os
 import sys
-from functools import cache
-from typing import NamedTuple
 
-
-class Process(NamedTuple):
-    pid: int
-    parent: int
-    session: int
-    started: float  # on the clock of `process_clock`
-
+from fusee.system.process import Process as Process
 
 if sys.platform == "linux":
-    import time
-
-    _TICKS = os.sysconf("SC_CLK_TCK")
-
-    def process_clock() -> float:
-        """Now, on the clock that `Process.started` is read from."""
-        return time.clock_gettime(time.CLOCK_BOOTTIME)
-
-    def find(pid: int) -> Process | None:
-        """The live process with this PID. A zombie counts as dead."""
-        try:
-            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-                fields = file.read(1024).rpartition(b")")[2].split()
-        except (FileNotFoundError, ProcessLookupError, PermissionError):
-            return None
-        # A main thread that has exited shows as a zombie while its other threads still run.
-        if not fields or (fields[0] in b"ZX" and fields[17] in b"01"):
-            return None
-        return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]) / _TICKS)
-
-    def all_pids() -> list[int]:
-        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
-
-    def variable(pid: int, name: str) -> str | None:
-        """An environment variable, as the process was started with it."""
-        try:
-            with open(f"/proc/{pid}/environ", "rb") as file:
-                block = b"\0" + file.read()
-        except (FileNotFoundError, ProcessLookupError, PermissionError):
-            return None
-        _, found, rest = block.partition(b"\0" + name.encode() + b"=")
-        return os.fsdecode(rest.partition(b"\0")[0]) if found else None
-
-    @cache
-    def pid_space() -> str:
-        """Names this boot and container: PIDs recorded under another name mean nothing here."""
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            return f"{file.read().strip()}:{os.stat('/proc/self/ns/pid').st_ino}"
-
+    from fusee.system.posix import procfs as _side
+elif sys.platform == "win32":
+    from fusee.system.windows import processes as _side
 else:
-    import socket
-    import time
+    from fusee.system.posix import processes as _side
 
-    import psutil
-
-    def process_clock() -> float:
-        return time.time()
-
-    def find(pid: int) -> Process | None:
-        try:
-            process = psutil.Process(pid)
-            if process.status() == psutil.STATUS_ZOMBIE:
-                return None
-            session = 0 if sys.platform == "win32" else os.getsid(pid)
-            return Process(pid, process.ppid(), session, process.create_time())
-        except (psutil.Error, OSError):
-            return None
-
-    def all_pids() -> list[int]:
-        return psutil.pids()
-
-    def variable(pid: int, name: str) -> str | None:
-        try:
-            return psutil.Process(pid).environ().get(name)
-        except (psutil.Error, OSError):
-            return None
-
-    @cache
-    def pid_space() -> str:
-        return socket.gethostname()  # start times are wall times here, so they tell boots apart
+find = _side.find
+all_pids = _side.all_pids
+variable = _side.variable
+process_clock = _side.process_clock
+pid_space = _side.pid_space
 
 
 def start_time(pid: int) -> float:

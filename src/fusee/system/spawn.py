@@ -1,189 +1,27 @@
-"""Starts children, each in an OS session of its own, and collects their exits."""
+"""Starts children so that all they start can be found, and collects their exits."""
 
-import contextlib
-import fcntl
-import os
-import signal
-import subprocess
 import sys
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
-from fusee.system.channel import close_handles
-from fusee.system.pipes import PipeReader, pipe
+if sys.platform == "win32":
+    from fusee.system.windows import spawn as _side
+else:
+    from fusee.system.posix import spawn as _side
 
-CAN_FORK = sys.platform == "linux"  # macOS frameworks crash after a fork without exec
+CAN_FORK = _side.CAN_FORK
+room_for_children = _side.room_for_children
+after_fork = _side.after_fork
+adopt_orphans = _side.adopt_orphans
 
+Lifeline = _side.Lifeline
+start_python = _side.start_python
+start_command = _side.start_command
+account = _side.account
 
-class Lifeline:
-    """Has the kernel kill a child's process group if its keeper dies. Only Linux can."""
+# In a Python child.
+inherited_handles = _side.inherited_handles
+hold_lifeline = _side.hold_lifeline
 
-    def __init__(self) -> None:
-        self.reader, self._writer = os.pipe()  # the child keeps `reader` open
-
-    def arm(self, pid: int) -> None:
-        arm_lifeline(self.reader, pid)
-
-    def release(self) -> None:
-        """Lets go of the group without killing what is left of it."""
-        fcntl.fcntl(self.reader, fcntl.F_SETFL, 0)
-        close_handles([self.reader, self._writer])
-
-    def handles(self) -> list[int]:
-        """For a Python child, which calls `hold_lifeline`."""
-        return [os.dup(self.reader)]
-
-
-def arm_lifeline(handle: int, pid: int) -> None:
-    if sys.platform == "linux":
-        with contextlib.suppress(ProcessLookupError):
-            fcntl.fcntl(handle, fcntl.F_SETOWN, -pid)
-            fcntl.fcntl(handle, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(handle, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def hold_lifeline(handles: Sequence[int]) -> None:
-    """A Python child ties its own group to the lifeline that it was given."""
-    for handle in handles:
-        arm_lifeline(handle, os.getpid())
-
-
-def after_fork(action: Callable[[], None]) -> None:
-    os.register_at_fork(after_in_child=action)
-
-
-def start_python(
-    module: str, handles: Sequence[int], env: Mapping[str, str], *args: str
-) -> "subprocess.Popen[bytes]":
-    """Runs a module of ours. It finds the handles, which are closed here, after `args`."""
-    try:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", module, *args, *map(str, handles)],
-            stdin=subprocess.DEVNULL,
-            env=env,
-            pass_fds=handles,
-            start_new_session=True,
-        )
-    finally:
-        close_handles(handles)
-
-
-def inherited_handles(words: Sequence[str]) -> list[int]:
-    """The handles that `start_python` passed."""
-    return [int(word) for word in words]
-
-
-def hand_to_reaper(process: "subprocess.Popen[bytes]") -> int:
-    """Its PID. From now on `reap` alone waits for it, so no exit code is lost in a race."""
-    process.returncode = 0
-    return process.pid
-
-
-def start_command(
-    command: str | list[str],
-    *,
-    shell: str | None,
-    cwd: str | None,
-    env: Mapping[str, str],
-    user: str | None,
-    stdin: bytes,
-    lifeline: Lifeline | None,
-) -> "tuple[subprocess.Popen[bytes], PipeReader]":
-    argv = [shell or "/bin/sh", "-c", command] if isinstance(command, str) else command
-    with _input(stdin) as source:
-        output, sink = pipe()
-        try:
-            process = subprocess.Popen(
-                argv,
-                stdin=source,
-                stdout=sink,
-                stderr=sink,
-                cwd=cwd,
-                env=env,
-                pass_fds=[lifeline.reader] if lifeline else [],
-                start_new_session=True,
-                **_credentials(user),
-            )
-        except BaseException:
-            output.close()
-            raise
-        finally:
-            os.close(sink)
-    if lifeline:
-        lifeline.arm(process.pid)
-    return process, output
-
-
-def _input(data: bytes) -> Any:
-    """A file and no pipe, so that a command that reads nothing blocks nobody."""
-    if sys.platform == "linux":
-        file = open(os.memfd_create("stdin"), "w+b")  # noqa: SIM115
-    else:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-    file.write(data)
-    file.seek(0)
-    return file
-
-
-def account(user: str | None) -> dict[str, str] | None:
-    """The variables that describe `user`, or None if that is who we are."""
-    import pwd
-
-    if user is None:
-        return None
-    try:
-        entry = pwd.getpwnam(user)
-    except KeyError:
-        raise PermissionError(f"there is no user {user!r} on this machine") from None
-    if entry.pw_uid == os.geteuid():
-        return None
-    if os.geteuid() != 0:
-        raise PermissionError(f"it must run as {user!r}, and only a node run by root can switch")
-    return {"HOME": entry.pw_dir, "USER": user, "LOGNAME": user}
-
-
-def _credentials(user: str | None) -> dict[str, Any]:
-    if user is None or account(user) is None:
-        return {}
-    import pwd
-
-    entry = pwd.getpwnam(user)
-    groups = os.getgrouplist(user, entry.pw_gid)
-    return {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": groups}
-
-
-def adopt_orphans() -> None:
-    """Makes this process the parent of every descendant whose own parent exits."""
-    if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
-
-
-def reap() -> list[tuple[int, int]]:
-    """The PID and exit code of each child that has ended; a signal's number is negative."""
-    ended = []
-    with contextlib.suppress(ChildProcessError):
-        while (found := os.waitpid(-1, os.WNOHANG))[0]:
-            ended.append((found[0], os.waitstatus_to_exitcode(found[1])))
-    return ended
-
-
-def room_for_children() -> int:
-    """How many children fit under the limit on open files, at a few descriptors each."""
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return 1 << 20 if limit < 0 else max(4, (limit - 32) // 4)
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    names = {member.value: member.name for member in signal.Signals}
-    return f"was killed by {names.get(-code, f'signal {-code}')}"
-
-
-def was_killed(code: int) -> bool:
-    return code == -signal.SIGKILL
+hand_to_reaper = _side.hand_to_reaper
+reap = _side.reap
+describe_exit = _side.describe_exit
+was_killed = _side.was_killed

@@ -1,19 +1,25 @@
 """Finds and signals everything that a process started.
 
 A process group misses `setsid` and `timeout(1)`, and descent misses orphans. So a tree is its
-root's session, whatever carries its marker in the environment, and all their descendants.
+root's session (on Windows, its Job Object), whatever carries its marker in the environment, and
+all their descendants.
 """
 
 import contextlib
 import os
-import signal
+import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fusee.system import processes
 from fusee.system.processes import Process
+
+if sys.platform == "win32":
+    from fusee.system.windows import tree as _side
+else:
+    from fusee.system.posix import tree as _side
 
 MARKER = "FUSEE_RUN"
 
@@ -29,7 +35,7 @@ class Tree(NamedTuple):
 def members(trees: Sequence[Tree]) -> list[list[Process]]:
     """The live processes of each tree, from one pass over the process table."""
     me = os.getpid()
-    table = {pid: found for pid in processes.all_pids() if (found := processes.find(pid))}
+    table = _side.table()
     children: dict[int, list[Process]] = defaultdict(list)
     sessions: dict[int, list[Process]] = defaultdict(list)
     marked: dict[tuple[str, str | None], list[Process]] = defaultdict(list)
@@ -48,14 +54,16 @@ def members(trees: Sequence[Tree]) -> list[list[Process]]:
         # The kernel reuses no PID that still names a session, so only a live root can be false.
         ours = tree.pid > 1 and (root is None or root.started == tree.started)
         if ours:
-            todo += [p for p in sessions[tree.pid] if p.started >= tree.started]
+            enclosed = sessions[tree.pid] + _side.also_enclosed(tree.pid, table)
+            todo += [p for p in enclosed if p.started >= tree.started]
             todo += [root] if root else []
         found: dict[int, Process] = {}
         while todo:
             process = todo.pop()
             if process.pid not in found and process.pid != me and not spared(process, tree):
                 found[process.pid] = process
-                todo += children[process.pid]
+                # Windows goes on naming a dead parent, whose PID may now be this process's.
+                todo += [p for p in children[process.pid] if p.started >= process.started]
         return list(found.values())
 
     def spared(process: Process, tree: Tree) -> bool:
@@ -66,32 +74,32 @@ def members(trees: Sequence[Tree]) -> list[list[Process]]:
     return [collect(tree) for tree in trees]
 
 
-def send(targets: Sequence[Process], number: int) -> None:
+def _each(act: Callable[[Process], None], targets: Sequence[Process]) -> None:
     for process in targets:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.kill(process.pid, number)
+            act(process)
 
 
 def freeze(trees: Sequence[Tree]) -> list[Process]:
     """Stops the trees, again and again until no member has forked meanwhile."""
     stopped: dict[int, Process] = {}
     while fresh := [p for found in members(trees) for p in found if p.pid not in stopped]:
-        send(fresh, signal.SIGSTOP)
+        _each(_side.suspend, fresh)
         stopped.update((process.pid, process) for process in fresh)
     return list(stopped.values())
 
 
 def thaw(stopped: Sequence[Process]) -> None:
-    send([p for p in stopped if processes.is_alive(p.pid, p.started)], signal.SIGCONT)
+    _each(_side.resume, [p for p in stopped if processes.is_alive(p.pid, p.started)])
 
 
 def kill_one(pid: int, started: float) -> None:
     if pid > 1 and (found := processes.find(pid)) and found.started == started:
-        send([found], signal.SIGKILL)
+        _each(_side.kill, [found])
 
 
 def ask_to_end(targets: Sequence[Process]) -> None:
-    send(targets, signal.SIGTERM)
+    _each(_side.ask_to_end, targets)
 
 
 def kill(trees: Sequence[Tree], patience: float = 0.0) -> bool:
@@ -99,7 +107,7 @@ def kill(trees: Sequence[Tree], patience: float = 0.0) -> bool:
     deadline = time.monotonic() + patience
     # Stopping first keeps each parent alive, and so its children findable, until all are known.
     while doomed := freeze(trees):
-        send(doomed, signal.SIGKILL)
+        _each(_side.kill, doomed)
         while any(processes.is_alive(p.pid, p.started) for p in doomed):
             if time.monotonic() >= deadline:
                 return False

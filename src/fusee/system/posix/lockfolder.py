@@ -1,0 +1,56 @@
+"""Lock files where an open file can be removed."""
+
+import os
+import stat
+import sys
+from collections.abc import Callable
+
+assert sys.platform != "win32"
+
+EVERYONE = 0o666
+_READ_SIZE = 16384
+SAFE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # a planted FIFO must not block
+WAIT_IS_INTERRUPTIBLE = True
+write = os.pwrite
+
+
+def default_folder() -> str:
+    """Depends on modes alone, never on the user or the environment, so that all agree.
+
+    Fusee makes no subfolder: its first user would own it, and could remove anyone's lock.
+    """
+    for folder in "/run/lock", "/run/lock/fusee":
+        if os.path.isdir(folder) and os.stat(folder).st_mode & stat.S_IWOTH:
+            return folder
+    return "/var/tmp"
+
+
+def read(fd: int) -> bytes:
+    return os.pread(fd, _READ_SIZE, 0)
+
+
+def remove_held(path: str) -> bool:
+    """Removes a file before it is unlocked: any later, and it may have a new holder."""
+    try:
+        os.unlink(path)
+    except OSError:  # a sticky folder keeps another user's file
+        return False
+    return True
+
+
+def remove_closed(path: str) -> None:
+    pass
+
+
+def open_to_all(fd: int) -> None:
+    os.fchmod(fd, EVERYONE)  # whatever the umask
+
+
+def open_unwritten(path: str, create: bool) -> int:
+    """Opens a file or folder of the user's own choice, as flock(1) does."""
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+    return os.open(path, flags | (os.O_CREAT | os.O_EXCL if create else 0), EVERYONE)
+
+
+def after_fork(action: Callable[[], None]) -> None:
+    os.register_at_fork(after_in_child=action)

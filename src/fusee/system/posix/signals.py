@@ -1,0 +1,22 @@
+"""The kernel's own signals."""
+
+import os
+import signal
+from collections.abc import Callable
+
+from fusee.system.process import Process
+
+
+def send(process: Process, name: str) -> None:
+    """SIGTERM or SIGHUP. Raises ProcessLookupError or PermissionError."""
+    os.kill(process.pid, getattr(signal, name))
+
+
+def listen(
+    name: str, handler: Callable[[], object], wake: Callable[[], None]
+) -> Callable[[], object]:
+    """Returns the call that undoes it. `wake` is for a system that has no wake-up of its own."""
+    if not (number := getattr(signal, name, None)):
+        return lambda: None
+    before = signal.signal(number, lambda *_: handler())
+    return lambda: signal.signal(number, before or signal.SIG_DFL)

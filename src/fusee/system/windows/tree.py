@@ -1,0 +1,59 @@
+"""A tree's members are known by their Job Object, and moved through their handles."""
+
+import contextlib
+import sys
+from collections.abc import Mapping
+
+from fusee.system.process import Process
+from fusee.system.windows import jobs, kernel, processes, signals
+
+assert sys.platform == "win32"
+
+KILLED = 0xC000013A  # the exit code that Windows itself gives for Ctrl-C
+_TERMINATE, _SUSPEND_RESUME = 0x1, 0x800
+_terminate = kernel.function("TerminateProcess")
+_suspend = kernel.function("NtSuspendProcess", "ntdll")
+resume_handle = kernel.function("NtResumeProcess", "ntdll")
+
+
+def table() -> dict[int, Process]:
+    """Each branch below a job's root counts as a session, and so is spared or ended as a whole."""
+    found: dict[int, Process] = {}
+    for pid in processes.all_pids():
+        with contextlib.suppress(OSError):
+            if process := processes.read(pid):
+                found[pid] = process
+    for root in jobs.by_root:
+        branches: dict[int, int] = {}
+        for process in sorted(also_enclosed(root, found), key=lambda process: process.started):
+            branches[process.pid] = session = branches.get(process.parent, process.pid)
+            found[process.pid] = process._replace(session=session)
+    return found
+
+
+def also_enclosed(root: int, table: Mapping[int, Process]) -> list[Process]:
+    job = jobs.by_root.get(root)
+    return [table[pid] for pid in job.pids() if pid in table and pid != root] if job else []
+
+
+def suspend(process: Process) -> None:
+    with processes.opened(process, _SUSPEND_RESUME) as handle:
+        _suspend(handle)
+
+
+def resume(process: Process) -> None:
+    with processes.opened(process, _SUSPEND_RESUME) as handle:
+        resume_handle(handle)
+
+
+def ask_to_end(process: Process) -> None:
+    """One that does not listen ends at once, like a POSIX process with no handler."""
+    try:
+        signals.send(process, "SIGTERM")
+    except ProcessLookupError:
+        kill(process)
+
+
+def kill(process: Process) -> None:
+    with processes.opened(process, _TERMINATE) as handle:
+        _terminate(handle, KILLED)

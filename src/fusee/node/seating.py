@@ -11,7 +11,7 @@ from fusee.node.settings import Settings
 from fusee.node.workers import Worker
 from fusee.store.claims import SOLO
 
-SLICE_JOBS = 1000
+SLICE_JOBS = 2000
 TURN_JOBS = 2000
 _EXPRESS_READ = 500
 _BYTES_A_MICROSECOND = 200  # what carrying a payload costs

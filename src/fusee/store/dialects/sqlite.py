@@ -15,6 +15,15 @@ from fusee.store.dialects.base import Dialect, Listener, Row, Session, batches
 from fusee.store.schema import Table
 from fusee.system import doorbell, filelock, files
 
+_SETTINGS = (
+    "fullfsync = ON",  # macOS's plain sync stops at the drive's cache
+    "cache_size = -16000",
+    "journal_size_limit = 67108864",
+    "secure_delete = FAST",  # Debian's build would write out zeros for every freed page
+    "temp_store = MEMORY",
+    "wal_autocheckpoint = 4000",  # a queue rewrites the same pages, which are then copied once
+)
+
 
 class SQLite(Dialect):
     name = "sqlite"
@@ -127,6 +136,8 @@ class SQLiteSession(Session):
 
     def translate(self, sql: str) -> str:
         sql = re.sub(r" FOR UPDATE( SKIP LOCKED)?", "", sql)  # a writer has the whole file
+        # A failed statement ends its transaction anyway, so it needs no journal of its own.
+        sql = re.sub(r"^(UPDATE|INSERT(?= INTO fusee_history))", r"\1 OR FAIL", sql)
         return sql.replace("IN ?", "IN (SELECT value FROM json_each(?))")
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
@@ -216,11 +227,7 @@ class OwnSession(SQLiteSession):
         super().__init__(dialect, connection)
         try:
             self.run(f"PRAGMA synchronous = {'FULL' if self._synced else 'NORMAL'}", ())
-            for setting in (
-                "fullfsync = ON",
-                "journal_size_limit = 67108864",
-                "cache_size = -8000",
-            ):
+            for setting in _SETTINGS:
                 self.run(f"PRAGMA {setting}", ())
         except BaseException:
             connection.close()

@@ -24,11 +24,13 @@ from typing import NamedTuple
 import psutil
 import pytest
 
+from fusee.system import processes, signals
 from support.waiting import until
 
 _PRELUDE = """\
 import asyncio, json, os, signal, subprocess, sys, time
 import fusee
+from fusee.system import filelock as _filelock
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 app = fusee.App({database!r}, **{options!r})
@@ -37,6 +39,8 @@ app = fusee.App({database!r}, **{options!r})
 def note(*words):
     line = json.dumps([list(words), os.getpid(), time.time()])
     with open(os.path.join(HERE, "notes"), "a") as file:
+        if os.name == "nt":  # where two appends can land on the same bytes
+            _filelock.wait_lock(file.fileno())
         file.write(line + "\\n")
 
 
@@ -101,8 +105,13 @@ class Node:
 
     def stop(self):
         """SIGTERM, and the exit code."""
-        self.process.terminate()
+        self.signal("SIGTERM")
         return self.wait()
+
+    def signal(self, name):
+        """SIGTERM or SIGHUP, on any system."""
+        if self.process.poll() is None and (process := processes.find(self.pid)):
+            signals.send(process, name)
 
     def kill(self, everything=False):
         """kill -9 of the supervisor, or of all the node's processes at once."""

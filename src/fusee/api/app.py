@@ -20,10 +20,12 @@ from fusee.model.targets import parse_notify
 
 if TYPE_CHECKING:
     from fusee.api.actions import Actions
+    from fusee.api.cluster_lock import ClusterLock
     from fusee.api.job import Job
     from fusee.api.schedule import Schedules
     from fusee.api.workflows import Step, Workflow
     from fusee.store.database import Database
+    from fusee.timing.durations import Duration
     from fusee.timing.fluent import When
 
 P = ParamSpec("P")
@@ -286,6 +288,14 @@ class App(HasRegistry):
         from fusee.api.schedule import Schedules
 
         return Schedules(self)
+
+    def lock(
+        self, name: str, wait: bool | Duration = 0, replace: bool = False, *, lease: Duration = 15
+    ) -> ClusterLock:
+        """A lock across all the machines that use this app's database."""
+        from fusee.api.cluster_lock import ClusterLock
+
+        return ClusterLock(self, name, wait, replace, lease=lease)
 
     # Running
 

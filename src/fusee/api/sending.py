@@ -113,10 +113,14 @@ class Sender:
     async def send_async(self, calls: Sequence[Call]) -> list[Job]:
         import asyncio
 
-        prepared = self.prepare(calls)
-        if self._connection not in (None, _DEFAULT):  # a connection belongs to its own thread
-            return self.store(prepared, self.connection())
-        return await asyncio.to_thread(lambda: self.store(prepared, self.connection()))
+        from fusee.store import guests
+
+        prepared, connection = self.prepare(calls), self.connection()
+        if connection is None:
+            return await asyncio.to_thread(self.store, prepared, None)
+        if guests.is_async(connection):
+            return await guests.through_async(connection, lambda own: self.store(prepared, own))
+        return self.store(prepared, connection)  # a connection belongs to its own thread
 
 
 def check_call(args: object, kwargs: object) -> Call:

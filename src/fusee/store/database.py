@@ -46,7 +46,11 @@ class Database:
         try:
             result = work(db)
         except BaseException as error:
-            self._discard(db, error)
+            try:
+                if type(error) is DatabaseError and db.usable():
+                    migrations.version_of(db)  # raises if a newer release has changed the schema
+            finally:
+                self._discard(db, error)
             raise
         self._sessions.give(db)
         return result

@@ -9,12 +9,13 @@ import psycopg  # noqa: F401  (a missing driver is reported before anything else
 from msgspec.json import encode
 
 from fusee.model.states import BLOCKED
-from fusee.store import schema
-from fusee.store.dialects.base import Listener, Row, Session, batches, tuples
+from fusee.store import bridge, schema
+from fusee.store.dialects.base import Listener, Row, Session, batches
 from fusee.store.dialects.server import Server
 from fusee.store.schema import Table
 
 CHANNEL = "fusee"
+_GUESTS = {("psycopg", "Connection"), ("psycopg2", "connection"), ("fusee", "Bridge")}
 _CASTS = {"int": "{}::bigint", "real": "{}::float8", "blob": "decode({}, 'base64')"}
 _EAGER_VACUUM = (
     "autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 2000, "
@@ -45,7 +46,7 @@ class Postgres(Server):
         kinds = {
             (kind.__module__.partition(".")[0], kind.__name__) for kind in type(connection).mro()
         }
-        if kinds.isdisjoint({("psycopg", "Connection"), ("psycopg2", "connection")}):
+        if kinds.isdisjoint(_GUESTS):
             return None
         return GuestSession(self, connection)
 
@@ -167,10 +168,8 @@ class GuestSession(PostgresSession):
         self.connection = connection
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
-        with self.connection.cursor() as cursor:
-            values = [array(v) if type(v) is list else v for v in values]
-            cursor.execute(sql.replace("?", "%s"), values)
-            return tuples(cursor.fetchall()) if cursor.description else [], cursor.rowcount
+        values = [array(v) if type(v) is list else v for v in values]
+        return bridge.run(self.connection, sql.replace("?", "%s"), values)
 
     def join(self) -> bool:
         return not self.connection.autocommit or self.connection.info.transaction_status != 0

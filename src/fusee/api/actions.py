@@ -1,5 +1,6 @@
 """The object queue: named actions on anything that has an id."""
 
+import contextlib
 import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fusee.api import declaring
 from fusee.api.task import Task
 from fusee.errors import UsageError, suggest
+from fusee.model import limits
+from fusee.model.options import check_name
 from fusee.model.raises import Skip
 from fusee.model.registry import Function
 from fusee.timing.typed import shown
@@ -34,33 +37,37 @@ class Actions:
     ) -> None:
         if not isinstance(kind, type):
             raise UsageError(f"An action belongs to a class, and {shown(kind)} is none.")
-        loader = load or default_loader(kind)
+        check_name(action, "The action's name", limits.SHORT_NAME)
         is_async = inspect.iscoroutinefunction(handle)
+        loader = load or default_loader(kind, is_async)
+        if not callable(loader):
+            raise UsageError(f"load is {shown(load)}; give a function from an id to the object.")
         if inspect.iscoroutinefunction(loader) and not is_async:
             raise UsageError(
                 f"The load function of {action!r} is async, so its handler must be too."
             )
+        call = _with_job(handle, action)
 
         def run(id: Any, form: str | None = None) -> Any:
-            with _Loading(kind, id) as loading:
-                found = loading.check(loader(_restored(id, form)))
-            return handle(found)
+            with _Loading(kind, _restored(id, form)) as loading:
+                found = loading.check(loader(loading.id))
+            return call(found)
 
         async def run_async(id: Any, form: str | None = None) -> Any:
             import asyncio
 
-            with _Loading(kind, id) as loading:
-                found = await asyncio.to_thread(loader, _restored(id, form))
+            with _Loading(kind, _restored(id, form)) as loading:
+                found = await asyncio.to_thread(loader, loading.id)
                 found = loading.check(await found if inspect.isawaitable(found) else found)
-            return await handle(found)
+            return await call(found)
 
-        name = f"{declaring.default_name(kind)}.{action}"
+        options = {"name": f"{declaring.default_name(kind)}.{action}", **_UNIQUE, **values}
+        if callable(key := values.get("key")):
+            options["key"] = lambda id, form=None: key(_restored(id, form))
         function = declaring.with_verdict(
             run_async if is_async else run, is_async, f"The action {action}"
         )
-        self._tasks.setdefault(kind, {})[action] = self._app.task(
-            **{"name": name, **_UNIQUE, **values}
-        )(function)
+        self._tasks.setdefault(kind, {})[action] = self._app.task(**options)(function)
 
     def _of(self, thing: object) -> dict[str, Task[..., Any]]:
         inherited = reversed(thing.__class__.__mro__)
@@ -87,10 +94,29 @@ class Actions:
 
         app, call = self._app, _stored(thing)
         keys = [
-            task.handler.keys(app.name, _UNIQUE, (), call)[1] or ""
+            task.handler.keys(app.name, options, (), call)[1] or ""
             for task in self._of(thing).values()
+            for options in (_UNIQUE, {"unique": True})
         ]
         return [Job(app, job) for job in app.store.read(lambda db: job_queries.with_keys(db, keys))]
+
+
+def _with_job(handle: Function, action: str) -> Function:
+    """A handler takes the object, and may take the running job after it."""
+    signature = inspect.signature(handle)
+    with contextlib.suppress(TypeError):
+        signature.bind(None)
+        return handle
+    try:
+        signature.bind(None, None)
+    except TypeError:
+        raise UsageError(
+            f"The handler of {action!r} takes {signature}; it must take the object, or the object "
+            "and the job."
+        ) from None
+    from fusee.worker.context import current
+
+    return lambda thing: handle(thing, current())
 
 
 def _stored(thing: Any) -> dict[str, Any]:
@@ -109,9 +135,9 @@ def _restored(value: Any, form: str | None) -> Any:
     return UUID(value) if form == "uuid" else tuple(value) if form == "tuple" else value
 
 
-def default_loader(kind: Any) -> Function:
+def default_loader(kind: Any, is_async: bool = False) -> Function:
     if hasattr(kind, "_default_manager"):  # a Django model
-        return lambda id: kind._default_manager.get(pk=id)
+        return lambda id: getattr(kind._default_manager, "aget" if is_async else "get")(pk=id)
     if inspect.ismethod(get := getattr(kind, "get", None)) or isinstance(
         vars(kind).get("get"), staticmethod
     ):
@@ -125,12 +151,15 @@ class _Loading:
     """A loader says that its object is gone by returning None, or by raising a lookup error."""
 
     def __init__(self, kind: type, id: object) -> None:
+        self.id = id
         self._gone = Skip(f"{kind.__name__} {id} is gone: it no longer exists")
 
     def __enter__(self) -> "_Loading":
         return self
 
     def __exit__(self, kind: type | None, error: object, trace: object) -> None:
+        if isinstance(error, KeyError) and not any(str(self.id) in str(arg) for arg in error.args):
+            return  # it missed some other key: a fault, which must not pass for a deleted object
         if kind and any(base.__name__ in _GONE for base in kind.__mro__):
             raise self._gone from None
 

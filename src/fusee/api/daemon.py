@@ -4,9 +4,10 @@ import inspect
 import os
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from fusee.api import declaring
 from fusee.api.app import App
 from fusee.errors import UsageError
-from fusee.model import addresses
+from fusee.model import addresses, limits
 from fusee.timing.durations import Duration
 
 if TYPE_CHECKING:
@@ -16,10 +17,10 @@ if TYPE_CHECKING:
 class Daemon:
     """Write `main()` and call `start()`. Each worker makes an instance with your arguments."""
 
-    database: str | None = None  # else FUSEE_DB, else the user's own database
+    database: str | os.PathLike[str] | None = None  # else FUSEE_DB, else the user's own database
     idle: Duration = 1
     between: tuple[str, str] | None = None
-    options: ClassVar[dict[str, Any]] = {}  # further options of its loop
+    options: ClassVar[dict[str, Any]] = {}  # of its loop, or of all its actions
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _app: App | None = None
@@ -29,8 +30,11 @@ class Daemon:
         self._arguments = args, kwargs
         return self
 
-    def __init__(self, database: str | None = None) -> None:
+    def __init__(self, database: Any = None) -> None:
+        """`database` is a path or a URL."""
         self.database = database or self.database
+        if type(self).__init__ is Daemon.__init__:
+            self._arguments = (database and os.fspath(database),), {}
 
     def main(self) -> object:
         """Called over and over: at once if it returns something true, else after `idle`."""
@@ -50,7 +54,9 @@ class Daemon:
         elif os.environ.get("FUSEE_DB"):
             app = App()
         else:  # shared with other daemons, so each is an app of its own there
-            app = App(addresses.own_database(), name=kind.__name__)
+            app = App(
+                addresses.own_database(), name=declaring.default_name(kind)[-limits.SHORT_NAME :]
+            )
         self._declare(app, workers)
         return app
 
@@ -117,9 +123,9 @@ class QueueDaemon(Daemon):
                 f"{kind.__name__} needs `model = YourClass` and a method such as "
                 "invoice_action(self, thing)."
             )
+        load = None if kind.load is QueueDaemon.load else self.load
         for name in actions:
-            app.action(self.model, name.removesuffix("_action"), load=self.load, **self.options)(
-                getattr(self, name)
-            )
+            handle = getattr(self, name)
+            app.action(self.model, name.removesuffix("_action"), load=load, **self.options)(handle)
         if kind.main is not Daemon.main:
             app.loop(name=kind.__name__, idle=self.idle, between=self.between)(self.main)

@@ -1,17 +1,17 @@
 """A handle on one job. Each attribute is read from the database when it is asked for."""
 
+import contextlib
 import time
 from collections.abc import Generator, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import msgspec
-
-from fusee.errors import JobFailed, ResultTimeout, UsageError
+from fusee.errors import JobFailed, NotFound, ResultTimeout, UsageError
 from fusee.model import states
 from fusee.model.payload import RESULT
 from fusee.model.raises import Snooze
-from fusee.store import control, job_queries
+from fusee.model.signature import Call, Signature
+from fusee.store import control, job_queries, links
 from fusee.store.change import Change
 from fusee.store.job_queries import AttemptRow, JobRow
 from fusee.timing.durations import Duration, format_duration, seconds
@@ -95,6 +95,23 @@ class Job:
         return from_micros(self._row().due)
 
     @property
+    def args(self) -> list[Any]:
+        """Its positional arguments, typed if this process knows its task."""
+        return self._call()[0]
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self._call()[1]
+
+    def _call(self) -> Call:
+        row = self._row(whole=True)
+        return self._signature(row.task).decode(row.args or "{}")
+
+    def _signature(self, task: str) -> Signature:
+        handler = self.app.registry.handlers.get(task)
+        return handler.signature if handler else Signature(task)
+
+    @property
     def history(self) -> list[Attempt]:
         row = self._row()
         return [
@@ -157,18 +174,20 @@ class Job:
     def _value(self) -> Any:
         row = self._row(whole=True)
         if row.state != states.DONE:
-            ended = "was cancelled" if row.state == states.CANCELLED else "failed"
-            raise JobFailed(f"Job {self.id} ({row.task}) {ended}: {row.error}")
+            raise JobFailed(self._failure(row))
         if row.error and row.error.startswith(RESULT):
             raise JobFailed(f"Job {self.id} ({row.task}) is done, but has no result. {row.error}")
-        if row.result is None:
-            return None
-        handler = self.app.registry.handlers.get(row.task)
-        return (
-            handler.signature.read_result(row.result)
-            if handler
-            else msgspec.json.decode(row.result)
-        )
+        return None if row.result is None else self._signature(row.task).read_result(row.result)
+
+    def _failure(self, row: JobRow) -> str:
+        ended = "was cancelled" if row.state == states.CANCELLED else "failed"
+        text = f"Job {row.id} ({row.task}) {ended}: {row.error}"
+        if (row.error or "").startswith(links.BROKEN_BY):
+            first = self.app.store.read(lambda db: links.first_failure(db, row.id))
+            if first != row.id:
+                with contextlib.suppress(NotFound):  # pruned
+                    text += f". {self._failure(Job(self.app, first)._row())}"
+        return text
 
     def cancel(self) -> bool:
         """False if it had already finished. A running job is cancelled once it is ended."""
@@ -183,8 +202,7 @@ class Job:
         if self.id not in found:
             raise UsageError(
                 f"Job {self.id} is {self.state}; only a finished job, or one that waits for its "
-                "time, "
-                "can be retried."
+                "time, can be retried."
             )
         return Job(self.app, found[self.id])
 

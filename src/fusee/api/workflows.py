@@ -2,12 +2,13 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusee.api.job import Job, Progress
 from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
+from fusee.model import states
 from fusee.store import control, job_queries
 from fusee.store.dialects.base import Session
 from fusee.timing.durations import Duration, seconds
@@ -31,6 +32,13 @@ class Workflow:
         self.stages = stages
         self.jobs = [job for stage in stages for job in stage]
 
+    def __repr__(self) -> str:
+        return f"<Workflow of {len(self.jobs)} jobs>"
+
+    def __iter__(self) -> Iterator[Job]:
+        """Its jobs, so that `after=workflow` waits for all of it."""
+        return iter(self.jobs)
+
     def progress(self) -> Progress:
         """How many of its jobs are done."""
         ids = [job.id for job in self.jobs]
@@ -38,13 +46,40 @@ class Workflow:
 
     def result(self, timeout: Duration | None = None) -> Any:
         """The last step's result, or a list of them if it ends in a group."""
-        end = None if timeout is None else time.monotonic() + seconds(timeout, "timeout")
-        results = [job.result(end and max(0.0, end - time.monotonic())) for job in self.stages[-1]]
-        return results if self._ends_in_group else results[0]
+        left = _countdown(timeout)
+        results = {job: job.result(left()) for job in self._awaited()}
+        return self._value(results)
+
+    async def aresult(self, timeout: Duration | None = None) -> Any:
+        left = _countdown(timeout)
+        results = {job: await job.aresult(left()) for job in self._awaited()}
+        return self._value(results)
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self.aresult().__await__()
+
+    def _awaited(self) -> list[Job]:
+        return next((stage for stage in reversed(self.stages) if stage), [])
+
+    def _value(self, results: dict[Job, Any]) -> Any:
+        last = [results[job] for job in self.stages[-1]]
+        return last if self._ends_in_group else last[0]
 
     def cancel(self) -> None:
         ids = [job.id for job in self.jobs]
         self._app.store.change(lambda change: control.cancel(change, ids, control.BY_HAND))
+
+    def retry(self) -> None:
+        """Runs its failed and cancelled steps again, in their order. Those that are done stay."""
+        ids, only = [job.id for job in self.jobs], (states.FAILED, states.CANCELLED)
+        self._app.store.change(lambda change: control.retry(change, ids, only))
+
+
+def _countdown(timeout: Duration | None) -> Callable[[], float | None]:
+    if timeout is None:
+        return lambda: None
+    end = time.monotonic() + seconds(timeout, "timeout")
+    return lambda: max(0.0, round(end - time.monotonic(), 2))
 
 
 def start(app: "App", given: Sequence[Step | Iterable[Step]]) -> Workflow:

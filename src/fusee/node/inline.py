@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -25,6 +25,7 @@ from fusee.worker.link import Link
 from fusee.worker.slices import SliceRunner, Wear
 
 _LEASE = 86400.0  # nothing renews it while a job runs
+Wait = Callable[[Awaitable[Any]], Any]
 
 
 class _OneSeat:
@@ -42,19 +43,11 @@ class _OneSeat:
 
 
 class _Inline:
-    def __init__(self, registry: Registry, member: Membership, runner: asyncio.Runner) -> None:
+    def __init__(self, registry: Registry, member: Membership, wait: Wait) -> None:
         self._member = member
-        self._runner = runner
         self.results = Results()
         link = Link(self._hear)
-        self._slices = SliceRunner(link, Calls(registry, self.wait), Wear(link, m.WorkerLimits()))
-
-    def wait(self, work: Awaitable[Any]) -> Any:
-        async def result() -> Any:
-            return await work
-
-        with ThreadPoolExecutor(1) as thread:  # the caller may be inside a loop of its own
-            return thread.submit(lambda: self._runner.run(result())).result()
+        self._slices = SliceRunner(link, Calls(registry, wait), Wear(link, m.WorkerLimits()))
 
     def _hear(self, report: m.Report) -> None:
         match report:
@@ -94,18 +87,20 @@ class _Inline:
         return commands.outcome_of(process.wait(), options, self.results.output_of(claim))
 
 
-def drain(registry: Registry, database: Database, settings: Settings) -> int:
+def drain(
+    registry: Registry, database: Database, settings: Settings, wait: Wait | None = None
+) -> int:
     """How many attempts ran. Nothing here can end a job, so timeouts do not apply."""
-    member = Membership(database, _LEASE, {"workers": 1, "queues": None})
-    member.join()
+    member = _join(database)
     ran = 0
-    with _event_loop() as runner, capture.captured():
-        inline = _Inline(registry, member, runner)
+    with _event_loop() as own_wait, capture.captured():
+        wait = wait or own_wait
+        inline = _Inline(registry, member, wait)
         turns = Turns(member, settings, inline.results)
         try:
             member.recover()
             turns.declare(registry.declarations())
-            _call_hooks(registry.on_start, inline)
+            _call_hooks(registry.on_start, wait)
             until = turns.look().now  # else a quick schedule or loop would never let it end
             while True:
                 found = turns.look()
@@ -116,7 +111,7 @@ def drain(registry: Registry, database: Database, settings: Settings) -> int:
                 ):
                     break
                 ran += sum(inline.run(claim).kind != kinds.KEYED for claim in turn.change.claimed)
-            _call_hooks(registry.on_stop, inline)
+            _call_hooks(registry.on_stop, wait)
         finally:
             turns.claims = turns.fires = False
             turns.take(turns.look(), _OneSeat)
@@ -124,17 +119,37 @@ def drain(registry: Registry, database: Database, settings: Settings) -> int:
     return ran
 
 
-@contextlib.contextmanager
-def _event_loop() -> Iterator[asyncio.Runner]:
-    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+def declare(registry: Registry, database: Database) -> None:
+    """Stores the tasks and schedules as a starting node would, and runs nothing."""
+    member = _join(database)
     try:
-        yield runner
+        member.declare(registry.declarations())
     finally:
-        with ThreadPoolExecutor(1) as thread:
+        member.leave()
+
+
+def _join(database: Database) -> Membership:
+    member = Membership(database, _LEASE, {"workers": 1, "queues": None})
+    member.join()
+    return member
+
+
+async def awaited(work: Awaitable[Any]) -> Any:
+    return await work
+
+
+@contextlib.contextmanager
+def _event_loop() -> Iterator[Wait]:
+    """In a thread, since the caller may be inside a loop of its own."""
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            yield lambda work: thread.submit(lambda: runner.run(awaited(work))).result()
+        finally:
             thread.submit(runner.close).result()
 
 
-def _call_hooks(hooks: list[Any], inline: _Inline) -> None:
+def _call_hooks(hooks: list[Any], wait: Wait) -> None:
     for hook in hooks:
         if isinstance(value := hook(), Awaitable):
-            inline.wait(value)
+            wait(value)

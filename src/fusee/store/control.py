@@ -1,5 +1,7 @@
 """What an operator does to jobs and queues."""
 
+from collections.abc import Collection
+
 from fusee.errors import UsageError
 from fusee.model import keys, states
 from fusee.model import options as opts
@@ -10,6 +12,7 @@ from fusee.store.schema import in_state
 
 BY_HAND = "cancelled by an operator"
 _REVIVED = "id, app, task, queue, priority, created, attempt, schedule, options, args"
+_HISTORY = "FROM fusee_history NOT INDEXED WHERE id IN ?"
 
 
 def cancel(change: Change, ids: list[int], reason: str) -> list[int]:
@@ -32,41 +35,42 @@ def reschedule(change: Change, ids: list[int], due: int) -> list[int]:
     change.db.update(
         "fusee_job", ["id", "due"], [(j.id, due) for j in jobs if j.state == states.WAITING]
     )
-    return [job.id for job in jobs]
+    twins.stop_waiting(change, moved := [job.id for job in jobs])
+    return moved
 
 
-def retry(change: Change, ids: list[int]) -> dict[int, int]:
+def retry(
+    change: Change, ids: list[int], only: Collection[int] = states.FINISHED
+) -> dict[int, int]:
     """For each job that was finished or waiting for its time, the job that now does its work.
 
     That is the job itself, with all its retries again, unless an unfinished twin has its key.
+    Of the finished jobs, `only` those in these states are taken.
     """
-    db = change.db
-    rows = db.query(
+    rows = change.db.query(
         "SELECT id, state, unique_key FROM fusee_history NOT INDEXED WHERE id IN ? AND app = ? "
         "ORDER BY id FOR UPDATE",
         ids,
         change.app,
     )
-    held = set(links.held_by(change, [row[0] for row in rows], links.BROKEN))
+    finished = {job: key for job, state, key in rows if state in only}
+    held = set(links.held_by(change, list(finished), links.BROKEN))
     if held and len(ids) == 1:
-        sql = f"SELECT min(needs) FROM fusee_link WHERE job = ? AND met = {links.BROKEN}"
         raise UsageError(
-            f"Job {ids[0]} waits for job {db.value(sql, ids[0])}, which failed or was cancelled. "
-            "Retry that job, and this one follows."
+            f"Job {ids[0]} waits for job {links.first_failure(change.db, ids[0])}, which failed or "
+            "was cancelled. Retry that job, and this one follows."
         )
-    rows = [row for row in rows if row[0] not in held]
-    own_keys = {job: key.replace(keys.STARTED, keys.UNSTARTED) for job, _, key in rows if key}
-    holders = twins.holders(change, list(own_keys.values()))
-    done_by = {job: holders.setdefault(own_keys[job], job) if key else job for job, _, key in rows}
-    revived = [job for job, by in done_by.items() if by == job]
-    _revive(change, revived)
-    db.update(
-        "fusee_job", ["id", "unique_key"], [(j, own_keys[j]) for j in revived if j in own_keys]
-    )
-    links.release_satisfied(change, revived)
-    while revived := links.mend(change, revived):
-        _revive(change, revived)
-    others = set(ids) - set(done_by) - held
+    plain = [job for job, key in finished.items() if not key and job not in held]
+    _revive(change, plain)
+    done_by = dict(zip(plain, plain, strict=True))
+    done_by |= _revive_unique(change, {j: k for j, k in finished.items() if k and j not in held})
+    links.release_satisfied(change, [job for job, by in done_by.items() if by == job])
+    mended = list(done_by)
+    while mended := links.mend(change, mended, held):
+        _revive(change, mended)
+        done_by |= {job: job for job in mended if job in held}
+    links.hand_over(change, {job: by for job, by in done_by.items() if by != job})
+    others = set(ids) - set(finished)
     sleeping = [
         j for j in archive.lock(change, [*others, *done_by.values()]) if j.state == states.SCHEDULED
     ]
@@ -76,16 +80,42 @@ def retry(change: Change, ids: list[int]) -> dict[int, int]:
 
 def _revive(change: Change, ids: list[int]) -> None:
     """Back from the history, to wait for their links and then be admitted like new jobs."""
-    if not ids:
-        return
-    db, source = change.db, "FROM fusee_history NOT INDEXED WHERE id IN ?"
-    for state, count in db.query(f"SELECT state, count(*) {source} GROUP BY state", ids):
-        change.kept.count(state, -count)
-    db.execute(
-        f"INSERT INTO fusee_job ({_REVIVED}, state) SELECT {_REVIVED}, {states.WAITING} {source}",
-        ids,
-    )
-    db.execute(f"DELETE {source}", ids)
+    if ids:
+        change.db.execute(
+            f"INSERT INTO fusee_job ({_REVIVED}, state) "
+            f"SELECT {_REVIVED}, {states.WAITING} {_HISTORY}",
+            ids,
+        )
+        _forget(change, ids)
+
+
+def _revive_unique(change: Change, old_keys: dict[int, str]) -> dict[int, int]:
+    """The unique index decides, since an enqueue may take a key at this very moment."""
+    left = {job: key.replace(keys.STARTED, keys.UNSTARTED) for job, key in old_keys.items()}
+    done_by: dict[int, int] = {}
+    while left:  # again for a key whose twin finished between the two statements
+        rows = change.db.query(f"SELECT {_REVIVED} {_HISTORY} ORDER BY id", list(left))
+        change.db.insert(
+            "fusee_job",
+            [*_REVIVED.split(", "), "unique_key"],
+            [(*row, left[row[0]]) for row in rows],
+            shared={"state": states.WAITING},
+            ignore=True,
+        )
+        holders = twins.holders(change, list(left.values()), lock=True)
+        done_by |= {job: holders[key] for job, key in left.items() if key in holders}
+        left = {job: key for job, key in left.items() if key not in holders}
+    _forget(change, [job for job, by in done_by.items() if by == job])
+    return done_by
+
+
+def _forget(change: Change, ids: list[int]) -> None:
+    if ids:
+        for state, count in change.db.query(
+            f"SELECT state, count(*) {_HISTORY} GROUP BY state", ids
+        ):
+            change.kept.count(state, -count)
+        change.db.execute(f"DELETE {_HISTORY}", ids)
 
 
 def set_paused(change: Change, queue: str, paused: bool) -> None:

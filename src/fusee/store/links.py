@@ -1,6 +1,7 @@
 """Jobs that wait for other jobs: the one mechanism under chains and groups."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 
 from fusee.errors import NotFound
 from fusee.model import states
@@ -60,19 +61,24 @@ def follow(change: Change, finished: list[int], state: int) -> None:
         if state == states.DONE:
             release_satisfied(change, list(causes))
             return
-        doomed = _still_waiting(change, list(causes))
-        for cause in {causes[job.id] for job in doomed}:
-            some = [job for job in doomed if causes[job.id] == cause]
-            archive.end_waiting(change, some, states.CANCELLED, _why(cause), follow=False)
-        finished = [job.id for job in doomed]
+        by_cause = defaultdict(list)
+        for job in _still_waiting(change, list(causes)):
+            by_cause[causes[job.id]].append(job)
+        for cause, jobs in by_cause.items():
+            archive.end_waiting(change, jobs, states.CANCELLED, _why(cause), follow=False)
+        finished = [job.id for jobs in by_cause.values() for job in jobs]
 
 
 def release_satisfied(change: Change, jobs: list[int]) -> None:
     # Locked first: of two nodes that finish a job's last two needs, the later then sees both.
     locked = _still_waiting(change, jobs)
     held = set(held_by(change, [job.id for job in locked], UNMET))
-    free = [(job.id, job.gate) for job in locked if job.id not in held]
-    if free:
+    locked = [job for job in locked if job.id not in held]
+    # One need can fail just as the retry of another brings the job back, unseen by both.
+    broken = set(held_by(change, [job.id for job in locked], BROKEN))
+    for job in (job for job in locked if job.id in broken):
+        archive.end_waiting(change, [job], states.CANCELLED, _why(_broken_need(change.db, job.id)))
+    if free := [(job.id, job.gate) for job in locked if job.id not in broken]:
         sql = "UPDATE fusee_job NOT INDEXED SET due = ? WHERE id IN ? AND (due IS NULL OR due < ?)"
         change.db.execute(sql, change.now, [job for job, _ in free], change.now)
         waiting.release(change, free)
@@ -88,8 +94,11 @@ def held_by(change: Change, jobs: list[int], met: int) -> list[int]:
     return [job for job in jobs if change.db.query(sql, job, met)]
 
 
-def mend(change: Change, retried: list[int]) -> list[int]:
-    """The cancelled jobs that can wait again, now that these have been retried."""
+def mend(change: Change, retried: list[int], asked: Collection[int]) -> list[int]:
+    """The cancelled jobs that can wait again, now that these have been retried.
+
+    One that was cancelled for a reason of its own stays so, unless it is `asked` for.
+    """
     where = f"WHERE needs IN ? AND met = {BROKEN}"
     db = change.db
     jobs = db.column(f"SELECT job FROM fusee_link INDEXED BY fusee_link_needs {where}", retried)
@@ -97,9 +106,35 @@ def mend(change: Change, retried: list[int]) -> list[int]:
         return []
     db.execute(f"UPDATE fusee_link INDEXED BY fusee_link_needs SET met = {UNMET} {where}", retried)
     sql = "SELECT id, error FROM fusee_history NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE"
-    cancelled = [job for job, error in db.query(sql, jobs) if (error or "").startswith(BROKEN_BY)]
+    cancelled = [
+        job
+        for job, error in db.query(sql, jobs)
+        if job in asked or (error or "").startswith(BROKEN_BY)
+    ]
     still_broken = set(held_by(change, cancelled, BROKEN))
     return [job for job in cancelled if job not in still_broken]
+
+
+def hand_over(change: Change, heirs: Mapping[int, int]) -> None:
+    """Those who still wait for each job wait for its heir instead, which is locked."""
+    where = f"WHERE needs IN ? AND met = {UNMET}"
+    db, source = change.db, "fusee_link INDEXED BY fusee_link_needs"
+    if heirs and (rows := db.query(f"SELECT job, needs FROM {source} {where}", list(heirs))):
+        db.execute(f"DELETE FROM fusee_link {where}", list(heirs))
+        db.insert("fusee_link", ["job", "needs"], [(j, heirs[n]) for j, n in rows], ignore=True)
+        release_satisfied(change, [job for job, _ in rows])  # if it had the heir behind it already
+
+
+def first_failure(db: Session, job: int) -> int:
+    """The job, however far back, whose own end cancelled this one."""
+    while need := _broken_need(db, job):
+        job = need
+    return job
+
+
+def _broken_need(db: Session, job: int) -> int:
+    sql = f"SELECT min(needs) FROM fusee_link WHERE job = ? AND met = {BROKEN}"
+    return db.value(sql, job) or 0
 
 
 def _still_waiting(change: Change, jobs: list[int]) -> "list[archive.Waiting]":

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from fusee.model import states
 from fusee.model.keys import STARTED, UNSTARTED
 from fusee.model.outcome import Claim
-from fusee.store import archive, waiting
+from fusee.store import archive, links, waiting
 from fusee.store.change import Change
 from fusee.timing.moments import SECOND
 
@@ -24,19 +24,17 @@ def clear_way(change: Change, successors: list[Claim]) -> set[int]:
     earlier = dict(change.db.query(f"SELECT id, unique_key {_BY_KEY}", list(by_key)))
     if not earlier:
         return set()
-    gone = set()
-    for row in change.db.query(
-        f"SELECT {archive.WAITING_COLUMNS} FROM fusee_job NOT INDEXED WHERE id IN ? "
+    gone = change.db.column(
+        "SELECT id FROM fusee_job NOT INDEXED WHERE id IN ? "
         f"AND state <> {states.RUNNING} FOR UPDATE SKIP LOCKED",
         list(earlier),
-    ):
-        twin = archive.Waiting(*row)
-        reason = f"replaced by job {by_key[earlier.pop(twin.id)].id}, which has the same unique key"
-        archive.end_waiting(change, [twin], states.CANCELLED, reason)
-        gone.add(twin.id)
+    )
+    for job in gone:
+        heir = by_key[earlier.pop(job)].id
+        give_way(change, job, heir, f"replaced by job {heir}, which has the same unique key")
     behind = [(by_key[key].id, by_key[key].gate) for key in earlier.values()]
     waiting.postpone(change, behind, change.now + SECOND, BEHIND)  # `wake` usually comes sooner
-    return gone | {job for job, _ in behind}
+    return {*gone, *(job for job, _ in behind)}
 
 
 def mark_started(change: Change, claims: list[Claim]) -> None:
@@ -62,8 +60,23 @@ def wake(change: Change, ended: Iterable[Claim]) -> None:
         waiting.postpone(change, rows, change.now, None)
 
 
-def holders(change: Change, keys: list[str]) -> dict[str, int]:
-    return dict(change.db.query(f"SELECT unique_key, id {_BY_KEY}", keys)) if keys else {}
+def stop_waiting(change: Change, ids: list[int]) -> None:
+    """These jobs have a time of their own now, which the end of a twin must not bring forward."""
+    sql = "UPDATE fusee_job NOT INDEXED SET error = NULL WHERE id IN ? AND error = ?"
+    change.db.execute(sql, ids, BEHIND)
+
+
+def holders(change: Change, keys: list[str], lock: bool = False) -> dict[str, int]:
+    sql = f"SELECT unique_key, id {_BY_KEY}{' FOR UPDATE' * lock}"
+    return dict(change.db.query(sql, keys)) if keys else {}
+
+
+def give_way(change: Change, job: int, twin: int, reason: str) -> None:
+    """Cancels a job whose work its twin does. Whatever waited for it waits for the twin."""
+    locked = archive.lock(change, [job, twin])
+    if any(one.id == twin for one in locked):
+        links.hand_over(change, {job: twin})
+    archive.end_waiting(change, [one for one in locked if one.id == job], states.CANCELLED, reason)
 
 
 def duplicate_of(job: int) -> str:

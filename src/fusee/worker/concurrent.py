@@ -5,8 +5,7 @@ import heapq
 import itertools
 import threading
 from collections import deque
-from collections.abc import Coroutine, Generator
-from typing import Any
+from contextvars import copy_context
 
 from fusee.model import outcome as kinds
 from fusee.model.deadlines import Deadline
@@ -21,6 +20,7 @@ from fusee.worker.context import RunningJob, current_async
 from fusee.worker.link import NodeLink
 from fusee.worker.offspring import Offspring
 from fusee.worker.slices import Wear
+from fusee.worker.tracing import trace_tasks
 
 
 class _Entry:
@@ -31,6 +31,10 @@ class _Entry:
         self.ending: Outcome | None = None  # why it was cancelled
         self.begun = False
         self.kill_at = 0.0
+
+    def interrupt(self) -> None:
+        if self.begun:
+            self.task.cancel()
 
 
 class AsyncRunner:
@@ -45,6 +49,7 @@ class AsyncRunner:
         self._loop = loop
         self._offspring = Offspring(loop, link.marker)
         self.entries: dict[int, _Entry] = {}
+        trace_tasks(loop, link.slot, self.entries)
         self._kills: list[tuple[float, int, _Entry, Deadline]] = []
         self._order = itertools.count()
         self._changed = asyncio.Event()
@@ -87,18 +92,17 @@ class AsyncRunner:
     def _start(self, claim: Claim) -> None:
         job = RunningJob(self._link, claim, self._calls.rules(claim.task, claim.options))
         entry = self.entries[claim.id] = _Entry(job)
-        entry.task = self._loop.create_task(self._run(entry))
+        context = copy_context()
+        context.run(current_async.set, job)
+        entry.task = context.run(self._loop.create_task, self._run(entry))
 
     async def _run(self, entry: _Entry) -> None:
         job, started = entry.job, ticks()
         entry.begun = True
-        current_async.set(job)
         if job._rules.timeout or job._rules.stall:
             job._watch = self._watch
             job._start_clock()
-        outcome = entry.ending or await _Traced(
-            self._calls.call_async(job), self._link.slot, job.id
-        )
+        outcome = entry.ending or await self._calls.call_async(job)
         entry.begun = False
         await self._offspring.settle(job, cut_short=entry.ending is not None)
         if job._line:
@@ -134,8 +138,10 @@ class AsyncRunner:
             entry.ending, entry.job._told = outcome, True
             # A job that watches `stopping` may end by itself; a deadline waits for nobody.
             gentle = entry.job._cooperative and outcome.kind not in (kinds.TIMEOUT, kinds.STALLED)
-            if entry.begun and not gentle:
-                entry.task.cancel()
+            if gentle:  # before the grace is over, when its neighbours would die with the worker
+                self._loop.call_later(entry.job._rules.grace * 0.8, entry.interrupt)
+            else:
+                entry.interrupt()
             self._show_deadline()
 
     def cancel_all(self) -> None:
@@ -160,30 +166,3 @@ class AsyncRunner:
         # Until its cancel is delivered, the fault lies with whichever job blocks the loop.
         slot[ledger.CULPRIT] = entry.job.id if entry.ending else 0
         ledger.set_deadline(slot, at, deadline.stalls, deadline.length, 0)
-
-
-class _Traced:
-    """Writes in the ledger which job has the loop, so that a crash or a block is charged to it."""
-
-    def __init__(
-        self, work: Coroutine[Any, Any, Outcome], slot: "memoryview[float]", job: int
-    ) -> None:
-        self._work = work
-        self._slot = slot
-        self._job = job
-
-    def __await__(self) -> Generator[Any, Any, Outcome]:
-        step: Any = self._work.send
-        value: Any = None
-        while True:
-            self._slot[ledger.JOB] = self._job
-            try:
-                waits_for = step(value)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            finally:
-                self._slot[ledger.JOB] = 0
-            try:
-                step, value = self._work.send, (yield waits_for)
-            except BaseException as error:
-                step, value = self._work.throw, error

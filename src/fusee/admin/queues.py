@@ -50,8 +50,14 @@ def _count(db: Session, app: str) -> dict[str, Record]:
     return queues
 
 
-def is_paused(database: Database, queue: str) -> bool:
-    return queue in database.read(lambda db: control.paused_queues(db, database.app))
+def names(database: Database) -> list[str]:
+    """Those that are listed, and those that tasks name."""
+    named = database.read(lambda db: queue_queries.named_by_tasks(db, database.app))
+    return sorted({"default", *named, *(queue["name"] for queue in listed(database))})
+
+
+def paused(database: Database) -> list[str]:
+    return sorted(database.read(lambda db: control.paused_queues(db, database.app)))
 
 
 def pause(database: Database, queue: str) -> None:

@@ -1,9 +1,14 @@
 """Schedules as records. `declared` adds those of an app that no node has stored yet."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from fusee.admin import nodes
 from fusee.admin.records import Record, iso, progress
+from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.schedules import OFF, ON, Plan, plan_of
+from fusee.model.targets import without_secrets
 from fusee.model.tasks import Declarations, ScheduleSpec, TaskSpec
 from fusee.model.text import first_line
 from fusee.store import catalog, control, job_queries, schedule_queries, schedule_rows
@@ -14,6 +19,8 @@ from fusee.store.job_queries import Filter
 from fusee.store.schedule_queries import ScheduleView
 from fusee.timing import moments
 from fusee.timing.durations import format_duration
+from fusee.timing.words import describe_hours
+from fusee.timing.zones import system_zone
 
 MANUAL = "only when triggered or enqueued"
 
@@ -39,15 +46,31 @@ def listed(
 
 
 def get(database: Database, name: str) -> Record:
-    """With its `options`, which may hold secrets in `notify` and `ping`, and its `command`."""
+    """With its `command` and its `options`, less any secrets."""
     view = database.read(lambda db: schedule_queries.named(db, database.app, name))
     task = database.read(lambda db: catalog.find(db, database.app, name))
-    command = task and task.options.get("command")
-    return _records(database, [view])[0] | {"command": command, "options": view.row.plan.options}
+    return _records(database, [view])[0] | _settings(task, view.row.plan.options)
+
+
+def _settings(task: TaskSpec | None, options: Mapping[str, Any]) -> Record:
+    shown = opts.only(task.options if task else {}, opts.JOB | opts.COMMAND)
+    shown |= without_secrets(options)
+    if "env" in shown:
+        shown["env"] = sorted(shown["env"])  # only the names
+    return {"command": shown.pop("command", None), "options": shown}
+
+
+def stored_plan(database: Database, name: str) -> Plan | None:
+    row = database.read(lambda db: schedule_rows.find(db, database.app, name))
+    return row.plan if row else None
+
+
+def declared_plan(spec: ScheduleSpec) -> Plan:
+    return plan_of(canonical(spec.options), None, spec.options.get("timezone") or system_zone())
 
 
 def exists(database: Database, name: str) -> bool:
-    return database.read(lambda db: schedule_rows.find(db, database.app, name)) is not None
+    return stored_plan(database, name) is not None
 
 
 def events(database: Database, name: str | None = None, limit: int = 20) -> list[Record]:
@@ -73,16 +96,12 @@ def in_words(name: str, plan: Plan) -> str:
         return "at boot"
     if not plan.loops:
         return rule.describe()
-    from fusee.timing.words import describe_hours
-
     hours = f"{describe_hours(rule.hours, 0)} ({rule.zone.key})" if rule.hours.narrows else ""
     return f"in a loop, resting {format_duration(plan.options['idle'])} when idle{hours}"
 
 
 def unstored(spec: ScheduleSpec) -> Record:
-    from fusee.timing.zones import system_zone
-
-    plan = plan_of(canonical(spec.options), None, spec.options.get("timezone") or system_zone())
+    plan = declared_plan(spec)
     enabled = spec.options.get("enabled", True)
     return _planned(spec.name, plan, DECLARED) | {
         "status": (ON if enabled else OFF).upper(),
@@ -115,7 +134,7 @@ def _manual(db: Session, app: str, task: TaskSpec) -> Record:
         for last in job_queries.attempts(db, job)[-1:]:
             done = progress(last.done, last.total)
             record |= {"heartbeat": iso(last.beat), "note": last.note, "progress": done}
-    return record | {"origin": STORED}
+    return record | {"origin": STORED} | _settings(task, {})
 
 
 def _planned(name: str, plan: Plan, origin: str) -> Record:

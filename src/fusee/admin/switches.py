@@ -3,7 +3,7 @@
 `declared` lets each of these act on a schedule of an app that no node has stored yet.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -32,7 +32,10 @@ def add(
     declared: Declarations | None = None,
 ) -> bool:
     """Stores a command. False if the very same was there; another one needs `replace`."""
-    task, schedule = command_specs(name, options)
+    task, schedule = command_specs(name, opts.merged(options, {"enabled": None}))
+    off = options.get("enabled") is False
+    if off and schedule is None:
+        raise UsageError(f"{name!r} has no schedule, so it cannot be switched off.")
     if declared and any(spec.name == name for spec in declared.tasks):
         raise UsageError(f"The app already declares {name!r}; give the command another name.")
 
@@ -47,6 +50,8 @@ def add(
             )
         if changed:
             change.note(name, "added", f"{'replaced' if before else 'added'} by an operator")
+        if off:
+            switches.switch(change, name, OFF)
         return changed
 
     return database.change(store)
@@ -56,16 +61,29 @@ def switch(
     database: Database, name: str, wish: str, declared: Declarations | None = None
 ) -> Record:
     """`wish` is `on`, `off` or `stop`. Gives the schedule as it then stands."""
+    return switch_all(database, [name], wish, declared)[0]
+
+
+def switch_all(
+    database: Database, names: Sequence[str], wish: str, declared: Declarations | None = None
+) -> list[Record]:
+    """All of them or, if one cannot be switched, none."""
     if wish not in WISHES:
         raise UsageError(f"{wish!r} is no switch; give one of {', '.join(WISHES)}.")
-    _introduce(database, name, declared)
-    if _unscheduled(database, name, declared):
-        raise UsageError(
-            f"{name!r} has no schedule to switch. `fusee cancel --task` ends its jobs, and "
-            "`fusee pause` holds a queue."
-        )
-    database.change(lambda change: switches.switch(change, name, wish))
-    return schedules.get(database, name)
+    for name in names:
+        _introduce(database, name, declared)
+        if _unscheduled(database, name, declared):
+            raise UsageError(
+                f"{name!r} has no schedule to switch. `fusee cancel --task` ends its jobs, and "
+                "`fusee pause` holds a queue."
+            )
+
+    def apply(change: Change) -> None:
+        for name in sorted({*names}):
+            switches.switch(change, name, wish)
+
+    database.change(apply)
+    return [schedules.get(database, name) for name in names]
 
 
 def trigger(database: Database, name: str, declared: Declarations | None = None) -> Record:

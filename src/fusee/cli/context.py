@@ -1,5 +1,6 @@
 """What every command is handed: the app and the database that the user has named."""
 
+import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -31,13 +32,23 @@ class Context:
             self._database = self.target.database(create)
         return self._database
 
-    def changed(self, what: str) -> None:
-        """Reports a change, given with no full stop, and whether any node will act on it."""
+    def has_database(self) -> bool:
+        """False for a SQLite file that nobody has made yet."""
+        database = self.database()
+        return database.dialect.is_server or os.path.exists(database.address)
+
+    def changed(self, what: str, data: object = None) -> None:
+        """Reports a change, given with no full stop, and whether any node will act on it.
+
+        With `data`, that is printed as JSON, and the report goes to standard error.
+        """
         from fusee.admin import nodes
 
         database = self.database()
         app = "" if database.app == "default" else f"app {database.app} in "
-        output.say(f"{what} ({app}{database.shown}).")
+        (output.say if data is None else output.warn)(f"{what} ({app}{database.shown}).")
+        if data is not None:
+            output.print_json(data)
         if not nodes.alive(database):
             output.warn(f"No node is alive to act on it. Start one with `{self.command('run')}`.")
 

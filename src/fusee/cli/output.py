@@ -1,7 +1,10 @@
 """Prints for people and for programs. Users' text never acts on a terminal."""
 
 import json
+import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -64,7 +67,7 @@ def table(records: Sequence[Record], columns: Columns) -> None:
         console = Console()
         console.print(rich_table(records, columns, console.width))
     else:
-        cells = _cells(records, columns)
+        cells = _cells(records, columns, "; ")
         padded = ([cell.ljust(width) for cell in column] for column, width in _widths(cells, len))
         click.echo("\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True)))
 
@@ -75,7 +78,7 @@ def rich_table(records: Sequence[Record], columns: Columns, width: int) -> "Tabl
     from rich.table import Table
     from rich.text import Text
 
-    cells = _cells(records, columns)
+    cells = _cells(records, columns, "\n")
     widths = [widest for _, widest in _widths(cells, cell_len)]
     for _ in range(sum(widths) + 2 * (len(widths) - 1) - width):
         widest = max(range(len(widths)), key=lambda place: widths[place] * bool(place))
@@ -92,22 +95,24 @@ def rich_table(records: Sequence[Record], columns: Columns, width: int) -> "Tabl
     return found
 
 
-def _cells(records: Sequence[Record], columns: Columns) -> list[list[str]]:
+def _cells(records: Sequence[Record], columns: Columns, separator: str) -> list[list[str]]:
     """Each column under its heading. One that holds only None is left out."""
     found = []
     for heading, key in columns.items():
         values = [key(record) if callable(key) else record[key] for record in records]
         if any(value is not None for value in values):
-            found.append([heading, *map(_cell, values)])
+            found.append([heading, *(_cell(value, separator) for value in values)])
     return found
 
 
-def _cell(value: object) -> str:
-    return "-" if value is None else printable(str(value)).replace("\t", " ")
+def _cell(value: object, separator: str) -> str:
+    """A list takes several lines on a terminal, and one elsewhere."""
+    parts = value if isinstance(value, list) else ["-" if value is None else value]
+    return separator.join(printable(str(part)).replace("\t", " ") for part in parts)
 
 
 def _widths(cells: list[list[str]], measure: Callable[[str], int]) -> list[tuple[list[str], int]]:
-    return [(column, max(map(measure, column))) for column in cells]
+    return [(column, max(map(measure, "\n".join(column).split("\n")))) for column in cells]
 
 
 def fields(pairs: Mapping[str, object]) -> None:
@@ -116,6 +121,26 @@ def fields(pairs: Mapping[str, object]) -> None:
     width = max(map(len, given), default=0) + 2
     for label, value in given.items():
         say(label.ljust(width) + value.rstrip().replace("\n", "\n" + " " * width))
+
+
+def paragraphs(texts: Sequence[str]) -> None:
+    """One to a line. A terminal gets them wrapped, though never inside a `command`."""
+    for text in map(printable, texts):
+        if sys.stdout.isatty():
+            glued = re.sub("`[^`]*`", lambda found: found[0].replace(" ", "\0"), text)
+            width = min(shutil.get_terminal_size().columns, 100)
+            wrapper = textwrap.TextWrapper(width, subsequent_indent="  ")
+            wrapper.break_long_words = wrapper.break_on_hyphens = False
+            text = wrapper.fill(glued).replace("\0", " ")
+        click.echo(text)
+
+
+def pulse(time: str | None, note: str | None, progress: Record | None) -> str | None:
+    """A heartbeat: `3s ago, 30/120: page 3`."""
+    if time is None:
+        return None
+    numbers = [f"{one:.12g}" for one in (progress or {}).values() if one is not None]
+    return f"{relative(time)}{', ' * bool(numbers)}{'/'.join(numbers)}{f': {note}' if note else ''}"
 
 
 def shorten(text: str | None, length: int = 100) -> str | None:

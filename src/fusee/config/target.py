@@ -51,7 +51,7 @@ class Target:
         if self.toml_file:
             from fusee.config import toml_file
 
-            program: Program = toml_file.load(self.toml_file)
+            program = replace(toml_file.load(self.toml_file), files=(self.toml_file,))
         else:
             program = Program(None if self.app is None else self._source(self.app))
         database = self.db or program.database

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from fusee.model import states
+from fusee.model.tasks import TaskSpec
 from fusee.store.change import MINUTE, TOTAL, Tally
 from fusee.store.claims import READY_ROWS
 from fusee.store.dialects.base import Session
@@ -52,6 +55,11 @@ def gate_holders(db: Session, app: str, gate: str, limit: int) -> list[tuple[int
 
 def paused_since(db: Session, app: str) -> dict[str, int]:
     return dict(db.query("SELECT name, paused FROM fusee_queue WHERE app = ? AND paused > 0", app))
+
+
+def named_by_tasks(db: Session, app: str) -> set[str]:
+    specs = db.column("SELECT spec FROM fusee_task WHERE app = ? AND spec LIKE ?", app, '%"queue"%')
+    return {msgspec.json.decode(s, type=TaskSpec).options.get("queue", "default") for s in specs}
 
 
 def running_by_node(db: Session, app: str) -> dict[int, int]:

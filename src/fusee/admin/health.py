@@ -96,7 +96,7 @@ def _schedules(db: Session, app: str) -> Iterator[Problem]:
 def _jobs(db: Session, app: str, max_wait: float) -> Iterator[Problem]:
     now, paused = db.now(), control.paused_queues(db, app)
     for queue, task, jobs, oldest in backlog.lines(db, app, now):
-        if queue in paused:
+        if queue in paused or (task and not queue):  # an alert, to a target that is no longer set
             continue
         count = "1 job" if jobs == 1 else f"{jobs:,} jobs"
         if task and (oldest + _CLAIM_TIME < now or not catalog.find(db, app, task)):

@@ -29,7 +29,7 @@ def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def parse_notify(value: object, what: str) -> list[str]:
-    targets = list(value) if isinstance(value, list | tuple) else [value]
+    targets: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
     for target in targets:
         is_task = isinstance(target, str) and target.startswith(TASK) and target != TASK
         if not is_task and not (isinstance(target, str) and _URL.fullmatch(target)):

@@ -1,14 +1,13 @@
-"""What a node does now and then, between turns: recovery, retiring and pruning."""
+"""What a node does now and then, between turns: recovery, retiring, pruning and alerts."""
 
 import contextlib
 import time
 
-from fusee.model.tasks import Declarations, TaskSpec
+from fusee.node.alerts.watch import Alerts
 from fusee.node.membership import Membership
 from fusee.node.settings import Settings
 from fusee.store import declarations, pruning
 from fusee.store.change import Change
-from fusee.store.dialects.base import Session
 from fusee.store.outlook import Outlook
 from fusee.system import processes
 from fusee.timing.moments import SECOND
@@ -23,10 +22,8 @@ class Chores:
         self._settings = settings
         self._nodes = {member.id}
         self._recover_at = self.prune_at = 0.0
-
-    def learn(self, db: Session, declared: Declarations, trusted: bool) -> list[TaskSpec]:
-        """The tasks that deliver alerts."""
-        return []
+        self._alerts = Alerts(member)
+        self.learn = self._alerts.learn
 
     def at_start(self) -> None:
         member = self._member
@@ -41,7 +38,7 @@ class Chores:
         self._member.tell(fire)
 
     def run(self, found: Outlook, busy: bool) -> bool:
-        """Whether jobs may have come back."""
+        """Whether jobs may have come back, or been added."""
         member, now, gone = self._member, time.monotonic(), False
         if now >= self._recover_at and (found.nodes > 1 or len(self._nodes) > 1):
             self._recover_at = now + _RECOVER_EVERY
@@ -58,4 +55,4 @@ class Chores:
                 # Jobs come first, unless the history has run well past its cap.
                 relaxed = busy and behind < max(retention.rows // 4, 2 * pruning.BATCH)
                 self.prune_at = time.monotonic() + (0.1 if relaxed else 0.0 if busy else 0.01)
-        return gone
+        return self._alerts.check() or gone

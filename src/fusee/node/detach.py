@@ -66,8 +66,8 @@ def _main() -> None:
     )
     try:
         serve(program, **options)
-    except FuseeError:  # it is in the log, or in the verdict
-        sys.exit(1)
+    except FuseeError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

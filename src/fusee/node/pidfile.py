@@ -4,19 +4,22 @@ import contextlib
 import os
 import stat
 import time
+from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
 
 from fusee.errors import FuseeError, UsageError
-from fusee.model import addresses
+from fusee.model import addresses, keys
+from fusee.node.settings import Program
 from fusee.store.dialects import dialect_for
-from fusee.system import filelock, lockfolder, lockowners, processes
+from fusee.system import filelock, files, lockfolder, lockowners, processes
 
 _STATE = ".state"
 
 
 class State(msgspec.Struct):
+    file: str  # the PID file
     pid: int
     started: float  # on the process clock
     phase: str = "starting"  # then "running", then "stopping"
@@ -41,7 +44,7 @@ def default_path(database: str, app: str, suffix: str) -> str:
 class PidFile:
     def __init__(self, path: str) -> None:
         self.path = path
-        self.state = State(os.getpid(), processes.start_time(os.getpid()))
+        self.state = State(path, os.getpid(), processes.start_time(os.getpid()))
         try:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             self._fd = self._lock()
@@ -103,6 +106,33 @@ def _unusable(path: str, error: OSError) -> UsageError:
     return UsageError(f"The PID file {path} cannot be used: {reason}. Give another path.")
 
 
+def read_state(path: str) -> State | None:
+    with contextlib.suppress(OSError, msgspec.MsgspecError), open(path + _STATE, "rb") as file:
+        return msgspec.json.decode(file.read(1 << 20), type=State)
+    return None
+
+
+def _pointer(program: Program) -> str | None:
+    if not (source := program.source):
+        return None
+    where = source.file or [source.module, source.path[:1]]
+    return os.path.join(files.state_folder("daemons"), keys.digest([where, source.attribute]))
+
+
+def remember(program: Program, path: str) -> None:
+    """Only an app's import tells its database, and a broken app must not hide its daemon."""
+    with contextlib.suppress(OSError):
+        if pointer := _pointer(program):
+            Path(pointer).write_bytes(os.fsencode(path))
+
+
+def last_used(program: Program) -> str | None:
+    with contextlib.suppress(OSError):
+        if pointer := _pointer(program):
+            return os.fsdecode(Path(pointer).read_bytes())
+    return None
+
+
 def running(path: str) -> State | None:
     """The daemon that holds the file. No PID comes from here that the kernel has not confirmed."""
     try:
@@ -115,18 +145,14 @@ def running(path: str) -> State | None:
     except OSError as error:
         raise _unusable(path, error) from None
     for _ in range(20):  # it writes its PID and its state just after it has taken the lock
-        with contextlib.suppress(OSError, msgspec.MsgspecError), open(path + _STATE, "rb") as told:
-            state = msgspec.json.decode(told.read(1 << 20), type=State)
-            if (
-                pid in (0, state.pid)
-                and state.is_alive
-                and lockowners.holds(state.pid, path, found)
-            ):
-                return state
+        state = read_state(path)
+        agrees = state and pid in (0, state.pid) and state.is_alive
+        if state and agrees and lockowners.holds(state.pid, path, found):
+            return state
         if not os.path.exists(path):
             return None
         time.sleep(0.02)
     raise FuseeError(
-        f"{path} is locked, but nothing confirms that PID {pid} is a Fusee daemon that holds it, so "
-        "it is left alone. If it is another user's or in a container, run this command there."
+        f"{path} is locked, but nothing confirms that PID {pid} is a Fusee daemon that holds it, "
+        "so it is left alone. If it is another user's or in a container, run this command there."
     )

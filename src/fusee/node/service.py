@@ -12,11 +12,11 @@ from fusee.model.text import printable
 from fusee.node import detach, journal
 from fusee.node.code import Release
 from fusee.node.companions import Companion
-from fusee.node.pidfile import PidFile, default_path
+from fusee.node.pidfile import PidFile, default_path, remember
 from fusee.node.settings import Hosting, Program, Settings, parse_options
 from fusee.node.supervisor import Node
 from fusee.node.watching import Watcher
-from fusee.system import background, control, systemd
+from fusee.system import background, systemd
 
 if TYPE_CHECKING:
     from fusee.node.logs import Logs
@@ -58,7 +58,7 @@ class _Service:
 
     def run(self) -> None:
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(lambda: self._pidfile and self._pidfile.release())
+            cleanup.callback(lambda: self._pidfile.release() if self._pidfile else None)
             self._start_log(cleanup)
             try:
                 with contextlib.ExitStack() as children:
@@ -101,7 +101,8 @@ class _Service:
 
         if not self._pidfile and (path := place(hosting.pidfile, "pid")):
             self._pidfile = PidFile(path)
-            control.listen({control.STOP: self._node.stop, control.RELOAD: self._node.reload})
+            if program := self._node.code.program:
+                remember(program, path)
         if self._logs and not self._logs.path and (path := place(hosting.log_file, "log")):
             self._logs.open(path)
 

@@ -126,7 +126,7 @@ def _log_format(value: object, what: str) -> str:
 
 
 def _companions(value: Any, what: str) -> tuple[list[str], ...]:
-    lists = list | tuple
+    lists = (list, tuple)
     if not isinstance(value, lists) or not all(isinstance(v, lists) and v for v in value):
         raise UsageError(f"{what} is {shown(value)}; give a list of lists, as [['redis-server']].")
     return tuple(opts.COMMAND["command"](argv, what) for argv in value)

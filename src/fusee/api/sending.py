@@ -10,7 +10,7 @@ from fusee.model import options as opts
 from fusee.model.registry import Handler
 from fusee.model.signature import Signature
 from fusee.store.dialects.base import Session
-from fusee.store.enqueue import Draft, Keys, insert_jobs
+from fusee.store.enqueue import INLINE, Draft, Keys, insert_jobs
 from fusee.timing.typed import shown
 
 if TYPE_CHECKING:
@@ -91,7 +91,8 @@ class Sender:
         app = self.app
         if not prepared.payloads:
             return []
-        single = len(prepared.payloads) == 1 and not (self._keyed or self.after)
+        small = len(prepared.payloads) == 1 and len(prepared.payloads[0]) <= INLINE
+        single = small and not (prepared.keyed or self.after)
         ids = app.store.add(
             lambda db: self.insert(db, prepared), single=single, connection=connection
         )

@@ -4,7 +4,9 @@ A ready job stands in one lane, and a node reads only the lanes that it can serv
 is its kind, its queue and, once a node has met the task without knowing it, that task.
 """
 
-from collections.abc import Mapping
+from binascii import b2a_base64
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from fusee.model.tasks import COMMAND, TaskSpec
@@ -13,6 +15,8 @@ COMMANDS, NEW, SCHEDULES, WORKERS = "cnsw"  # kinds of lane; NEW jobs await thei
 
 UNKEYED = "|||"  # the gate of a job whose keys a worker has yet to compute; it holds nothing back
 UNSTARTED, STARTED = "+", "*"  # end a unique key that lasts until its job starts
+_PLAIN = bytes.maketrans(b"+/", b"-_")
+_NOT_PLAIN = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 
 
 def lane(task: TaskSpec, queue: str, scheduled: bool = False) -> str:
@@ -29,16 +33,30 @@ def lane_parts(lane: str) -> tuple[str, str, str]:
     return lane[:1], queue, task
 
 
+@cache
+def _encoder() -> Callable[[object], bytes]:
+    from msgspec.json import Encoder
+
+    return Encoder(enc_hook=str, order="sorted").encode
+
+
 def digest(value: object) -> str:
+    """Short, since it stands in an index. Keys that collide only share their limit."""
+    return _hash(_encoder()(value), 9)
+
+
+def _hash(data: bytes, size: int) -> str:
     from hashlib import blake2b
 
-    from msgspec.json import encode
-
-    return blake2b(encode(value, enc_hook=str, order="sorted"), digest_size=16).hexdigest()
+    return b2a_base64(blake2b(data, digest_size=size).digest()).translate(_PLAIN, b"=\n").decode()
 
 
 def unique_key(app: str, task: str, key: object, until: str | None) -> str:
-    return digest([app, task, key]) + (UNSTARTED if until == "started" else "")
+    """It begins like the key, so that neighbours such as orders 7 and 8 share an index page."""
+    data = _encoder()(key)
+    start = data[:200].translate(None, _NOT_PLAIN)[:20].decode()
+    whole = _hash(f"{app}\n{task}\n".encode() + data, 16)
+    return f"{start}.{whole}{UNSTARTED * (until == 'started')}"
 
 
 def gate_name(name: str, limit: object = "", rate: object = "", key: str = "") -> str:

@@ -53,7 +53,7 @@ class CancelAsync(Message):
 
 Order = Slice | AsyncJobs | CancelAsync
 
-# Worker to supervisor. A bare number is the end time of a job that is done with nothing to tell.
+# Worker to supervisor. A bare number is the end time of a job that is done, with no result.
 
 
 class Ready(Message):
@@ -62,6 +62,13 @@ class Ready(Message):
 
 class Began(Message):
     at: int
+
+
+class Returned(Message):
+    """The next job of the slice is done, with this result."""
+
+    finished: int
+    result: str
 
 
 class Ended(Message):
@@ -96,7 +103,18 @@ class Leaving(Message):
     reason: str
 
 
-Report = int | Ready | Began | Ended | SliceOver | Printed | Heartbeat | EditSchedule | Leaving
+Report = (
+    int
+    | Ready
+    | Began
+    | Returned
+    | Ended
+    | SliceOver
+    | Printed
+    | Heartbeat
+    | EditSchedule
+    | Leaving
+)
 
 # Supervisor to keeper, and keeper to fork server.
 

@@ -1,7 +1,5 @@
 """A claimed job, and how its attempt ended."""
 
-from typing import NamedTuple
-
 from msgspec import Struct
 
 # Told by the job itself.
@@ -70,13 +68,21 @@ class Attempt(Struct, gc=False):
     output: bytes | None = None
 
 
-class Streak(NamedTuple):
-    """Jobs that ran back to back, each done with nothing to tell: the common case, kept cheap."""
+class Streak:
+    """Jobs that ran back to back and are all done: the common case, kept cheap."""
 
-    claims: list[Claim]
-    times: list[int]  # the first one's start, then each one's end
+    __slots__ = ("claims", "results", "times", "told")
+
+    def __init__(self, start: int) -> None:
+        self.claims: list[Claim] = []
+        self.times = [start]  # the first one's start, then each one's end
+        self.results: dict[int, str] = {}
+        self.told: dict[int, Attempt] = {}  # those that have output or a heartbeat
 
     def attempts(self) -> list[Attempt]:
-        done = Outcome(DONE)
-        spans = zip(self.claims, self.times, self.times[1:], strict=False)
-        return [Attempt(claim, done, started, finished) for claim, started, finished in spans]
+        found = []
+        for claim, started, finished in zip(self.claims, self.times, self.times[1:], strict=False):
+            attempt = self.told.get(claim.id) or Attempt(claim, None, started, finished)
+            attempt.outcome = Outcome(DONE, result=self.results.get(claim.id))
+            found.append(attempt)
+        return found

@@ -1,6 +1,7 @@
 """Tasks and schedules as plain data, which is all that a node's supervisor knows of them."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fusee.errors import UsageError
@@ -49,10 +50,17 @@ class JobRules(NamedTuple):
 
 def job_rules(task: Mapping[str, Any], job: str | None = None) -> JobRules:
     """A task's rules, under what one job's stored options say."""
-    fields = opts.only(job_options(task, job), JobRules._fields)
-    if "retry" in fields:
-        fields["retry"] = policy_from(fields["retry"])
+    fields = opts.only(job_options(task, job) if job else task, JobRules._fields)
+    if (retry := fields.get("retry")) is not None:
+        fields["retry"] = (
+            _policy(tuple(retry.items())) if type(retry) is dict else policy_from(retry)
+        )
     return JobRules(**fields)
+
+
+@lru_cache(maxsize=256)
+def _policy(fields: tuple[tuple[str, Any], ...]) -> Policy:
+    return policy_from(dict(fields))
 
 
 def job_options(task: Mapping[str, Any], job: str | None) -> Options:

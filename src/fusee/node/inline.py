@@ -65,7 +65,7 @@ class _Inline:
             outcome = (
                 self._command(claim, task.options)
                 if task.kind == COMMAND
-                else self._slices.attempt(claim)[0]
+                else self._slices.attempt(claim)
             )
         finally:
             self.results.ended(claim, outcome, started, ticks())

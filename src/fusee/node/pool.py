@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import socket
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -117,6 +118,9 @@ class Pool:
         try:
             with contextlib.ExitStack() as undo:
                 ours, theirs = channel_pair()
+                ours.setsockopt(
+                    socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20
+                )  # a slice in one write
                 undo.callback(ours.close)
                 undo.callback(close_handles, [theirs])
                 reader, writer = pipe()

@@ -7,6 +7,7 @@ from fusee.model.output import Output
 from fusee.system.clock import ticks
 
 _LIVE_EVERY = 200_000  # microseconds between writes of running jobs' output and heartbeats
+_DONE = Outcome(kinds.DONE)
 
 
 class _Live:
@@ -83,9 +84,15 @@ class Results:
     def returned(self, claims: list[Claim]) -> None:
         self.batch.attempts += [Attempt(claim, Outcome(kinds.RETURNED)) for claim in claims]
 
-    def streak(self, claims: list[Claim], times: list[int]) -> None:
+    def streak(self, streak: Streak) -> None:
         offset = self.offset
-        self.batch.streaks.append(Streak(claims, [time + offset for time in times]))
+        times = streak.times = [time + offset for time in streak.times]
+        for place, claim in enumerate(streak.claims) if self._live else ():
+            if live := self._live.pop(claim.id, None):
+                self._changed.discard(claim.id)
+                span = times[place], times[place + 1]
+                streak.told[claim.id] = Attempt(claim, _DONE, *span, live.beat, live.bytes())
+        self.batch.streaks.append(streak)
 
     def live_due(self) -> int | None:
         return self._written + _LIVE_EVERY if self._changed else None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from itertools import islice
 
 from fusee.model import keys
 from fusee.model.outcome import Claim
@@ -11,7 +12,6 @@ from fusee.node.settings import Settings
 from fusee.node.workers import Worker
 from fusee.store.claims import SOLO
 
-SLICE_JOBS = 2000
 TURN_JOBS = 2000
 _EXPRESS_READ = 500
 _BYTES_A_MICROSECOND = 200  # what carrying a payload costs
@@ -90,38 +90,57 @@ class Seating:
         return min(jobs, self._jobs_left)
 
     def place(self, lane: str, claims: list[Claim]) -> list[Claim]:
-        express, placed, total = lane[0] == keys.SCHEDULES, [], 0.0
-        last, rest = None, 0.0
-        seat, budget = self._open[express], self._budget
-        for claim in claims:
-            if last is None or claim.task != last.task or claim.options != last.options:
-                last, rest = claim, self._sharing_cost(claim)
-            cost = rest + claim.size / _BYTES_A_MICROSECOND
-            if seat and rest and not claim.suspect and seat.cost + cost <= budget:
-                seat.claims.append(claim)
-                seat.cost += cost
-            elif self._seat(claim, express, cost if rest else 0):
-                seat = self._open[express]
-            elif express:  # a command behind it needs no worker
-                continue
-            else:
-                self._full.add(lane[0])
-                break
-            placed.append(claim)
-            total += min(cost, budget) if rest else budget
+        express = lane[0] == keys.SCHEDULES
+        sorts = {(claim.task, claim.options) for claim in claims}
+        base = {sort: self._sharing_cost(*sort) for sort in sorts}
+        placed: list[Claim] = []
+        spent, place = 0.0, 0
+        while place < len(claims):
+            claim = claims[place]
+            cost = base[claim.task, claim.options]
+            cost += cost and claim.size / _BYTES_A_MICROSECOND
+            before, seat = place, self._open[express]
+            if seat and cost:
+                spent -= seat.cost
+                place = self._fill(seat, claims, place, base)
+                spent += seat.cost
+            if place == before:
+                place += 1
+                if self._seat(claim, express, cost):
+                    spent += min(cost or self._budget, self._budget)
+                elif express:  # a command behind it needs no worker
+                    continue
+                else:
+                    self._full.add(lane[0])
+                    break
+            placed += claims[before:place]
         if placed:
-            self._costs.of_lane[lane] = total / len(placed)
+            self._costs.of_lane[lane] = spent / len(placed)
         self._jobs_left -= len(placed)
         return placed
 
-    def _sharing_cost(self, claim: Claim) -> float:
+    def _fill(
+        self, seat: Seat, claims: list[Claim], start: int, base: dict[tuple[str, str | None], float]
+    ) -> int:
+        """Adds jobs to a slice for as long as they fit. Returns the place of the next one."""
+        room, end = self._budget - seat.cost, start
+        same = next(iter(base.values())) if len(base) == 1 else None
+        for claim in islice(claims, start, None):
+            rest = same or base[claim.task, claim.options]
+            cost = rest + claim.size / _BYTES_A_MICROSECOND
+            if cost > room or not rest or claim.suspect:
+                break
+            room -= cost
+            end += 1
+        seat.claims += claims[start:end]
+        seat.cost = self._budget - room
+        return end
+
+    def _sharing_cost(self, task: str, options: str | None) -> float:
         """The job's cost in a slice, or 0 if it cannot be in one with others."""
-        if (
-            self._known[claim.task].kind in (ASYNC, COMMAND)
-            or self._rules(claim.task, claim.options).at_most_once
-        ):
+        if self._known[task].kind in (ASYNC, COMMAND) or self._rules(task, options).at_most_once:
             return 0
-        return max(self._costs.of.get(claim.task, self._costs.stranger), self._budget / SLICE_JOBS)
+        return self._costs.of.get(task, self._costs.stranger)
 
     def _seat(self, claim: Claim, express: bool, cost: float) -> bool:
         kind = self._known[claim.task].kind

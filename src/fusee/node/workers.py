@@ -7,7 +7,7 @@ import msgspec
 
 from fusee.model import messages as m
 from fusee.model import outcome as kinds
-from fusee.model.outcome import Claim, Outcome
+from fusee.model.outcome import Claim, Outcome, Streak
 from fusee.model.settle import blame
 from fusee.node.costs import SLOW, Costs
 from fusee.node.results import Results
@@ -106,25 +106,45 @@ class Worker:
         if not (data := self.pipe.read()):
             return
         whole, _, self._partial = (self._partial + data).rpartition(b"\n")
-        times = [self._clock]
+        streak = Streak(self._clock)
         for report in _decode(whole):
             if type(report) is int:
-                times.append(report)
-                continue
-            if len(times) > 1:
-                self._note_streak(times)
-            self._note(report)
-            times = [self._clock]
-        if len(times) > 1:
-            self._note_streak(times)
+                streak.times.append(report)
+            elif type(report) is m.Returned:
+                streak.results[self._unreported(streak).id] = report.result
+                streak.times.append(report.finished)
+            elif type(report) is m.Printed or type(report) is m.Heartbeat:
+                self._note_news(report, streak)
+            else:
+                self._close(streak)
+                self._note(report)
+                streak = Streak(self._clock)
+        self._close(streak)
 
-    def _note_streak(self, times: list[int]) -> None:
+    def _unreported(self, streak: Streak) -> Claim:
         first = self.slices[0]
-        claims = first.claims[first.done : first.done + len(times) - 1]
-        first.done += len(claims)
-        self._clock = times[-1]
-        self._costs.note_streak(claims, times)
-        self._results.streak(claims, times)
+        return first.claims[first.done + len(streak.times) - 1]
+
+    def _close(self, streak: Streak) -> None:
+        if len(streak.times) > 1:
+            first = self.slices[0]
+            streak.claims = first.claims[first.done : first.done + len(streak.times) - 1]
+            first.done += len(streak.claims)
+            self._clock = streak.times[-1]
+            self._costs.note_streak(streak.claims, streak.times)
+            self._results.streak(streak)
+
+    def _note_news(self, report: m.Printed | m.Heartbeat, streak: Streak) -> None:
+        try:
+            claim = self.tasks.get(report.job) or self._unreported(streak)
+        except IndexError:
+            return
+        if claim.id != report.job:  # from a thread that has outlived its job
+            return
+        if isinstance(report, m.Printed):
+            self._results.printed(claim, report.data)
+        else:
+            self._results.beat(claim, report.beat)
 
     def _note(self, report: m.Report) -> None:
         results = self._results
@@ -143,21 +163,12 @@ class Worker:
                 over = self.slices.popleft()
                 results.returned(over.claims[over.done :])
                 self.idle_since = self._clock
-            case m.Printed(job, data) if claim := self._running(job):
-                results.printed(claim, data)
-            case m.Heartbeat(job, beat) if claim := self._running(job):
-                results.beat(claim, beat)
             case m.EditSchedule():
                 results.batch.edits.append(report)
             case m.Ready():
                 self.ready, self.idle_since = True, ticks()
             case m.Leaving(reason):
                 self.leaving = reason
-
-    def _running(self, job: int) -> Claim | None:
-        """None for a thread that has outlived its job."""
-        claim = self.tasks.get(job) or self.current()
-        return claim if claim and claim.id == job else None
 
     def settle_death(self, exited: m.Exited) -> None:
         """Charges the one job that is to blame. Its neighbours run again for free."""

@@ -13,6 +13,7 @@ from fusee.store import archive, twins, waiting
 from fusee.store.catalog import canonical
 from fusee.store.change import Change
 from fusee.store.enqueue import KEPT_OPTIONS, placement, times_of
+from fusee.store.schema import whole_args
 
 _BATCH = 500
 _BYTES = 1 << 24  # of payloads in one turn
@@ -59,7 +60,7 @@ def admit(change: Change, lane: str) -> None:
         if (total := total + min(job.size, limits.PAYLOAD)) > _BYTES:
             break
         jobs.append(job)
-    sql = "SELECT id, args FROM fusee_job NOT INDEXED WHERE id IN ?"
+    sql = f"SELECT id, {whole_args('fusee_job')} FROM fusee_job NOT INDEXED WHERE id IN ?"
     payloads = dict(db.query(sql, [job.id for job in jobs if job.size <= limits.PAYLOAD]))
     admitted, unknown = {}, []
     for job in jobs:

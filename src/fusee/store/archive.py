@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 from fusee.model import limits, states
 from fusee.model.text import storable
-from fusee.store import schema
 from fusee.store.change import Change
-
-_COLUMNS = list(schema.HISTORY.columns)
+from fusee.store.dialects.base import Row
 
 
 class Waiting(NamedTuple):
@@ -22,18 +20,19 @@ class Waiting(NamedTuple):
 WAITING_COLUMNS = ", ".join(Waiting._fields)
 
 
-def move(change: Change, ids: list[int], token: int | None = None, **fixed: Any) -> int:
-    """How many moved. Columns not `fixed` are copied. With a token, only that claim's rows move."""
-    values = [fixed[name] for name in _COLUMNS if name in fixed]
-    sources = ", ".join("?" if name in fixed else name for name in _COLUMNS)
-    where, keys = ("id IN ?", [ids]) if token is None else ("id IN ? AND owner = ?", [ids, token])
-    change.db.execute(
-        f"INSERT INTO fusee_history ({', '.join(_COLUMNS)}) "
-        f"SELECT {sources} FROM fusee_job NOT INDEXED WHERE {where}",
-        *values,
-        *keys,
-    )
-    return change.db.execute(f"DELETE FROM fusee_job NOT INDEXED WHERE {where}", *keys)
+def move(
+    change: Change,
+    rows: Sequence[Row],
+    columns: Sequence[str] = ("id",),
+    token: int | None = None,
+    **shared: Any,
+) -> int:
+    """How many moved. Columns that are not given are copied. A token admits only its own claims."""
+    db, ids = change.db, [row[0] for row in rows]
+    db.copy("fusee_job", "fusee_history", columns, rows, shared, token)
+    if token is None:
+        return db.execute("DELETE FROM fusee_job NOT INDEXED WHERE id IN ?", ids)
+    return db.execute("DELETE FROM fusee_job NOT INDEXED WHERE id IN ? AND owner = ?", ids, token)
 
 
 def lock(change: Change, ids: list[int]) -> list[Waiting]:
@@ -54,7 +53,7 @@ def end_waiting(
         return
     ids = [job.id for job in jobs]
     error = storable(error, limits.ERROR)
-    move(change, ids, state=state, finished=change.now, error=error)
+    move(change, jobs, state=state, finished=change.now, error=error)
     for job in jobs:
         change.count(job.task, job.queue, state)
         if state == states.FAILED:

@@ -12,6 +12,7 @@ from fusee.store import archive, gates, twins, waiting
 from fusee.store.change import Change
 from fusee.store.dialects.base import Session
 from fusee.store.enqueue import INLINE
+from fusee.store.schema import whole_args
 from fusee.timing.moments import SECOND
 
 COLUMNS = (
@@ -100,9 +101,8 @@ def _take(change: Change, owner: int, claims: list[Claim]) -> None:
     )
     odd = [claim for claim in claims if claim.args is None or claim.gate or claim.unique_key]
     if large := {claim.id: claim for claim in odd if claim.args is None}:
-        for job, args in db.query(
-            "SELECT id, args FROM fusee_job NOT INDEXED WHERE id IN ?", list(large)
-        ):
+        sql = f"SELECT id, {whole_args('fusee_job')} FROM fusee_job NOT INDEXED WHERE id IN ?"
+        for job, args in db.query(sql, list(large)):
             large[job].args = args
     if successors := [claim for claim in odd if _is_successor(claim)]:
         twins.mark_started(change, successors)

@@ -13,7 +13,8 @@ from fusee.store.change import poke
 from fusee.store.dialects.base import Session
 from fusee.timing.moments import SECOND, to_micros
 
-INLINE = 8192  # a payload up to this size is read along with its claim
+INLINE = 600  # a payload up to this size stands in its job's row, and is read with the claim
+_START = 200  # of a larger one
 KEPT_OPTIONS = (*JobRules._fields, "limit", "rate", "unique_until")
 
 Keys = tuple[str | None, str | None]  # gate and unique key
@@ -80,18 +81,26 @@ def insert_jobs(
     if gates:
         shared.setdefault("state", states.BLOCKED)
 
-    size = max(map(len, payloads))
-    rows: list[Any]
-    if size <= INLINE and not keyed:
-        shared["size"], columns, rows = size, ["args"], [(text,) for text in payloads]
+    size, unique = max(map(len, payloads)), bool(keyed and keyed[0][1])
+    table: dict[str, Sequence[Any]] = {"args": payloads}
+    if size <= INLINE:
+        shared["size"] = size
     else:
-        columns = ["args", "size", "gate", "unique_key"]
-        pairs = zip(payloads, keyed or [(None, None)] * len(payloads), strict=True)
-        rows = [(text, len(text), *own) for text, own in pairs]
-    if keyed and keyed[0][1]:
+        table["size"] = list(map(len, payloads))
+        if not unique:  # there we could not tell whose payload a twin's id should get
+            table["args"] = [text if len(text) <= INLINE else text[:_START] for text in payloads]
+    if gates:
+        table["gate"] = [gate for gate, _ in keyed]
+    if unique:
+        table["unique_key"] = [key for _, key in keyed]
+    columns, rows = list(table), list(zip(*table.values(), strict=True))
+    if unique:
         ids = _insert_unique(db, shared, columns, rows)
     else:
         ids = db.insert("fusee_job", columns, rows, shared=shared, ids=True)
+        if size > INLINE:
+            large = [row for row in zip(ids, payloads, strict=True) if len(row[1]) > INLINE]
+            db.insert("fusee_payload", ["job", "args"], large)
     if after:
         links.attach(db, draft.app, ids, after)
     if gates:

@@ -92,7 +92,7 @@ def _room(change: Change, rules: dict[str, tuple[int | None, str | None]]) -> di
     if rated := [gate for gate, (_, rate) in rules.items() if rate]:
         for gate, weight in change.db.query(
             "SELECT gate, sum(weight) FROM fusee_hold INDEXED BY fusee_hold_gate WHERE gate IN ? "
-            "AND ends > ? AND app = ? GROUP BY gate",
+            "AND weight > 0 AND ends > ? AND app = ? GROUP BY gate",
             rated,
             change.now,
             change.app,

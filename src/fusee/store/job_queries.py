@@ -8,7 +8,7 @@ from fusee.model import keys, states
 from fusee.model.text import storable
 from fusee.store import links
 from fusee.store.dialects.base import Session
-from fusee.store.schema import in_state
+from fusee.store.schema import in_state, whole_args
 
 STATE_NAMES = list(dict.fromkeys(states.NAMES.values()))
 _PREVIEW = 200
@@ -60,14 +60,14 @@ _HEAD = (
     "id, task, queue, state, priority, attempt, created, COALESCE(due, created), started, "
     "finished, schedule, owner, error"
 )
-_WHOLE = f"{_HEAD}, args, result"
 _BRIEF = f"{_HEAD}, SUBSTR(args, 1, {_PREVIEW}), SUBSTR(result, 1, {_PREVIEW})"
 
 
 def get(db: Session, app: str, job: int, whole: bool = True) -> JobRow:
     if isinstance(job, int) and 0 < job < _ALL:
         for table in ("fusee_job", "fusee_history", "fusee_job"):  # it may move between two reads
-            sql = f"SELECT {_WHOLE if whole else _BRIEF} FROM {table} WHERE id = ? AND app = ?"
+            columns = f"{_HEAD}, {whole_args(table)}, result" if whole else _BRIEF
+            sql = f"SELECT {columns} FROM {table} WHERE id = ? AND app = ?"
             if rows := db.query(sql, job, app):
                 return JobRow(*rows[0])
     raise NotFound(f"There is no job {job!r} in {db.dialect.shown}; old history is pruned.")

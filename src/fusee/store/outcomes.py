@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 from fusee.model import keys, limits, states
 from fusee.model import outcome as kinds
-from fusee.model.outcome import Attempt, Beat, Outcome, Streak
+from fusee.model.outcome import Attempt, Beat, Claim, Outcome, Streak
 from fusee.model.settle import Settled, Standing, settle
 from fusee.model.tasks import JobRules, job_rules
 from fusee.model.text import storable
@@ -15,10 +14,12 @@ from fusee.store import archive, links, schedule_runs, twins
 from fusee.store.change import Change
 
 BULK = 16  # a longer streak is moved as one, and its jobs share its start and end times
+_ANY_RULES = JobRules()
 _NO_BEAT = (None, None, None, None)
 _SILENT = (kinds.DONE, kinds.AGAIN, kinds.RETURNED, kinds.KEYED)  # need no attempt row
 _FAULTS = (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED, kinds.CRASHED)
-_JOB_COLUMNS = ["id", *Standing._fields, "owner", "started", "finished", "result"]
+_WAITING_COLUMNS = ["id", *Standing._fields, "owner", "started"]
+_FINISHED_COLUMNS = ["id", "state", "attempt", "error", "started", "finished", "result"]
 _ATTEMPT_COLUMNS = [
     *("job", "number", "owner", "started", "finished", "outcome", "error", "exit_code", "output"),
     *Beat.__struct_fields__[1:],
@@ -45,7 +46,6 @@ def record(
     )
     rows = {row[0]: row for row in change.db.query(sql, [a.claim.id for a in attempts], owner)}
     attempts = [attempt for attempt in attempts if attempt.claim.id in rows]
-    rules = lru_cache(None)(lambda task, options: _rules(change, task, options))
     settled = []
     for attempt in attempts:
         claim, outcome = attempt.claim, attempt.outcome
@@ -57,7 +57,7 @@ def record(
         if outcome.error:
             outcome.error = storable(outcome.error, limits.ERROR)
         before = Standing(states.RUNNING, claim.due, number, failures, crashes, suspect, error)
-        own = rules(claim.task, claim.options)
+        own = _ANY_RULES if outcome.kind == kinds.DONE else _rules(change, claim)
         after = settle(before, outcome, own, change.now, stop=stop, expires=claim.expires)
         if claim.schedule in schedules:
             after = schedules[claim.schedule].observe(change, attempt, outcome, after)
@@ -71,17 +71,22 @@ def record(
     return settled
 
 
-def _rules(change: Change, name: str, options: str | None) -> JobRules:
-    task = change.task(name)
-    return job_rules(task.options if task else {}, options)
+def _rules(change: Change, claim: Claim) -> JobRules:
+    task = change.task(claim.task)  # one that was removed meanwhile would never be retried
+    return job_rules(task.options if task else {"retry": 0}, claim.options)
 
 
 def _record_streak(change: Change, owner: int, streak: Streak) -> None:
     claims, started, finished = streak.claims, streak.times[0], streak.times[-1]
     ids = [claim.id for claim in claims]
+    rows: list[tuple[Any, ...]]
+    columns, rows = ["id"], list(zip(ids))
+    if streak.results:
+        columns, rows = ["id", "result"], list(zip(ids, map(streak.results.get, ids), strict=True))
     ending = {"state": states.DONE, "started": started, "finished": finished, "error": None}
-    if not archive.move(change, ids, owner, **ending):
+    if not archive.move(change, rows, columns, owner, **ending):
         return
+    _write_attempts(change, owner, list(streak.told.values()))
     ran = (finished - started) // len(ids)
     waited = max(0, started - sum([claim.due for claim in claims]) // len(ids))
     for (task, queue), count in Counter([(claim.task, claim.queue) for claim in claims]).items():
@@ -118,11 +123,19 @@ def _write_attempts(change: Change, owner: int, attempts: list[Attempt]) -> None
         if outcome and claim.attempt > limits.ATTEMPTS:
             sql = "DELETE FROM fusee_attempt WHERE job = ? AND number <= ?"
             change.db.execute(sql, claim.id, claim.attempt - limits.ATTEMPTS)
-    change.db.upsert("fusee_attempt", _ATTEMPT_COLUMNS, list(rows.values()))
+    change.db.upsert("fusee_attempt", *_filled(_ATTEMPT_COLUMNS, list(rows.values())))
+
+
+def _filled(names: list[str], rows: list[tuple[Any, ...]]) -> tuple[list[str], list[Any]]:
+    """Without the columns that are empty in every row, which is most of the cost of a row."""
+    columns = zip(names, zip(*rows, strict=True), strict=False)
+    kept = {name: values for name, values in columns if values.count(None) < len(rows)}
+    return list(kept), list(zip(*kept.values(), strict=True))
 
 
 def _write_jobs(change: Change, owner: int, settled: list[Settled]) -> None:
-    rows: list[tuple[Any, ...]] = []
+    waiting: list[tuple[Any, ...]] = []
+    over: list[tuple[Any, ...]] = []
     finished: dict[int, list[int]] = {}
     for attempt, outcome, after in settled:
         claim, started, ended = attempt.claim, attempt.started or 0, attempt.finished or 0
@@ -130,21 +143,22 @@ def _write_jobs(change: Change, owner: int, settled: list[Settled]) -> None:
         if gate:
             change.gates.add(gate)
         if after.state in states.FINISHED:
-            rows.append((claim.id, *after, owner, started, ended, outcome.result))
+            ending = (after.state, after.attempt, after.error, started, ended, outcome.result)
+            over.append((claim.id, *ending))
             finished.setdefault(after.state, []).append(claim.id)
             if after.state == states.FAILED and claim.schedule is None:
                 change.failures[claim.task] = claim.id, after.error or ""
         else:
             if after.state == states.READY and gate and gate != keys.UNKEYED:
                 after = after._replace(state=states.BLOCKED)
-            rows.append((claim.id, *after, None, started, None, None))
+            waiting.append((claim.id, *after, None, started))
             change.readied = True
         if after.state in states.FINISHED or outcome.kind in _FAULTS:
             ran, waited = max(0, ended - started), max(0, started - claim.due)
             change.count(claim.task, claim.queue, after.state, 1, ran, waited)
-    change.db.update("fusee_job", _JOB_COLUMNS, rows)
-    if finished:
-        archive.move(change, [job for jobs in finished.values() for job in jobs])
+    change.db.update("fusee_job", _WAITING_COLUMNS, waiting)
+    if over:
+        archive.move(change, over, _FINISHED_COLUMNS)
     for state, jobs in finished.items():
         links.follow(change, jobs, state)
     twins.wake(change, (one.attempt.claim for one in settled))

@@ -42,8 +42,8 @@ def prune(change: Change, retention: Retention) -> int:
             min(excess, BATCH) if excess > 0 else BATCH,
         )
         if ids:
-            db.execute("DELETE FROM fusee_attempt WHERE job IN ?", ids)
-            db.execute("DELETE FROM fusee_link WHERE job IN ?", ids)
+            for table in ("fusee_attempt", "fusee_link", "fusee_payload"):
+                db.execute(f"DELETE FROM {table} WHERE job IN ?", ids)
             change.kept.count(
                 state, -db.execute("DELETE FROM fusee_history NOT INDEXED WHERE id IN ?", ids)
             )

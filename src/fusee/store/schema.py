@@ -48,7 +48,7 @@ JOB = Table(
         "suspect": _COUNT,
         "owner": "int",  # the claim token: the id of the node that runs it, never reused
         "started": "int",
-        "finished": "int",
+        "finished": "int",  # this and `result` stay NULL; they let both tables be read alike
         "schedule": "int",
         "gate": "name",
         "unique_key": "word",
@@ -181,13 +181,18 @@ TABLES = (
     Table("fusee_queue", {"app": _WORD, "name": _NAME, "paused": _INT}, "app, name"),
     JOB,
     HISTORY,
+    # A large payload is written once, here, and its job's row holds only the start of it.
+    Table("fusee_payload", {"job": _INT, "args": "text"}, "job"),
     ATTEMPT,
     SCHEDULE,
     Table("fusee_gate", {"id": _INT}, "id"),  # rows to lock; each stands for many gates
     Table(
         "fusee_hold",
         {"id": "serial", "app": _WORD, "gate": _NAME, "ends": _INT, "weight": _INT},
-        indexes=(Index("fusee_hold_ends", "app, ends"), Index("fusee_hold_gate", "gate, ends")),
+        indexes=(
+            Index("fusee_hold_ends", "app, ends"),
+            Index("fusee_hold_gate", "gate, ends", "weight > 0"),
+        ),
     ),
     Table(
         "fusee_link",
@@ -244,6 +249,10 @@ GATE_ROWS = 64
 def type_of(table: str, column: str) -> str:
     kind = BY_NAME[table].columns[column].partition(" ")[0]
     return "int" if kind == "serial" else kind
+
+
+def whole_args(table: str) -> str:
+    return f"COALESCE((SELECT p.args FROM fusee_payload p WHERE p.job = {table}.id), args)"
 
 
 def in_state(state: int) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec.json import encode
 
-from fusee.model.messages import Ended, Order, Report, SliceOver
+from fusee.model.messages import Ended, Order, Report, Returned, SliceOver
 from fusee.model.raises import Terminated
 from fusee.system import ledger
 from fusee.system.channel import Channel
@@ -72,7 +72,7 @@ class NodeLink(Link):
         """In a process that a job forked: it may print, but never report or take a job."""
 
         def refuse(report: Report) -> None:
-            if isinstance(report, int | Ended | SliceOver):
+            if isinstance(report, int | Returned | Ended | SliceOver):
                 os._exit(0)
 
         if not self._detached:

@@ -1,12 +1,12 @@
 """Runs synchronous jobs, one after another."""
 
 from fusee.model import outcome as kinds
-from fusee.model.messages import Began, Ended, Leaving, Slice, SliceOver, WorkerLimits
+from fusee.model.messages import Began, Ended, Leaving, Returned, Slice, SliceOver, WorkerLimits
 from fusee.model.outcome import Claim, Outcome
 from fusee.model.raises import Terminated
 from fusee.system import ledger, processes, titles
 from fusee.system.clock import ticks
-from fusee.worker.calls import DONE, Calls
+from fusee.worker.calls import Calls
 from fusee.worker.context import Current, RunningJob
 from fusee.worker.link import Link
 
@@ -55,9 +55,11 @@ class SliceRunner:
             if claim.task != shown:
                 shown = claim.task
                 titles.show(f"worker: {shown}" + f" (job {claim.id})" * (len(order.claims) == 1))
-            outcome, plain = self.attempt(claim)
-            finished = ticks()
-            link.report(finished if plain else Ended(claim.id, started, finished, outcome))
+            outcome, finished = self.attempt(claim), ticks()
+            if outcome.kind != kinds.DONE or outcome.error or claim.schedule:
+                link.report(Ended(claim.id, started, finished, outcome))
+            else:
+                link.report(Returned(finished, outcome.result) if outcome.result else finished)
             started = finished
             wear.jobs_left -= outcome.kind != kinds.KEYED
         link.slot[ledger.JOB] = 0
@@ -66,8 +68,7 @@ class SliceRunner:
         link.report(SliceOver())
         link.ring()
 
-    def attempt(self, claim: Claim) -> tuple[Outcome, bool]:
-        """The outcome, and whether there is nothing to tell but that it is done."""
+    def attempt(self, claim: Claim) -> Outcome:
         link, rules = self._link, self._calls.rules(claim.task, claim.options)
         job = Current.job = RunningJob(link, claim, rules)
         link.slot[ledger.JOB] = claim.id
@@ -87,7 +88,7 @@ class SliceRunner:
             link.slot[ledger.DEADLINE] = 0
             if link.clock() > job._deadline.at:
                 self._wear.leave("its job ended just as its time ran out")
-        return outcome, outcome is DONE and not job._spoke and claim.schedule is None
+        return outcome
 
     def _watch(self, job: RunningJob) -> None:
         if job._deadline:

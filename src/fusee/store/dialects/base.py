@@ -13,7 +13,9 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from msgspec.msgpack import encode
 
 from fusee.errors import DatabaseUnavailable
 from fusee.store import schema
@@ -24,6 +26,15 @@ Row = Sequence[Any]
 
 class Conflict(DatabaseUnavailable):
     """The transaction lost a race with another, and may simply run again."""
+
+
+class Joined(NamedTuple):
+    """Python's rows as a table `v`, to be joined to a table `t` by its id."""
+
+    source: str
+    on: str
+    columns: dict[str, str]  # the SQL for each column's value
+    values: list[Any]  # for the marks in `source`, and then for those in `on`
 
 
 class Listener(Protocol):
@@ -77,6 +88,7 @@ class Session(ABC):
     """One connection."""
 
     conflict_locks: ClassVar[bool] = False  # an insert that meets a twin locks that twin
+    joins: ClassVar[str] = "CROSS JOIN"  # reads the left side first
     is_guest = False
 
     def __init__(self, dialect: Dialect) -> None:
@@ -122,8 +134,9 @@ class Session(ABC):
         """The ids of up to `count` jobs at the front of each gate."""
 
     @abstractmethod
-    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        """Gives each row its own values. The first column is `id`."""
+    def _joined(
+        self, table: str, names: Sequence[str], rows: Sequence[Row]
+    ) -> Iterator[Joined]: ...
 
     @abstractmethod
     def _insert(
@@ -182,6 +195,60 @@ class Session(ABC):
         ending = self._on_conflict(table, {}) if ignore else ""
         return self._insert(table, columns, rows, shared or {}, ending, ids) if rows else []
 
+    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """Gives each row its own values. The first column is `id`."""
+        if not rows:
+            return
+        shared, names, rows = split_shared(columns, rows)
+        if len(names) == 1:
+            sets = ", ".join(f"{name} = ?" for name in shared)
+            sql = f"UPDATE {table} NOT INDEXED SET {sets} WHERE id IN ?"
+            self.execute(sql, *shared.values(), [row[0] for row in rows])
+            return
+        for joined in self._joined(table, names, rows):
+            sets = ", ".join(
+                [f"{name} = ?" for name in shared]
+                + [f"{name} = {joined.columns[name]}" for name in names[1:]]
+            )
+            self._update_from(table, sets, list(shared.values()), joined)
+
+    def _update_from(self, table: str, sets: str, values: list[Any], joined: Joined) -> None:
+        sql = f"UPDATE {table} AS t SET {sets} FROM {joined.source} WHERE {joined.on}"
+        self.execute(sql, *values, *joined.values)
+
+    def copy(
+        self,
+        source: str,
+        target: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        shared: Mapping[str, Any],
+        owner: int | None = None,
+    ) -> None:
+        """Copies rows by id. `columns` and `shared` give new values, and the rest stay as they are.
+
+        With `owner`, only the rows of that owner are copied.
+        """
+        same, names, rows = split_shared(columns, rows)
+        same |= shared
+        if len(names) > 1:
+            parts = list(self._joined(source, names, rows))
+        else:
+            parts = [Joined("", "t.id IN ?", {}, [[row[0] for row in rows]])]
+        wanted = schema.BY_NAME[target].columns
+        for part in parts:
+            picks = (
+                "?" if name in same else part.columns.get(name, f"t.{name}") for name in wanted
+            )
+            self.execute(
+                f"INSERT INTO {target} ({', '.join(wanted)}) SELECT {', '.join(picks)} "
+                f"FROM {part.source and f'{part.source} {self.joins} '}{source} t NOT INDEXED "
+                f"WHERE {part.on}{' AND t.owner = ?' * (owner is not None)}",
+                *(same[name] for name in wanted if name in same),
+                *part.values,
+                *([] if owner is None else [owner]),
+            )
+
     def upsert(
         self, table: str, columns: Sequence[str], rows: Sequence[Row], add: Collection[str] = ()
     ) -> None:
@@ -219,6 +286,18 @@ class Session(ABC):
             yield f"PRIMARY KEY ({table.key})"
 
 
+def split_shared(
+    columns: Sequence[str], rows: Sequence[Row]
+) -> tuple[dict[str, Any], list[str], Sequence[Row]]:
+    """Takes out the columns, past the first, that are the same in every row: most of them are."""
+    if len(columns) == 1:
+        return {}, list(columns), rows
+    first, *rest = zip(columns, zip(*rows, strict=True), strict=True)
+    shared = {name: values[0] for name, values in rest if values.count(values[0]) == len(rows)}
+    own = dict([first, *(column for column in rest if column[0] not in shared)])
+    return shared, list(own), list(zip(*own.values(), strict=True))
+
+
 def batches(rows: Sequence[Row], most: int, size: int) -> Iterator[Sequence[Row]]:
     """Runs of at most `most` rows, and of about `size` bytes unless one row is larger."""
     for start in range(0, len(rows), most):
@@ -226,7 +305,7 @@ def batches(rows: Sequence[Row], most: int, size: int) -> Iterator[Sequence[Row]
 
 
 def _halves(rows: Sequence[Row], size: int) -> Iterator[Sequence[Row]]:
-    if len(rows) > 1 and sum(len(v) for row in rows for v in row if type(v) in (str, bytes)) > size:
+    if len(rows) > 1 and len(encode(rows)) > size:
         yield from _halves(rows[: len(rows) // 2], size)
         yield from _halves(rows[len(rows) // 2 :], size)
     else:

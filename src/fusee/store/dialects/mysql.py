@@ -13,7 +13,7 @@ from pymysql.constants import CLIENT
 from fusee.errors import DatabaseError, DatabaseUnavailable, UsageError
 from fusee.model.states import BLOCKED
 from fusee.store import schema
-from fusee.store.dialects.base import Conflict, Row, Session, batches, tuples
+from fusee.store.dialects.base import Conflict, Joined, Row, Session, batches, tuples
 from fusee.store.dialects.server import CONNECT_TIMEOUT, Server
 from fusee.store.schema import Table
 from fusee.system.pipes import wait_for
@@ -91,6 +91,7 @@ class MySQL(Server):
 class MySQLSession(Session):
     dialect: MySQL
     conflict_locks = True
+    joins = "STRAIGHT_JOIN"
 
     def __init__(self, dialect: MySQL, connection: Any) -> None:
         super().__init__(dialect)
@@ -163,16 +164,17 @@ class MySQLSession(Session):
             found += self.run(" UNION ALL ".join([front] * len(some)), values)[0]
         return [row[0] for row in found]
 
-    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        kinds = ["BIGINT" if schema.type_of(table, name) == "int" else _TEXT for name in columns]
-        fields = (f"c{n} {kind} PATH '$[{n}]'" for n, kind in enumerate(kinds))
-        sets = (f"t.{name} = v.c{n}" for n, name in enumerate(columns) if n)
-        sql = (
-            f"UPDATE JSON_TABLE(?, '$[*]' COLUMNS ({', '.join(fields)})) v "
-            f"STRAIGHT_JOIN {table} t NOT INDEXED ON t.id = v.c0 SET {', '.join(sets)}"
-        )
+    def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:
+        kinds = ["BIGINT" if schema.type_of(table, name) == "int" else _TEXT for name in names]
+        fields = ", ".join(f"c{n} {kind} PATH '$[{n}]'" for n, kind in enumerate(kinds))
+        source = f"JSON_TABLE(?, '$[*]' COLUMNS ({fields})) v"
+        columns = {name: f"v.c{n}" for n, name in enumerate(names)}
         for batch in batches(rows, 2000, _PACKET):
-            self.execute(sql, encode(batch).decode())
+            yield Joined(source, "t.id = v.c0", columns, [encode(batch).decode()])
+
+    def _update_from(self, table: str, sets: str, values: list[Any], joined: Joined) -> None:
+        sql = f"UPDATE {joined.source} {self.joins} {table} t NOT INDEXED ON {joined.on} SET {sets}"
+        self.execute(sql, *joined.values, *values)
 
     def _on_conflict(self, table: str, merges: Mapping[str, str]) -> str:
         first = next(iter(schema.BY_NAME[table].columns))

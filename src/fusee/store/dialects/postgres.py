@@ -10,7 +10,7 @@ from msgspec.json import encode
 
 from fusee.model.states import BLOCKED
 from fusee.store import bridge, schema
-from fusee.store.dialects.base import Listener, Row, Session, batches
+from fusee.store.dialects.base import Joined, Listener, Row, Session, batches
 from fusee.store.dialects.server import Server
 from fusee.store.schema import Table
 
@@ -105,19 +105,14 @@ class PostgresSession(Session):
         )
         return self.column(sql, gates, app, count)
 
-    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        if len(rows) == 1:
-            sets = ", ".join(f"{name} = ?" for name in columns[1:])
-            self.execute(f"UPDATE {table} SET {sets} WHERE id = ?", *rows[0][1:], rows[0][0])
-            return
-        sets = ", ".join(f"{name} = {_cast(table, name)}" for name in columns[1:])
+    def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:
+        columns = {name: _cast(table, name) for name in names}
         # Naming the ids twice bounds the join, whatever the planner believes of the table's size.
-        sql = (
-            f"UPDATE {table} t SET {sets} FROM {_source(columns)} "
-            "WHERE t.id = v.id::bigint AND t.id IN ?"
-        )
+        on = f"t.id = {columns['id']} AND t.id IN ?"
         for batch in batches(rows, 5000, 1 << 24):
-            self.execute(sql, *_by_column(batch), [row[0] for row in batch])
+            yield Joined(
+                _source(names), on, columns, [*_by_column(batch), [row[0] for row in batch]]
+            )
 
     def _insert(
         self,

@@ -11,7 +11,7 @@ from msgspec.json import encode
 
 from fusee.errors import DatabaseError, DatabaseUnavailable
 from fusee.model.states import BLOCKED
-from fusee.store.dialects.base import Dialect, Listener, Row, Session, batches
+from fusee.store.dialects.base import Dialect, Joined, Listener, Row, Session, batches
 from fusee.store.schema import Table
 from fusee.system import doorbell, filelock, files
 
@@ -175,9 +175,12 @@ class SQLiteSession(Session):
         sql = f"SELECT j.id FROM json_each(?) g CROSS JOIN fusee_job j WHERE j.id IN ({front})"
         return self.column(sql, gates, app, count)
 
-    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        sets = ", ".join(f"{name} = ?{n}" for n, name in enumerate(columns[1:], 2))
-        self.run_many(f"UPDATE {table} SET {sets} WHERE id = ?1", rows)
+    def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:
+        columns = {name: f"json_extract(v.value, '$[{n}]')" for n, name in enumerate(names)}
+        for batch in batches(rows, 10_000, 1 << 24):
+            yield Joined(
+                "json_each(?) v", f"t.id = {columns['id']}", columns, [encode(batch).decode()]
+            )
 
     def _insert(
         self,
@@ -203,8 +206,10 @@ class SQLiteSession(Session):
         return list(range(last - len(rows) + 1, last + 1)) if ids else []
 
     def create_table(self, table: Table) -> Iterator[str]:
-        statements = super().create_table(table)
-        yield next(statements) + " WITHOUT ROWID" * (table.name == "fusee_tally")
+        # Each entry of an index ends in its row's id anyway, and sorts by it.
+        indexes = [i._replace(columns=i.columns.removesuffix(", id")) for i in table.indexes]
+        statements = super().create_table(table._replace(indexes=tuple(indexes)))
+        yield next(statements) + " WITHOUT ROWID" * (table.name in ("fusee_tally", "fusee_link"))
         yield from statements
 
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from fusee.config.commands import Commands
 from fusee.config.problems import folder_of, read_bytes, refuse, source_name
+from fusee.config.sources import source_from
 from fusee.config.toml_lines import Path, key_lines
 from fusee.errors import UsageError, suggest
-from fusee.model import addresses, limits, schedules
+from fusee.model import addresses, limits, schedules, targets
 from fusee.model import options as opts
-from fusee.model.messages import Source
 from fusee.node.settings import Program
 from fusee.timing.rule import Rule
 from fusee.timing.typed import shown
@@ -39,7 +39,7 @@ class TomlFile:
     def __init__(self, data: bytes, path: str) -> None:
         self.found = Commands(source_name(path))
         self.settings: dict[str, Any] = {}
-        self._folder = folder_of(path)
+        self._folder, self._files = folder_of(path), (os.path.abspath(path),)
         self._lines: dict[Path, int] = {}
         top = self._by_word(self._parse(data), ())
         for word, (key, value) in top.items():
@@ -55,7 +55,7 @@ class TomlFile:
         if source := settings.get("app"):
             source.database, source.app = settings.get("database"), settings.get("name", "")
         given = opts.only(settings, ("database", "name", "durability"))
-        return Program(source, self.found.declarations(), **given)
+        return Program(source, self.found.declarations(), files=self._files, **given)
 
     def line_of(self, *path: str) -> int:
         return self._lines.get(path) or (self.line_of(*path[:-1]) if path else 0)
@@ -104,13 +104,13 @@ class TomlFile:
             case "timezone":
                 return zone_name(value)
             case "notify":
-                return opts.SCHEDULE["notify"](value, name)
+                return targets.parse_notify(value, name)
             case "durability" if value in ("power", "process"):
                 return value
             case "durability":
                 raise UsageError(f"durability is {shown(value)}; give 'power' or 'process'.")
             case "app":
-                return _source(opts.check_name(value, name, 4096), self._folder)
+                return source_from(opts.check_name(value, name, 4096), self._folder)
             case "commands" if not isinstance(value, dict):
                 raise UsageError("Give each command a table of its own, as [commands.backup].")
             case "commands" if len(value) > MAX_COMMANDS:
@@ -157,15 +157,6 @@ def _option(name: str, value: Any) -> Any:
     if name in opts.RULE:
         Rule.from_data({name: value} if name in schedules.TIMED else {"every": 1, name: value})
     return value
-
-
-def _source(app: str, folder: str) -> Source:
-    where, colon, attribute = app.rpartition(":")
-    if not colon or not attribute.isidentifier():
-        where, attribute = app, ""
-    if where.lower().endswith(".py"):
-        return Source(file=os.path.abspath(os.path.join(folder, where)), attribute=attribute)
-    return Source(module=where, attribute=attribute, path=[folder])
 
 
 def _syntax_fault(message: str, text: str) -> tuple[int, str]:

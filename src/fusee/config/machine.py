@@ -1,0 +1,70 @@
+"""What this machine lacks to run a command: its user, its folder or its program."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fusee.config.crontab_variables import home_of
+from fusee.errors import UsageError
+from fusee.model import targets
+from fusee.timing.typed import shown
+
+# Shell text is judged by its first word, and only if the shell would take that word as it stands.
+_PROGRAM = re.compile(r"\s*([\w./+-]+)(?=$|[\s;|&<>])(?!\s*\()")
+_BUILT_IN = re.compile(
+    r"\.|alias|builtin|case|cd|command|declare|echo|eval|exec|exit|export|false|for|function|hash|"
+    r"if|kill|let|printf|pwd|read|readonly|set|shopt|source|test|time|trap|true|type|ulimit|umask|"
+    r"unset|until|wait|while|fusee"
+)
+_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
+
+
+def lacks(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each option at fault, and the cause."""
+    user, folder = options.get("user"), options.get("cwd") or os.getcwd()
+    if user and not home_of(user):
+        yield "user", f"This machine has no user {shown(user)}."
+    if not os.path.isdir(folder):
+        yield "cwd", f"There is no folder {shown(folder)} to run in."
+    path = options.get("env", {}).get("PATH")
+    if path is None:
+        inherits = options.get("inherit_env", True)
+        path = os.environ.get("PATH", os.defpath) if inherits else os.defpath
+    for option, program in _programs(options):
+        if cause := _missing(program, folder, path):
+            yield option, cause
+    yield from (("notify", cause) for cause in alert_faults(options.get("notify", ())))
+
+
+def alert_faults(notify: list[str]) -> Iterator[str]:
+    try:
+        targets.require_apprise(notify)
+    except UsageError as error:
+        yield str(error)
+
+
+def _programs(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    command, shell = options.get("command", ""), options.get("shell")
+    if not isinstance(command, str):
+        yield "command", command[0]
+        return
+    if shell:
+        yield "shell", shell
+    is_known = os.path.basename(shell or shutil.which("sh") or "") in _SHELLS
+    if is_known and (found := _PROGRAM.match(command)) and not _BUILT_IN.fullmatch(found[1]):
+        yield "command", found[1]
+
+
+def _missing(program: str, folder: str, path: str) -> str | None:
+    if not os.path.dirname(program):
+        search = os.pathsep.join(os.path.join(folder, part) for part in path.split(os.pathsep))
+        found = program == "fusee" or shutil.which(program, path=search)
+        return None if found else f"There is no program {shown(program)} (PATH is {path})."
+    file = os.path.join(folder, program)
+    if shutil.which(file):
+        return None
+    if os.path.isfile(file):
+        return f"{shown(program)} is not executable; run chmod +x on it."
+    return f"There is no program {shown(os.path.normpath(file))}."

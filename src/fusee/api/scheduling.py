@@ -56,10 +56,8 @@ def add_function(
     """With `loop`, that is what runs, and it takes the loop options."""
     target, inherited = declaring.undecorated(target)
     given = _timed(app, when, values)
-    name, retry_on = (
-        given.pop("name", None) or declaring.own_name(target),
-        given.pop("retry_on", None),
-    )
+    name = given.pop("name", None) or declaring.own_name(target)
+    retry_on = given.pop("retry_on", None)
     allowed = (*schedules.OPTIONS, "name", "retry_on", *(opts.LOOP if loop else ()))
     options = opts.parse(given, allowed)
     own = opts.only(inherited, (*schedules.JOB_OPTIONS, "retry_on"))
@@ -81,11 +79,12 @@ def add_command(
     if when and _has_callbacks(when):
         raise UsageError(
             f"{name!r} is a command, which runs in no Python process, so it cannot have conditions "
-            "or "
-            "hooks. Put them in the command, or schedule a function that runs it."
+            "or hooks. Put them in the command, or schedule a function that runs it."
         )
     cwd = opts.COMMAND["cwd"](options.get("cwd", folder), "cwd")
-    task, schedule = schedules.command_specs(name, options | {"cwd": os.path.join(folder, cwd)})
+    task, schedule = schedules.command_specs(
+        name, options | {"cwd": os.path.join(folder, os.path.expanduser(cwd))}
+    )
     app.registry.add(handler := Handler(task), schedule=schedule)
     return Task(app, handler)
 
@@ -101,8 +100,7 @@ def _refuse_parameters(handler: Handler) -> None:
         ):
             raise UsageError(
                 f"{handler.spec.name} needs the argument {parameter.name!r}, and a schedule passes "
-                "none. "
-                "Give it a default; fusee.current() is the running job."
+                "none. Give it a default; fusee.current() is the running job."
             )
 
 

@@ -8,7 +8,9 @@ from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 
 OVERLAP, MISSED, BACKOFF = "overlap", "missed", "backoff"
-_SKIP_LATE = 60.0  # how late missed="skip" still runs, so that a restart or a tick loses nothing
+# Under missed="skip" a time still runs for half the gap to the next one, within these seconds, so
+# that a restart or the start of a tick loses nothing.
+_LEAST_SLACK, _MOST_SLACK = 2.0, 60.0
 
 
 class Skipped(NamedTuple):
@@ -40,20 +42,25 @@ def fire(name: str, plan: Plan, cursor: int, now: int, busy: Busy, backoff: int)
     rule, options = plan.rule_for(name), plan.options
     following = rule.next_micros(cursor) if rule else None
     policy = options.get("missed", "once")
-    count, runs = 1, [cursor]
+    most = limits.CATCH_UP if policy == "all" else 1
+    count, times = 1, [cursor]
     if rule and following is not None and following <= now:
-        count, runs = rule.missed(cursor, now, limits.CATCH_UP if policy == "all" else 1)
+        count, times = rule.missed(cursor, now, most + 1)
         following = rule.next_micros(now)
-    latest = runs[-1]
-    if late := options.get("max_late", _SKIP_LATE if policy == "skip" else None):
+    runs, late = times[-most:], options.get("max_late")
+    if late is None and policy == "skip":
+        gap = (following - runs[-1]) / SECOND if following else 2 * _MOST_SLACK
+        late = min(max(gap / 2, _LEAST_SLACK), _MOST_SLACK)
+    if late:
         runs = [due for due in runs if now - due <= late * SECOND]
     skipped = []
     if count > len(runs):
+        bound = f" with max_late {format_duration(late)}" if late and "max_late" in options else ""
         reason = (
             f"no node fired it in time ({format_duration((now - cursor) / SECOND)} late), "
-            f"and missed is {policy!r}"
+            f"and missed is {policy!r}{bound}"
         )
-        skipped.append(Skipped(MISSED, count - len(runs), cursor, latest, reason))
+        skipped.append(Skipped(MISSED, count - len(runs), cursor, times[-len(runs) - 1], reason))
     if runs and (held := _held_back(plan, now, busy, backoff)):
         skipped.append(Skipped(held[0], len(runs), runs[0], runs[-1], held[1]))
         runs = []

@@ -9,6 +9,7 @@ from fusee.model import keys
 from fusee.model import options as opts
 from fusee.model.options import Options
 from fusee.model.tasks import JobRules, ScheduleSpec, TaskSpec, command_spec
+from fusee.timing.moments import SECOND
 
 if TYPE_CHECKING:
     from fusee.timing.rule import Rule
@@ -38,9 +39,10 @@ class Plan(NamedTuple):
 
     def next_after(self, name: str, moment: int) -> int | None:
         rule = self.rule_for(name)
-        if rule and self.loops and rule.allows(moment):
-            return moment
-        return rule.next_micros(moment) if rule else None
+        due = rule.next_micros(moment) if rule else None
+        if rule and due and self.loops and due - moment <= SECOND and rule.allows(moment):
+            return moment  # a loop waits for no whole second, only for its window and its start
+        return due
 
 
 def is_given(value: object) -> bool:
@@ -62,12 +64,20 @@ def check_rule(options: Mapping[str, Any]) -> Options:
         found = f"Both {' and '.join(given[:2])} were given" if given else "No time was given"
         raise UsageError(f"{found}; a schedule takes one of every='10s' and cron='0 * * * *'.")
     if given == ["reboot"]:
-        return dict(options)
+        if stray := [name for name in opts.RULE if name in options and name != "timezone"]:
+            raise UsageError(f"A schedule that runs at boot has no {stray[0]}; leave it out.")
+        return {name: value for name, value in options.items() if name != "timezone"}
     rest = {name: value for name, value in options.items() if name not in opts.RULE}
     data = Rule.from_data(opts.only(options, opts.RULE)).to_data()
     if "timezone" not in options:
         data.pop("timezone", None)  # the store pins the system's zone, once
     return rest | data
+
+
+def check_loop(options: Mapping[str, Any]) -> None:
+    unfit = (*TIMED, "overlap", "missed", "max_late", "spread", "group")
+    if stray := [name for name in unfit if name in options]:
+        raise UsageError(f"A loop has no {stray[0]}: it runs again at once, or after idle=.")
 
 
 def schedule_specs(task: TaskSpec, options: Options) -> tuple[TaskSpec, ScheduleSpec]:

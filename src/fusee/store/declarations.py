@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 import msgspec
 
-from fusee.model.schedules import OFF, ON, plan_of
+from fusee.model import states
+from fusee.model.schedules import OFF, ON, Plan, plan_of
 from fusee.model.tasks import Declarations, ScheduleSpec
-from fusee.store import catalog, gates, schedule_rows
+from fusee.store import catalog, control, firing, gates, schedule_rows
 from fusee.store.catalog import DECLARED, STORED, canonical
 from fusee.store.change import Change
 from fusee.store.database import Database
 from fusee.store.dialects.base import Session
 from fusee.store.schedule_rows import ScheduleRow
+from fusee.timing.moments import SECOND
 
 _NEW = ["name", "zone", "wish", "next_run", "booted", "declared"]
 
@@ -84,6 +86,7 @@ def save_schedules(change: Change, specs: Sequence[ScheduleSpec], origin: str) -
         fresh.append((name, zone, wish, cursor, _booted(options, origin, now), texts[name]))
     shared = {"app": change.app, "origin": origin, "created": now, "changed": now}
     db.insert("fusee_schedule", _NEW, fresh, shared=shared)
+    change.version |= bool(rows or fresh)
     return bool(rows or fresh)
 
 
@@ -93,17 +96,29 @@ def _booted(options: dict[str, object], origin: str, now: int) -> int | None:
 
 
 def _redeclare(change: Change, row: ScheduleRow, declared: str, origin: str) -> None:
-    before, was_active = row.plan.rule_for(row.name), row.active
+    before, was_active, taken_over = row.plan, row.active, row.origin != origin
     row.retired, row.origin = 0, origin
-    if declared != row.declared:
+    if declared != row.declared or (taken_over and origin == STORED):
         options = msgspec.json.decode(declared)
         row.declared, row.edits, row.changed = declared, None, change.now
         row.booted = (options.get("reboot") and row.booted) or _booted(options, origin, change.now)
-        if origin == DECLARED:  # the operator's switch stood for the old declaration
+        if origin == DECLARED or taken_over:  # the operator's switch stood for the old declaration
             row.wish = ON if options.get("enabled", True) else OFF
             row.halted = row.backoff = 0
             change.note(row.name, "declared", "its declaration changed, and replaced any edits")
-    if was_active != row.active or before != row.plan.rule_for(row.name):
+    if was_active != row.active:
+        row.aim(change.now)
+    replan(change, row, before)
+
+
+def replan(change: Change, row: ScheduleRow, before: Plan) -> None:
+    """Moves the cursor if the times have changed."""
+    plan = row.plan
+    if before.loops and plan != before:  # its pausing jobs carry the old options
+        pausing = firing.unfinished(change, row, waiting_only=True)
+        control.cancel(change, pausing, "its loop was changed")
+        row.aim(change.now + int(plan.options.get("idle", 0) * SECOND) * bool(pausing))
+    elif (plan.loops, plan.rule_for(row.name)) != (before.loops, before.rule_for(row.name)):
         row.aim(change.now)
 
 
@@ -122,6 +137,8 @@ def retire(change: Change) -> None:
             "UPDATE fusee_schedule NOT INDEXED SET retired = 1, next_run = NULL WHERE id IN ?",
             list(gone),
         )
+        sql = f"SELECT id FROM fusee_job WHERE schedule IN ? AND state <> {states.RUNNING}"
+        control.cancel(change, db.column(sql, list(gone)), "its schedule has retired")
     for name in gone.values():
         change.note(name, "retired", "retired: no live node declares it")
 

@@ -6,9 +6,10 @@ from fusee.model import limits, states
 from fusee.model import outcome as kinds
 from fusee.model.outcome import Attempt, Outcome
 from fusee.model.retry import Fibonacci
+from fusee.model.schedules import gate_of
 from fusee.model.settle import Standing
 from fusee.model.text import first_line, storable
-from fusee.store import schedule_rows
+from fusee.store import control, firing, schedule_rows
 from fusee.store.change import Change
 from fusee.store.schedule_rows import ScheduleRow
 from fusee.timing.moments import SECOND
@@ -23,6 +24,7 @@ _COLUMNS = (
 class Watched:
     def __init__(self, row: ScheduleRow) -> None:
         self.row = row
+        self.was_halted = row.halted
 
     def observe(
         self, change: Change, attempt: Attempt, outcome: Outcome, after: Standing
@@ -40,14 +42,26 @@ class Watched:
             self._failed(change, job, outcome, first_line(after.error))
         elif after.state == states.CANCELLED:
             change.note(row.name, "cancelled", f"job {job}: {first_line(after.error)}", job)
-        if (plan := row.plan).loops:
-            if outcome.kind == kinds.AGAIN and after.state not in states.FINISHED:
-                if row.active and plan.next_after(row.name, after.due) == after.due:
-                    return after
-                after = after._replace(state=states.DONE, attempt=after.attempt + 1)
-                row.aim(after.due)
-            elif after.state in states.FINISHED:
-                row.aim(change.now + SECOND // 10)
+        return self._loop_on(change, attempt, outcome, after) if row.plan.loops else after
+
+    def _loop_on(
+        self, change: Change, attempt: Attempt, outcome: Outcome, after: Standing
+    ) -> Standing:
+        """One job serves a loop's worker until the loop is switched off, changed or closed."""
+        row, plan, claim = self.row, self.row.plan, attempt.claim
+        idle = int(plan.options["idle"] * SECOND)
+        if after.state in states.FINISHED:
+            row.aim(change.now + max(idle * (after.state == states.FAILED), SECOND // 10))
+        elif outcome.kind == kinds.AGAIN:
+            counted = after._replace(attempt=after.attempt + 1)
+            same = (claim.options, claim.gate) == (
+                plan.job_options,
+                gate_of(row.name, plan.options),
+            )
+            if same and row.active and plan.next_after(row.name, after.due) == after.due:
+                return counted if attempt.output else after  # else the next burst overwrites it
+            row.aim(change.now + idle * bool(outcome.delay))
+            return counted._replace(state=states.DONE)
         return after
 
     def _succeeded(self, change: Change, job: int) -> None:
@@ -84,4 +98,9 @@ def lock(change: Change, ids: Iterable[int | None]) -> dict[int | None, Watched]
 
 
 def save(change: Change, watched: Iterable[Watched]) -> None:
+    watched = list(watched)
     schedule_rows.save(change.db, [one.row for one in watched], _COLUMNS)
+    for one in watched:
+        if one.row.halted and not one.was_halted:
+            waiting = firing.unfinished(change, one.row, waiting_only=True)
+            control.cancel(change, waiting, "its schedule has halted")

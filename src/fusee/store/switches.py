@@ -5,15 +5,19 @@ from typing import Any
 
 import msgspec
 
-from fusee.errors import NotFound, UsageError, suggest
+from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model import schedules
+from fusee.model import schedules, states
 from fusee.model.schedules import OFF, ON, STOP, check_rule, gate_of, with_edits
-from fusee.model.tasks import ScheduleSpec, TaskSpec
 from fusee.store import catalog, control, declarations, firing, schedule_rows
 from fusee.store.catalog import STORED, canonical
 from fusee.store.change import Change
 from fusee.store.schedule_rows import ScheduleRow
+from fusee.store.stored_commands import IMPORTED, remove, store_command, stored_options
+
+__all__ = ["edit", "remove", "store_command", "stored_options", "switch", "trigger"]
+
+_DONE = {ON: "switched on", OFF: "switched off", STOP: "stopped"}
 
 
 def _locked(change: Change, name: str) -> ScheduleRow:
@@ -23,41 +27,48 @@ def _locked(change: Change, name: str) -> ScheduleRow:
 def switch(change: Change, name: str, wish: str, by: str = "an operator") -> None:
     row = _locked(change, name)
     was_active, row.wish, row.changed = row.active, wish, change.now
+    if row.origin == STORED:  # it is no longer as it was imported, so `import --on` leaves it
+        row.declared = canonical(opts.merged(msgspec.json.decode(row.declared), {"enabled": None}))
     if wish == ON:
         row.halted, row.failures, row.backoff, row.reason = 0, 0, 0, None
-    if not (was_active and row.active):
+    if not (was_active and row.active) or row.plan.loops:
         row.aim(change.now)
-    if wish != ON:
+    if wish == STOP or (wish == OFF and row.plan.loops):
         jobs = firing.unfinished(change, row, waiting_only=wish == OFF)
-        if (
-            wish == STOP
-            and (gate := gate_of(name, row.plan.options))
-            and "group" not in row.plan.options
-        ):
-            jobs += [busy.oldest for busy in firing.busy_gates(change, [gate]).values()]
-        if wish == STOP or row.plan.loops:
-            control.cancel(change, jobs, f"its schedule was {_DONE[wish]} by {by}")
+        if wish == STOP:  # also those that were enqueued by hand
+            jobs += [job for job, task, _ in _at_gate(change, row) if task == name]
+        control.cancel(change, jobs, f"its schedule was {_DONE[wish]} by {by}")
     schedule_rows.save(change.db, [row])
     change.note(name, wish, f"{_DONE[wish]} by {by}")
 
 
-_DONE = {ON: "switched on", OFF: "switched off", STOP: "stopped"}
+def _at_gate(change: Change, row: ScheduleRow) -> list[tuple[int, str, int]]:
+    """Id, task and state of the jobs that hold or wait for its gate, but for those told to end."""
+    gate = gate_of(row.name, row.plan.options)
+    sql = (
+        "SELECT id, task, state FROM fusee_job INDEXED BY fusee_job_gate "
+        "WHERE gate = ? AND app = ? AND stop IS NULL"
+    )
+    rows = change.db.query(sql, gate, change.app) if gate else []
+    return sorted((job, task, state) for job, task, state in rows)
 
 
 def trigger(change: Change, name: str) -> tuple[int, bool]:
     """The job that runs it now, and whether this call made that job."""
     row = _locked(change, name)
-    options = row.plan.options
-    gate = gate_of(name, options)
+    if row.retired:
+        raise UsageError(f"{name!r} is retired: no live node declares it, so none could run it.")
+    overlap, gate = row.plan.options.get("overlap", "skip"), gate_of(name, row.plan.options)
     # Where runs may follow or overlap one another, only one that has not started stands in.
-    if options.get("overlap", "skip") == "skip" and gate:
-        pending = [busy.oldest for busy in firing.busy_gates(change, [gate]).values()]
+    if overlap == "skip":
+        found = sorted(_at_gate(change, row), key=lambda job: job[2] != states.RUNNING)
+        pending = [job for job, task_name, _ in found if task_name == name]
     else:
         pending = firing.unfinished(change, row, waiting_only=True)
     if pending:
         control.retry(change, pending[:1])  # ends a wait for a retry
         return pending[0], False
-    if options.get("overlap") == "replace":
+    if overlap == "replace":
         control.cancel(change, firing.unfinished(change, row), "replaced by a triggered run")
     [job] = firing.insert_runs(change, [(row, gate, change.now)])
     change.note(name, "triggered", f"triggered by hand as job {job}", job)
@@ -72,91 +83,62 @@ def edit(
     by: str = "an operator",
 ) -> None:
     """A stored command takes the changes as its own; a declaration keeps them on top of it."""
-    task, origin = catalog.lookup(change.db, change.app, name) or (None, None)
-    row = schedule_rows.find(change.db, change.app, name, lock=True)
-    if task and origin == STORED:
-        before = with_edits(stored_options(task, row), values)
-        store_command(change, *schedules.command_specs(name, opts.merged(before)))
-        if row is None and next_run is None:
-            return
-        row = _locked(change, name)
+    values = dict(values)
+    enabled = opts.parse({"enabled": values.pop("enabled", None)}, ["enabled"])["enabled"]
+    if (catalog.lookup(change.db, change.app, name) or (None, None))[1] == STORED:
+        changed = _edit_stored(change, name, values)
     else:
-        row = row or _locked(change, name)
-        _edit_declared(change, row, values)
+        changed = _edit_declared(change, _locked(change, name), values)
+    if enabled is not None:
+        switch(change, name, ON if enabled else OFF, by)
     if next_run is not None:
+        row = _locked(change, name)
         if not row.active:
             raise UsageError(
                 f"{name!r} makes no jobs now, so it has no next run; switch it on first."
             )
-        row.next_run, row.backoff = next_run, 0
-    row.changed = change.now
-    schedule_rows.save(change.db, [row])
-    changed = ", ".join([*values, *["next run"] * (next_run is not None)])
-    change.note(name, "edited", f"{changed} changed by {by}")
+        if row.plan.loops:
+            control.cancel(change, firing.unfinished(change, row, waiting_only=True), "put off")
+        row.next_run, row.backoff, row.changed = next_run, 0, change.now
+        schedule_rows.save(change.db, [row])
+    if told := [*(values if changed else ()), *["next run"] * (next_run is not None)]:
+        change.note(name, "edited", f"{', '.join(told)} changed by {by}")
 
 
-def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) -> None:
+def _edit_stored(change: Change, name: str, values: Mapping[str, Any]) -> bool:
+    declarations.lock_app(change)
+    row = schedule_rows.find(change.db, change.app, name, lock=True)
+    if (old := catalog.find(change.db, change.app, name)) is None:  # removed this moment
+        return bool(_locked(change, name))
+    options = with_edits(stored_options(old, row), values)
+    opts.parse(values, opts.JOB | opts.COMMAND | opts.SCHEDULE)
+    task, schedule = schedules.command_specs(name, opts.merged(options))
+    task.options.update(opts.only(old.options, [IMPORTED]))
+    if changed := store_command(change, task, schedule):
+        sql = "UPDATE fusee_schedule SET changed = ? WHERE app = ? AND name = ?"
+        change.db.execute(sql, change.now, change.app, name)
+    return changed
+
+
+def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) -> bool:
     if fixed := [name for name in values if name in opts.COMMAND]:
         raise UsageError(
             f"{row.name!r} is declared in code or a file, so its {fixed[0]} cannot be edited here; "
             "change the declaration and reload."
         )
-    allowed = [*schedules.OPTIONS, *(opts.LOOP if row.plan.loops else ())]
-    parsed = opts.parse(values, [name for name in allowed if name != "enabled"])
-    edits = with_edits(msgspec.json.decode(row.edits or "{}"), parsed)
+    before, old = row.plan, row.edits
+    if before.loops:  # a poll calls its pause `every`
+        values = {"idle" if name == "every" else name: value for name, value in values.items()}
+        schedules.check_loop(values)
+        values = {k: 1 if v is None and k in opts.LOOP else v for k, v in values.items()}
+    parsed = opts.parse(values, (*schedules.OPTIONS, *(opts.LOOP if before.loops else ())))
+    edits = with_edits(msgspec.json.decode(old or "{}"), parsed)
     checked = check_rule(opts.merged(msgspec.json.decode(row.declared), edits))
-    before = row.plan
-    row.edits = canonical({name: checked.get(name) for name in edits})
-    if row.plan.rule_for(row.name) != before.rule_for(row.name) or row.plan.loops:
-        row.aim(change.now)
-
-
-def stored_options(task: TaskSpec, row: ScheduleRow | None) -> dict[str, Any]:
-    """All the options of a stored command, as `command_specs` takes them."""
-    return task.options | (msgspec.json.decode(row.declared) if row else {})
-
-
-def store_command(change: Change, task: TaskSpec, schedule: ScheduleSpec | None) -> bool:
-    """Adds or replaces a command that lives in the database. Says whether anything changed."""
-    db, app = change.db, change.app
-    declarations.lock_app(change)
-    row = schedule_rows.find(db, app, task.name, lock=True)
-    _refuse_declared(change, task.name, row)
-    changed = catalog.save(db, app, [task], STORED)
-    change.version |= changed
-    if schedule:
-        return declarations.save_schedules(change, [schedule], STORED) or changed
-    if row:
-        _drop_schedule(change, row)
-    return changed
-
-
-def remove(change: Change, name: str) -> None:
-    """Its history stays, and a running job may finish."""
-    db, app = change.db, change.app
-    row = schedule_rows.find(db, app, name, lock=True)
-    if row is None and catalog.lookup(db, app, name) is None:
-        hint = suggest(name, catalog.names(db, app)[:2000]) or " `fusee status` lists them."
-        raise NotFound(f"There is no schedule or command {name!r} in {db.dialect.shown}.{hint}")
-    _refuse_declared(change, name, row)
-    if row:
-        _drop_schedule(change, row)
-    db.execute("DELETE FROM fusee_task WHERE app = ? AND name = ?", app, name)
-    change.note(name, "removed", "removed by an operator")
-    change.version = True
-
-
-def _drop_schedule(change: Change, row: ScheduleRow) -> None:
-    control.cancel(
-        change, firing.unfinished(change, row, waiting_only=True), "its schedule was removed"
-    )
-    change.db.execute("DELETE FROM fusee_schedule WHERE id = ?", row.id)
-
-
-def _refuse_declared(change: Change, name: str, row: ScheduleRow | None) -> None:
-    found = catalog.lookup(change.db, change.app, name)
-    if found and found[1] != STORED and not (row and row.retired):
-        raise UsageError(
-            f"{name!r} is declared in code or a file, and would come back at the next start. "
-            f"Change it there, or use `fusee off {name}`."
-        )
+    row.edits = canonical({name: checked.get(name) for name in edits}) if edits else None
+    if row.edits == old:
+        return False
+    row.booted = (row.booted or change.now) if checked.get("reboot") else None
+    row.changed, change.version = change.now, True
+    declarations.replan(change, row, before)
+    schedule_rows.save(change.db, [row])
+    return True

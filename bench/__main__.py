@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import compileall
 import importlib.metadata
 import json
 import os
@@ -54,6 +55,7 @@ def machine():
 
 def main():
     options, rows = arguments()
+    compileall.compile_dir(HERE.parent / "src", quiet=1)  # as pip has done for the peers
     results = collections.defaultdict(list)
     for repeat in range(1, options.repeat + 1):
         print(f"\nMedians after run {repeat} of {options.repeat}\n{report.HEADING}")

@@ -1,10 +1,13 @@
 """Fixtures for every test: an empty store on each database, and a private environment."""
 
+import compileall
 import os
 
 import pytest
 from support import servers
 from support.tools import MissingProgram, unavailable
+
+import fusee
 
 DATABASES = ("sqlite", "postgres", "mysql", "pgbouncer")
 
@@ -12,6 +15,8 @@ pytest_plugins = ["support.project"]
 
 
 def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # as an install would: the tests start many processes
+        compileall.compile_dir(os.path.dirname(fusee.__file__), quiet=1)
     config.addinivalue_line("markers", "databases(*kinds): run only on these kinds of database")
 
 

@@ -262,11 +262,37 @@ class App(HasRegistry):
         from fusee.api.job import Job
         from fusee.store.job_queries import Filter, find_ids
 
-        wanted = Filter(state, task.name if isinstance(task, Task) else task, queue, retrying)
+        wanted = Filter(state, _name_of(task), queue, retrying)
         return [
             Job(self, job)
             for job in self.store.read(lambda db: find_ids(db, self.name, wanted, limit))
         ]
+
+    def retry_jobs(
+        self,
+        state: str | None = None,
+        task: str | Task[..., Any] | None = None,
+        *,
+        queue: str | None = None,
+        retrying: bool = False,
+    ) -> int:
+        """Runs again every job that matches: the failed ones, unless a state is given."""
+        from fusee.store import bulk, job_queries
+
+        return bulk.retry(self.store, job_queries.Filter(state, _name_of(task), queue, retrying))
+
+    def cancel_jobs(
+        self,
+        state: str | None = None,
+        task: str | Task[..., Any] | None = None,
+        *,
+        queue: str | None = None,
+        retrying: bool = False,
+    ) -> int:
+        """Cancels every unfinished job that matches."""
+        from fusee.store import bulk, job_queries
+
+        return bulk.cancel(self.store, job_queries.Filter(state, _name_of(task), queue, retrying))
 
     def jobs_of(self, thing: object) -> list[Job]:
         """The jobs of an object's actions, newest first."""
@@ -318,6 +344,10 @@ class App(HasRegistry):
         from fusee.api.actions import Actions
 
         return Actions(self)
+
+
+def _name_of(task: str | Task[..., Any] | None) -> str | None:
+    return task.name if isinstance(task, Task) else task
 
 
 def _from_environment() -> str | None:

@@ -1,25 +1,26 @@
 """A task: a function that can also be enqueued."""
 
-import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from fusee.errors import UsageError
-from fusee.model.registry import Handler
 
 if TYPE_CHECKING:
     from fusee.api.app import App
     from fusee.api.job import Job
     from fusee.api.sending import Sender
     from fusee.api.workflows import Step
+    from fusee.model.registry import Handler
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
 
 class Task(Generic[P, R]):
-    def __init__(self, app: "App", handler: Handler, target: Callable[P, R] | None = None) -> None:
+    def __init__(
+        self, app: "App", handler: "Handler", target: Callable[P, R] | None = None
+    ) -> None:
         if target is not None:
             functools.update_wrapper(self, target, updated=())
         self.app = app
@@ -48,8 +49,8 @@ class Task(Generic[P, R]):
 
     def using(self, **options: Any) -> Self:
         """The same task with other options for the jobs that it enqueues."""
-        changed = copy.copy(self)
-        changed._given = self._given | options
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), _given=self._given | options)
         vars(changed).pop("sender", None)
         _ = changed.sender  # a wrong option is refused here, where it was written
         return changed

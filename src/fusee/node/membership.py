@@ -78,7 +78,7 @@ class Membership:
         self.id, self.renewed = self.database.transact(insert), sent
 
     def change(
-        self, work: Callable[[Change], T], now: int | None = None, durable: bool = False
+        self, work: Callable[[Change], T], now: int | None = None, durable: bool | None = None
     ) -> tuple[T, Change]:
         """One transaction of this node's. Raises Reaped if the others have given it up."""
         self.turn += 1

@@ -176,7 +176,8 @@ class Turns:
             last[:] = [self._turn(change, found, batch, new_seats())]
 
         try:
-            self._member.change(work, found.now)
+            # A power cut that undoes a claim has ended its job too. It must not undo an outcome.
+            self._member.change(work, found.now, None if batch else False)
         except CommitUnknown:
             self._unsure = (self._member.turn, batch, last[0].change.claimed if last else [])
             raise
@@ -187,13 +188,13 @@ class Turns:
         if self.stops:  # a cancelled job may be retried, and come back here
             for one in (*change.claimed, *(settled.attempt.claim for settled in change.settled)):
                 self.stops.pop(one.id, None)
-        self._sync(change.claimed)
+        dialect = self._database.dialect
+        if change.claimed and not (dialect.durable and (batch or dialect.is_server)):
+            self._sync(change.claimed)
         return last[0]
 
     def _sync(self, claimed: list[Claim]) -> None:
         """A claim that a power cut undid would let an at_most_once job start twice."""
-        if self._database.dialect.durable:
-            return
         kinds = {(claim.task, claim.options) for claim in claimed}
         if any(
             job_rules(self._member.known[task].options, own).at_most_once for task, own in kinds

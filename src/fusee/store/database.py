@@ -55,7 +55,7 @@ class Database:
         self._sessions.give(db)
         return result
 
-    def transact(self, work: Callable[[Session], T], durable: bool = False) -> T:
+    def transact(self, work: Callable[[Session], T], durable: bool | None = None) -> T:
         """Runs `work` in one transaction, again from its start if it loses a deadlock."""
         return self.read(lambda db: _transact(db, work, self.patience, durable))
 
@@ -167,7 +167,9 @@ class _Connector:
         return db
 
 
-def _transact(db: Session, work: Callable[[Session], T], patience: float, durable: bool) -> T:
+def _transact(
+    db: Session, work: Callable[[Session], T], patience: float, durable: bool | None
+) -> T:
     deadline = time.monotonic() + patience
     while True:
         db.begin(durable)

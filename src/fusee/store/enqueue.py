@@ -34,6 +34,8 @@ class Draft:
         if task:
             self.columns |= placement(task, self.options)
             kept = opts.only(given, KEPT_OPTIONS)
+            if task.options.get("unique") and not self.options.get("unique"):
+                kept["unique"] = False  # a manual retry admits it again, with its task's defaults
         else:
             self.columns |= opts.only(self.options, ("queue", "priority"))
             kept = opts.only(given, (*KEPT_OPTIONS, "unique"))

@@ -99,7 +99,8 @@ def _record_streak(change: Change, owner: int, streak: Streak) -> None:
 
 def _set_keys(change: Change, attempt: Attempt, outcome: Outcome, after: Standing) -> Standing:
     job, key = attempt.claim.id, attempt.claim.unique_key or outcome.unique_key
-    if key and (twin := twins.holders(change, [key]).get(key, job)) != job:
+    if key and (twin := twins.holders(change, [key], lock=True).get(key, job)) != job:
+        links.hand_over(change, {job: twin})
         return after._replace(state=states.CANCELLED, error=twins.duplicate_of(twin))
     change.db.update("fusee_job", ["id", "gate", "unique_key"], [(job, outcome.gate, key)])
     return after

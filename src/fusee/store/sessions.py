@@ -9,7 +9,8 @@ from fusee.store.dialects.base import Session
 
 _MOST = 8
 _pools: "weakref.WeakSet[Sessions]" = weakref.WeakSet()
-_guard = threading.Condition(threading.RLock())  # one for all pools, since a fork waits for all
+_guard = threading.RLock()  # one for all pools, since a fork waits for all
+_change = threading.Condition(_guard)
 _lent: list[int] = []  # the thread of each connection that is in use
 _forks: list[None] = []
 
@@ -26,7 +27,7 @@ class Sessions:
         me = threading.get_ident()
         with _guard:
             while _forks and me not in _lent:
-                _guard.wait()
+                _change.wait()
             _lent.append(me)
             session = self._idle.pop() if self._idle else None
         try:
@@ -46,7 +47,7 @@ class Sessions:
                 session.close()
             _lent.remove(threading.get_ident())
             if _forks:
-                _guard.notify_all()
+                _change.notify_all()
 
     def close(self) -> None:
         with _guard:
@@ -63,21 +64,22 @@ def _before_fork() -> None:
     me = threading.get_ident()
     _guard.acquire()
     _forks.append(None)
-    _guard.wait_for(lambda: all(thread == me for thread in _lent))
+    _change.wait_for(lambda: all(thread == me for thread in _lent))
     for pool in _pools:
         pool.close()
 
 
 def _after_fork_in_parent() -> None:
     _forks.pop()
-    _guard.notify_all()
+    _change.notify_all()
     _guard.release()
 
 
 def _after_fork_in_child() -> None:
-    global _guard
+    global _guard, _change
     _forks.clear()
-    _guard = threading.Condition(threading.RLock())
+    _guard = threading.RLock()
+    _change = threading.Condition(_guard)
 
 
 if hasattr(os, "register_at_fork"):

@@ -101,8 +101,8 @@ class Session(ABC):
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
         """The rows and the row count of a translated statement."""
 
-    def begin(self, durable: bool = False) -> None:
-        """`durable` syncs this commit even where the app has given that up."""
+    def begin(self, durable: bool | None = None) -> None:
+        """True syncs this commit whatever the app has chosen. False lets SQLite skip the sync."""
         self.execute("BEGIN")
 
     def commit(self) -> None:

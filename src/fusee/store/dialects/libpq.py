@@ -154,8 +154,8 @@ class OwnSession(PostgresSession):
             f"{self.dialect.shown}: {message}"
         )
 
-    def begin(self, durable: bool = False) -> None:
-        sync = durable and not self.dialect.durable
+    def begin(self, durable: bool | None = None) -> None:
+        sync = bool(durable) and not self.dialect.durable
         self._script(self._begin + "; SET LOCAL synchronous_commit = on" * sync)
         self._in_transaction = True
 

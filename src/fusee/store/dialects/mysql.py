@@ -244,7 +244,7 @@ class OwnSession(MySQLSession):
             text += " Fusee needs READ COMMITTED; set the server's binlog_format to ROW or MIXED."
         return (DatabaseUnavailable if code in (1021, 1114, 1205) else DatabaseError)(text)
 
-    def begin(self, durable: bool = False) -> None:
+    def begin(self, durable: bool | None = None) -> None:
         super().begin()
         self._in_transaction = True
 

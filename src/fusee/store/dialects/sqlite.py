@@ -5,6 +5,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec.json import encode
@@ -13,16 +14,9 @@ from fusee.errors import DatabaseError, DatabaseUnavailable
 from fusee.model.states import BLOCKED
 from fusee.store.dialects.base import Dialect, Joined, Listener, Row, Session, batches
 from fusee.store.schema import Table
-from fusee.system import doorbell, filelock, files
+from fusee.system import doorbell, files
 
-_SETTINGS = (
-    "fullfsync = ON",  # macOS's plain sync stops at the drive's cache
-    "cache_size = -16000",
-    "journal_size_limit = 67108864",
-    "secure_delete = FAST",  # Debian's build would write out zeros for every freed page
-    "temp_store = MEMORY",
-    "wal_autocheckpoint = 4000",  # a queue rewrites the same pages, which are then copied once
-)
+_RING_GAP = 0.001  # a node that was woken looks again soon, so it misses nothing
 
 
 class SQLite(Dialect):
@@ -45,8 +39,11 @@ class SQLite(Dialect):
         self.shown = path
         self.path = os.path.realpath(path)
         self._folder = self.path + "-run"
+        self._rang = 0.0
 
     def connect(self, create: bool, patience: float, lease: float) -> Session:
+        from fusee.store.dialects.sqlite_own import OwnSession
+
         if kind := files.network_file_system(self.path):
             raise DatabaseError(
                 f"{self.shown} is on a network file system ({kind}), where SQLite cannot lock "
@@ -119,7 +116,9 @@ class SQLite(Dialect):
         return doorbell.Doorbell(self.run_folder(), key)
 
     def ring(self) -> None:
-        doorbell.ring(self._folder)
+        if (now := time.perf_counter()) - self._rang > _RING_GAP:
+            self._rang = now
+            doorbell.ring(self._folder)
 
     def is_private(self) -> bool:
         return not files.others_can_write(self.path)
@@ -149,7 +148,7 @@ class SQLiteSession(Session):
     def run_many(self, sql: str, rows: Any) -> None:
         self._cursor.executemany(sql, rows)
 
-    def begin(self, durable: bool = False) -> None:
+    def begin(self, durable: bool | None = None) -> None:
         self.run("BEGIN IMMEDIATE", ())  # a read that turns into a write would fail at once
 
     def identity(self) -> object:
@@ -191,14 +190,13 @@ class SQLiteSession(Session):
         ending: str,
         ids: bool,
     ) -> list[int]:
-        head = f"INSERT INTO {table} ({', '.join([*shared, *columns])})"
-        marks, fixed = "?, " * len(shared), tuple(shared.values())
+        fixed = tuple(shared.values())
         if len(columns) == 1 and len(rows) > 8:  # twice as fast as a statement a row
-            sql = f"{head} SELECT {marks}value FROM json_each(?) WHERE true{ending}"
+            sql = _insertion(table, (*shared, *columns), ending, True)
             for batch in batches(rows, 10_000, 1 << 24):
                 self.run(sql, (*fixed, [row[0] for row in batch]))
         else:
-            sql = f"{head} VALUES ({marks}{'?, ' * (len(columns) - 1)}?){ending}"
+            sql = _insertion(table, (*shared, *columns), ending, False)
             if len(rows) > 1:
                 self.run_many(sql, ((*fixed, *row) for row in rows[:-1]))
             self.run(sql, (*fixed, *rows[-1]))
@@ -213,102 +211,10 @@ class SQLiteSession(Session):
         yield from statements
 
 
-class OwnSession(SQLiteSession):
-    """Writes under a file lock of our own.
-
-    SQLite before 3.51.3 can corrupt its file when a checkpoint races a commit, and its own wait
-    for a busy file is unfair. One writer at a time, checkpoints included, cures both.
-    """
-
-    def __init__(self, dialect: SQLite, patience: float) -> None:
-        self._file = files.identity(dialect.path)
-        self._patience = patience
-        self._lock: int | None = None
-        self._synced = dialect.durable
-        self._in_wal = False
-        connection = sqlite3.connect(
-            dialect.path, patience, isolation_level=None, check_same_thread=False
-        )
-        super().__init__(dialect, connection)
-        try:
-            self.run(f"PRAGMA synchronous = {'FULL' if self._synced else 'NORMAL'}", ())
-            for setting in _SETTINGS:
-                self.run(f"PRAGMA {setting}", ())
-        except BaseException:
-            connection.close()
-            raise
-
-    def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
-        try:
-            return super().run(sql, values)
-        except sqlite3.Error as error:
-            if not str(error).startswith("Could not decode"):
-                raise self.dialect.explain(error) from None
-        # Another program has stored bytes that are no UTF-8. They come out as lone surrogates.
-        self.connection.text_factory = lambda data: data.decode(errors="surrogateescape")
-        try:
-            return super().run(sql, values)
-        finally:
-            self.connection.text_factory = str
-
-    def run_many(self, sql: str, rows: Any) -> None:
-        try:
-            super().run_many(sql, rows)
-        except sqlite3.Error as error:
-            raise self.dialect.explain(error) from None
-
-    def begin(self, durable: bool = False) -> None:
-        if self._lock is None:
-            try:
-                path = os.path.join(self.dialect.run_folder(), "write.lock")
-                self._lock = files.open_side_file(path, self.dialect.path)
-            except OSError as error:
-                raise self.dialect.explain(error) from None
-        deadline = time.monotonic() + self._patience
-        pause = 0.00005
-        while not filelock.try_lock(self._lock):
-            self._pause(pause, deadline)
-            pause = min(pause * 2, 0.001) if pause < 0.001 else min(pause * 1.01, 0.02)
-        try:
-            while not self._in_wal:
-                self._enter_wal(deadline)
-            if self._synced != (durable := durable or self.dialect.durable):
-                self.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", ())
-                self._synced = durable
-            super().begin()
-        except BaseException:
-            filelock.unlock(self._lock)
-            raise
-
-    def _enter_wal(self, deadline: float) -> None:
-        try:
-            self.run("PRAGMA journal_mode = WAL", ())
-            self._in_wal = True
-        except DatabaseUnavailable:  # this switch can fail at once, whatever the busy timeout
-            self._pause(0.01, deadline)
-
-    def _pause(self, seconds: float, deadline: float) -> None:
-        if time.monotonic() > deadline:
-            raise self.dialect.busy()
-        time.sleep(seconds)
-
-    def commit(self) -> None:
-        self.run("COMMIT", ())
-        filelock.unlock(self._lock or 0)
-
-    def rollback(self) -> None:
-        try:
-            if self.connection.in_transaction:
-                self.run("ROLLBACK", ())
-        finally:
-            filelock.unlock(self._lock or 0)
-
-    def usable(self) -> bool:
-        """A deleted or replaced file would take our commits and show them to nobody."""
-        return files.identity(self.dialect.path) == self._file
-
-    def close(self) -> None:
-        self.connection.close()
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+@lru_cache(maxsize=256)
+def _insertion(table: str, names: tuple[str, ...], ending: str, from_list: bool) -> str:
+    marks = "?, " * (len(names) - 1)
+    rows = (
+        f"SELECT {marks}value FROM json_each(?) WHERE true" if from_list else f"VALUES ({marks}?)"
+    )
+    return f"INSERT INTO {table} ({', '.join(names)}) {rows}{ending}"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fusee.errors import DatabaseError
+from fusee.node.alerts.couriers import is_courier
 from fusee.node.membership import is_gone
 from fusee.store import backlog, catalog, control, overdue, owners, schedule_rows
 from fusee.store.database import Database
@@ -96,7 +97,7 @@ def _schedules(db: Session, app: str) -> Iterator[Problem]:
 def _jobs(db: Session, app: str, max_wait: float) -> Iterator[Problem]:
     now, paused = db.now(), control.paused_queues(db, app)
     for queue, task, jobs, oldest in backlog.lines(db, app, now):
-        if queue in paused or (task and not queue):  # an alert, to a target that is no longer set
+        if queue in paused or is_courier(task):  # alerts to an old address just expire
             continue
         count = "1 job" if jobs == 1 else f"{jobs:,} jobs"
         if task and (oldest + _CLAIM_TIME < now or not catalog.find(db, app, task)):

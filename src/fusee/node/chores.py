@@ -14,6 +14,7 @@ from fusee.timing.moments import SECOND
 
 _RECOVER_EVERY = 0.25
 _PRUNE_EVERY = 10.0
+_MOST_BATCHES = 4  # between two turns
 
 
 class Chores:
@@ -22,6 +23,9 @@ class Chores:
         self._settings = settings
         self._nodes = {member.id}
         self._recover_at = self.prune_at = 0.0
+        self._slack = max(settings.keep_rows // 4, 2 * pruning.BATCH)  # rows past the cap
+        self._finished = 0  # jobs since it last pruned
+        member.observers.append(self._count)
         self._alerts = Alerts(member)
         self.learn = self._alerts.learn
 
@@ -46,13 +50,22 @@ class Chores:
             if gone := bool(self._nodes - left or found.nodes > len(left)):
                 member.tell(declarations.retire)
             self._nodes = left
-        if now >= self.prune_at:
-            self.prune_at = now + _PRUNE_EVERY
-            with contextlib.suppress(OSError):
-                member.presence.hold()
-            retention = self._settings.retention
-            if behind := member.tell(lambda change: pruning.prune(change, retention)):
-                # Jobs come first, unless the history has run well past its cap.
-                relaxed = busy and behind < max(retention.rows // 4, 2 * pruning.BATCH)
-                self.prune_at = time.monotonic() + (0.1 if relaxed else 0.0 if busy else 0.01)
+        if now >= self.prune_at or self._finished >= self._slack:
+            self._prune(busy)
         return self._alerts.check() or gone
+
+    def _prune(self, busy: bool) -> None:
+        member, retention = self._member, self._settings.retention
+        with contextlib.suppress(OSError):
+            member.presence.hold()
+        # A turn can finish more jobs than one batch deletes, and pruning must not lose that race.
+        for _ in range(min(_MOST_BATCHES, 1 + self._finished // pruning.BATCH)):
+            behind = member.tell(lambda change: pruning.prune(change, retention))
+            if behind < self._slack:
+                break
+        # Jobs come first, unless the history has run well past its cap.
+        wait = 0.01 if not busy else 0.1 if behind < self._slack else 0.0
+        self.prune_at, self._finished = time.monotonic() + (wait if behind else _PRUNE_EVERY), 0
+
+    def _count(self, change: Change) -> None:
+        self._finished += max(0, change.kept.done + change.kept.failed)

@@ -1,0 +1,195 @@
+"""Which incidents alert, and how often. Alerts go to a callback that writes them down."""
+
+import json
+import sys
+import time
+
+import pytest
+from support.waiting import until
+
+import fusee
+from fusee.store import incidents
+
+TELL = """
+def tell(alert):
+    note("alert", alert["kind"], alert["subject"], alert["message"])
+
+app.registry.notify = app.alert_targets(tell)
+
+@app.task(retry=0)
+def work(ok):
+    assert ok, "out of paper"
+
+@app.schedule(cron="0 0 1 1 *", alert_after=2, on_error="continue")
+def download():
+    assert released("mended"), "no route"
+"""
+
+
+def told(project):
+    """Every alert so far. One that a finished job caused was added in the same transaction."""
+    app = project.app
+    until(lambda: all(job.state == "done" for job in app.jobs(task="notify.tell")))
+    return [tuple(note.words[1:3]) for note in project.notes("alert")]
+
+
+def finish(job):
+    until(lambda: job.state in ("done", "failed"))
+
+
+def run(project, name):
+    finish(project.app.schedules[name].trigger())
+
+
+def test_a_streak_alerts_once_at_its_threshold_and_once_on_recovery_across_restarts(project):
+    project.load(TELL)
+    node = project.start()
+    run(project, "download")
+    assert told(project) == []
+    run(project, "download")
+    assert told(project) == [("failing", "download")]
+    assert "no route" in project.notes("alert")[0].words[3]
+    node.stop()
+    project.start()
+    run(project, "download")
+    project.release("mended")
+    run(project, "download")
+    run(project, "download")
+    assert told(project) == [("failing", "download"), ("recovered", "download")]
+
+
+def test_many_failures_on_two_nodes_are_one_incident(project):
+    shop = project.load(TELL)
+    project.start(workers=2), project.start(workers=2)
+    for job in shop.work.enqueue_many([{"ok": False}] * 40):
+        finish(job)
+    assert told(project) == [("failed", shop.work.name)]
+    for job in shop.work.enqueue_many([{"ok": True}] * 200):
+        finish(job)
+    assert [kind for kind, _ in told(project)] == ["failed", "recovered"]
+
+
+def test_a_flapping_task_goes_quiet_until_it_has_been_calm(local):
+    shop = local.load(TELL)
+    local.start()
+    for ok in [False, True] * 10:
+        finish(shop.work.enqueue(ok))
+    assert [kind for kind, _ in told(local)] == ["failed", "recovered"] * 2 + ["failed"]
+    assert "keeps coming back" in local.notes("alert")[-1].words[3]
+    sql = "UPDATE fusee_incident SET seen = seen - ?"
+    shop.app.store.transact(lambda db: db.execute(sql, incidents.CALM))
+    finish(shop.work.enqueue(True))
+    finish(shop.work.enqueue(False))
+    assert [kind for kind, _ in told(local)][5:] == ["recovered", "failed"]
+    assert "keeps coming back" not in local.notes("alert")[-1].words[3]
+
+
+def test_each_halt_and_a_stall_give_one_alert_that_names_them(local):
+    shop = local.load(
+        TELL
+        + """
+@app.schedule(cron="0 0 1 1 *")
+def sync():
+    raise fusee.Halt("the key has expired")
+
+@app.task(stall="200ms", retry=0)
+def stuck():
+    hold("never")
+"""
+    )
+    local.start()
+    run(local, "sync")
+    shop.app.schedules["sync"].on()
+    run(local, "sync")
+    finish(shop.stuck.enqueue())
+    assert told(local) == [("halted", "sync")] * 2 + [("stalled", shop.stuck.name)]
+
+
+def test_an_overdue_schedule_alerts_once_over_two_nodes_and_recovers(project):
+    project.load(TELL)
+    project.start(), project.start()
+    project.app.schedules["download"].edit(overdue="1s")
+    project.wait("alert", "overdue")
+    time.sleep(1.2)  # in which both nodes look again
+    assert told(project) == [("overdue", "download")]
+    project.release("mended")
+    run(project, "download")
+    assert told(project)[:2] == [("overdue", "download"), ("recovered", "download")]
+
+
+def test_a_dead_node_is_reported_once_by_its_peers_and_a_clean_stop_is_not(local):
+    local.load(TELL)
+    nodes = [local.start() for _ in range(4)]
+    nodes[0].stop()
+    nodes[1].kill()
+    [alert] = local.wait("alert")
+    assert f"PID {nodes[1].pid} on {alert.words[2]})" in alert.words[3]
+    local.start()
+    local.wait("alert", "recovered")
+    assert [kind for kind, _ in told(local)] == ["node died", "recovered"]
+
+
+def test_a_lone_node_reports_its_own_death_when_it_is_started_again(local):
+    local.load(TELL)
+    local.start().kill()
+    local.start()
+    assert sorted(note.words[1] for note in local.wait("alert", count=2)) == [
+        "node died",
+        "recovered",
+    ]
+
+
+def test_a_full_pool_and_a_queue_filter_hold_no_alert_up(local):
+    shop = local.load(
+        TELL
+        + """
+@app.task(queue="busy")
+def hog():
+    note("hog")
+    hold("never")
+
+@app.schedule(cron="0 0 1 1 *", queue="busy")
+def broken():
+    raise ValueError
+"""
+    )
+    local.start(workers=1, queues="busy")
+    shop.hog.enqueue_many([{}] * 50)
+    local.wait("hog")
+    shop.app.schedules["broken"].trigger()
+    local.wait("alert", "failing", "broken")
+
+
+def test_a_command_gets_the_alert_as_json_and_a_failing_alert_raises_no_other(local):
+    save = [sys.executable, "-c", "import sys; open('got', 'a').write(sys.stdin.read()); exit(1)"]
+    shop = local.load(
+        f"""
+        app.command("page", {save!r}, retry=0)
+
+        @app.task(retry=0)
+        def work():
+            raise ValueError("no; $(luck)")
+        """,
+        notify="task:page",
+    )
+    job = shop.work.enqueue()
+    local.drain()
+    alert = json.loads((local.folder / "got").read_text())
+    assert (alert["kind"], alert["job"]) == ("failed", job.id)
+    assert "no; $(luck)" in alert["message"]
+    assert [job.state for job in shop.app.jobs(task="page")] == ["failed"]
+
+
+def test_with_no_alerts_set_a_failure_writes_no_incident(local):
+    shop = local.load("app.task(name='bad', retry=0)(lambda: 1 / 0)")
+    job = shop.app.enqueue("bad")
+    local.drain()
+    assert [(one.id, one.state) for one in shop.app.jobs()] == [(job.id, "failed")]
+    assert shop.app.store.read(lambda db: db.value("SELECT count(*) FROM fusee_incident")) == 0
+
+
+@pytest.mark.parametrize("target", ["s3cret@example.com", "task:", "json://a\nb/s3cret", 7])
+def test_what_is_no_target_is_refused_at_once_and_not_repeated(target):
+    with pytest.raises(fusee.UsageError, match="apprise URL") as caught:
+        fusee.App("unused.db", notify=[target])
+    assert "s3cret" not in str(caught.value)

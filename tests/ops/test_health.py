@@ -1,0 +1,160 @@
+"""The health check, metrics and backups."""
+
+import contextlib
+import json
+import os
+import sqlite3
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from support.waiting import until
+
+import fusee
+from fusee.admin import health
+from fusee.admin.backup import backup
+from fusee.contrib import metrics
+
+APP = """
+@app.task(retry=0)
+def work(ok=True):
+    time.sleep(0.01)
+    assert ok
+
+@app.task
+def slow():
+    note("start")
+    hold("go")
+
+@app.schedule(cron="0 0 1 1 *")
+def sync():
+    raise fusee.Halt("no key")
+
+@app.schedule(cron="0 0 1 1 *", overdue="1h")
+def report(): ...
+"""
+
+
+def problems(app, **options):
+    return [(one.kind, one.subject) for one in health.check(app.store, **options).problems]
+
+
+def test_health_names_each_thing_that_is_wrong(project):
+    shop = project.load(APP)
+    app = shop.app
+    assert problems(app) == [("no node", "")]
+    node = project.start(queues="default")
+    assert problems(app) == []
+    app.pause("paused")
+    shop.work.using(queue="paused").enqueue()
+    shop.work.using(queue="unserved").enqueue()
+    shop.work.using(delay="1h").enqueue()
+    app.enqueue("misspelt")
+    app.schedules["sync"].trigger()
+    found = {("halted", "sync"), ("unknown task", "misspelt")}
+    until(lambda: set(problems(app)) == found)
+    assert problems(app, local=True) == []
+    node.kill()
+    app.store.advance_clock(7200 * 10**6)
+    found |= {("no node", ""), ("overdue", "report"), ("waiting", "unserved")}
+    until(lambda: set(problems(app)) == found)
+
+
+def test_health_passes_during_a_long_job_and_fails_while_the_loop_is_stuck(local, cli):
+    shop = local.load(APP)
+    node = local.start(lease="2s", workers=1)
+    shop.slow.enqueue()
+    began = local.wait("start")[0].time
+    renewed = "SELECT renewed FROM fusee_owner"
+    until(lambda: shop.app.store.read(lambda db: db.value(renewed)) > (began + 2) * 1e6)
+    assert problems(shop.app) == []
+    psutil.Process(node.pid).suspend()
+    until(lambda: problems(shop.app))
+    said = json.loads(cli("--db", local.database, "health", "--local", "--json", code=1))
+    assert [one["kind"] for one in said["problems"]] == ["stuck"]
+    psutil.Process(node.pid).resume()
+    until(lambda: not problems(shop.app))
+
+
+def test_a_missing_database_is_unhealthy_and_is_not_made(cli, tmp_path):
+    assert "There is no database" in cli("--db", "typo.db", "health", code=1)
+    assert not (tmp_path / "typo.db").exists()
+
+
+def test_metrics_give_depth_wait_outcomes_run_time_and_lateness(project):
+    shop = project.load(APP)
+    shop.work.enqueue_many([{"ok": True}] * 3 + [{"ok": False}])
+    project.drain()
+    odd = 'a"b\\c'
+    shop.work.using(queue=odd).enqueue()
+    shop.work.using(delay="1d").enqueue()
+    shop.app.store.advance_clock(100 * 10**6)
+    found = {
+        (sample.name, *(v for k, v in sorted(sample.labels.items()) if k != "app")): sample.value
+        for family in text_string_to_metric_families(metrics.render(shop.app.store))
+        for sample in family.samples
+    }
+    task = shop.work.name
+    assert found["fusee_jobs", odd, "ready"] == found["fusee_jobs", "default", "scheduled"] == 1
+    assert 100 <= found["fusee_oldest_wait_seconds", odd] < 200
+    assert found["fusee_oldest_wait_seconds", "default"] == found[("fusee_nodes",)] == 0
+    assert [found["fusee_outcomes_total", end, task] for end in ("done", "failed")] == [3, 1]
+    assert found["fusee_run_seconds_count", task] == 4
+    assert 0.04 <= found["fusee_run_seconds_sum", task] < 60
+    assert found["fusee_lateness_seconds_sum", task] > 0
+    assert found["fusee_schedule_active", "sync"] == 1
+
+
+def test_health_and_metrics_never_read_the_history(local):
+    app = local.load(APP).app
+    app.enqueue("misspelt")
+    local.drain()
+    for table in ("fusee_history", "fusee_attempt", "fusee_event"):
+        app.store.transact(lambda db, table=table: db.execute(f"DROP TABLE {table}"))
+    assert problems(app) == [("no node", ""), ("unknown task", "misspelt")]
+    assert "fusee_jobs{" in metrics.render(app.store)
+
+
+def test_a_backup_under_load_is_whole_and_a_node_runs_on_from_it(local, cli):
+    shop = local.load(APP)
+    node = local.start(workers=2)
+    shop.slow.enqueue()
+    local.wait("start")
+    shop.work.enqueue_many([{}] * 100)
+    cli("--db", local.database, "backup", "copy.db")
+    copy = local.folder / "copy.db"
+    assert os.name != "posix" or copy.stat().st_mode & 0o077 == 0
+    with contextlib.closing(sqlite3.connect(copy)) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    node.kill()
+    local.release("go")
+    local.drain(database=str(copy))
+    restored = fusee.App(copy)
+    assert len(restored.jobs(state="done")) == 101
+    restored.close()
+
+
+@pytest.mark.parametrize(
+    ("name", "why"),
+    [
+        ("store.db", "itself"),
+        ("store.db-wal", "itself"),
+        (".", "folder"),
+        ("busy.db", "in use"),
+        ("no/such/x.db", "cannot be written"),
+    ],
+)
+def test_a_backup_refuses_a_place_where_it_would_do_harm(local, name, why):
+    (local.folder / "busy.db-wal").touch()
+    with pytest.raises(fusee.UsageError, match=why):
+        backup(local.load().app.store, str(local.folder / name), replace=True)
+
+
+def test_a_backup_replaces_a_file_only_when_told_to(local):
+    store, old = local.load().app.store, local.folder / "old.db"
+    old.write_text("last week")
+    with pytest.raises(fusee.UsageError, match="--force"):
+        backup(store, str(old))
+    assert old.read_text() == "last week"
+    backup(store, str(old), replace=True)
+    assert old.read_bytes().startswith(b"SQLite format 3")

@@ -21,11 +21,11 @@ def test_the_shell_examples_run(run, tmp_path):
     folders = os.path.dirname(sys.executable), os.path.dirname(need("php")), os.defpath
     env = os.environ | {"PATH": os.pathsep.join(folders)}
     shell = run.start("sh", "-ec", "".join(examples("sh")), cwd=tmp_path, env=env)
-    assert (shell.finish(), shell.out, shell.err) == (0, "imported\n" * 3 + "[]\n", "")
+    assert (shell.finish(), shell.out, shell.err) == (0, "imported\n" * 3 + "[]\nimported\n", "")
     assert (tmp_path / "import.log").read_text() == "imported\n"
 
 
-@pytest.mark.parametrize("code", examples("python"), ids=["lock", "single_instance"])
+@pytest.mark.parametrize("code", examples("python"), ids=["lock", "single_instance", "cluster"])
 def test_the_python_examples_run(run, tmp_path, code):
     (script := tmp_path / "example.py").write_text(code)
     child = run.start(sys.executable, script)

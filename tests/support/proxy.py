@@ -28,7 +28,7 @@ class Proxy:
         self._lock = threading.Lock()
         self._listeners = []
         self._links = set()
-        self._trap = None
+        self._trap = self._cut_at_commit = None
         self._closed = threading.Event()
 
     def __enter__(self):
@@ -72,6 +72,16 @@ class Proxy:
         trap = self._trap = _Trap(after)
         return trap.sprung
 
+    def drop_answer(self, to):
+        """The same for a statement that holds these bytes, and commits by itself."""
+        trap = self._trap = _Trap(to, any_answer=True)
+        return trap.sprung
+
+    def cut_at_commit(self):
+        """Cut just before the next COMMIT reaches the server. Returns an event for that."""
+        caught = self._cut_at_commit = threading.Event()
+        return caught
+
     def close(self):
         self._closed.set()
         for listener in self._listeners:
@@ -101,12 +111,20 @@ class Proxy:
             while data := source.recv(1 << 20):
                 if self.delay:
                     time.sleep(self.delay / 2)
+                if source is link.client and b"COMMIT" in data.replace(b"COMMITTED", b""):
+                    self._cut_if_asked()
                 self._passing.wait()
                 if link.broken or self._caught(link, data, source is link.client):
                     break
                 sink.sendall(data)
         self._passing.wait()
         link.hang_up()
+
+    def _cut_if_asked(self):
+        caught, self._cut_at_commit = self._cut_at_commit, None
+        if caught:
+            self.cut()
+            caught.set()
 
     def _caught(self, link, data, is_request):
         with self._lock:
@@ -117,7 +135,8 @@ class Proxy:
                     trap.watched.add(link)
                 link.committing = bool(MYSQL_COMMIT.search(data))
                 return False
-            if link not in trap.watched or not (link.committing or POSTGRES_COMMITTED in data):
+            committed = trap.any_answer or link.committing or POSTGRES_COMMITTED in data
+            if link not in trap.watched or not committed:
                 return False
             self._trap = None
         trap.sprung.set()
@@ -126,8 +145,9 @@ class Proxy:
 
 
 class _Trap:
-    def __init__(self, after):
+    def __init__(self, after, any_answer=False):
         self.after = after
+        self.any_answer = any_answer
         self.watched = set()
         self.sprung = threading.Event()
 

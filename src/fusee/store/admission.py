@@ -1,5 +1,6 @@
 """Takes in jobs that name only a task: SQL inserts, enqueues by name, and manual retries."""
 
+import random
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,11 +13,15 @@ from fusee.model.text import printable, storable
 from fusee.store import archive, twins, waiting
 from fusee.store.catalog import canonical
 from fusee.store.change import Change
+from fusee.store.dialects.server import unless_locked
 from fusee.store.enqueue import KEPT_OPTIONS, placement, times_of
 from fusee.store.schema import whole_args
+from fusee.timing.moments import SECOND
 
 _BATCH = 500
 _BYTES = 1 << 24  # of payloads in one turn
+_LAST_TIME = 253_000_000_000_000_000  # in the year 9987: Python's dates end with 9999
+_COUNTERS = ("attempt", "failures", "crashes", "suspect")
 _split = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw]).decode
 _COLUMNS = (
     "queue",
@@ -43,6 +48,10 @@ class _New(NamedTuple):
     options: Any
     schedule: int | None
     unique_key: str | None
+    attempt: Any
+    failures: Any
+    crashes: Any
+    suspect: Any
     size: int
 
 
@@ -73,7 +82,13 @@ def admit(change: Change, lane: str) -> None:
                 unknown.append((job.id, keys.side_lane(lane, name)))
             if text != payloads[job.id]:
                 db.update("fusee_job", ["id", "args"], [(job.id, text)])
-        except (UsageError, msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        except (
+            ValueError,
+            TypeError,
+            OverflowError,
+            RecursionError,
+            msgspec.MsgspecError,
+        ) as error:
             _refuse(change, job, payloads.get(job.id), error)
     db.update("fusee_job", ["id", "lane"], unknown)
     _drop_duplicates(change, admitted)
@@ -98,14 +113,27 @@ def _checked(args: object, size: int) -> str:
     return data.decode()
 
 
+def _options(text: Any) -> dict[str, Any]:
+    if len(str(text)) > limits.TEXT * 2:
+        raise UsageError(f"options is longer than {limits.TEXT * 2:,} characters")
+    try:
+        return msgspec.json.decode(text or "{}", type=dict)
+    except msgspec.MsgspecError as error:
+        raise UsageError(f"options must be a JSON object: {error}") from None
+
+
+def _in_range(numbers: tuple[object, ...], most: int) -> bool:
+    return all(n is None or (isinstance(n, int) and 0 <= n <= most) for n in numbers)
+
+
 def _columns(change: Change, job: _New, task: TaskSpec, args: str) -> dict[str, Any]:
     allowed = (*opts.JOB, *opts.CALL, *((*opts.RULE, *opts.LOOP) if job.schedule else ()))
-    if len(str(job.options)) > limits.TEXT * 2:
-        raise UsageError(f"options is longer than {limits.TEXT * 2:,} characters")
-    given = opts.parse(msgspec.json.decode(job.options or "{}", type=dict), allowed)
+    given = opts.parse(_options(job.options), allowed)
     given |= opts.parse(opts.merged({"queue": job.queue, "priority": job.priority}), allowed)
-    if not all(isinstance(time, int | None) for time in (job.created, job.due, job.expires)):
-        raise UsageError("a time must be a whole number of microseconds; use options for a delay")
+    if not _in_range((job.created, job.due, job.expires), _LAST_TIME):
+        raise UsageError("a time must be whole microseconds since 1970; use options for a delay")
+    if not _in_range((job.schedule, *(getattr(job, name) for name in _COUNTERS)), 1 << 53):
+        raise UsageError("it sets a column that is Fusee's own; give task, args and options")
     options = opts.merged(task.options, given)
     due, expires = times_of(options, job.created)
     unique, key = options.get("unique"), job.unique_key
@@ -113,7 +141,8 @@ def _columns(change: Change, job: _New, task: TaskSpec, args: str) -> dict[str, 
         same = msgspec.json.decode(args) if unique is True else unique
         key = keys.unique_key(change.app, task.name, same, options.get("unique_until"))
     unkeyed = (unique and not key) or (task.keyed and keys.is_gated(task, options))
-    kept = opts.only(given, (*KEPT_OPTIONS, *opts.RULE, *opts.LOOP, *["unique"] * bool(unkeyed)))
+    own_unique = ["unique"] if unkeyed or given.get("unique") is False else []
+    kept = opts.only(given, (*KEPT_OPTIONS, *opts.RULE, *opts.LOOP, *own_unique))
     return placement(task, options, job.schedule is not None) | {
         "due": due if job.due is None else job.due,
         "expires": job.expires or expires,
@@ -125,23 +154,41 @@ def _columns(change: Change, job: _New, task: TaskSpec, args: str) -> dict[str, 
 
 
 def _drop_duplicates(change: Change, admitted: dict[_New, dict[str, Any]]) -> None:
-    holders = twins.holders(change, [c["unique_key"] for c in admitted.values() if c["unique_key"]])
-    for job, columns in list(admitted.items()):
-        if (key := columns["unique_key"]) and holders.setdefault(key, job.id) != job.id:
+    keyed = {job: columns["unique_key"] for job, columns in admitted.items()}
+    keyed = {job: key for job, key in keyed.items() if key and key != job.unique_key}
+    if not keyed:
+        return
+    holders = twins.holders(change, list(keyed.values()))
+    earlier = list(holders.values())
+    firsts = [(j.id, key) for j, key in keyed.items() if holders.setdefault(key, j.id) == j.id]
+
+    def take_keys() -> None:
+        archive.lock(change, earlier)
+        change.db.update("fusee_job", ["id", "unique_key"], firsts)
+
+    if not unless_locked(change.db, take_keys):
+        # A caller's open transaction has one of the keys. Waiting for it would stop the node, so
+        # these come back later, each at its own time, and all but that one get through.
+        later = []
+        for job in keyed:
+            pause = change.now + random.randrange(SECOND, 3 * SECOND)
+            later.append((job.id, states.SCHEDULED, max(admitted.pop(job)["due"], pause)))
+        change.db.update("fusee_job", ["id", "state", "due"], later)
+        return
+    for job, key in keyed.items():
+        if holders[key] != job.id:
             del admitted[job]
-            locked = archive.lock(change, [job.id])
-            archive.end_waiting(change, locked, states.CANCELLED, twins.duplicate_of(holders[key]))
+            twins.give_way(change, job.id, holders[key], twins.duplicate_of(holders[key]))
 
 
 def _refuse(change: Change, job: _New, args: object, error: Exception) -> None:
     """Fails one row, first made fit for listings to read."""
     task = printable(storable(str(job.task), limits.NAME - 10))
     args = None if args is None else storable(str(args), limits.ERROR)
-    change.db.update(
-        "fusee_job",
-        ["id", "task", "args", "created", "queue", "priority", "due", "options"],
-        [(job.id, task, args, change.now, None, None, None, None)],
-    )
+    clean: dict[str, Any] = {"id": job.id, "task": task, "args": args, "created": change.now}
+    clean |= dict.fromkeys(("queue", "priority", "due", "options", "schedule", "gate"))
+    clean |= dict.fromkeys(_COUNTERS, 0)
+    change.db.update("fusee_job", list(clean), [list(clean.values())])
     reason = f"the row is malformed: {error}"
     archive.end_waiting(change, archive.lock(change, [job.id]), states.FAILED, reason)
     change.note("", "malformed", f"job {job.id} failed: {reason}", job.id)

@@ -1,11 +1,13 @@
 """What PostgreSQL and MySQL share."""
 
+import contextlib
 import zlib
+from collections.abc import Callable
 
 from fusee.errors import CommitUnknown, DatabaseError, DatabaseUnavailable
 from fusee.model.addresses import without_password
 from fusee.model.text import first_line
-from fusee.store.dialects.base import Dialect
+from fusee.store.dialects.base import Conflict, Dialect, Session
 from fusee.system import files
 
 CONNECT_TIMEOUT = 5
@@ -41,3 +43,32 @@ class Server(Dialect):
             f"({first_line(str(cause).strip())}), so the change may or may not be stored. "
             "With unique= it is safe to enqueue again."
         )
+
+
+# How to read, set and shorten a connection's wait for a row lock.
+_LOCK_WAIT = {
+    "postgres": ("SHOW lock_timeout", "SELECT set_config('lock_timeout', ?, true)", "20ms"),
+    "mysql": ("SELECT @@innodb_lock_wait_timeout", "SET innodb_lock_wait_timeout = ?", 0),
+}
+
+
+def unless_locked(db: Session, work: Callable[[], object]) -> bool:
+    """Does `work` inside a transaction; or none of it, if it would wait for another's lock."""
+    if not db.dialect.is_server:
+        work()
+        return True
+    read, write, short = _LOCK_WAIT[db.dialect.name]
+    usual, done = db.value(read), True
+    db.execute("SAVEPOINT brief")
+    db.execute(write, short)  # MySQL 8 makes a second of it
+    try:
+        work()
+    except DatabaseUnavailable as error:
+        if isinstance(error, Conflict) or not db.usable():
+            raise
+        db.execute("ROLLBACK TO SAVEPOINT brief")
+        done = False
+    finally:
+        with contextlib.suppress(DatabaseError):  # the transaction may be over already
+            db.execute(write, usual)
+    return done

@@ -1,19 +1,16 @@
 """Jobs and their attempts as records, and what an operator does to them."""
 
-from collections.abc import Callable, Iterator, Sized
-from functools import partial
+from collections.abc import Sequence
 
 from fusee.admin.records import Record, decoded, iso, progress, text_of
 from fusee.errors import UsageError
 from fusee.model import states
-from fusee.store import control, job_queries
-from fusee.store.change import Change
+from fusee.store import bulk, control, job_queries
 from fusee.store.database import Database
 from fusee.store.dialects.base import Session
 from fusee.store.job_queries import AttemptRow, JobRow
 from fusee.store.job_queries import Filter as Filter
 
-_BATCH = 500  # jobs in one transaction of a bulk change, so that nodes and producers get a turn
 _UNFINISHED = ("scheduled", "blocked", "ready", "running")
 
 
@@ -92,7 +89,7 @@ def retry(database: Database, job: int) -> int:
 def cancel(database: Database, job: int) -> str:
     """Its state afterwards, which is still `running` until its node has ended it."""
     state(database, job)
-    if not database.change(lambda change: _cancel(change, [job])):
+    if not database.change(lambda change: control.cancel(change, [job], control.BY_HAND)):
         raise UsageError(
             f"Job {job} is already {state(database, job)}; only an unfinished job can be cancelled."
         )
@@ -100,45 +97,19 @@ def cancel(database: Database, job: int) -> str:
 
 
 def retry_matching(database: Database, wanted: Filter, dry_run: bool = False) -> int:
-    """How many were retried. Without a state it takes failed jobs."""
-    name = wanted.state or ("scheduled" if wanted.retrying else "failed")
-    if name in _UNFINISHED[1:]:
-        raise UsageError(
-            f"A {name} job cannot be retried; give failed, cancelled, done or scheduled."
-        )
-    # With one id, `retry` would refuse a step that follows a failed one; here that is left out.
-    act = None if dry_run else lambda change, ids: control.retry(change, [*ids, 0])
-    return sum(_in_batches(database, wanted._replace(state=name), act))
+    """How many were retried, in short transactions. Without a state it takes failed jobs."""
+    if dry_run:
+        return _count(database, wanted, ["scheduled" if wanted.retrying else "failed"])
+    return bulk.retry(database, wanted)
 
 
 def cancel_matching(database: Database, wanted: Filter, dry_run: bool = False) -> int:
     """How many were cancelled. Without a state it takes every unfinished job, running ones too."""
-    if wanted.state in ("done", "failed", "cancelled"):
-        raise UsageError(f"A {wanted.state} job has ended; give one of {', '.join(_UNFINISHED)}.")
-    return sum(
-        count
-        for name in ([wanted.state] if wanted.state else _UNFINISHED)
-        for count in _in_batches(
-            database, wanted._replace(state=name), None if dry_run else _cancel
-        )
+    return _count(database, wanted, _UNFINISHED) if dry_run else bulk.cancel(database, wanted)
+
+
+def _count(database: Database, wanted: Filter, usual: Sequence[str]) -> int:
+    each = [wanted._replace(state=name) for name in ([wanted.state] if wanted.state else usual)]
+    return database.read(
+        lambda db: sum(len(job_queries.find_ids(db, database.app, one)) for one in each)
     )
-
-
-def _cancel(change: Change, ids: list[int]) -> list[int]:
-    return control.cancel(change, ids, control.BY_HAND)
-
-
-def _in_batches(
-    database: Database, wanted: Filter, act: Callable[[Change, list[int]], Sized] | None
-) -> Iterator[int]:
-    """The jobs are chosen once, so one that is retried and fails again is not taken twice."""
-    ids = sorted(database.read(lambda db: job_queries.find_ids(db, database.app, wanted)))
-    if act is None:
-        yield len(ids)
-        return
-
-    def apply(change: Change, batch: list[int]) -> int:
-        return len(act(change, job_queries.still_matching(change.db, wanted, batch)))
-
-    for start in range(0, len(ids), _BATCH):
-        yield database.change(partial(apply, batch=ids[start : start + _BATCH]))

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from fusee.admin import schedules, why_job
 from fusee.admin.situation import Situation, counted, sentence
 from fusee.errors import NotFound, suggest
-from fusee.model import due
+from fusee.model import due, states
 from fusee.model.schedules import OFF, STOP, gate_of
 from fusee.model.tasks import COMMAND, Declarations
+from fusee.model.text import first_line
 from fusee.store import catalog, job_queries, queue_queries, schedule_queries, schedule_rows
 from fusee.store.change import Event
 from fusee.store.database import Database
@@ -112,22 +113,29 @@ def _last_run(situation: Situation, view: ScheduleView) -> Iterator[str]:
     except NotFound:  # pruned
         yield f"{start}."
         return
-    if job.error is None:
+    if not job.error:
         yield f"{start} and succeeded after {took}."
         return
-    yield sentence(f"{start} and ended after {took}: {job.error.splitlines()[0]}")
+    ending = "failed" if job.state == states.FAILED else "ended"
+    yield sentence(f"{start} and {ending} after {took}: {first_line(job.error)}")
     success = f"It last succeeded {situation.at(row.last_success or 0)}"
     logs = f"{situation.command('logs', job.id)} shows that run's output."
     yield f"{success if row.last_success else 'It has never succeeded'}. {logs}"
 
 
 def _skip(situation: Situation, event: Event) -> str:
-    cause = event.detail.removeprefix("skipped: ")
+    """An event's own text is in the present tense, so the common causes are worded anew."""
+    causes = {
+        due.OVERLAP: f"because job {event.job} had not finished",
+        due.BACKOFF: "while it backed off after a failed run",
+        due.MISSED: "because no node was there to fire it in time",
+    }
+    cause = causes.get(event.kind) or f"because {event.detail.removeprefix('skipped: ')}"
     if event.times == 1:
-        return sentence(f"It was skipped {situation.at(event.last_at)}, when {cause}")
+        return sentence(f"It was skipped {situation.at(event.last_at)}, {cause}")
     return sentence(
-        f"It was skipped {event.times:,} times from {situation.clock(event.first_at)} on, last "
-        f"{situation.at(event.last_at)}, when {cause}"
+        f"It was skipped {event.times:,} times, first at {situation.clock(event.first_at)} and "
+        f"last {situation.at(event.last_at)}, {cause}"
     )
 
 
@@ -144,6 +152,8 @@ def _next(situation: Situation, view: ScheduleView) -> str:
             f"It was due {situation.at(time)}, and no node has fired it. The first that can will "
             f"{then.get(policy, 'run it once')}."
         )
+    if time <= situation.now:
+        return "It is due now."
     overlaps = view.runs and plan.options.get("overlap", "skip") == "skip"
     unless = ", and is skipped if its last job is unfinished then" if overlaps else ""
     return f"It is next due {situation.at(time)}{unless}."

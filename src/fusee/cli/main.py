@@ -108,8 +108,7 @@ class _Lazy(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] == "help":
-            click.echo(ctx.get_help()) if len(args) == 1 else cli.main([*args[1:], "-h"], "fusee")
-            ctx.exit()
+            ctx.exit(main([*args[1:], "--help"]))
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
             ctx.fail(f"There is no command {args[0]!r}.{suggest(args[0], list(COMMANDS))}")
         return super().resolve_command(ctx, args)

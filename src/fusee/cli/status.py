@@ -34,7 +34,7 @@ def _details(found: Record) -> list[str]:
 _COLUMNS: output.Columns = {
     "NAME": "name",
     "STATUS": "status",
-    "NEXT RUN": lambda found: output.relative(found["next_run"]) or "-",
+    "NEXT RUN": lambda found: (output.relative(found["next_run"]) or "-").replace("ago", "late"),
     "LAST START": lambda found: output.relative(found["last_run"]) or "-",
     "CHANGED": lambda found: output.relative(found["changed"]),
     "DETAILS": _details,
@@ -55,7 +55,8 @@ def status(context: Context, names: tuple[str, ...], watch: bool, as_json: bool)
     records = _records(context, names)
     if names and not as_json:
         for place, found in enumerate(records):
-            output.say() if place else None
+            if place:
+                output.say()
             _show(found)
     else:
         output.listing(records, _COLUMNS, as_json, _EMPTY)
@@ -157,8 +158,14 @@ def _refresh(
 def why(context: Context, subject: str, as_json: bool) -> None:
     """Say why a schedule, task or job ran or did not, and what holds it."""
     database, declared = context.database(), context.target.declarations
-    found = explaining.subject_of(database, subject, declared)
-    sentences = explaining.explain(database, found, declared, context.prefix)
+    if not context.has_database() and any(task.name == subject for task in declared.tasks):
+        sentences = [
+            f"{subject} is declared, but no node has ever run this app: there is no database at "
+            f"{database.shown} yet. `{context.command('run')}` starts one."
+        ]
+    else:
+        found = explaining.subject_of(database, subject, declared)
+        sentences = explaining.explain(database, found, declared, context.prefix)
     if as_json:
         output.print_json(sentences)
     else:

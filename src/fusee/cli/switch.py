@@ -61,8 +61,5 @@ def trigger(context: Context, name: str, as_json: bool) -> None:
     """
     found = switches.trigger(context.database(), name, context.target.declarations)
     job = found["job"]
-    if found["created"]:
-        context.changed(f"Triggered {name} as job {job}", found if as_json else None)
-    else:
-        what = f"{name} is already waiting or running as job {job}"
-        context.changed(what, found if as_json else None)
+    what = f"Triggered {name}" if found["created"] else f"{name} is already waiting or running"
+    context.changed(f"{what} as job {job}", found if as_json else None)

@@ -84,14 +84,6 @@ def find_ids(db: Session, app: str, wanted: Filter, limit: int | None = None) ->
     return [row[0] for row in _select(db, app, "id", wanted, limit, 0)]
 
 
-def still_matching(db: Session, wanted: Filter, ids: list[int]) -> list[int]:
-    """Those of the jobs that are still in the filter's state, locked."""
-    found = [state for state, name in states.NAMES.items() if name == wanted.state]
-    table = "fusee_history" if found[0] in states.FINISHED else "fusee_job"
-    sql = f"SELECT id, state FROM {table} NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE"
-    return [job for job, state in db.query(sql, ids) if state in found]
-
-
 def _select(
     db: Session, app: str, columns: str, wanted: Filter, limit: int | None, offset: int
 ) -> list[Any]:

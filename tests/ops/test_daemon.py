@@ -147,6 +147,18 @@ def test_the_log_rotates_and_loses_no_line_of_the_workers_output(local):
     assert sum(file.read_text().count(" OUTPUT  line ") for file in files) == 4000
 
 
+@posix
+def test_a_log_that_is_moved_away_is_made_again_and_one_that_would_feed_itself_is_refused(local):
+    shop, log = local.load(APP.format(version=1)), local.folder / "n.log"
+    local.start(ready=False, log_file="n.log")
+    until(lambda: log.exists() and "is ready" in log.read_text())
+    log.rename(local.folder / "n.log.old")
+    shop.version.enqueue()
+    until(lambda: log.exists() and "printed by a job" in log.read_text())
+    node = local.start(ready=False, log_file="/dev/stdout")
+    assert node.wait() != 0 and "own output" in node.log()
+
+
 def test_a_json_log_is_json_on_every_line(local):
     shop = local.load("""
         print("imported", flush=True)

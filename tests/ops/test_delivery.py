@@ -75,6 +75,17 @@ def test_a_refused_alert_is_retried_and_its_url_shows_nowhere(local, web, cli):
     assert not any(secret in repr(rows) + node.log() for secret in ("s3cret", "t0ken"))
 
 
+def test_no_listing_shows_a_schedule_s_urls(local, web, cli):
+    urls = ("--notify", f"json://{web.host}/s3cret", "--ping", f"http://{web.host}/s3cret")
+    db = ("--db", local.database)
+    said = cli(*db, "add", "s", "--cron", "0 0 1 1 *", *urls, "--", "exit 1")
+    said += cli(*db, "trigger", "s") + cli(*db, "run", "--drain")
+    for words in (["status", "--json"], ["why", "s"], ["why", "s", "--json"], ["jobs", "--json"]):
+        said += cli(*db, *words)
+    assert sorted(path for path, _, _ in web.seen) == ["/s3cret", "/s3cret/fail", "/s3cret/start"]
+    assert "s3cret" not in said
+
+
 def test_an_inserted_row_chooses_neither_address_nor_program(local, web):
     app = local.load(FAILS, notify=f"json://{web.host}/ours").app
     app.enqueue("bad")

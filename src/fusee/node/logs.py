@@ -12,7 +12,7 @@ from logging.handlers import MemoryHandler, RotatingFileHandler
 from fusee.errors import UsageError
 from fusee.model.text import printable
 from fusee.node import journal
-from fusee.system import background
+from fusee.system import background, files
 
 OLD_FILES = 5
 _OUTPUT = {"event": "output"}
@@ -48,14 +48,23 @@ class _Console(_Quiet, logging.StreamHandler):  # type: ignore[type-arg]
 
 
 class _File(_Quiet, RotatingFileHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if self.stream and files.identity(self.baseFilename) != self._identity:
+            with contextlib.suppress(OSError):  # logrotate or a person has moved it away
+                self.stream.close()
+            self.stream = None
+        super().emit(record)
+
     def _open(self) -> io.TextIOWrapper:
-        return open(
+        file = open(  # noqa: SIM115
             self.baseFilename,
             "a",
             encoding="utf-8",
             errors="backslashreplace",
             opener=lambda path, flags: os.open(path, flags, 0o600),
         )
+        self._identity = files.identity(self.baseFilename)
+        return file
 
 
 class Logs:
@@ -84,6 +93,8 @@ class Logs:
 
     def open(self, path: str) -> None:
         try:
+            if os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(1)):
+                raise UsageError(f"{path} is the node's own output; for that, give no log file.")
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             self._aim(_File(path, maxBytes=self._size, backupCount=OLD_FILES))
         except OSError as error:

@@ -155,5 +155,5 @@ class _Service:
         if self._hosting.detach and not self._announced:
             lines = [text, *(["It printed:", *map(printable, printed)] if printed else [])]
             logs.to_console(str(detach.Verdict(lines, True, isinstance(error, UsageError))))
-        elif not logs.path and self._hosting.log_file:
+        elif printed and self._hosting.log_file and not logs.path:
             logs.to_console("\n".join(printed))

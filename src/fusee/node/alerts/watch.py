@@ -130,17 +130,20 @@ class Alerts:
 
         def look(db: Session) -> dict[int, float]:
             """The seconds that each has left, if it is not known to be overdue."""
-            known = {i.subject for i in incidents.unresolved(db, self._app) if i.kind == OVERDUE}
+            unresolved = incidents.unresolved(db, self._app)
+            seen = {one.subject: one.seen for one in unresolved if one.kind == OVERDUE}
             now, rows = db.now(), schedule_rows.select(db, chosen, list(limits))
-            times = ((row, overdue.overdue_at(row)) for row in rows if row.name not in known)
+            times = ((r, overdue.overdue_at(r)) for r in rows if seen.get(r.name, 0) < r.changed)
             return {row.id: (at - now) / SECOND for row, at in times if at}
 
         def alert(change: Change) -> None:
             rows = schedule_rows.select(change.db, f"{chosen} ORDER BY id FOR UPDATE", late)
             found = [
-                Trouble(OVERDUE, row.name, f"{row.name} is overdue", overdue.explain(row))
-                for row in rows
-                if (at := overdue.overdue_at(row)) and at <= change.now
+                Trouble(
+                    OVERDUE, r.name, f"{r.name} is overdue", overdue.explain(r), None, r.changed
+                )
+                for r in rows
+                if (at := overdue.overdue_at(r)) and at <= change.now
             ]
             self._raise(change, routes, found)
 

@@ -64,6 +64,30 @@ def test_reload_follows_a_change_in_an_imported_file_and_outlives_a_broken_one(l
     assert app.enqueue("get").result(20) == 2
 
 
+def test_a_worker_past_its_limits_is_replaced_between_jobs_and_its_sibling_is_not(local):
+    shop = local.load("""
+        KEPT = []
+
+        @app.task
+        def sibling():
+            note("sibling")
+            hold("go")
+
+        @app.task
+        def grow(megabytes):
+            KEPT.append(b"x" * (megabytes << 20))
+            return os.getpid()
+    """)
+    local.start(workers=2, max_jobs=3, max_memory="120MB")
+    sibling = shop.sibling.enqueue()
+    local.wait("sibling")
+    pids = [shop.grow.enqueue(size).result(20) for size in (0, 0, 0, 130, 0)]
+    assert list(Counter(pids).values()) == [3, 1, 1]
+    local.release("go")
+    sibling.result(20)
+    assert sibling.attempts == 1
+
+
 def test_a_worker_that_dies_at_its_start_is_retried_ever_more_slowly(local):
     shop = local.load("""
         @app.on_worker_start

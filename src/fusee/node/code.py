@@ -95,18 +95,21 @@ class Code:
             self.before_start(release)
         if loaded and loaded.spawn_reason and self._may_fork:
             journal.say(f"workers are spawned, not forked: {loaded.spawn_reason}")
-        self.fresh, self._program, self._needed = release, None, False
+        self.fresh, self._program = release, None
+        self._needed |= self.running is None  # until it is adopted, no code runs at all
 
     def _fail(self, error: FuseeError) -> None:
         self.error, self._program = error, None
         self.loads, self.ended = self.loads + 1, (self._began, str(error))
-        if self.running:
+        if self._needed:
+            journal.warn(f"the app could not be loaded; trying again in {_RETRY:g}s: {error}")
+            self._retry_at = time.monotonic() + _RETRY
+        elif self.running:
             journal.warn(f"the reload failed, and the old code keeps running: {error}")
-            self._retry_at = time.monotonic() + _RETRY if self._needed else None
 
     def adopt(self) -> None:
         self._crew.send(m.Adopt())
-        self.running, self.fresh = self.fresh, None
+        self.running, self.fresh, self._needed = self.fresh, None, False
         self.loads, self.ended = self.loads + 1, (self._began, None)
 
     def check(self) -> None:

@@ -9,7 +9,7 @@ from fusee.model import keys, registry
 from fusee.model import options as opts
 from fusee.model.registry import Handler
 from fusee.model.signature import Signature
-from fusee.store.dialects.base import Session
+from fusee.store.dialects.base import ONE_STATEMENT, Session
 from fusee.store.enqueue import INLINE, Draft, Keys, insert_jobs
 from fusee.timing.typed import shown
 
@@ -91,7 +91,9 @@ class Sender:
         app = self.app
         if not prepared.payloads:
             return []
-        small = len(prepared.payloads) == 1 and len(prepared.payloads[0]) <= INLINE
+        small = (
+            len(prepared.payloads) <= ONE_STATEMENT and max(map(len, prepared.payloads)) <= INLINE
+        )
         single = small and not (prepared.keyed or self.after)
         ids = app.store.add(
             lambda db: self.insert(db, prepared), single=single, connection=connection

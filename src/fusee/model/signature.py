@@ -1,9 +1,10 @@
 """Turns a call into JSON and back into the types that its function's annotations name."""
 
+import contextlib
 import inspect
 import typing
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
 
 import msgspec
 from msgspec import Raw
@@ -14,7 +15,7 @@ from fusee.model.payload import STAR
 from fusee.timing.typed import shown
 
 Call = tuple[list[Any], dict[str, Any]]
-_Reader = tuple[str, Callable[[Raw], Any]]
+_Reader = tuple[str, "msgspec.json.Decoder[Any]"]
 
 _split = msgspec.json.Decoder(list[Raw] | dict[str, Raw]).decode
 _split_list = msgspec.json.Decoder(list[Raw]).decode
@@ -34,6 +35,7 @@ class Signature:
         whole = inspect.signature(function)
         self._signature = whole.replace(parameters=list(whole.parameters.values())[skip:])
         self._readers: dict[tuple[Any, ...], list[_Reader]] = {}
+        self._alike: dict[tuple[str, ...], msgspec.json.Decoder[Any]] = {}
 
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
         """The payload of a call, refused unless every value would arrive equal."""
@@ -49,7 +51,23 @@ class Signature:
         return text
 
     def encode_all(self, calls: Sequence[tuple[Sequence[Any], Mapping[str, Any]]]) -> list[str]:
+        if len(calls) > 8 and not any([args for args, _ in calls]):  # noqa: C419
+            with contextlib.suppress(ArgumentError, *_BAD_JSON):
+                return self._encode_alike([kwargs for _, kwargs in calls])
         return [self.encode(args, kwargs) for args, kwargs in calls]
+
+    def _encode_alike(self, calls: list[Mapping[str, Any]]) -> list[str]:
+        """The same check for many calls at once. If it fails, `encode` finds the one at fault."""
+        self.encode((), calls[0])
+        names = tuple(calls[0])
+        if (whole := self._alike.get(names)) is None:
+            fields = {name: read.type for name, read in self._readers[0, *names]}
+            whole = payload.decoder(TypedDict("Call", fields))  # type: ignore[operator]
+            self._alike = {names: whole}
+        lines, texts = payload.encode_lines(calls, self._what)
+        if whole.decode_lines(lines) != calls:
+            raise ArgumentError
+        return texts
 
     def decode(self, text: str) -> Call:
         try:
@@ -65,9 +83,9 @@ class Signature:
         try:
             for place, (name, read) in enumerate(readers):
                 if place < count:
-                    args[place] = read(args[place])
+                    args[place] = read.decode(args[place])
                 else:
-                    kwargs[name] = read(kwargs[name])
+                    kwargs[name] = read.decode(kwargs[name])
         except _BAD_JSON as error:
             raise ArgumentError(
                 f"Argument {name!r} of {self.task} does not fit its annotation: {error}. "
@@ -106,10 +124,10 @@ class Signature:
         readers = self._readers[count, *names] = [(name, decoders[p.name]) for name, p in found]
         return readers
 
-    def _reader(self, parameter: inspect.Parameter) -> Callable[[Raw], Any]:
+    def _reader(self, parameter: inspect.Parameter) -> "msgspec.json.Decoder[Any]":
         hint = self._hint(parameter.annotation)
         optional = parameter.default is None and hint is not Any
-        return payload.decoder(typing.Optional[hint] if optional else hint).decode  # noqa: UP045
+        return payload.decoder(typing.Optional[hint] if optional else hint)  # noqa: UP045
 
     def _hint(self, annotation: Any) -> Any:
         if annotation is inspect.Parameter.empty:

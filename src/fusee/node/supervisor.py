@@ -1,6 +1,7 @@
 """A node's one loop. It runs no user code, and it alone claims and records."""
 
 import contextlib
+import gc
 import os
 import time
 from collections.abc import Callable
@@ -286,6 +287,9 @@ class Node:
         if first and self._turns.fires:
             self._chores.fire_boot_schedules()
         self.code.adopt()
+        # A turn makes thousands of objects and no cycles; the collector would only scan them.
+        gc.freeze()
+        gc.set_threshold(50_000)
         self._pool.retire_workers()
         self._pool.can_start = True
         tasks, schedules = len(release.declarations.tasks), len(release.declarations.schedules)

@@ -28,11 +28,12 @@ def move(
     **shared: Any,
 ) -> int:
     """How many moved. Columns that are not given are copied. A token admits only its own claims."""
-    db, ids = change.db, [row[0] for row in rows]
+    db = change.db
     db.copy("fusee_job", "fusee_history", columns, rows, shared, token)
-    if token is None:
-        return db.execute("DELETE FROM fusee_job NOT INDEXED WHERE id IN ?", ids)
-    return db.execute("DELETE FROM fusee_job NOT INDEXED WHERE id IN ? AND owner = ?", ids, token)
+    where, values = db.among("id", [row[0] for row in rows])
+    if token is not None:
+        where, values = f"{where} AND owner = ?", [*values, token]
+    return db.execute(f"DELETE FROM fusee_job NOT INDEXED WHERE {where}", *values)
 
 
 def lock(change: Change, ids: list[int]) -> list[Waiting]:

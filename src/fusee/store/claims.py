@@ -92,12 +92,13 @@ def _is_successor(claim: Claim) -> bool:
 
 def _take(change: Change, owner: int, claims: list[Claim]) -> None:
     db = change.db
+    where, values = db.among("id", [claim.id for claim in claims])
     db.execute(
         f"UPDATE fusee_job NOT INDEXED SET state = {states.RUNNING}, owner = ?, started = ?, "
-        "attempt = attempt + 1 WHERE id IN ?",
+        f"attempt = attempt + 1 WHERE {where}",
         owner,
         change.now,
-        [claim.id for claim in claims],
+        *values,
     )
     odd = [claim for claim in claims if claim.args is None or claim.gate or claim.unique_key]
     if large := {claim.id: claim for claim in odd if claim.args is None}:

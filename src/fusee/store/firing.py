@@ -1,20 +1,22 @@
 """Makes the jobs of due schedules, and moves their cursors in the same transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fusee.model import due, keys, states
+from fusee.model import options as opts
 from fusee.model.due import Busy
 from fusee.model.schedules import gate_of
 from fusee.store import control, schedule_rows
 from fusee.store.change import Change, Event
+from fusee.store.dialects.base import split_shared
 from fusee.store.schedule_rows import ScheduleRow
 from fusee.timing.moments import SECOND
 
 BATCH = 500
 _LOOP_CHECK = 5 * SECOND  # a loop at full strength looks again, in case a job was cancelled
 _COLUMNS = [
-    "task",
     "schedule",
+    "task",
     "due",
     "queue",
     "priority",
@@ -54,7 +56,9 @@ def fire_due(change: Change) -> None:
         row.next_run = firing.next_run
         if plan.loops and row.next_run is None:
             row.next_run = change.now + _LOOP_CHECK
-    insert_runs(change, runs)
+    # On a server only a gate's lock makes its count sure, and gates are locked later, all at once.
+    idle = () if change.db.dialect.is_server else (g for g in gates if g and g not in busy)
+    insert_runs(change, runs, idle)
     schedule_rows.save(change.db, rows, ["next_run", "skip_kind", "skip_since"])
 
 
@@ -83,20 +87,27 @@ def unfinished(change: Change, row: ScheduleRow, waiting_only: bool = False) -> 
     return change.db.column(sql + f" AND state <> {states.RUNNING}" * waiting_only, row.id)
 
 
-def insert_runs(change: Change, runs: Sequence[tuple[ScheduleRow, str | None, int]]) -> list[int]:
-    """A job for each schedule, gate and due time."""
-    rows = []
+def insert_runs(
+    change: Change, runs: Sequence[tuple[ScheduleRow, str | None, int]], free: Iterable[str] = ()
+) -> list[int]:
+    """A job for each schedule, gate and due time. The first at a `free` gate passes at once."""
+    if not runs:
+        return []
+    rows, unused = [], set(free)
     for row, gate, moment in runs:
         plan = row.plan
         queue, priority = plan.options.get("queue", "default"), plan.options.get("priority", 0)
         place = (queue, priority, keys.SCHEDULES + queue, -priority)
-        state = states.BLOCKED if gate else states.READY
-        rows.append((row.name, row.id, moment, *place, gate, state, plan.job_options))
-        if gate:
+        passes = gate is None or gate in unused
+        unused.discard(gate or "")
+        state = states.READY if passes else states.BLOCKED
+        rows.append((row.id, row.name, moment, *place, gate, state, plan.job_options))
+        if gate and not passes:
             change.gates.add(gate)
-    change.readied |= bool(rows)
-    shared = {"app": change.app, "args": "{}", "created": change.now}
-    return change.db.insert("fusee_job", _COLUMNS, rows, shared=shared, ids=True)
+    change.readied = True
+    same, columns, own = split_shared(_COLUMNS, rows)
+    shared = {"app": change.app, "args": "{}", "created": change.now} | opts.merged(same)
+    return change.db.insert("fusee_job", columns, own, shared=shared, ids=True)
 
 
 def _note_skip(change: Change, row: ScheduleRow, skipped: due.Skipped, busy: Busy) -> None:

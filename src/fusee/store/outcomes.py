@@ -94,7 +94,9 @@ def _record_streak(change: Change, owner: int, streak: Streak) -> None:
     if keyed := [claim for claim in claims if claim.gate or claim.unique_key]:
         change.gates.update([claim.gate for claim in keyed if claim.gate])
         twins.wake(change, keyed)
-    links.follow(change, ids, states.DONE)
+    sql = "SELECT 1 FROM fusee_link INDEXED BY fusee_link_needs WHERE needs BETWEEN ? AND ? LIMIT 1"
+    if change.db.query(sql, min(ids), max(ids)):
+        links.follow(change, ids, states.DONE)
 
 
 def _set_keys(change: Change, attempt: Attempt, outcome: Outcome, after: Standing) -> Standing:

@@ -22,6 +22,7 @@ from fusee.store import schema
 from fusee.store.schema import Table
 
 Row = Sequence[Any]
+ONE_STATEMENT = 1000  # every dialect inserts this many small rows with a single statement
 
 
 class Conflict(DatabaseUnavailable):
@@ -89,6 +90,7 @@ class Session(ABC):
 
     conflict_locks: ClassVar[bool] = False  # an insert that meets a twin locks that twin
     joins: ClassVar[str] = "CROSS JOIN"  # reads the left side first
+    id_range: ClassVar[str] = "{0} BETWEEN ? AND ?"
     is_guest = False
 
     def __init__(self, dialect: Dialect) -> None:
@@ -178,6 +180,14 @@ class Session(ABC):
     def column(self, sql: str, *values: Any) -> list[Any]:
         return [row[0] for row in self.query(sql, *values)]
 
+    def among(self, column: str, ids: list[int]) -> tuple[str, list[Any]]:
+        """A condition and its values. Jobs mostly come in runs, and a range is one lookup."""
+        if len(ids) > 8 and ids == list(range(ids[0], ids[0] + len(ids))):
+            return self.id_range.format(column), [ids[0], ids[-1], ids[-1]][
+                : self.id_range.count("?")
+            ]
+        return f"{column} IN ?", [ids]
+
     def now(self) -> int:
         return int(self.value("SELECT NOW"))
 
@@ -234,7 +244,8 @@ class Session(ABC):
         if len(names) > 1:
             parts = list(self._joined(source, names, rows))
         else:
-            parts = [Joined("", "t.id IN ?", {}, [[row[0] for row in rows]])]
+            on, values = self.among("t.id", [row[0] for row in rows])
+            parts = [Joined("", on, {}, values)]
         wanted = schema.BY_NAME[target].columns
         for part in parts:
             picks = (

@@ -21,7 +21,7 @@ from fusee.system.pipes import wait_for
 _URL_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "read_default_file")
 _URL_FLAGS = ("ssl_verify_cert", "ssl_verify_identity", "ssl_disabled")
 _GONE = {0, 1053, 1152, 1158, 1159, 1160, 1161, 1290, 1317, 1836, 1927, 4031}  # and all 2xxx
-_PACKET = 1 << 21
+_PACKET = 3 << 20
 
 
 class MySQL(Server):
@@ -91,6 +91,8 @@ class MySQL(Server):
 class MySQLSession(Session):
     dialect: MySQL
     conflict_locks = True
+    # MariaDB locks the row after a range, so the range stops short of one that is ours.
+    id_range = "({0} BETWEEN ? AND ? - 1 OR {0} = ?)"
     joins = "STRAIGHT_JOIN"
 
     def __init__(self, dialect: MySQL, connection: Any) -> None:

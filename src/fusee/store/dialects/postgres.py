@@ -126,10 +126,10 @@ class PostgresSession(Session):
         head = f"INSERT INTO {table} ({', '.join([*shared, *columns])})"
         marks, fixed = "?, " * len(shared), shared.values()
         ending += " RETURNING id" * ids
+        if ids and self.notify:  # in the same statement, to save a round trip
+            ending, self.notify = f"{ending}, (SELECT pg_notify('{CHANNEL}', ''))::text", False
         if len(rows) == 1:
             sql = f"{head} VALUES ({marks}{'?, ' * (len(columns) - 1)}?){ending}"
-            if ids and self.notify:  # in the same statement, to save a round trip
-                sql, self.notify = f"{sql}, pg_notify('{CHANNEL}', '')::text", False
             return self.column(sql, *fixed, *rows[0])
         casts = ", ".join(_cast(table, name) for name in columns)
         sql = f"{head} SELECT {marks}{casts} FROM {_source(columns)}{ending}"

@@ -9,6 +9,8 @@ if sys.platform == "win32":
 else:
     from fusee.system.posix import files as _side
 
+replace = _side.replace
+rotate = _side.rotate
 share_like = _side.share_like
 make_side_folder = _side.make_side_folder
 create_private = _side.create_private

@@ -12,6 +12,8 @@ _NETWORK |= {"fuse.sshfs", "fuse.glusterfs", "glusterfs", "fuse.s3fs", "fuse.rcl
 
 SAFE = os.O_NOFOLLOW | os.O_NONBLOCK  # for opening what another user may have planted
 
+replace = rotate = os.replace  # whoever has either file open
+
 
 def share_like(fd: int, model: str) -> None:
     """Gives a new side file the owner and access of `model`, so root's visit locks nobody out."""

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import sys
+import time
 from collections.abc import Iterator
 from ctypes import byref, c_void_p, wintypes
 from functools import cache
@@ -41,6 +42,26 @@ def make_side_folder(path: str, model: str) -> None:
 def create_private(path: str) -> None:
     with contextlib.suppress(FileExistsError):
         open(path, "xb").close()
+
+
+def replace(source: str, target: str) -> None:
+    """Waits a moment for a reader or a virus scanner, since an open file cannot be replaced."""
+    for _ in range(100):
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(0.01)
+    os.replace(source, target)
+
+
+def rotate(source: str, target: str) -> None:
+    """A log that someone is following cannot be renamed, so it is copied and emptied."""
+    try:
+        os.replace(source, target)
+    except PermissionError:
+        import shutil
+
+        shutil.copyfile(source, target)
+        os.truncate(source, 0)
 
 
 def others_can_write(path: str) -> bool:

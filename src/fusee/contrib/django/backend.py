@@ -1,0 +1,146 @@
+"""The django.tasks backend. Each Django task becomes a Fusee task of the same dotted name."""
+
+import asyncio
+import contextlib
+import inspect
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.utils import timezone
+
+from fusee.contrib.django import results
+from fusee.contrib.django.framework import (
+    BaseTaskBackend,
+    TaskResultDoesNotExist,
+    base,
+    normalize_json,
+    signals,
+)
+from fusee.contrib.django.instance import app
+from fusee.errors import NotFound
+from fusee.model import options as opts
+from fusee.model.raises import Snooze
+from fusee.store import job_queries
+from fusee.store.dialects.base import Session
+
+_declared: dict[str, Any] = {}  # Django's tasks, by name and by alias
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(base.Task):  # type: ignore[misc]
+    """Lets `@task(...)` take Fusee's options."""
+
+    retry: Any = None
+    retry_on: Any = None
+    timeout: Any = None
+    stall: Any = None
+    grace: Any = None
+    at_most_once: Any = None
+    unique: Any = None
+    unique_until: Any = None
+    limit: Any = None
+    rate: Any = None
+    key: Any = None
+    aliases: Any = None
+
+
+class Backend(BaseTaskBackend):  # type: ignore[misc]
+    task_class = Task
+    supports_defer = supports_priority = supports_async_task = supports_get_result = True
+
+    def validate_task(self, task: Any) -> None:
+        """Django calls this as each task is made, which is how a worker learns of it."""
+        super().validate_task(task)
+        if task.module_path in _declared:
+            return
+        own = opts.merged({name: getattr(task, name, None) for name in Task.__annotations__})
+        placed = {"name": task.module_path, "queue": task.queue_name, "priority": task.priority}
+        # A task written for django.tasks expects one attempt, so retries must be asked for.
+        made = app.task(**{"retry": 0, **self.options, **own, **placed})(self._runner(task))
+        names = (name for name, found in app.registry.handlers.items() if found is made.handler)
+        _declared.update(dict.fromkeys(names, task))
+
+    def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
+        self.validate_task(task)
+        args, kwargs = normalize_json(args), normalize_json(kwargs)
+        at = task.run_after
+        if at is not None and timezone.is_naive(at):
+            at = timezone.make_aware(at)
+        options = {"queue": task.queue_name, "priority": int(task.priority), "at": at}
+        job = app.enqueue(task.module_path, args, kwargs, **options)
+        result = results.new_result(task, job.id, args, kwargs, enqueued_at=timezone.now())
+        signals.task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> Any:
+        def read(db: Session) -> Any:
+            job = job_queries.get(db, app.name, int(text))
+            return job, job_queries.attempts(db, job)
+
+        if (text := str(result_id)).isdecimal() and len(text) < 20:
+            with contextlib.suppress(NotFound):
+                job, attempts = app.reader.read(read)
+                if job.task not in _declared:
+                    app.registry.import_included()
+                if job.task in _declared:
+                    return results.result_of(_declared[job.task], job, attempts)
+        raise TaskResultDoesNotExist(result_id)
+
+    def _runner(self, task: Any) -> Any:
+        from fusee.worker.context import current
+
+        def call(result: Any, args: Any, kwargs: Any) -> Any:
+            context = [base.TaskContext(task_result=result)] * task.takes_context
+            return task.func(*context, *args, **kwargs)
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            result = self.get_result(str(current().id))
+            signals.task_started.send(type(self), task_result=result)
+            try:
+                with _recorded(result) as keep:
+                    return keep(call(result, args, kwargs))
+            finally:
+                if result.is_finished:
+                    signals.task_finished.send(type(self), task_result=result)
+
+        async def run_async(*args: Any, **kwargs: Any) -> Any:
+            result = await asyncio.to_thread(self.get_result, str(current().id))
+            await signals.task_started.asend(type(self), task_result=result)
+            try:
+                with _recorded(result) as keep:
+                    return keep(await call(result, args, kwargs))
+            finally:
+                if result.is_finished:
+                    await signals.task_finished.asend(type(self), task_result=result)
+
+        runner: Any = run_async if inspect.iscoroutinefunction(task.func) else run
+        # No annotations: django.tasks promises plain JSON values, whatever they say.
+        parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
+        runner.__signature__ = inspect.Signature(
+            [p.replace(annotation=p.empty) for p in parameters]
+        )
+        return runner
+
+
+@contextlib.contextmanager
+def _recorded(result: Any) -> Iterator[Any]:
+    """Brings the result up to date for `task_finished`, which is sent before the node knows."""
+
+    def finish(status: str, value: Any = None) -> Any:
+        ended = {"status": base.TaskResultStatus[status], "finished_at": timezone.now()}
+        results.update(result, **ended, _return_value=value)
+        return value
+
+    try:
+        yield lambda value: finish("SUCCESSFUL", normalize_json(value))
+    except Snooze:
+        raise
+    except BaseException as error:
+        path = f"{type(error).__module__}.{type(error).__qualname__}"
+        result.errors.append(
+            base.TaskError(exception_class_path=path, traceback=traceback.format_exc())
+        )
+        finish("FAILED")
+        raise

@@ -1,0 +1,62 @@
+"""The store on one of Django's own connections, where it sees what is not yet committed."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fusee.errors import UsageError
+from fusee.store import migrations, schema
+from fusee.store.database import Database
+from fusee.store.dialects.base import Session
+
+T = TypeVar("T")
+_FIXED = ("fusee_meta", "fusee_gate")  # their rows are part of the schema
+
+
+class Borrowed(Database):
+    """In a TestCase every job, and all that `drain` does, is thus rolled back with the test."""
+
+    def __init__(self, wrapper: Any, address: str, app: str) -> None:
+        """`address` chooses the dialect and the place of lock files. It is never opened."""
+        super().__init__(address, app)
+        self._wrapper = wrapper
+        self._lock = threading.RLock()
+
+    def read(self, work: Callable[[Session], T]) -> T:
+        wrapper = self._wrapper
+        with self._lock:
+            if wrapper._thread_ident == threading.get_ident() or wrapper.connection is None:
+                wrapper.cursor().close()  # connects, or refuses a test that has no database
+            if (db := self.dialect.visit(wrapper.connection)) is None:
+                raise UsageError(
+                    f"Fusee cannot keep jobs in the {wrapper.display_name} test database; use "
+                    "fusee.testing.Sandbox in this test."
+                )
+            return work(db)
+
+    def transact(self, work: Callable[[Session], T], durable: bool = False) -> T:
+        def whole(db: Session) -> T:
+            nested = self._wrapper.in_atomic_block
+            db.execute("SAVEPOINT fusee" if nested else "BEGIN")
+            try:
+                result = work(db)
+            except BaseException:
+                db.execute("ROLLBACK TO SAVEPOINT fusee" if nested else "ROLLBACK")
+                raise
+            db.execute("RELEASE SAVEPOINT fusee" if nested else "COMMIT")
+            return result
+
+        return self.read(whole)
+
+    def _is_same(self, guest: Session) -> bool:
+        return True  # a database in memory has no identity
+
+    def reset(self) -> None:
+        """Makes the tables, or empties them."""
+
+        def clear(db: Session) -> None:
+            migrations.migrate(db)
+            for table in schema.BY_NAME.keys() - _FIXED:
+                db.execute(f"DELETE FROM {table}")
+
+        self.transact(clear)

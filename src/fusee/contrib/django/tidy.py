@@ -1,0 +1,56 @@
+"""Treats Django's connections between jobs as Django does between requests."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from asgiref.sync import SyncToAsync
+from django.db import connections
+
+_async_jobs: list[None] = []
+
+
+def in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def connections_tidied() -> Iterator[None]:
+    is_async = in_event_loop()
+
+    def tidy() -> None:
+        if is_async:  # the queries of all async jobs run on this one thread, in order
+            SyncToAsync.single_thread_executor.submit(_close_old, alone=len(_async_jobs) == 1)
+        else:
+            _close_old(alone=True)
+
+    _async_jobs.extend([None] * is_async)
+    try:
+        tidy()
+        yield
+    finally:
+        tidy()
+        del _async_jobs[:is_async]
+
+
+def _close_old(alone: bool) -> None:
+    for wrapper in connections.all(initialized_only=True):
+        wrapper.queries_log.clear()
+        if wrapper.in_atomic_block or wrapper.connection is None:  # the caller of drain() has it
+            continue
+        # A neighbour may be halfway through an iterator, so age alone is no reason then.
+        if alone or (wrapper.errors_occurred and not wrapper.is_usable()):
+            wrapper.close_if_unusable_or_obsolete()
+
+
+def close_all() -> None:
+    """Whatever the import of the project opened, before workers are forked."""
+    for wrapper in connections.all(initialized_only=True):
+        if not wrapper.in_atomic_block:
+            wrapper.close()
+            if wrapper.alias in getattr(wrapper, "_connection_pools", ()):
+                wrapper.close_pool()

@@ -33,6 +33,10 @@ def cancel(database: Database, wanted: Filter, reason: str = control.BY_HAND) ->
         raise UsageError(
             f"A {wanted.state} job cannot be cancelled; give one of {', '.join(_UNFINISHED)}."
         )
+    if not any(wanted):
+        raise UsageError(
+            "With no filter every job would be cancelled; give a state, task or queue."
+        )
     names = [wanted.state] if wanted.state else _UNFINISHED
     ids = [job for name in names for job in _find(database, wanted._replace(state=name))]
     # Later steps first: a step that an earlier one took with it would not be counted.

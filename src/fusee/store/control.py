@@ -5,7 +5,7 @@ from collections.abc import Collection
 from fusee.errors import UsageError
 from fusee.model import keys, states
 from fusee.model import options as opts
-from fusee.store import archive, links, twins, waiting
+from fusee.store import archive, gates, links, twins, waiting
 from fusee.store.change import Change
 from fusee.store.dialects.base import Session
 from fusee.store.schema import in_state
@@ -121,6 +121,13 @@ def _forget(change: Change, ids: list[int]) -> None:
 def set_paused(change: Change, queue: str, paused: bool) -> None:
     row = (change.app, opts.JOB["queue"](queue, "The queue"), change.now if paused else 0)
     change.db.upsert("fusee_queue", ["app", "name", "paused"], [row])
+    if paused:  # a ready job has a place at its gate, which a job of another queue could use
+        change.db.execute(
+            f"UPDATE fusee_job INDEXED BY fusee_job_ready SET state = {states.BLOCKED} "
+            f"WHERE state = {states.READY} AND app = ? AND queue = ? AND gate IS NOT NULL",
+            *row[:2],
+        )
+    gates.touch_all(change)
     change.note(
         "", "paused" if paused else "resumed", f"queue {queue} {'paused' if paused else 'resumed'}"
     )

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from contextvars import copy_context
 
+from fusee.model import keys
 from fusee.model import outcome as kinds
 from fusee.model.deadlines import Deadline
 from fusee.model.messages import AsyncJobs, CancelAsync, Ended, Order
@@ -73,12 +74,12 @@ class AsyncRunner:
                 while inbox and isinstance(order := inbox[0], AsyncJobs | CancelAsync):
                     inbox.popleft()
                     self._obey(order)
+                self._wear.check()
+                self._link.ring()
                 if not self.entries:
                     return
                 await self._changed.wait()
                 self._changed.clear()
-                self._wear.check()
-                self._link.ring()
         finally:
             stop_watching()
 
@@ -90,6 +91,10 @@ class AsyncRunner:
             self._cancel(entry, order.outcome)
 
     def _start(self, claim: Claim) -> None:
+        if not self._wear.jobs_left:  # it was given more than `max_jobs` allows
+            self._link.report(Ended(claim.id, ticks(), ticks(), Outcome(kinds.RETURNED)))
+            return
+        self._wear.jobs_left -= claim.gate != keys.UNKEYED
         job = RunningJob(self._link, claim, self._calls.rules(claim.task, claim.options))
         entry = self.entries[claim.id] = _Entry(job)
         context = copy_context()
@@ -114,7 +119,6 @@ class AsyncRunner:
         self._show_deadline()
         if not self._link.terminating:
             self._link.report(Ended(job.id, started, ticks(), entry.ending or outcome))
-        self._wear.jobs_left -= self._wear.jobs_left > 0
         self._changed.set()
 
     def _watch(self, job: RunningJob) -> None:

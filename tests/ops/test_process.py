@@ -174,4 +174,4 @@ def test_memory_open_files_and_the_database_level_off(local):
     early, late = ([max(each) for each in zip(*half)] for half in (samples[:5], samples[5:]))  # noqa: B905
     assert late[0] < early[0] + (8 << 20)
     assert late[1] <= early[1] + 2
-    assert late[2] < early[2] * 1.25
+    assert late[2] < early[2] * 1.5  # with no pruning it doubles

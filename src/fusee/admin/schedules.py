@@ -39,17 +39,17 @@ def listed(
     offset: int = 0,
 ) -> list[Record]:
     views = database.read(lambda db: schedule_queries.listed(db, database.app, limit, offset))
-    records = _records(database, views)
+    found = records(database, views)
     have = {view.row.name for view in views}
-    records += [unstored(s) for s in (declared.schedules if declared else ()) if s.name not in have]
-    return sorted(records, key=lambda record: record["name"])
+    found += [unstored(s) for s in (declared.schedules if declared else ()) if s.name not in have]
+    return sorted(found, key=lambda record: record["name"])
 
 
 def get(database: Database, name: str) -> Record:
     """With its `command` and its `options`, less any secrets."""
     view = database.read(lambda db: schedule_queries.named(db, database.app, name))
     task = database.read(lambda db: catalog.find(db, database.app, name))
-    return _records(database, [view])[0] | _settings(task, view.row.plan.options)
+    return records(database, [view])[0] | _settings(task, view.row.plan.options)
 
 
 def _settings(task: TaskSpec | None, options: Mapping[str, Any]) -> Record:
@@ -148,18 +148,18 @@ def _planned(name: str, plan: Plan, origin: str) -> Record:
     }
 
 
-def _records(database: Database, views: list[ScheduleView]) -> list[Record]:
+def records(database: Database, views: list[ScheduleView]) -> list[Record]:
     paused = database.read(lambda db: control.paused_queues(db, database.app))
     distrusted = any(view.row.origin == STORED for view in views) and nodes.distrust(database)
-    records = [_record(view) for view in views]
-    for view, record in zip(views, records, strict=True):
+    found = [_record(view) for view in views]
+    for view, record in zip(views, found, strict=True):
         if not view.row.active or view.running:
             continue
         if record["queue"] in paused:  # the cause of any skips, so it is the better reason
             record["reason"] = f"its queue {record['queue']} is paused"
         elif distrusted and view.row.origin == STORED:
             record["reason"] = "no live node trusts stored commands"
-    return records
+    return found
 
 
 def _record(view: ScheduleView) -> Record:

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from fusee.admin import schedules
+from fusee.admin.enqueue import enqueue
 from fusee.admin.records import Record
 from fusee.errors import UsageError
 from fusee.model import options as opts
@@ -91,8 +92,9 @@ def trigger(database: Database, name: str, declared: Declarations | None = None)
     if task := _unscheduled(database, name, declared):
         if task.kind != COMMAND:
             raise UsageError(f"{name!r} is a task with no schedule; run it with `fusee enqueue`.")
-        if declared and not database.read(lambda db: catalog.find(db, database.app, name)):
-            declarations.introduce(database, declared, [name])
+        options = {"unique": task.options.get("unique") or "triggered by hand"}
+        found = enqueue(database, name, options=options, declared=declared)
+        return {"job": found["id"], "created": found["created"]}
     job, created = database.change(lambda change: switches.trigger(change, name))
     return {"job": job, "created": created}
 

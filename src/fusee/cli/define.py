@@ -1,7 +1,6 @@
 """`fusee add`, `edit` and `remove`: commands that live in the database."""
 
 import os
-import shutil
 from typing import Any
 
 import click
@@ -9,11 +8,13 @@ import click
 from fusee.admin import nodes, schedules, switches
 from fusee.cli import flags, output
 from fusee.cli.context import Context, pass_context
+from fusee.config import machine
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.schedules import TIMED
 from fusee.model.targets import require_apprise
 
+_OPERATORS = ("|", "||", "&&", ">", ">>", "2>&1")
 _OPTIONS = flags.together(
     flags.RULE,
     flags.switch("manual", "No schedule: it runs when it is triggered or enqueued."),
@@ -175,15 +176,11 @@ def _preview(context: Context, name: str) -> None:
 
 def _check(options: dict[str, Any]) -> None:
     """Only warnings, since the node may be on another machine."""
-    folder, command = options["cwd"], options["command"]
-    if not os.path.isdir(folder):
-        output.warn(f"Warning: there is no folder {folder} on this machine.")
-    elif isinstance(command, list):
-        program = os.path.join(folder, command[0]) if os.path.dirname(command[0]) else command[0]
-        if not shutil.which(program, path=options["env"]["PATH"]):
-            output.warn(f"Warning: {command[0]!r} is no program that can be run on this machine.")
-        elif operator := next((word for word in command if word in ("|", ">", ">>", "&&")), None):
-            output.warn(
-                f"Warning: {operator!r} is passed on as a plain argument. For the shell to read "
-                "it, put the whole command in one pair of quotes."
-            )
+    for _, cause in machine.lacks(options):
+        output.warn(f"Warning: {cause}")
+    words = options.get("command")
+    if isinstance(words, list) and (operator := next((w for w in words if w in _OPERATORS), None)):
+        output.warn(
+            f"Warning: {operator!r} is passed on as a plain argument. For the shell to read it, "
+            "put the whole command in one pair of quotes."
+        )

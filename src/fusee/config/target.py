@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from fusee.config.sources import source_from
 from fusee.errors import UsageError
 from fusee.model import addresses, limits
-from fusee.model.messages import Source
 from fusee.model.options import check_name
 from fusee.model.registry import Registry
 from fusee.model.tasks import Declarations
@@ -41,8 +41,9 @@ class Target:
 
     @property
     def toml_file(self) -> str | None:
-        is_toml = self.app and self.app.lower().endswith(".toml")
-        return self._path(self.app or "") if is_toml else None
+        if self.app and self.app.lower().endswith(".toml"):
+            return os.path.abspath(os.path.join(self.folder, os.path.expanduser(self.app)))
+        return None
 
     def program(self) -> "Program":
         """What a node runs. It reads the files afresh at each call, and imports no user code."""
@@ -51,9 +52,9 @@ class Target:
         if self.toml_file:
             from fusee.config import toml_file
 
-            program = replace(toml_file.load(self.toml_file), files=(self.toml_file,))
+            program = toml_file.load(self.toml_file)
         else:
-            program = Program(None if self.app is None else self._source(self.app))
+            program = Program(None if self.app is None else source_from(self.app, self.folder))
         database = self.db or program.database
         if source := program.source:
             source.database = self.db or source.database
@@ -96,23 +97,3 @@ class Target:
         """The options that give another `fusee` the same target. A URL may hold a password."""
         options = {"--app": self.app, "--db": self.db, "--app-name": self.name}
         return [f"{option}={value}" for option, value in options.items() if value]
-
-    def _path(self, text: str) -> str:
-        return os.path.abspath(os.path.join(self.folder, os.path.expanduser(text)))
-
-    def _source(self, text: str) -> Source:
-        where, colon, attribute = text.rpartition(":")
-        if not (colon and attribute.isidentifier() and len(where) > 1):  # not C:shop
-            where, attribute = text, ""
-        is_module = all(part.isidentifier() for part in where.split("."))
-        if where.lower().endswith((".db", ".sqlite", ".sqlite3")) or "://" in text:
-            shown = addresses.without_password(text)
-            raise UsageError(f"The app is {shown!r}, which looks like a database; use --db.")
-        if is_module and not where.lower().endswith(".py"):
-            return Source(module=where, attribute=attribute, path=[self.folder], argv=[where])
-        if not os.path.isfile(file := self._path(where)):
-            raise UsageError(
-                f"The app is {text!r}, and there is no such file. Name a Python file (shop.py), "
-                f"a module (shop.tasks:app) or a TOML file ({DEFAULT_FILE})."
-            )
-        return Source(file=file, attribute=attribute, argv=[file])

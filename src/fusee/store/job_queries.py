@@ -93,21 +93,24 @@ def _select(
             where += f" AND {column} = ?"
             values.append(storable(value, 1000))
     if wanted.search:
-        like = (
-            "LOWER({}) LIKE LOWER(?) ESCAPE '!'" if db.dialect.is_server else "{} LIKE ? ESCAPE '!'"
-        )
-        where += f" AND ({like.format('args')} OR {like.format('error')})"
         text = re.sub("[!%_]", r"!\g<0>", storable(wanted.search, 1000))
         values += [f"%{text}%"] * 2
     end = _ALL if limit is None else min(_ALL, limit + offset)
     rows: dict[int, Any] = {}  # by id, since a job may finish between two of the reads
     for source, order in _sources(wanted):
-        sql = f"SELECT {columns} FROM {source} AND {where} ORDER BY {order} LIMIT ?"
+        search = _search(db, source.partition(" ")[0]) if wanted.search else ""
+        sql = f"SELECT {columns} FROM {source} AND {where}{search} ORDER BY {order} LIMIT ?"
         rows.update((row[0], row) for row in db.query(sql, *values, end))
     found = list(rows.values())
     if wanted.state is None and not wanted.retrying:
         found.sort(key=lambda row: -row[0])
     return found[offset:end]
+
+
+def _search(db: Session, table: str) -> str:
+    """Without regard to letter case, which SQLite's LIKE has by itself."""
+    like = ("LOWER({}) LIKE LOWER(?)" if db.dialect.is_server else "{} LIKE ?") + " ESCAPE '!'"
+    return f" AND ({like.format(whole_args(table))} OR {like.format('error')})"
 
 
 def _sources(wanted: Filter) -> list[tuple[str, str]]:

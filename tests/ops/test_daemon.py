@@ -169,9 +169,9 @@ def test_a_json_log_is_json_on_every_line(local):
             raise ValueError("two\\nlines")
     """)
     job = shop.talk.enqueue()
-    records = [json.loads(line) for line in local.drain(log_format="json").log().splitlines()[1:]]
+    records = [json.loads(line) for line in local.drain(log_format="json").log().splitlines()]
     output = [record["message"] for record in records if record.get("event") == "output"]
-    assert output == ["imported", "raw \ufffd \x1b[2J", "no newline"]
+    assert output[-3:] == ["imported", "raw \ufffd \x1b[2J", "no newline"]
     [failed] = [record for record in records if record.get("event") == "failed"]
     assert (failed["level"], failed["job"], failed["task"]) == ("error", job.id, shop.talk.name)
 

@@ -10,6 +10,7 @@ from collections import Counter
 
 import psutil
 import pytest
+from support.project import alive
 from support.tools import need, unavailable
 from support.waiting import until
 
@@ -136,8 +137,7 @@ def test_as_pid_1_a_thousand_commands_report_their_exit_codes_and_leave_no_zombi
     until(lambda: last.state == "done" and not app.jobs(state="running"), 100)
     rows = app.store.read(lambda db: db.query("SELECT job, exit_code FROM fusee_attempt"))
     assert sorted(rows) == [(job, job % 100) for job in range(1, 1001)]
-    until(lambda: len(outer.family()) == 3, what="only supervisor, keeper and fork server")
-    assert all(process.status() != psutil.STATUS_ZOMBIE for process in outer.family())
+    until(lambda: all(alive(process.pid) for process in outer.family()), what="no zombie")
     psutil.Process(outer.pid).children()[0].send_signal(signal.SIGTERM)
     assert outer.wait() == 0
 

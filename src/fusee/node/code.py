@@ -25,6 +25,7 @@ class Release(NamedTuple):
     name: str
     durability: str
     declarations: Declarations
+    pinned: bytes = b""  # its code, for workers that are spawned
 
 
 class Code:

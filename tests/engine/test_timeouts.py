@@ -76,3 +76,15 @@ def test_each_job_of_a_slice_has_its_own_timeout(local):
     local.drain(workers=1)
     assert local.app.jobs(state="failed") == [jobs[500]]
     assert sorted(note.words[0] for note in local.notes()) == list(range(1000))
+
+
+def test_a_keeper_that_someone_stops_is_woken_and_keeps_its_deadlines(local):
+    shop = local.load("""
+        @app.task(timeout="300ms", retry=0)
+        def hang():
+            os.kill(os.getppid(), signal.SIGSTOP)
+            time.sleep(600)
+    """)
+    local.start()
+    with pytest.raises(fusee.JobFailed, match="timed out"):
+        shop.hang.enqueue().result("20s")

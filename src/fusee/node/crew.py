@@ -6,8 +6,9 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 
-from fusee.model.messages import Notice, Request
-from fusee.system import spawn
+from fusee.model.messages import Attach, Attached, Notice, Request
+from fusee.node.presence import Presence
+from fusee.system import rousing, spawn
 from fusee.system.channel import Channel, channel_pair
 from fusee.system.poller import Poller
 
@@ -22,6 +23,8 @@ class Crew:
         self._channel: Channel[Notice] | None = None
         self._keeper: subprocess.Popen[bytes] | None = None
         self.alive = False
+        self.attached = False  # it has its ledger, and can start children
+        self.leased_until = 0.0  # as far as it has been told
 
     def start(self) -> None:
         ours, theirs = channel_pair()
@@ -39,6 +42,15 @@ class Crew:
         self._poller.watch(self._channel, self._read)
         self.alive = True
 
+    def attach(self, presence: Presence, freeze_limit: float) -> None:
+        presence.new_ledger()
+        self.send(Attach(presence.key, presence.ledger, presence.keeper_lock, freeze_limit))
+
+    def rouse(self) -> None:
+        """A keeper that lay stopped would hold no deadline, and freeze nothing."""
+        if self._keeper and self._keeper.poll() is None:
+            rousing.rouse(self._keeper.pid)
+
     def send(self, request: Request, handles: Sequence[int] = ()) -> None:
         if self._channel:
             self._channel.send(request, handles)
@@ -51,11 +63,13 @@ class Crew:
                 self._poller.forget(self._channel)
                 self.alive, notices = False, []
             for notice in notices:
+                self.attached |= isinstance(notice, Attached)
                 self._hear(notice)
 
     def dismiss(self) -> None:
         """Has the keeper kill all its children and exit."""
-        self.alive = False
+        self.alive = self.attached = False
+        self.leased_until = 0.0
         if self._channel:
             self._poller.forget(self._channel)
             self._channel.close()

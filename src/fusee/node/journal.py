@@ -14,7 +14,8 @@ from fusee.model import states
 from fusee.model.outcome import Claim, Streak
 from fusee.model.settle import Settled
 from fusee.model.text import first_line, printable
-from fusee.store.change import Event
+from fusee.store.change import Change, Event
+from fusee.store.outcomes import BULK
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 
@@ -48,6 +49,10 @@ def warn(message: str, **fields: object) -> None:
     say(message, logging.WARNING, **fields)
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
 def flush(force: bool = False) -> None:
     if _budget.used and (force or time.monotonic() - _budget.since >= 1):
         more = [
@@ -60,7 +65,17 @@ def flush(force: bool = False) -> None:
             say(f"... and {', '.join(more)}")
 
 
-def started(claims: Sequence[Claim]) -> None:
+def turn(streaks: Iterable[Streak], change: Change, claimed: Sequence[Claim]) -> None:
+    for streak in streaks:
+        if len(streak.claims) >= BULK:  # a shorter one is among the settled
+            _streak(streak)
+    for settled in change.settled:
+        ended(settled)
+    events(change.events)
+    _started(claimed)
+
+
+def _started(claims: Sequence[Claim]) -> None:
     for claim in claims[: _budget.take("started", len(claims))]:
         if not (
             claim.schedule and claim.options and '"idle":' in claim.options
@@ -69,7 +84,7 @@ def started(claims: Sequence[Claim]) -> None:
             _job(claim, f"started{again}", "started")
 
 
-def streak(done: Streak) -> None:
+def _streak(done: Streak) -> None:
     for place in range(_budget.take("done", len(done.claims))):
         took = format_duration((done.times[place + 1] - done.times[place]) / SECOND)
         _job(done.claims[place], f"done in {took}", "done")

@@ -13,6 +13,7 @@ from fusee.model.outcome import Claim, Outcome
 from fusee.model.settle import blame
 from fusee.model.tasks import COMMAND, JobRules, TaskSpec, job_rules
 from fusee.node import commands, journal
+from fusee.node.cancels import Cancels
 from fusee.node.costs import Costs
 from fusee.node.crew import Crew
 from fusee.node.results import Results
@@ -47,7 +48,7 @@ class Pool:
         self._failures = 0  # starts that have failed in a row
         self._start_after = 0
         self._watch_sent = 0
-        self._cancelled: dict[int, int] = {}  # async jobs, with the time at which to use force
+        self._cancels = Cancels(crew, self._grace_of)
         self._exit_by: dict[int, int] = {}
         self.can_start = False  # the keeper has code to start workers with
         self._known: Mapping[str, TaskSpec] = {}
@@ -62,6 +63,9 @@ class Pool:
             lambda task, own: job_rules(known[task].options if task in known else {}, own)
         )
 
+    def _grace_of(self, claim: Claim) -> float:
+        return self._rules(claim.task, claim.options).grace
+
     @property
     def busy(self) -> bool:
         return bool(self.commands) or any(worker.busy for worker in self.workers.values())
@@ -71,8 +75,9 @@ class Pool:
         return running + [claim for worker in self.workers.values() for claim in worker.held()]
 
     def seating(self) -> Seating:
+        """A fresh plan, which `dispatch` and `grow` then act on."""
         queued = self._settings.workers - sum(not c.express for c in self.commands.values())
-        return Seating(
+        self._seating = Seating(
             self.workers.values(),
             self._known,
             self._rules,
@@ -81,11 +86,13 @@ class Pool:
             (queued, self._room() if self.can_start else 0),
             lambda: any(claim.suspect >= SOLO for claim in self.held()),
         )
+        return self._seating
 
     def _room(self) -> int:
         return self._capacity - len(self.workers) - len(self.commands)
 
-    def dispatch(self, seating: Seating) -> None:
+    def dispatch(self) -> None:
+        seating = self._seating
         for claim, express in seating.commands:
             serial, options = next(self._serials), self._known[claim.task].options
             self.commands[serial] = _Command(claim, options, express)
@@ -100,14 +107,15 @@ class Pool:
                 self._watch_sent = ticks()
                 self._crew.send(m.Watch())
 
-    def grow(self, seating: Seating | None) -> None:
+    def grow(self) -> None:
         """One worker is kept warm. For jobs that found none, their number doubles each round."""
         workers = [worker for worker in self.workers.values() if worker.leaving is None]
-        lacking = seating.unseated if seating else {}
+        seating = self._seating
+        lacking = seating.unseated
         wanted = min(lacking.get("slow", 0), 32)
         if lacking.get("quick") and sum(w.quick and w.express for w in workers) < cores():
             wanted += max(1, sum(w.busy and w.express and not w.quick for w in workers))
-        if seating and lacking.get("queue") and seating.pool_room > 0:
+        if lacking.get("queue") and seating.pool_room > 0:
             wanted += min(seating.pool_room, max(1, self._settings.workers - seating.pool_room))
         wanted = max(wanted, not workers) - sum(not worker.ready for worker in workers)
         if self.can_start and self._needs_workers and ticks() >= self._start_after:
@@ -221,34 +229,8 @@ class Pool:
                 m.Terminate(serial, Outcome(kinds.CRASHED, "its worker stopped answering"), 0)
             )
         if stops:
-            self._stop(stops, now)
-
-    def _stop(self, stops: Mapping[int, str], now: int) -> None:
-        """Sent on every step, since a job may not have begun when it was first asked to end."""
-
-        def order(serial: int, claim: Claim, grace: float | None = None) -> m.Terminate:
-            outcome = Outcome(kinds.CANCELLED, stops[claim.id])
-            own = self._rules(claim.task, claim.options).grace
-            return m.Terminate(serial, outcome, own if grace is None else grace, claim.id)
-
-        for serial, command in self.commands.items():
-            if command.claim.id in stops:
-                self._crew.send(order(serial, command.claim))
-        waited, self._cancelled = self._cancelled, {}
-        for serial, worker in self.workers.items():
-            if (claim := worker.current()) and claim.id in stops:
-                worker.leaving = worker.leaving or ""
-                request = order(serial, claim)
-                request.if_running = True
-                self._crew.send(request)
-            for claim in (claim for job, claim in worker.tasks.items() if job in stops):
-                request = order(serial, claim)
-                if claim.id not in waited:
-                    worker.channel.send(m.CancelAsync(claim.id, request.outcome))
-                self._cancelled[claim.id] = waited.get(claim.id, now + int(request.grace * SECOND))
-                if self._cancelled[claim.id] < now:
-                    worker.leaving = worker.leaving or ""
-                    self._crew.send(order(serial, claim, 0))
+            running = ((serial, command.claim) for serial, command in self.commands.items())
+            self._cancels.press(stops, running, self.workers.values())
 
     def next_deadline(self) -> int | None:
         times = [worker.next_deadline() for worker in self.workers.values()]
@@ -258,7 +240,7 @@ class Pool:
     def retire_workers(self) -> None:
         """Each leaves once it has finished what it holds."""
         for worker in self.workers.values():
-            worker.leaving = worker.leaving or ""
+            worker.retire()
 
     def interrupt(self, reason: str, at_once: bool = False) -> None:
         outcome = Outcome(kinds.INTERRUPTED, reason)
@@ -269,7 +251,7 @@ class Pool:
             if worker.busy or at_once
         }
         for serial, claims in running.items():
-            grace = max((self._rules(c.task, c.options).grace for c in claims), default=0)
+            grace = max(map(self._grace_of, claims), default=0)
             self._crew.send(m.Terminate(serial, outcome, 0 if at_once else grace))
 
     def abandon(self, cause: str) -> None:

@@ -1,7 +1,7 @@
 """A turn is one transaction: record outcomes, fire schedules, promote due jobs, claim."""
 
 from collections.abc import Callable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from fusee.errors import CommitUnknown, DatabaseError, FuseeError
 from fusee.model import keys
@@ -32,12 +32,12 @@ from fusee.store.dialects.base import Session
 from fusee.store.outlook import Outlook
 from fusee.system.clock import lease_clock
 
-S = TypeVar("S", bound=Seats)
+# Gives the tasks that deliver alerts, from the declarations and whether the store is trusted.
+BuiltIn = Callable[[Session, Declarations, bool], list[TaskSpec]]
 _KINDS = (keys.SCHEDULES, keys.COMMANDS, keys.WORKERS)
 
 
-class Turn(NamedTuple, Generic[S]):
-    seats: S
+class Turn(NamedTuple):
     batch: Batch
     change: Change
 
@@ -48,7 +48,13 @@ class Turn(NamedTuple, Generic[S]):
 
 
 class Turns:
-    def __init__(self, member: Membership, settings: Settings, results: Results) -> None:
+    def __init__(
+        self,
+        member: Membership,
+        settings: Settings,
+        results: Results,
+        built_in: BuiltIn = lambda *_: [],
+    ) -> None:
         self._member = member
         self._database = member.database
         self._settings = settings
@@ -57,8 +63,7 @@ class Turns:
         self.claims = True
         self.stops: dict[int, str] = {}  # running jobs that an operator has cancelled
         self._declared = Declarations([], [], [])
-        # The tasks that deliver alerts, given the declarations and whether the store is trusted.
-        self.built_in: Callable[[Session, Declarations, bool], list[TaskSpec]] = lambda *_: []
+        self._built_in = built_in
         self._paused: set[str] = set()
         self._seen: tuple[int | None, int | None] = (-1, -1)
         self._served = dict.fromkeys(
@@ -75,6 +80,10 @@ class Turns:
     def in_doubt(self) -> bool:
         """Until it is settled, no other transaction may change the number of the last turn."""
         return self._unsure is not None
+
+    @property
+    def all_stored(self) -> bool:
+        return not self._results.batch and not self.in_doubt
 
     def forget(self) -> None:
         """After the node was given up for dead."""
@@ -108,7 +117,7 @@ class Turns:
                 journal.distrusted(sorted(fresh))
             self._distrusted |= fresh
             stored = []
-        tasks = (*stored, *self._declared.tasks, *self.built_in(db, self._declared, trusted))
+        tasks = (*stored, *self._declared.tasks, *self._built_in(db, self._declared, trusted))
         self._member.known = {task.name: task for task in tasks}
 
     def _settle_doubt(self, turn: int, batch: Batch, claimed: list[Claim]) -> None:
@@ -162,36 +171,37 @@ class Turns:
 
         return calm(found) and not self._database.read(busy) and calm(self.look())
 
-    def take(self, found: Outlook, new_seats: Callable[[], S]) -> Turn[S] | S:
-        """The turn, once its commit is confirmed. If none was needed, the seats that it asked."""
+    def take(self, found: Outlook, new_seats: Callable[[], Seats]) -> Turn | None:
+        """The turn, if one was needed, once it is committed. The last seats asked for are its."""
         batch = self._results.take()
         due = (
             batch or found.is_due(self.next_due(found)) or lease_clock() >= self._member.renewal_due
         )
-        if not due and not self.has_ready(found, seats := new_seats()):
-            return seats
-        last: list[Turn[S]] = []
+        if not due and not self.has_ready(found, new_seats()):
+            return None
+        last: list[Change] = []  # of the latest try, since a deadlock runs it again
 
         def work(change: Change) -> None:
-            last[:] = [self._turn(change, found, batch, new_seats())]
+            last[:] = [change]
+            self._turn(change, found, batch, new_seats())
 
         try:
             # A power cut that undoes a claim has ended its job too. It must not undo an outcome.
             self._member.change(work, found.now, None if batch else False)
         except CommitUnknown:
-            self._unsure = (self._member.turn, batch, last[0].change.claimed if last else [])
+            self._unsure = (self._member.turn, batch, last[0].claimed if last else [])
             raise
         except BaseException:
             self._results.put_back(batch)
             raise
-        change = last[0].change
+        change = last[0]
         if self.stops:  # a cancelled job may be retried, and come back here
             for one in (*change.claimed, *(settled.attempt.claim for settled in change.settled)):
                 self.stops.pop(one.id, None)
         dialect = self._database.dialect
         if change.claimed and not (dialect.durable and (batch or dialect.is_server)):
             self._sync(change.claimed)
-        return last[0]
+        return Turn(batch, change)
 
     def _sync(self, claimed: list[Claim]) -> None:
         """A claim that a power cut undid would let an at_most_once job start twice."""
@@ -205,7 +215,7 @@ class Turns:
                 self._results.returned(claimed)
                 raise
 
-    def _turn(self, change: Change, found: Outlook, batch: Batch, seats: S) -> Turn[S]:
+    def _turn(self, change: Change, found: Outlook, batch: Batch, seats: Seats) -> None:
         db, owner = change.db, self._member.id
         outcomes.record(change, owner, batch.attempts, batch.streaks)
         for edit in batch.edits:
@@ -231,7 +241,6 @@ class Turns:
                 if taken := claims.claim_lane(change, owner, lane, seats):
                     change.claimed += taken
                     self._served[kind] = lane
-        return Turn(seats, batch, change)
 
 
 def _edit_schedule(change: Change, edit: EditSchedule) -> None:

@@ -68,6 +68,10 @@ class Worker:
             s.shared and s.cost <= _QUICK and not s.overdue for s in self.slices
         )
 
+    def retire(self) -> None:
+        """It gets no more jobs, and is let go once it has finished those that it holds."""
+        self.leaving = self.leaving or ""
+
     def current(self) -> Claim | None:
         """The only synchronous job that can be running."""
         return next((s.claims[s.done] for s in self.slices if s.done < len(s.claims)), None)

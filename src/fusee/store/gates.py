@@ -20,6 +20,7 @@ from fusee.timing.durations import parse_rate
 from fusee.timing.moments import SECOND
 
 _START_MARGIN = 50_000  # a job starts a little after its claim, and a rate is about starts
+_PAUSED = "SELECT name FROM fusee_queue WHERE app = ? AND paused > 0"
 _rate = lru_cache(maxsize=1000)(parse_rate)
 
 
@@ -58,9 +59,10 @@ def open_gates(change: Change) -> None:
         db.query("SELECT id FROM fusee_gate NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE", rows)
     by_room = _room(change, rules)
     ids: list[int] = []
+    paused = bool(by_room and db.query(f"{_PAUSED} LIMIT 1", app))
     for room, gates in by_room.items():
         count = min(room, max(1, 2 * BATCH // len(gates)))
-        front = db.first_blocked(app, gates, count)
+        front = _front(change, gates, count, paused)
         ids += front
         if count < room and len(front) >= count:
             change.gates.update(gates)  # the rest in a later turn
@@ -75,6 +77,23 @@ def open_gates(change: Change) -> None:
     if ids:
         db.execute(f"UPDATE fusee_job NOT INDEXED SET state = {READY} WHERE id IN ?", ids)
         change.readied = True
+
+
+def _front(change: Change, gates: list[str], count: int, paused: bool) -> list[int]:
+    """A job of a paused queue must not take a place that it cannot use."""
+    db, app = change.db, change.app
+    front = db.first_blocked(app, gates, count)
+    if not (paused and front):
+        return front
+    sql = f"SELECT id, gate, queue IN ({_PAUSED}) FROM fusee_job NOT INDEXED WHERE id IN ?"
+    rows = db.query(sql, app, front)
+    clogged = {gate for _, gate, parked in rows if parked}
+    sql = (
+        f"SELECT id FROM fusee_job INDEXED BY fusee_job_gate WHERE gate = ? AND state = {BLOCKED} "
+        f"AND app = ? AND queue NOT IN ({_PAUSED}) ORDER BY place, id LIMIT ?"
+    )
+    behind = [job for gate in clogged for job in db.column(sql, gate, app, app, count)]
+    return [job for job, gate, _ in rows if gate not in clogged] + behind
 
 
 def _room(change: Change, rules: dict[str, tuple[int | None, str | None]]) -> dict[int, list[str]]:

@@ -13,7 +13,7 @@ from fusee.node.keeper.children import Children
 from fusee.node.keeper.freezer import Freezer
 from fusee.node.keeper.nursery import Nursery
 from fusee.node.keeper.runs import NEWS_EVERY, Runs
-from fusee.system import filelock, files, ledger, spawn, titles, tree
+from fusee.system import filelock, files, ledger, rousing, spawn, titles, tree
 from fusee.system.channel import Channel, close_handles, open_handle
 from fusee.system.clock import ticks
 from fusee.system.poller import Poller
@@ -128,6 +128,7 @@ class Keeper:
 
 def main(handle: int) -> None:
     spawn.adopt_orphans()
+    rousing.rouse_at_parent_death()
     titles.show("keeper")
     poller = Poller()
     # Only the supervisor decides when to stop. An ignored signal would be inherited; these are not.

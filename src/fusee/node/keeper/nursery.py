@@ -1,5 +1,6 @@
 """Starts workers: through a fork server where there is one, and else as new Python processes."""
 
+import contextlib
 import os
 from collections.abc import Callable
 
@@ -25,12 +26,15 @@ from fusee.system.processes import start_time
 class _Server:
     def __init__(self, order: Load) -> None:
         self.source = order.source
-        self.lifeline = spawn.Lifeline()
-        ours, theirs = channel_pair()
         env = {**os.environ, tree.MARKER: ledger.marker("0" * ledger.KEY_LENGTH, 0)}
-        process = spawn.start_python(
-            "fusee.worker.forkserver", [theirs, *self.lifeline.handles()], env
-        )
+        with contextlib.ExitStack() as undo:
+            self.lifeline = spawn.Lifeline()
+            undo.callback(self.lifeline.release)
+            ours, theirs = channel_pair()
+            undo.callback(ours.close)
+            handles = [theirs, *self.lifeline.handles()]
+            process = spawn.start_python("fusee.worker.forkserver", handles, env)
+            undo.pop_all()
         self.pid = spawn.hand_to_reaper(process)
         self.started = start_time(self.pid)
         self.channel = Channel[Loaded | LoadFailed](ours, Loaded | LoadFailed)

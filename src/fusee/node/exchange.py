@@ -1,0 +1,139 @@
+"""A node's dealings with its database: one step is a look, perhaps a turn, and the chores."""
+
+import contextlib
+import gc
+import time
+
+from fusee.errors import DatabaseError, DatabaseUnavailable
+from fusee.model.messages import Lease
+from fusee.node import journal
+from fusee.node.chores import Chores
+from fusee.node.code import Code, Release
+from fusee.node.crew import Crew
+from fusee.node.membership import Membership
+from fusee.node.pacing import Pacing
+from fusee.node.pool import Pool
+from fusee.node.results import Results
+from fusee.node.settings import Settings
+from fusee.node.turns import Turn, Turns
+from fusee.store import owners
+from fusee.system.clock import lease_clock, ticks
+from fusee.timing.moments import SECOND
+
+
+class Exchange:
+    def __init__(
+        self,
+        member: Membership,
+        pacing: Pacing,
+        crew: Crew,
+        code: Code,
+        pool: Pool,
+        results: Results,
+        settings: Settings,
+    ) -> None:
+        self._member, self._pacing, self._crew, self._code = member, pacing, crew, code
+        self._pool, self._results, self._settings = pool, results, settings
+        self._leased = member.database.dialect.is_server
+        self._chores = Chores(member, settings)
+        self.turns = Turns(member, settings, results, self._chores.learn)
+        self.was_reaped = False
+        self._acquit: list[int] = []  # the jobs that it held when it was taken for dead
+
+    def step(self) -> float:
+        """Returns how long to sleep. A database that is busy or away means: try again."""
+        try:
+            sleep = self._talk()
+            self._pacing.succeeded()
+        except owners.Reaped:
+            journal.warn(
+                "other nodes took this one for dead, and run its jobs now; ending ours and "
+                "joining again"
+            )
+            self.was_reaped, sleep = True, 0.0
+            self._crew.dismiss()
+        except DatabaseUnavailable as error:
+            self._pacing.failed(error)
+            sleep = self._pacing.retry_at - time.monotonic()
+            # A turn that waits for somebody's row lock must not cost the lease.
+            if self._leased and not self.turns.in_doubt and not self.was_reaped:
+                with contextlib.suppress(DatabaseError, owners.Reaped):
+                    self._member.change(lambda change: None)
+        self._extend_lease()
+        return sleep
+
+    def _extend_lease(self) -> None:
+        until = self._member.safe_until
+        if self._leased and until - self._crew.leased_until > self._member.lease / 30:
+            self._crew.leased_until = until
+            self._crew.send(Lease(until))
+
+    def _talk(self) -> float:
+        pool, turns, pacing = self._pool, self.turns, self._pacing
+        if self.was_reaped:
+            self._join_again()
+        pacing.listen()
+        if self._code.fresh and self._crew.attached and not turns.in_doubt:
+            self._adopt(self._code.fresh)
+        began, found = ticks(), turns.look()
+        pool.learn(self._member.known)
+        turn = turns.take(found, pool.seating)
+        if turn:
+            self._dispatch(turn)
+            pool.costs.note_turn(ticks() - began)
+        if turns.claims:
+            pool.grow()
+        active = turn is not None and turn.did_something
+        if self._chores.run(found, active) or active:
+            pacing.stir()
+            return 0.0
+        if self._settings.drain and turns.claims and not pool.busy and turns.is_drained(found):
+            turns.claims = False
+        if not turns.claims:
+            return min(pacing.poll_interval(), 0.1) if pool.busy or pool.workers else 0.0
+        waits = [pacing.poll_interval(), self._chores.prune_at - time.monotonic()]
+        waits.append(self._member.renewal_due - lease_clock())
+        if (due := turns.next_due(found)) is not None:  # already past only if another holds it
+            left = (due - found.now - (ticks() - began)) / SECOND
+            waits.append(left if due > found.now else 0.005)
+        return min(waits)
+
+    def _dispatch(self, turn: Turn) -> None:
+        self._extend_lease()
+        claimed = turn.change.claimed
+        # The commit's answer can come so late that the jobs are another node's by now.
+        if self._leased and lease_clock() >= self._member.safe_until:
+            self._results.returned(claimed)
+            claimed = []
+        else:
+            self._pool.dispatch()
+        journal.turn(turn.batch.streaks, turn.change, claimed)
+
+    def _adopt(self, release: Release) -> None:
+        first, member = self._code.running is None, self._member
+        if first:
+            self._chores.at_start()
+        self.turns.declare(release.declarations)
+        if first and self.turns.fires:
+            self._chores.fire_boot_schedules()
+        self._code.adopt()
+        # A turn makes thousands of objects and no cycles; the collector would only scan them.
+        gc.freeze()
+        gc.set_threshold(50_000)
+        self._pool.retire_workers()
+        self._pool.can_start = True
+        tasks, schedules = len(release.declarations.tasks), len(release.declarations.schedules)
+        journal.say(
+            f"node {member.id} {'is ready' if first else 'has loaded its app again'}: "
+            f"{member.database.shown}, {journal.counted(tasks - schedules, 'task')}, "
+            f"{journal.counted(schedules, 'schedule')}, "
+            f"up to {journal.counted(self._settings.workers, 'worker')}",
+            event="ready" if first else "reloaded",
+        )
+
+    def _join_again(self) -> None:
+        self._acquit += self._results.discard()
+        self.turns.forget()
+        self._member.join()
+        self._member.change(lambda change: owners.acquit(change.db, self._acquit))
+        self.was_reaped, self._acquit = False, []

@@ -1,0 +1,60 @@
+"""The ways in which a node comes to its end: a signal, a drained queue, or its time being up."""
+
+import time
+
+from fusee.model.messages import Drain
+from fusee.node import journal
+from fusee.node.crew import Crew
+from fusee.node.pool import Pool
+from fusee.node.settings import Settings
+from fusee.node.turns import Turns
+from fusee.timing.durations import format_duration
+
+_LAST_WRITE = 10.0  # how long a stopping node waits for the database to take its outcomes
+_LAST_CLAIMS = 0.25  # what a tick has only just fired still runs
+_SHUT_DOWN = "interrupted: its node was shut down"
+
+
+class Shutdown:
+    def __init__(self, crew: Crew, pool: Pool, turns: Turns, settings: Settings) -> None:
+        self._crew, self._pool, self._turns = crew, pool, turns
+        self._timeout = settings.shutdown_timeout
+        self._ends_at = None if settings.duration is None else time.monotonic() + settings.duration
+        self._obeyed = 0
+        self._interrupt_at: float | None = None
+        self._give_up_at: float | None = None
+
+    def is_over(self, requests: int) -> bool:
+        """Takes the next step, given how often the node has been asked to stop."""
+        now, pool, turns = time.monotonic(), self._pool, self._turns
+        while self._obeyed < requests:
+            self._obeyed += 1
+            if self._obeyed == 1:
+                self._begin(now)
+            elif self._interrupt_at and self._interrupt_at > now:
+                self._interrupt_at = now
+            else:
+                pool.interrupt(_SHUT_DOWN, at_once=True)
+        if self._interrupt_at and now >= self._interrupt_at:
+            self._interrupt_at = None
+            pool.interrupt(_SHUT_DOWN)
+        if self._ends_at and now >= self._ends_at:
+            turns.fires = False
+            turns.claims &= now < self._ends_at + _LAST_CLAIMS
+        if turns.claims:
+            return False
+        pool.retire_workers()
+        if pool.busy:
+            return False
+        self._give_up_at = self._give_up_at or now + _LAST_WRITE
+        return (turns.all_stored or now > self._give_up_at) and not pool.workers
+
+    def _begin(self, now: float) -> None:
+        self._turns.fires = self._turns.claims = False
+        self._interrupt_at = now + self._timeout
+        self._crew.send(Drain())
+        if running := len(self._pool.held()):
+            journal.say(
+                f"stopping: waiting up to {format_duration(self._timeout)} for "
+                f"{journal.counted(running, 'running job')}; signal again to end them now"
+            )

@@ -3,12 +3,13 @@
 import json
 import os
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
 from fusee.model.tasks import Declarations, TaskSpec
 from fusee.node import journal, presence
+from fusee.node.lapses import Lapses
 from fusee.node.presence import Presence
 from fusee.store import declarations, owners
 from fusee.store.change import Change
@@ -49,6 +50,8 @@ class Membership:
         self.observers: list[Callable[[Change], None]] = []  # called inside each transaction
         self.id = 0
         self.turn = 0
+        self._confirmed = 0  # the last turn that is known to be committed
+        self._lapses = Lapses()
         self.renewed = 0.0  # on the lease clock: when the last confirmed renewal was sent
 
     @cached_property
@@ -66,16 +69,21 @@ class Membership:
 
     def join(self) -> None:
         def insert(db: Session) -> int:
-            change, key = Change(db, self.database.app, db.now()), self.presence.key
-            # If the answer to an earlier join was lost, its row would look alive for ever.
+            change, key = Change(db, self.database.app, db.now(), self.known), self.presence.key
+            # It has a row already if the answer to its join was lost, or later commits were.
             for owner in owners.listed(db, change.app):
                 if owner.presence == key:
-                    owners.leave(db, owner.id)
+                    owners.reap(change, owner, "lost commits and joined again", lapsed=False)
+            change.close()
             lease = int(self.lease * SECOND)
             return owners.join(change, key, socket.gethostname(), os.getpid(), lease, self.info)
 
+        if (
+            self.database.dialect.is_server
+        ):  # others may take those jobs while we cannot get through
+            list(self._ended_leftovers())
         sent = lease_clock()
-        self.id, self.renewed = self.database.transact(insert), sent
+        self.id, self.renewed, self._confirmed = self.database.transact(insert), sent, 0
 
     def change(
         self, work: Callable[[Change], T], now: int | None = None, durable: bool | None = None
@@ -85,10 +93,9 @@ class Membership:
         sent = lease_clock()
 
         def apply(db: Session) -> tuple[T, Change]:
-            owners.renew(db, self.id, self.presence.key, int(self.lease * SECOND), self.turn)
+            lease = int(self.lease * SECOND)
+            owners.renew(db, self.id, self.presence.key, lease, self.turn, self._confirmed)
             change = Change(db, self.database.app, now or db.now(), self.known)
-            if lease_clock() - self.renewed > self.lease / 2:
-                owners.mark_gap(db, change.app, self.id, db.now())
             result = work(change)
             for observer in self.observers:
                 observer(change)
@@ -96,7 +103,7 @@ class Membership:
             return result, change
 
         done = self.database.transact(apply, durable)
-        self.renewed = sent
+        self.renewed, self._confirmed = sent, self.turn
         return done
 
     def tell(self, work: Callable[[Change], T]) -> T:
@@ -116,7 +123,7 @@ class Membership:
         """Takes back the jobs of dead nodes. Returns the ids of the nodes that are left."""
         database = self.database
         now, everyone = database.read(lambda db: (db.now(), owners.listed(db, database.app)))
-        steady = next((owner.steady for owner in everyone if owner.id == self.id), now)
+        lapsed = self._lapses.see(everyone, now, lease_clock())
         left = {owner.id for owner in everyone}
         for owner in everyone:
             if owner.id == self.id:
@@ -128,27 +135,29 @@ class Membership:
                     left.remove(owner.id)
             elif (
                 database.dialect.is_server
-                and owners.has_lapsed(owner, steady, now)
+                and owner.id in lapsed
                 and self._reap(owner, "stopped renewing its lease", lapsed=True)
             ):
                 left.remove(owner.id)
         return left
 
     def _reap(self, owner: Owner, cause: str, lapsed: bool) -> bool:
-        settled = self.tell(
-            lambda change: owners.reap(change, owner, cause, self.id if lapsed else 0)
-        )
+        settled = self.tell(lambda change: owners.reap(change, owner, cause, lapsed))
         for one in settled or ():
             journal.ended(one)
         return settled is not None
 
     def clear_leftovers(self) -> None:
         """Ends what is left of this machine's dead nodes that others have already given up."""
+        for found in self._ended_leftovers():
+            listed = self.database.read(lambda db: owners.listed(db, self.database.app))
+            if all(owner.presence != found.key for owner in listed):
+                found.remove()
+
+    def _ended_leftovers(self) -> Iterator[Presence]:
         for found in presence.all_in(self.database.dialect.run_folder(), self.database.app):
             if found.key != self.presence.key and found.is_dead() and found.end_processes():
-                listed = self.database.read(lambda db: owners.listed(db, self.database.app))
-                if all(owner.presence != found.key for owner in listed):
-                    found.remove()
+                yield found
 
     def leave(self) -> None:
         self.database.transact(lambda db: owners.leave(db, self.id))

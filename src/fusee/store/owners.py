@@ -29,7 +29,6 @@ class Owner(NamedTuple):
     started: int
     renewed: int
     expires: int
-    steady: int
     info: str
 
     def __str__(self) -> str:
@@ -40,19 +39,9 @@ def join(
     change: Change, presence: str, host: str, pid: int, lease: int, info: Mapping[str, Any]
 ) -> int:
     now = change.now
-    row = (
-        presence,
-        host,
-        pid,
-        now,
-        now,
-        now + lease,
-        steady_since(change.db, change.app, now),
-        canonical(info),
-    )
-    return change.db.insert(
-        "fusee_owner", Owner._fields[1:], [row], shared={"app": change.app}, ids=True
-    )[0]
+    row = (presence, host, pid, now, now, now + lease, canonical(info))
+    shared = {"app": change.app, "steady": 0}
+    return change.db.insert("fusee_owner", Owner._fields[1:], [row], shared=shared, ids=True)[0]
 
 
 def listed(db: Session, app: str) -> list[Owner]:
@@ -60,24 +49,18 @@ def listed(db: Session, app: str) -> list[Owner]:
     return [Owner(*row) for row in db.query(sql, app)]
 
 
-def steady_since(db: Session, app: str, now: int, without: int = 0) -> int:
-    """Since when the database has been healthy, as far as the nodes in touch with it know."""
-    fresh = (
-        o
-        for o in listed(db, app)
-        if o.id != without and now - o.renewed < (o.expires - o.renewed) / 2
-    )
-    return min((owner.steady for owner in fresh), default=now)
+def renew(db: Session, owner: int, presence: str, lease: int, turn: int, confirmed: int) -> None:
+    """Begins each turn. It holds the node's row, which a reaper must lock, until the commit.
 
-
-def renew(db: Session, owner: int, presence: str, lease: int, turn: int) -> None:
-    """Begins each turn. It holds the node's row, which a reaper must lock, until the commit."""
+    A row that is behind the `confirmed` turn means that the database has lost commits, in a crash
+    or a failover. What it says of this node's jobs is then wrong, and the node must start afresh.
+    """
     sql = (
         "UPDATE fusee_owner SET renewed = NOW, expires = NOW + ?, turn = ? "
-        "WHERE id = ? AND presence = ? "  # a restored backup may reuse the id
+        "WHERE id = ? AND presence = ? AND turn >= ? "  # a restored backup may reuse the id
         "AND (SELECT value FROM fusee_meta WHERE name = 'version') <= ?"
     )
-    if not db.execute(sql, lease, turn, owner, presence, len(migrations.STEPS)):
+    if not db.execute(sql, lease, turn, owner, presence, confirmed, len(migrations.STEPS)):
         migrations.version_of(db)  # raises if a newer release has changed the schema
         raise Reaped
 
@@ -90,37 +73,16 @@ def last_turn(db: Session, owner: int) -> int:
     return turn
 
 
-def mark_gap(db: Session, app: str, owner: int, now: int) -> None:
-    """After an outage the others get one whole lease in which to come back too."""
-    db.execute(
-        "UPDATE fusee_owner SET steady = ? WHERE id = ?", steady_since(db, app, now, owner), owner
-    )
-
-
 def describe(db: Session, owner: int, info: Mapping[str, Any]) -> None:
     db.execute("UPDATE fusee_owner SET info = ? WHERE id = ?", canonical(info), owner)
 
 
-def has_lapsed(owner: Owner, steady: int, now: int) -> bool:
-    return max(owner.expires, steady + owner.expires - owner.renewed) <= now
-
-
-def reap(change: Change, owner: Owner, cause: str, judge: int = 0) -> list[Settled] | None:
-    """Takes back a dead node's jobs. None if it has renewed, or another reaper was first.
-
-    `judge` is the node that goes by the lease alone. It may have been out of touch itself since
-    it looked, so it looks again.
-    """
+def reap(change: Change, owner: Owner, cause: str, lapsed: bool) -> list[Settled] | None:
+    """Takes back a dead node's jobs. None if it has renewed, or another reaper was first."""
     db = change.db
-    expires = db.value(
-        "SELECT expires FROM fusee_owner WHERE id = ? FOR UPDATE SKIP LOCKED", owner.id
-    )
-    if expires is None:
+    sql = "SELECT renewed FROM fusee_owner WHERE id = ? FOR UPDATE SKIP LOCKED"
+    if (renewed := db.value(sql, owner.id)) is None or (lapsed and renewed != owner.renewed):
         return None
-    if judge:
-        steady = db.value("SELECT steady FROM fusee_owner WHERE id = ?", judge)
-        if expires != owner.expires or not has_lapsed(owner, steady, change.now):
-            return None
     rows = db.query(
         f"SELECT {claims.COLUMNS.replace('attempt + 1', 'attempt')} FROM fusee_job INDEXED BY "
         "fusee_job_due "

@@ -8,6 +8,8 @@ from fusee.system.clock import lease_clock, ticks
 from fusee.system.processes import Process
 from fusee.timing.durations import format_duration
 
+_LOOK_AGAIN = 0.1
+
 
 class Freezer:
     def __init__(self, children: Children, limit: float) -> None:
@@ -45,10 +47,14 @@ class Freezer:
         if left > 0:
             return left
         if self._stopped is None:
-            self._since = ticks()
-            self._stopped = tree.freeze(self._children.trees())
+            self._since, self._stopped = ticks(), []
+        # A worker that the fork server was still making appears only after the first round.
+        known = {process.pid for process in self._stopped}
+        everyone = self._children.by_serial.values()
+        if awake := [child for child in everyone if child.slot[ledger.PID] not in known]:
+            self._stopped += tree.freeze(self._children.trees(awake))
         if -left < self._limit:
-            return self._limit + left
+            return min(self._limit + left, _LOOK_AGAIN)
         # Frozen jobs keep their own locks and transactions, which others may be waiting for.
         reason = f"ended: its node could not reach the database for {format_duration(self._limit)}"
         for child in self._children.by_serial.values():

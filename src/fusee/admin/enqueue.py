@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from fusee.admin.records import Record
+from fusee.admin.situation import nearest_task
 from fusee.api.app import App
 from fusee.api.sending import Prepared, Sender
-from fusee.errors import UsageError, suggest
+from fusee.errors import UsageError
 from fusee.model import payload
 from fusee.model.options import check_name
 from fusee.model.registry import Handler
@@ -45,7 +46,7 @@ def enqueue(
     if not (spec or handler):
         names = [*tasks, *database.read(lambda db: catalog.names(db, database.app))[:2000]]
         warning = f"No node knows a task {task!r}, so the job waits for one that does."
-        warning += suggest(task, names) or _by_last_part(task, names)
+        warning += nearest_task(task, names)
     return {"id": job, "task": name, "created": created, "warning": warning}
 
 
@@ -57,11 +58,6 @@ def _text(args: str | bytes, task: str) -> str:
         return data.decode("utf-8-sig")
     except UnicodeError:
         raise UsageError(f"{what} are not valid UTF-8, as JSON must be.") from None
-
-
-def _by_last_part(task: str, names: list[str]) -> str:
-    """People leave out the module that begins a task's default name."""
-    return next((f" Did you mean {name!r}?" for name in names if name.endswith(f".{task}")), "")
 
 
 def _store(database: Database, sender: Sender, prepared: Prepared) -> tuple[int, bool]:

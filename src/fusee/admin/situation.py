@@ -22,6 +22,12 @@ def sentence(text: str) -> str:
     return text if text.endswith((".", "?", "!")) else f"{text}."
 
 
+def nearest_task(task: str, names: list[str]) -> str:
+    """People often leave out the module that begins a task's default name."""
+    whole = next((name for name in names if name.endswith(f".{task}")), None)
+    return f" Did you mean {whole!r}?" if whole else suggest(task, names)
+
+
 class Situation:
     def __init__(self, database: Database, declared: Declarations | None, prefix: str) -> None:
         """`prefix` is `fusee` with the options that suggested commands need."""
@@ -89,7 +95,7 @@ class Situation:
         elif not known or (set_aside and self.nodes):
             names = [name for name in self.task_names()[:2000] if name != task]
             found.append(
-                f"No live node knows a task {task!r}.{suggest(task, names)} Its jobs wait for a "
+                f"No live node knows a task {task!r}.{nearest_task(task, names)} Its jobs wait for a "
                 f"node that does; {self.command('cancel', '--task', task)} drops them."
             )
         return found

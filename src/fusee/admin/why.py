@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from fusee.admin import schedules, why_job
-from fusee.admin.situation import Situation, counted, sentence
-from fusee.errors import NotFound, suggest
+from fusee.admin.situation import Situation, counted, nearest_task, sentence
+from fusee.errors import NotFound
 from fusee.model import due, states
 from fusee.model.schedules import OFF, STOP, gate_of
 from fusee.model.tasks import COMMAND, Declarations
@@ -33,7 +33,7 @@ def subject_of(database: Database, text: str, declared: Declarations | None = No
     if database.read(lambda db: job_queries.find_ids(db, app, Filter(task=text), 1)):
         return text
     names = Situation(database, declared, "").task_names()[:2000]
-    hint = suggest(text, names) or " `fusee status` and `fusee jobs` list them."
+    hint = nearest_task(text, names) or " `fusee status` and `fusee jobs` list them."
     raise NotFound(f"There is no schedule, task or job {text!r} in {database.shown}.{hint}")
 
 

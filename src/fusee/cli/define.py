@@ -16,15 +16,19 @@ from fusee.model.targets import require_apprise
 
 _OPERATORS = ("|", "||", "&&", ">", ">>", "2>&1")
 _OPTIONS = flags.together(
-    flags.RULE,
-    flags.switch("manual", "No schedule: it runs when it is triggered or enqueued."),
-    flags.SCHEDULE,
-    flags.COMMAND,
-    flags.JOB,
+    flags.section(
+        "When",
+        flags.RULE,
+        flags.switch("reboot", "Once after each boot of the machine."),
+        flags.switch("manual", "No schedule: it runs when it is triggered or enqueued."),
+    ),
+    flags.section("Schedule", flags.SCHEDULE),
+    flags.section("Command", flags.COMMAND),
+    flags.section("Each job", flags.JOB),
 )
 
 
-class _TakesCommand(click.Command):
+class _TakesCommand(flags.Sectioned):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Without `--`, an option that was meant for the user's program would be taken as ours."""
         typed = list(args)
@@ -64,7 +68,7 @@ def add(
 
     \b
       fusee add report --cron '0 7 * * mon' -- php report.php --weekly
-      fusee add sync --every 30s --between 8:00-18:00 -- 'cd data && ./sync | gzip'
+      fusee add sync --every 30s --between 8:00-18:00 -- './sync | logger'
       fusee add reindex --manual -- ./reindex.sh
 
     One argument is shell text, and several are a program and its arguments. It runs in this

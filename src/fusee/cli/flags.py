@@ -32,6 +32,29 @@ def together(*options: Decorator) -> Decorator:
     return lambda function: reduce(lambda inner, add: add(inner), reversed(options), function)
 
 
+def section(title: str, *options: Decorator) -> Decorator:
+    """Options that a `Sectioned` command's help lists under their own heading."""
+
+    def add(function: Any) -> Any:
+        before = len(getattr(function, "__click_params__", ()))
+        for param in together(*options)(function).__click_params__[before:]:
+            param.section = title
+        return function
+
+    return add
+
+
+class Sectioned(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (row := param.get_help_record(ctx)):
+                sections.setdefault(getattr(param, "section", "Options"), []).append(row)
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows, col_max=26)
+
+
 RULE = together(
     flag("every", "DURATION", "On a fixed grid: 10s, 5m, 1h30m, 1d."),
     flag("cron", "EXPR", "Five fields as in crontab, six with seconds first, or @daily."),
@@ -42,7 +65,6 @@ RULE = together(
     flag("start", "TIME", "Not before this time, from which --every then counts."),
 )
 SCHEDULE = together(
-    switch("reboot", "Once after each boot of the machine."),
     flag("description", "TEXT", "Shown by `fusee status`."),
     flag(
         "overlap", "POLICY", "If the last run is unfinished: skip (default), wait, replace, allow."

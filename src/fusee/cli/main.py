@@ -122,7 +122,9 @@ class _Lazy(click.Group):
                     formatter.write_dl(rows)
 
 
-@click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(__version__, message="fusee %(version)s")
 @click.pass_context
 def cli(ctx: click.Context) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fusee.cli.context import Context, pass_context
-from fusee.cli.flags import flag, switch, together, whole
+from fusee.cli.flags import Sectioned, flag, section, switch, together, whole
 from fusee.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,23 +23,32 @@ _NODE = together(
     switch("system", "The crontab has a user column, as /etc/crontab has."),
     switch("allow-stored-commands", "Run stored commands even if others can write the database."),
     flag("shutdown-timeout", "DURATION", "How long a stop waits for running jobs. Default: 25s."),
-    flag("log-file", "FILE", "Write the log here, and rotate it."),
-    flag("log-format", "text|json", "Default: text."),
-    flag("log-size", "SIZE", "Rotate the log file at this size. Default: 10MB."),
-    whole("concurrency", "Async jobs at once in one worker. Default: 256."),
-    whole("max-jobs", "Replace a worker after this many jobs."),
-    flag("max-memory", "SIZE", "Replace a worker once it holds this much, as 500MB."),
-    flag("idle-timeout", "DURATION", "A spare worker leaves after this long. Default: 30s."),
-    switch("spawn", "Start each worker afresh, and never fork one."),
-    flag("lease", "DURATION", "Others take a silent node's jobs after this long. Default: 15s."),
-    flag("freeze-limit", "DURATION", "End jobs that an outage has frozen this long. Default: 2m."),
-    flag("keep-done", "DURATION", "Keep done jobs this long. Default: 7d."),
-    flag("keep-failed", "DURATION", "Keep failed and cancelled jobs this long. Default: 90d."),
-    whole("keep-rows", "Keep at most this many jobs in each finished state. Default: 1000000."),
+    section(
+        "Log and history",
+        flag("log-file", "FILE", "Write the log here, and rotate it."),
+        flag("log-format", "text|json", "Default: text."),
+        flag("log-size", "SIZE", "Rotate the log file at this size. Default: 10MB."),
+        flag("keep-done", "DURATION", "Keep done jobs this long. Default: 7d."),
+        flag("keep-failed", "DURATION", "Keep failed and cancelled jobs this long. Default: 90d."),
+        whole("keep-rows", "The most jobs to keep in each finished state. Default: 1000000."),
+    ),
+    section(
+        "Workers",
+        whole("concurrency", "Async jobs at once in one worker. Default: 256."),
+        whole("max-jobs", "Replace a worker after this many jobs."),
+        flag("max-memory", "SIZE", "Replace a worker once it holds this much, as 500MB."),
+        flag("idle-timeout", "DURATION", "A spare worker leaves after this long. Default: 30s."),
+        switch("spawn", "Start each worker afresh, and never fork one."),
+    ),
+    section(
+        "On PostgreSQL and MySQL",
+        flag("lease", "DURATION", "Others take a silent node's jobs after this. Default: 15s."),
+        flag("freeze-limit", "DURATION", "End jobs that an outage froze this long. Default: 2m."),
+    ),
 )
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @switch("drain", "Fire no schedule, and exit once no job is ready, blocked or running.")
 @flag("web", "[ADDR]", "Serve the dashboard too.", is_flag=False, flag_value="")
 @switch("detach", "Go into the background; see `fusee daemon`.")
@@ -61,7 +70,7 @@ def run(context: Context, /, web: str | None, **options: Any) -> None:
     _serve(context, **options)
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @click.option("--for", "duration", metavar="DURATION", default="1m", help="Default: 1m.")
 @click.option("-v", "--verbose", is_flag=True, help="Log everything, even with no terminal.")
 @_NODE

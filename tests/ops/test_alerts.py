@@ -90,7 +90,8 @@ def test_each_halt_and_a_stall_give_one_alert_that_names_them(local):
         + """
 @app.schedule(cron="0 0 1 1 *")
 def sync():
-    raise fusee.Halt("the key has expired")
+    if not released("renewed"):
+        raise fusee.Halt("the key has expired")
 
 @app.task(stall="200ms", retry=0)
 def stuck():
@@ -102,6 +103,8 @@ def stuck():
     shop.app.schedules["sync"].on()
     run(local, "sync")
     finish(shop.stuck.enqueue())
+    local.release("renewed")
+    run(local, "sync")  # it succeeds, but the schedule is still halted
     assert told(local) == [("halted", "sync")] * 2 + [("stalled", shop.stuck.name)]
 
 
@@ -137,6 +140,18 @@ def test_a_lone_node_reports_its_own_death_when_it_is_started_again(local):
         "node died",
         "recovered",
     ]
+
+
+def test_a_replacement_on_another_host_reports_the_death_and_the_recovery(cluster):
+    cluster.load(TELL)
+    start = "import socket, {} as m; socket.gethostname = lambda: 'old-pod'; m.app.run(lease=3)"
+    elsewhere = {"FUSEE_STATE_DIR": str(cluster.folder / "elsewhere")}
+    old = cluster.spawn([sys.executable, "-c", start.format(cluster.name)], elsewhere)
+    old.logged("is ready", timeout=60)
+    old.kill()
+    cluster.start(lease=3)
+    cluster.wait("alert", count=2)
+    assert told(cluster) == [("node died", "old-pod"), ("recovered", "old-pod")]
 
 
 def test_a_full_pool_and_a_queue_filter_hold_no_alert_up(local):

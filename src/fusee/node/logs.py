@@ -55,6 +55,10 @@ class _File(_Quiet, RotatingFileHandler):
             self.stream = None
         super().emit(record)
 
+    def rotate(self, source: str, dest: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            files.rotate(source, dest)
+
     def _open(self) -> io.TextIOWrapper:
         file = open(  # noqa: SIM115
             self.baseFilename,

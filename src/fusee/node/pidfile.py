@@ -81,17 +81,18 @@ class PidFile:
         try:
             with open(lockfolder.create(draft, 0o600), "wb") as file:
                 file.write(msgspec.json.encode(self.state))
-            os.replace(draft, path)
+            files.replace(draft, path)
         except OSError:  # a full disk must not end the node
             with contextlib.suppress(OSError):
                 os.unlink(draft)
 
     def release(self) -> None:
-        with contextlib.suppress(OSError):  # Windows keeps an open file; unlocked, it is harmless
+        with contextlib.suppress(OSError):
             if os.path.samestat(os.fstat(self._fd), os.stat(self.path)):
                 os.unlink(self.path + _STATE)
                 os.unlink(self.path)
         os.close(self._fd)
+        lockfolder.remove_closed(self.path)
 
 
 def _read_pid(fd: int) -> int:

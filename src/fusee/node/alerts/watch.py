@@ -1,5 +1,6 @@
 """Turns what a node sees into incidents, and those into alerts."""
 
+import socket
 import time
 from collections.abc import Iterable
 
@@ -28,7 +29,7 @@ class Alerts:
         self._routes: Routes | None = None
         self._reports = Reports()
         self._warned: set[str] = set()
-        self._started = 0
+        self._joined = 0, 0  # as which node, and when
         self._overdue_at = self._welcome_at = _NEVER
         member.observers.append(self._observe)
 
@@ -41,8 +42,8 @@ class Alerts:
             journal.warn(warning)
         self._warned = warnings
         self._overdue_at = 0.0 if routes else _NEVER
-        if not self._started:
-            self._started, self._welcome_at = db.now(), 0.0 if routes else _NEVER
+        if self._joined[0] != self._member.id:  # at the start, and after being taken for dead
+            self._joined, self._welcome_at = (self._member.id, db.now()), 0.0 if routes else _NEVER
         return tasks
 
     def _observe(self, change: Change) -> None:
@@ -59,7 +60,7 @@ class Alerts:
         if well := successes(change) - {trouble.subject for trouble in found}:
             unresolved = incidents.unresolved(change.db, self._app)
             over = [one for one in unresolved if one.subject in well and one.kind != NODE_DIED]
-            self._resolve(change, routes, over)
+            self._resolve(change, routes, _not_halted(change, over))
 
     def _raise(self, change: Change, routes: Routes, found: Iterable[Trouble]) -> None:
         told = set()
@@ -105,17 +106,26 @@ class Alerts:
         if routes is None:
             return False
         if now >= self._welcome_at:
-            settled = self._member.tell(lambda change: self._welcome(change, routes))
-            self._welcome_at = _NEVER if settled else now + incidents.CALM / SECOND
+            self._welcome_at = now + self._member.tell(lambda change: self._welcome(change, routes))
             return True
         return now >= self._overdue_at and self._check_overdue(routes)
 
-    def _welcome(self, change: Change, routes: Routes) -> bool:
-        """This node stands in for those that died before it started."""
+    def _welcome(self, change: Change, routes: Routes) -> float:
+        """This node stands in for those that died before it joined. Says when to look again."""
+        joined, here = self._joined[1], socket.gethostname()
+        # A death on another host shows only when its lease has run out.
+        noticed = joined + (self._member.lease + 2) * SECOND * change.db.dialect.is_server
         incidents.prune(change)
         unresolved = incidents.unresolved(change.db, self._app)
-        dead = [one for one in unresolved if one.kind == NODE_DIED and one.seen <= self._started]
-        return self._resolve(change, routes, dead)
+        dead = [
+            one
+            for one in unresolved
+            if one.kind == NODE_DIED and one.seen <= (joined if one.subject == here else noticed)
+        ]
+        settled = self._resolve(change, routes, dead)
+        if change.now < noticed:
+            return (noticed - change.now) / SECOND
+        return _NEVER if settled else incidents.CALM / SECOND
 
     def _check_overdue(self, routes: Routes) -> bool:
         limits = {
@@ -153,3 +163,11 @@ class Alerts:
         wait = min(60, *limits.values(), *(seconds for seconds in left.values() if seconds > 0))
         self._overdue_at = time.monotonic() + max(wait, 0.25)
         return bool(late)
+
+
+def _not_halted(change: Change, over: list[Incident]) -> list[Incident]:
+    """A triggered run may succeed while its schedule stays halted."""
+    names = [one.subject for one in over if one.kind == "halted"]
+    rows = (schedule_rows.find(change.db, change.app, name) for name in names)
+    halted = {row.name for row in rows if row and row.halted}
+    return [one for one in over if one.subject not in halted]

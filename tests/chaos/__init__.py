@@ -1,0 +1,1 @@
+"""The fault runner: `python -m chaos`. docs/promises.md describes its method."""

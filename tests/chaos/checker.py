@@ -1,0 +1,144 @@
+"""Compares the ledger and the store with the five promises, once every job should have finished."""
+
+import bisect
+import json
+from collections import Counter
+from typing import NamedTuple
+
+from fusee.model import limits
+from fusee.model.states import DONE, FAILED
+
+LOST, OVERLAP, STUCK, NOT_RERUN, NO_REASON = PROMISES = (
+    "Nothing accepted is lost",
+    "Never two at once",
+    "Nothing sticks",
+    "At least once",
+    "Always a reason",
+)
+
+
+class Breach(NamedTuple):
+    promise: str
+    text: str
+    line: int = 0  # of the ledger
+
+
+def check(ledger, store, schedules, poison_exit):
+    """`schedules` gives the seconds between each one's times."""
+    return [
+        *_lost(ledger, store),
+        *overlaps(ledger),
+        *_stale(ledger, store),
+        *_stuck(store, schedules),
+        *_endings(ledger, store, poison_exit),
+        *_reasons(ledger, store),
+        *_skips(store, schedules),
+    ]
+
+
+def _lost(ledger, store):
+    tickets = {job.id: _ticket(job) for job in store.history}
+    unique = {job.id for job in store.history if job.task == "single"}
+    unfinished = {job.id for job in store.unfinished}
+    for ticket, job in ledger.accepted.items():
+        if tickets.get(job) != ticket and job not in unique and job not in unfinished:
+            yield Breach(LOST, f"{ticket} was accepted as job {job}, and is not in the store")
+    for ticket, count in Counter(filter(None, tickets.values())).items():
+        if count > 1 or ticket in ledger.refused:
+            answer = "refused" if ticket in ledger.refused else "enqueued once"
+            yield Breach(LOST, f"{ticket} was {answer}, and the store has it {count} times")
+
+
+def _ticket(job):
+    args = json.loads(job.args or "{}")
+    return args.get("ticket") if isinstance(args, dict) else args[0]
+
+
+def overlaps(ledger, edges=False):
+    """A copy holds its place until its last line, so one that is frozen or dead meets nobody.
+
+    With `edges`, it also counts what happens where only the token is promised.
+    """
+    for key, holdings in ledger.holdings.items():
+        spans = []
+        for holding in holdings:
+            lines = holding.copy.lines if edges else holding.copy.guarded
+            if lines := lines[bisect.bisect_left(lines, holding.since) :]:
+                spans.append((lines[0], lines[-1], holding))
+        inside = []
+        for first, last, holding in sorted(spans, key=lambda span: span[0]):
+            inside = [span for span in inside if span[1] > first]
+            if len(inside) >= holding.room and (edges or not _lease_cut(ledger, key, inside[0])):
+                others = " and ".join(span[2].copy.name for span in inside)
+                yield Breach(OVERLAP, f"{holding.copy.name} ran beside {others} at {key}", first)
+            inside.append((first, last, holding))
+
+
+def _lease_cut(ledger, key, span):
+    """A step forward of the database's clock ends the lease of an `app.lock` early."""
+    began, last = span[2].copy.lines[0], span[1]
+    return key == "app.lock" and any(began < line < last for line in ledger.clock_steps)
+
+
+def _stale(ledger, store):
+    """What the token guards, at the edges too."""
+    starts = Counter((copy.job, copy.attempt) for copy in ledger.copies.values())
+    last = {job.id: job.attempt for job in store.history}
+    for copy in ledger.copies.values():
+        if starts[copy.job, copy.attempt] > 1 or copy.attempt > last.get(copy.job, copy.attempt):
+            yield Breach(OVERLAP, f"{copy.name} ran with no claim of its own", copy.lines[0])
+    for job in store.history:
+        if job.result and not json.loads(job.result).startswith(f"{job.id}.{job.attempt}."):
+            yield Breach(OVERLAP, f"attempt {job.attempt} has the result of {job.result}")
+    tokens = Counter(holding.token for holding in ledger.holdings.get("app.lock", ()))
+    yield from (Breach(OVERLAP, f"two had the token {t}") for t, n in tokens.items() if n > 1)
+
+
+def _stuck(store, schedules):
+    for job in store.unfinished:
+        if job.owner or job.task not in schedules:  # one fired at the very end may still wait
+            yield Breach(STUCK, f"job {job.id} {job.task} never finished")
+    for owner in store.owners:
+        yield Breach(STUCK, f"node {owner.id} is still listed")
+
+
+def _endings(ledger, store, poison_exit):
+    ended = {(copy.job, copy.attempt) for copy in ledger.copies.values() if copy.ended}
+    crashes = Counter(row.job for row in store.attempts if row.outcome == "crashed")
+    for job in store.history:
+        starts = len(ledger.holdings.get(f"job:{job.id}", ()))
+        if job.task == "once" and starts > 1:
+            yield Breach(NOT_RERUN, f"job {job.id} is at_most_once, and started {starts} times")
+        if job.state == DONE:
+            if (job.id, job.attempt) not in ended:
+                yield Breach(NOT_RERUN, f"job {job.id} is done, but never ran to its end")
+        elif job.state != FAILED or (job.task != "once" and crashes[job.id] != limits.CRASHES):
+            yield Breach(NOT_RERUN, f"job {job.id} {job.task} was given up: {job.error}")
+    poison = {job.id for job in store.history + store.unfinished if job.task == "poison"}
+    for row in store.attempts:
+        if f"code {poison_exit}" in (row.error or "") and row.job not in poison:
+            yield Breach(NOT_RERUN, f"job {row.job} was charged with another's crash")
+
+
+def _reasons(ledger, store):
+    told = {(row.job, row.number) for row in store.attempts if row.outcome and row.error}
+    for job in store.history:
+        if job.state != DONE and not job.error:
+            yield Breach(NO_REASON, f"job {job.id} failed with no error")
+        for number in range(max(1, job.attempt - limits.ATTEMPTS + 1), job.attempt):
+            if (job.id, number) not in told:
+                yield Breach(NO_REASON, f"nothing says how attempt {number} of job {job.id} ended")
+    deaths = " ".join(event.detail for event in store.events if event.kind == "node died")
+    for pid in ledger.killed:
+        if f"(PID {pid} " not in deaths:
+            yield Breach(NO_REASON, f"the death of the node with PID {pid} is not recorded")
+
+
+def _skips(store, schedules):
+    """Each time before a schedule's cursor has one job, or is counted as skipped."""
+    for name, created, cursor in store.schedules:
+        times = (cursor - created - 1) // round(schedules[name] * 1_000_000)
+        jobs = sum(job.task == name for job in store.history + store.unfinished)
+        skips = (e for e in store.events if e.subject == name and e.detail.startswith("skipped"))
+        if jobs + (skipped := sum(event.times for event in skips)) != times:
+            yield Breach(NO_REASON, f"{name} had {times} times, {jobs} jobs and {skipped} skips")

@@ -1,0 +1,86 @@
+"""What really ran, written outside the database by jobs, producers and the runner.
+
+Everyone appends to one file, so the order of its lines is the order of events, and no clock is
+needed to compare them. A copy of a job is named JOB.ATTEMPT.PID.
+
+    begin COPY NODE              take COPY KEY ROOM TOKEN   it holds one of ROOM places at KEY
+    step COPY                    stray COPY                 a step of a child that left its session
+    end COPY                     accepted TICKET JOB        also: unsure TICKET, refused TICKET
+    edge KIND NODE               edge-over KIND NODE        while only the token guards that node
+    clock SECONDS                killed PID                 a supervisor
+    fault NUMBER KIND NODE
+"""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+PATH = "CHAOS_LEDGER"
+SUSPENDED, UNKEPT = "suspended", "unkept"
+
+
+def write(*words):
+    fd = os.open(os.environ[PATH], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        os.write(fd, " ".join(map(str, words)).encode() + b"\n")
+    finally:
+        os.close(fd)
+
+
+@dataclass
+class Copy:
+    name: str
+    job: int
+    attempt: int
+    node: str
+    lines: list = field(default_factory=list)  # the numbers of the lines that show it running
+    guarded: list = field(default_factory=list)  # those that were written at no edge
+    ended: bool = False
+
+
+@dataclass
+class Holding:
+    copy: Copy
+    since: int
+    room: int
+    token: int = 0
+
+
+class Ledger:
+    def __init__(self, text):
+        self.copies = {}
+        self.holdings = defaultdict(list)  # by key; each copy holds its own job
+        self.accepted, self.unsure, self.refused = {}, set(), set()
+        self.clock_steps, self.killed, self.faults = [], [], []
+        self._edges = defaultdict(int)
+        for number, line in enumerate(text.splitlines(), 1):
+            self._read(number, *line.split())
+
+    def _read(self, number, verb, *words):
+        match verb, *words:
+            case "begin", name, node:
+                job, attempt, _ = map(int, name.split("."))
+                copy = self.copies[name] = Copy(name, job, attempt, node)
+                self.holdings[f"job:{job}"].append(Holding(copy, number, 1))
+            case "take", name, key, room, token:
+                self.holdings[key].append(Holding(self.copies[name], number, int(room), int(token)))
+            case "end", name:
+                self.copies[name].ended = True
+            case "accepted", ticket, job:
+                self.accepted[ticket] = int(job)
+            case "unsure" | "refused", ticket:
+                getattr(self, verb).add(ticket)
+            case "edge" | "edge-over", kind, node:
+                self._edges[kind, node] += 1 if verb == "edge" else -1
+            case "clock", seconds if float(seconds) > 0:
+                self.clock_steps.append(number)
+            case "killed", pid:
+                self.killed.append(int(pid))
+            case "fault", *_:
+                self.faults.append((number, " ".join(words)))
+        if verb in ("begin", "take", "step", "stray", "end"):
+            copy = self.copies[words[0]]
+            copy.lines.append(number)
+            escaped = verb == "stray" and self._edges[UNKEPT, copy.node]
+            if not escaped and not self._edges[SUSPENDED, copy.node]:
+                copy.guarded.append(number)

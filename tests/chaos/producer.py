@@ -1,0 +1,57 @@
+"""Enqueues jobs until it is killed, and writes down what `enqueue` answered."""
+
+import random
+import sys
+import time
+
+from chaos import ledger
+from chaos import workload as w
+from fusee.errors import CommitUnknown, DatabaseUnavailable
+
+PAUSE = 0.17
+
+
+def submit(tickets, enqueue):
+    try:
+        jobs = enqueue()
+    except DatabaseUnavailable as error:
+        for ticket in tickets:
+            ledger.write("unsure" if isinstance(error, CommitUnknown) else "refused", ticket)
+    else:
+        for ticket, job in zip(tickets, jobs, strict=True):
+            ledger.write("accepted", ticket, job.id)
+
+
+def produce(rng, ticket):
+    # A long job outlasts a lease, so that a stale copy of it would meet its replacement.
+    seconds = rng.uniform(3, 5) if rng.random() < 0.15 else rng.uniform(0, 0.3)
+    key = rng.randrange(3)
+    calls = [
+        (22, lambda: w.plain.enqueue(ticket, seconds)),
+        (5, lambda: w.plain.using(delay=0.5).enqueue(ticket, 0)),
+        (10, lambda: w.awaiting.enqueue(ticket, seconds)),
+        (5, lambda: w.flaky.enqueue(ticket)),
+        (1, lambda: w.poison.enqueue(ticket)),
+        (10, lambda: w.limited.enqueue(ticket, seconds)),
+        (10, lambda: w.single.using(unique=f"key{key}").enqueue(ticket, seconds, key)),
+        (10, lambda: w.once.enqueue(ticket, seconds)),
+        (12, lambda: w.locked.enqueue(ticket, seconds, bool(key))),
+        (6, lambda: w.app.enqueue("family", kwargs={"ticket": ticket})),
+    ]
+    if rng.random() < 0.08:
+        tickets = [f"{ticket}-{n}" for n in range(40)]
+        submit(tickets, lambda: w.quick.enqueue_many({"ticket": one} for one in tickets))
+    else:
+        call = rng.choices([call for _, call in calls], [weight for weight, _ in calls])[0]
+        submit([ticket], lambda: [call()])
+
+
+def main(name):
+    rng = random.Random(name)
+    for number in range(sys.maxsize):
+        produce(rng, f"{name}-{number}")
+        time.sleep(rng.uniform(0, 2 * PAUSE))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

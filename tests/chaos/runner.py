@@ -1,0 +1,186 @@
+"""One run: rounds of faults, a rest after each in which all must recover, and the verdict."""
+
+import importlib
+import random
+import signal
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+from support.waiting import until
+
+from chaos import checker, ledger, records
+from chaos.checker import NO_REASON, STUCK, Breach
+from chaos.faults import FAULTS, PATIENCE, Draw
+from fusee.model.states import DONE, FAILED, RUNNING
+
+ROUND = 50  # faults between rests; a later kill would free what an earlier fault left stuck
+GAP = 0.2  # mean seconds between two faults
+
+
+class Run:
+    def __init__(self, stage, kinds):
+        self.stage = stage
+        self.kinds = [kind for kind in kinds if stage.server or not FAULTS[kind].needs_server]
+        self.made = Counter()
+        self.breaches = []
+        self.longest_rest = 0.0
+        self._rng = random.Random(stage.seed)
+        self._workload = importlib.import_module("chaos.workload")  # it reads the environment
+        self._under_way = {}  # each fault's future, with its kind and the parts that it uses
+
+    def play(self, faults, stop_early=False):
+        """Returns the figures of the run."""
+        try:
+            self._rest()
+            with ThreadPoolExecutor(32) as pool:
+                while self.made.total() < faults and not (stop_early and self._overlaps()):
+                    self._round(pool, min(faults, self.made.total() + ROUND), stop_early)
+                    if not (stop_early and self._overlaps()):
+                        self._rest()
+            if stop_early and (found := self._overlaps()):
+                self.breaches += found
+                return {}
+            self._finish()
+        except AssertionError as error:  # a wait has run out
+            self.breaches.append(Breach(STUCK, str(error)))
+            self.breaches += self._overlaps()
+            return {}
+        return self._judge()
+
+    def ledger(self):
+        return ledger.Ledger((self.stage.folder / "ledger").read_text().rpartition("\n")[0])
+
+    def _overlaps(self):
+        return list(checker.overlaps(self.ledger()))
+
+    def _round(self, pool, goal, stop_early):
+        while self._under_way or self.made.total() < goal:
+            self._collect()
+            if stop_early and self._overlaps():
+                goal = 0
+            if self.made.total() + len(self._under_way) >= goal or self._strike(pool):
+                time.sleep(random.uniform(0, 2 * GAP))
+            else:
+                time.sleep(0.01)
+
+    def _strike(self, pool):
+        """The seed fixes the draws. One whose target is taken by another fault is passed over."""
+        rng = self._rng
+        kind = rng.choices(self.kinds, [FAULTS[kind].weight for kind in self.kinds])[0]
+        fault = FAULTS[kind]
+        actor = rng.choice(getattr(self.stage, fault.target)) if fault.target else None
+        draw = Draw(self.stage, actor, rng.uniform(0, 2 * self._workload.LEASE), rng.random())
+        parts = {(actor, part) for part in fault.uses}
+        if any(parts & used for _, used in self._under_way.values()):
+            return False
+        if actor in self.stage.nodes and not (actor.alive and actor.loads):
+            return False
+        name = actor.name if actor else "all"
+        ledger.write("fault", self.made.total(), kind, name, f"{draw.seconds:.1f}s")
+        self._under_way[pool.submit(fault.act, draw)] = kind, parts
+        return True
+
+    def _collect(self):
+        for future in [future for future in self._under_way if future.done()]:
+            kind, _ = self._under_way.pop(future)
+            self.made[kind] += future.result() is not False
+        used = {part for _, parts in self._under_way.values() for part in parts}
+        for actor in self.stage.actors:
+            if not actor.alive and (actor, "processes") not in used:
+                self._revive(actor)
+        if (None, "database") not in used:
+            self.stage.revive_server()
+
+    def _revive(self, actor):
+        """A node that cannot start may say so and exit. Nothing else may end by itself."""
+        if actor not in self.stage.nodes or actor.loads:
+            self.breaches.append(Breach(STUCK, f"{actor.logs[-1].name} ended by itself"))
+        actor.start()
+
+    def _read(self, name):
+        return records.read(self.stage.url, name)
+
+    def _wait(self, what, waiting_for):
+        """Until `waiting_for` returns nothing."""
+
+        def over():
+            self._collect()
+            left[:] = waiting_for()
+            time.sleep(0.1 * bool(left))
+            return not left
+
+        left = []
+        try:
+            until(over, PATIENCE)
+        except AssertionError:
+            raise AssertionError(f"{PATIENCE} s after the last fault, {what}: {left[:5]}") from None
+
+    def _rest(self):
+        began, nodes = time.monotonic(), self.stage.nodes
+        self._wait("nodes are not ready", lambda: [n.name for n in nodes if not n.loads])
+        plain = self._workload.plain
+        probes = {plain.using(queue=node.name).enqueue(None, 0).id for node in nodes}
+        running = {job for job in self._read("unfinished") if job.state == RUNNING}
+        self._wait(
+            "jobs have not moved",
+            lambda: [j for j in self._read("unfinished") if j in running or j.id in probes],
+        )
+        self._wait(
+            "dead nodes are listed",
+            lambda: [o for o in self._read("owners") if all(o.pid != n.process.pid for n in nodes)],
+        )
+        self.longest_rest = max(self.longest_rest, time.monotonic() - began)
+
+    def _finish(self):
+        stage, workload = self.stage, self._workload
+        for producer in stage.producers:
+            producer.kill()
+        stage.producers = []
+        self._wait(
+            "jobs are unfinished",
+            lambda: [j for j in self._read("unfinished") if j.task not in workload.SCHEDULES],
+        )
+        for lock in workload.app.lock("across", PATIENCE), workload.fusee.lock("local", PATIENCE):
+            try:
+                lock.acquire().release()
+            except workload.fusee.LockHeld as held:
+                self.breaches.append(Breach(STUCK, str(held)))
+        for node in stage.nodes:
+            node.process.send_signal(signal.SIGTERM)
+        until(lambda: not any(node.alive for node in stage.nodes), PATIENCE, "the nodes to stop")
+        if left := _left_behind():
+            self.breaches.append(Breach(STUCK, f"processes have outlived their nodes: {left}"))
+
+    def _judge(self):
+        workload, book = self._workload, self.ledger()
+        store = records.read_all(self.stage.url)
+        self.breaches += checker.check(book, store, workload.SCHEDULES, workload.POISON_EXIT)
+        if not self.stage.server:
+            found = records.query(self.stage.url, "PRAGMA integrity_check")
+            self.breaches += [Breach(checker.LOST, row[0]) for row in found if row != ("ok",)]
+        for log in sorted(self.stage.folder.glob("*.log")):
+            if "Traceback" in log.read_text(errors="replace"):
+                self.breaches.append(Breach(NO_REASON, f"{log.name} has a traceback"))
+        states = Counter(job.state for job in store.history)
+        strict, every = (len(list(checker.overlaps(book, edges))) for edges in (False, True))
+        return {
+            "jobs accepted": len(set(book.accepted.values())),
+            "jobs done": states[DONE],
+            "jobs failed": states[FAILED],
+            "runs cut off": sum(not copy.ended for copy in book.copies.values()),
+            "enqueues refused": len(book.refused),
+            "enqueues in doubt": len(book.unsure),
+            "overlaps at an edge": every - strict,
+            "longest rest, s": round(self.longest_rest, 1),
+        }
+
+
+def _left_behind():
+    """Only this run's processes are visible here."""
+    found = []
+    for process in psutil.process_iter(["environ", "cmdline"]):
+        if "CHAOS_NODE" in (process.info["environ"] or {}):
+            found.append(" ".join(process.info["cmdline"] or ()))
+    return found

@@ -1,0 +1,36 @@
+"""Takes one guard out of every Python process of a run, to show that the checker notices."""
+
+import contextlib
+import os
+
+
+def token():
+    """A node that was given up for dead carries on under its old claims."""
+    from fusee.store import owners
+
+    renew = owners.renew
+
+    def carry_on(*args, **kwargs):
+        with contextlib.suppress(owners.Reaped):
+            renew(*args, **kwargs)
+
+    owners.renew = carry_on
+
+
+def freeze():
+    """Jobs run on when their node's lease ends."""
+    from fusee.node.keeper.freezer import Freezer
+
+    assert Freezer.check
+    Freezer.check = lambda self: None
+
+
+def sweep():
+    """Jobs are taken back with no look for what is left of their processes."""
+    from fusee.node.presence import Presence
+
+    assert Presence.end_processes
+    Presence.end_processes = lambda self, *args: True
+
+
+globals()[os.environ["CHAOS_WITHOUT"]]()

@@ -1,0 +1,115 @@
+"""The app that the nodes run. Each job shows in the ledger for as long as it runs."""
+
+import asyncio
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import fusee
+from chaos import clock, ledger
+
+STEP = 0.05
+LEASE = 2
+POISON_EXIT = 77
+SCHEDULES = {"skipping": 0.5, "waiting": 1.0}  # seconds between their times
+SOON = fusee.Fixed(0.1, retries=1000)
+
+clock.follow()
+app = fusee.App()
+
+
+class Run:
+    def __init__(self):
+        job = fusee.current()
+        self.attempt = job.attempt
+        self.name = f"{job.id}.{job.attempt}.{os.getpid()}"
+        ledger.write("begin", self.name, os.environ["CHAOS_NODE"])
+
+    def take(self, key, room=1, token=0):
+        ledger.write("take", self.name, key, room, token)
+        return self
+
+    def steps(self, seconds):
+        """Only a first attempt is long, or so many faults would let no long job finish."""
+        for _ in range(int((seconds if self.attempt == 1 else min(seconds, 0.3)) / STEP)):
+            yield STEP
+            ledger.write("step", self.name)
+        ledger.write("end", self.name)
+
+    def work(self, seconds):
+        for pause in self.steps(seconds):
+            time.sleep(pause)
+        return self.name
+
+
+@app.task(name="quick")
+def quick(ticket):
+    Run().work(0)  # with no result, so that it is recorded in bulk
+
+
+@app.task(name="plain")
+def plain(ticket, seconds):
+    return Run().work(seconds)
+
+
+@app.task(name="awaiting")
+async def awaiting(ticket, seconds):
+    run = Run()
+    for pause in run.steps(seconds):
+        await asyncio.sleep(pause)
+    return run.name
+
+
+@app.task(name="flaky", retry=SOON)
+def flaky(ticket):
+    run = Run()
+    if run.attempt == 1:
+        raise RuntimeError("the first attempt fails")
+    return run.work(0)
+
+
+@app.task(name="poison")
+def poison(ticket):
+    Run()
+    os._exit(POISON_EXIT)
+
+
+@app.task(name="limited", limit=2)
+def limited(ticket, seconds):
+    return Run().take("limit", 2).work(seconds)
+
+
+@app.task(name="single")
+def single(ticket, seconds, key):
+    return Run().take(f"unique:{key}").work(seconds)
+
+
+@app.task(name="once", at_most_once=True)
+def once(ticket, seconds):
+    return Run().work(seconds)
+
+
+@app.task(name="locked", retry=SOON)
+def locked(ticket, seconds, across):
+    """Both kinds of lock. A job that finds its lock held ends without it."""
+    run = Run()
+    lock = app.lock("across", wait=0.3, lease=LEASE) if across else fusee.lock("local", wait=0.3)
+    with contextlib.suppress(fusee.LockHeld), lock:
+        token = lock.token if across else 0
+        return run.take("app.lock" if across else "fusee.lock", token=token).work(seconds)
+    return run.work(0)
+
+
+app.command("family", ["sh", str(Path(__file__).with_name("family.sh"))])
+
+
+@app.schedule(every=SCHEDULES["skipping"], on_error="continue")
+def skipping():
+    run = Run().take("schedule:skipping")
+    return run.work(3 if fusee.current().id % 8 == 0 else 0.1)
+
+
+@app.schedule(every=SCHEDULES["waiting"], overlap="wait", on_error="continue")
+def waiting():
+    return Run().take("schedule:waiting").work(0.6)

@@ -58,6 +58,27 @@ def test_a_detached_daemon_is_ready_on_return_and_obeys_status_reload_and_stop(l
     assert "not running" in cli(*app, "daemon", "status", code=1)
 
 
+def test_a_reload_takes_new_configuration_and_a_broken_file_changes_nothing(local, cli):
+    def declare(name, every="1h"):
+        text = f'database = "store.db"\n[commands.{name}]\ncommand = "true"\nevery = "{every}"\n'
+        (local.folder / "fusee.toml").write_text(text)
+
+    def names():
+        return [one["name"] for one in json.loads(cli("--db", "store.db", "status", "--json"))]
+
+    declare("first")
+    cli("run", "--detach")
+    declare("second", every="often")
+    said = cli("daemon", "reload", code=1)
+    assert "old code keeps running" in said and "often" in said
+    assert names() == ["first"]
+    declare("second")
+    cli("daemon", "reload")
+    assert names() == ["second"]
+    declare("third", every="often")
+    assert "has stopped" in cli("daemon", "stop")
+
+
 def test_stop_now_puts_running_jobs_back(local, cli):
     job = local.load(APP.format(version=1)).slow.enqueue()
     local.start(pidfile="own.pid", shutdown_timeout="10m")

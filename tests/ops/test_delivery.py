@@ -163,6 +163,17 @@ def test_output_is_mailed_as_cron_did(local, sendmail):
     assert "must be users or mail addresses" in refused.error
 
 
+def test_an_imported_mailto_mails(local, sendmail, cli):
+    (local.folder / "crontab").write_text("MAILTO=ops\nMAILFROM=c@x.org\n0 0 1 1 * echo hello\n")
+    db = ("--db", local.database)
+    cli(*db, "import", "crontab")
+    [schedule] = json.loads(cli(*db, "status", "--json"))
+    cli(*db, "trigger", schedule["name"])
+    cli(*db, "run", "--drain")
+    [mail] = sendmail()
+    assert (mail["X-Argv"], mail.get_content()) == ("-i -f c@x.org ops", "hello\n")
+
+
 def test_what_is_missing_is_named_at_the_start(local):
     local.load(
         "app.command('a', 'true', cron='0 0 1 1 *', mailto='root', notify='task:pager')",

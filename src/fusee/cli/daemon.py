@@ -31,8 +31,11 @@ def _find(context: Context, path: str | None) -> tuple[str, pidfile.State | None
             database = context.database()
         except UsageError:
             # The app may be broken on disk just now, and its daemon must still be within reach.
-            if not (path := pidfile.last_used(context.target.program())):
+            target = context.target
+            origin = target.toml_file or target.program().source
+            if target.db or not origin or not (path := pidfile.last_used(origin)):
                 raise
+            output.warn(f"The app does not load, so this uses its last daemon's {path}.")
         else:
             path = pidfile.default_path(database.address, database.app, "pid")
     return path, pidfile.running(os.path.abspath(path))

@@ -11,6 +11,7 @@ import msgspec
 
 from fusee.errors import FuseeError, UsageError
 from fusee.model import addresses, keys
+from fusee.model.messages import Source
 from fusee.node.settings import Program
 from fusee.store.dialects import dialect_for
 from fusee.system import filelock, files, lockfolder, lockowners, processes
@@ -113,24 +114,24 @@ def read_state(path: str) -> State | None:
     return None
 
 
-def _pointer(program: Program) -> str | None:
-    if not (source := program.source):
-        return None
-    where = source.file or [source.module, source.path[:1]]
-    return os.path.join(files.state_folder("daemons"), keys.digest([where, source.attribute]))
+def _pointer(origin: Source | str) -> Path:
+    named: object = origin
+    if isinstance(origin, Source):
+        named = [origin.file or [origin.module, origin.path[:1]], origin.attribute]
+    return Path(files.state_folder("daemons"), keys.digest(ascii(named)))
 
 
 def remember(program: Program, path: str) -> None:
-    """Only an app's import tells its database, and a broken app must not hide its daemon."""
-    with contextlib.suppress(OSError):
-        if pointer := _pointer(program):
-            Path(pointer).write_bytes(os.fsencode(path))
+    """Only an app's files tell its database, and broken ones must not hide its daemon."""
+    for origin in filter(None, (program.source, *program.files)):
+        with contextlib.suppress(OSError):
+            _pointer(origin).write_bytes(os.fsencode(path))
 
 
-def last_used(program: Program) -> str | None:
+def last_used(origin: Source | str) -> str | None:
+    """The PID file of the last daemon that ran this module or file."""
     with contextlib.suppress(OSError):
-        if pointer := _pointer(program):
-            return os.fsdecode(Path(pointer).read_bytes())
+        return os.fsdecode(_pointer(origin).read_bytes())
     return None
 
 

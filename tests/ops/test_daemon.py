@@ -64,7 +64,7 @@ def test_a_reload_takes_new_configuration_and_a_broken_file_changes_nothing(loca
         (local.folder / "fusee.toml").write_text(text)
 
     def names():
-        return [one["name"] for one in json.loads(cli("--db", "store.db", "status", "--json"))]
+        return list(local.load().app.schedules)
 
     declare("first")
     cli("run", "--detach")

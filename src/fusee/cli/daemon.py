@@ -33,7 +33,9 @@ def _find(context: Context, path: str | None) -> tuple[str, pidfile.State | None
             # The app may be broken on disk just now, and its daemon must still be within reach.
             target = context.target
             origin = target.toml_file or target.program().source
-            if target.db or not origin or not (path := pidfile.last_used(origin)):
+            path = pidfile.last_used(origin) if origin else None
+            given = target.db and pidfile.default_path(target.db, target.name or "default", "pid")
+            if path is None or given not in (None, path):
                 raise
             output.warn(f"The app does not load, so this uses its last daemon's {path}.")
         else:

@@ -192,3 +192,30 @@ def test_each_attempt_keeps_its_own_output(app):
 def test_a_wrong_declaration_is_refused_where_it_is_written(app, options, words):
     with pytest.raises(UsageError, match=words):
         app.schedule(name="job", **options)(lambda: None)
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "pass",
+        "logging.basicConfig(level='INFO')",
+        "logging.basicConfig(level='INFO', filename='log')",
+    ],
+)
+def test_a_log_line_reaches_its_own_job_once_however_logging_is_set_up(local, setup):
+    shop = local.load(f"""
+        import logging
+        if os.path.samefile(os.getcwd(), HERE):  # in the node, and not in the test
+            {setup}
+
+        @app.task
+        async def talk(name):
+            print("hello", name)
+            await asyncio.sleep(0.05)
+            logging.getLogger("shop").info("bye %s", name)
+    """)
+    jobs = {name: shop.talk.enqueue(name) for name in "ab"}
+    local.drain(workers=1)
+    for name, job in jobs.items():
+        first, second = job.history[0].output.decode().splitlines()
+        assert first == f"hello {name}" and second.endswith(f"bye {name}")

@@ -148,15 +148,17 @@ def test_a_task_changes_its_own_interval_and_switches_itself_off(app, clock_of, 
 
 
 def test_switches_and_edits_stand_until_the_declaration_changes(tmp_path):
-    def release(every):
+    def release(every, **options):
         app = fusee.App(tmp_path / "own.db")
-        app.schedule(every=every, name="job")(lambda: None)
+        app.schedule(every=every, name="job", **options)(lambda: None)
         app.drain()
         return app.schedules["job"]
 
     release("1h").edit(description="by hand", enabled=False)
     assert (release("60m").status, release("60m").description) == ("OFF", "by hand")
     assert (release("2h").status, release("2h").description) == ("ON", None)
+    release("2h").edit(description="by hand", timeout="1s")
+    assert release("2h", timeout="1h").description is None
 
 
 def test_remove_is_for_stored_commands_and_cancels_what_waits(project):
@@ -227,3 +229,12 @@ def test_a_stalled_run_is_ended_and_its_last_heartbeat_stays(local):
     assert app.schedules["crash"].heartbeat == attempt.heartbeat
     assert [app.schedules[name].status for name in ("stuck", "crash")] == ["ERROR"] * 2
     assert not alive(local.notes("crash")[0].pid)
+
+
+def test_a_schedule_that_returns_from_retirement_treats_that_as_downtime(app, clock_of):
+    app.schedule(every="1h", name="job", missed="all")(lambda: None)
+    clock, stranger = clock_of(app), fusee.App(app.registry.database)
+    clock_of(stranger, "2035-01-01T01:05Z")
+    stranger.close()
+    assert "retired" in app.schedules["job"].reason
+    assert clock.forward("3h") == 3

@@ -1,5 +1,6 @@
 """Missed times, clock changes and jumps, on a clock that the test moves."""
 
+import sys
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
@@ -154,3 +155,24 @@ def test_reboot_runs_once_a_boot_and_not_at_a_restart(local):
         local.wait("warm", count=runs)
         assert node.stop() == 0
         assert len(local.notes("warm")) == runs
+
+
+def test_a_sleeping_node_notices_a_jump_of_the_clock(local):
+    local.load("""
+        from fusee.api import running
+        from fusee.node.settings import Settings
+        from fusee.node.supervisor import Node
+
+        @app.schedule(every="365d")
+        def yearly(): note("ran")
+
+        def main():
+            program = running.program_of(app, running.source_of(__name__))
+            node, steps = Node(lambda: program, Settings()), iter(range(10**9))
+            jump = lambda: next(steps) == 5 and node.database.advance_clock(800 * 86400 * 10**6)
+            node.on_step.append(jump)  # after it has worked out how long to sleep
+            node.run()
+    """)
+    node = local.spawn([sys.executable, "-c", f"import {local.name} as m; m.main()"])
+    local.wait("ran")
+    assert node.stop() == 0 and len(local.app.jobs()) == 1

@@ -6,17 +6,16 @@ from typing import Any
 import msgspec
 
 from fusee.model import options as opts
-from fusee.model.schedules import ON
+from fusee.model.schedules import NO_RETRY, ON, check_rule
 from fusee.model.tasks import COMMAND, Declarations
 from fusee.store import stored_commands
-from fusee.store.catalog import STORED
+from fusee.store.catalog import DECLARED, STORED
 from fusee.store.database import Database
 from fusee.store.stored_commands import Entry, stored_options
 from fusee.timing.durations import format_duration, seconds
 
 _ORDER = dict.fromkeys(("description", "command", *opts.SCHEDULE, *opts.JOB, *opts.COMMAND))
 _DURATIONS = ("every", "timeout", "stall", "grace", "max_late", "spread", "overdue")
-_NO_RETRY = opts.parse({"retry": 0}, opts.JOB)["retry"]
 
 
 def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
@@ -25,30 +24,38 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
 
     known = {task.name: task for task in declared.tasks}
     tables, left_out = {}, []
-    for name, entry in database.read(lambda db: stored_commands.entries(db, database.app)).items():
+    timed = {spec.name: spec.options for spec in declared.schedules}
+    entries = {name: Entry(task, DECLARED, None) for name, task in known.items()}
+    entries |= database.read(lambda db: stored_commands.entries(db, database.app))
+    for name, entry in sorted(entries.items()):
         if entry.row and entry.row.retired:
             continue
         if entry.task.kind != COMMAND:
-            left_out += [f"{name} is left out: it is Python code."] * bool(entry.row)
+            left_out += [f"{name} is left out: it is Python code."] * bool(
+                entry.row or name in timed
+            )
         elif entry.origin == STORED or "env" not in entry.task.options:
-            tables[name] = _table(entry)
+            tables[name] = _table(entry, timed.get(name, {}))
         elif name in known:  # the database does not hold a declared command's variables
-            tables[name] = _table(entry._replace(task=known[name]))
+            tables[name] = _table(entry._replace(task=known[name]), timed.get(name, {}))
         else:
             left_out.append(f"{name} is left out: name the file that declares it with -A.")
     top = {"notify": declared.notify} if declared.notify else {}
     return tomli_w.dumps(top | ({"commands": tables} if tables else {})), left_out
 
 
-def _table(entry: Entry) -> dict[str, Any]:
+def _table(entry: Entry, unstored: Mapping[str, Any]) -> dict[str, Any]:
+    """`unstored` is its schedule as declared, for one that no node has stored yet."""
     row, options = entry.row, stored_options(entry.task, entry.row)
     if row:
         state = {"enabled": None if row.wish == ON else False}
         options = opts.merged(options, msgspec.json.decode(row.edits or "{}"), state)
         if not options.get("reboot"):
-            options.setdefault("timezone", row.zone)
-        if options.get("retry") == _NO_RETRY:
-            del options["retry"]
+            options = check_rule({"timezone": row.zone} | options)
+    else:
+        options |= unstored
+    if (row or unstored) and options.get("retry") == NO_RETRY:
+        del options["retry"]
     return {name: _readable(name, options) for name in _ORDER if name in options}
 
 

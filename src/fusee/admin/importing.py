@@ -6,7 +6,8 @@ from fusee.config.commands import Command, Commands
 from fusee.config.problems import Problem, refuse
 from fusee.model import keys
 from fusee.model import options as opts
-from fusee.model.schedules import ON, command_specs
+from fusee.model.schedules import ON, check_rule, command_specs
+from fusee.model.tasks import ScheduleSpec, TaskSpec
 from fusee.store import declarations, stored_commands, switches
 from fusee.store.catalog import STORED
 from fusee.store.change import Change
@@ -96,13 +97,15 @@ class Import(NamedTuple):
             return True
         zone = {"timezone": entry.row.zone} if entry.row else {}
         before = opts.merged(zone, stored_options(entry.task, entry.row), {"enabled": None})
-        return before == zone | options
+        if entry.row and command.schedule:  # a start without an offset is read in that zone
+            return check_rule(before) == check_rule(zone | options)
+        return before == options
 
     def _options(self, command: Command) -> dict[str, Any]:
         shared = {"notify": self.found.notify or None} if command.schedule else {}
         return opts.merged(shared, command.options, {"enabled": None})
 
-    def _specs(self, step: Step) -> Any:
+    def _specs(self, step: Step) -> tuple[TaskSpec, ScheduleSpec | None]:
         options = self._options(step.command)
         off = {"enabled": False} if step.enabled is False else {}
         task, schedule = command_specs(step.command.task.name, options | off)

@@ -12,9 +12,10 @@ import click
 from fusee.cli import output
 from fusee.cli.context import Context, pass_context
 from fusee.errors import DatabaseError, DatabaseUnavailable, UsageError
+from fusee.model.text import printable
 
 if TYPE_CHECKING:
-    from fusee.admin.importing import Outcome, Step
+    from fusee.admin.importing import Import, Outcome, Step
     from fusee.config.commands import Commands
 
 _system = click.option(
@@ -76,15 +77,14 @@ def import_(
         refuse(found.problems)
     except UsageError as error:
         raise UsageError(f"{error}\nNothing was imported.") from None
+    if prune and not found.commands:  # as when `crontab -l` has failed
+        raise UsageError(
+            f"{found.source} has no jobs, so --prune would remove them all; use `fusee remove`."
+        )
     place = f"input of {user or own_name()}" if file == STANDARD_INPUT else os.path.realpath(file)
     work = Import(found, place, on)
     if dry_run:
-        try:
-            outcome = work.preview(context.database())
-        except DatabaseError as error:
-            if isinstance(error, DatabaseUnavailable):
-                raise
-            outcome = work.preview(None)  # there is no database yet
+        outcome = _preview(context, work)
     else:
         outcome = work.apply(context.database(create=True), prune)
     output.listing([_record(step) for step in outcome.steps], _COLUMNS, as_json, "It has no jobs.")
@@ -92,6 +92,12 @@ def import_(
         is_crontab = not isinstance(read, TomlFile)
         differences = [*_DIFFERENCES, *found.notes] if is_crontab and outcome.steps else []
         _section("What differs from cron:", differences)
+        settings = read.settings if isinstance(read, TomlFile) else {}
+        unused: list[str] = [
+            key for key in ("database", "name", "durability", "app") if key in settings
+        ]
+        if unused and os.path.abspath(file) != context.target.toml_file:
+            _section("These settings count only when the file is run with -A:", unused)
         _section("On this machine:", [*map(str, checks.lacking(read)), *_other_users(found)])
         _section(
             f"{'Removed, since' if prune and not dry_run else '--prune removes these, since'} they "
@@ -106,10 +112,19 @@ def import_(
             _next_steps(context, outcome, is_crontab, again)
 
 
+def _preview(context: Context, work: "Import") -> "Outcome":
+    try:
+        return work.preview(context.database())
+    except DatabaseUnavailable:
+        raise
+    except DatabaseError:  # there is no database yet
+        return work.preview(None)
+
+
 def _text(command: str | list[str]) -> str:
     from shlex import join
 
-    return command if isinstance(command, str) else join(command)
+    return printable(command if isinstance(command, str) else join(command))
 
 
 def _record(step: "Step") -> dict[str, Any]:
@@ -161,7 +176,10 @@ def _summary(context: Context, outcome: "Outcome", dry_run: bool) -> None:
 
 
 def _next_steps(context: Context, outcome: "Outcome", is_crontab: bool, switch_on: str) -> None:
-    waiting = any(step.enabled is False and not step.switches_on for step in outcome.steps)
+    waiting = any(
+        step.enabled is False and not step.switches_on and step.command.options.get("enabled", True)
+        for step in outcome.steps
+    )
     if waiting and is_crontab:
         steps = [
             f"Start a node: `{context.prefix} run`, or for good `{context.prefix} daemon install`.",

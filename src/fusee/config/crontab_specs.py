@@ -2,10 +2,12 @@
 
 import os
 import re
+import shutil
 
 from fusee.config import crontab
 from fusee.config.commands import Commands
 from fusee.config.crontab import CronJob
+from fusee.config.crontab_variables import home_of
 from fusee.config.problems import read_bytes, refuse, source_name
 from fusee.errors import UsageError
 from fusee.model import options as opts
@@ -34,8 +36,21 @@ def parse(data: bytes, path: str, system: bool = False, user: str | None = None)
     table = crontab.parse_crontab(data, system=system, source=source_name(path), owner=owner)
     found = Commands(source_name(path), notes=table.notes, problems=table.problems)
     for job in table.jobs:
+        if not system and (word := _user_column(job)):
+            found.blame(
+                job.line,
+                f"The command begins with {word!r}, which is a user and no program. Read the file "
+                "with --system, or give the program's full path.",
+            )
         found.add(job.name, _options(job, owner), job.line)
+    found.problems.sort(key=lambda problem: problem.line)
     return found
+
+
+def _user_column(job: CronJob) -> str | None:
+    word = re.match(r"([a-z][\w-]*)[ \t]+[^-\s]", job.command)
+    is_user = word and home_of(word[1]) and not shutil.which(word[1], path=job.env["PATH"])
+    return word[1] if word and is_user else None
 
 
 def _options(job: CronJob, owner: str | None) -> opts.Options:

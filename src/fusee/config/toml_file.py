@@ -166,6 +166,10 @@ def _syntax_fault(message: str, text: str) -> tuple[int, str]:
     line = lines[number - 1] if number else ""
     if re.search("[\u2018\u2019\u201c\u201d\xa0]", line):
         hint = "It has curly quotes or a no-break space; type those again."
+    elif "\r" in line.rstrip():
+        hint = "End lines with LF or CRLF, not with a carriage return alone."
+    elif line.startswith("```"):
+        hint = "Remove the ``` lines that were copied with it."
     elif "\\" in line:
         hint = "Put text that has backslashes in 'single quotes'."
     elif "=" in line and cause.startswith(("Invalid value", "Expected newline")):

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 ON, OFF, STOP = "on", "off", "stop"  # the operator's wish
 
-_PLACE = ("queue", "priority", "limit")  # job options that firing needs without the task
-JOB_OPTIONS = (*_PLACE, *JobRules._fields)
+JOB_OPTIONS = ("queue", "priority", "limit", *JobRules._fields)
+NO_RETRY = opts.JOB["retry"](0, "retry")
 OPTIONS = (*opts.SCHEDULE, *JOB_OPTIONS)
 TIMED = ("cron", "every", "reboot")
 
@@ -83,10 +83,9 @@ def check_loop(options: Mapping[str, Any]) -> None:
 def schedule_specs(task: TaskSpec, options: Options) -> tuple[TaskSpec, ScheduleSpec]:
     """A schedule and its task, from the task alone and the schedule's parsed options."""
     own = check_rule(opts.merged(opts.only(options, (*opts.SCHEDULE, *opts.LOOP))))
-    job = opts.merged(
-        opts.parse({"retry": 0}, opts.JOB), task.options, opts.only(options, opts.JOB)
-    )
-    own |= opts.only(job, _PLACE)
+    job = opts.merged({"retry": NO_RETRY}, task.options, opts.only(options, opts.JOB))
+    # All that an operator can edit is in the schedule, so that a change to it ends the edits.
+    own |= {name: job[name] for name in JOB_OPTIONS if job.get(name, NO_RETRY) != NO_RETRY}
     scheduled = task._replace(options=job, gate=gate_of(task.name, own))
     return scheduled, ScheduleSpec(task.name, own)
 

@@ -107,7 +107,7 @@ def _redeclare(change: Change, row: ScheduleRow, declared: str, origin: str) -> 
             row.halted = row.backoff = 0
             change.note(row.name, "declared", "its declaration changed, and replaced any edits")
     if was_active != row.active:
-        row.aim(change.now)
+        row.aim(row.changed)  # the time that it was retired for counts as downtime
     replan(change, row, before)
 
 
@@ -133,10 +133,13 @@ def retire(change: Change) -> None:
     sql = "SELECT id, name FROM fusee_schedule WHERE app = ? AND origin = ? AND retired = 0"
     gone = {row: name for row, name in db.query(sql, app, DECLARED) if name not in alive}
     if gone:
-        db.execute(
-            "UPDATE fusee_schedule NOT INDEXED SET retired = 1, next_run = NULL WHERE id IN ?",
-            list(gone),
+        rows = schedule_rows.select(
+            db, "NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE", list(gone)
         )
+        for row in rows:  # `changed` keeps the cursor's place, in case it is declared again
+            row.changed = min(change.now, (row.next_run or change.now + 1) - 1)
+            row.retired, row.next_run = 1, None
+        schedule_rows.save(db, rows, ["retired", "next_run", "changed"])
         sql = f"SELECT id FROM fusee_job WHERE schedule IN ? AND state <> {states.RUNNING}"
         control.cancel(change, db.column(sql, list(gone)), "its schedule has retired")
     for name in gone.values():

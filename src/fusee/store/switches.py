@@ -7,7 +7,7 @@ import msgspec
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model import schedules, states
+from fusee.model import schedules, states, targets
 from fusee.model.schedules import OFF, ON, STOP, check_rule, gate_of, with_edits
 from fusee.store import catalog, control, declarations, firing, schedule_rows
 from fusee.store.catalog import STORED, canonical
@@ -138,7 +138,8 @@ def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) 
     if row.edits == old:
         return False
     row.booted = (row.booted or change.now) if checked.get("reboot") else None
-    row.changed, change.version = change.now, True
+    row.changed = change.now
+    change.version |= not parsed.keys().isdisjoint(targets.OPTIONS)  # nodes keep a copy of those
     declarations.replan(change, row, before)
     schedule_rows.save(change.db, [row])
     return True

@@ -46,7 +46,7 @@ class _Tee(io.RawIOBase):
 
 class _Stream(io.TextIOWrapper):
     def __init__(self, stream: TextIO) -> None:
-        super().__init__(_Tee(stream), "utf-8", "backslashreplace", write_through=True)  # type: ignore[arg-type]
+        super().__init__(_Tee(stream), "utf-8", "backslashreplace", "\n", write_through=True)  # type: ignore[arg-type]
 
 
 class _LogCopy(logging.Handler):

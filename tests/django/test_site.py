@@ -4,10 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from support.pages import examples
 
 pytestmark = pytest.mark.databases("sqlite", "postgres", "mysql")
 
@@ -101,3 +103,13 @@ def test_jobs_may_have_a_database_of_their_own(local):
 )
 def test_mistakes_get_a_plain_answer(local, entry, settings, command, code, words):
     assert words in Site(local, entry, **settings).manage(*command, code=code)
+
+
+def test_the_manual_s_project_passes_its_test(local):
+    site, files = Site(local, INSTALLED_APPS=["shop"], ROOT_URLCONF=None), examples("frameworks")
+    with (site.folder / "mysite" / "settings.py").open("a") as settings:
+        settings.write(f"del TASKS\n{files['settings.py']}")
+    module = "django.tasks" if find_spec("django.tasks") else "django_tasks"
+    for name in ("shop/tasks.py", "shop/tests.py"):
+        (site.folder / name).write_text(files[name].replace("django.tasks", module))
+    assert "Ran 1 test" in site.manage("test", "shop")

@@ -197,9 +197,6 @@ class Seats:
 class KeyingSeats(Seats):
     """Only for retried jobs, whose key a worker must compute before they reach their gate."""
 
-    def wanted(self, lane):
-        return 1000 * lane.endswith("gated")
-
     def place(self, lane, claims):
         return [claim for claim in claims if claim.gate == keys.UNKEYED]
 
@@ -222,14 +219,16 @@ class Run:
         self.member = Membership(self.app.store, 3600, {})
         self.member.join()
         self.turns = Turns(self.member, Settings(), self.results)
-        self.turns.declare(self.app.registry.declarations())
+        self.keying = Turns(self.member, Settings(queues={"gated"}), self.results)
+        for turns in self.turns, self.keying:
+            turns.declare(self.app.registry.declarations())
 
-    def take_turns(self, seats):
+    def take_turns(self, turns, seats):
         taken = {}
-        while isinstance(turn := self.turns.take(found := self.turns.look(), seats), Turn):
+        while isinstance(turn := turns.take(found := turns.look(), seats), Turn):
             for claim in turn.change.claimed:
                 if claim.gate == keys.UNKEYED:
-                    self.results.ended(claim, self.worker.attempt(claim)[0])
+                    self.results.ended(claim, self.worker.attempt(claim))
                 else:
                     taken[claim.id] = claim
             if not (turn.did_something or found.is_due(found.next_hold)):
@@ -258,7 +257,7 @@ class Run:
             model.add(id, Job(task, n, model.now + delay, expires and model.now + expires), after)
 
     def claim(self):
-        assert self.take_turns(Seats) == self.model.claim()
+        assert self.take_turns(self.turns, Seats) == self.model.claim()
 
     def end(self):
         if id := self.pick("running"):
@@ -300,7 +299,7 @@ class Run:
         self.model.now += 1
 
     def compare(self):
-        self.take_turns(KeyingSeats)
+        self.take_turns(self.keying, KeyingSeats)
         rows = self.app.store.read(lambda db: find(db, self.app.name, Filter()))
         stored = {row.id: (STATES[row.state], row.attempts) for row in rows}
         self.model.tidy([id for id in stored if stored[id][0] == "ready"])

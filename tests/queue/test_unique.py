@@ -120,6 +120,14 @@ def test_a_job_enqueued_by_name_is_unique_too(app, database):
     producer.close()
 
 
+def test_a_retried_job_keeps_its_key_and_its_large_arguments(app):
+    measure = app.task(name="measure", unique=True)(lambda text: len(text))
+    job = measure.enqueue(text := "é" * 20_000)
+    app.drain()
+    assert job.retry() == job == measure.enqueue(text)
+    assert (app.drain(), job.result(), job.args) == (1, 20_000, [text])
+
+
 def test_a_job_that_was_not_unique_stays_so_when_it_is_retried(lite):
     sync = lite.task(name="sync", unique=True)(lambda: None)
     plain = sync.using(unique=False).enqueue()

@@ -51,7 +51,11 @@ class CancelAsync(Message):
     outcome: Outcome
 
 
-Order = Slice | AsyncJobs | CancelAsync
+class Pinned(Message):
+    code: bytes
+
+
+Order = Slice | AsyncJobs | CancelAsync | Pinned
 
 # Worker to supervisor. A bare number is the end time of a job that is done, with no result.
 
@@ -140,6 +144,7 @@ class StartWorker(Message):
 
     serial: int
     limits: WorkerLimits
+    pinned: bool = False  # the first message on its channel is a Pinned
     ledger: str = ""  # this and what follows, the keeper fills in
     slot: int = 0
     marker: str = ""
@@ -182,6 +187,7 @@ class Loaded(Message):
     durability: str
     declarations: Declarations
     spawn_reason: str  # why workers cannot be forked, if they cannot
+    pinned: bytes = b""  # the code that they then run
 
 
 class LoadFailed(Message):

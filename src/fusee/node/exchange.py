@@ -121,7 +121,7 @@ class Exchange:
         gc.freeze()
         gc.set_threshold(50_000)
         self._pool.retire_workers()
-        self._pool.can_start = True
+        self._pool.can_start, self._pool.pinned = True, release.pinned
         tasks, schedules = len(release.declarations.tasks), len(release.declarations.schedules)
         journal.say(
             f"node {member.id} {'is ready' if first else 'has loaded its app again'}: "

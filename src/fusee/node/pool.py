@@ -51,6 +51,7 @@ class Pool:
         self._cancels = Cancels(crew, self._grace_of)
         self._exit_by: dict[int, int] = {}
         self.can_start = False  # the keeper has code to start workers with
+        self.pinned = b""  # that code, where workers are spawned
         self._known: Mapping[str, TaskSpec] = {}
         self.learn({})
 
@@ -140,7 +141,9 @@ class Pool:
         worker = self.workers[serial] = Worker(serial, ours, reader, self._results, self.costs)
         self._poller.watch(worker.channel, lambda: self._answer(worker))
         limits = m.WorkerLimits(self._settings.max_jobs, self._settings.max_memory)
-        self._crew.send(m.StartWorker(serial, limits), [theirs, writer])
+        self._crew.send(m.StartWorker(serial, limits, bool(self.pinned)), [theirs, writer])
+        if self.pinned:
+            worker.channel.send(m.Pinned(self.pinned))
 
     def _start_failed(self, what: str) -> None:
         wait = min(0.1 * 2 ** min(self._failures, 10), 30)

@@ -10,7 +10,7 @@ from fusee.model.messages import Load, Loaded, LoadFailed, StartWorker
 from fusee.model.registry import Registry
 from fusee.system import forking, spawn, titles
 from fusee.system.channel import Channel, close_handles, open_handle
-from fusee.worker import capture, loading
+from fusee.worker import capture, loading, pinning
 from fusee.worker import main as worker
 
 
@@ -20,7 +20,8 @@ def _load(channel: Channel[Load | StartWorker], order: Load) -> Registry | None:
     before = forking.open_descriptors() if forks else set()
     capture.capture_streams()
     try:
-        registry = loading.load(order.source)
+        with pinning.importing() as modules:
+            registry = loading.load(order.source)
     except UsageError as error:
         channel.send(LoadFailed(str(error)))
         return None
@@ -28,7 +29,8 @@ def _load(channel: Channel[Load | StartWorker], order: Load) -> Registry | None:
     registry.close()
     reason = forking.fork_hazard(before) if forks else "forking is off"
     declared = registry.declarations()
-    channel.send(Loaded(registry.name, registry.database, registry.durability, declared, reason))
+    app = registry.name, registry.database, registry.durability
+    channel.send(Loaded(*app, declared, reason, pinning.pin(modules) if reason else b""))
     return None if reason else registry
 
 

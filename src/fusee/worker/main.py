@@ -18,6 +18,7 @@ from fusee.model.messages import (
     SOURCE,
     AsyncJobs,
     Order,
+    Pinned,
     Ready,
     Slice,
     Source,
@@ -28,7 +29,7 @@ from fusee.model.raises import Terminated
 from fusee.model.registry import Function, Registry
 from fusee.system import ledger, spawn, titles
 from fusee.system.channel import Channel, open_handle
-from fusee.worker import capture, loading
+from fusee.worker import capture, loading, pinning
 from fusee.worker.calls import Calls
 from fusee.worker.context import Current
 from fusee.worker.link import NodeLink
@@ -117,7 +118,8 @@ def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) 
         faulthandler.enable(2)
         if registry is None:
             capture.capture_streams()
-            registry = loading.load(msgspec.json.decode(os.environ.pop(SOURCE), type=Source))
+            with pinning.importing(_pinned_code(channel) if order.pinned else b""):
+                registry = loading.load(msgspec.json.decode(os.environ.pop(SOURCE), type=Source))
             capture.capture_logging()
         spawn.after_fork(lambda: _leave_worker(link))
         Worker(link, registry, order.limits).run()
@@ -131,6 +133,17 @@ def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) 
             sys.stdout.flush()
             sys.stderr.flush()
         os._exit(code)  # a job's stray thread must not keep the worker alive
+
+
+def _pinned_code(channel: Channel[Order]) -> bytes:
+    """Nothing else is sent to a worker until it has said that it is ready."""
+    try:
+        while not (orders := channel.receive()):
+            pass
+    except EOFError:  # it was let go before it had started
+        os._exit(0)
+    assert isinstance(orders[0], Pinned)
+    return orders[0].code
 
 
 def _leave_worker(link: NodeLink) -> None:

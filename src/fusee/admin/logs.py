@@ -43,7 +43,8 @@ class Reader:
         self._database = database
         self._subject = subject
         self._runs: int | None = runs
-        self._positions: dict[int, dict[int, int | None]] = {}  # by job and attempt; None: ended
+        # By job and attempt: how much was given, and when the attempt ended.
+        self._positions: dict[int, dict[int, tuple[int, int | None]]] = {}
         self._closed: set[tuple[int, int]] = set()  # jobs that finished, with their last attempt
         self.finished = False  # the one job has ended, and all its output was given
 
@@ -72,9 +73,12 @@ class Reader:
     def _pieces(self, job: JobRow) -> Iterator[Piece]:
         positions = self._positions.setdefault(job.id, {})
         for attempt in self._database.read(lambda db: job_queries.attempts(db, job)):
-            if (position := positions.get(attempt.number, 0)) is None:
-                continue
+            position, ended = positions.get(attempt.number, (0, None))
+            if ended is not None:
+                if ended == attempt.finished:
+                    continue
+                position = 0  # each call of a loop writes over the same attempt
             data, size = unseen(bytes(attempt.output or b""), position)
             if data or attempt.outcome or attempt.number not in positions:
                 yield Piece(job.id, attempt, data)
-            positions[attempt.number] = None if attempt.outcome else size
+            positions[attempt.number] = size, attempt.finished

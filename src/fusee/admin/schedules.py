@@ -15,7 +15,7 @@ from fusee.store import catalog, control, job_queries, schedule_queries, schedul
 from fusee.store.catalog import DECLARED, STORED, canonical
 from fusee.store.database import Database
 from fusee.store.dialects.base import Session
-from fusee.store.job_queries import Filter
+from fusee.store.job_queries import JobRow
 from fusee.store.schedule_queries import ScheduleView
 from fusee.timing import moments
 from fusee.timing.durations import format_duration
@@ -116,18 +116,18 @@ def manual(database: Database) -> list[Record]:
     def read(db: Session) -> list[Record]:
         timed = set(schedule_rows.names(db, database.app))
         tasks = [task for task in catalog.stored(db, database.app) if task.name not in timed]
-        return [_manual(db, database.app, task) for task in tasks]
+        runs = job_queries.last_runs(db, database.app, [task.name for task in tasks])
+        return [_manual(db, task, runs.get(task.name)) for task in tasks]
 
     return database.read(read)
 
 
-def _manual(db: Session, app: str, task: TaskSpec) -> Record:
+def _manual(db: Session, task: TaskSpec, job: JobRow | None) -> Record:
     queue = task.options.get("queue", "default")
     record = _BLANK | {"name": task.name, "status": "ON", "rule": MANUAL, "queue": queue}
-    running = job_queries.find(db, app, Filter("running", task.name), 1)
-    for job in running or job_queries.latest(db, app, task.name, 1)[-1:]:
+    if job:
         record |= {"last_run": iso(job.started), "last_end": iso(job.finished), "last_job": job.id}
-        if running:
+        if job.state == states.RUNNING:
             record |= {"status": "RUNNING", "job": job.id}
         elif job.error and job.state in (states.FAILED, states.SCHEDULED):
             record |= {"status": "ERROR", "reason": f"job {job.id} failed: {first_line(job.error)}"}

@@ -95,7 +95,7 @@ class Situation:
         elif not known or (set_aside and self.nodes):
             names = [name for name in self.task_names()[:2000] if name != task]
             found.append(
-                f"No live node knows a task {task!r}.{nearest_task(task, names)} Its jobs wait for a "
-                f"node that does; {self.command('cancel', '--task', task)} drops them."
+                f"No live node knows a task {task!r}.{nearest_task(task, names)} Its jobs wait "
+                f"for a node that does; {self.command('cancel', '--task', task)} drops them."
             )
         return found

@@ -12,6 +12,7 @@ from fusee.admin.records import iso
 from fusee.cli import output
 from fusee.cli.context import Context, pass_context
 from fusee.errors import DatabaseUnavailable
+from fusee.model.outcome import AGAIN
 from fusee.model.text import first_line, printable
 
 _POLL = 0.2  # nodes store running jobs' output this often
@@ -76,7 +77,7 @@ class _Printer:
             self._in_line = not text.endswith("\n") if text else self._in_line
         else:
             click.echo(piece.data, nl=False)
-        if attempt.outcome:
+        if attempt.outcome and attempt.outcome != AGAIN:
             self.tell(": ".join(filter(None, (attempt.outcome, first_line(attempt.error)))))
 
     def tell(self, text: str) -> None:

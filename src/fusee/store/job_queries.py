@@ -13,6 +13,7 @@ from fusee.store.schema import in_state, whole_args
 STATE_NAMES = list(dict.fromkeys(states.NAMES.values()))
 _PREVIEW = 200
 _ALL = 1 << 62
+_STARTED = "(attempt > 0 OR started IS NOT NULL)"  # the calls of a loop count as no attempts
 
 
 class JobRow(NamedTuple):
@@ -152,10 +153,31 @@ def latest(db: Session, app: str, task: str, limit: int) -> list[JobRow]:
     """A task's jobs that have started: the newest unfinished and finished ones, oldest first."""
     rows: dict[int, JobRow] = {}
     for source in ("fusee_job NOT INDEXED", "fusee_history INDEXED BY fusee_history_task"):
-        sql = f"SELECT {_BRIEF} FROM {source} WHERE app = ? AND task = ? AND attempt > 0"
+        sql = f"SELECT {_BRIEF} FROM {source} WHERE app = ? AND task = ? AND {_STARTED}"
         found = db.query(f"{sql} ORDER BY id DESC LIMIT ?", app, storable(task, 1000), limit)
         rows |= {row[0]: JobRow(*row) for row in found}
     return sorted(rows.values(), key=lambda row: (row.started or 0, row.id))
+
+
+def last_runs(db: Session, app: str, tasks: list[str]) -> dict[str, JobRow]:
+    """For each task a running job, else the one that started last. One pass over waiting jobs."""
+    last = (
+        "SELECT id FROM fusee_history INDEXED BY fusee_history_task WHERE app = ? AND task = ? "
+        f"AND {_STARTED} ORDER BY id DESC LIMIT 1"
+    )
+    ended = [job for task in tasks for job in db.column(last, app, task)]
+    unfinished = (
+        f"SELECT max(id) FROM fusee_job NOT INDEXED WHERE app = ? AND task IN ? AND {_STARTED} "
+        "GROUP BY task, state"
+    )
+    ids = {"fusee_job": db.column(unfinished, app, tasks) if tasks else [], "fusee_history": ended}
+    rows = [
+        JobRow(*row)
+        for table, own in ids.items()
+        for row in db.query(f"SELECT {_BRIEF} FROM {table} NOT INDEXED WHERE id IN ?", own)
+    ]
+    rows.sort(key=lambda row: (row.state == states.RUNNING, row.started or 0))
+    return {row.task: row for row in rows}
 
 
 def attempts(db: Session, job: JobRow) -> list[AttemptRow]:

@@ -101,7 +101,12 @@ JOB = together(
     flag("stall", "DURATION", "The same, when no heartbeat has come for this long."),
     flag("grace", "DURATION", "Time between TERM and KILL. Default: 5s."),
     whole("retry", "Retries of a failed job. Default: 40, and 0 for a schedule's."),
-    flag("retry-policy", "POLICY", "How the waits grow: fibonacci (default), exponential, fixed."),
+    flag(
+        "retry-policy",
+        "POLICY",
+        "How the waits grow: fibonacci (default), exponential, fixed.",
+        type=click.Choice(["fibonacci", "exponential", "fixed"], case_sensitive=False),
+    ),
     flag("retry-delay", "DURATION", "The wait that they grow from."),
     flag("retry-cap", "DURATION", "The longest wait."),
     flag("retry-jitter", "SHARE", "Vary each wait by this share, 0 to 1.", type=float),

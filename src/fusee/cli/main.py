@@ -1,6 +1,7 @@
 """The main group: finds the command, and turns errors into messages and exit codes."""
 
 import io
+import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -161,8 +162,10 @@ heartbeat = _quick("heartbeat", "From inside a running command: say that it is a
 
 
 def main(words: list[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # the caller has closed it
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
         # Windows has no shell to expand a `*`, and click would do so in cron text too.

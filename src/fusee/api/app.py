@@ -158,7 +158,7 @@ class App(HasRegistry):
         **options: Any,
     ) -> Decorator:
         """Makes one job for each item that `fetch` returns, and pauses for `every`."""
-        from fusee.api.loops import add_poll
+        from fusee.api.polls import add_poll
 
         return cast(Decorator, partial(add_poll, self, fetch=fetch, unique=unique, values=options))
 

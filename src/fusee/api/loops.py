@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fusee.api import declaring, scheduling
-from fusee.api.polls import add_poll
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
@@ -14,8 +13,6 @@ from fusee.worker.bursts import repeated
 
 if TYPE_CHECKING:
     from fusee.api.app import App
-
-__all__ = ["add_loop", "add_poll"]
 
 
 def add_loop(app: "App", target: Any, values: Mapping[str, Any]) -> Task[..., Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from itertools import accumulate
 from pathlib import PurePath
@@ -34,7 +34,8 @@ def _from_json(kind: Any, value: Any) -> Any:
     return kind.model_validate(value) if hasattr(kind, "model_validate") else value
 
 
-_encoder = msgspec.json.Encoder(enc_hook=_to_json)
+_encode = msgspec.json.Encoder(enc_hook=_to_json).encode
+_HARMLESS = 2 * limits.NESTING  # bytes, too few to pass any limit
 _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 
@@ -47,30 +48,25 @@ def decoder(annotation: Any = Any) -> "msgspec.json.Decoder[Any]":
 
 
 def encode(value: object, what: str) -> str:
-    data = _written(_encoder.encode, value, what)
-    if len(data) > 2 * limits.NESTING:
-        check_size(data, what)
-    return data.decode()
+    return encode_each([value], what)[0]
 
 
-def encode_lines(values: Sequence[object], what: str) -> tuple[bytes, list[str]]:
-    """A line for each value: as one block, and each by itself."""
-    data = _written(_encoder.encode_lines, values, what)
-    texts = data.decode().split("\n")[:-1]
-    for text in [text for text in texts if len(text) > 2 * limits.NESTING]:
-        check_size(text.encode(), what)
-    return data, texts
-
-
-def _written(write: Callable[[Any], bytes], value: object, what: str) -> bytes:
-    try:
-        return write(value)
-    except RecursionError:
-        raise _too_deep(what) from None
-    except (TypeError, ValueError, OverflowError) as error:
-        raise ArgumentError(
-            f"{what} cannot be stored as JSON: {error}. Pass plain data, or an id to load it by."
-        ) from None
+def encode_each(values: Iterable[object], what: str) -> list[str]:
+    texts = []
+    for value in values:
+        try:
+            data = _encode(value)
+        except RecursionError:
+            raise _too_deep(what) from None
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ArgumentError(
+                f"{what} cannot be stored as JSON: {error}. Pass plain data, or an id to load it "
+                "by."
+            ) from None
+        if len(data) > _HARMLESS:
+            check_size(data, what)
+        texts.append(data.decode())
+    return texts
 
 
 def check_size(data: bytes, what: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import operator
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
@@ -64,8 +65,8 @@ class Signature:
             fields = {name: read.type for name, read in self._readers[0, *names]}
             whole = payload.decoder(TypedDict("Call", fields))  # type: ignore[operator]
             self._alike = {names: whole}
-        lines, texts = payload.encode_lines(calls, self._what)
-        if whole.decode_lines(lines) != calls:
+        texts = payload.encode_each(calls, self._what)
+        if not all(map(operator.eq, map(whole.decode, texts), calls)):
             raise ArgumentError
         return texts
 

@@ -109,6 +109,7 @@ class Database:
             )
         if not guest.join():
             return None
+        guest.outside = self.read
         # The caller may hold SQLite's one write lock, so no connection of ours could set up.
         if not self.dialect.is_server and migrations.version_of(guest) < len(migrations.STEPS):
             migrations.migrate(guest)

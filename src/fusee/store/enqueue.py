@@ -1,13 +1,13 @@
 """Adds jobs, in our own transaction or in the caller's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from fusee.model import keys, states
 from fusee.model import options as opts
 from fusee.model.tasks import JobRules, TaskSpec
-from fusee.store import links
+from fusee.store import guest_twins, links
 from fusee.store.catalog import canonical
 from fusee.store.change import poke
 from fusee.store.dialects.base import Session
@@ -114,24 +114,16 @@ def _insert_unique(
     db: Session, shared: Mapping[str, Any], columns: list[str], rows: list[Any]
 ) -> list[int]:
     missing = {row[-1]: row for row in reversed(rows)}  # the first of each key stands
-    # A locked twin cannot start before this commit, and so cannot miss the change that caused it.
-    lock = " FOR UPDATE" * (db.conflict_locks or rows[0][-1].endswith(keys.UNSTARTED))
     ids: dict[str, int] = {}
     while missing:  # again for a key whose twin finished between the two statements
         fresh: list[Any] = [row for row in rows if missing.get(row[-1]) is row]
-        db.insert("fusee_job", columns, fresh, shared=shared, ignore=True)
-        names, retrying = list(missing), []
-        for start in range(0, len(names), 5000):
-            for key, job, state, failures in db.query(
-                "SELECT unique_key, id, state, failures FROM fusee_job "
-                f"INDEXED BY fusee_job_unique WHERE unique_key IN ?{lock}",
-                names[start : start + 5000],
-            ):
-                key = key.decode() if isinstance(key, bytes) else key
-                ids[key] = job
-                del missing[key]
-                if state == states.SCHEDULED and failures:
-                    retrying.append(job)
+        retrying = []
+        for key, job, state, failures in _insert_or_find(db, shared, columns, fresh):
+            key = key.decode() if isinstance(key, bytes) else key
+            ids[key] = job
+            del missing[key]
+            if state == states.SCHEDULED and failures:
+                retrying.append(job)
         if retrying:
             db.execute(
                 "UPDATE fusee_job NOT INDEXED SET due = NOW "
@@ -139,3 +131,20 @@ def _insert_unique(
                 retrying,
             )
     return [ids[row[-1]] for row in rows]
+
+
+def _insert_or_find(
+    db: Session, shared: Mapping[str, Any], columns: list[str], rows: list[Any]
+) -> Iterator[Any]:
+    if db.conflict_locks and db.outside:
+        yield from guest_twins.insert(db, db.outside, shared, columns, rows)
+        return
+    db.insert("fusee_job", columns, rows, shared=shared, ignore=True)
+    # A locked twin cannot start before this commit, and so cannot miss the change that caused it.
+    lock = " FOR UPDATE" * (db.conflict_locks or rows[0][-1].endswith(keys.UNSTARTED))
+    for start in range(0, len(rows), 5000):
+        yield from db.query(
+            "SELECT unique_key, id, state, failures FROM fusee_job "
+            f"INDEXED BY fusee_job_unique WHERE unique_key IN ?{lock}",
+            [row[-1] for row in rows[start : start + 5000]],
+        )

@@ -40,7 +40,7 @@ def join(
 ) -> int:
     now = change.now
     row = (presence, host, pid, now, now, now + lease, canonical(info))
-    shared = {"app": change.app, "steady": 0}
+    shared = {"app": change.app}
     return change.db.insert("fusee_owner", Owner._fields[1:], [row], shared=shared, ids=True)[0]
 
 

@@ -61,7 +61,7 @@ JOB = Table(
     },
     indexes=(
         Index("fusee_job_ready", "app, lane, place, id", f"state = {READY}"),
-        Index("fusee_job_due", "state, app, due", f"state > {READY}"),
+        Index("fusee_job_due", "state, app, due", f"state <> {READY}"),
         Index("fusee_job_gate", "gate, state, place, id", "gate IS NOT NULL"),
         Index("fusee_job_unique", "unique_key", "unique_key IS NOT NULL", unique=True),
         Index("fusee_job_schedule", "schedule", "schedule IS NOT NULL"),
@@ -169,7 +169,6 @@ TABLES = (
             "started": _INT,
             "renewed": _INT,
             "expires": _INT,
-            "steady": _INT,  # since when some node or other has renewed without a gap
             "turn": _COUNT,
             "info": "text",
         },
@@ -256,5 +255,8 @@ def whole_args(table: str) -> str:
 
 
 def in_state(state: int) -> str:
-    """A condition that SQLite can match to a partial index: it does not see that 3 > 1."""
-    return f"state = {state}" if state == READY else f"state > {READY} AND state = {state}"
+    """A condition that SQLite can match to a partial index: it does not see that 3 <> 1.
+
+    With `>` in its place, SQLite would search by that range once someone has run ANALYZE.
+    """
+    return f"state = {state}" if state == READY else f"state <> {READY} AND state = {state}"

@@ -92,6 +92,7 @@ class Session(ABC):
     joins: ClassVar[str] = "CROSS JOIN"  # reads the left side first
     id_range: ClassVar[str] = "{0} BETWEEN ? AND ?"
     is_guest = False
+    outside: Any = None  # of a guest: reads on a connection of our own
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect

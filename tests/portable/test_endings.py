@@ -138,3 +138,40 @@ def test_a_report_larger_than_its_pipe_arrives_whole(local):
     job = shop.echo.enqueue(text := os.urandom(200_000).hex())
     local.drain()
     assert job.result() == text
+
+
+def test_a_second_request_to_stop_ends_a_job_gently_and_it_keeps_its_retries(local):
+    shop = local.load("""
+        @app.task(retry=0, grace="1m")
+        def slow():
+            try:
+                note("start")
+                time.sleep(600)
+            finally:
+                note("tidied")
+    """)
+    job = shop.slow.enqueue()
+    node = local.start(shutdown_timeout="10m")
+    local.wait("start")
+    node.signal("SIGTERM")
+    node.logged("stopping: waiting up to")
+    assert job.state == "running" and not local.notes("tidied")
+    assert node.stop() == 0
+    assert job.state == "ready" and local.notes("tidied")
+
+
+def test_a_crashed_worker_s_job_runs_again_once_its_orphans_are_dead(local):
+    shop = local.load(
+        PROGRAMS
+        + """
+    @app.task
+    def fragile():
+        if fusee.current().attempt == 1:
+            note("left", int(subprocess.check_output(LEAVE)))
+            os._exit(5)
+    """
+    )
+    job = shop.fragile.enqueue()
+    local.drain()
+    assert (job.state, job.attempts) == ("done", 2) and "with code 5" in job.history[0].error
+    assert not alive(local.notes("left")[0].words[1])

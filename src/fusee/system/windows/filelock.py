@@ -35,9 +35,11 @@ def try_lock(fd: int, shared: bool = False) -> bool:
     try:
         _lock(msvcrt.get_osfhandle(fd), flags, 0, 1, 0, _far_byte())
     except OSError as error:
-        if error.winerror == _LOCK_VIOLATION:
-            return False
-        raise
+        if error.winerror != _LOCK_VIOLATION:
+            raise
+        # Our own shared lock may be in the way. flock too lets go of it first.
+        had_one = _unlock(msvcrt.get_osfhandle(fd), 0, 1, 0, _far_byte())
+        return bool(had_one) and try_lock(fd, shared)
     return True
 
 

@@ -15,6 +15,7 @@ _create = kernel.checked("CreateJobObjectW", returns=ctypes.c_void_p)
 _set = kernel.checked("SetInformationJobObject")
 _query = kernel.function("QueryInformationJobObject")
 _assign = kernel.checked("AssignProcessToJobObject")
+_terminate = kernel.function("TerminateJobObject")
 
 by_root: "dict[int, Job]" = {}  # those that this process holds
 
@@ -37,6 +38,9 @@ class Job:
         found = (ctypes.c_size_t * (counts + _MOST_PIDS))()
         _query(self.handle, _PID_LIST, found, ctypes.sizeof(found), None)
         return found[counts : counts + (wintypes.DWORD * 2).from_buffer(found)[1]]
+
+    def kill(self, code: int) -> None:
+        _terminate(self.handle, code)
 
     def release(self) -> None:
         """Lets go without killing what is left."""

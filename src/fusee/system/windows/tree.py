@@ -52,6 +52,8 @@ def ask_to_end(process: Process) -> None:
         signals.send(process, "SIGTERM")
     except ProcessLookupError:
         kill(process)
+        if job := jobs.by_root.get(process.pid):  # with any child that it was just starting
+            job.kill(KILLED)
 
 
 def kill(process: Process) -> None:

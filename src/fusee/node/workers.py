@@ -90,7 +90,10 @@ class Worker:
         self.tasks.update((claim.id, claim) for claim in claims)
 
     def next_deadline(self) -> int | None:
-        return next((s.deadline for s in self.slices if not s.overdue and s.cost <= _QUICK), None)
+        """When a job may have to be taken back. A slow one that runs alone never is."""
+        lone = len(self.slices) == 1 and len(self.slices[0].claims) == 1
+        watched = (s for s in self.slices if not (s.overdue or (lone and s.cost > _QUICK)))
+        return next((s.deadline for s in watched), None)
 
     def check(self) -> None:
         """Reads the reports, and takes back the jobs that wait behind a slow one."""

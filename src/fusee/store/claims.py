@@ -93,7 +93,7 @@ def _is_successor(claim: Claim) -> bool:
 def _take(change: Change, owner: int, claims: list[Claim]) -> None:
     db = change.db
     where, values = db.among("id", [claim.id for claim in claims])
-    db.execute(
+    db.send(
         f"UPDATE fusee_job NOT INDEXED SET state = {states.RUNNING}, owner = ?, started = ?, "
         f"attempt = attempt + 1 WHERE {where}",
         owner,

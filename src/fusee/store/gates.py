@@ -24,11 +24,18 @@ _PAUSED = "SELECT name FROM fusee_queue WHERE app = ? AND paused > 0"
 _rate = lru_cache(maxsize=1000)(parse_rate)
 
 
+@lru_cache(maxsize=1 << 14)
+def _parts(gate: str) -> tuple[tuple[int | None, str | None] | None, str]:
+    limit, rate, _, name = gate.split("|", 3)
+    own = int(limit) if limit else None, rate or None
+    return own if limit or rate or gate == keys.UNKEYED else None, name
+
+
 def _limits(change: Change, gate: str) -> tuple[int | None, str | None] | None:
     """The limit and the rate; or None while no node has declared the task."""
-    limit, rate, _, name = gate.split("|", 3)
-    if limit or rate or gate == keys.UNKEYED:
-        return int(limit) if limit else None, rate or None
+    own, name = _parts(gate)
+    if own:
+        return own
     task = change.task(name)
     return (task.options.get("limit"), task.options.get("rate")) if task else None
 

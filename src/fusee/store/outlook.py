@@ -36,7 +36,8 @@ _SQL = f"""SELECT NOW,
   WHERE app = ? AND next_run IS NOT NULL ORDER BY next_run LIMIT 1),
 (SELECT ends FROM fusee_hold INDEXED BY fusee_hold_ends WHERE app = ? ORDER BY ends LIMIT 1),
 (SELECT expires FROM fusee_job INDEXED BY fusee_job_expires
-  WHERE expires BETWEEN 1 AND {1 << 62} AND app = ? AND state <> {states.RUNNING} ORDER BY expires LIMIT 1),
+  WHERE expires BETWEEN 1 AND {1 << 62} AND app = ? AND state <> {states.RUNNING}
+  ORDER BY expires LIMIT 1),
 {claims.LANE_BOUNDS}"""
 
 

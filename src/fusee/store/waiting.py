@@ -26,7 +26,7 @@ def promote_due(change: Change) -> None:
 def release(change: Change, jobs: Gated) -> None:
     """Lets locked jobs go on to their time, their gate or their lane."""
     if jobs:
-        change.db.execute(
+        change.db.send(
             f"UPDATE fusee_job NOT INDEXED SET state = CASE WHEN due > ? THEN {SCHEDULED} "
             f"ELSE {RUNNABLE} END WHERE id IN ?",
             change.now,
@@ -41,5 +41,5 @@ def postpone(change: Change, jobs: Gated, until: int, reason: str | None) -> Non
     if jobs:
         ids = [job for job, _ in jobs]
         sql = "UPDATE fusee_job NOT INDEXED SET due = ?, error = COALESCE(?, error) WHERE id IN ?"
-        change.db.execute(sql, until, reason, ids)
+        change.db.send(sql, until, reason, ids)
         release(change, jobs)

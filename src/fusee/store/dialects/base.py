@@ -174,6 +174,10 @@ class Session(ABC):
     def execute(self, sql: str, *values: Any) -> int:
         return self.run(self._sql(sql), values)[1]
 
+    def send(self, sql: str, *values: Any) -> None:
+        """A statement whose answer nobody reads. A dialect may send it along with the next."""
+        self.execute(sql, *values)
+
     def value(self, sql: str, *values: Any) -> Any:
         rows = self.query(sql, *values)
         return rows[0][0] if rows else None
@@ -214,7 +218,7 @@ class Session(ABC):
         if len(names) == 1:
             sets = ", ".join(f"{name} = ?" for name in shared)
             sql = f"UPDATE {table} NOT INDEXED SET {sets} WHERE id IN ?"
-            self.execute(sql, *shared.values(), [row[0] for row in rows])
+            self.send(sql, *shared.values(), [row[0] for row in rows])
             return
         for joined in self._joined(table, names, rows):
             sets = ", ".join(
@@ -225,7 +229,7 @@ class Session(ABC):
 
     def _update_from(self, table: str, sets: str, values: list[Any], joined: Joined) -> None:
         sql = f"UPDATE {table} AS t SET {sets} FROM {joined.source} WHERE {joined.on}"
-        self.execute(sql, *values, *joined.values)
+        self.send(sql, *values, *joined.values)
 
     def copy(
         self,
@@ -252,7 +256,7 @@ class Session(ABC):
             picks = (
                 "?" if name in same else part.columns.get(name, f"t.{name}") for name in wanted
             )
-            self.execute(
+            self.send(
                 f"INSERT INTO {target} ({', '.join(wanted)}) SELECT {', '.join(picks)} "
                 f"FROM {part.source and f'{part.source} {self.joins} '}{source} t NOT INDEXED "
                 f"WHERE {part.on}{' AND t.owner = ?' * (owner is not None)}",

@@ -34,6 +34,8 @@ _PLANNER = dict.fromkeys(
 )
 _CONNECT = {"connect_timeout": CONNECT_TIMEOUT, "keepalives_idle": 10, "application_name": "fusee"}
 _REFUSALS = ("does not exist", "authentication failed", "pg_hba.conf", "no password supplied")
+_PREPARED = 500  # statements on one connection
+_SMALL = 1 << 20
 _NOTIFY_GAP = 0.01  # a node that was woken polls closely for a while, so it misses nothing
 
 
@@ -64,6 +66,8 @@ class OwnSession(PostgresSession):
         self._prepared: dict[str, bytes] = {}
         self._in_transaction = False
         self._committing = False
+        self._waiting: list[tuple[str, Sequence[Any]]] = []  # to go with the next statement
+        self._pipelines = False
         settings = {
             **_PLANNER,
             "lock_timeout": int(patience * 1000),
@@ -79,32 +83,52 @@ class OwnSession(PostgresSession):
             self.direct = self.value("SELECT pg_backend_pid()") == self.wire.backend_pid
             if self.direct:
                 self._script("; ".join(f"SET {name} = {value}" for name, value in settings.items()))
+                self._pipelines = psycopg.Pipeline.is_supported()
             else:
                 self._begin += "".join(f"; SET LOCAL {k} = {v}" for k, v in settings.items())
         except BaseException:
             self.close()
             raise
 
+    def send(self, sql: str, *values: Any) -> None:
+        small = all(len(value) < _SMALL for value in values if type(value) is str)
+        if self._pipelines and self._in_transaction and small and len(self._waiting) < 20:
+            self._waiting.append((self._sql(sql), values))
+        else:
+            self.execute(sql, *values)
+
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
-        wire, params = self.wire, [_text(value) for value in values]
+        statements, self._waiting = [*self._waiting, (sql, values)], []
         try:
-            if not self.direct:
-                wire.send_query_params(_numbered(sql), params)
-            else:
-                if (name := self._prepared.get(sql)) is None:
-                    name = b"s%d" % len(self._prepared)
-                    wire.send_prepare(name, _numbered(sql))
-                    self._result()
-                    self._prepared[sql] = name
-                wire.send_query_prepared(name, params)
-            self._committing = not self._in_transaction and sql.startswith("INSERT")
-            result = self._result()
+            names = [self._name(text) for text, _ in statements]
+            if pipeline := len(statements) > 1:
+                self.wire.enter_pipeline_mode()
+            for name, (text, given) in zip(names, statements, strict=True):
+                if name:
+                    self.wire.send_query_prepared(name, [_text(value) for value in given])
+                else:
+                    self.wire.send_query_params(_numbered(text), [_text(value) for value in given])
+            if pipeline:
+                self.wire.pipeline_sync()
+            alone = not self._in_transaction and sql.startswith("INSERT")
+            self._committing = alone or sql == "COMMIT"
+            result = self._result(pipeline)
         except psycopg.OperationalError as error:
             raise self._broken(error) from None
         if not result.ntuples:
             return [], result.command_tuples or 0
         self._rows.set_pgresult(result)
         return self._rows.load_rows(0, result.ntuples, tuple), result.ntuples
+
+    def _name(self, sql: str) -> bytes | None:
+        """Prepares a statement on first use, where the connection is ours to keep."""
+        name = self._prepared.get(sql)
+        if name is None and self.direct and "?" in sql and len(self._prepared) < _PREPARED:
+            name = b"s%d" % len(self._prepared)
+            self.wire.send_prepare(name, _numbered(sql))
+            self._result()
+            self._prepared[sql] = name
+        return name
 
     def _script(self, sql: str) -> None:
         try:
@@ -113,7 +137,8 @@ class OwnSession(PostgresSession):
         except psycopg.OperationalError as error:
             raise self._broken(error) from None
 
-    def _result(self) -> Any:
+    def _result(self, pipeline: bool = False) -> Any:
+        """The last statement's result, or else the first error."""
         wire, last, deadline = self.wire, None, time.monotonic() + self._timeout
         while wire.flush():
             self._wait(deadline, write=True)
@@ -121,10 +146,16 @@ class OwnSession(PostgresSession):
             while wire.is_busy():
                 self._wait(deadline)
                 wire.consume_input()
-            if (result := wire.get_result()) is None:
+            result = wire.get_result()
+            if result is None and (not pipeline or wire.status != pq.ConnStatus.OK):
                 break
-            if last is None or last.status != pq.ExecStatus.FATAL_ERROR:
+            if result and result.status == pq.ExecStatus.PIPELINE_SYNC:
+                wire.exit_pipeline_mode()
+                break
+            if result and (last is None or last.status != pq.ExecStatus.FATAL_ERROR):
                 last = result
+        if wire.status != pq.ConnStatus.OK and not (last and last.error_message):
+            last = None
         if last is None or last.status == pq.ExecStatus.FATAL_ERROR:
             raise self._explain(last)
         self._committing = False
@@ -156,16 +187,21 @@ class OwnSession(PostgresSession):
 
     def begin(self, durable: bool | None = None) -> None:
         sync = bool(durable) and not self.dialect.durable
-        self._script(self._begin + "; SET LOCAL synchronous_commit = on" * sync)
+        if self._pipelines and not sync:
+            self._waiting = [(self._begin, ())]
+        else:
+            self._script(self._begin + "; SET LOCAL synchronous_commit = on" * sync)
         self._in_transaction = True
 
     def commit(self) -> None:
-        notice, self.notify = f"NOTIFY {CHANNEL}; " * self.notify, False
-        self._in_transaction, self._committing = False, True
-        self._script(notice + "COMMIT")
+        if self.notify:
+            self.notify = False
+            self.send(f"NOTIFY {CHANNEL}")
+        self.run("COMMIT", ())
+        self._in_transaction = False
 
     def rollback(self) -> None:
-        self._in_transaction = self.notify = False
+        self._in_transaction, self.notify, self._waiting = False, False, []
         if not self._connection.closed and self.wire.transaction_status:
             self._script("ROLLBACK")
 

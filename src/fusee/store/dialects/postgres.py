@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import psycopg  # noqa: F401  (a missing driver is reported before anything else)
@@ -130,12 +130,17 @@ class PostgresSession(Session):
             ending, self.notify = f"{ending}, (SELECT pg_notify('{CHANNEL}', ''))::text", False
         if len(rows) == 1:
             sql = f"{head} VALUES ({marks}{'?, ' * (len(columns) - 1)}?){ending}"
-            return self.column(sql, *fixed, *rows[0])
-        casts = ", ".join(_cast(table, name) for name in columns)
-        sql = f"{head} SELECT {marks}{casts} FROM {_source(columns)}{ending}"
+            parts: Iterable[Row] = rows
+        else:
+            casts = ", ".join(_cast(table, name) for name in columns)
+            sql = f"{head} SELECT {marks}{casts} FROM {_source(columns)}{ending}"
+            parts = map(_by_column, batches(rows, 10_000, 1 << 24))
         found = []
-        for batch in batches(rows, 10_000, 1 << 24):
-            found += self.column(sql, *fixed, *_by_column(batch))
+        for part in parts:
+            if ids:
+                found += self.column(sql, *fixed, *part)
+            else:
+                self.send(sql, *fixed, *part)
         return found
 
     def announce(self) -> None:

@@ -1,5 +1,6 @@
 """Lists the locks that are held: on this machine, and in a database."""
 
+import os
 from typing import Any
 
 from fusee.api.contest import holder_of, is_free
@@ -14,6 +15,8 @@ def local() -> list[dict[str, Any]]:
 
 def cluster(database: Database) -> list[dict[str, Any]]:
     """Those of `app.lock` and `fusee lock --cluster`, in order of name."""
+    if not database.dialect.is_server and not os.path.exists(database.address):
+        return []
     rows = database.read(lambda db: cluster_locks.listed(db, database.app))
     return [
         _record(row.holder.name, holder_of(row), "cluster", row.token)

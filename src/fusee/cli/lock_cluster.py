@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fusee.api.cluster_lock import ClusterLock
 from fusee.cli.lock_options import Options
 from fusee.config.target import Target
-from fusee.errors import DatabaseUnavailable, UsageError
+from fusee.errors import UsageError
 from fusee.store.database import Database
 from fusee.system.clock import lease_clock
 
@@ -41,12 +41,5 @@ def cluster_lock(options: Options, settings: dict[str, str]) -> ClusterCommandLo
             "--cluster needs the database that the machines share. Write "
             "`fusee --db URL lock --cluster ...`, or set FUSEE_DB."
         )
-    database = target.database()
-    try:
-        database.read(lambda db: None)  # a wrong database must not be set up in silence
-    except DatabaseUnavailable:
-        if not options.wait:
-            raise
-    database.close()
-    home = _Home(database)
+    home = _Home(target.database())
     return ClusterCommandLock(home, options.name, replace=options.replace, lease=options.lease)

@@ -1,0 +1,134 @@
+"""The work of a turn does not grow with the jobs that wait or have finished."""
+
+import os
+import time
+
+import pytest
+from support import sql
+from support.waiting import until
+
+from fusee.model import outcome, states
+from fusee.node.membership import Membership
+from fusee.node.results import Results
+from fusee.node.settings import Settings
+from fusee.node.turns import Turns
+from fusee.store import pruning
+from fusee.system.clock import ticks
+
+FULL_SIZE = os.environ.get("FUSEE_TEST_FULL_SIZE") == "1"
+MANY = 1_000_000 if FULL_SIZE else 20_000
+APP = """
+    @app.task
+    def plain(): ...
+
+    @app.task(limit=2)
+    def gated(): ...
+
+    @app.task(unique=True)
+    def single(n): ...
+"""
+
+
+class TwoSeats:
+    room = 2
+
+    def wanted(self, lane):
+        return self.room
+
+    def place(self, lane, claims):
+        placed = claims[: self.room]
+        self.room -= len(placed)
+        return placed
+
+
+def take_turns(shop):
+    """Twenty turns that admit, promote, claim and record. Returns the median seconds of one."""
+    app, results, spans = shop.app, Results(), []
+    member = Membership(app.store, 600, {})
+    member.join()
+    turns = Turns(member, Settings(), results)
+    turns.declare(app.registry.declarations())
+    for n in range(20):
+        task = (shop.plain, shop.gated, shop.plain.using(delay=0.001), shop.single)[n % 4]
+        task.using(priority=9).enqueue(*[n] * (task is shop.single))
+        app.store.add(lambda db: db.insert("fusee_job", ["task"], [(shop.plain.name,)]))
+        began = time.perf_counter()
+        claimed = turns.take(turns.look(), TwoSeats).change.claimed
+        spans.append(time.perf_counter() - began)
+        assert claimed
+        for claim in claimed:
+            results.ended(claim, outcome.Outcome(outcome.DONE), ticks(), ticks())
+    turns.claims = False
+    turns.take(turns.look(), TwoSeats)
+    member.recover()
+    member.change(lambda change: pruning.prune(change, Settings(keep_rows=2 * MANY).retention))
+    member.leave()
+    return sorted(spans)[10]
+
+
+def work_done(project):
+    """What the database itself has counted so far."""
+    store = project.app.store
+    if store.dialect.name == "mysql":
+        counters = store.read(lambda db: db.query("SHOW SESSION STATUS LIKE ?", "Handler%"))
+        return sum(int(n) for name, n in counters if "_read" in name or "icp_attempts" in name)
+    store.close()  # PostgreSQL hands in a connection's counts when it ends
+    others = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND pid <> {}"
+    until(lambda: not sql.query(project.database, others.format("pg_backend_pid()")))
+    if sql.query(project.database, "SHOW server_version_num")[0][0] < "150000":
+        time.sleep(1)  # to a process that gathers them in its own time
+    pages = "heap_blks_hit + heap_blks_read + idx_blks_hit + idx_blks_read"
+    return int(sql.query(project.database, f"SELECT sum({pages}) FROM pg_statio_user_tables")[0][0])
+
+
+def cost(project):
+    """SQLite's steps, MySQL's rows or PostgreSQL's pages; and the time of a turn."""
+    store, steps = project.app.store, []
+    if store.dialect.is_server:
+        before = work_done(project)
+        span = take_turns(project.module)
+        return work_done(project) - before, span
+    connection = store.read(lambda db: db.connection)
+    connection.set_progress_handler(lambda: steps.append(1), 100)
+    span = take_turns(project.module)
+    connection.set_progress_handler(None, 0)
+    return len(steps) * 100, span
+
+
+@pytest.mark.timeout(1200 if FULL_SIZE else 120)
+@pytest.mark.databases("sqlite", "postgres", "mysql")
+def test_a_turn_reads_no_more_beside_many_jobs(project, database_kind, run_sql):
+    shop = project.load(APP)
+
+    def fill(task, count):
+        for _ in range(0, count, 20_000):
+            task.enqueue_many([{}] * min(count, 20_000))
+
+    fill(shop.plain, 500)
+    if database_kind == "postgres":  # the worst case: statistics that say the tables are tiny
+        for table in "fusee_job", "fusee_history":
+            run_sql(project.database, f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
+        run_sql(project.database, "ANALYZE")
+    costs = {"few": cost(project)}
+    fill(shop.plain, MANY)
+    costs["waiting"] = cost(project)
+    columns = "app, task, created, attempt"
+    run_sql(
+        project.database,
+        f"INSERT INTO fusee_history (id, state, finished, {columns}) "
+        f"SELECT -id, {states.DONE}, created, {columns} FROM fusee_job",
+    )
+    costs["finished"] = cost(project)
+    fill(shop.plain.using(delay="1d"), MANY)
+    fill(shop.gated, 20_000)
+    costs["future and blocked"] = cost(project)
+    analyze = "ANALYZE TABLE fusee_job, fusee_history" if database_kind == "mysql" else "ANALYZE"
+    run_sql(project.database, analyze)
+    costs["analyzed"] = cost(project)
+    print(
+        {
+            name: f"{work} in all, {span * 1000:.1f} ms a turn"
+            for name, (work, span) in costs.items()
+        }
+    )
+    assert 0 < max(work for work, _ in costs.values()) < 2 * costs["few"][0]

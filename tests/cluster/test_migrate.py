@@ -1,0 +1,191 @@
+"""Schema versions, and the copy from SQLite to a server."""
+
+import json
+import os
+import subprocess
+import sys
+import tracemalloc
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support.manual import examples
+
+import fusee
+from fusee.admin.moving import copy_store
+from fusee.errors import DatabaseError, FuseeError, UsageError
+from fusee.store import migrations, schema
+from fusee.store.database import Database
+
+THREE = pytest.mark.databases("sqlite", "postgres", "mysql")
+SHAPE = {
+    "sqlite": [
+        'SELECT m.name, c.name, c.type, c."notnull", c.dflt_value, c.pk '
+        "FROM sqlite_master m, pragma_table_info(m.name) c",
+        "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL",
+    ],
+    "postgres": [
+        "SELECT table_name, column_name, data_type, is_nullable, column_default, collation_name "
+        "FROM information_schema.columns WHERE table_schema = 'public'",
+        "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'",
+    ],
+    "mysql": [
+        "SELECT table_name, column_name, column_type, is_nullable, column_default, collation_name "
+        "FROM information_schema.columns WHERE table_schema = DATABASE()",
+        "SELECT table_name, index_name, seq_in_index, column_name, non_unique "
+        "FROM information_schema.statistics WHERE table_schema = DATABASE()",
+    ],
+}
+APP = """
+    @app.task(retry=0)
+    def work(text):
+        print("printed \\0 é", end="")
+        fusee.current().progress(0.5, 2)
+        assert text != "bad"
+        return text
+
+    @app.task
+    def stuck():
+        note("start")
+        hold("go")
+
+    @app.schedule(every="1h")
+    def hourly(): ...
+"""
+
+
+def use(address):
+    with closing(Database(address)) as database:
+        return database.read(migrations.version_of)
+
+
+@THREE
+def test_the_steps_lead_from_the_first_schema_to_todays(
+    database, database_kind, run_sql, monkeypatch
+):
+    """If this fails, schema.py has changed: add a step to migrations.STEPS that does the same."""
+
+    def shape():
+        return {row for query in SHAPE[database_kind] for row in run_sql(database, query)}
+
+    lines = (Path(__file__).parent / "first_schema.jsonl").read_text().splitlines()
+    first = [
+        schema.Table(name, columns, key, tuple(schema.Index(*index) for index in indexes))
+        for name, columns, key, indexes in map(json.loads, lines)
+    ]
+    with monkeypatch.context() as released:
+        released.setattr(schema, "TABLES", first)
+        released.setattr(migrations, "STEPS", migrations.STEPS[:1])
+        assert use(database) == 1
+    assert use(database) == len(migrations.STEPS)
+    upgraded = shape()
+    for table in schema.TABLES:
+        run_sql(database, f"DROP TABLE {table.name}")
+    use(database)
+    assert upgraded == shape() and len(upgraded) > 100
+
+
+def test_a_new_step_keeps_the_data_and_stops_older_code(project, monkeypatch, run_sql):
+    shop = project.load(APP)
+    job = shop.work.using(delay="1h").enqueue("kept")
+    node = project.start(lease=2)
+
+    def step(db):
+        db.execute("ALTER TABLE fusee_job ADD COLUMN colour BIGINT DEFAULT 7")
+
+    with monkeypatch.context() as newer:
+        newer.setattr(migrations, "STEPS", [*migrations.STEPS, step])
+        assert use(project.database) == use(project.database) == len(migrations.STEPS)
+    [(args, colour)] = run_sql(
+        project.database, "SELECT args, colour FROM fusee_job WHERE id = ?", [job.id]
+    )
+    assert "kept" in args and colour == 7
+    assert node.wait() != 0 and "upgrade Fusee here too" in node.log()
+    run_sql(project.database, "ALTER TABLE fusee_job RENAME COLUMN size TO bytes")
+    for app in project.app, fusee.App(project.database):  # with a connection open, and without
+        with pytest.raises(DatabaseError, match="upgrade Fusee here too"):
+            app.enqueue("work")
+
+
+@THREE
+def test_migrate_sets_up_a_database(database, fusee_command):
+    done = subprocess.run(fusee_command(database, "migrate"), capture_output=True, text=True)
+    assert (done.returncode, "is up to date" in done.stdout) == (0, True)
+    with closing(Database(database, create=False)) as made:
+        assert made.read(migrations.version_of) == len(migrations.STEPS)
+
+
+def contents(address, run_sql):
+    return {
+        table.name: sorted(run_sql(address, f"SELECT * FROM {table.name}"), key=repr)
+        for table in schema.TABLES
+    }
+
+
+def test_a_copy_has_every_row_and_its_jobs_go_on(local, server_database, fusee_command, run_sql):
+    shop = local.load(APP)
+    done, failed = shop.work.enqueue("😀 'a' \\ %s ?"), shop.work.enqueue("bad")
+    local.app.drain()
+    local.app.pause("slow")
+    stuck = shop.stuck.enqueue()
+    node = local.start(lease=1)
+    local.wait("start")
+    with pytest.raises(FuseeError, match=f"in use by node .*PID {node.pid}"):
+        copy_store(local.app.store, server_database)
+    node.kill(everything=True)
+    waiting = local.app.chain(shop.work.step("first"), shop.work.step("second"))
+    with closing(fusee.App(local.database, name="other")) as other:
+        with other.lock("import") as lock, pytest.raises(FuseeError, match="is held by"):
+            copy_store(local.app.store, server_database)
+        other.enqueue("elsewhere")
+        last = other.enqueue("pruned").id
+    run_sql(local.database, "DELETE FROM fusee_job WHERE id = ?", [last])
+    before = contents(local.database, run_sql)
+
+    command = fusee_command(local.database, "migrate", "--to", server_database)
+    copied = subprocess.run(command, capture_output=True, text=True)
+    assert "Copied 4 unfinished jobs, 2 finished jobs and 1 schedules" in copied.stdout, copied
+    assert ":***@" in copied.stdout
+    assert contents(server_database, run_sql) == contents(local.database, run_sql) == before
+    with pytest.raises(FuseeError, match="in use already"):
+        copy_store(local.app.store, server_database)
+
+    local.app.registry.database = server_database
+    local.release("go")
+    local.start(database=server_database)
+    assert shop.work.enqueue("new").id > last
+    assert (done.result(), failed.state) == ("😀 'a' \\ %s ?", "failed")
+    assert stuck.result(20) is None and waiting.result(20) == "second"
+    with local.app.lock("import") as later:
+        assert later.token > lock.token
+
+
+def test_a_failed_copy_leaves_nothing_and_can_be_repeated(local, server_database, run_sql):
+    shop = local.load(APP)
+    shop.work.enqueue_many({"text": "x" * 500_000} for _ in range(100))
+    run_sql(local.database, "INSERT INTO fusee_job (task, priority) VALUES ('work', 'high')")
+    with pytest.raises(DatabaseError, match="A row of fusee_job cannot be copied"):
+        copy_store(local.app.store, server_database)
+    assert run_sql(server_database, "SELECT count(*) FROM fusee_job") == [(0,)]
+    run_sql(local.database, "DELETE FROM fusee_job WHERE priority = 'high'")
+    tracemalloc.start()
+    try:
+        assert copy_store(local.app.store, server_database)["fusee_job"] == 100
+        assert tracemalloc.get_traced_memory()[1] < 35_000_000  # of 50 MB
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_copy_goes_only_from_a_file_to_a_server(local, tmp_path):
+    with pytest.raises(UsageError, match="from a SQLite file to a server"):
+        copy_store(local.load().app.store, str(tmp_path / "other.db"))
+
+
+@pytest.mark.databases("postgres")
+def test_the_manuals_commands_run(make_project, server_database, tmp_path):
+    job = make_project(str(tmp_path / "shop.db")).load(APP).work.enqueue("moved")
+    script = "".join(examples("several-machines.md", "sh"))
+    env = os.environ | {"URL": server_database, "PATH": os.path.dirname(sys.executable)}
+    subprocess.run(["/bin/sh", "-ec", script], cwd=tmp_path, env=env, check=True)
+    with closing(fusee.App(server_database)) as app:
+        assert app.job(job.id).state == "ready"

@@ -1,0 +1,124 @@
+"""Enqueues jobs, reports on them, and retries or cancels them."""
+
+from functools import partial
+
+from msgspec import structs
+from starlette.responses import Response
+
+from fusee.admin import browsing, jobs
+from fusee.admin.enqueue import enqueue
+from fusee.admin.idempotency import enqueue_once
+from fusee.admin.records import Record
+from fusee.errors import NotFound, UsageError, suggest
+from fusee.model import options as opts
+from fusee.model import payload
+from fusee.store import catalog
+from fusee.store.job_queries import STATE_NAMES
+from fusee.web.access import ENQUEUE
+from fusee.web.api import shapes
+from fusee.web.api.operations import MOST, PAGING, Operation, body_of, paged, text
+from fusee.web.replies import Refusal, as_json
+from fusee.web.site import Call, job_filter
+from fusee.web.wording import brief
+
+# Limits, rates, retries and timeouts are the task's own, and no caller's to lift.
+_OPTIONS = ("queue", "priority", "delay", "at", "expires", "unique")
+
+
+def _add(call: Call) -> Response:
+    new = body_of(call, shapes.NewJob)
+    task, database = opts.check_name(new.task, "task"), call.database
+    handler = call.site.handler(task)
+    if handler is None and call.read(catalog.find, task) is None:
+        names = [] if call.role == ENQUEUE else call.read(catalog.names)[:2000]
+        raise NotFound(
+            f"There is no task {task!r}; a task is known once a node has declared it."
+            + suggest(task, names)
+        )
+    payload.check_size(bytes(new.args), "args")
+    args = bytes(new.args).decode()
+    options = opts.merged(opts.only(structs.asdict(new), _OPTIONS))
+    key = call.request.headers.get("idempotency-key", new.idempotency_key)
+    if key is None:
+        made = enqueue(database, task, args, options, {task: handler} if handler else {})
+    else:
+        made = enqueue_once(database, key, task, args, options, handler)
+    job, created = made["id"], made["created"]
+    receipt = call.role == ENQUEUE and call.site.access.receipt(job)
+    url = call.url(f"/api/jobs/{job}", receipt=receipt)
+    answer = {"id": job, "created": created, "url": url}
+    return as_json(answer, 201 if created else 200, {"location": url})
+
+
+def _list(call: Call) -> Response:
+    limit, after = call.number("limit", 100, 1, MOST), call.query.get("after")
+    found, more = browsing.find_jobs(call.database, job_filter(call.query), limit, after)
+    for job in found:  # only their start was read
+        del job["args"], job["result"]
+        job["error"] = job["error"] and brief(job["error"], 280)
+    return paged(call, "/api/jobs", found, more)
+
+
+def _whole(call: Call, job: int) -> Record:
+    record = jobs.get(call.database, job)
+    outputs = [attempt.pop("output") for attempt in record["history"]]
+    last = record["history"][-1] if outputs else {}
+    output = outputs[-1] if outputs else ""
+    return record | {"progress": last.get("progress"), "note": last.get("note"), "output": output}
+
+
+def _show(call: Call) -> Response:
+    receipt = call.query.get("receipt", "")
+    if call.role == ENQUEUE and not call.site.access.is_receipt(receipt, call.job):
+        raise Refusal(403, "This token follows only its own jobs, at the url that it was given.")
+    return as_json(_whole(call, call.job))
+
+
+def _retry(call: Call) -> Response:
+    return as_json(_whole(call, jobs.retry(call.database, call.job)))
+
+
+def _cancel(call: Call) -> Response:
+    jobs.cancel(call.database, call.job)
+    return as_json(_whole(call, call.job))
+
+
+def _many(verb: str, call: Call) -> Response:
+    chosen = opts.merged(structs.asdict(body_of(call, shapes.Selection)))
+    if "ids" not in chosen:
+        wanted, after = job_filter(chosen), chosen.get("after")
+        count, more = browsing.change_matching(call.database, verb, wanted, after)
+    elif len(chosen) > 1:
+        raise UsageError("Both ids and a filter were given; give one of them.")
+    else:
+        count, more = browsing.change_jobs(call.database, verb, chosen["ids"]), None
+    return as_json({"count": count, "after": more})
+
+
+_FILTERS = {
+    "state": {"type": "string", "enum": [*STATE_NAMES, "retrying"]},
+    "task": text("A task's whole name."),
+    "queue": text("A queue's whole name."),
+    "q": text("Text in the task's name, the arguments or the error."),
+}
+_RECEIPT = {"receipt": text("For the enqueue-only token: part of the url that it was given.")}
+_ALL, _ONE = "/api/jobs", "/api/jobs/{id}"
+
+OPERATIONS = [
+    Operation("POST", _ALL, _add, "Enqueue a job", shapes.Enqueued, shapes.NewJob, also=ENQUEUE),
+    Operation("GET", _ALL, _list, "List jobs", list[shapes.JobSummary], query=_FILTERS | PAGING),
+    Operation("GET", _ONE, _show, "A job's state and result", shapes.Job, None, _RECEIPT, ENQUEUE),
+    Operation("POST", f"{_ONE}/retry", _retry, "Run a job again, or now", shapes.Job),
+    Operation("POST", f"{_ONE}/cancel", _cancel, "Cancel a job", shapes.Job),
+    *(
+        Operation(
+            "POST",
+            f"{_ALL}/{verb}",
+            partial(_many, verb),
+            f"{verb.capitalize()} up to {browsing.BATCH} jobs",
+            shapes.Changed,
+            shapes.Selection,
+        )
+        for verb in ("retry", "cancel")
+    ),
+]

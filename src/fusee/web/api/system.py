@@ -1,0 +1,74 @@
+"""Queues, nodes, locks, health and metrics."""
+
+from functools import partial
+
+from starlette.responses import Response
+
+from fusee.admin import health, locks, nodes, queues
+from fusee.admin.records import Record
+from fusee.errors import DatabaseError
+from fusee.store.database import Database
+from fusee.web import masking
+from fusee.web.api import shapes
+from fusee.web.api.operations import Operation
+from fusee.web.replies import as_json
+from fusee.web.site import Call
+
+
+def held_locks(database: Database) -> list[Record]:
+    found = [*locks.cluster(database), *locks.local()]
+    return [lock | {"command": masking.command(lock["command"] or "")} for lock in found]
+
+
+def _queues(call: Call) -> Response:
+    return as_json(queues.listed(call.database))
+
+
+def _pause(paused: bool, call: Call) -> Response:
+    (queues.pause if paused else queues.resume)(call.database, call.name)
+    return as_json({"name": call.name, "paused": paused})
+
+
+def _nodes(call: Call) -> Response:
+    return as_json(nodes.listed(call.database))
+
+
+def _locks(call: Call) -> Response:
+    return as_json(held_locks(call.database))
+
+
+def _health(call: Call) -> Response:
+    return as_json(health.check(call.database).to_data())
+
+
+def _alive(call: Call) -> Response:
+    """Anyone may ask, so it costs next to nothing and gives no reason."""
+    try:
+        call.database.read(lambda db: db.now())
+    except DatabaseError:
+        return as_json({"ok": False, "error": "The database is out of reach."}, 503)
+    return as_json({"ok": True})
+
+
+def _metrics(call: Call) -> Response:
+    from fusee.contrib import metrics
+
+    text = masking.without_passwords(call.site.shared(metrics.render))
+    return Response(text, media_type=metrics.CONTENT_TYPE)
+
+
+OPERATIONS = [
+    Operation("GET", "/api/queues", _queues, "List queues", list[shapes.Queue]),
+    *(
+        Operation("POST", f"/api/queues/{{name}}/{verb}", answer, summary, shapes.Switched)
+        for verb, answer, summary in (
+            ("pause", partial(_pause, True), "Start no more of a queue's jobs"),
+            ("resume", partial(_pause, False), "Let a queue go on"),
+        )
+    ),
+    Operation("GET", "/api/nodes", _nodes, "List nodes", list[shapes.Node]),
+    Operation("GET", "/api/locks", _locks, "List the locks that are held", list[shapes.Lock]),
+    Operation("GET", "/api/health", _health, "What `fusee health` says", shapes.Health),
+    Operation("GET", "/metrics", _metrics, "Prometheus metrics", str),
+    Operation("GET", "/healthz", _alive, "Whether this server reaches its database", shapes.Alive),
+]

@@ -1,0 +1,44 @@
+"""What the web may change of a schedule."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fusee.admin import switches
+from fusee.errors import UsageError
+from fusee.model import options as opts
+from fusee.web.replies import Refusal
+from fusee.web.site import Call
+
+# A list of what is harmless, so that an option added later starts out refused.
+HARMLESS = (
+    *opts.RULE,
+    *("description", "overlap", "group", "missed", "max_late", "on_error", "spread"),
+    *("overdue", "alert_after", "workers", "idle"),
+    *("queue", "priority", "limit", "retry", "timeout", "stall", "grace", "at_most_once"),
+)
+_KNOWN = opts.JOB | opts.COMMAND | opts.SCHEDULE | opts.LOOP
+
+
+def require_commands(call: Call, what: str) -> None:
+    if not call.site.allow_commands:
+        raise Refusal(
+            403,
+            f"The web cannot {what}, since it could then run any program or send data anywhere. "
+            "Use the command line, or start with `fusee web --allow-commands`.",
+        )
+
+
+def edit(call: Call, name: str, values: Mapping[str, Any]) -> None:
+    options = dict(values)
+    next_run = options.pop("next_run", None)
+    if not options and next_run is None:
+        raise UsageError("Nothing was changed; give an option such as every, cron or next_run.")
+    for option in options.keys() - HARMLESS:
+        if option not in _KNOWN:
+            opts.parse({option: None}, HARMLESS)  # raises, with the nearest spelling
+        require_commands(call, f"set {option}")
+    if isinstance(next_run, str) and next_run[4:5] == "-":
+        from fusee.timing.moments import parse_time
+
+        next_run = parse_time(next_run)
+    switches.edit(call.database, name, options, next_run)

@@ -1,0 +1,69 @@
+"""The first page: what needs attention, then how the work is flowing."""
+
+from starlette.responses import Response
+
+from fusee.admin import attention, browsing, schedules
+from fusee.store import schedule_search, trends
+from fusee.store.database import Database
+from fusee.store.job_queries import Filter
+from fusee.store.trends import Sums
+from fusee.web import charts, rendering
+from fusee.web.charts import Chart, Column
+from fusee.web.site import Call
+from fusee.web.wording import clock, count, span
+
+_RANGES = {"1h": (1, 60), "6h": (5, 72), "24h": (20, 72)}  # minutes in a bar, and bars
+_SHOWN = 6
+
+
+def job_counts(database: Database) -> dict[str, int]:
+    return database.read(lambda db: trends.by_state(db, database.app))
+
+
+def page(call: Call) -> Response:
+    database = call.database
+    chosen = call.query["range"] if call.query.get("range") in _RANGES else "1h"
+    step, bars = _RANGES[chosen]
+    series = call.read(trends.series, call.now, step, bars, call.query.get("queue"))
+    return rendering.page(
+        call,
+        "overview",
+        items=[(item, _link(call, item)) for item in call.site.shared(attention.listed)],
+        counts=call.site.shared(job_counts),
+        ranges=_RANGES,
+        chosen=chosen,
+        step=step,
+        sums=trends.added(list(series.values())),
+        charts=_charts(series),
+        running=browsing.find_jobs(database, Filter("running"), _SHOWN, None)[0],
+        upcoming=call.read(schedule_search.upcoming, _SHOWN),
+        events=schedules.events(database, None, _SHOWN - 2),
+    )
+
+
+def _charts(series: dict[int, Sums]) -> dict[str, Chart]:
+    times = list(series)
+    marks = [clock(times[0]), clock(times[len(times) // 2]), "now"]
+    done, failed, waits = [], [], []
+    for time, sums in series.items():
+        at, wait = clock(time), sums.mean_wait
+        faults = [("failed", sums.failed), ("retried", sums.retried)]
+        done.append(Column([("done", sums.done)], f"{at} · {sums.done:,} done"))
+        failed.append(Column(faults, f"{at} · {sums.failed:,} failed, {sums.retried:,} retried"))
+        waits.append(Column([("wait", wait or 0)], f"{at} · waited {span(wait)} on average"))
+    return {
+        "done": charts.bars(done, marks, count),
+        "failed": charts.bars(failed, marks, count),
+        "wait": charts.bars(waits, marks, span, charts.round_time),
+    }
+
+
+def _link(call: Call, item: attention.Item) -> str:
+    kind, subject = item.kind, item.subject
+    if kind in ("halted", "overdue", "late", "failing"):
+        if subject:
+            return call.url("/schedule", name=subject)
+        return call.url("/schedules", status="ERROR" * (kind in ("halted", "failing")))
+    if kind in ("failed", "retrying", "unknown task"):
+        return call.url("/jobs", state="ready" if kind == "unknown task" else kind, task=subject)
+    return call.url("/queues" if kind in ("waiting", "paused") else "/nodes")

@@ -1,0 +1,102 @@
+"""The table of schedules, one schedule, and its form."""
+
+from itertools import pairwise
+from statistics import median
+
+from starlette.responses import Response
+
+from fusee.admin import browsing, schedules
+from fusee.model import states
+from fusee.store import schedule_rows, schedule_search
+from fusee.store.catalog import STORED
+from fusee.store.schedule_rows import ScheduleRow
+from fusee.store.schedule_search import PastRun
+from fusee.timing.zones import system_zone
+from fusee.web import charts, rendering
+from fusee.web.api.schedules import described
+from fusee.web.charts import Chart, Column
+from fusee.web.site import Call
+from fusee.web.wording import clock, span
+
+_PAGE, _COMMANDS, _STRIP, _RUNS = 50, 20, 20, 60
+_TIGHT = 0.75  # of its interval
+
+
+def table(call: Call) -> Response:
+    search, after = call.query.get("q", ""), call.query.get("after", "")
+    status = call.query.get("status", "").upper()
+    found, more = browsing.find_schedules(call.database, search, status, _PAGE, after)
+    is_last = not (status or more)
+    untimed = call.read(schedule_search.untimed_commands, search, _COMMANDS) if is_last else []
+    runs = call.read(schedule_search.recent_runs, [s["name"] for s in found] + untimed, _STRIP)
+    return rendering.page(
+        call,
+        "schedules",
+        schedules=found,
+        more=more,
+        untimed=untimed,
+        status=status,
+        zone=system_zone(),
+        counts=call.read(schedule_search.counts, search),
+        strips={name: _strip(own) for name, own in runs.items()},
+    )
+
+
+def _strip(runs: list[PastRun]) -> dict[str, tuple[int, str]]:
+    """For each state, how many runs and one SVG path of them. A longer run is a taller bar."""
+    longest = max([1, *(run.length for run in runs)])
+    paths = {"none": [f"M{place * 6} 15h4v3h-4z" for place in range(_STRIP - len(runs))]}
+    for place, run in enumerate(runs, _STRIP - len(runs)):
+        height = 6 + 12 * run.length // longest
+        paths.setdefault(states.NAMES[run.state], []).append(f"M{place * 6} 18h4v-{height}h-4z")
+    return {state: (len(parts), "".join(parts)) for state, parts in paths.items() if parts}
+
+
+def one(call: Call) -> Response:
+    name = call.query.get("name", "")
+    schedule = described(call, name)
+    runs = call.read(schedule_search.recent_runs, [name], _RUNS)[name]
+    interval = _interval(call.read(schedule_rows.named, name), call.now)
+    lengths = [run.length for run in runs if run.started]
+    lately = median(lengths[-3:]) if lengths else 0
+    return rendering.page(
+        call,
+        "schedule",
+        schedule=schedule,
+        runs=[(run, states.NAMES[run.state]) for run in reversed(runs[-10:])],
+        chart=_run_times(call, runs, interval) if runs else None,
+        interval=interval,
+        usual=median(lengths) if lengths else None,
+        lately=lately,
+        tight=bool(interval and lately >= interval * _TIGHT),
+        events=schedules.events(call.database, name, 10),
+    )
+
+
+def _interval(row: ScheduleRow, now: int) -> int | None:
+    """The shortest of its next few gaps, since that is where it would overlap first."""
+    if row.plan.loops:
+        return None
+    times = [now]
+    while len(times) < 12 and (due := row.plan.next_after(row.name, times[-1])):
+        times.append(due)
+    return min((later - earlier for earlier, later in pairwise(times[1:])), default=None)
+
+
+def _run_times(call: Call, runs: list[PastRun], interval: int | None) -> Chart:
+    columns = [Column([], "")] * max(0, _RUNS // 2 - len(runs))
+    for run in runs:
+        state, when = states.NAMES[run.state], clock(run.started or run.finished, "%d %b %H:%M:%S")
+        title = f"{when} · {state} after {span(run.length)}"
+        columns.append(Column([(state, run.length or 1)], title, call.url(f"/jobs/{run.job}")))
+    # An interval far above every run would flatten them all.
+    near = interval and interval <= 10 * max(run.length for run in runs)
+    marks = ["earlier", clock(runs[-1].finished, "%d %b %H:%M")]
+    return charts.bars(columns, marks, span, charts.round_time, interval if near else None)
+
+
+def form(call: Call) -> Response:
+    schedule = described(call, call.query.get("name", ""))
+    is_text = schedule["origin"] == STORED and isinstance(schedule["command"], str)
+    commands = call.site.allow_commands and is_text
+    return rendering.page(call, "schedule_form", schedule=schedule, commands=commands)

@@ -1,0 +1,109 @@
+"""Puts the routes together, checks each one's role, and turns errors into answers."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from fusee.admin.idempotency import KeyReused
+from fusee.errors import DatabaseError, FuseeError, NotFound, UsageError
+from fusee.web import rendering
+from fusee.web.access import ADMIN, ENQUEUE, READ
+from fusee.web.api import jobs, openapi, schedules, system
+from fusee.web.api.operations import Operation
+from fusee.web.guard import Guard
+from fusee.web.pages import actions, lists, overview, timeline
+from fusee.web.pages import jobs as job_pages
+from fusee.web.pages import schedules as schedule_pages
+from fusee.web.replies import Refusal, as_json, problem, wants_json
+from fusee.web.site import Call, Site
+
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {"fusee.css": "text/css", "fusee.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_STATUSES = ((NotFound, 404), (KeyReused, 409), (UsageError, 400), (DatabaseError, 503))
+_MAY = {
+    READ: "This token can only read.",
+    ENQUEUE: "This token can only enqueue, and follow its own jobs at the url that it was given.",
+}
+_OPERATIONS = [*jobs.OPERATIONS, *schedules.OPERATIONS, *system.OPERATIONS]
+
+
+def _static(call: Call) -> Response:
+    if call.name not in _TYPES:
+        raise NotFound("There is no such file.")
+    kept = {"cache-control": "private, max-age=86400"}  # its address changes with the release
+    return Response((_STATIC / call.name).read_bytes(), 200, kept, _TYPES[call.name])
+
+
+def _description(call: Call) -> Response:
+    return as_json(openapi.document(_OPERATIONS, call.prefix))
+
+
+_OTHERS = [
+    Operation("GET", "/", overview.page),
+    Operation("GET", "/schedules", schedule_pages.table),
+    Operation("GET", "/schedule", schedule_pages.one),  # a name may be ".." or hold a slash
+    Operation("GET", "/schedule/edit", schedule_pages.form),
+    Operation("GET", "/timeline", timeline.page),
+    Operation("GET", "/jobs", job_pages.table),
+    Operation("GET", "/jobs/{id}", job_pages.one),
+    Operation("GET", "/queues", lists.queue_table),
+    Operation("GET", "/nodes", lists.node_table),
+    Operation("GET", "/locks", lists.lock_table),
+    Operation("POST", "/schedule", actions.switch_schedule),
+    Operation("POST", "/schedule/edit", actions.edit_schedule),
+    Operation("POST", "/jobs", actions.change_jobs),
+    Operation("POST", "/jobs/{id}", actions.change_job),
+    Operation("POST", "/queues", actions.switch_queue),
+    Operation("GET", "/static/{name}", _static),
+    Operation("GET", "/api/openapi.json", _description, also=ENQUEUE),
+]
+
+
+def application(site: Site) -> ASGIApp:
+    # Where a name may hold a slash, the longer paths must be tried first.
+    operations = sorted([*_OPERATIONS, *_OTHERS], key=lambda one: one.path.endswith("}"))
+    routes = [
+        Route(one.path.replace("{name}", "{name:path}"), _endpoint(site, one), methods=[one.method])
+        for one in operations
+    ]
+    return Guard(Router(routes, redirect_slashes=False, default=_nowhere), site.access)
+
+
+def _endpoint(site: Site, operation: Operation) -> Callable[[Request], Response]:
+    reads = operation.method == "GET"
+    allowed = (None, ADMIN, operation.also, READ if reads else ADMIN)  # None passed as public
+
+    def answer(request: Request) -> Response:
+        began = time.perf_counter()
+        try:
+            call = Call(site, request)
+            if call.role not in allowed:
+                raise Refusal(403, _MAY[call.role or ""])
+            response = operation.answer(call)
+        except Refusal as refusal:
+            return _refused(request, refusal)
+        except FuseeError as error:
+            status = next((code for kind, code in _STATUSES if isinstance(error, kind)), 503)
+            return _refused(request, Refusal(status, str(error)))
+        if not reads and operation.also is None:  # a stream of enqueues must not empty the cache
+            site.forget()
+        response.headers["server-timing"] = f"app;dur={(time.perf_counter() - began) * 1000:.1f}"
+        return response
+
+    return answer
+
+
+def _refused(request: Request, refusal: Refusal) -> Response:
+    if wants_json(request):
+        return problem(refusal)
+    return rendering.refusal(request, refusal)
+
+
+async def _nowhere(scope: Scope, receive: Receive, send: Send) -> None:
+    refusal = Refusal(404, "There is nothing at this address.")
+    await _refused(Request(scope), refusal)(scope, receive, send)

@@ -1,0 +1,99 @@
+"""How the pages write times, numbers and users' text."""
+
+import json
+import shlex
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from markupsafe import Markup
+
+from fusee.model.text import first_line, printable, storable
+from fusee.timing.durations import format_duration
+from fusee.timing.moments import SECOND, from_micros, to_micros
+from fusee.web.masking import without_passwords
+
+Time = int | str  # as the store has it, or as a record does
+_LONGEST = 20_000  # characters shown of arguments or a result
+_DURATIONS = ("every", "timeout", "stall", "grace", "spread", "overdue", "max_late", "idle")
+
+
+def plain(text: str) -> str:
+    """Line breaks and tabs stay. Every other control character is spelt out."""
+    if not text.isprintable():
+        lines = storable(text, len(text)).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        text = "\n".join(map(printable, lines))
+    return without_passwords(text)
+
+
+def brief(text: str | None, longest: int = 160) -> str:
+    """Passwords go before the cut, which could part one from the `@` that gives it away."""
+    line = without_passwords(first_line(text))
+    return line if len(line) <= longest else f"{line[:longest]}…"
+
+
+def micros(time: Time) -> int:
+    return time if isinstance(time, int) else to_micros(datetime.fromisoformat(time))
+
+
+def span(length: float | None) -> str:
+    if length is None:
+        return "\N{EN DASH}"
+    seconds = length / SECOND
+    return "<1ms" if 0 < seconds < 0.001 else format_duration(seconds)
+
+
+def clock(time: Time, form: str = "%H:%M") -> str:
+    return format(from_micros(micros(time)).astimezone(), form)
+
+
+def stamp(time: Time) -> str:
+    return clock(time, "%Y-%m-%d %H:%M:%S %Z")
+
+
+def ago(time: Time | None, now: int) -> str:
+    if time is None:
+        return "\N{EN DASH}"
+    seconds = round((micros(time) - now) / SECOND)
+    far = format_duration(abs(seconds) if abs(seconds) < 120 else abs(seconds) // 60 * 60)
+    words = "now" if not seconds else f"in {far}" if seconds > 0 else f"{far} ago"
+    return Markup('<time title="{}">{}</time>').format(stamp(time), words)
+
+
+def took(record: dict[str, Any], now: int) -> str:
+    """How long a job or an attempt ran, or has been running."""
+    running = "running" in (record.get("state"), record.get("outcome"))
+    end = record["finished"] or (now if running else None)
+    return span(
+        max(0, micros(end) - micros(record["started"])) if record["started"] and end else None
+    )
+
+
+def count(number: float) -> str:
+    return f"{number:,.0f}" if number == int(number) else f"{number:,.2f}"
+
+
+def as_text(value: object, indent: int | None = None) -> str:
+    text = without_passwords(json.dumps(value, indent=indent, ensure_ascii=False))
+    left = len(text) - _LONGEST
+    return text if left <= 0 else f"{text[:_LONGEST]}\n… and {left:,} more characters"
+
+
+def arguments(value: object) -> str:
+    """In a listing, long ones come as text that was cut."""
+    return brief(value if isinstance(value, str) else as_text(value)) if value else ""
+
+
+def option(value: object, name: str) -> str:
+    if name in _DURATIONS and isinstance(value, int | float):
+        return format_duration(value)
+    if name == "env" and isinstance(value, dict):
+        return " ".join(f"{variable}={hidden}" for variable, hidden in value.items())
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        return shlex.join(value) if name == "command" else ", ".join(value)
+    return value if isinstance(value, str) else as_text(value)
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    f.__name__: f for f in (brief, span, clock, stamp, ago, took, count, as_text, arguments, option)
+}

@@ -51,8 +51,8 @@ def listed(database: Database) -> list[Item]:
 
 def _failures(db: Session, app: str) -> Iterator[Item]:
     for name, failures, reason in schedule_search.failing(db, app, _EACH + 1):
-        times = f" {failures:,} times in a row" * (failures > 1)
-        yield Item("failing", name, f"Schedule {name} has failed{times}: {reason}", True)
+        times = f" ({failures:,} runs in a row)" * (failures > 1)
+        yield Item("failing", name, f"Schedule {name} is failing{times}: {reason}", True)
     since = db.now() - DAY
     rows, more = job_search.page(db, app, Filter("failed"), _SAMPLE, None, 0)
     recent = [row for row in rows if (row.finished or 0) > since]

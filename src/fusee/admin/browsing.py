@@ -5,7 +5,8 @@ import re
 from fusee.admin import jobs, schedules
 from fusee.admin.records import Record
 from fusee.errors import UsageError
-from fusee.store import control, job_queries, job_search, schedule_queries, schedule_search
+from fusee.model import states
+from fusee.store import control, job_search, schedule_queries, schedule_search
 from fusee.store.change import Change
 from fusee.store.database import Database
 from fusee.store.job_queries import STATE_NAMES, Filter
@@ -35,16 +36,16 @@ def find_jobs(
     return [jobs.record(row) for row in rows], more and f"{more[0]}_{more[1]}"
 
 
-def change_jobs(database: Database, verb: str, ids: list[int], only: Filter | None = None) -> int:
-    """Retries or cancels those that allow it, and counts them. `only` names their state."""
+def change_jobs(database: Database, verb: str, ids: list[int], state: str | None = None) -> int:
+    """Retries or cancels those that allow it, and counts them. A retry may ask for one state."""
+    only = [number for number, name in states.NAMES.items() if state in (None, name)]
     if len(ids) > BATCH:
         raise UsageError(f"{len(ids):,} jobs were named, and one call takes {BATCH} at most.")
 
     def apply(change: Change) -> int:
-        chosen = job_queries.still_matching(change.db, only, ids) if only else ids
         if verb == "cancel":
-            return len(control.cancel(change, chosen, control.BY_HAND))
-        return len(control.retry(change, [*chosen, 0]))  # with one id it would raise, not skip
+            return len(control.cancel(change, ids, control.BY_HAND))
+        return len(control.retry(change, ids, only=only))
 
     return database.change(apply) if ids else 0
 
@@ -58,7 +59,7 @@ def change_matching(
             f"To {verb} jobs, give their ids, or a state: one of {', '.join(_TAKES[verb])}."
         )
     found, more = find_jobs(database, wanted, BATCH, after)
-    return change_jobs(database, verb, [job["id"] for job in found], wanted), more
+    return change_jobs(database, verb, [job["id"] for job in found], wanted.state), more
 
 
 def find_schedules(

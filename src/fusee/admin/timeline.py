@@ -1,6 +1,7 @@
 """When schedules will run in a day, if each takes as long as it last did, and where they meet."""
 
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from fusee.store.change import MINUTE
@@ -77,7 +78,7 @@ def crowding(lanes: list[Lane], start: int) -> list[list[str]]:
     )
     slots: list[list[str]] = [[] for _ in range(SLOTS)]
     running: list[str] = []
-    for (at, change, name), (until, _, _) in zip(edges, edges[1:], strict=False):
+    for (at, change, name), (until, _, _) in pairwise(edges):
         running = [*running, name] if change > 0 else _without(running, name)
         for slot in range((at - start) // SLOT, min(SLOTS, (until - 1 - start) // SLOT + 1)):
             if until > at and len(running) > len(slots[slot]):
@@ -91,7 +92,7 @@ def _without(names: list[str], name: str) -> list[str]:
 
 
 def piles(slots: list[list[str]], start: int, limit: int = 5) -> list[Pile]:
-    """The worst meetings, each set of schedules once."""
+    """The worst meetings, each set of schedules once, at the first slot that has it."""
     found: list[Pile] = []
     for slot, names in sorted(enumerate(slots), key=lambda pair: -len(pair[1])):
         if len(names) < 2 or len(found) == limit:

@@ -126,7 +126,7 @@ def _filters(db: Session, app: str, wanted: Filter) -> tuple[str, list[str]]:
 
 
 def first_with_key(db: Session, key: str) -> int | None:
-    """The job that has or had a unique key. One that finishes meanwhile is met by the second read."""
+    """The job that has or had a unique key. If it finishes, the second read meets it."""
     for table in ("fusee_job", "fusee_history"):
         sql = f"SELECT id FROM {table} INDEXED BY {table}_unique WHERE unique_key = ?"
         if found := db.column(sql, key):

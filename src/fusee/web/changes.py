@@ -6,6 +6,7 @@ from typing import Any
 from fusee.admin import switches
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.node.alerts.couriers import is_courier
 from fusee.web.replies import Refusal
 from fusee.web.site import Call
 
@@ -26,6 +27,11 @@ def require_commands(call: Call, what: str) -> None:
             f"The web cannot {what}, since it could then run any program or send data anywhere. "
             "Use the command line, or start with `fusee web --allow-commands`.",
         )
+
+
+def refuse_courier(task: str) -> None:
+    if is_courier(task):
+        raise Refusal(403, f"{task} delivers Fusee's own alerts and mail, and takes no other job.")
 
 
 def edit(call: Call, name: str, values: Mapping[str, Any]) -> None:

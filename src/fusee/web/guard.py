@@ -17,9 +17,9 @@ _SIGN_IN_BODY = 4096
 _MONTH = 30 * 86400
 _HEADERS = {
     "content-security-policy": (
-        f"default-src 'none'; script-src 'self'; style-src 'self' '{rendering.SIGN_IN_STYLE_HASH}'; "
-        "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
-        "frame-ancestors 'none'"
+        "default-src 'none'; script-src 'self'; img-src 'self'; connect-src 'self'; "
+        f"style-src 'self' '{rendering.SIGN_IN_STYLE_HASH}'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",

@@ -54,7 +54,7 @@ def compile_all() -> None:
         _environment().get_template(name)
 
 
-def _html(template: str, status: int, **values: Any) -> Response:
+def _html(template: str, status: int, /, **values: Any) -> Response:
     return HTMLResponse(_environment().get_template(f"{template}.html").render(values), status)
 
 

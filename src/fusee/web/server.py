@@ -25,7 +25,7 @@ _SHORTEST = 16  # characters of a token that other machines can try
 class _Server(uvicorn.Server):
     """As a node's companion it ends with that node, also where the system does not see to it."""
 
-    node: tuple[int, object] | None = None
+    node: tuple[int, float] | None = None
 
     async def on_tick(self, counter: int) -> bool:
         if self.node and counter % 10 == 0 and not processes.is_alive(*self.node):

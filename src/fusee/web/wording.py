@@ -87,6 +87,8 @@ def arguments(value: object) -> str:
 def option(value: object, name: str) -> str:
     if name in _DURATIONS and isinstance(value, int | float):
         return format_duration(value)
+    if name == "retry" and isinstance(value, dict):
+        return f"{value['retries']} times, {value['policy']}" if value["retries"] else "never"
     if name == "env" and isinstance(value, dict):
         return " ".join(f"{variable}={hidden}" for variable, hidden in value.items())
     if isinstance(value, list) and all(isinstance(word, str) for word in value):

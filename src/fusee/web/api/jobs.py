@@ -14,6 +14,7 @@ from fusee.model import options as opts
 from fusee.model import payload
 from fusee.store import catalog
 from fusee.store.job_queries import STATE_NAMES
+from fusee.web import changes
 from fusee.web.access import ENQUEUE
 from fusee.web.api import shapes
 from fusee.web.api.operations import MOST, PAGING, Operation, body_of, paged, text
@@ -28,6 +29,7 @@ _OPTIONS = ("queue", "priority", "delay", "at", "expires", "unique")
 def _add(call: Call) -> Response:
     new = body_of(call, shapes.NewJob)
     task, database = opts.check_name(new.task, "task"), call.database
+    changes.refuse_courier(task)
     handler = call.site.handler(task)
     if handler is None and call.read(catalog.find, task) is None:
         names = [] if call.role == ENQUEUE else call.read(catalog.names)[:2000]

@@ -41,6 +41,7 @@ def _switch(wish: str, call: Call) -> Response:
 
 
 def _trigger(call: Call) -> Response:
+    changes.refuse_courier(call.name)
     return as_json(switches.trigger(call.database, call.name))
 
 

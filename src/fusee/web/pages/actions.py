@@ -44,6 +44,7 @@ def switch_schedule(call: Call) -> Response:
     if verb != "trigger":
         switches.switch(call.database, name, verb)
         return _done(call, f"{_SWITCHED[verb]} {name}.")
+    changes.refuse_courier(name)
     run = switches.trigger(call.database, name)
     how = "runs now" if run["created"] else "is already under way"
     return _done(call, f"{name} {how}, as job {run['job']}.")

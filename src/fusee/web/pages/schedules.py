@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from fusee.admin import browsing, schedules
 from fusee.model import states
+from fusee.node.alerts.couriers import is_courier
 from fusee.store import schedule_rows, schedule_search
 from fusee.store.catalog import STORED
 from fusee.store.schedule_rows import ScheduleRow
@@ -28,6 +29,7 @@ def table(call: Call) -> Response:
     found, more = browsing.find_schedules(call.database, search, status, _PAGE, after)
     is_last = not (status or more)
     untimed = call.read(schedule_search.untimed_commands, search, _COMMANDS) if is_last else []
+    untimed = [name for name in untimed if not is_courier(name)]
     runs = call.read(schedule_search.recent_runs, [s["name"] for s in found] + untimed, _STRIP)
     return rendering.page(
         call,

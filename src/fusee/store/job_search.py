@@ -57,10 +57,9 @@ def page(
     at, after = start or (-sign * _FAR, -sign * _FAR)
     rows: dict[int, Any] = {}  # by id, since a job may finish between two reads
     while True:
-        ahead = f"AND {key} {past}= ?"
         edges = [
             db.value(
-                f"SELECT {key} FROM {source} {ahead} ORDER BY {key} {order} "
+                f"SELECT {key} FROM {source} AND {key} {past} ? ORDER BY {key} {order} "
                 f"LIMIT 1 OFFSET {WINDOW}",
                 *own,
                 at,
@@ -70,7 +69,8 @@ def page(
         edge = sign * min((sign * edge for edge in edges if edge is not None), default=_FAR)
         for source, own in sources:
             sql = (
-                f"SELECT {key}, {_COLUMNS} FROM {source} {ahead} AND {key} {short}= ? "
+                f"SELECT {key}, {_COLUMNS} FROM {source} "
+                f"AND {key} {past}= ? AND {key} {short}= ? "
                 f"AND ({key} {past} ? OR id {past} ?){walk.rest}{filters} ORDER BY {by} LIMIT ?"
             )
             found = db.query(sql, *own, at, edge, at, after, *values, limit + 1)

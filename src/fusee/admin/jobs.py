@@ -108,6 +108,11 @@ def cancel_matching(database: Database, wanted: Filter, dry_run: bool = False) -
     return _count(database, wanted, _UNFINISHED) if dry_run else bulk.cancel(database, wanted)
 
 
+def cancel_all(database: Database) -> int:
+    """Apart from `cancel_matching`, which refuses an empty filter as a likely mistake."""
+    return sum(bulk.cancel(database, Filter(state=name)) for name in _UNFINISHED)
+
+
 def _count(database: Database, wanted: Filter, usual: Sequence[str]) -> int:
     each = [wanted._replace(state=name) for name in ([wanted.state] if wanted.state else usual)]
     return database.read(

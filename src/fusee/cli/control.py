@@ -68,7 +68,11 @@ def cancel(context: Context, /, ids: tuple[int, ...], dry_run: bool, **values: A
 
     if (wanted := _filter(ids, dry_run, **values)) is None:
         return _each(context, ids, one)
-    return _report(context, jobs.cancel_matching(database, wanted, dry_run), "Cancelled", dry_run)
+    if any(wanted) or dry_run:
+        count = jobs.cancel_matching(database, wanted, dry_run)
+    else:
+        count = jobs.cancel_all(database)
+    return _report(context, count, "Cancelled", dry_run)
 
 
 def _filter(

@@ -65,6 +65,21 @@ def test_reload_follows_a_change_in_an_imported_file_and_outlives_a_broken_one(l
     assert app.enqueue("get").result(20) == 2
 
 
+@pytest.mark.parametrize("spawn", [False, True])
+def test_new_workers_run_the_loaded_code_until_a_reload_succeeds(local, spawn):
+    source = "app.task(name='get')(lambda: {})"
+    app = local.load(source.format(1) + f"\nPADDING = {'x' * 3_000_000!r}").app
+    node = local.start(spawn=spawn, max_jobs=1)
+    local.write(source.format("2 +"))
+    signals.send(processes.find(node.pid), "SIGHUP")
+    node.logged("the reload failed")
+    assert [app.enqueue("get").result(20) for _ in range(2)] == [1, 1]
+    local.write(source.format(3))
+    signals.send(processes.find(node.pid), "SIGHUP")
+    node.logged("has loaded its app again")
+    assert app.enqueue("get").result(20) == 3
+
+
 def test_a_worker_past_its_limits_is_replaced_between_jobs_and_its_sibling_is_not(local):
     shop = local.load("""
         KEPT = []

@@ -25,7 +25,7 @@ class Release(NamedTuple):
     name: str
     durability: str
     declarations: Declarations
-    pinned: bytes = b""  # its code, for workers that are spawned
+    pinned: bytes  # its code, for workers that are spawned
 
 
 class Code:
@@ -86,7 +86,8 @@ class Code:
         if database is None:
             raise UsageError("The app has no database; give App a path or URL, or set FUSEE_DB.")
         app = loaded or program
-        release = Release(database, app.name, app.durability, declared)
+        pinned = loaded.pinned if loaded else b""
+        release = Release(database, app.name, app.durability, declared, pinned)
         if self.running and release[:2] != self.running[:2]:
             raise UsageError("The app now has another database or name, and that needs a restart.")
         require_apprise(declared.notify)

@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -63,8 +62,10 @@ def run(context: Context, /, web: str | None, **options: Any) -> None:
     Ctrl-C or SIGTERM lets running jobs finish, and a second one ends them. SIGHUP reloads.
     """
     if web is not None:
-        if not all(map(find_spec, ("starlette", "uvicorn", "jinja2"))):
-            raise UsageError("--web needs the dashboard's libraries: pip install 'fusee[web]'.")
+        from fusee.web import address, require_extra
+
+        address.parse(web or None)  # now, or the node would start it again and again
+        require_extra()
         words = [*context.target.arguments(), "web", *filter(None, [web])]
         options["companions"] = [[sys.executable, "-m", "fusee", *words]]
     _serve(context, **options)

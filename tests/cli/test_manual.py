@@ -1,0 +1,68 @@
+"""Runs the examples in docs/cli.md and docs/commands.md, and the example shop."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.tools import need
+from support.waiting import until
+
+ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="runs sh, and sends signals")
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def run_examples(name):
+    script = "".join(re.findall(r"```sh\n(.*?)```", page(name), re.DOTALL))
+    done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=110)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_reference_examples_run(cli):
+    out = run_examples("cli.md")
+    for text in (
+        "\nhello\n",
+        "greet is OFF",
+        "2027-03-15T09:00:00-05:00",
+        '"b.png"',
+        "Cancelled 1 job",
+    ):
+        assert text in out
+
+
+def test_the_command_examples_run(cli):
+    need("php")
+    out = run_examples("commands.md")
+    for text in ("\n3 orders imported\n", "\ninvoice for order 7\n", "3/3: page 3"):
+        assert text in out
+
+
+@pytest.mark.parametrize("command", ["run", "add", "edit", "enqueue", "jobs", "retry"])
+def test_every_option_is_documented(cli, command):
+    flags = set(re.findall(r"--[a-z-]+", cli(command, "--help").out))
+    manual = "".join(map(page, ("cli.md", "commands.md", "operating.md")))
+    documented = set(re.findall(r"--[a-z-]+", manual))
+    assert flags - documented <= {"--inherit-env", "--idle", "--weekly", "--short", "--verbose"}
+
+
+def test_the_demo_retries_skips_and_runs_its_command(cli):
+    demo = cli.project.spawn([sys.executable, str(ROOT / "examples/shop/demo.py")])
+    demo.logged("http://127.0.0.1:", timeout=60)
+
+    def done(task):
+        words = ("--db", ".demo/shop.db", "jobs", "--state", "done", "--task", task, "--json")
+        return json.loads(cli(*words).out)
+
+    until(lambda: any(job["attempts"] > 1 for job in done("shop.send_receipt")), 60)
+    until(lambda: done("backup"))
+    demo.logged("skipped")
+    assert demo.stop() == 0
+    assert "Fetch new orders" in demo.log()

@@ -48,7 +48,11 @@ class Server(Dialect):
 # How to read, set and shorten a connection's wait for a row lock.
 _LOCK_WAIT = {
     "postgres": ("SHOW lock_timeout", "SELECT set_config('lock_timeout', ?, true)", "20ms"),
-    "mysql": ("SELECT @@innodb_lock_wait_timeout", "SET innodb_lock_wait_timeout = ?", 0),
+    "mysql": (
+        "SELECT @@innodb_lock_wait_timeout",
+        "SET innodb_lock_wait_timeout = GREATEST(?, INSTR(VERSION(), 'MariaDB') = 0)",  # MySQL refuses 0
+        0,
+    ),
 }
 
 
@@ -60,7 +64,7 @@ def unless_locked(db: Session, work: Callable[[], object]) -> bool:
     read, write, short = _LOCK_WAIT[db.dialect.name]
     usual, done = db.value(read), True
     db.execute("SAVEPOINT brief")
-    db.execute(write, short)  # MySQL 8 makes a second of it
+    db.execute(write, short)
     try:
         work()
     except DatabaseUnavailable as error:

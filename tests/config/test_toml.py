@@ -98,6 +98,9 @@ JOB = '[commands.a]\ncommand = "x"\n'
         (JOB.encode() + b"# caf\xe9", "line 3: .*UTF-8"),
         (JOB.encode("utf-16"), "line 1: .*UTF-8"),
         pytest.param("a = " + "[" * 5000, "not valid TOML", id="deep"),
+        pytest.param("a." * 100_000 + "a = 1", "1,000 dots", id="dotted"),
+        pytest.param("\n" * 500_001, "500,000 lines", id="long"),
+        pytest.param("".join(f"k{n} = 1\n" for n in range(999)), "999 keys", id="wide"),
         pytest.param("#" * (toml_file.MAX_BYTES + 1), "limit of 8 MiB", id="large"),
     ],
 )

@@ -21,7 +21,9 @@ from fusee.timing.typed import shown
 from fusee.timing.zones import zone_name
 
 MAX_BYTES = 8 * 1024 * 1024
+MAX_LINES = 500_000
 MAX_COMMANDS = 20_000
+_MAX_KEYS = 200  # in one table of settings or options
 _SETTINGS = ("database", "name", "timezone", "notify", "durability", "app", "commands")
 _OPTIONS = opts.JOB | opts.COMMAND | opts.SCHEDULE
 
@@ -69,8 +71,8 @@ class TomlFile:
 
     def _parse(self, data: bytes) -> dict[str, Any]:
         blame = self.found.blame
-        if len(data) > MAX_BYTES:
-            blame(0, f"The file is larger than the limit of {MAX_BYTES >> 20} MiB.")
+        if cause := _too_much(data):
+            blame(0, cause)
             return {}
         try:
             text = data.decode("utf-8-sig")
@@ -88,6 +90,10 @@ class TomlFile:
     def _by_word(self, table: dict[str, Any], path: Path) -> dict[str, tuple[str, Any]]:
         """Keys may be typed in any case, and with a dash as on the command line."""
         words: dict[str, tuple[str, Any]] = {}
+        if len(table) > _MAX_KEYS:
+            cause = f"A table has {len(table):,} keys; each command needs its own [commands.NAME]."
+            self.found.blame(self.line_of(*path), cause)
+            return words
         for key, value in table.items():
             with self._at(*path, key):
                 if (word := key.lower().replace("-", "_")) in words:
@@ -141,6 +147,16 @@ class TomlFile:
 
     def _path(self, text: str) -> str:
         return os.path.normpath(os.path.join(self._folder, os.path.expanduser(text)))
+
+
+def _too_much(data: bytes) -> str | None:
+    if len(data) > MAX_BYTES:
+        return f"The file is larger than the limit of {MAX_BYTES >> 20} MiB."
+    if data.count(b"\n") > MAX_LINES:
+        return f"The file has more than the limit of {MAX_LINES:,} lines."
+    if re.search(rb"(?m)^(?:[^=.#\n]*+\.){1000}", data):  # tomllib's time grows as their square
+        return "A key has more than the limit of 1,000 dots."
+    return None
 
 
 def _option(name: str, value: Any) -> Any:

@@ -33,6 +33,8 @@ def key_lines(text: str) -> dict[Path, int]:
 
 @lru_cache(maxsize=256)
 def _parts(key: str) -> Path:
+    if re.fullmatch(r"[\w-]+", bare := key.strip()):
+        return (bare,)
     parts, inner = [], tomllib.loads(f"{key} = 0")
     while inner:
         [(part, inner)] = inner.items()

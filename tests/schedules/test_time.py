@@ -159,20 +159,23 @@ def test_reboot_runs_once_a_boot_and_not_at_a_restart(local):
 
 def test_a_sleeping_node_notices_a_jump_of_the_clock(local):
     local.load("""
-        from fusee.api import running
-        from fusee.node.settings import Settings
-        from fusee.node.supervisor import Node
+        import gc, threading
+        from fusee.store.database import Database
 
         @app.schedule(every="365d")
         def yearly(): note("ran")
 
+        def jump():  # it wakes nobody, as a real jump does not
+            hold("jump")
+            for database in [one for one in gc.get_objects() if type(one) is Database]:
+                database.advance_clock(800 * 86400 * 10**6)
+
         def main():
-            program = running.program_of(app, running.source_of(__name__))
-            node, steps = Node(lambda: program, Settings()), iter(range(10**9))
-            jump = lambda: next(steps) == 5 and node.database.advance_clock(800 * 86400 * 10**6)
-            node.on_step.append(jump)  # after it has worked out how long to sleep
-            node.run()
+            threading.Thread(target=jump, daemon=True).start()
+            app.run()
     """)
     node = local.spawn([sys.executable, "-c", f"import {local.name} as m; m.main()"])
+    node.logged("is ready", timeout=60)
+    local.release("jump")
     local.wait("ran")
     assert node.stop() == 0 and len(local.app.jobs()) == 1

@@ -30,7 +30,9 @@ def parse():
         choices=["token", "freeze", "sweep"],
         help="patch this guard out, and stop at the first overlap",
     )
-    add("--keep", action="store_true", help="keep the ledger and logs even if all is well")
+    add(
+        "--folder", type=Path, help="a new folder for the ledger and logs, kept even if all is well"
+    )
     options = parser.parse_args()
     if options.database == "sqlite" and all(FAULTS[k].needs_server for k in options.only or FAULTS):
         parser.error("these faults need --database postgres or mysql")
@@ -57,15 +59,18 @@ def main():
             sys.exit(f"The fault runner cannot run here: {disks.NEEDS}.")
         os.execvp("unshare", [*disks.ISOLATED, sys.executable, "-u", *sys.orig_argv[1:]])
     print(f"--database {options.database} --faults {options.faults} --seed {options.seed}")
-    folder, began = Path(tempfile.mkdtemp(prefix="fusee-chaos-")), time.monotonic()
+    if options.folder:
+        options.folder.mkdir(parents=True)
+    folder = Path(options.folder or tempfile.mkdtemp(prefix="fusee-chaos-")).absolute()
+    began = time.monotonic()
     with Stage(options.database, folder, options.seed, options.without) as stage:
         stage.build()
         run = Run(stage, options.only or list(FAULTS))
         figures = run.play(options.faults, stop_early=bool(options.without))
-        if run.breaches or options.keep:
+        if run.breaches or options.folder:
             stage.save_evidence()
     report(run, figures | {"seconds": round(time.monotonic() - began)})
-    if run.breaches or options.keep:
+    if run.breaches or options.folder:
         print(f"The ledger, the logs and the store's rows are in {folder}")
     else:
         shutil.rmtree(folder)

@@ -17,7 +17,7 @@ PATIENCE = 60  # for what should take a second or two, on a machine that may be 
 class Draw(NamedTuple):
     stage: object
     actor: object
-    seconds: float  # up to two leases
+    seconds: float  # how long it lasts
     pick: float  # from 0 to 1
 
     def one_of(self, processes):
@@ -75,24 +75,24 @@ def _freeze(processes, seconds):
     return bool(processes)
 
 
-@fault(3, "nodes", [PROCESSES])
+@fault(5, "nodes", [PROCESSES])
 def kill_supervisor(draw):
     _restart(draw, [])
 
 
-@fault(2, "nodes", [PROCESSES])
+@fault(4, "nodes", [PROCESSES])
 def kill_supervisor_and_keeper(draw):
     with edge(ledger.UNKEPT, draw):
         _restart(draw, draw.actor.keepers())
 
 
-@fault(2, "nodes", [PROCESSES])
+@fault(4, "nodes", [PROCESSES])
 def kill_node(draw):
     with edge(ledger.UNKEPT, draw):  # a child that was born after the list was made
         _restart(draw, draw.actor.family())
 
 
-@fault(4, "nodes", [PROCESSES])
+@fault(6, "nodes", [PROCESSES])
 def kill_keeper(draw):
     node, loads = draw.actor, draw.actor.loads
     with edge(ledger.UNKEPT, draw):
@@ -102,61 +102,61 @@ def kill_keeper(draw):
     return hit
 
 
-@fault(4, "nodes")
+@fault(3, "nodes")
 def kill_fork_server(draw):
     return _kill(draw.actor.fork_servers())
 
 
-@fault(12, "nodes")
+@fault(8, "nodes")
 def kill_worker(draw):
     return _kill(draw.one_of(draw.actor.workers()))
 
 
-@fault(5, "nodes")
+@fault(4, "nodes")
 def kill_command(draw):
     return _kill(draw.one_of(draw.actor.commands()))
 
 
-@fault(2, "producers", [PROCESSES])
+@fault(1, "producers", [PROCESSES])
 def kill_producer(draw):
     draw.actor.kill()
     draw.actor.start()
 
 
-@fault(4, "nodes", [PROCESSES])
+@fault(5, "nodes", [PROCESSES])
 def freeze_supervisor(draw):
     return _freeze([draw.actor.process], draw.seconds)
 
 
-@fault(3, "nodes", [PROCESSES, NETWORK])
+@fault(6, "nodes", [PROCESSES, NETWORK])
 def freeze_keeper(draw):
     return _freeze(draw.actor.keepers(), draw.seconds)
 
 
-@fault(3, "nodes", ["fork server"])
+@fault(2, "nodes", ["fork server"])
 def freeze_fork_server(draw):
     return _freeze(draw.actor.fork_servers(), draw.seconds)
 
 
 # Not during a cut: our SIGCONT would also end the keeper's own freeze.
-@fault(4, "nodes", [PROCESSES, NETWORK])
+@fault(7, "nodes", [PROCESSES, NETWORK])
 def freeze_worker(draw):
     return _freeze(draw.one_of(draw.actor.workers()), draw.seconds)
 
 
-@fault(2, "nodes", [PROCESSES, NETWORK])
+@fault(4, "nodes", [PROCESSES, NETWORK])
 def freeze_node(draw):
     with edge(ledger.SUSPENDED, draw):
         _freeze([draw.actor.process, *draw.actor.family()], draw.seconds)
         time.sleep(1)  # for its keeper to wake, and to see what time it is
 
 
-@fault(4, "nodes", [PROCESSES])
+@fault(6, "nodes", [PROCESSES])
 def reload(draw):
     draw.actor.process.send_signal(signal.SIGHUP)
 
 
-@fault(8, "actors", [NETWORK], needs_server=True)
+@fault(10, "actors", [NETWORK], needs_server=True)
 def cut(draw):
     draw.actor.proxy.cut()
     time.sleep(draw.seconds)
@@ -170,12 +170,12 @@ def delay(draw):
     draw.actor.proxy.delay = 0
 
 
-@fault(8, "actors", needs_server=True)
+@fault(5, "actors", needs_server=True)
 def reset(draw):
     draw.actor.proxy.reset()
 
 
-@fault(8, "nodes", ["commit"], needs_server=True)
+@fault(6, "nodes", ["commit"], needs_server=True)
 def drop_commit_answer(draw):
     """Of the next commit, or of the next that claims a job, or that finishes one."""
     after = draw.one_of([b"", b"attempt = attempt + 1", b"fusee_history"])[0]
@@ -184,19 +184,19 @@ def drop_commit_answer(draw):
     return draw.actor.proxy.drop_commit_answer(after).wait(2)
 
 
-@fault(2, "producers", ["commit"], needs_server=True)
+@fault(1, "producers", ["commit"], needs_server=True)
 def drop_producer_s_answer(draw):
     return draw.actor.proxy.drop_commit_answer().wait(2)
 
 
-@fault(1, uses=["database"], needs_server=True)
+@fault(2, uses=["database"], needs_server=True)
 def restart_database(draw):
     draw.stage.server.stop()
     time.sleep(draw.seconds / 2)
     draw.stage.server.start()
 
 
-@fault(1, uses=["database"], needs_server=True)
+@fault(2, uses=["database"], needs_server=True)
 def crash_database(draw):
     draw.stage.server.crash()
     draw.stage.server.start()
@@ -217,7 +217,7 @@ def _step_clock(seconds):
     ledger.write("clock", seconds)
 
 
-@fault(2, uses=["clock"])
+@fault(1, uses=["clock"])
 def clock_forward(draw):
     _step_clock(round(600**draw.pick, 3))
 

@@ -8,7 +8,7 @@ from support import sql
 
 _TABLES = {
     "unfinished": ("fusee_job", "id task state attempt owner"),
-    "history": ("fusee_history", "id task state attempt due error result args"),
+    "history": ("fusee_history", "id task state attempt error result args"),
     "attempts": ("fusee_attempt", "job number outcome error"),
     "events": ("fusee_event", "subject kind times detail"),
     "owners": ("fusee_owner", "id pid"),

@@ -16,7 +16,7 @@ from chaos.faults import FAULTS, PATIENCE, Draw
 from fusee.model.states import DONE, FAILED, RUNNING
 
 ROUND = 50  # faults between rests; a later kill would free what an earlier fault left stuck
-GAP = 0.2  # mean seconds between two faults
+GAP = 0.16  # mean seconds between two faults
 
 
 class Run:
@@ -71,7 +71,9 @@ class Run:
         kind = rng.choices(self.kinds, [FAULTS[kind].weight for kind in self.kinds])[0]
         fault = FAULTS[kind]
         actor = rng.choice(getattr(self.stage, fault.target)) if fault.target else None
-        draw = Draw(self.stage, actor, rng.uniform(0, 2 * self._workload.LEASE), rng.random())
+        # Short ones, and those that end about when the lease does, where the races are.
+        leases = rng.uniform(*rng.choice([(0, 0.4), (0.6, 1.7)]))
+        draw = Draw(self.stage, actor, leases * self._workload.LEASE, rng.random())
         parts = {(actor, part) for part in fault.uses}
         if any(parts & used for _, used in self._under_way.values()):
             return False

@@ -16,8 +16,6 @@ from support.proxy import Proxy
 
 from chaos import clock, ledger, records
 
-_NODE = "from chaos.workload import *; app.run(workers=6, lease=LEASE, queues=['default', {!r}])"
-
 
 def send(processes, action):
     """psutil checks that each PID still names the process that was found."""
@@ -79,7 +77,7 @@ class Producer(Actor):
 
 class Node(Actor):
     def arguments(self):
-        return ["-c", _NODE.format(self.name)]
+        return ["-c", "from chaos.workload import serve; serve()"]
 
     @property
     def loads(self):
@@ -132,6 +130,7 @@ class Stage(contextlib.ExitStack):
             }
         )
         paths = [tests, *[tests / "chaos" / "unguarded"] * bool(self.without)]
+        paths += filter(None, [os.environ.get("PYTHONPATH")])
         self.env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
         self.env["CHAOS_WITHOUT"] = self.without or ""
         self.callback(self._kill_all)

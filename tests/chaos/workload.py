@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import os
+import sys
 import time
 from pathlib import Path
 
 import fusee
 from chaos import clock, ledger
+from fusee.errors import FuseeError
 
 STEP = 0.05
 LEASE = 2
@@ -113,3 +115,11 @@ def skipping():
 @app.schedule(every=SCHEDULES["waiting"], overlap="wait", on_error="continue")
 def waiting():
     return Run().take("schedule:waiting").work(0.6)
+
+
+def serve():
+    """Each node also has a queue of its own, by which the runner sees that it still works."""
+    try:
+        app.run(workers=6, lease=LEASE, queues=["default", os.environ["CHAOS_NODE"]])
+    except FuseeError as error:
+        sys.exit(f"Error: {error}")

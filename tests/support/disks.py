@@ -1,10 +1,16 @@
 """A small disk to fill: a tmpfs that only a mount namespace of our own can see."""
 
 import contextlib
+import functools
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
+
+from support.tools import unavailable
+
+_ROOT = Path(__file__).parents[2]
 
 # Everything inside dies with the first process, which is a shell because it must reap orphans.
 ISOLATED = [
@@ -49,3 +55,30 @@ class SmallDisk:
 
     def free(self):
         self._filler.unlink()
+
+
+def isolated(test):
+    """Runs a test in a pytest of its own, inside namespaces in which it may mount."""
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        if is_isolated():
+            return test(**fixtures)
+        need_isolation()
+        name = os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0]
+        with tempfile.TemporaryDirectory() as folder:
+            pytest = [sys.executable, "-m", "pytest", "-q", f"--basetemp={folder}/tests"]
+            command = [*ISOLATED, *pytest, "-p", "no:cacheprovider", name]
+            done = subprocess.run(command, cwd=_ROOT, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return run
+
+
+def need_isolation():
+    if sys.platform != "linux":
+        import pytest
+
+        pytest.skip(NEEDS)
+    if not can_isolate():
+        unavailable(NEEDS)

@@ -16,7 +16,8 @@ from fusee.node.pool import Pool
 from fusee.node.results import Results
 from fusee.node.settings import Settings
 from fusee.node.turns import Turn, Turns
-from fusee.store import owners
+from fusee.store import catalog, owners, schedule_rows
+from fusee.store.dialects.base import Session
 from fusee.system.clock import lease_clock, ticks
 from fusee.timing.moments import SECOND
 
@@ -116,16 +117,18 @@ class Exchange:
         self.turns.declare(release.declarations)
         if first and self.turns.fires:
             self._chores.fire_boot_schedules()
+        tasks, schedules = member.database.read(
+            lambda db: _counts(db, member.database.app, release)
+        )
         self._code.adopt()
         # A turn makes thousands of objects and no cycles; the collector would only scan them.
         gc.freeze()
         gc.set_threshold(50_000)
         self._pool.retire_workers()
         self._pool.can_start, self._pool.pinned = True, release.pinned
-        tasks, schedules = len(release.declarations.tasks), len(release.declarations.schedules)
         journal.say(
             f"node {member.id} {'is ready' if first else 'has loaded its app again'}: "
-            f"{member.database.shown}, {journal.counted(tasks - schedules, 'task')}, "
+            f"{member.database.shown}, {journal.counted(tasks, 'task')}, "
             f"{journal.counted(schedules, 'schedule')}, "
             f"up to {journal.counted(self._settings.workers, 'worker')}",
             event="ready" if first else "reloaded",
@@ -137,3 +140,10 @@ class Exchange:
         self._member.join()
         self._member.change(lambda change: owners.acquit(change.db, self._acquit))
         self.was_reaped, self._acquit = False, []
+
+
+def _counts(db: Session, app: str, release: Release) -> tuple[int, int]:
+    """Tasks that no schedule runs, and schedules; the stored ones too."""
+    schedules = set(schedule_rows.names(db, app))
+    tasks = {task.name for task in (*release.declarations.tasks, *catalog.stored(db, app))}
+    return len(tasks - schedules), len(schedules)

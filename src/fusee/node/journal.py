@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from fusee.model import outcome as kinds
 from fusee.model import states
+from fusee.model.due import BACKOFF, OVERLAP
 from fusee.model.outcome import Claim, Streak
 from fusee.model.settle import Settled
 from fusee.model.text import first_line, printable
@@ -38,6 +39,7 @@ class _Budget:
 
 
 _budget = _Budget()
+_skips: dict[str, tuple[int, int]] = {}  # by schedule: since when it skips, and its last line
 
 
 def say(message: str, level: int = logging.INFO, **fields: object) -> None:
@@ -122,7 +124,8 @@ def _job(claim: Claim, what: str, event: str, level: int = logging.INFO) -> None
 
 def events(recorded: Iterable[Event]) -> None:
     for event in recorded:
-        if event.kind != "failed" and _budget.take("events"):  # the job's own line says that
+        # A failed job has a line of its own.
+        if event.kind != "failed" and not _is_repeat(event) and _budget.take("events"):
             subject = f"schedule {event.subject}: " if event.subject else ""
             times = f" ({event.times:,} times)" if event.times > 1 else ""
             level = logging.WARNING if event.kind in _LOUD else logging.INFO
@@ -132,6 +135,17 @@ def events(recorded: Iterable[Event]) -> None:
                 event=event.kind,
                 schedule=event.subject or None,
             )
+
+
+def _is_repeat(event: Event) -> bool:
+    """Times that are skipped one after another get a line a minute."""
+    if event.kind not in (OVERLAP, BACKOFF):
+        return False
+    first, logged = _skips.get(event.subject, (0, 0))
+    if first == event.first_at and event.last_at - logged < 60 * SECOND:
+        return True
+    _skips[event.subject] = event.first_at, event.last_at
+    return False
 
 
 def distrusted(names: Sequence[str]) -> None:

@@ -44,6 +44,15 @@ class SQLite(Dialect):
     def connect(self, create: bool, patience: float, lease: float) -> Session:
         from fusee.store.dialects.sqlite_own import OwnSession
 
+        try:
+            self._check_place()
+            if not os.path.exists(self.path):
+                self._create(create)
+            return OwnSession(self, patience)
+        except (OSError, sqlite3.Error) as error:
+            raise self.explain(error) from None
+
+    def _check_place(self) -> None:
         if kind := files.network_file_system(self.path):
             raise DatabaseError(
                 f"{self.shown} is on a network file system ({kind}), where SQLite cannot lock "
@@ -51,12 +60,10 @@ class SQLite(Dialect):
             )
         if os.path.isdir(self.path):
             raise DatabaseError(f"{self.shown} is a folder; give the path of a database file.")
-        try:
-            if not os.path.exists(self.path):
-                self._create(create)
-            return OwnSession(self, patience)
-        except (OSError, sqlite3.Error) as error:
-            raise self.explain(error) from None
+        # SQLite would leave read-only side files, which go on refusing after a chmod of the file.
+        unopened = os.path.exists(self.path) and not os.path.exists(self.path + "-wal")
+        if unopened and not os.access(self.path, os.W_OK):
+            raise PermissionError("it is read-only")
 
     def _create(self, allowed: bool) -> None:
         if not allowed:
@@ -84,8 +91,8 @@ class SQLite(Dialect):
             error, PermissionError
         ):
             return DatabaseError(
-                f"{self.shown} cannot be written ({error}). This user needs to write both the file "
-                "and its folder."
+                f"{self.shown} cannot be written ({error}). This user needs to write the file, "
+                "its folder, and any -wal and -shm files beside it."
             )
         passing = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
         if code in passing or files.is_shortage(error):

@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 
+from fusee.errors import FuseeError
 from fusee.model.messages import Attach, Attached, Notice, Request
 from fusee.node.presence import Presence
 from fusee.system import rousing, spawn
@@ -14,6 +15,7 @@ from fusee.system.poller import Poller
 
 # Meant for the supervisor alone.
 _HIDDEN = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "FUSEE_HEARTBEAT")
+_GIVE_UP = 10
 
 
 class Crew:
@@ -23,10 +25,17 @@ class Crew:
         self._channel: Channel[Notice] | None = None
         self._keeper: subprocess.Popen[bytes] | None = None
         self.alive = False
+        self._started = 0.0
+        self._short_lives = 0
         self.attached = False  # it has its ledger, and can start children
         self.leased_until = 0.0  # as far as it has been told
 
     def start(self) -> None:
+        if self._short_lives >= _GIVE_UP:
+            raise FuseeError(
+                f"The node's keeper has died {_GIVE_UP} times in a row, each just after its start. "
+                "If Fusee was upgraded meanwhile, start the node again; no job is lost."
+            )
         ours, theirs = channel_pair()
         env = {
             k: v
@@ -40,7 +49,7 @@ class Crew:
             raise
         self._channel = Channel(ours, Notice)
         self._poller.watch(self._channel, self._read)
-        self.alive = True
+        self.alive, self._started = True, time.monotonic()
 
     def attach(self, presence: Presence, freeze_limit: float) -> None:
         presence.new_ledger()
@@ -62,6 +71,8 @@ class Crew:
             except EOFError:
                 self._poller.forget(self._channel)
                 self.alive, notices = False, []
+                short = time.monotonic() - self._started < 2
+                self._short_lives = (self._short_lives + 1) * short
             for notice in notices:
                 self.attached |= isinstance(notice, Attached)
                 self._hear(notice)

@@ -126,6 +126,8 @@ def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) 
         code = 0
     except UsageError as error:
         print(error, file=sys.stderr)
+    except BrokenPipeError:  # its supervisor has died
+        pass
     except BaseException:
         traceback.print_exc()
     finally:

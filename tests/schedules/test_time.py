@@ -167,6 +167,7 @@ def test_a_sleeping_node_notices_a_jump_of_the_clock(local):
 
         def jump():  # it wakes nobody, as a real jump does not
             hold("jump")
+            gc.unfreeze()
             for database in [one for one in gc.get_objects() if type(one) is Database]:
                 database.advance_clock(800 * 86400 * 10**6)
 

@@ -115,6 +115,7 @@ def test_mistakes_are_named_where_they_are_made(lite):
             mistake()
 
 
+@pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_an_object_changed_while_its_action_runs_gets_one_more_run_afterwards(project):
     shop = project.load("""
         class Page:

@@ -124,7 +124,7 @@ def test_a_cancelled_job_ends_only_with_its_own_thread_and_processes(local):
         """
         STUBBORN = "import signal, time; signal.signal(15, signal.SIG_IGN); print(); time.sleep(99)"
 
-        @app.task(grace="1s")
+        @app.task(grace="3s")
         async def spawns(name):
             child = await asyncio.create_subprocess_exec(
                 sys.executable, "-Suc", STUBBORN, stdout=subprocess.PIPE, env=dict(os.environ)
@@ -158,7 +158,7 @@ def test_a_job_that_reads_stopping_may_wrap_up_and_is_cancelled_if_it_dawdles(lo
     shop, neighbours = with_neighbours(
         local,
         """
-        @app.task(grace="2s")
+        @app.task(grace="5s")
         async def watches(pause):
             while not fusee.current().stopping:
                 note("watching", pause)

@@ -25,6 +25,7 @@ def test_a_job_can_be_cancelled_in_each_way_that_it_waits(app):
         ready.result()
 
 
+@pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_a_running_job_of_any_kind_is_ended_with_its_children_and_can_be_retried(project):
     shop = project.load("""
         SLEEP = [sys.executable, "-S", "-c", "import time; time.sleep(100)"]
@@ -90,6 +91,7 @@ def test_a_job_expires_wherever_it_waits(app):
     }
 
 
+@pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_a_paused_queue_finishes_what_runs_and_starts_nothing_until_resumed(project):
     shop = project.load("""
         @app.task(queue="mail")

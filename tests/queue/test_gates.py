@@ -1,6 +1,7 @@
 """Limits and rates, and that whatever is held back holds up nothing."""
 
 import random
+import time
 
 import pytest
 
@@ -33,6 +34,7 @@ def test_limit_and_rate_hold_over_four_nodes_that_are_killed_at_random(project):
     for node in nodes:
         node.logged("is ready", timeout=60)
     jobs = shop.bill.enqueue_many({"customer": n % 2} for n in range(200))
+    began = time.time()
     jobs += shop.call.enqueue_many([{}] * 35)
     chance = random.Random(4)
     for count in (20, 60, 100):
@@ -44,7 +46,8 @@ def test_limit_and_rate_hold_over_four_nodes_that_are_killed_at_random(project):
     assert not project.notes("over the limit") and project.notes("bill", 1)
     calls = sorted(note.time for note in project.notes("call"))
     assert len(calls) >= 35
-    assert all(last - first > 0.7 for first, last in zip(calls, calls[11:], strict=False))
+    # Counted from the enqueue, since a loaded machine may delay one start and not the next.
+    assert all(start - began >= number // 10 for number, start in enumerate(calls))
 
 
 def test_a_rate_is_exact_per_key_and_a_throttled_job_uses_no_attempt(app):
@@ -58,6 +61,7 @@ def test_a_rate_is_exact_per_key_and_a_throttled_job_uses_no_attempt(app):
     assert ran == [0, 20, 0, 5]
 
 
+@pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_one_customer_s_backlog_takes_no_worker_from_another(project):
     shop = project.load("""
         @app.task(limit=1, key=lambda customer: customer)

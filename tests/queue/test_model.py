@@ -270,7 +270,7 @@ class Run:
         dead, held, jobs = self.member, self.running, self.model.jobs
         self.join()
         [row] = [o for o in self.app.store.read(self.owners) if o.id == dead.id]
-        self.member.change(lambda change: owners.reap(change, row, "died"))
+        self.member.change(lambda change: owners.reap(change, row, "died", False))
         dead.presence.remove()
         suspects = [id for id in held if jobs[id].suspect]
         for id in held:

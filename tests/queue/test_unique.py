@@ -28,6 +28,7 @@ sys.exit(any([os.wait()[1] for _ in range(50)]))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks its producers")
+@pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_fifty_processes_enqueue_one_key_at_once_and_get_one_job(project):
     project.load("""
         @app.task
@@ -91,6 +92,7 @@ def test_retries_and_enqueues_that_race_for_a_key_all_succeed(app):
     assert app.drain() == 30
 
 
+@pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_recovery_that_meets_a_waiting_twin_runs_the_work_once_more(project):
     shop = project.load("""
         @app.task(unique=True, unique_until="started")

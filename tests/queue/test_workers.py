@@ -111,6 +111,7 @@ def test_a_renamed_task_runs_the_jobs_of_its_old_name(lite):
     old.close()
 
 
+@pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_in_a_rolling_deploy_a_new_task_s_jobs_wait_for_a_new_node_and_hold_up_none(project):
     old = """
         @app.task

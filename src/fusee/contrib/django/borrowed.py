@@ -34,7 +34,7 @@ class Borrowed(Database):
                 )
             return work(db)
 
-    def transact(self, work: Callable[[Session], T], durable: bool = False) -> T:
+    def transact(self, work: Callable[[Session], T], durable: bool | None = None) -> T:
         def whole(db: Session) -> T:
             nested = self._wrapper.in_atomic_block
             db.execute("SAVEPOINT fusee" if nested else "BEGIN")

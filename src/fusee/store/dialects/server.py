@@ -45,12 +45,12 @@ class Server(Dialect):
         )
 
 
-# How to read, set and shorten a connection's wait for a row lock.
+# How to read, set and shorten a connection's wait for a row lock. MySQL 8's least is a second.
 _LOCK_WAIT = {
     "postgres": ("SHOW lock_timeout", "SELECT set_config('lock_timeout', ?, true)", "20ms"),
     "mysql": (
         "SELECT @@innodb_lock_wait_timeout",
-        "SET innodb_lock_wait_timeout = GREATEST(?, INSTR(VERSION(), 'MariaDB') = 0)",  # MySQL refuses 0
+        "SET innodb_lock_wait_timeout = GREATEST(?, INSTR(VERSION(), 'MariaDB') = 0)",
         0,
     ),
 }

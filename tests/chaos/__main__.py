@@ -25,6 +25,7 @@ def parse():
     add("--faults", type=int, default=200, help="how many (default: 200)")
     add("--seed", type=int, default=random.randrange(1_000_000), help="default: a random one")
     add("--only", nargs="+", choices=list(FAULTS), metavar="KIND", help=", ".join(FAULTS))
+    add("--singly", action="store_true", help="one long fault at a time, on a busy node")
     add(
         "--without",
         choices=["token", "freeze", "sweep"],
@@ -65,7 +66,7 @@ def main():
     began = time.monotonic()
     with Stage(options.database, folder, options.seed, options.without) as stage:
         stage.build()
-        run = Run(stage, options.only or list(FAULTS))
+        run = Run(stage, options.only or list(FAULTS), options.singly)
         figures = run.play(options.faults, stop_early=bool(options.without))
         if run.breaches or options.folder:
             stage.save_evidence()

@@ -27,7 +27,7 @@ class Draw(NamedTuple):
 class Fault(NamedTuple):
     act: Callable
     weight: int
-    target: str  # "nodes", "producers", "actors" or "" for the whole stage
+    target: str  # "nodes", "producers", "connected" or "" for the whole stage
     uses: tuple  # no two faults use the same part of one target at a time
     needs_server: bool
 
@@ -128,9 +128,15 @@ def freeze_supervisor(draw):
     return _freeze([draw.actor.process], draw.seconds)
 
 
-@fault(6, "nodes", [PROCESSES, NETWORK])
+@fault(3, "nodes", [PROCESSES])
 def freeze_keeper(draw):
     return _freeze(draw.actor.keepers(), draw.seconds)
+
+
+@fault(2, "nodes", [PROCESSES])
+def freeze_keeper_and_kill_supervisor(draw):
+    send([draw.actor.process, *draw.actor.keepers()], "suspend")
+    _restart(draw, [])
 
 
 @fault(2, "nodes", ["fork server"])
@@ -156,21 +162,21 @@ def reload(draw):
     draw.actor.process.send_signal(signal.SIGHUP)
 
 
-@fault(10, "actors", [NETWORK], needs_server=True)
+@fault(10, "connected", [NETWORK], needs_server=True)
 def cut(draw):
     draw.actor.proxy.cut()
     time.sleep(draw.seconds)
     draw.actor.proxy.mend()
 
 
-@fault(4, "actors", [NETWORK], needs_server=True)
+@fault(4, "connected", [NETWORK], needs_server=True)
 def delay(draw):
     draw.actor.proxy.delay = draw.pick**3
     time.sleep(draw.seconds)
     draw.actor.proxy.delay = 0
 
 
-@fault(5, "actors", needs_server=True)
+@fault(5, "connected", needs_server=True)
 def reset(draw):
     draw.actor.proxy.reset()
 

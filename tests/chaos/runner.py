@@ -20,8 +20,8 @@ GAP = 0.16  # mean seconds between two faults
 
 
 class Run:
-    def __init__(self, stage, kinds):
-        self.stage = stage
+    def __init__(self, stage, kinds, singly=False):
+        self.stage, self.singly = stage, singly
         self.kinds = [kind for kind in kinds if stage.server or not FAULTS[kind].needs_server]
         self.made = Counter()
         self.breaches = []
@@ -33,7 +33,7 @@ class Run:
     def play(self, faults, stop_early=False):
         """Returns the figures of the run."""
         try:
-            self._rest()
+            self._wait_for_nodes()
             with ThreadPoolExecutor(32) as pool:
                 while self.made.total() < faults and not (stop_early and self._overlaps()):
                     self._round(pool, min(faults, self.made.total() + ROUND), stop_early)
@@ -73,6 +73,10 @@ class Run:
         actor = rng.choice(getattr(self.stage, fault.target)) if fault.target else None
         # Short ones, and those that end about when the lease does, where the races are.
         leases = rng.uniform(*rng.choice([(0, 0.4), (0.6, 1.7)]))
+        if self.singly:
+            leases = 1.7
+            if self._under_way or (actor and not (actor in self.stage.nodes and actor.commands())):
+                return False
         draw = Draw(self.stage, actor, leases * self._workload.LEASE, rng.random())
         parts = {(actor, part) for part in fault.uses}
         if any(parts & used for _, used in self._under_way.values()):
@@ -119,9 +123,12 @@ class Run:
         except AssertionError:
             raise AssertionError(f"{PATIENCE} s after the last fault, {what}: {left[:5]}") from None
 
+    def _wait_for_nodes(self):
+        self._wait("nodes are not ready", lambda: [n.name for n in self.stage.nodes if not n.loads])
+
     def _rest(self):
         began, nodes = time.monotonic(), self.stage.nodes
-        self._wait("nodes are not ready", lambda: [n.name for n in nodes if not n.loads])
+        self._wait_for_nodes()
         plain = self._workload.plain
         probes = {plain.using(queue=node.name).enqueue(None, 0).id for node in nodes}
         running = {job for job in self._read("unfinished") if job.state == RUNNING}

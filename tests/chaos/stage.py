@@ -144,6 +144,11 @@ class Stage(contextlib.ExitStack):
     def actors(self):
         return [*self.nodes, *self.producers]
 
+    @property
+    def connected(self):
+        """To draw from for a fault of the network: mostly a node."""
+        return self.nodes * 5 + self.producers
+
     def revive_server(self):
         """A full disk makes a server end itself."""
         if self.server and self.server.process and self.server.process.poll() is not None:

@@ -40,6 +40,6 @@ def test_the_promises_hold_under_faults(tmp_path, database_kind):
     ],
 )
 def test_a_missing_guard_is_caught_and_the_seed_named(tmp_path, guard, database_kind, fault):
-    done = chaos(tmp_path, database_kind, "--without", guard, "--only", fault, "--faults", "200")
+    done = chaos(tmp_path, database_kind, "--without", guard, "--only", fault, "--singly")
     assert "BREACH of 'Never two at once' with seed 1" in done.stdout
     assert done.returncode == 1

@@ -1,7 +1,6 @@
 """No disk space, no more processes, no more file descriptors."""
 
 import contextlib
-import os
 import subprocess
 import sys
 

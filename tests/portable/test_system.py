@@ -135,3 +135,15 @@ def test_a_log_is_rotated_while_someone_follows_it(tmp_path):
     with log.open("a") as file:
         file.write("new")
     assert (log.read_text(), (tmp_path / "log.1").read_text()) == ("new", "old")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="compares with /proc")
+def test_the_process_table_of_macos_agrees_with_linux_s(echo):
+    from fusee.system.posix import processes as portable
+
+    found = portable.find(echo.pid)
+    assert found[:3] == processes.find(echo.pid)[:3] and found == portable.find(echo.pid)
+    assert found.started >= portable.find(os.getpid()).started > 0
+    assert portable.variable(echo.pid, "FUSEE_LOCK_DIR") == os.environ["FUSEE_LOCK_DIR"]
+    echo.kill()
+    until(lambda: portable.find(echo.pid) is None)

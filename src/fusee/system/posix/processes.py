@@ -19,6 +19,8 @@ def find(pid: int) -> Process | None:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             return None
-        return Process(pid, process.ppid(), os.getsid(pid), process.create_time())
+        # On macOS `create_time` moves when the clock is set, and so would name another process.
+        started = process._ident[1]  # type: ignore[attr-defined]
+        return Process(pid, process.ppid(), os.getsid(pid), started)
     except (psutil.Error, OSError):
         return None

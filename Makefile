@@ -6,16 +6,33 @@ WORKERS ?= 4
 ARGS ?=
 
 BIN := .venv/bin
+CORE := @tests/portable/core.txt
 
-.PHONY: test lint demo bench chaos
+.PHONY: test test-spawn test-wine lint demo bench chaos
 
+# Tests start thousands of processes that write no bytecode, so each target compiles first.
 test: .venv/has-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+test-spawn test-wine: export FUSEE_TEST_DATABASES = sqlite
+
+# The core suite with spawned workers, as on macOS.
+test-spawn: .venv/has-dev
+	$(BIN)/python -m compileall -q src
+	FUSEE_SPAWN=1 $(BIN)/pytest -n $(WORKERS) --dist worksteal $(CORE) $(ARGS)
+
+# The core suite with a Windows Python.
+test-wine: .venv/has-dev
+	PYTHON=$(BIN)/python .ci/wine -m compileall -q src
+	PYTHON=$(BIN)/python .ci/wine -m pytest $(CORE) $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict src
+	$(BIN)/mypy --platform linux
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 demo: .venv/has-web

@@ -1,0 +1,181 @@
+"""The API and the pages' queries, on every database."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from fusee.admin import browsing, switches
+from fusee.store import job_search
+
+SHOP = """
+    @app.task(name="add")
+    def add(a: int, b: int):
+        print("adding")
+        fusee.current().progress(1, 2)
+        return a + b
+
+    @app.task(name="fail", retry=0, queue="risky")
+    def fail(n):
+        raise ValueError(f"Broken 100% at {n}")
+"""
+
+
+def follow(client, path):
+    found = []
+    while path:
+        answer = client.get(path)
+        found += answer.json()
+        path = answer.links.get("next", {}).get("url")
+    return found
+
+
+def test_a_job_is_enqueued_followed_and_made_once_for_a_key(project, connect):
+    shop = project.load(SHOP)
+    client = connect(shop.app)
+
+    def post(b=2):
+        body = {"task": "add", "args": {"a": 1, "b": b}}
+        return client.post("/api/jobs", json=body, headers={"idempotency-key": "order 7"})
+
+    client.get("/healthz")
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(post, [2] * 4))
+    assert sorted(answer.status_code for answer in answers) == [200, 200, 200, 201]
+    [url] = {answer.headers["location"] for answer in answers}
+    assert client.get(url).json()["state"] == "ready"
+    project.drain(workers=1)
+    job = client.get(url).json()
+    assert (job["state"], job["result"], job["output"]) == ("done", 3, "adding\n")
+    assert job["progress"] == {"done": 1, "total": 2}
+    assert post().json() == {"id": job["id"], "created": False, "url": url}
+    assert post(b=3).status_code == 409
+    assert len(shop.app.jobs()) == 1
+
+    by_name = connect(project.database)  # it knows only what the node has declared
+    body = {"task": "add", "args": {"b": 2, "a": 1}, "idempotency_key": "order 7"}
+    assert by_name.post("/api/jobs", json=body).json()["id"] == job["id"]
+    later = by_name.post("/api/jobs", json={"task": "add", "args": [1, 1], "delay": "1h"}).json()
+    assert client.post(f"{later['url']}/cancel").json()["state"] == "cancelled"
+
+
+def test_mistakes_are_named_and_store_nothing(local, connect):
+    shop = local.load(SHOP)
+    client = connect(shop.app)
+    for body, status, words in (
+        ('{"task": "nope"}', 404, "no task 'nope'"),
+        ('{"task": "add", "args": {"a": "x", "b": 1}}', 400, "Argument 'a'"),
+        ('{"task": "add", "args": [1, 2], "delay": "soon"}', 400, "not a duration"),
+        ('{"task": "add", "args": 5}', 400, "object or array"),
+        ('{"task": "fail", "args": ' + "[" * 5000 + "]" * 5000 + "}", 400, ""),
+        ("{", 400, "does not fit"),
+    ):
+        answer = client.post("/api/jobs", content=body)
+        assert answer.status_code == status and words in answer.json()["error"]
+    assert shop.app.jobs() == []
+
+
+def test_paging_search_and_bulk_changes_miss_no_job(project, connect, monkeypatch):
+    monkeypatch.setattr(job_search, "WINDOW", 4)
+    monkeypatch.setattr(browsing, "_PATIENCE", 0)
+    monkeypatch.setattr(browsing, "BATCH", 5)
+    shop = project.load(SHOP)
+    client = connect(shop.app)
+    failed = [job.id for job in shop.fail.enqueue_many({"n": n} for n in range(12))]
+    done = [job.id for job in shop.add.enqueue_many({"a": n, "b": 0} for n in range(9))]
+    shop.app.drain()
+    later = [j.id for j in shop.add.using(delay="1h").enqueue_many([{"a": 1, "b": 1}] * 7)]
+    ready = [job.id for job in shop.add.enqueue_many([{"a": 1, "b": 1}] * 6)]
+
+    def ids(query):
+        return sorted(job["id"] for job in follow(client, f"/api/jobs?limit=3&{query}"))
+
+    assert ids("") == failed + done + later + ready
+    assert ids("state=failed") == ids("queue=risky") == ids("q=bROKEN 100%25") == failed
+    assert ids("state=done&task=add") == done
+    assert (ids("state=scheduled"), ids("state=ready")) == (later, ready)
+    assert (ids("q=at 11"), ids("q=1_0"), ids("state=retrying")) == (failed[-1:], [], [])
+
+    answer, count = {"after": ""}, 0
+    while answer["after"] is not None:
+        body = {"state": "failed", "after": answer["after"]}
+        answer = client.post("/api/jobs/retry", json=body).json()
+        count += answer["count"]
+        shop.app.drain()  # they fail again at once, and must not be taken twice
+    assert count == 12 and [shop.app.job(job).attempts for job in failed] == [2] * 12
+    assert client.post("/api/jobs/cancel", json={"ids": later[:2] + done[:1]}).json()["count"] == 2
+    assert client.post("/api/jobs/cancel", json={}).status_code == 400
+
+
+def test_schedules_are_listed_switched_and_drawn(project, connect):
+    shop = project.load(SHOP)
+    client = connect(shop.app)
+    for name in "Backup", "report/daily", "sync":
+        switches.add(shop.app.store, name, {"command": "true", "cron": "0 3 * * *"})
+    switches.add(shop.app.store, "by hand", {"command": "true"})
+    shop.fail.enqueue(1)
+    shop.app.drain()
+
+    def names(query):
+        return [one["name"] for one in follow(client, f"/api/schedules?limit=2&{query}")]
+
+    assert names("") == ["Backup", "report/daily", "sync"]
+    for switch in "off", "on", "stop":
+        answer = client.post(f"/api/schedules/report/daily/{switch}")
+        assert (
+            answer.json()["status"] == shop.app.schedules["report/daily"].status == switch.upper()
+        )
+    assert (names("status=stop"), names("q=BACK")) == (["report/daily"], ["Backup"])
+    edited = client.patch("/api/schedules/sync", json={"every": "5m"}).json()
+    assert "5 minutes" in edited["rule"]
+    run = client.post("/api/schedules/sync/trigger").json()["job"]
+    assert client.post(f"/api/jobs/{run}/cancel").json()["task"] == "sync"
+    assert client.post("/api/queues/risky/pause").json() == {"name": "risky", "paused": True}
+
+    for path, words in {
+        "/": ["1 job of fail failed in the last day", "Queue risky is paused", "1 failed"],
+        "/schedules": ["1 cancelled", "by hand"],
+        "/schedule?name=sync": ["triggered by hand", f"#{run}"],
+        "/timeline": ["Backup"],
+        "/jobs/1": ["Broken 100% at 1", "Traceback"],
+        "/queues": ["risky", "Resume"],
+        "/metrics": ["fusee_queue_paused"],
+    }.items():
+        page = client.get(path).text
+        assert [word for word in words if word not in page] == [], path
+    assert client.delete("/api/schedules/sync").status_code == 200
+    assert client.get("/api/schedules/sync").status_code == 404
+
+
+@pytest.fixture
+def timed(local, connect):
+    """Adds a schedule whose last run took some minutes."""
+    store = local.load().app.store
+
+    def add(name, minutes, **options):
+        switches.add(store, name, {"command": "true", "timezone": "UTC", **options})
+        sql = "UPDATE fusee_schedule SET last_run = 1, last_end = ? WHERE name = ?"
+        store.transact(lambda db: db.execute(sql, 1 + int(minutes * 60e6), name))
+        return connect(local.app)
+
+    return add
+
+
+def test_the_timeline_names_only_schedules_that_meet(timed):
+    timed("long", 40, cron="0 3 * * *")
+    timed("inside", 5, cron="20 3 * * *")
+    timed("after", 5, cron="40 3 * * *")
+    client = timed("brief", 0.01, every="10s")
+    piles = client.get("/timeline").text.partition('id="piles"')[2].partition("</section>")[0]
+    named = [name for name in ("long", "inside", "after", "brief") if f">{name}<" in piles]
+    assert named == ["long", "inside"]
+
+
+def test_a_run_that_nears_its_interval_is_pointed_out(timed, local):
+    client = timed("slow", 8, every="10m")
+    assert "close to overlapping" not in client.get("/schedule?name=slow").text
+    sql = (
+        "INSERT INTO fusee_history (id, app, task, state, created, attempt, started, finished) "
+        "VALUES (9, 'default', 'slow', 6, 1, 1, 1, 480000001)"
+    )
+    local.app.store.transact(lambda db: db.execute(sql))
+    assert "80% of its interval, close to overlapping" in client.get("/schedule?name=slow").text

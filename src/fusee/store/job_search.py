@@ -87,7 +87,8 @@ def page(
 
 
 def _walk(wanted: Filter) -> _Walk:
-    unfinished = "fusee_job NOT INDEXED WHERE id > 0"
+    # Any bound on id here could be the one that SQLite scans by, in place of the window's.
+    unfinished = "fusee_job NOT INDEXED WHERE 1 = 1"
     by_due = "fusee_job INDEXED BY fusee_job_due WHERE app = ? AND "
     by_task = "fusee_history INDEXED BY fusee_history_task WHERE app = ? AND task = ?"
     state, named = wanted.state, wanted.task is not None
@@ -95,7 +96,7 @@ def _walk(wanted: Filter) -> _Walk:
         rest = " AND failures > 0" * wanted.retrying
         return _Walk([by_due + in_state(states.SCHEDULED)], "due", rest, rising=True)
     if state is None:
-        return _Walk([unfinished, by_task if named else "fusee_history NOT INDEXED WHERE id > 0"])
+        return _Walk([unfinished, by_task if named else "fusee_history NOT INDEXED WHERE 1 = 1"])
     if state == "running":
         return _Walk([by_due + in_state(states.RUNNING)], "started")
     if state == "done" and named:

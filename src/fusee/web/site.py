@@ -38,7 +38,7 @@ class Site:
         self._handlers = handlers
         self._loaded = time.time()
         self._kept: dict[object, tuple[float, Any]] = {}
-        self._guard = threading.Lock()
+        self._guards: dict[object, threading.Lock] = {}
 
     def handler(self, task: str) -> Handler | None:
         """None once its file has changed: a node that reloads then knows the task better."""
@@ -52,7 +52,7 @@ class Site:
 
     def shared(self, read: Callable[[Database], T]) -> T:
         """A dear summary is reused for a while, so that many open pages cost what one does."""
-        with self._guard:
+        with self._guards.setdefault(read, threading.Lock()):
             kept, began = self._kept, time.monotonic()
             until, value = kept.get(read, (0.0, None))
             if began >= until:

@@ -11,6 +11,7 @@ FLAGS = (
     "--disable-component-update --disable-sync"
 )
 HOSTILE = "<img src=x onerror=alert(1)></pre>\"'"
+TOO_WIDE = "boxes => boxes.some(box => box.scrollWidth > box.clientWidth)"
 expect.set_options(timeout=40_000)
 
 
@@ -127,4 +128,4 @@ def test_output_is_followed_live_and_markup_stays_text(local, visit):
         page.click("a.name") if path is None else page.goto(base + path)
         expect(page.locator("main")).to_contain_text(HOSTILE)
         assert page.locator("main img").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
+        assert not page.locator("html, .scroll").evaluate_all(TOO_WIDE), path

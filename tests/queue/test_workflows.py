@@ -50,6 +50,21 @@ def test_a_cancelled_workflow_can_be_taken_up_where_it_stood(app, steps):
     assert (app.drain(), flow.result(), ran) == (2, "cba", list("abc"))
 
 
+def test_retrying_a_workflow_leaves_the_time_of_its_other_steps(lite):
+    work = lite.task(name="work")(lambda: None)
+    flow = lite.group([work.step(), work.using(delay="1h").step()])
+    flow.jobs[0].cancel()
+    flow.retry()
+    assert [job.state for job in flow] == ["ready", "scheduled"]
+
+
+def test_a_bulk_retry_passes_over_a_step_whose_need_has_failed(lite):
+    fails = lite.task(name="fails", retry=0)(lambda: 1 / 0)
+    flow = lite.chain(fails.step(), fails.step())
+    lite.drain()
+    assert (lite.retry_jobs("cancelled"), flow.jobs[1].state) == (0, "cancelled")
+
+
 def test_after_takes_jobs_in_any_state_and_whole_workflows(app):
     work = app.task(name="work", retry=0)(lambda n=1: 1 // n)
     done, failed = work.enqueue(), work.enqueue(0)

@@ -39,13 +39,11 @@ def reschedule(change: Change, ids: list[int], due: int) -> list[int]:
     return moved
 
 
-def retry(
-    change: Change, ids: list[int], only: Collection[int] = states.FINISHED
-) -> dict[int, int]:
+def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -> dict[int, int]:
     """For each job that was finished or waiting for its time, the job that now does its work.
 
     That is the job itself, with all its retries again, unless an unfinished twin has its key.
-    Of the finished jobs, `only` those in these states are taken.
+    With `only`, jobs in other states are passed over, and so is one that cannot run yet.
     """
     rows = change.db.query(
         "SELECT id, state, unique_key FROM fusee_history NOT INDEXED WHERE id IN ? AND app = ? "
@@ -53,9 +51,9 @@ def retry(
         ids,
         change.app,
     )
-    finished = {job: key for job, state, key in rows if state in only}
+    finished = {job: key for job, state, key in rows if only is None or state in only}
     held = set(links.held_by(change, list(finished), links.BROKEN))
-    if held and len(ids) == 1:
+    if held and len(ids) == 1 and only is None:
         raise UsageError(
             f"Job {ids[0]} waits for job {links.first_failure(change.db, ids[0])}, which failed or "
             "was cancelled. Retry that job, and this one follows."
@@ -70,7 +68,7 @@ def retry(
         _revive(change, mended)
         done_by |= {job: job for job in mended if job in held}
     links.hand_over(change, {job: by for job, by in done_by.items() if by != job})
-    others = set(ids) - set(finished)
+    others = set(ids) - set(finished) if only is None or states.SCHEDULED in only else set()
     sleeping = [
         j for j in archive.lock(change, [*others, *done_by.values()]) if j.state == states.SCHEDULED
     ]

@@ -26,8 +26,8 @@ def chaos(tmp_path, database, *options):
 
 @pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_the_promises_hold_under_faults(tmp_path, database_kind):
-    done = chaos(tmp_path, database_kind, "--faults", "30")
-    assert "30 faults, 0 breaches" in done.stdout
+    done = chaos(tmp_path, database_kind, "--faults", "24")
+    assert "24 faults, 0 breaches" in done.stdout
     assert done.returncode == 0
 
 

@@ -42,7 +42,11 @@ def fork_for_keeper() -> bool:
         raise NotImplementedError  # see CAN_FORK
     sys.stdout.flush()
     sys.stderr.flush()
-    if middle := os.fork():
+    try:
+        middle = os.fork()
+    except OSError:  # out of processes: the node sees that no worker came, and tries again
+        return False
+    if middle:
         os.waitpid(middle, 0)
         return False
     try:

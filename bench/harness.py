@@ -52,7 +52,8 @@ def take_runs(expected=None):
 
 def percentiles(seconds):
     ranked = sorted(seconds)
-    return {f"p{p}_ms": ranked[math.ceil(len(ranked) * p / 100) - 1] * 1000 for p in (50, 99)}
+    ranks = {"p50_ms": 0.5, "p99_ms": 0.99, "max_ms": 1}
+    return {name: ranked[math.ceil(len(ranked) * rank) - 1] * 1000 for name, rank in ranks.items()}
 
 
 class Workers:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+from bench import web_rows
 from bench.trial import Trial, trial
 
 
@@ -54,6 +55,7 @@ def millions():
         for place in "waiting", "history":
             name = f"million-{place}{suffix}"
             yield row(name, deep, f"{place}_per_s", 0.8, usual, their_figure="per_s")
+    yield row("million-pruned", sqlite, "pruning_max_ms", 50)
 
 
 def enqueues():
@@ -160,6 +162,10 @@ def listings():
         yield row(f"cli-{name}", huge, f"{name}_ms", 2, small)
 
 
+def web():
+    return web_rows.web(row)
+
+
 USUAL = drains, millions, enqueues, latencies, schedules, busy, features, locks, costs
-GROUPS = {group.__name__: list(group()) for group in (*USUAL, wide, listings)}
+GROUPS = {group.__name__: list(group()) for group in (*USUAL, wide, listings, web)}
 DEFAULT = [group.__name__ for group in USUAL]

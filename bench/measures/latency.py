@@ -15,7 +15,7 @@ for _ in sys.stdin:
 """
 
 
-def start(system, idle=0):
+def start(system, idle=0, **settings):
     """From the enqueue call to the job's start, for 100 jobs 30 ms apart; then the idle cost."""
     sent = []
 
@@ -25,7 +25,7 @@ def start(system, idle=0):
             yield job(number)
             time.sleep(max(0, sent[-1] + 0.03 - time.time()))
 
-    with Workers(system) as workers:
+    with Workers(system, **settings) as workers:
         workers.warm_up(system)
         time.sleep(0.3)
         system.enqueue(jobs())

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from bench.harness import Failed, Workers, fill, job, logged, take_runs
+from bench.measures import latency
 from bench.probe import SETTINGS
 
 
@@ -76,10 +77,14 @@ def partial_drain(system, n, seconds):
 
 
 def deep_drain(system, n, then):
-    """A huge backlog, and then a usual one with all of those in the history."""
+    """A huge backlog; a usual one with that in the history; single jobs while it is pruned."""
     waiting = drain(system, n, seconds=180)
     history = drain(system, max(1, round(n * then)))
-    return {"waiting_per_s": waiting["per_s"], "history_per_s": history["per_s"]}
+    return {
+        "waiting_per_s": waiting["per_s"],
+        "history_per_s": history["per_s"],
+        "pruning_max_ms": latency.start(system, keep_rows=0)["max_ms"],
+    }
 
 
 def blocked_drain(system, n):

@@ -139,4 +139,4 @@ def unfinished(limit):
 
 
 def work():
-    app.run(workers=SETTINGS.get("workers", 2))
+    app.run(workers=SETTINGS.get("workers", 2), keep_rows=SETTINGS.get("keep_rows"))

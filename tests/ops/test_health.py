@@ -7,6 +7,7 @@ import sqlite3
 
 import psutil
 import pytest
+from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 from support.waiting import until
 
@@ -14,6 +15,7 @@ import fusee
 from fusee.admin import health
 from fusee.admin.backup import backup
 from fusee.contrib import metrics
+from fusee.contrib.metrics import FuseeCollector
 
 APP = """
 @app.task(retry=0)
@@ -158,3 +160,11 @@ def test_a_backup_replaces_a_file_only_when_told_to(local):
     assert old.read_text() == "last week"
     backup(store, str(old), replace=True)
     assert old.read_bytes().startswith(b"SQLite format 3")
+
+
+def test_the_metrics_join_a_registry_of_the_user_s_own(local):
+    queue = 'say "hi" \\ there'
+    local.load().app.enqueue("work", queue=queue)
+    (registry := CollectorRegistry()).register(FuseeCollector(local.app.store))
+    labels = {"app": "default", "queue": queue, "state": "ready"}
+    assert registry.get_sample_value("fusee_jobs", labels) == 1

@@ -80,8 +80,11 @@ def _nodes(database: Database, db: Session, local: bool) -> Iterator[Problem]:
 
 def _schedules(db: Session, app: str) -> Iterator[Problem]:
     now = db.now()
-    rest = "WHERE app = ? AND retired = 0 AND wish = 'on' ORDER BY name"
-    for row in schedule_rows.select(db, rest, app):
+    rest = (
+        "WHERE app = ? AND retired = 0 AND wish = 'on' "
+        "AND (halted > 0 OR next_run < ? OR declared LIKE ? OR edits LIKE ?) ORDER BY name"
+    )
+    for row in schedule_rows.select(db, rest, app, now - _LATE, '%"overdue"%', '%"overdue"%'):
         name = row.name
         if row.halted:
             yield Problem("halted", name, f"schedule {name} is halted: {row.reason}")

@@ -1,113 +1,133 @@
-"""Prometheus metrics, read from the database, so that one scrape covers every node."""
+"""Prometheus metrics, read from the database, so that one scrape covers every node.
+
+The text is written here: with 10,000 schedules, prometheus-client takes several times as long.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from fusee.errors import UsageError
 from fusee.model import states
+from fusee.model.schedules import ON
 from fusee.node.membership import is_gone
-from fusee.store import backlog, control, owners, schedule_rows
+from fusee.store import backlog, control, owners
 from fusee.store.database import Database
 from fusee.store.dialects.base import Session
 from fusee.timing.moments import SECOND
 
-try:
-    from prometheus_client import CollectorRegistry, generate_latest
-    from prometheus_client.metrics_core import (
-        CounterMetricFamily,
-        GaugeMetricFamily,
-        Metric,
-        SummaryMetricFamily,
-    )
-    from prometheus_client.registry import Collector
-except ImportError:
-    raise UsageError("Metrics need prometheus-client: pip install 'fusee[metrics]'.") from None
-
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _UNFINISHED = ("scheduled", "blocked", "ready", "running")
-
-
-class FuseeCollector(Collector):
-    """For a registry of your own: `REGISTRY.register(FuseeCollector(app.store))`."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._app = database.app
-
-    def describe(self) -> list[Metric]:
-        return []  # or else registering would open the database
-
-    def collect(self) -> list[Metric]:
-        return self._database.read(
-            lambda db: [*self._queues(db), *self._tasks(db), *self._schedules(db), self._nodes(db)]
-        )
-
-    def _gauge(self, name: str, what: str, *labels: str) -> GaugeMetricFamily:
-        return GaugeMetricFamily(f"fusee_{name}", what, labels=["app", *labels])
-
-    def _queues(self, db: Session) -> Iterator[Metric]:
-        app, now = self._app, db.now()
-        depth = self._gauge("jobs", "Unfinished jobs.", "queue", "state")
-        wait = self._gauge("oldest_wait_seconds", "Since the oldest ready job was due.", "queue")
-        pause = self._gauge("queue_paused", "1 while the queue is paused.", "queue")
-        counts: Counter[tuple[str, str]] = Counter()
-        oldest: dict[str, int] = {}
-        for queue, state, jobs, due in backlog.piles(db, app, now):
-            counts[queue, states.NAMES[state]] += jobs
-            if state == states.READY:
-                oldest[queue] = min(due, oldest.get(queue, now))
-        paused = control.paused_queues(db, app)
-        for queue in sorted({"default", *paused, *(queue for queue, _ in counts)}):
-            for name in _UNFINISHED:
-                depth.add_metric([app, queue, name], counts[queue, name])
-            wait.add_metric([app, queue], (now - oldest.get(queue, now)) / SECOND)
-            pause.add_metric([app, queue], queue in paused)
-        yield from (depth, wait, pause)
-
-    def _tasks(self, db: Session) -> Iterator[Metric]:
-        app, labels = self._app, ["app", "task"]
-        outcomes = CounterMetricFamily(
-            "fusee_outcomes", "Jobs that ended, and retries.", labels=[*labels, "outcome"]
-        )
-        ran = SummaryMetricFamily("fusee_run_seconds", "Run time of attempts.", labels=labels)
-        late = SummaryMetricFamily(
-            "fusee_lateness_seconds", "From an attempt's due time to its start.", labels=labels
-        )
-        for task, sums in sorted(backlog.totals(db, app).items()):
-            for outcome in ("done", "failed", "cancelled", "retried"):
-                outcomes.add_metric([app, task, outcome], getattr(sums, outcome))
-            attempts = sums.done + sums.failed + sums.retried
-            ran.add_metric([app, task], attempts, sums.ran / SECOND)
-            late.add_metric([app, task], attempts, sums.waited / SECOND)
-        yield from (outcomes, ran, late)
-
-    def _schedules(self, db: Session) -> Iterator[Metric]:
-        now = db.now()
-        gauges = [
-            self._gauge(f"schedule_{name}", what, "schedule")
-            for name, what in (
-                ("active", "1 while it is on and not halted."),
-                ("failures", "Failed runs in a row."),
-                ("late_seconds", "Since it was due, if no node has fired it yet."),
-                ("last_success_timestamp_seconds", "When a run last succeeded, or 0."),
-            )
-        ]
-        for row in schedule_rows.select(db, "WHERE app = ? AND retired = 0", self._app):
-            late = max(0, now - (row.next_run or now))
-            values = (row.active, row.failures, late / SECOND, (row.last_success or 0) / SECOND)
-            for gauge, value in zip(gauges, values, strict=True):
-                gauge.add_metric([self._app, row.name], value)
-        yield from gauges
-
-    def _nodes(self, db: Session) -> Metric:
-        gauge, now = self._gauge("nodes", "Nodes that are taking turns."), db.now()
-        listed = owners.listed(db, self._app)
-        alive = sum(node.expires >= now and not is_gone(self._database, node) for node in listed)
-        gauge.add_metric([self._app], alive)
-        return gauge
+_OUTCOMES = ("done", "failed", "cancelled", "retried")
 
 
 def render(database: Database) -> str:
-    registry = CollectorRegistry()
-    registry.register(FuseeCollector(database))
-    return generate_latest(registry).decode()
+    def write(db: Session) -> str:
+        app = database.app
+        parts = (_queues(db, app), _tasks(db, app), _schedules(db, app), _nodes(db, database))
+        return "".join([text for part in parts for text in part])
+
+    return database.read(write)
+
+
+class FuseeCollector:
+    """For a registry of your own: `REGISTRY.register(FuseeCollector(app.store))`."""
+
+    def __init__(self, database: Database) -> None:
+        try:
+            from prometheus_client.parser import text_string_to_metric_families
+        except ImportError:
+            raise UsageError(
+                "This needs prometheus-client: pip install 'fusee[metrics]'."
+            ) from None
+        self._database = database
+        self._parse = text_string_to_metric_families
+
+    def describe(self) -> list[Any]:
+        return []  # or else registering would open the database
+
+    def collect(self) -> list[Any]:
+        return list(self._parse(render(self._database)))
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def _head(name: str, kind: str, what: str) -> str:
+    return f"# HELP fusee_{name} {what}\n# TYPE fusee_{name} {kind}\n"
+
+
+def _samples(name: str, values: Iterable[tuple[str, float]]) -> str:
+    return "".join([f"fusee_{name}{{{labels}}} {value}\n" for labels, value in values])
+
+
+def _gauge(name: str, what: str, values: Iterable[tuple[str, float]]) -> str:
+    return _head(name, "gauge", what) + _samples(name, values)
+
+
+def _queues(db: Session, app: str) -> Iterator[str]:
+    now = db.now()
+    counts: Counter[tuple[str, str]] = Counter()
+    oldest: dict[str, int] = {}
+    for queue, state, jobs, due in backlog.piles(db, app, now):
+        counts[queue, states.NAMES[state]] += jobs
+        if state == states.READY:
+            oldest[queue] = min(due, oldest.get(queue, now))
+    paused = control.paused_queues(db, app)
+    names = sorted({"default", *paused, *(queue for queue, _ in counts)})
+    queues = {name: f"app={_quoted(app)},queue={_quoted(name)}" for name in names}.items()
+    depths = (
+        (f'{its},state="{s}"', counts[queue, s]) for queue, its in queues for s in _UNFINISHED
+    )
+    waits = ((its, (now - oldest.get(queue, now)) / SECOND) for queue, its in queues)
+    pauses = ((its, int(queue in paused)) for queue, its in queues)
+    yield _gauge("jobs", "Unfinished jobs.", depths)
+    yield _gauge("oldest_wait_seconds", "Since the oldest ready job was due.", waits)
+    yield _gauge("queue_paused", "1 while the queue is paused.", pauses)
+
+
+def _tasks(db: Session, app: str) -> Iterator[str]:
+    ours = f"app={_quoted(app)},task="
+    tasks = [(ours + _quoted(task), sums) for task, sums in backlog.totals(db, app).items()]
+    yield _head("outcomes_total", "counter", "Jobs that ended, and retries.")
+    for outcome in _OUTCOMES:
+        counts = ((f'{its},outcome="{outcome}"', getattr(sums, outcome)) for its, sums in tasks)
+        yield _samples("outcomes_total", counts)
+    attempts = [(its, sums.done + sums.failed + sums.retried) for its, sums in tasks]
+    for name, field, what in (
+        ("run_seconds", "ran", "Run time of attempts."),
+        ("lateness_seconds", "waited", "From an attempt's due time to its start."),
+    ):
+        yield _head(name, "summary", what) + _samples(f"{name}_count", attempts)
+        yield _samples(f"{name}_sum", ((its, getattr(sums, field) / SECOND) for its, sums in tasks))
+
+
+def _schedules(db: Session, app: str) -> Iterator[str]:
+    now, ours = db.now(), f"app={_quoted(app)},schedule="
+    rows = db.query(
+        "SELECT name, wish, halted, failures, next_run, last_success FROM fusee_schedule "
+        "WHERE app = ? AND retired = 0",
+        app,
+    )
+    labels = [ours + _quoted(row[0]) for row in rows]
+    gauges: dict[tuple[str, str], list[float]] = {
+        ("active", "1 while it is on and not halted."): [
+            int(r[1] == ON and not r[2]) for r in rows
+        ],
+        ("failures", "Failed runs in a row."): [row[3] for row in rows],
+        ("late_seconds", "Since it was due, if no node has fired it yet."): [
+            max(0, now - (row[4] or now)) // SECOND for row in rows
+        ],
+        ("last_success_timestamp_seconds", "When a run last succeeded, or 0."): [
+            (row[5] or 0) // SECOND for row in rows
+        ],
+    }
+    for (name, what), values in gauges.items():
+        yield _gauge(f"schedule_{name}", what, zip(labels, values, strict=True))
+
+
+def _nodes(db: Session, database: Database) -> Iterator[str]:
+    now, listed = db.now(), owners.listed(db, database.app)
+    alive = sum(node.expires >= now and not is_gone(database, node) for node in listed)
+    yield _gauge("nodes", "Nodes that are taking turns.", [(f"app={_quoted(database.app)}", alive)])

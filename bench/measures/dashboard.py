@@ -12,6 +12,10 @@ import time
 
 from bench.harness import Failed, fill, job
 from bench.probe import URL
+from fusee.store import declarations
+from fusee.store.database import Database
+
+STORE = Database(URL, patience=600)
 
 PAGES = (
     *("/", "/?range=24h", "/schedules", "/schedules?status=ERROR", "/schedules?q=nothing"),
@@ -36,13 +40,11 @@ def populate(system, n):
     for i in range(count):
         when = {"cron": f"{i % 60} */{i % 5 + 1} * * *"} if i % 2 else {"every": i % 600 + 10}
         app.command(f"s{i}", "true", **when)
-    from fusee.store import declarations
-
     declarations.introduce(app.store, app.registry.declarations(), list(app.registry.schedules))
     fill(system, [job(number) for number in range(n // 10)])
-    app.store.transact(lambda db: _history(db, n, count))
-    if app.store.dialect.name == "postgres":  # autovacuum would have by now
-        app.store.read(lambda db: db.execute("VACUUM ANALYZE"))
+    STORE.transact(lambda db: _history(db, n, count))
+    if STORE.dialect.is_server:  # autovacuum would have by now
+        STORE.read(lambda db: db.execute("VACUUM ANALYZE"))
 
 
 def _history(db, n, count):
@@ -67,6 +69,15 @@ def _history(db, n, count):
     db.execute(sql, now - 60_000_000, now - 60_000_000)
 
 
+def _backends():
+    sql = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND client_port > 0"
+    return STORE.read(lambda db: db.column(sql)) if STORE.dialect.is_server else []
+
+
+def _cpu(pids):
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)  # Linux's ids of CPU clocks
+
+
 @contextlib.contextmanager
 def _server():
     """Gives a function that makes one request, and tells its wall and CPU milliseconds."""
@@ -74,18 +85,18 @@ def _server():
     environment = os.environ | {"FUSEE_WEB_TOKEN": "bench"}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         address = re.search(r"//([^/]+)", process.stdout.readline())[1]
-        clock = ~process.pid << 3 | 2  # Linux's id for a process's CPU clock
 
         def ask(path, body=None):
+            pids = [process.pid, *_backends()]
             with contextlib.closing(http.client.HTTPConnection(address)) as link:
-                began, spent = time.perf_counter(), time.clock_gettime(clock)
+                began, spent = time.perf_counter(), _cpu(pids)
                 method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
                 link.request(method, path, data, {"Authorization": "Bearer bench"})
                 answer = link.getresponse()
                 text = answer.read()
             if answer.status >= 300:
                 raise Failed(f"{path} gave {answer.status}: {text[-300:]}")
-            return (time.perf_counter() - began) * 1000, (time.clock_gettime(clock) - spent) * 1000
+            return (time.perf_counter() - began) * 1000, (_cpu(pids) - spent) * 1000
 
         try:
             ask("/healthz")

@@ -6,6 +6,7 @@ import pytest
 
 from fusee.admin import browsing, switches
 from fusee.store import job_search
+from fusee.web.changes import HARMLESS
 
 SHOP = """
     @app.task(name="add")
@@ -179,3 +180,24 @@ def test_a_run_that_nears_its_interval_is_pointed_out(timed, local):
     )
     local.app.store.transact(lambda db: db.execute(sql))
     assert "80% of its interval, close to overlapping" in client.get("/schedule?name=slow").text
+
+
+ODD = [None, True, -1, 1e308, 10**30, "", "\0", "9999-99-99", "0001-01-01T00:00Z", [[]], {"a": 1}]
+
+
+@pytest.mark.databases("postgres")  # the strictest about text
+def test_odd_values_are_taken_or_refused_but_break_nothing(project, connect):
+    shop = project.load(SHOP)
+    client = connect(shop.app)
+    switches.add(shop.app.store, "tick", {"command": "true", "every": "1h"})
+    statuses = set()
+    for value in ODD:
+        for name in *HARMLESS, "next_run":
+            statuses.add(client.patch("/api/schedules/tick", json={name: value}).status_code)
+        for name in "args", "queue", "priority", "delay", "at", "expires", "idempotency_key":
+            statuses.add(client.post("/api/jobs", json={"task": "tick", name: value}).status_code)
+    assert statuses == {200, 201, 400}
+    for text in "\0", "%", "9" * 30, "\N{SNOWMAN}" * 2000:
+        for path in "/", "/jobs", "/jobs/1", "/schedules", "/schedule", "/timeline":
+            for name in "q", "task", "queue", "name", "after", "state", "day", "attempt":
+                assert client.get(path, params={name: text}).status_code in (200, 400, 404)

@@ -10,6 +10,8 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
+from support.project import alive
+from support.waiting import until
 
 import fusee
 from fusee.admin import switches
@@ -146,6 +148,9 @@ def test_no_page_or_call_shows_a_secret(app, connect):
     switches.edit(app.store, "tick", options)
     app.job(1).cancel()
     app.enqueue("tick", ["x" * 140 + "https://me:SECRET" + "y" * 40 + "@host?password=SECRET"])
+    from_php = '["https:\\/\\/me:SECRET@host", "' + "x" * 700 + '"]'
+    sql = "INSERT INTO fusee_job (task, args) VALUES ('add', ?)"
+    app.store.transact(lambda db: db.execute(sql, from_php))
     client = connect(app, allow_commands=True)
     paths = [path for method, path in ROUTES if method == "GET"] + ["/jobs/2", "/api/jobs/2"]
     everything = "".join(client.get(path).text for path in paths)
@@ -194,3 +199,14 @@ def test_a_port_in_use_is_one_clear_sentence(app, local):
         command = [sys.executable, "-m", "fusee", "--db", local.database, "web", port]
         done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.returncode == 1 and done.stderr.startswith("Error: The dashboard cannot listen")
+
+
+def test_run_with_web_serves_beside_the_node_and_ends_with_it(app, local):
+    command = [sys.executable, "-m", "fusee", "-A", str(local.file), "run", "--web", "0"]
+    node = local.spawn(command, {"FUSEE_WEB_TOKEN": ""})
+    node.logged("The dashboard is at", timeout=60)
+    link, family = re.search(r"http://[^\s\"]+", node.log())[0], node.family()
+    with httpx.Client(follow_redirects=True, trust_env=False, timeout=60) as client:
+        assert f"PID {node.pid}" in client.get(link.replace("/?", "/nodes?")).text
+    node.kill()
+    until(lambda: not any(alive(process.pid) for process in family))

@@ -181,3 +181,12 @@ def test_the_log_says_what_started_and_ended_and_keeps_escape_codes_out(local):
     assert f"job {good.id} mail started" in log and f"job {good.id} mail done in" in log
     assert f"job {bad.id} mail failed after" in log and r"ValueError: bad \x1b[2J address" in log
     assert "\x1b" not in log
+
+
+def test_a_tick_runs_what_it_fired_although_its_worker_starts_slowly(local):
+    local.load("""
+        app.on_worker_start(lambda: time.sleep(1.5))
+        app.schedule(every="100ms", name="tick")(note)
+    """)
+    assert local.start(ready=False, duration="500ms").wait() == 0
+    assert local.notes()

@@ -12,6 +12,7 @@ from fusee.timing.durations import format_duration
 
 _LAST_WRITE = 10.0  # how long a stopping node waits for the database to take its outcomes
 _LAST_CLAIMS = 0.25  # what a tick has only just fired still runs
+_SLOW_START = 60.0  # even if its first worker takes this long to start
 _SHUT_DOWN = "interrupted: its node was shut down"
 
 
@@ -20,6 +21,7 @@ class Shutdown:
         self._crew, self._pool, self._turns = crew, pool, turns
         self._timeout = settings.shutdown_timeout
         self._ends_at = None if settings.duration is None else time.monotonic() + settings.duration
+        self._claims_end: float | None = None
         self._obeyed = 0
         self._interrupt_at: float | None = None
         self._give_up_at: float | None = None
@@ -40,7 +42,10 @@ class Shutdown:
             pool.interrupt(_SHUT_DOWN)
         if self._ends_at and now >= self._ends_at:
             turns.fires = False
-            turns.claims &= now < self._ends_at + _LAST_CLAIMS
+            starting = pool.workers and not any(worker.ready for worker in pool.workers.values())
+            if self._claims_end is None or (starting and now < self._ends_at + _SLOW_START):
+                self._claims_end = now + _LAST_CLAIMS
+            turns.claims &= now < self._claims_end
         if turns.claims:
             return False
         pool.retire_workers()

@@ -43,6 +43,7 @@ def copy(source: Session, target: Session) -> dict[str, int]:
         try:
             for rows in _batches(cast(SQLiteSession, source), table):
                 target.insert(table.name, list(table.columns), rows)
+                target.query("SELECT 1")  # sends it now, so that an error names this table
                 counts[table.name] += len(rows)
         except DatabaseUnavailable:
             raise

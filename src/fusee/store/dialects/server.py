@@ -67,6 +67,7 @@ def unless_locked(db: Session, work: Callable[[], object]) -> bool:
     db.execute(write, short)
     try:
         work()
+        db.execute("RELEASE SAVEPOINT brief")  # also sends what the session has held back
     except DatabaseUnavailable as error:
         if isinstance(error, Conflict) or not db.usable():
             raise

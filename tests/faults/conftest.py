@@ -68,6 +68,7 @@ class Site:
         # It may read anything, since Python itself may lie in root's home.
         self.prefix = [need("setpriv"), f"--reuid={user}", f"--regid={user}", "--clear-groups"]
         self.prefix += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+        self.prefix += ["--securebits=+no_setuid_fixup"]  # access(2) would ignore that right
 
 
 @pytest.fixture

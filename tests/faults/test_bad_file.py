@@ -39,6 +39,18 @@ def test_a_read_only_database_is_refused_and_keeps_its_jobs(site, what):
     assert site.ran() == ["kept"]
 
 
+def test_a_running_node_records_its_jobs_in_a_file_that_turns_read_only(site):
+    job = site.shop.slow.enqueue("a")
+    site.become_plain_user()
+    node = site.node()
+    site.project.wait("start")
+    os.chmod(site.project.database, 0o400)
+    site.project.release("a")
+    node.logged("slow done")
+    assert node.stop() == 0
+    assert job.state == "done"
+
+
 @posix
 def test_a_node_whose_database_is_deleted_ends_its_jobs_and_says_why(site):
     node = site.node()

@@ -43,9 +43,9 @@ class Shutdown:
         if self._ends_at and now >= self._ends_at:
             turns.fires = False
             starting = pool.workers and not any(worker.ready for worker in pool.workers.values())
-            if self._claims_end is None or (starting and now < self._ends_at + _SLOW_START):
-                self._claims_end = now + _LAST_CLAIMS
-            turns.claims &= now < self._claims_end
+            if self._claims_end is not None or not starting or now > self._ends_at + _SLOW_START:
+                self._claims_end = self._claims_end or now + _LAST_CLAIMS
+                turns.claims &= now < self._claims_end
         if turns.claims:
             return False
         pool.retire_workers()

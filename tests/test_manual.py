@@ -1,0 +1,58 @@
+"""The README's examples run, and the manual's links and lists are whole."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from support.manual import ROOT, examples, page, path_with_fusee
+from support.tools import need
+
+import fusee
+from fusee.timing import fluent
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="runs sh")
+def test_the_readme_s_examples_run(tmp_path):
+    [python], [line] = examples("README.md", "python"), examples("README.md", "crontab")
+    (tmp_path / "shop.py").write_text(python)
+    (tmp_path / "import.php").write_text('<?php echo "imported\\n";')
+    (tmp_path / "crontab").write_text("#!/bin/sh\necho '0 3 1 1 * echo nightly'\n")
+    (tmp_path / "crontab").chmod(0o755)
+    script = "".join([*examples("README.md", "sh"), line.split(maxsplit=5)[5]])
+    env = os.environ | {"PATH": path_with_fusee(tmp_path, os.path.dirname(need("php")))}
+    try:
+        done = subprocess.run(
+            ["sh", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True
+        )
+    finally:
+        subprocess.run(["fusee", "daemon", "stop"], cwd=tmp_path, env=env, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert "Hello, bob@example.com" in done.stdout and done.stdout.endswith("imported\n")
+    assert re.search(r"echo-nightly\S*\s+ON", done.stdout)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_every_link_leads_somewhere(path):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
+        linked = path.parent / target if target else path
+        assert linked.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_readme_lists_every_page():
+    assert {path.name for path in PAGES[1:]} == set(
+        re.findall(r"docs/([\w-]+\.md)", page("README.md"))
+    )
+
+
+def test_every_public_name_can_be_imported_and_is_in_the_reference_and_the_stub():
+    assert all(hasattr(fusee, name) for name in fusee.__all__)
+    assert set(fluent.__all__) <= set(fusee.__all__)
+    names = set(fusee.__all__) - set(fluent.__all__)
+    assert names <= set(re.findall(r"`(\w+)", page("python.md")))
+    assert names == set(re.findall(r" as (\w+)", (ROOT / "src/fusee/__init__.pyi").read_text()))

@@ -69,6 +69,8 @@ class Calls:
             raise RuntimeError(
                 f"The code on disk no longer has the task {claim.task}; reload the node."
             )
+        if claim.schedule:  # it passes no arguments, and reading a signature takes its time
+            return handler, handler.function, [], {}
         try:
             args, kwargs = handler.signature.decode(claim.args or "{}")
         except ArgumentError as error:

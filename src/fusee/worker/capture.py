@@ -33,8 +33,10 @@ class _Tee(io.RawIOBase):
                 self._second, self._room = second, _ECHO
             self._room -= len(data)
         if job is None or self._room >= 0:
-            with contextlib.suppress(OSError):  # a node whose log is gone still runs its jobs
+            try:  # noqa: SIM105  (`suppress` would double the cost of a print)
                 self._stream.write(data.decode(errors="replace"))
+            except OSError:  # a node whose log is gone still runs its jobs
+                pass
         return len(data)
 
     def flush(self) -> None:

@@ -1,11 +1,10 @@
 """JSON for arguments and results, with the types that Fusee adds to msgspec's."""
 
-import dataclasses
+import os
 import re
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import accumulate
-from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -18,8 +17,8 @@ RESULT = "The result"  # begins the error of a job that is done, but whose resul
 
 
 def _to_json(value: Any) -> Any:
-    if isinstance(value, PurePath):
-        return str(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if hasattr(value, "model_dump"):  # pydantic
         return value.model_dump(mode="json", by_alias=True)
     for plain in (str, int, float):
@@ -29,8 +28,8 @@ def _to_json(value: Any) -> Any:
 
 
 def _from_json(kind: Any, value: Any) -> Any:
-    if isinstance(kind, type) and issubclass(kind, PurePath):
-        return kind(value)
+    if isinstance(kind, type) and issubclass(kind, os.PathLike):
+        return kind(value)  # type: ignore[call-arg]
     return kind.model_validate(value) if hasattr(kind, "model_validate") else value
 
 
@@ -93,8 +92,8 @@ def difference(sent: Any, got: Any) -> tuple[Any, Any] | None:
     if isinstance(sent, datetime) and isinstance(got, datetime):
         # Python calls a time in a repeated hour unequal to every time in another zone.
         return None if sent.timestamp() == got.timestamp() else (sent, got)
-    if type(sent) is type(got) and dataclasses.is_dataclass(sent):
-        names = [field.name for field in dataclasses.fields(sent)]
+    if type(sent) is type(got) and hasattr(sent, "__dataclass_fields__"):
+        names = [name for name in sent.__dataclass_fields__ if hasattr(sent, name)]
         pairs = [(getattr(sent, name), getattr(got, name)) for name in names]
     elif isinstance(sent, dict) and isinstance(got, dict) and len(sent) == len(got):
         pairs = [*zip(sent, got, strict=True), *zip(sent.values(), got.values(), strict=True)]

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fusee.errors import DatabaseError
+from fusee.model import keys
 from fusee.node.alerts.couriers import is_courier
 from fusee.node.membership import is_gone
-from fusee.store import backlog, catalog, control, overdue, owners, schedule_rows
+from fusee.store import catalog, control, overdue, owners, queue_queries, schedule_rows
 from fusee.store.database import Database
 from fusee.store.dialects.base import Session
 from fusee.system import processes
@@ -99,7 +100,9 @@ def _schedules(db: Session, app: str) -> Iterator[Problem]:
 
 def _jobs(db: Session, app: str, max_wait: float) -> Iterator[Problem]:
     now, paused = db.now(), control.paused_queues(db, app)
-    for queue, task, jobs, oldest in backlog.lines(db, app, now):
+    for lane, jobs, since, held in queue_queries.lanes(db, app):
+        _, queue, task = keys.lane_parts(lane)
+        oldest = now if since is None or (held and not task) else since
         if queue in paused or is_courier(task):  # alerts to an old address just expire
             continue
         count = "1 job" if jobs == 1 else f"{jobs:,} jobs"

@@ -3,18 +3,18 @@
 The text is written here: with 10,000 schedules, prometheus-client takes several times as long.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Any
 
+from fusee.admin import queues
 from fusee.errors import UsageError
-from fusee.model import states
 from fusee.model.schedules import ON
 from fusee.node.membership import is_gone
-from fusee.store import backlog, control, owners
+from fusee.store import owners, queue_queries
 from fusee.store.database import Database
 from fusee.store.dialects.base import Session
-from fusee.timing.moments import SECOND
+from fusee.timing.moments import SECOND, from_micros
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _UNFINISHED = ("scheduled", "blocked", "ready", "running")
@@ -24,10 +24,10 @@ _OUTCOMES = ("done", "failed", "cancelled", "retried")
 def render(database: Database) -> str:
     def write(db: Session) -> str:
         app = database.app
-        parts = (_queues(db, app), _tasks(db, app), _schedules(db, app), _nodes(db, database))
+        parts = (_tasks(db, app), _schedules(db, app), _nodes(db, database))
         return "".join([text for part in parts for text in part])
 
-    return database.read(write)
+    return "".join(_queues(database)) + database.read(write)
 
 
 class FuseeCollector:
@@ -66,22 +66,17 @@ def _gauge(name: str, what: str, values: Iterable[tuple[str, float]]) -> str:
     return _head(name, "gauge", what) + _samples(name, values)
 
 
-def _queues(db: Session, app: str) -> Iterator[str]:
-    now = db.now()
-    counts: Counter[tuple[str, str]] = Counter()
-    oldest: dict[str, int] = {}
-    for queue, state, jobs, due in backlog.piles(db, app, now):
-        counts[queue, states.NAMES[state]] += jobs
-        if state == states.READY:
-            oldest[queue] = min(due, oldest.get(queue, now))
-    paused = control.paused_queues(db, app)
-    names = sorted({"default", *paused, *(queue for queue, _ in counts)})
-    queues = {name: f"app={_quoted(app)},queue={_quoted(name)}" for name in names}.items()
-    depths = (
-        (f'{its},state="{s}"', counts[queue, s]) for queue, its in queues for s in _UNFINISHED
-    )
-    waits = ((its, (now - oldest.get(queue, now)) / SECOND) for queue, its in queues)
-    pauses = ((its, int(queue in paused)) for queue, its in queues)
+def _queues(database: Database) -> Iterator[str]:
+    now = from_micros(database.read(lambda db: db.now()))
+    found: dict[str, dict[str, Any]] = {"default": {}}
+    found |= {queue["name"]: queue for queue in queues.listed(database)}
+    depths, waits, pauses = [], [], []
+    for name, queue in found.items():
+        labels = f"app={_quoted(database.app)},queue={_quoted(name)}"
+        since = datetime.fromisoformat(queue.get("waiting_since") or now.isoformat())
+        depths += [(f'{labels},state="{state}"', queue.get(state, 0)) for state in _UNFINISHED]
+        waits.append((labels, max(0.0, (now - since).total_seconds())))
+        pauses.append((labels, int(queue.get("paused", 0))))
     yield _gauge("jobs", "Unfinished jobs.", depths)
     yield _gauge("oldest_wait_seconds", "Since the oldest ready job was due.", waits)
     yield _gauge("queue_paused", "1 while the queue is paused.", pauses)
@@ -89,7 +84,7 @@ def _queues(db: Session, app: str) -> Iterator[str]:
 
 def _tasks(db: Session, app: str) -> Iterator[str]:
     ours = f"app={_quoted(app)},task="
-    tasks = [(ours + _quoted(task), sums) for task, sums in backlog.totals(db, app).items()]
+    tasks = [(ours + _quoted(task), sums) for task, sums in queue_queries.totals(db, app).items()]
     yield _head("outcomes_total", "counter", "Jobs that ended, and retries.")
     for outcome in _OUTCOMES:
         counts = ((f'{its},outcome="{outcome}"', getattr(sums, outcome)) for its, sums in tasks)

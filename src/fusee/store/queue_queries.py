@@ -12,13 +12,15 @@ from fusee.store.dialects.base import Session
 from fusee.store.schema import in_state
 
 _BY_STATE = "FROM fusee_job INDEXED BY fusee_job_due WHERE"
+_PRIORITIES = 5000  # whose first jobs are read
 _SUMS = ", ".join(f"sum({name})" for name in Tally.__struct_fields__)
 
 
 class Lane(NamedTuple):
     name: str
     jobs: int
-    since: int | None  # when its first job was due
+    since: int | None  # the earliest due time among the first jobs of each priority
+    held: bool  # that job was behind a limit or a rate, and so has waited on purpose
 
 
 class Place(NamedTuple):
@@ -70,9 +72,23 @@ def running_by_node(db: Session, app: str) -> dict[int, int]:
 
 
 def lanes(db: Session, app: str) -> list[Lane]:
-    first = f"SELECT COALESCE(due, created) {READY_ROWS} AND lane = ? ORDER BY place, id LIMIT 1"
-    counts = db.query(f"SELECT lane, count(*) {READY_ROWS} GROUP BY lane", app)
-    return [Lane(lane, count, db.value(first, app, lane)) for lane, count in counts]
+    """It reads the index, and one row for each priority."""
+    groups = db.query(f"SELECT lane, count(*), min(id) {READY_ROWS} GROUP BY lane, place", app)
+    sql = (
+        "SELECT id, COALESCE(due, created), gate IS NOT NULL AND schedule IS NULL "
+        "FROM fusee_job NOT INDEXED WHERE id IN ?"
+    )
+    rows = db.query(sql, [first for _, _, first in groups[:_PRIORITIES]])
+    # Until it is admitted, a row that another program put into SQLite may hold anything.
+    firsts = {job: (due, bool(held)) for job, due, held in rows if isinstance(due, int)}
+    found: dict[str, Lane] = {}
+    for name, count, first in groups:
+        lane = found.get(name) or Lane(str(name), 0, None, False)
+        due, held = firsts.get(first, (None, False))
+        if due is not None and (lane.since is None or due < lane.since):
+            lane = lane._replace(since=due, held=held)
+        found[name] = lane._replace(jobs=lane.jobs + count)
+    return list(found.values())
 
 
 def ready_by_queue(db: Session, app: str, lane: str) -> list[tuple[str | None, int]]:
@@ -97,3 +113,10 @@ def recent(db: Session, app: str, since: int) -> dict[str, Tally]:
     sql = f"SELECT name, {_SUMS} FROM fusee_tally WHERE app = ? AND minute >= ? GROUP BY name"
     rows = db.query(sql, app, max(TOTAL + 1, since // MINUTE))
     return {name: Tally(*map(int, sums)) for name, *sums in rows}
+
+
+def totals(db: Session, app: str) -> dict[str, Tally]:
+    """By task, since the database was made."""
+    columns = ", ".join(Tally.__struct_fields__)
+    sql = f"SELECT name, {columns} FROM fusee_tally WHERE app = ? AND minute = {TOTAL}"
+    return {name: Tally(*sums) for name, *sums in db.query(sql, app)}

@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -123,6 +122,8 @@ def _input(data: bytes) -> Any:
     if sys.platform == "linux":
         file = open(os.memfd_create("stdin"), "w+b")  # noqa: SIM115
     else:
+        import tempfile  # it costs every process a megabyte
+
         file = tempfile.TemporaryFile()  # noqa: SIM115
     file.write(data)
     file.seek(0)

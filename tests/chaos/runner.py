@@ -178,7 +178,7 @@ class Run:
             "jobs accepted": len(set(book.accepted.values())),
             "jobs done": states[DONE],
             "jobs failed": states[FAILED],
-            "runs cut off": sum(not copy.ended for copy in book.copies.values()),
+            "runs killed or failed": sum(not copy.ended for copy in book.copies.values()),
             "enqueues refused": len(book.refused),
             "enqueues in doubt": len(book.unsure),
             "overlaps at an edge": every - strict,

@@ -133,6 +133,7 @@ class Stage(contextlib.ExitStack):
         paths += filter(None, [os.environ.get("PYTHONPATH")])
         self.env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
         self.env["CHAOS_WITHOUT"] = self.without or ""
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each restart compiles everything
         self.callback(self._kill_all)
         self.nodes += (Node(self, f"node{n}") for n in (1, 2, 3))
         self.producers += (Producer(self, f"producer{n}") for n in (1, 2))

@@ -224,3 +224,17 @@ def test_drain_runs_jobs_in_this_process(project):
     job = shop.double.enqueue(4)
     assert project.app.drain() == 1
     assert (job.result(), job.history[0].output) == (8, b"doubling\n")
+
+
+def test_using_takes_a_limit_and_its_key(local):
+    shop = local.load("""
+        @app.task
+        def bill(customer):
+            note(customer)
+            hold("go")
+    """)
+    limited = shop.bill.using(limit=1, key=lambda customer: customer)
+    jobs = [limited.enqueue(customer) for customer in "aab"]
+    local.start()
+    local.wait(count=2)
+    assert [job.state for job in jobs] == ["running", "blocked", "running"]

@@ -37,6 +37,8 @@ class Sender:
         self._handler = handler
         self._signature = handler.signature if handler else Signature(name)
         options = dict(given)
+        if handler and "key" in options:
+            handler = self._handler = handler.with_key(options.pop("key"))
         self._connection = options.pop("connection", _DEFAULT)
         self.after = _job_ids(options.pop("after", None))
         self.draft = Draft(

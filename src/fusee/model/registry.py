@@ -42,6 +42,18 @@ class Handler:
 
         return Signature(self.spec.name, *(self.typed_by or ()))
 
+    def with_key(self, key: object) -> "Handler":
+        """For `using(key=)`. The job's gate is stored with it, so no worker needs this key."""
+        import copy
+
+        if key is not None and not callable(key):
+            raise UsageError(
+                f"key is a {type(key).__name__}; give a function of the job's arguments."
+            )
+        changed = copy.copy(self)
+        changed.key = key
+        return changed
+
     def keys(
         self, app: str, options: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[str | None, str | None]:

@@ -5,7 +5,6 @@ database's URL is no business of a command's. A random word for each run says wh
 """
 
 import contextlib
-import json
 import os
 import socket
 
@@ -13,19 +12,20 @@ from fusee.model import limits
 from fusee.model.text import storable
 
 VARIABLE = "FUSEE_HEARTBEAT"
+_Beat = tuple[str, str | None, float | None, float | None]  # word, note, done, total
 
 
 def send(note: str | None = None, done: float | None = None, total: float | None = None) -> bool:
     """False outside a command that Fusee runs."""
+    import json  # not in the keeper, which imports this module
+
     port, _, word = os.environ.get(VARIABLE, "").partition(":")
     if not (port.isdecimal() and len(port) <= 5 and int(port) < 1 << 16):
         return False
     text = None if note is None else storable(note, limits.NOTE)
+    data = json.dumps([word, text, done, total], ensure_ascii=False).encode()
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
-        sock.sendto(
-            json.dumps([word, text, done, total], ensure_ascii=False).encode(),
-            ("127.0.0.1", int(port)),
-        )
+        sock.sendto(data, ("127.0.0.1", int(port)))
     return True
 
 
@@ -44,7 +44,7 @@ class Receiver:
     def variable(self, word: str) -> dict[str, str]:
         return {VARIABLE: f"{self._port}:{word}"} if self._port else {}
 
-    def receive(self) -> list[tuple[str, str | None, float | None, float | None]]:
+    def receive(self) -> list[_Beat]:
         import msgspec
 
         beats = []
@@ -52,9 +52,5 @@ class Receiver:
             for _ in range(1000):
                 data = self._socket.recv(1 << 16)
                 with contextlib.suppress(msgspec.MsgspecError, UnicodeError):
-                    beats.append(
-                        msgspec.json.decode(
-                            data, type=tuple[str, str | None, float | None, float | None]
-                        )
-                    )
+                    beats.append(msgspec.json.decode(data, type=_Beat))
         return beats

@@ -1,11 +1,12 @@
 """A node's place among the others: its row, its lease, and the recovery of those that die."""
 
-import json
 import os
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
+
+import msgspec
 
 from fusee.model.tasks import Declarations, TaskSpec
 from fusee.node import journal, presence
@@ -24,17 +25,20 @@ T = TypeVar("T")
 SAFE_PART = 0.8  # of a lease: the rest is for stopping the jobs, and for clocks that drift
 
 
+def _presence_of(database: Database, owner: Owner) -> Presence:
+    return Presence(database.dialect.run_folder(), os.path.basename(owner.presence))
+
+
 def is_gone(database: Database, owner: Owner) -> bool:
     """Whether this machine can tell that the node is dead."""
     if database.dialect.is_server and owner.host != socket.gethostname():
         return False  # a home folder on the network may show its file, but not its lock
-    found = Presence(database.dialect.run_folder(), os.path.basename(owner.presence))
+    found = _presence_of(database, owner)
     if found.exists() or database.dialect.is_server:
         return found.is_dead()
-    info = json.loads(owner.info)  # its file was deleted, or the database was copied here
-    return info["space"] != processes.pid_space() or not processes.is_alive(
-        owner.pid, info["since"]
-    )
+    info = msgspec.json.decode(owner.info)  # its file was deleted, or the database was copied here
+    here = info["space"] == processes.pid_space()
+    return not (here and processes.is_alive(owner.pid, info["since"]))
 
 
 class Membership:
@@ -78,9 +82,8 @@ class Membership:
             lease = int(self.lease * SECOND)
             return owners.join(change, key, socket.gethostname(), os.getpid(), lease, self.info)
 
-        if (
-            self.database.dialect.is_server
-        ):  # others may take those jobs while we cannot get through
+        if self.database.dialect.is_server:
+            # Ended first, since others may take their jobs while we cannot get through.
             list(self._ended_leftovers())
         sent = lease_clock()
         self.id, self.renewed, self._confirmed = self.database.transact(insert), sent, 0
@@ -129,7 +132,7 @@ class Membership:
             if owner.id == self.id:
                 continue
             if is_gone(database, owner):
-                local = Presence(database.dialect.run_folder(), os.path.basename(owner.presence))
+                local = _presence_of(database, owner)
                 if local.end_processes() and self._reap(owner, "died", lapsed=False):
                     local.remove()
                     left.remove(owner.id)

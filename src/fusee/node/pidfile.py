@@ -4,7 +4,6 @@ import contextlib
 import os
 import stat
 import time
-from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
@@ -114,24 +113,24 @@ def read_state(path: str) -> State | None:
     return None
 
 
-def _pointer(origin: Source | str) -> Path:
+def _pointer(origin: Source | str) -> str:
     named: object = origin
     if isinstance(origin, Source):
         named = [origin.file or [origin.module, origin.path[:1]], origin.attribute]
-    return Path(files.state_folder("daemons"), keys.digest(ascii(named)))
+    return os.path.join(files.state_folder("daemons"), keys.digest(ascii(named)))
 
 
 def remember(program: Program, path: str) -> None:
     """Only an app's files tell its database, and broken ones must not hide its daemon."""
     for origin in filter(None, (program.source, *program.files)):
-        with contextlib.suppress(OSError):
-            _pointer(origin).write_bytes(os.fsencode(path))
+        with contextlib.suppress(OSError), open(_pointer(origin), "wb") as file:
+            file.write(os.fsencode(path))
 
 
 def last_used(origin: Source | str) -> str | None:
     """The PID file of the last daemon that ran this module or file."""
-    with contextlib.suppress(OSError):
-        return os.fsdecode(_pointer(origin).read_bytes())
+    with contextlib.suppress(OSError), open(_pointer(origin), "rb") as file:
+        return os.fsdecode(file.read())
     return None
 
 

@@ -7,6 +7,7 @@ from support.project import alive
 from support.waiting import until
 
 import fusee
+from fusee.errors import UsageError
 
 HOUR = 3_600_000_000
 
@@ -156,3 +157,41 @@ def test_a_filter_cancels_and_retries_its_jobs_and_no_others(app):
     ):
         with pytest.raises(fusee.UsageError):
             mistake()
+
+
+def test_progress_that_is_no_finite_number_counts_as_unknown(app):
+    @app.task
+    def report(done, total):
+        fusee.current().progress(float(done), float(total))
+
+    jobs = [report.enqueue("nan", "1"), report.enqueue("1", "inf")]
+    app.drain()
+    assert [(job.state, job.progress) for job in jobs] == [("done", None), ("done", (1, None))]
+
+
+def test_a_row_that_has_no_key_fails_its_poll_only_after_the_others_are_in(lite):
+    seen = []
+
+    @lite.poll(lambda: [{"id": 1}, {}, {"id": 2}], unique=lambda row: row["id"], every="1h")
+    def handle(row):
+        seen.append(row["id"])
+
+    lite.drain(schedules=True)
+    assert seen == [1, 2] and "KeyError" in lite.jobs("failed")[0].error
+
+
+@pytest.mark.parametrize(
+    ("option", "call"),
+    [
+        ("limit", lambda app: app.jobs(limit=-1)),
+        ("limit", lambda app: app.jobs(limit="1")),
+        ("task", lambda app: app.jobs(task=print)),
+        ("queue", lambda app: app.cancel_jobs(queue=5)),
+        ("queues", lambda app: app.drain(queues=5)),
+        ("notify", lambda app: fusee.App(notify=5)),
+        ("alias", lambda app: app.task(name="work", aliases=5)(lambda: None)),
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_refused_by_name(lite, option, call):
+    with pytest.raises(UsageError, match=option):
+        call(lite)

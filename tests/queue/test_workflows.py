@@ -1,8 +1,13 @@
 """Chains, groups and jobs that wait for other jobs."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 import fusee
+from fusee.errors import UsageError
+from fusee.store import links
 
 
 @pytest.fixture
@@ -128,3 +133,28 @@ def test_each_last_step_runs_once_and_last_while_nodes_race_to_finish_its_group(
     ]
     assert [flow.result("60s") for flow in flows] == [sum(range(size)) for size in sizes]
     assert sorted(note.words[0] for note in project.notes()) == list(range(31))
+
+
+def test_a_connection_on_any_step_takes_the_whole_workflow_into_its_transaction(lite):
+    task = lite.task(name="step")(lambda: None)
+    assert lite.jobs() == []
+    with closing(sqlite3.connect(lite.store.address)) as caller:
+        joined = task.using(connection=caller)
+        for end, count in (caller.rollback, 0), (caller.commit, 2):
+            lite.chain(task.step(), joined.step())
+            end()
+            assert len(lite.jobs()) == count
+        with pytest.raises(UsageError, match="different connections"):
+            lite.chain(task.using(connection=None).step(), joined.step())
+
+
+def test_a_last_step_whose_need_failed_unseen_does_not_run(app, steps):
+    step, ran, _ = steps
+    first, second, last = app.group([step("a"), step("b")], then=step("c"))
+    # As it is left when one need fails just as the retry of another brings the step back.
+    sql = f"UPDATE fusee_link SET met = {links.BROKEN} WHERE needs = ?"
+    app.store.transact(lambda db: db.execute(sql, first.id))
+    app.store.transact(lambda db: db.execute("DELETE FROM fusee_job WHERE id = ?", first.id))
+    app.drain()
+    assert (ran, second.state, last.state) == (["b"], "done", "cancelled")
+    assert f"job {first.id}," in last.error

@@ -9,14 +9,13 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast, overload
 
-from fusee.api.task import Task
+from fusee.api.task import Decorator, Task
 from fusee.errors import UsageError
 from fusee.model import addresses, limits
-from fusee.model.options import check_name
+from fusee.model.options import check_name, listed
 from fusee.model.registry import HasRegistry, Registry
-from fusee.model.targets import parse_notify
 
 if TYPE_CHECKING:
     from fusee.api.actions import Actions
@@ -31,10 +30,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-class Decorator(Protocol):
-    def __call__(self, target: Callable[P, R], /) -> Task[P, R]: ...
 
 
 class App(HasRegistry):
@@ -64,25 +59,21 @@ class App(HasRegistry):
             from fusee.timing.zones import zone_name
 
             self.timezone = zone_name(timezone)
-        address = (
-            _from_environment() if database is None else addresses.resolve(database, self.folder)
-        )
-        self.registry = Registry(name, address, durability)
-        self.registry.include = [include] if isinstance(include, str) else list(include)
+        address = addresses.resolve(database, self.folder) if database is not None else None
+        self.registry = Registry(name, address or addresses.from_environment(), durability)
+        self.registry.include = listed(include)
         self.registry.close = self.close
         self.registry.notify = self.alert_targets(notify)
         self._store: Database | None = None
 
     def __repr__(self) -> str:
-        return (
-            f"<App {self.name} on "
-            f"{addresses.without_password(self.registry.database or 'no database')}>"
-        )
+        database = addresses.without_password(self.registry.database or "no database")
+        return f"<App {self.name} on {database}>"
 
     @property
     def store(self) -> Database:
         """The database, for Fusee's own use."""
-        store, address = self._store, self.registry.database or _from_environment()
+        store, address = self._store, self.registry.database or addresses.from_environment()
         if store is None or store.address != address:
             if address is None:
                 raise UsageError(
@@ -106,18 +97,9 @@ class App(HasRegistry):
     def task(self, /, **options: Any) -> Decorator: ...
     def task(self, target: Any = None, /, **options: Any) -> Any:
         """Makes a task of a function, an `async def`, or a class with `run(self, job)`."""
-        from fusee.api import declaring
+        from fusee.api.declaring import add_task
 
-        def decorate(given: Any) -> Task[..., Any]:
-            function, inherited = declaring.undecorated(given)
-            named = "name" in options or not callable(function)
-            name = options.get("name", "") if named else declaring.default_name(function)
-            handler = declaring.make_handler(function, name, inherited | options)
-            aliases = options.get("aliases", ())
-            aliases = [aliases] if isinstance(aliases, str) else aliases
-            self.registry.add(handler, *(check_name(alias, "An alias") for alias in aliases))
-            return Task(self, handler, function)
-
+        decorate = partial(add_task, self, values=options)
         return decorate if target is None else decorate(target)
 
     def schedule(self, when: When | None = None, /, **options: Any) -> Decorator:
@@ -144,11 +126,8 @@ class App(HasRegistry):
         """Calls a function over and over: at once after a true result, else after `idle`."""
         from fusee.api.loops import add_loop
 
-        return (
-            add_loop(self, target, options)
-            if target
-            else lambda given: add_loop(self, given, options)
-        )
+        decorate = partial(add_loop, self, values=options)
+        return decorate if target is None else decorate(target)
 
     def poll(
         self,
@@ -191,18 +170,11 @@ class App(HasRegistry):
 
     def alert_targets(self, notify: Any) -> list[str]:
         """URLs as they are, and functions and tasks as `task:NAME`."""
-        targets = []
-        for target in [notify] if isinstance(notify, str) or callable(notify) else notify or ():
-            if callable(target) and not isinstance(target, Task):
-                name = f"notify.{getattr(target, '__name__', 'callback').strip('<>')}"
-                handlers = self.registry.handlers
-                while name in handlers and handlers[name].function is not target:
-                    name += "+"
-                target = (
-                    Task(self, handlers[name]) if name in handlers else self.task(name=name)(target)
-                )
-            targets.append(f"task:{target.name}" if isinstance(target, Task) else target)
-        return parse_notify(targets, "notify") if targets else []
+        if not notify:
+            return []
+        from fusee.api.declaring import alert_targets
+
+        return alert_targets(self, notify)
 
     # Enqueueing
 
@@ -263,10 +235,8 @@ class App(HasRegistry):
         from fusee.store.job_queries import Filter, find_ids
 
         wanted = Filter(state, _name_of(task), queue, retrying)
-        return [
-            Job(self, job)
-            for job in self.store.read(lambda db: find_ids(db, self.name, wanted, limit))
-        ]
+        ids = self.store.read(lambda db: find_ids(db, self.name, wanted, limit))
+        return [Job(self, job) for job in ids]
 
     def retry_jobs(
         self,
@@ -348,11 +318,6 @@ class App(HasRegistry):
 
 def _name_of(task: str | Task[..., Any] | None) -> str | None:
     return task.name if isinstance(task, Task) else task
-
-
-def _from_environment() -> str | None:
-    address = os.environ.get("FUSEE_DB")
-    return addresses.resolve(address, os.getcwd()) if address else None
 
 
 def _caller(app: App) -> tuple[str, str]:

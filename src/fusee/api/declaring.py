@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fusee.api.task import Task
 from fusee.errors import UsageError
@@ -12,10 +12,41 @@ from fusee.model import options as opts
 from fusee.model.modules import stable_name
 from fusee.model.raises import Refused
 from fusee.model.registry import Function, Handler
+from fusee.model.targets import TASK, parse_notify
 from fusee.model.tasks import ASYNC, FUNCTION, TaskSpec
 from fusee.timing.typed import shown
 
+if TYPE_CHECKING:
+    from fusee.api.app import App
+
 CODE_OPTIONS = ("name", "aliases", "key", "retry_on")  # what only Python can say
+
+
+def add_task(app: "App", target: Any, values: Mapping[str, Any]) -> Task[..., Any]:
+    function, inherited = undecorated(target)
+    named = "name" in values or not callable(function)
+    name = values.get("name", "") if named else default_name(function)
+    handler = make_handler(function, name, {**inherited, **values})
+    aliases = [opts.check_name(alias, "An alias") for alias in opts.listed(values.get("aliases"))]
+    app.registry.add(handler, *aliases)
+    return Task(app, handler, function)
+
+
+def alert_targets(app: "App", notify: object) -> list[str]:
+    targets = [notify] if callable(notify) else opts.listed(notify)
+    named = [TASK + _alert_task(app, one) if callable(one) else one for one in targets]
+    return parse_notify(named, "notify")
+
+
+def _alert_task(app: "App", target: Function) -> str:
+    """The name of the task that calls this function, which is made on first use."""
+    if isinstance(target, Task):
+        return target.name
+    name = f"notify.{getattr(target, '__name__', 'callback').strip('<>')}"
+    handlers = app.registry.handlers
+    while name in handlers and handlers[name].function is not target:
+        name += "+"
+    return name if name in handlers else app.task(name=name)(target).name
 
 
 def default_name(target: Any) -> str:
@@ -49,9 +80,8 @@ def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
         raise UsageError(f"{name} has a key but nothing to apply it to; add limit= or rate=.")
     kind = ASYNC if inspect.iscoroutinefunction(function) else FUNCTION
     spec = TaskSpec(opts.check_name(name, "The task's name"), kind, options, key is not None)
-    return Handler(
-        spec, function, typed_by=typed_by, key=key, retry_on=_exceptions(values.get("retry_on"))
-    )
+    retry_on = _exceptions(values.get("retry_on"))
+    return Handler(spec, function, typed_by=typed_by, key=key, retry_on=retry_on)
 
 
 def undecorated(target: Any) -> tuple[Any, dict[str, Any]]:
@@ -82,11 +112,9 @@ def _class_call(kind: Any) -> tuple[Function, tuple[Any, int]]:
     def start(*args: Any, **kwargs: Any) -> Any:
         from fusee.worker.context import current
 
-        return (
-            kind().run(current(), *args, **kwargs)
-            if count > 2
-            else kind(*args, **kwargs).run(current())
-        )
+        if count > 2:
+            return kind().run(current(), *args, **kwargs)
+        return kind(*args, **kwargs).run(current())
 
     function = with_verdict(start, inspect.iscoroutinefunction(run), f"{kind.__name__}.run")
     return function, (run, 2) if count > 2 else (kind, 0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fusee.api import declaring
 from fusee.api.task import Task
-from fusee.errors import ArgumentError, UsageError
+from fusee.errors import UsageError
 from fusee.model import keys
 from fusee.model import options as opts
 from fusee.model.registry import Function
@@ -86,17 +86,18 @@ class _Feeder:
         texts: list[str] = []
         keyed: list[tuple[str | None, str | None]] = []
         for item in items:
-            if (key := self._key(item)) in busy:
-                continue
-            busy.add(key)
             try:
+                if (key := self._key(item)) in busy:
+                    continue
+                busy.add(key)
                 text = handler.signature.encode([item], {})
-            except ArgumentError as error:
+                call = handler.signature.decode(text) if handler.key else ([], {})
+                gate = handler.keys(self._task.app.name, handler.spec.options, *call)[0]
+            except Exception as error:  # of the user's unique= or key=, too
                 refused = error
                 continue
-            call = handler.signature.decode(text) if handler.key else ([], {})
             texts.append(text)
-            keyed.append((handler.keys(self._task.app.name, handler.spec.options, *call)[0], key))
+            keyed.append((gate, key))
         for start in range(0, len(texts), _BATCH):
             part = slice(start, start + _BATCH)
             self._task.sender.store(Prepared(texts[part], keyed[part]), None)

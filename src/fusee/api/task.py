@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from fusee.errors import UsageError
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
+T = TypeVar("T")
 
 
 class Task(Generic[P, R]):
@@ -70,4 +71,8 @@ class Task(Generic[P, R]):
         """A call that is not enqueued yet, for `app.chain` and `app.group`."""
         from fusee.api.workflows import Step
 
-        return Step(self.sender, self.sender.prepare([(args, kwargs)]))
+        return Step(self.sender, self.sender.prepare([(args, kwargs)]), "connection" in self._given)
+
+
+class Decorator(Protocol):
+    def __call__(self, target: Callable[P, T], /) -> Task[P, T]: ...

@@ -23,6 +23,7 @@ _LINKS = 1_000_000  # between two stages
 class Step(NamedTuple):
     sender: Sender
     prepared: Prepared
+    names_connection: bool
 
 
 class Workflow:
@@ -103,23 +104,31 @@ def start(app: "App", given: Sequence[Step | Iterable[Step]]) -> Workflow:
         stored: list[list[int]] = []
         before: list[int] = []
         for stage in stages:
-            ids = [
-                job for sender, batch in _batches(stage) for job in sender.insert(db, batch, before)
-            ]
+            batches = _batches(stage)
+            ids = [job for sender, batch in batches for job in sender.insert(db, batch, before)]
             stored.append(ids)
             before = ids or before
         return stored
 
-    stored = app.store.add(insert, connection=filled[0][0].sender.connection() if filled else None)
-    return Workflow(
-        app, [[Job(app, job) for job in ids] for ids in stored], not isinstance(given[-1], Step)
-    )
+    stored = app.store.add(insert, connection=_connection(list(itertools.chain(*stages))))
+    jobs = [[Job(app, job) for job in ids] for ids in stored]
+    return Workflow(app, jobs, ends_in_group=not isinstance(given[-1], Step))
+
+
+def _connection(steps: list[Step]) -> Any:
+    """The one that its steps name, or else the app's own."""
+    deciding = [step for step in steps if step.names_connection] or steps[:1]
+    found = [step.sender.connection() for step in deciding]
+    if any(one is not found[0] for one in found):
+        raise UsageError(
+            "These steps have different connections, and a workflow is stored in one transaction; "
+            "give connection= to one step, or the same one to all."
+        )
+    return found[0] if found else None
 
 
 def _batches(stage: list[Step]) -> Iterable[tuple[Sender, Prepared]]:
     for sender, run in itertools.groupby(stage, lambda step: step.sender):
-        steps = [step.prepared for step in run]
-        yield (
-            sender,
-            Prepared([s.payloads[0] for s in steps], [key for s in steps for key in s.keyed]),
-        )
+        calls = [step.prepared for step in run]
+        keyed = [key for call in calls for key in call.keyed]
+        yield sender, Prepared([call.payloads[0] for call in calls], keyed)

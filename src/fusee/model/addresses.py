@@ -36,6 +36,11 @@ def resolve(address: "str | os.PathLike[str]", folder: str) -> str:
     return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
 
 
+def from_environment() -> str | None:
+    address = os.environ.get("FUSEE_DB")
+    return resolve(address, os.getcwd()) if address else None
+
+
 def own_database() -> str:
     """The user's own database, as `crontab` has the user's own table."""
     import platformdirs

@@ -4,7 +4,7 @@
 """
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -78,8 +78,8 @@ def _text(value: object, what: str) -> str:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str) or len(text) > limits.TEXT or "\0" in text:
         raise UsageError(
-            f"{what} is {shown(value)}; give text of at most {limits.TEXT:,} characters, with no "
-            "NUL."
+            f"{what} is {shown(value)}; give text of at most {limits.TEXT:,} characters, "
+            "with no NUL."
         )
     try:
         text.encode()
@@ -195,6 +195,13 @@ def parse(values: Mapping[str, Any], allowed: Collection[str]) -> Options:
     if parsed.get("delay") is not None and parsed.get("at") is not None:
         raise UsageError("Both delay and at were given; a job has one time, so give one of them.")
     return parsed
+
+
+def listed(value: object) -> list[Any]:
+    """For an option that takes one thing, several, or None."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(value)
+    return [] if value is None else [value]
 
 
 def merged(*layers: Mapping[str, Any]) -> Options:

@@ -1,7 +1,8 @@
 """What a node runs, and how."""
 
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,14 +69,13 @@ class Hosting:
     companions: tuple[list[str], ...] = ()  # programs that run beside it, such as the dashboard
 
 
-def _queues(value: str | Iterable[str], what: str) -> frozenset[str]:
-    names = [name.strip() for name in value.split(",")] if isinstance(value, str) else list(value)
-    return frozenset(opts.JOB["queue"](name, what) for name in names or [""])
+def _queues(value: object, what: str) -> frozenset[str]:
+    if isinstance(value, str):
+        value = [name.strip() for name in value.split(",")]
+    return frozenset(opts.JOB["queue"](name, what) for name in opts.listed(value) or [""])
 
 
 def _size(value: object, what: str) -> int:
-    import re
-
     found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([kmg])i?b?", str(value).strip().lower())
     if found:
         return int(float(found[1]) * 1024 ** ("kmg".index(found[2]) + 1))
@@ -99,17 +99,8 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "keep_rows": opts.whole(0, 1 << 40),
     "lease": _lease,
     **dict.fromkeys(("drain", "allow_stored_commands", "spawn"), opts.flag),
-    **dict.fromkeys(
-        (
-            "duration",
-            "shutdown_timeout",
-            "idle_timeout",
-            "freeze_limit",
-            "keep_done",
-            "keep_failed",
-        ),
-        seconds,
-    ),
+    **dict.fromkeys(("duration", "shutdown_timeout", "idle_timeout", "freeze_limit"), seconds),
+    **dict.fromkeys(("keep_done", "keep_failed"), seconds),
 }
 
 

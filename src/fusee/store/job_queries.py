@@ -9,10 +9,12 @@ from fusee.model.text import storable
 from fusee.store import links
 from fusee.store.dialects.base import Session
 from fusee.store.schema import in_state, whole_args
+from fusee.timing.typed import shown
 
 STATE_NAMES = list(dict.fromkeys(states.NAMES.values()))
 _PREVIEW = 200
 _ALL = 1 << 62
+_FILTERED = {"task": "task", "queue": "COALESCE(queue, 'default')"}
 _STARTED = "(attempt > 0 OR started IS NOT NULL)"  # the calls of a loop count as no attempts
 
 
@@ -82,6 +84,8 @@ def find(
 
 
 def find_ids(db: Session, app: str, wanted: Filter, limit: int | None = None) -> list[int]:
+    if limit is not None and not (isinstance(limit, int) and limit >= 0):
+        raise UsageError(f"limit is {shown(limit)}; give a whole number from 0, or leave it out.")
     return [row[0] for row in _select(db, app, "id", wanted, limit, 0)]
 
 
@@ -89,9 +93,11 @@ def _select(
     db: Session, app: str, columns: str, wanted: Filter, limit: int | None, offset: int
 ) -> list[Any]:
     where, values = "app = ?", [app]
-    for column, value in (("task", wanted.task), ("COALESCE(queue, 'default')", wanted.queue)):
+    for what, value in ("task", wanted.task), ("queue", wanted.queue):
         if value is not None:
-            where += f" AND {column} = ?"
+            if not isinstance(value, str):
+                raise UsageError(f"{what} is {shown(value)}; give the name of a {what}.")
+            where += f" AND {_FILTERED[what]} = ?"
             values.append(storable(value, 1000))
     if wanted.search:
         text = re.sub("[!%_]", r"!\g<0>", storable(wanted.search, 1000))

@@ -1,5 +1,6 @@
 """What a job sees of itself: `fusee.current()`."""
 
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
@@ -79,8 +80,8 @@ class RunningJob:
 
     def progress(self, done: float, total: float | None = None) -> None:
         """A heartbeat with numbers."""
-        whole = self._beat.total if total is None else float(total)
-        self._pulse(Beat(ticks(), self._beat.note, float(done), whole))
+        whole = self._beat.total if total is None else _finite(total)
+        self._pulse(Beat(ticks(), self._beat.note, _finite(done), whole))
 
     def log(self, text: object) -> None:
         """Adds a line to this attempt's output."""
@@ -118,6 +119,11 @@ class RunningJob:
         if not self._line:
             for start in range(0, len(data), _CHUNK):
                 self._link.report(Printed(self.id, data[start : start + _CHUNK]))
+
+
+def _finite(number: float) -> float | None:
+    """MySQL stores no NaN or infinity, and would refuse the node's whole turn."""
+    return value if math.isfinite(value := float(number)) else None
 
 
 class OwnSchedule:

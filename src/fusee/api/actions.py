@@ -64,9 +64,8 @@ class Actions:
         options = {"name": f"{declaring.default_name(kind)}.{action}", **_UNIQUE, **values}
         if callable(key := values.get("key")):
             options["key"] = lambda id, form=None: key(_restored(id, form))
-        function = declaring.with_verdict(
-            run_async if is_async else run, is_async, f"The action {action}"
-        )
+        body = run_async if is_async else run
+        function = declaring.with_verdict(body, is_async, f"The action {action}")
         self._tasks.setdefault(kind, {})[action] = self._app.task(**options)(function)
 
     def _of(self, thing: object) -> dict[str, Task[..., Any]]:
@@ -79,14 +78,11 @@ class Actions:
         tasks = self._of(thing)
         if action not in tasks:
             kind = type(thing).__name__
-            hint = (
-                suggest(action, list(tasks))
-                or f" Declare it with @app.action({kind}, {action!r}, load=...)."
-            )
+            declare = f" Declare it with @app.action({kind}, {action!r}, load=...)."
+            hint = suggest(action, list(tasks)) or declare
             raise UsageError(f"{kind} has no action {action!r}.{hint}")
-        return (tasks[action].using(**options) if options else tasks[action]).enqueue(
-            **_stored(thing)
-        )
+        task = tasks[action].using(**options) if options else tasks[action]
+        return task.enqueue(**_stored(thing))
 
     def jobs(self, thing: object) -> "list[Job]":
         from fusee.api.job import Job
@@ -111,8 +107,8 @@ def _with_job(handle: Function, action: str) -> Function:
         signature.bind(None, None)
     except TypeError:
         raise UsageError(
-            f"The handler of {action!r} takes {signature}; it must take the object, or the object "
-            "and the job."
+            f"The handler of {action!r} takes {signature}; it must take the object, "
+            "or the object and the job."
         ) from None
     from fusee.worker.context import current
 
@@ -138,9 +134,8 @@ def _restored(value: Any, form: str | None) -> Any:
 def default_loader(kind: Any, is_async: bool = False) -> Function:
     if hasattr(kind, "_default_manager"):  # a Django model
         return lambda id: getattr(kind._default_manager, "aget" if is_async else "get")(pk=id)
-    if inspect.ismethod(get := getattr(kind, "get", None)) or isinstance(
-        vars(kind).get("get"), staticmethod
-    ):
+    get = getattr(kind, "get", None)
+    if inspect.ismethod(get) or isinstance(vars(kind).get("get"), staticmethod):
         return get  # type: ignore[return-value]
     raise UsageError(
         f"An action on {kind.__name__} needs load=, a function from an id to the object."

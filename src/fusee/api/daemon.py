@@ -51,12 +51,11 @@ class Daemon:
         if self.database:
             folder = os.path.dirname(os.path.abspath(inspect.getfile(kind)))
             app = App(addresses.resolve(self.database, folder))
-        elif os.environ.get("FUSEE_DB"):
+        elif addresses.from_environment():
             app = App()
         else:  # shared with other daemons, so each is an app of its own there
-            app = App(
-                addresses.own_database(), name=declaring.default_name(kind)[-limits.SHORT_NAME :]
-            )
+            name = declaring.default_name(kind)[-limits.SHORT_NAME :]
+            app = App(addresses.own_database(), name=name)
         self._declare(app, workers)
         return app
 
@@ -91,10 +90,8 @@ class Daemon:
         kind = type(self)
         if source := running.source_of(kind.__module__):
             call = Signature(kind.__name__, kind.__init__, 1).encode(*self._arguments)
-            source.attribute, source.setup = (
-                kind.__name__,
-                msgspec.json.encode([workers, call]).decode(),
-            )
+            source.attribute = kind.__name__
+            source.setup = msgspec.json.encode([workers, call]).decode()
         self._app = self._make_app(workers)
         running.run(self._app, source, {"workers": workers, **options})
 

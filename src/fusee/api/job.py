@@ -114,25 +114,23 @@ class Job:
     @property
     def history(self) -> list[Attempt]:
         row = self._row()
-        return [
-            _attempt(found)
-            for found in self.app.store.read(lambda db: job_queries.attempts(db, row))
-        ]
+        attempts = self.app.store.read(lambda db: job_queries.attempts(db, row))
+        return [_attempt(found) for found in attempts]
 
     @property
     def needs(self) -> "list[Job]":
         """The jobs that it waits or waited for."""
-        return [
-            Job(self.app, job)
-            for job, _ in self.app.store.read(lambda db: job_queries.needs(db, self.id))
-        ]
+        return [Job(self.app, job) for job, _ in self._needs()]
+
+    def _needs(self) -> list[tuple[int, bool]]:
+        return self.app.store.read(lambda db: job_queries.needs(db, self.id))
 
     @property
     def progress(self) -> Progress | None:
         """What it last reported; before that, how many of the jobs that it needs are done."""
         if reported := [attempt.progress for attempt in self.history if attempt.progress]:
             return reported[-1]
-        needs = self.app.store.read(lambda db: job_queries.needs(db, self.id))
+        needs = self._needs()
         return Progress(sum(done for _, done in needs), len(needs)) if needs else None
 
     def result(self, timeout: Duration | None = None) -> Any:
@@ -191,18 +189,18 @@ class Job:
 
     def cancel(self) -> bool:
         """False if it had already finished. A running job is cancelled once it is ended."""
-        cancelled = self.app.store.change(
-            lambda change: control.cancel(change, [self.id], control.BY_HAND)
-        )
-        return bool(cancelled or not self._row())
+        if self.app.store.change(lambda change: control.cancel(change, [self.id], control.BY_HAND)):
+            return True
+        self._row()  # raises NotFound
+        return False
 
     def retry(self) -> "Job":
         """Runs it again now. Returns it, or the unfinished twin that has its unique key."""
         found = self.app.store.change(lambda change: control.retry(change, [self.id]))
         if self.id not in found:
             raise UsageError(
-                f"Job {self.id} is {self.state}; only a finished job, or one that waits for its "
-                "time, can be retried."
+                f"Job {self.id} is {self.state}; only a finished job, "
+                "or one that waits for its time, can be retried."
             )
         return Job(self.app, found[self.id])
 

@@ -81,8 +81,8 @@ class Sandbox:
     ) -> int:
         """`app.drain()`. `check` raises JobFailed if a job has failed or awaits a retry."""
         ran = self.app.drain(queues=queues, schedules=schedules)
-        for job in self.app.jobs("failed") + self.app.jobs(retrying=True) if check else ():
-            raise JobFailed(f"Job {job.id} ({job.task}) failed: {job.error}")
+        if check and (failed := self.app.jobs("failed") + self.app.jobs(retrying=True)):
+            raise JobFailed(f"Job {failed[0].id} ({failed[0].task}) failed: {failed[0].error}")
         return ran
 
     def run_for(self, when: Duration | datetime, *, schedules: bool = True) -> int:

@@ -8,7 +8,7 @@ from fusee.api.job import Job, optional_time
 from fusee.model import options as opts
 from fusee.model.raises import Snooze
 from fusee.model.schedules import OFF, ON, STOP
-from fusee.store import declarations, schedule_queries, schedule_rows, switches
+from fusee.store import declarations, schedule_queries, schedule_rows, stored_commands, switches
 from fusee.store.change import Change
 from fusee.store.schedule_queries import ScheduleView
 from fusee.timing.durations import Duration
@@ -76,9 +76,8 @@ class Schedule:
 
     def trigger(self) -> Job:
         """Runs it now. If a run is already under way or waiting, that one is returned."""
-        return Job(
-            self.app, self.app.store.change(lambda change: switches.trigger(change, self.name))[0]
-        )
+        job, _ = self.app.store.change(lambda change: switches.trigger(change, self.name))
+        return Job(self.app, job)
 
     def edit(self, *, next_run: datetime | Duration | None = None, **options: Any) -> None:
         """The changes stand until the declaration changes. None takes an option away."""
@@ -93,7 +92,7 @@ class Schedule:
 
     def remove(self) -> None:
         """For a stored command; a declared schedule is removed from its declaration."""
-        self.app.store.change(lambda change: switches.remove(change, self.name))
+        self.app.store.change(lambda change: stored_commands.remove(change, self.name))
 
 
 class Schedules(Mapping[str, Schedule]):

@@ -61,9 +61,9 @@ def add_function(
     allowed = (*schedules.OPTIONS, "name", "retry_on", *(opts.LOOP if loop else ()))
     options = opts.parse(given, allowed)
     own = opts.only(inherited, (*schedules.JOB_OPTIONS, "retry_on"))
-    handler = declaring.make_handler(
-        loop or target, name, own | ({"retry_on": retry_on} if retry_on else {})
-    )
+    if retry_on:
+        own["retry_on"] = retry_on
+    handler = declaring.make_handler(loop or target, name, own)
     _refuse_parameters(handler)
     handler.spec, schedule = schedules.schedule_specs(handler.spec, options)
     if when and _has_callbacks(when):
@@ -82,25 +82,22 @@ def add_command(
             "or hooks. Put them in the command, or schedule a function that runs it."
         )
     cwd = opts.COMMAND["cwd"](options.get("cwd", folder), "cwd")
-    task, schedule = schedules.command_specs(
-        name, options | {"cwd": os.path.join(folder, os.path.expanduser(cwd))}
-    )
+    options["cwd"] = os.path.join(folder, os.path.expanduser(cwd))
+    task, schedule = schedules.command_specs(name, options)
     app.registry.add(handler := Handler(task), schedule=schedule)
     return Task(app, handler)
 
 
 def _refuse_parameters(handler: Handler) -> None:
-    function, skip = handler.typed_by or (None, 0)
-    for parameter in (
-        list(inspect.signature(function).parameters.values())[skip:] if function else ()
-    ):
-        if parameter.default is parameter.empty and parameter.kind not in (
-            parameter.VAR_POSITIONAL,
-            parameter.VAR_KEYWORD,
-        ):
+    if handler.typed_by is None:
+        return
+    function, skip = handler.typed_by
+    for parameter in list(inspect.signature(function).parameters.values())[skip:]:
+        starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if parameter.default is parameter.empty and not starred:
             raise UsageError(
-                f"{handler.spec.name} needs the argument {parameter.name!r}, and a schedule passes "
-                "none. Give it a default; fusee.current() is the running job."
+                f"{handler.spec.name} needs the argument {parameter.name!r}, and a schedule "
+                "passes none. Give it a default; fusee.current() is the running job."
             )
 
 

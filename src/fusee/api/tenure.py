@@ -1,7 +1,6 @@
 """One holding of a cluster lock: its renewal, and its end if that fails."""
 
 import contextlib
-import os
 import threading
 
 from fusee.errors import DatabaseError
@@ -15,7 +14,7 @@ from fusee.store.change import Change
 from fusee.store.database import Database
 from fusee.system import ledger, threads
 from fusee.system.clock import lease_clock
-from fusee.worker.context import running
+from fusee.worker.context import own_slot, running
 
 _in_jobs: set["Tenure"] = set()  # a worker has one deadline for all of its locks
 _guard = threading.Lock()
@@ -43,8 +42,8 @@ class Tenure:
         self._ousted = False
         self._over = threading.Event()
         job = running()
-        # A forked child of a job sees its parent's slot, and an inline job has no keeper.
-        self._job = job if job and job._link.slot[ledger.PID] == os.getpid() else None
+        self._slot = own_slot(job) if job else None
+        self._job = None if self._slot is None else job
 
     @property
     def inherited(self) -> bool:
@@ -107,8 +106,8 @@ class Tenure:
             control.cancel(change, [job.id], f"replaced as the holder of {title(self._name)}")
 
     def _tell_keeper(self) -> None:
-        if self._job:
+        if self._slot is not None:
             with _guard:
                 (_in_jobs.discard if self._over.is_set() else _in_jobs.add)(self)
                 soonest = min((tenure.ends for tenure in _in_jobs), default=FOREVER)
-                self._job._link.slot[ledger.LOCK_ENDS] = 0 if soonest == FOREVER else soonest
+                self._slot[ledger.LOCK_ENDS] = 0 if soonest == FOREVER else soonest

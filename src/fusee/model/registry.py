@@ -1,6 +1,6 @@
 """What an app has declared, with the code behind it. Workers read it; supervisors never do."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -104,6 +104,12 @@ class Registry:
     def declarations(self) -> Declarations:
         tasks = [handler.spec._replace(name=name) for name, handler in self.handlers.items()]
         return Declarations(tasks, list(self.schedules.values()), self.notify)
+
+
+def call_hooks(hooks: Sequence[Function], wait: Callable[[Awaitable[Any]], object]) -> None:
+    for hook in hooks:
+        if isinstance(value := hook(), Awaitable):
+            wait(value)
 
 
 class HasRegistry:

@@ -73,9 +73,9 @@ class Code:
                 self._fail(error)
 
     def _finish(self, program: Program, loaded: m.Loaded | None) -> None:
-        declared = (
-            program.declarations.plus(loaded.declarations) if loaded else program.declarations
-        )
+        declared = program.declarations
+        if loaded:
+            declared = declared.plus(loaded.declarations)
         missing = program.expects - {task.name for task in declared.tasks}
         if missing and self.running is None:
             raise UsageError(

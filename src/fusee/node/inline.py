@@ -9,7 +9,7 @@ from typing import Any
 from fusee.model import messages as m
 from fusee.model import outcome as kinds
 from fusee.model.outcome import Claim, Outcome
-from fusee.model.registry import Registry
+from fusee.model.registry import Registry, call_hooks
 from fusee.model.tasks import COMMAND
 from fusee.node import commands
 from fusee.node.membership import Membership
@@ -62,11 +62,10 @@ class _Inline:
         self._claim, started, task = claim, ticks(), self._member.known[claim.task]
         outcome = Outcome(kinds.INTERRUPTED, "interrupted: app.drain() was cut short")
         try:
-            outcome = (
-                self._command(claim, task.options)
-                if task.kind == COMMAND
-                else self._slices.attempt(claim)
-            )
+            if task.kind == COMMAND:
+                outcome = self._command(claim, task.options)
+            else:
+                outcome = self._slices.attempt(claim)
         finally:
             self.results.ended(claim, outcome, started, ticks())
         return outcome
@@ -100,18 +99,18 @@ def drain(
         try:
             member.recover()
             turns.declare(registry.declarations())
-            _call_hooks(registry.on_start, wait)
+            call_hooks(registry.on_start, wait)
             until = turns.look().now  # else a quick schedule or loop would never let it end
             while True:
                 found = turns.look()
                 turns.fires &= (found.next_schedule or until + 1) <= until
                 turn = turns.take(found, _OneSeat)
-                if not isinstance(turn, Turn) or not (
-                    turn.did_something or found.is_due(found.next_hold)
-                ):
+                if not isinstance(turn, Turn):
+                    break
+                if not (turn.did_something or found.is_due(found.next_hold)):
                     break
                 ran += sum(inline.run(claim).kind != kinds.KEYED for claim in turn.change.claimed)
-            _call_hooks(registry.on_stop, wait)
+            call_hooks(registry.on_stop, wait)
         finally:
             turns.claims = turns.fires = False
             turns.take(turns.look(), _OneSeat)
@@ -147,9 +146,3 @@ def _event_loop() -> Iterator[Wait]:
             yield lambda work: thread.submit(lambda: runner.run(awaited(work))).result()
         finally:
             thread.submit(runner.close).result()
-
-
-def _call_hooks(hooks: list[Any], wait: Wait) -> None:
-    for hook in hooks:
-        if isinstance(value := hook(), Awaitable):
-            wait(value)

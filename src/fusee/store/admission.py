@@ -23,18 +23,9 @@ _BYTES = 1 << 24  # of payloads in one turn
 _LAST_TIME = 253_000_000_000_000_000  # in the year 9987: Python's dates end with 9999
 _COUNTERS = ("attempt", "failures", "crashes", "suspect")
 _split = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw]).decode
-_COLUMNS = (
-    "queue",
-    "priority",
-    "lane",
-    "place",
-    "due",
-    "expires",
-    "size",
-    "options",
-    "gate",
-    "unique_key",
-)
+_PLACED = ("queue", "priority", "lane", "place")
+_COLUMNS = (*_PLACED, "due", "expires", "size", "options", "gate", "unique_key")
+_MALFORMED = (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError)
 
 
 class _New(NamedTuple):
@@ -82,13 +73,7 @@ def admit(change: Change, lane: str) -> None:
                 unknown.append((job.id, keys.side_lane(lane, name)))
             if text != payloads[job.id]:
                 db.update("fusee_job", ["id", "args"], [(job.id, text)])
-        except (
-            ValueError,
-            TypeError,
-            OverflowError,
-            RecursionError,
-            msgspec.MsgspecError,
-        ) as error:
+        except _MALFORMED as error:
             _refuse(change, job, payloads.get(job.id), error)
     db.update("fusee_job", ["id", "lane"], unknown)
     _drop_duplicates(change, admitted)

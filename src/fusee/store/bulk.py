@@ -40,9 +40,8 @@ def cancel(database: Database, wanted: Filter, reason: str = control.BY_HAND) ->
     names = [wanted.state] if wanted.state else _UNFINISHED
     ids = [job for name in names for job in _find(database, wanted._replace(state=name))]
     # Later steps first: a step that an earlier one took with it would not be counted.
-    return _in_batches(
-        database, sorted(set(ids), reverse=True), partial(control.cancel, reason=reason)
-    )
+    ids = sorted(set(ids), reverse=True)
+    return _in_batches(database, ids, partial(control.cancel, reason=reason))
 
 
 def _find(database: Database, wanted: Filter) -> list[int]:

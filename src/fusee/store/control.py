@@ -18,9 +18,8 @@ _HISTORY = "FROM fusee_history NOT INDEXED WHERE id IN ?"
 def cancel(change: Change, ids: list[int], reason: str) -> list[int]:
     """The jobs that were unfinished. A running one is cancelled once its node has ended it."""
     jobs = archive.lock(change, ids)
-    archive.end_waiting(
-        change, [j for j in jobs if j.state != states.RUNNING], states.CANCELLED, reason
-    )
+    idle = [job for job in jobs if job.state != states.RUNNING]
+    archive.end_waiting(change, idle, states.CANCELLED, reason)
     if running := [job.id for job in jobs if job.state == states.RUNNING]:
         sql = "UPDATE fusee_job NOT INDEXED SET stop = COALESCE(stop, ?) WHERE id IN ?"
         change.db.execute(sql, reason, running)
@@ -32,9 +31,8 @@ def reschedule(change: Change, ids: list[int], due: int) -> list[int]:
     """The jobs that were waiting, and now have this time."""
     jobs = [job for job in archive.lock(change, ids) if job.state != states.RUNNING]
     waiting.postpone(change, [(j.id, j.gate) for j in jobs if j.state != states.WAITING], due, None)
-    change.db.update(
-        "fusee_job", ["id", "due"], [(j.id, due) for j in jobs if j.state == states.WAITING]
-    )
+    linked = [(job.id, due) for job in jobs if job.state == states.WAITING]
+    change.db.update("fusee_job", ["id", "due"], linked)
     twins.stop_waiting(change, moved := [job.id for job in jobs])
     return moved
 
@@ -69,9 +67,8 @@ def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -
         done_by |= {job: job for job in mended if job in held}
     links.hand_over(change, {job: by for job, by in done_by.items() if by != job})
     others = set(ids) - set(finished) if only is None or states.SCHEDULED in only else set()
-    sleeping = [
-        j for j in archive.lock(change, [*others, *done_by.values()]) if j.state == states.SCHEDULED
-    ]
+    locked = archive.lock(change, [*others, *done_by.values()])
+    sleeping = [job for job in locked if job.state == states.SCHEDULED]
     waiting.postpone(change, [(job.id, job.gate) for job in sleeping], change.now, None)
     return {job.id: job.id for job in sleeping if job.id in others} | done_by
 
@@ -109,9 +106,8 @@ def _revive_unique(change: Change, old_keys: dict[int, str]) -> dict[int, int]:
 
 def _forget(change: Change, ids: list[int]) -> None:
     if ids:
-        for state, count in change.db.query(
-            f"SELECT state, count(*) {_HISTORY} GROUP BY state", ids
-        ):
+        sql = f"SELECT state, count(*) {_HISTORY} GROUP BY state"
+        for state, count in change.db.query(sql, ids):
             change.kept.count(state, -count)
         change.db.execute(f"DELETE {_HISTORY}", ids)
 
@@ -126,9 +122,8 @@ def set_paused(change: Change, queue: str, paused: bool) -> None:
             *row[:2],
         )
     gates.touch_all(change)
-    change.note(
-        "", "paused" if paused else "resumed", f"queue {queue} {'paused' if paused else 'resumed'}"
-    )
+    done = "paused" if paused else "resumed"
+    change.note("", done, f"queue {queue} {done}")
     change.signals = True
 
 

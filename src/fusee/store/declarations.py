@@ -60,18 +60,11 @@ def save_schedules(change: Change, specs: Sequence[ScheduleSpec], origin: str) -
     """Whether anything changed."""
     db, now = change.db, change.now
     texts = {spec.name: canonical(spec.options) for spec in specs}
-    sql = (
-        "SELECT name, id, declared, origin, retired FROM fusee_schedule WHERE app = ? AND name IN ?"
-    )
-    have = {row[0]: row[1:] for row in db.query(sql, change.app, list(texts))}
-    stale = [
-        found[0] for name, found in have.items() if tuple(found[1:]) != (texts[name], origin, 0)
-    ]
-    rows = (
-        schedule_rows.select(db, "NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE", stale)
-        if stale
-        else []
-    )
+    sql = "SELECT name, id, declared, origin, retired FROM fusee_schedule"
+    found = db.query(f"{sql} WHERE app = ? AND name IN ?", change.app, list(texts))
+    have = {name for name, *_ in found}
+    stale = [id for name, id, *stored in found if stored != [texts[name], origin, 0]]
+    rows = schedule_rows.locked(db, stale)
     for row in rows:
         _redeclare(change, row, texts[row.name], origin)
     schedule_rows.save(db, rows)
@@ -133,9 +126,7 @@ def retire(change: Change) -> None:
     sql = "SELECT id, name FROM fusee_schedule WHERE app = ? AND origin = ? AND retired = 0"
     gone = {row: name for row, name in db.query(sql, app, DECLARED) if name not in alive}
     if gone:
-        rows = schedule_rows.select(
-            db, "NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE", list(gone)
-        )
+        rows = schedule_rows.locked(db, list(gone))
         for row in rows:  # `changed` keeps the cursor's place, in case it is declared again
             row.changed = min(change.now, (row.next_run or change.now + 1) - 1)
             row.retired, row.next_run = 1, None
@@ -147,9 +138,8 @@ def retire(change: Change) -> None:
 
 
 def boot_schedules(change: Change) -> list[ScheduleRow]:
-    return schedule_rows.select(
-        change.db, "WHERE app = ? AND booted IS NOT NULL FOR UPDATE", change.app
-    )
+    where = "WHERE app = ? AND booted IS NOT NULL FOR UPDATE"
+    return schedule_rows.select(change.db, where, change.app)
 
 
 def fire_at_boot(change: Change, rows: list[ScheduleRow], boot: int) -> None:

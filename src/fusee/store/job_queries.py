@@ -123,6 +123,8 @@ def _search(db: Session, table: str) -> str:
 def _sources(wanted: Filter) -> list[tuple[str, str]]:
     """The tables to read, each with its index, its first condition and its order."""
     due = "fusee_job INDEXED BY fusee_job_due WHERE"
+    by_lane = "fusee_job INDEXED BY fusee_job_ready WHERE"
+    by_state = "fusee_history INDEXED BY fusee_history_state WHERE"
     by_task = "fusee_history INDEXED BY fusee_history_task WHERE"
     if wanted.state is not None and wanted.state not in STATE_NAMES:
         raise UsageError(
@@ -138,20 +140,13 @@ def _sources(wanted: Filter) -> list[tuple[str, str]]:
     found = []
     for state in (state for state, name in states.NAMES.items() if name == wanted.state):
         if state == states.READY:
-            found.append(
-                (f"fusee_job INDEXED BY fusee_job_ready WHERE state = {state}", "lane, place, id")
-            )
+            found.append((f"{by_lane} state = {state}", "lane, place, id"))
         elif state not in states.FINISHED:
             found.append((f"{due} {in_state(state)}", "due"))
         elif state == states.DONE and wanted.task is not None:
             found.append((f"{by_task} state = {state}", "id DESC"))
         else:
-            found.append(
-                (
-                    f"fusee_history INDEXED BY fusee_history_state WHERE state = {state}",
-                    "finished DESC",
-                )
-            )
+            found.append((f"{by_state} state = {state}", "finished DESC"))
     return found
 
 
@@ -204,15 +199,13 @@ def needs(db: Session, job: int) -> list[tuple[int, bool]]:
 
 def unsettled_keys(db: Session, app: str, task: str) -> set[str]:
     """The unique keys of a task's unfinished and failed jobs, from one snapshot."""
-    return set(
-        db.column(
-            "SELECT unique_key FROM fusee_job INDEXED BY fusee_job_unique "
-            "WHERE unique_key IS NOT NULL AND app = ? AND task = ? UNION ALL "
-            "SELECT unique_key FROM fusee_history INDEXED BY fusee_history_state "
-            f"WHERE app = ? AND state = {states.FAILED} AND task = ? AND unique_key IS NOT NULL",
-            *(app, task) * 2,
-        )
+    sql = (
+        "SELECT unique_key FROM fusee_job INDEXED BY fusee_job_unique "
+        "WHERE unique_key IS NOT NULL AND app = ? AND task = ? UNION ALL "
+        "SELECT unique_key FROM fusee_history INDEXED BY fusee_history_state "
+        f"WHERE app = ? AND state = {states.FAILED} AND task = ? AND unique_key IS NOT NULL"
     )
+    return set(db.column(sql, app, task, app, task))
 
 
 def holder_of(db: Session, unique_key: str) -> int | None:
@@ -226,11 +219,8 @@ def with_keys(db: Session, unique_keys: list[str]) -> list[int]:
     both = [*unique_keys, *(key.replace(keys.UNSTARTED, keys.STARTED) for key in unique_keys)]
     found = set()
     for table in ("fusee_job", "fusee_history"):
-        found.update(
-            db.column(
-                f"SELECT id FROM {table} INDEXED BY {table}_unique WHERE unique_key IN ?", both
-            )
-        )
+        sql = f"SELECT id FROM {table} INDEXED BY {table}_unique WHERE unique_key IN ?"
+        found.update(db.column(sql, both))
     return sorted(found, reverse=True)
 
 

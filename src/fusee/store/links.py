@@ -10,6 +10,7 @@ from fusee.store.change import Change
 from fusee.store.dialects.base import Session
 
 UNMET, MET, BROKEN = range(3)
+_BY_NEED = "fusee_link INDEXED BY fusee_link_needs"
 BROKEN_BY = "it waited for job"  # begins the error of a job that a broken link cancelled
 
 
@@ -28,35 +29,25 @@ def attach(db: Session, app: str, jobs: Sequence[int], needs: Sequence[int]) -> 
         raise NotFound(
             f"There is no job {missing[0]} to wait for; its history may have been pruned."
         )
-    db.insert(
-        "fusee_link", ["job", "needs", "met"], [(j, *need) for j in jobs for need in found.items()]
-    )
+    rows = [(job, need, met) for job in jobs for need, met in found.items()]
+    db.insert("fusee_link", ["job", "needs", "met"], rows)
     if rest:
         change = Change(db, app, db.now())
         broken = next((job for job, met in found.items() if met == BROKEN), None)
         if broken is None:
             release_satisfied(change, list(jobs))
         else:
-            archive.end_waiting(
-                change, _still_waiting(change, list(jobs)), states.CANCELLED, _why(broken)
-            )
+            doomed = _still_waiting(change, list(jobs))
+            archive.end_waiting(change, doomed, states.CANCELLED, _why(broken))
         change.close()
 
 
 def follow(change: Change, finished: list[int], state: int) -> None:
     """Tells those who wait for these jobs. A failure cancels all that lies beyond it."""
-    db = change.db
-    while links := db.query(
-        "SELECT job, needs FROM fusee_link INDEXED BY fusee_link_needs WHERE needs IN ? AND met "
-        f"<> {MET}",
-        finished,
-    ):
-        db.execute(
-            "UPDATE fusee_link INDEXED BY fusee_link_needs SET met = ? WHERE needs IN ? AND met "
-            f"<> {MET}",
-            MET if state == states.DONE else BROKEN,
-            sorted({needs for _, needs in links}),
-        )
+    db, where = change.db, f"WHERE needs IN ? AND met <> {MET}"
+    while links := db.query(f"SELECT job, needs FROM {_BY_NEED} {where}", finished):
+        met = MET if state == states.DONE else BROKEN
+        db.execute(f"UPDATE {_BY_NEED} SET met = ? {where}", met, sorted({n for _, n in links}))
         causes = dict(links)
         if state == states.DONE:
             release_satisfied(change, list(causes))
@@ -101,10 +92,10 @@ def mend(change: Change, retried: list[int], asked: Collection[int]) -> list[int
     """
     where = f"WHERE needs IN ? AND met = {BROKEN}"
     db = change.db
-    jobs = db.column(f"SELECT job FROM fusee_link INDEXED BY fusee_link_needs {where}", retried)
+    jobs = db.column(f"SELECT job FROM {_BY_NEED} {where}", retried)
     if not jobs:
         return []
-    db.execute(f"UPDATE fusee_link INDEXED BY fusee_link_needs SET met = {UNMET} {where}", retried)
+    db.execute(f"UPDATE {_BY_NEED} SET met = {UNMET} {where}", retried)
     sql = "SELECT id, error FROM fusee_history NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE"
     cancelled = [
         job
@@ -118,8 +109,8 @@ def mend(change: Change, retried: list[int], asked: Collection[int]) -> list[int
 def hand_over(change: Change, heirs: Mapping[int, int]) -> None:
     """Those who still wait for each job wait for its heir instead, which is locked."""
     where = f"WHERE needs IN ? AND met = {UNMET}"
-    db, source = change.db, "fusee_link INDEXED BY fusee_link_needs"
-    if heirs and (rows := db.query(f"SELECT job, needs FROM {source} {where}", list(heirs))):
+    db = change.db
+    if heirs and (rows := db.query(f"SELECT job, needs FROM {_BY_NEED} {where}", list(heirs))):
         db.execute(f"DELETE FROM fusee_link {where}", list(heirs))
         db.insert("fusee_link", ["job", "needs"], [(j, heirs[n]) for j, n in rows], ignore=True)
         release_satisfied(change, [job for job, _ in rows])  # if it had the heir behind it already

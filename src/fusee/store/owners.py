@@ -83,14 +83,12 @@ def reap(change: Change, owner: Owner, cause: str, lapsed: bool) -> list[Settled
     sql = "SELECT renewed FROM fusee_owner WHERE id = ? FOR UPDATE SKIP LOCKED"
     if (renewed := db.value(sql, owner.id)) is None or (lapsed and renewed != owner.renewed):
         return None
-    rows = db.query(
-        f"SELECT {claims.COLUMNS.replace('attempt + 1', 'attempt')} FROM fusee_job INDEXED BY "
-        "fusee_job_due "
-        f"WHERE {in_state(states.RUNNING)} AND app = ? AND owner = ?",
-        change.app,
-        owner.id,
+    sql = (
+        f"SELECT {claims.COLUMNS.replace('attempt + 1', 'attempt')} "
+        "FROM fusee_job INDEXED BY fusee_job_due "
+        f"WHERE {in_state(states.RUNNING)} AND app = ? AND owner = ?"
     )
-    held = claims.as_claims(rows)
+    held = claims.as_claims(db.query(sql, change.app, owner.id))
     endings = blame(held, f"{owner} {cause}")
     settled = outcomes.record(change, owner.id, list(map(Attempt, held, endings)))
     leave(db, owner.id)

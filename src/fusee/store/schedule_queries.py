@@ -50,11 +50,9 @@ class ScheduleView(NamedTuple):
         row = self.row
         if row.next_run is None or (row.plan.loops and self.runs):
             return None
-        return (
-            row.next_run
-            if row.backoff <= row.next_run
-            else row.plan.next_after(row.name, row.backoff)
-        )
+        if row.backoff <= row.next_run:
+            return row.next_run
+        return row.plan.next_after(row.name, row.backoff)
 
     @property
     def last_run(self) -> int | None:
@@ -75,8 +73,8 @@ class ScheduleView(NamedTuple):
 
 def listed(db: Session, app: str, limit: int = 1 << 62, offset: int = 0) -> list[ScheduleView]:
     rest = (
-        "INDEXED BY fusee_schedule_name WHERE app = ? AND retired = 0 ORDER BY name LIMIT ? "
-        "OFFSET ?"
+        "INDEXED BY fusee_schedule_name WHERE app = ? AND retired = 0 "
+        "ORDER BY name LIMIT ? OFFSET ?"
     )
     return views(db, app, schedule_rows.select(db, rest, app, limit, offset))
 
@@ -131,12 +129,12 @@ def events(db: Session, app: str, subject: str | None = None, limit: int = 20) -
     """The latest events, of one subject or of all."""
     if subject is None:
         sql = (
-            f"SELECT {_EVENT} FROM fusee_event INDEXED BY fusee_event_last WHERE app = ? ORDER BY "
-            "last_at DESC LIMIT ?"
+            f"SELECT {_EVENT} FROM fusee_event INDEXED BY fusee_event_last WHERE app = ? "
+            "ORDER BY last_at DESC LIMIT ?"
         )
         return [Event(*row) for row in db.query(sql, app, limit)]
     sql = (
-        f"SELECT {_EVENT} FROM fusee_event WHERE app = ? AND subject = ? ORDER BY first_at DESC "
-        "LIMIT ?"
+        f"SELECT {_EVENT} FROM fusee_event WHERE app = ? AND subject = ? "
+        "ORDER BY first_at DESC LIMIT ?"
     )
     return [Event(*row) for row in db.query(sql, app, subject, limit)]

@@ -56,6 +56,10 @@ def select(db: Session, rest: str, *values: object) -> list[ScheduleRow]:
     return msgspec.convert(rows, list[ScheduleRow])
 
 
+def locked(db: Session, ids: list[int]) -> list[ScheduleRow]:
+    return select(db, "NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE", ids) if ids else []
+
+
 def find(db: Session, app: str, name: str, lock: bool = False) -> ScheduleRow | None:
     rest = "WHERE app = ? AND name = ?" + " FOR UPDATE" * lock
     rows = select(db, rest, app, name) if name.isprintable() else []

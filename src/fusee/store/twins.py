@@ -52,8 +52,8 @@ def wake(change: Change, ended: Iterable[Claim]) -> None:
     ]
     if keys:
         rows = change.db.query(
-            f"SELECT id, gate {_BY_KEY} AND state + 0 = {states.SCHEDULED} AND error = ? FOR "
-            "UPDATE SKIP LOCKED",
+            f"SELECT id, gate {_BY_KEY} AND state + 0 = {states.SCHEDULED} AND error = ? "
+            "FOR UPDATE SKIP LOCKED",
             [key[:-1] + UNSTARTED for key in keys],
             BEHIND,
         )

@@ -1,6 +1,7 @@
 """What a job sees of itself: `fusee.current()`."""
 
 import math
+import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
@@ -28,7 +29,6 @@ class RunningJob:
     """One attempt of a job, seen from inside."""
 
     # Most jobs touch none of these, so they cost nothing until they are set.
-    _spoke = False  # it has sent output or a heartbeat
     _line = b""  # output that has no line end yet
     _beat = Beat(0)
     _rang = 0
@@ -95,7 +95,7 @@ class RunningJob:
         return self._told or self._link.terminating or bool(self._link.keeper[ledger.DRAINING])
 
     def _pulse(self, beat: Beat) -> None:
-        self._beat, self._spoke = beat, True
+        self._beat = beat
         self._link.report(Heartbeat(self.id, beat))
         if beat.at - self._rang > SECOND // 10:
             self._rang = beat.at
@@ -113,7 +113,6 @@ class RunningJob:
             self._watch(self)
 
     def _print(self, data: bytes, flush: bool = False) -> None:
-        self._spoke = True
         data = self._line + data
         self._line = b"" if flush or data.endswith(b"\n") or len(data) > _CHUNK else data
         if not self._line:
@@ -155,6 +154,11 @@ current_async: ContextVar[RunningJob | None] = ContextVar("fusee_job", default=N
 
 def running() -> RunningJob | None:
     return current_async.get() or Current.job
+
+
+def own_slot(job: RunningJob) -> "memoryview[float] | None":
+    """None in a job's forked child, which sees its parent's slot, and where no keeper watches."""
+    return job._link.slot if job._link.slot[ledger.PID] == os.getpid() else None
 
 
 def current() -> RunningJob:

@@ -71,10 +71,8 @@ def _find(module: ModuleType, source: Source, made: list[Registry]) -> Registry:
     else:
         values = [v for v in vars(module).values() if isinstance(v, registries.HasRegistry)]
         chosen = [v for v in values if v is getattr(module, "app", None)]
-        found = list(
-            dict.fromkeys(v.registry for v in (values if source.app else chosen or values))
-        )
-        found = found or list(made)
+        candidates = values if source.app else chosen or values
+        found = list(dict.fromkeys(v.registry for v in candidates)) or list(made)
     apps = [one for one in found if isinstance(one, Registry) and source.app in ("", one.name)]
     if len(apps) > 1:
         raise UsageError("it has several apps; name one, as in module:app.")

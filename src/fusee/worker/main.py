@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import inspect
 import os
 import signal
 import sys
@@ -26,7 +25,7 @@ from fusee.model.messages import (
     WorkerLimits,
 )
 from fusee.model.raises import Terminated
-from fusee.model.registry import Function, Registry
+from fusee.model.registry import Registry, call_hooks
 from fusee.system import ledger, spawn, titles
 from fusee.system.channel import Channel, open_handle
 from fusee.worker import capture, loading, pinning
@@ -55,7 +54,7 @@ class Worker:
         slices = SliceRunner(link, self._calls, self._wear)
         signal.signal(signal.SIGTERM, self._on_term)
         with contextlib.suppress(Terminated):
-            self._call_hooks(self._registry.on_start)
+            call_hooks(self._registry.on_start, self._wait)
             link.report(Ready())
             link.ring()
             while not link.terminating:
@@ -71,7 +70,7 @@ class Worker:
                 elif isinstance(order := inbox.popleft(), Slice):
                     slices.run(order)
         link.terminating = True
-        self._call_hooks(self._registry.on_stop)
+        call_hooks(self._registry.on_stop, self._wait)
 
     def _on_term(self, number: int, frame: object) -> None:
         if self._link.terminating:
@@ -100,11 +99,6 @@ class Worker:
 
             self._async = AsyncRunner(self._link, self._calls, self._wear, self._event_loop())
         return self._async
-
-    def _call_hooks(self, hooks: Sequence[Function]) -> None:
-        for hook in hooks:
-            if inspect.isawaitable(value := hook()):
-                self._wait(value)
 
 
 def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) -> NoReturn:

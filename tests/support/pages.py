@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from pathlib import Path
+
+from support import manual
 
 
 def examples(page):
     """The code by the file that its block's title names. Blocks with no title are under ""."""
-    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    text = manual.page(f"{page}.md")
     found = defaultdict(str)
     for title, code in re.findall(r'```python(?: title="(.*?)")?\n(.*?)```', text, re.DOTALL):
         found[title] += code

@@ -1,10 +1,11 @@
 import doctest
 import re
-from pathlib import Path
+
+from support.manual import ROOT
 
 import fusee
 
-PAGE = Path(__file__).parents[2] / "docs/time-rules.md"
+PAGE = ROOT / "docs/time-rules.md"
 
 
 def test_the_examples_print_what_the_page_shows():

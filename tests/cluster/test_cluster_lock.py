@@ -75,6 +75,7 @@ def test_one_holder_at_a_time_with_rising_tokens(project):
     assert not [name for name in os.listdir(app.store.dialect.run_folder()) if "holder" in name]
 
 
+@pytest.mark.databases("sqlite", "postgres")
 def test_a_holder_is_named_and_its_death_frees_the_lock_on_its_machine(project):
     app = project.load(APP).app
     process, first = holder(project, lease=600)
@@ -86,6 +87,7 @@ def test_a_holder_is_named_and_its_death_frees_the_lock_on_its_machine(project):
         assert lock.previous == held.value.holder and lock.token > first.words[1]
 
 
+@pytest.mark.databases("mysql")
 def test_another_machine_waits_for_the_lease_which_is_renewed(cluster, machine):
     app = cluster.load(APP).app
     process, first = holder(cluster, machine())

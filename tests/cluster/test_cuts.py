@@ -1,6 +1,8 @@
 """A node that is cut off from the database, and a database that is away for everyone."""
 
+import contextlib
 import os
+import subprocess
 import time
 
 import psutil
@@ -10,6 +12,10 @@ from support.project import alive
 from support.waiting import until
 
 from fusee.errors import DatabaseUnavailable
+from fusee.node.keeper.children import Children
+from fusee.node.keeper.freezer import Freezer
+from fusee.system import ledger
+from fusee.system.clock import lease_clock
 
 FULL_SIZE = os.environ.get("FUSEE_TEST_FULL_SIZE") == "1"
 LEASE = 3
@@ -48,6 +54,7 @@ def far(cluster, proxy, machine):
     return start
 
 
+@pytest.mark.databases("postgres")
 def test_a_cut_off_job_is_frozen_before_it_starts_elsewhere(cluster, far, proxy, machine):
     job, node, first = far()
     cluster.start(env=machine(), lease=LEASE, workers=1)
@@ -63,6 +70,7 @@ def test_a_cut_off_job_is_frozen_before_it_starts_elsewhere(cluster, far, proxy,
     assert (job.result(20), len(cluster.notes("start"))) == (second.pid, 2)
 
 
+@pytest.mark.databases("mysql")
 def test_a_late_result_is_refused(cluster, far, proxy, machine):
     job, node, first = far()
     cluster.start(env=machine(), lease=LEASE, workers=1)
@@ -78,6 +86,7 @@ def test_a_late_result_is_refused(cluster, far, proxy, machine):
     assert job.result(20) == second.pid
 
 
+@pytest.mark.databases("mysql")
 def test_a_frozen_job_that_nobody_took_goes_on(cluster, far, proxy):
     job, _, first = far()
     proxy.cut()
@@ -87,6 +96,7 @@ def test_a_frozen_job_that_nobody_took_goes_on(cluster, far, proxy):
     assert (job.result(20), job.attempts) == (first.pid, 1)
 
 
+@pytest.mark.databases("postgres")
 def test_a_job_is_killed_after_the_freeze_limit_and_runs_again(cluster, far, proxy):
     job, _, first = far(freeze_limit="500ms")
     proxy.cut()
@@ -151,6 +161,7 @@ def test_an_outage_and_a_crash_restart_no_node_and_no_job(own_server, make_proje
     assert [node.stop() for node in nodes] == [0, 0]
 
 
+@pytest.mark.databases("mysql")
 def test_a_node_whose_commits_were_forgotten_starts_afresh(cluster, far):
     job, node, first = far()
     sql.query(cluster.database, "UPDATE fusee_owner SET turn = 0")  # as a lagging replica has it
@@ -158,3 +169,44 @@ def test_a_node_whose_commits_were_forgotten_starts_afresh(cluster, far):
     assert not alive(first.pid) and "lost commits" in job.history[0].error
     cluster.release("go")
     assert (job.result(20), node.stop()) == (second.pid, 0)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="runs sleep")
+def test_a_worker_that_appears_during_a_cut_is_frozen_too(tmp_path):
+    ledger.create(path := str(tmp_path / "ledger"))
+    children = Children(os.urandom(20).hex()[: ledger.KEY_LENGTH], ledger.Ledger(path))
+    child, freezer = children.add(1, is_worker=True), Freezer(children, limit=600)
+    freezer.extend(lease_clock())
+    assert freezer.check() < 1 and freezer.frozen  # the fork server has not made it yet
+    with subprocess.Popen(["sleep", "600"], start_new_session=True) as worker:
+        try:
+            ledger.enter(child.slot, worker.pid)
+            freezer.check()
+            until(lambda: frozen(worker.pid))
+            freezer.extend(lease_clock() + 600)
+            until(lambda: not frozen(worker.pid))
+        finally:
+            worker.kill()
+            child.lifeline.release()
+
+
+@pytest.mark.databases("postgres")
+def test_a_node_that_cannot_join_yet_ends_what_its_dead_forerunner_left(cluster, proxy):
+    cluster.load(APP).slow.enqueue()
+    url = proxy.url_for(cluster.database)
+    node = cluster.start(database=url, workers=1)
+    orphan = psutil.Process(cluster.wait("start")[0].words[1])
+    victims = [psutil.Process(node.pid), *(one for one in node.family() if one != orphan)]
+    try:
+        for end in psutil.Process.suspend, psutil.Process.kill:
+            for victim in victims:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    end(victim)
+        node.wait()
+        proxy.cut()
+        assert alive(orphan.pid)
+        cluster.start(database=url, workers=1, ready=False)
+        until(lambda: not alive(orphan.pid))
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            orphan.kill()

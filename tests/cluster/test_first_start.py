@@ -52,6 +52,7 @@ def test_nodes_processes_and_threads_all_set_up_one_empty_database(project):
 
 
 @posix
+@pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_a_server_may_fork_while_its_threads_enqueue(project):
     project.load(CROWD)
     code = """

@@ -98,6 +98,7 @@ def test_the_first_use_may_be_inside_the_callers_transaction(project, connect, r
     assert project.app.drain() == stored
 
 
+@pytest.mark.databases("sqlite", "postgres")
 def test_the_apps_default_connection_is_joined_unless_a_call_opts_out(database, connect):
     caller = connect(database, "session")
     app = fusee.App(database, connection=lambda: caller)
@@ -112,6 +113,7 @@ def test_the_apps_default_connection_is_joined_unless_a_call_opts_out(database, 
     app.close()
 
 
+@pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_a_connection_in_autocommit_has_its_job_stored_at_once(project):
     url = project.database
     caller = sql.connect(url) if "://" in url else sqlite3.connect(url, isolation_level=None)
@@ -119,6 +121,7 @@ def test_a_connection_in_autocommit_has_its_job_stored_at_once(project):
         assert project.load(APP).plain.using(connection=caller).enqueue(1).state == "ready"
 
 
+@pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_a_connection_to_another_database_is_refused(project, database_kind, connect, tmp_path):
     shop, file = project.load(APP), str(tmp_path / "other.db")
     with ExitStack() as stack:

@@ -85,6 +85,7 @@ def test_the_steps_lead_from_the_first_schema_to_todays(
     assert upgraded == shape() and len(upgraded) > 100
 
 
+@THREE
 def test_a_new_step_keeps_the_data_and_stops_older_code(project, monkeypatch, run_sql):
     shop = project.load(APP)
     job = shop.work.using(delay="1h").enqueue("kept")

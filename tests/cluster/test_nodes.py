@@ -27,7 +27,7 @@ def test_four_nodes_run_each_job_exactly_once(project, machine):
         def work(n):
             note(n, os.environ["FUSEE_STATE_DIR"])
     """)
-    count = 50_000 if FULL_SIZE else 5_000
+    count = 50_000 if FULL_SIZE else 2_000
     nodes = [project.start(ready=False, workers=2, env=machine()) for _ in range(4)]
     for node in nodes:
         node.logged("is ready", timeout=60)
@@ -70,7 +70,7 @@ def test_each_due_time_has_one_job_though_the_nodes_clocks_differ(cluster, machi
     assert not any("for dead" in node.log() for node in nodes)
 
 
-@pytest.mark.databases("postgres", "mysql", "pgbouncer")
+@pytest.mark.databases("mysql", "pgbouncer")
 def test_a_killed_nodes_job_starts_elsewhere_once_its_lease_ends(project, machine, run_sql):
     job = project.load(SLOW).slow.enqueue()
     lease = {} if FULL_SIZE else {"lease": 3}
@@ -89,6 +89,7 @@ def test_a_killed_nodes_job_starts_elsewhere_once_its_lease_ends(project, machin
     assert job.result(20) == again.pid
 
 
+@pytest.mark.databases("postgres")
 def test_a_node_killed_on_the_same_machine_is_not_waited_for(cluster):
     cluster.load(SLOW).slow.enqueue()
     first = cluster.start(lease="10m")

@@ -189,9 +189,26 @@ def test_a_row_that_has_no_key_fails_its_poll_only_after_the_others_are_in(lite)
         ("queue", lambda app: app.cancel_jobs(queue=5)),
         ("queues", lambda app: app.drain(queues=5)),
         ("notify", lambda app: fusee.App(notify=5)),
+        ("always run by a shell", lambda app: app.command("list", "ls", shell=True)),
         ("alias", lambda app: app.task(name="work", aliases=5)(lambda: None)),
     ],
 )
 def test_a_value_of_the_wrong_kind_is_refused_by_name(lite, option, call):
     with pytest.raises(UsageError, match=option):
         call(lite)
+
+
+def test_a_job_by_name_may_have_keyword_arguments_alone(lite):
+    job = lite.enqueue("work", None, {"x": 1})
+    assert (job.args, job.kwargs) == ([], {"x": 1})
+
+
+def test_a_schedule_is_edited_with_a_fluent_value_and_a_plain_task_is_none(lite):
+    lite.command("timed", "true", every="7s")
+    lite.command("plain", "true")
+    (schedule := lite.schedules["timed"]).edit(fusee.hourly(), timezone="UTC")
+    assert (schedule.next_run.minute, schedule.next_run.second) == (0, 0)
+    with pytest.raises(UsageError, match="hooks are code"):
+        schedule.edit(fusee.hourly().when(bool))
+    with pytest.raises(KeyError, match="a task with no schedule"):
+        lite.schedules["plain"]

@@ -107,3 +107,15 @@ def test_a_queue_daemon_handles_what_another_run_of_its_script_enqueued(local):
 def test_a_daemon_with_nothing_to_run_says_what_it_lacks(base, words):
     with pytest.raises(fusee.UsageError, match=words):
         type("Empty", (base,), {"__module__": __name__})("sqlite:////unused.db").start()
+
+
+def test_a_script_s_only_daemon_is_found_without_its_name(local):
+    (local.folder / "importer.py").write_text(
+        "from fusee import Daemon\n"
+        "class Base(Daemon): database = 'importer.db'\n"
+        "class Importer(Base):\n"
+        "    def main(self): print('imported')\n"
+    )
+    node = local.spawn([sys.executable, "-m", "fusee", "-A", "importer.py", "run"])
+    node.logged("is ready", timeout=60)
+    assert node.stop() == 0 and (local.folder / "importer.db").exists()

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from fusee.api.job import Job, optional_time
+from fusee.errors import NotFound
 from fusee.model import options as opts
 from fusee.model.raises import Snooze
 from fusee.model.schedules import OFF, ON, STOP
@@ -15,6 +16,7 @@ from fusee.timing.durations import Duration
 
 if TYPE_CHECKING:
     from fusee.api.app import App
+    from fusee.timing.fluent import When
 
 
 class Schedule:
@@ -79,8 +81,18 @@ class Schedule:
         job, _ = self.app.store.change(lambda change: switches.trigger(change, self.name))
         return Job(self.app, job)
 
-    def edit(self, *, next_run: datetime | Duration | None = None, **options: Any) -> None:
+    def edit(
+        self,
+        when: "When | None" = None,
+        *,
+        next_run: datetime | Duration | None = None,
+        **options: Any,
+    ) -> None:
         """The changes stand until the declaration changes. None takes an option away."""
+        if when is not None:
+            from fusee.api.scheduling import rule_alone
+
+            options = rule_alone(when) | options
         later = None if next_run is None else Snooze(next_run)
         if options.get("notify") is not None:
             options["notify"] = self.app.alert_targets(options["notify"])
@@ -117,5 +129,7 @@ class Schedules(Mapping[str, Schedule]):
         opts.check_name(name, "The schedule's name")
         if name in app.registry.schedules:
             declarations.introduce(app.store, app.registry.declarations(), [name])
+        elif name in app.registry.handlers and name not in self._names():
+            raise NotFound(f"{name!r} is a task with no schedule; enqueue it, or give it a time.")
         app.store.read(lambda db: schedule_rows.named(db, app.name, name))
         return Schedule(app, name)

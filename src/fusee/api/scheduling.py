@@ -28,6 +28,14 @@ def check_when(when: object) -> None:
         )
 
 
+def rule_alone(when: When) -> dict[str, Any]:
+    """A fluent value as the options of an edit."""
+    check_when(when)
+    if _has_callbacks(when):
+        raise UsageError("Conditions and hooks are code, so an edit cannot set them; declare them.")
+    return when.rule.to_data()
+
+
 def _timed(app: "App", when: When | None, values: Mapping[str, Any]) -> dict[str, Any]:
     """The options, with the fluent value's rule, the app's zone and the alert targets in them."""
     options = {name: value for name, value in values.items() if value is not None}

@@ -99,6 +99,15 @@ def _command(value: object, what: str) -> str | list[str]:
     return value if isinstance(value, str) else words
 
 
+def _shell(value: object, what: str) -> str:
+    if isinstance(value, bool):  # as subprocess takes it
+        raise UsageError(
+            f"{what} is {value}, but it names a program, as '/bin/bash'. Leave it out: "
+            "text is always run by a shell, and a list of arguments never is."
+        )
+    return _text(value, what)
+
+
 def _env(value: object, what: str) -> dict[str, str]:
     if not isinstance(value, Mapping) or not all(name and "=" not in str(name) for name in value):
         raise UsageError(f"{what} must map names without '=' to text, as {{'LANG': 'C'}}.")
@@ -153,7 +162,7 @@ COMMAND: dict[str, Parser] = {
     "cwd": _text,
     "env": _env,
     "inherit_env": flag,
-    "shell": _text,
+    "shell": _shell,
     "user": check_name,
     "stdin": _text,
     "halt_exit": whole(1, 255),

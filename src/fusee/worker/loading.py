@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 from types import ModuleType
+from typing import Any
 
 from fusee.errors import FuseeError, UsageError
 from fusee.model import registry as registries
@@ -73,6 +74,7 @@ def _find(module: ModuleType, source: Source, made: list[Registry]) -> Registry:
         chosen = [v for v in values if v is getattr(module, "app", None)]
         candidates = values if source.app else chosen or values
         found = list(dict.fromkeys(v.registry for v in candidates)) or list(made)
+        found = found or [kind.make_app(source.setup).registry for kind in _daemons(module)]
     apps = [one for one in found if isinstance(one, Registry) and source.app in ("", one.name)]
     if len(apps) > 1:
         raise UsageError("it has several apps; name one, as in module:app.")
@@ -82,6 +84,13 @@ def _find(module: ModuleType, source: Source, made: list[Registry]) -> Registry:
             "Workers import the module to find the app, so create it at the top level."
         )
     return apps[0]
+
+
+def _daemons(module: ModuleType) -> list[Any]:
+    """The Daemon classes that it defines, less those that are only a base of another."""
+    classes = {v for v in vars(module).values() if isinstance(v, type) and hasattr(v, "make_app")}
+    own = [kind for kind in classes if kind.__module__ == module.__name__]
+    return [kind for kind in own if not any(kind in other.__bases__ for other in own)]
 
 
 def _frames(error: BaseException) -> str:

@@ -36,11 +36,8 @@ def _check_sqlite(**details: Any) -> list[Any]:
 
     wrapper = app.connection_at_start
     mode = wrapper.settings_dict["OPTIONS"].get("transaction_mode") or ""
-    if (
-        not app.shares_database
-        or wrapper.vendor != "sqlite"
-        or mode.upper() not in ("", "DEFERRED")
-    ):
+    deferred = wrapper.vendor == "sqlite" and mode.upper() in ("", "DEFERRED")
+    if not (app.shares_database and deferred):
         return []
     warning = checks.Warning(
         "Fusee's nodes write to this SQLite file too, so an atomic() block that reads and then "

@@ -33,9 +33,7 @@ def new_result(task: Any, job: int, args: Any, kwargs: Any, **known: Any) -> Any
 
 def result_of(task: Any, job: JobRow, attempts: list[AttemptRow]) -> Any:
     errors = [one.error for one in attempts if one.error and one.outcome != kinds.SKIPPED]
-    if job.state in (states.FAILED, states.CANCELLED) and (
-        not errors or job.state == states.CANCELLED
-    ):
+    if job.state == states.CANCELLED or (job.state == states.FAILED and not errors):
         errors += [job.error or "failed"] * (job.error not in errors)
     workers = [f"node-{one.owner}" for one in attempts]
     deferred = not job.attempts and job.state == states.SCHEDULED

@@ -74,6 +74,21 @@ def test_wrong_usage_exits_2_and_says_what_to_do(cli, words, message):
     assert message in cli(*words.split(), code=2).err
 
 
+def test_json_may_stand_before_the_command(cli):
+    cli("add", "greet", "--manual", "--", "true")
+    assert [row["name"] for row in json.loads(cli("--json", "status").out)] == ["greet"]
+    assert json.loads(cli("--json", "enqueue", "--", "greet").out)["task"] == "greet"
+
+
+def test_the_database_may_be_named_after_lock(cli):
+    cli("--db", "shared.db", "migrate")
+    token = cli.python("import os; print(os.environ['FUSEE_LOCK_TOKEN'])")
+    before = cli.real("--db", "shared.db", "lock", "--cluster", "import", *token)
+    after = cli.real("lock", "--cluster", "--db", "shared.db", "import", *token)
+    assert int(after.out) > int(before.out)
+    assert "Add --cluster" in cli.real("lock", "--db", "shared.db", "import", *token, code=2).err
+
+
 def test_a_file_that_is_no_database_is_left_alone(cli):
     (file := cli.folder / "notes.txt").write_text("my notes " * 100)
     ran = cli("add", "x", "--db", file, "--manual", "--", "true", code=1)

@@ -118,7 +118,7 @@ def test_a_unique_twin_is_reported(cli):
 
 def test_a_bulk_change_goes_past_one_batch(cli):
     cli.project.load(SHOP).mail.enqueue_many({"to": str(n)} for n in range(1201))
-    assert "more than these 50" in cli("jobs").err
+    assert "more than 50" in cli("jobs").err
     assert "Cancelled 1,201 jobs" in cli("cancel", "--all").out
     assert "Retried 1,201 jobs" in cli("retry", "--state", "cancelled").out
     assert len(cli.json("jobs", "--state", "ready", "--limit", 0)) == 1201

@@ -2,7 +2,7 @@
 
 import sys
 
-_GLOBAL_OPTIONS = {"-A": "app", "--app": "app", "--db": "db", "--app-name": "name"}
+GLOBAL_OPTIONS = {"-A": "app", "--app": "app", "--db": "db", "--app-name": "name"}
 
 
 def main() -> int:
@@ -26,13 +26,13 @@ def _split(words: list[str]) -> tuple[dict[str, str], list[str]]:
     settings = {}
     while words:
         option, equals, value = words[0].partition("=")
-        if words[0] in _GLOBAL_OPTIONS and len(words) > 1:
+        if words[0] in GLOBAL_OPTIONS and len(words) > 1:
             value, words = words[1], words[2:]
         elif words[0].startswith("-A") and words[0] != "-A":
             option, value, words = "-A", words[0][2:], words[1:]
-        elif equals and option in _GLOBAL_OPTIONS:
+        elif equals and option in GLOBAL_OPTIONS:
             words = words[1:]
         else:
             break
-        settings[_GLOBAL_OPTIONS[option]] = value
+        settings[GLOBAL_OPTIONS[option]] = value
     return settings, words

@@ -75,7 +75,7 @@ def jobs(context: Context, /, limit: int, offset: int, as_json: bool, **values: 
     empty = "No job matches." if any(wanted) or offset else "There are no jobs."
     output.listing(found[: limit or None], _COLUMNS, as_json, empty)
     if 0 < limit < len(found):
-        output.warn(f"There are more than these {limit:,}; raise --limit, or 0 lists all.")
+        output.warn(f"There are more than {limit:,}; raise --limit, or give 0 to list all.")
 
 
 @click.command()

@@ -24,7 +24,7 @@ def main(words: list[str], settings: dict[str, str]) -> int:
         if options.help:
             print(HELP, end="", flush=True)
             return 0
-        return _run(options, settings)
+        return _run(options, settings | options.settings)
     except FuseeError as error:
         complain(error)
         return 2 if isinstance(error, UsageError) else 1

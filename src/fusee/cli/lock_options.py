@@ -2,6 +2,7 @@
 
 from getopt import GetoptError, getopt
 
+from fusee.cli.entry import GLOBAL_OPTIONS
 from fusee.errors import UsageError, suggest
 from fusee.locks.holder import EXIT_HELD, printable
 from fusee.locks.waiting import FOREVER, GRACE, LEASE, patience
@@ -29,7 +30,7 @@ Options:
   --grace DURATION     Time between TERM and KILL (default 5s).
   --pidfile FILE       Keep a PID file, and yield to a live process named in it.
   --cluster            Hold the lock across machines, in the database that
-                       -A or --db names before `lock`.
+                       -A or --db names.
   --lease DURATION     With --cluster: how long a silent machine keeps the lock
                        (default 15s).
   -s, --shared         Share the lock with other shared holders.
@@ -41,7 +42,7 @@ Options:
 The exit code is the command's, or 128 plus the signal that ended it.
 """
 
-_SHORT = "nw:E:qc:sxeovh"
+_SHORT = "nw:E:qc:sxeovhA:"
 _LONG = {
     "nonblock": "-n",
     "nb": "-n",
@@ -60,6 +61,9 @@ _LONG = {
     "close": "-o",
     "verbose": "-v",
     "help": "-h",
+    "app=": "-A",
+    "db=": "",
+    "app-name=": "",
 }
 _SAME = {"-e": "-x"} | {f"--{long.rstrip('=')}": short for long, short in _LONG.items() if short}
 _EXAMPLE = "Write: fusee lock NAME -- COMMAND"
@@ -79,6 +83,7 @@ class Options:
         self.argv, _ = self._read(rest[1:])
         given = self._given
         self.help = "-h" in given
+        self.settings = {key: given[flag] for flag, key in GLOBAL_OPTIONS.items() if flag in given}
         self.text = given.get("-c")
         self.replace = "--replace" in given
         self.quiet = "-q" in given
@@ -130,6 +135,8 @@ class Options:
             raise UsageError("A --cluster lock has one holder, and -s allows many. Omit one.")
         if "--lease" in self._given and not self.cluster:
             raise UsageError("--lease is for a lock across machines. Add --cluster, or omit it.")
+        if self.settings and not self.cluster:
+            raise UsageError("Only a lock across machines uses a database. Add --cluster.")
         if self.lease < 3:
             raise UsageError(f"--lease {self.lease:g} is too short to stop a command. Give 3s.")
 

@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -92,17 +91,14 @@ def _add_target_options(command: click.Command, hidden: bool = True) -> None:
 
 class _Lazy(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in COMMANDS if self.get_command(ctx, name)]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module, _, attribute = COMMANDS.get(cmd_name, "").partition(":")
-        if not module or not find_spec(f"fusee.cli.{module}"):
+        if cmd_name not in COMMANDS:
             return None
-        command: click.Command | None = getattr(
-            import_module(f"fusee.cli.{module}"), attribute, None
-        )
-        if command:
-            _add_target_options(command)
+        module, _, attribute = COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(f"fusee.cli.{module}"), attribute)
+        _add_target_options(command)
         return command
 
     def resolve_command(
@@ -112,23 +108,26 @@ class _Lazy(click.Group):
             ctx.exit(main([*args[1:], "--help"]))
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
             ctx.fail(f"There is no command {args[0]!r}.{suggest(args[0], list(COMMANDS))}")
+        if ctx.params.get("as_json"):  # given before the command, whose option it is
+            end = args.index("--") if "--" in args else len(args)
+            args = [*args[:end], "--json", *args[end:]]
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in _SECTIONS.items():
             found = {name: self.get_command(ctx, name) for name in names}
             rows = [(name.ljust(9), c.get_short_help_str(66)) for name, c in found.items() if c]
-            if rows:
-                with formatter.section(title):
-                    formatter.write_dl(rows)
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
 
 @click.group(
     cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
 @click.version_option(__version__, message="fusee %(version)s")
+@click.option("--json", "as_json", is_flag=True, hidden=True)
 @click.pass_context
-def cli(ctx: click.Context) -> None:
+def cli(ctx: click.Context, as_json: bool) -> None:
     """Locks, a scheduler and a durable job queue, for Python functions and any command.
 
     \b

@@ -5,22 +5,17 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from support.manual import ROOT, examples, page
 from support.tools import need
 from support.waiting import until
 
-ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="runs sh, and sends signals")
 
 
-def page(name):
-    return (ROOT / "docs" / name).read_text()
-
-
 def run_examples(name):
-    script = "".join(re.findall(r"```sh\n(.*?)```", page(name), re.DOTALL))
+    script = "".join(examples(name, "sh"))
     done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=110)
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -1,23 +1,21 @@
 """Runs the examples of the pages on schedules, configuration and cron."""
 
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from support import manual
 
 from fusee import App
 from fusee.model import options
 from fusee.model.addresses import own_database
 
-DOCS = Path(__file__).parents[2] / "docs"
 posix = pytest.mark.skipif(os.name == "nt", reason="the examples are for a POSIX shell")
 
 
 def blocks(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text("utf-8"), re.M | re.S)
+    found = manual.examples(page, language)
     assert found
     return "\n".join(found)
 
@@ -57,7 +55,7 @@ def test_a_crontab_moves_as_the_page_says(tmp_path):
 
 
 def test_every_option_of_a_schedule_or_command_is_described():
-    pages = ("schedules.md", "configuration.md", "time-rules.md")
-    text = "".join((DOCS / page).read_text("utf-8") for page in pages)
+    pages = ("schedules.md", "commands.md", "configuration.md", "time-rules.md")
+    text = "".join(map(manual.page, pages))
     wanted = options.SCHEDULE | options.COMMAND | options.LOOP
     assert [name for name in wanted if f"`{name}`" not in text] == []

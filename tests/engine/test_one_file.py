@@ -73,7 +73,9 @@ def test_one_thread_s_fault_does_not_fail_those_that_share_its_commit():
         return values
 
     def work(n):
-        return commits.run(lambda db: 10 // n, transact)
+        return commits.run(
+            lambda db: 10 // n, transact, lambda own: transact(lambda db: [own(db)])[0]
+        )
 
     with ThreadPoolExecutor(5) as pool:
         futures = [pool.submit(work, 10)]

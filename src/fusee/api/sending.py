@@ -55,8 +55,7 @@ class Sender:
         if self.draft.options.get("unique"):
             raise UsageError(
                 f"A job of {self._name} cannot be unique and also wait for other jobs, since a "
-                "twin "
-                "would not wait for them; add using(unique=False)."
+                "twin would not wait for them; add using(unique=False)."
             )
 
     def prepare(self, calls: Sequence[Call]) -> Prepared:
@@ -131,8 +130,8 @@ class Sender:
 def check_call(args: object, kwargs: object) -> Call:
     if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping | None):
         raise ArgumentError(
-            f"args is {shown(args)} and kwargs is {shown(kwargs)}; args takes a list, and kwargs a "
-            "dict."
+            f"args is {shown(args)} and kwargs is {shown(kwargs)}; "
+            "args takes a list, and kwargs a dict."
         )
     return args, dict(kwargs or {})
 

@@ -36,6 +36,7 @@ class Signature:
         whole = inspect.signature(function)
         self._signature = whole.replace(parameters=list(whole.parameters.values())[skip:])
         self._readers: dict[tuple[Any, ...], list[_Reader]] = {}
+        self._decoders: dict[str, msgspec.json.Decoder[Any]] = {}  # by parameter
         self._alike: dict[tuple[str, ...], msgspec.json.Decoder[Any]] = {}
 
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
@@ -94,6 +95,11 @@ class Signature:
             ) from None
         return args, kwargs
 
+    def warm_up(self) -> None:
+        """Does now what the first call would, so that this is not taken for the task's run time."""
+        with contextlib.suppress(ArgumentError):
+            self._fit(0, list(self._signature.parameters))
+
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The same for every way of writing one call."""
         bound = self._signature.bind(*args, **kwargs)
@@ -119,7 +125,8 @@ class Signature:
         by_name = {p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
         placed = [in_order[min(place, len(in_order) - 1)] for place in range(count)]
         found = [(p.name, p) for p in placed] + [(n, by_name.get(n, every[-1])) for n in names]
-        decoders = {p.name: self._reader(p) for p in {p.name: p for _, p in found}.values()}
+        decoders = self._decoders
+        decoders |= {p.name: self._reader(p) for _, p in found if p.name not in decoders}
         if len(self._readers) > 1000:  # **kwargs can take ever new shapes
             self._readers.clear()
         readers = self._readers[count, *names] = [(name, decoders[p.name]) for name, p in found]

@@ -3,6 +3,7 @@
 from fusee.model.outcome import Claim
 
 SLOW = 100_000  # beyond this it makes no difference how slow
+_COLD = 1000
 _WEIGHT = 0.3
 
 
@@ -30,6 +31,8 @@ class Costs:
             self.of[task] = micros + (old - micros) * (1 - _WEIGHT) ** jobs
 
     def note_streak(self, claims: list[Claim], times: list[int]) -> None:
+        if len(claims) > 2 and times[1] - times[0] < _COLD:
+            claims, times = claims[1:], times[1:]  # a worker that has just woken runs slowly
         mean = (times[-1] - times[0]) / len(claims)
         if mean < 100:  # none of them can be slow enough to matter
             tasks = {claim.task for claim in claims}

@@ -79,9 +79,8 @@ def turn(streaks: Iterable[Streak], change: Change, claimed: Sequence[Claim]) ->
 
 def _started(claims: Sequence[Claim]) -> None:
     for claim in claims[: _budget.take("started", len(claims))]:
-        if not (
-            claim.schedule and claim.options and '"idle":' in claim.options
-        ):  # a loop never rests
+        is_loop = claim.schedule and '"idle":' in (claim.options or "")  # it starts all the time
+        if not is_loop:
             again = f" (attempt {claim.attempt})" if claim.attempt > 1 else ""
             _job(claim, f"started{again}", "started")
 

@@ -28,6 +28,7 @@ from fusee.system.pipes import pipe
 from fusee.system.poller import Poller
 from fusee.timing.moments import SECOND
 
+_SEND_BUFFER = 1 << 20  # so that a slice goes out in one write
 _STOP_HOOKS = 10 * SECOND  # how long a worker that was let go may take to exit
 
 
@@ -127,9 +128,7 @@ class Pool:
         try:
             with contextlib.ExitStack() as undo:
                 ours, theirs = channel_pair()
-                ours.setsockopt(
-                    socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20
-                )  # a slice in one write
+                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
                 undo.callback(ours.close)
                 undo.callback(close_handles, [theirs])
                 reader, writer = pipe()

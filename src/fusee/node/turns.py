@@ -66,9 +66,7 @@ class Turns:
         self._built_in = built_in
         self._paused: set[str] = set()
         self._seen: tuple[int | None, int | None] = (-1, -1)
-        self._served = dict.fromkeys(
-            _KINDS, ""
-        )  # the last lane of each kind, so that all get a turn
+        self._served = dict.fromkeys(_KINDS, "")  # each kind's last lane, so that all get a turn
         self._unsure: tuple[int, Batch, list[Claim]] | None = None
         self._distrusted: set[str] = set()
 

@@ -82,15 +82,19 @@ class Database:
             db.announce()
             return work(db)
 
+        alone = self._alone if single else self.transact
         result: T
         if connection is not None and (guest := self._visit(connection)):
             result = announced(guest)
-        elif not self.dialect.is_server:
-            result = self._commits.run(work, self.transact)
+        elif self.dialect.is_server:
+            result = alone(announced)
         else:
-            result = self.read(announced) if single else self.transact(announced)
+            result = self._commits.run(work, self.transact, alone)
         self.dialect.ring()
         return result
+
+    def _alone(self, work: Callable[[Session], T]) -> T:
+        return self.read(lambda db: db.alone(work))
 
     def _visit(self, connection: Any) -> Session | None:
         """A session in the caller's transaction, or None if there is none to join."""

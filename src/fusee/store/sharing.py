@@ -9,6 +9,7 @@ from fusee.errors import CommitUnknown, DatabaseError
 from fusee.store.dialects.base import Session
 
 Work = Callable[[Session], Any]
+Runner = Callable[[Work], Any]
 
 
 class _Entry:
@@ -34,7 +35,8 @@ class SharedCommits:
         self._guard = threading.Lock()
         self._line: list[_Entry] = []
 
-    def run(self, work: Work, transact: Callable[[Work], Any]) -> Any:
+    def run(self, work: Work, transact: Runner, alone: Runner) -> Any:
+        """`alone` runs the work if there is no other to share with."""
         if self._pid != os.getpid():  # the threads in line stayed in the parent
             self._reset()
         entry = _Entry(work)
@@ -45,6 +47,8 @@ class SharedCommits:
             if not first:
                 entry.turn.acquire()
             if not entry.finished:
+                if len(self._line) == 1:
+                    return alone(work)
                 _lead(self._line.copy(), transact)
         finally:
             if entry in self._line:
@@ -56,6 +60,9 @@ class SharedCommits:
     def _leave(self, entry: _Entry) -> None:
         with self._guard:
             line = self._line
+            if line == [entry]:
+                self._line = []
+                return
             if line[:1] != [entry]:  # interrupted while it waited
                 self._line = [other for other in line if other is not entry]
                 return
@@ -64,7 +71,7 @@ class SharedCommits:
                 other.turn.release()
 
 
-def _lead(entries: list[_Entry], transact: Callable[[Work], Any]) -> None:
+def _lead(entries: list[_Entry], transact: Runner) -> None:
     try:
         values = transact(lambda db: [entry.work(db) for entry in entries])
     except DatabaseError as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import sys
 
@@ -34,6 +35,15 @@ def _load(channel: Channel[Load | StartWorker], order: Load) -> Registry | None:
     return None if reason else registry
 
 
+def _warm_up(registry: Registry) -> None:
+    """Work that each worker would otherwise repeat."""
+    forking.prepare()
+    tasks = (one for name, one in registry.handlers.items() if name not in registry.schedules)
+    for handler in itertools.islice(tasks, 2000):
+        with contextlib.suppress(Exception):  # its first job will say what is wrong
+            handler.signature.warm_up()
+
+
 def serve(handles: list[int]) -> None:
     channel = Channel[Load | StartWorker](
         open_handle(handles[0]), Load | StartWorker, blocking=True
@@ -45,7 +55,7 @@ def serve(handles: list[int]) -> None:
             if isinstance(order, Load):
                 if (registry := _load(channel, order)) is None:
                     return
-                forking.prepare()
+                _warm_up(registry)
                 titles.show("fork server")
                 gc.freeze()  # a collection in a worker would copy every page that it looks at
             elif len(given := channel.take_handles(3)) == 3 and forking.fork_for_keeper():

@@ -145,6 +145,5 @@ class Children:
         del self.by_serial[child.serial]
         child.lifeline.release()
         ledger.clear(child.slot)
-        self._free.insert(
-            0, child.index
-        )  # last in line: a worker that never started may yet write here
+        # Last in line: a worker that never started may yet write here.
+        self._free.insert(0, child.index)

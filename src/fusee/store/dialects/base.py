@@ -11,9 +11,9 @@ The store writes its SQL once, with `?` for values. Each dialect rewrites these 
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from msgspec.msgpack import encode
 
@@ -21,6 +21,7 @@ from fusee.errors import DatabaseUnavailable
 from fusee.store import schema
 from fusee.store.schema import Table
 
+T = TypeVar("T")
 Row = Sequence[Any]
 ONE_STATEMENT = 1000  # every dialect inserts this many small rows with a single statement
 
@@ -91,7 +92,6 @@ class Session(ABC):
     conflict_locks: ClassVar[bool] = False  # an insert that meets a twin locks that twin
     joins: ClassVar[str] = "CROSS JOIN"  # reads the left side first
     id_range: ClassVar[str] = "{0} BETWEEN ? AND ?"
-    is_guest = False
     outside: Any = None  # of a guest: reads on a connection of our own
 
     def __init__(self, dialect: Dialect) -> None:
@@ -107,6 +107,10 @@ class Session(ABC):
     def begin(self, durable: bool | None = None) -> None:
         """True syncs this commit whatever the app has chosen. False lets SQLite skip the sync."""
         self.execute("BEGIN")
+
+    def alone(self, work: "Callable[[Session], T]") -> T:
+        """Runs work that writes with a single statement, which commits by itself."""
+        return work(self)
 
     def commit(self) -> None:
         self.execute("COMMIT")

@@ -83,9 +83,7 @@ class MySQL(Server):
         drivers = {kind.__module__.partition(".")[0] for kind in type(connection).mro()}
         if drivers.isdisjoint({"pymysql", "MySQLdb"}):
             return None
-        session = MySQLSession(self, connection)
-        session.is_guest = True
-        return session
+        return MySQLSession(self, connection)
 
 
 class MySQLSession(Session):

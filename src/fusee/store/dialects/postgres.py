@@ -161,8 +161,6 @@ def _by_column(rows: Sequence[Row]) -> list[str]:
 
 
 class GuestSession(PostgresSession):
-    is_guest = True
-
     def __init__(self, dialect: Postgres, connection: Any) -> None:
         super().__init__(dialect)
         self.connection = connection

@@ -48,7 +48,7 @@ class SQLite(Dialect):
             self._check_place()
             if not os.path.exists(self.path):
                 self._create(create)
-            return OwnSession(self, patience)
+            return OwnSession(self, patience, is_node=bool(lease))
         except (OSError, sqlite3.Error) as error:
             raise self.explain(error) from None
 
@@ -111,9 +111,7 @@ class SQLite(Dialect):
     def visit(self, connection: Any) -> Session | None:
         if not isinstance(connection, sqlite3.Connection):
             return None
-        session = SQLiteSession(self, connection)
-        session.is_guest = True
-        return session
+        return SQLiteSession(self, connection)
 
     def run_folder(self) -> str:
         files.make_side_folder(self._folder, self.path)
@@ -198,7 +196,7 @@ class SQLiteSession(Session):
         ids: bool,
     ) -> list[int]:
         fixed = tuple(shared.values())
-        if len(columns) == 1 and len(rows) > 8:  # twice as fast as a statement a row
+        if len(columns) == 1 and len(rows) > 1:  # one statement, and twice as fast
             sql = _insertion(table, (*shared, *columns), ending, True)
             for batch in batches(rows, 10_000, 1 << 24):
                 self.run(sql, (*fixed, [row[0] for row in batch]))

@@ -3,10 +3,11 @@
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusee.errors import DatabaseUnavailable
+from fusee.store.dialects.base import Session, T
 from fusee.store.dialects.sqlite import SQLite, SQLiteSession
 from fusee.system import filelock, files
 
@@ -16,7 +17,6 @@ _SETTINGS = (
     "journal_size_limit = 67108864",
     "secure_delete = FAST",  # Debian's build would write out zeros for every freed page
     "temp_store = MEMORY",
-    "wal_autocheckpoint = 4000",  # a queue rewrites the same pages, which are then copied once
 )
 
 
@@ -27,7 +27,7 @@ class OwnSession(SQLiteSession):
     for a busy file is unfair. One writer at a time, checkpoints included, cures both.
     """
 
-    def __init__(self, dialect: SQLite, patience: float) -> None:
+    def __init__(self, dialect: SQLite, patience: float, is_node: bool) -> None:
         self._file = files.identity(dialect.path)
         self._patience = patience
         self._lock: int | None = None
@@ -39,7 +39,9 @@ class OwnSession(SQLiteSession):
         super().__init__(dialect, connection)
         try:
             self.run(f"PRAGMA synchronous = {'FULL' if self._synced else 'NORMAL'}", ())
-            for setting in _SETTINGS:
+            # A node rewrites the same pages, and a long log copies them back once. A producer
+            # gains from a short one, since a sync costs more while the file is growing.
+            for setting in (*_SETTINGS, f"wal_autocheckpoint = {4000 if is_node else 1000}"):
                 self.run(f"PRAGMA {setting}", ())
         except BaseException:
             connection.close()
@@ -65,6 +67,21 @@ class OwnSession(SQLiteSession):
             raise self.dialect.explain(error) from None
 
     def begin(self, durable: bool | None = None) -> None:
+        lock = self._take_lock(durable)
+        try:
+            super().begin()
+        except BaseException:
+            filelock.unlock(lock)
+            raise
+
+    def alone(self, work: Callable[[Session], T]) -> T:
+        lock = self._take_lock(None)
+        try:
+            return work(self)
+        finally:
+            filelock.unlock(lock)
+
+    def _take_lock(self, durable: bool | None) -> int:
         if self._lock is None:
             try:
                 path = os.path.join(self.dialect.run_folder(), "write.lock")
@@ -82,10 +99,10 @@ class OwnSession(SQLiteSession):
             if self._synced != (durable := self.dialect.durable if durable is None else durable):
                 self.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", ())
                 self._synced = durable
-            super().begin()
         except BaseException:
             filelock.unlock(self._lock)
             raise
+        return self._lock
 
     def _enter_wal(self, deadline: float) -> None:
         try:

@@ -15,7 +15,7 @@ from fusee.model import options as opts
 from fusee.model.raises import Snooze
 from fusee.model.schedules import OFF, ON, STOP, command_specs
 from fusee.model.tasks import COMMAND, Declarations, TaskSpec
-from fusee.store import catalog, declarations, schedule_rows, switches
+from fusee.store import catalog, declarations, schedule_rows, stored_commands, switches
 from fusee.store.catalog import STORED
 from fusee.store.change import Change
 from fusee.store.database import Database
@@ -42,7 +42,7 @@ def add(
     def store(change: Change) -> bool:
         declarations.lock_app(change)
         before = catalog.lookup(change.db, change.app, name)
-        changed = switches.store_command(change, task, schedule)
+        changed = stored_commands.store_command(change, task, schedule)
         if changed and before and before[1] == STORED and not replace:
             raise UsageError(
                 f"{name!r} already exists in {database.shown}. Change it with `fusee edit`, or "
@@ -123,7 +123,7 @@ def edit(
 
 def remove(database: Database, name: str, declared: Declarations | None = None) -> None:
     _introduce(database, name, declared)
-    database.change(lambda change: switches.remove(change, name))
+    database.change(lambda change: stored_commands.remove(change, name))
 
 
 def _introduce(database: Database, name: str, declared: Declarations | None) -> None:

@@ -13,9 +13,7 @@ from fusee.store import catalog, control, declarations, firing, schedule_rows
 from fusee.store.catalog import STORED, canonical
 from fusee.store.change import Change
 from fusee.store.schedule_rows import ScheduleRow
-from fusee.store.stored_commands import IMPORTED, remove, store_command, stored_options
-
-__all__ = ["edit", "remove", "store_command", "stored_options", "switch", "trigger"]
+from fusee.store.stored_commands import IMPORTED, store_command, stored_options
 
 _DONE = {ON: "switched on", OFF: "switched off", STOP: "stopped"}
 

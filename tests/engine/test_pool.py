@@ -1,6 +1,7 @@
 """Slices, the pool's size, and stopping a node."""
 
 import signal
+import sys
 
 import pytest
 from support.project import alive
@@ -190,3 +191,11 @@ def test_a_tick_runs_what_it_fired_although_its_worker_starts_slowly(local):
     """)
     assert local.start(ready=False, duration="500ms").wait() == 0
     assert local.notes()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="has no signal mask")
+def test_a_node_that_inherits_blocked_signals_still_stops(local):
+    local.load("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM] * ('-c' in sys.argv))")
+    node = local.start()
+    node.process.terminate()
+    assert node.wait(20) == 0

@@ -233,7 +233,8 @@ class OwnSession(MySQLSession):
 
     def _explain(self, error: Exception, commits: bool) -> DatabaseError:
         code, message = error.args[0] if len(error.args) > 1 else 0, error.args[-1]
-        if code in _GONE or 2000 <= code < 3000:
+        gone = code in _GONE or 2000 <= code < 3000
+        if gone and not isinstance(error, pymysql.ProgrammingError):  # the driver's own has no code
             self.close()
             cause = message or "the connection was lost"
             return (self.dialect.commit_unknown if commits else self.dialect.unreachable)(cause)

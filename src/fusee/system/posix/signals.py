@@ -19,4 +19,5 @@ def listen(
     if not (number := getattr(signal, name, None)):
         return lambda: None
     before = signal.signal(number, lambda *_: handler())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])  # a blocked mask is inherited over exec
     return lambda: signal.signal(number, before or signal.SIG_DFL)

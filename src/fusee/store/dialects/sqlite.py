@@ -48,7 +48,7 @@ class SQLite(Dialect):
             self._check_place()
             if not os.path.exists(self.path):
                 self._create(create)
-            return OwnSession(self, patience, is_node=bool(lease))
+            return OwnSession(self, patience)
         except (OSError, sqlite3.Error) as error:
             raise self.explain(error) from None
 

@@ -13,7 +13,7 @@ from fusee.system import filelock, files
 
 _SETTINGS = (
     "fullfsync = ON",  # macOS's plain sync stops at the drive's cache
-    "cache_size = -16000",
+    "cache_size = -4000",
     "journal_size_limit = 67108864",
     "secure_delete = FAST",  # Debian's build would write out zeros for every freed page
     "temp_store = MEMORY",
@@ -27,7 +27,7 @@ class OwnSession(SQLiteSession):
     for a busy file is unfair. One writer at a time, checkpoints included, cures both.
     """
 
-    def __init__(self, dialect: SQLite, patience: float, is_node: bool) -> None:
+    def __init__(self, dialect: SQLite, patience: float) -> None:
         self._file = files.identity(dialect.path)
         self._patience = patience
         self._lock: int | None = None
@@ -39,9 +39,7 @@ class OwnSession(SQLiteSession):
         super().__init__(dialect, connection)
         try:
             self.run(f"PRAGMA synchronous = {'FULL' if self._synced else 'NORMAL'}", ())
-            # A node rewrites the same pages, and a long log copies them back once. A producer
-            # gains from a short one, since a sync costs more while the file is growing.
-            for setting in (*_SETTINGS, f"wal_autocheckpoint = {4000 if is_node else 1000}"):
+            for setting in _SETTINGS:
                 self.run(f"PRAGMA {setting}", ())
         except BaseException:
             connection.close()

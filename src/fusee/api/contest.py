@@ -5,7 +5,6 @@ import socket
 import sys
 import threading
 import time
-import weakref
 from typing import NamedTuple
 
 from fusee.api.tenure import Tenure
@@ -23,8 +22,6 @@ from fusee.system.clock import lease_clock
 from fusee.timing.moments import SECOND
 
 _TEXT = 1000  # characters kept of a name and of a command
-_by_lease: "weakref.WeakKeyDictionary[Database, dict[float, Database]]"
-_by_lease = weakref.WeakKeyDictionary()
 
 
 class Terms(NamedTuple):
@@ -53,23 +50,13 @@ def is_free(database: Database, row: LockRow) -> bool:
     return not (here and processes.is_alive(holder.pid, holder.started))
 
 
-def _prompt(store: Database, lease: float) -> Database:
-    """The same database, with waits so short that one dead connection does not cost the lease."""
-    if not store.dialect.is_server:
-        return store
-    known = _by_lease.setdefault(store, {})
-    if lease not in known:
-        known[lease] = Database(store.address, store.app, patience=max(1, lease / 5), lease=lease)
-    return known[lease]
-
-
 class Contest:
     won: Tenure | None = None
     previous: Holder | None = None
     replaced: Holder | None = None
 
     def __init__(self, store: Database, terms: Terms, events: Events) -> None:
-        self._database = _prompt(store, terms.lease)
+        self._database = store.prompt(terms.lease)
         self._terms, self._events = terms, events
         self._key = cluster_locks.key_of(terms.name)
         self._began, self._until = time.monotonic(), terms.until

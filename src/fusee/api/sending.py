@@ -9,7 +9,8 @@ from fusee.model import keys, registry
 from fusee.model import options as opts
 from fusee.model.registry import Handler
 from fusee.model.signature import Signature
-from fusee.store.dialects.base import ONE_STATEMENT, Session
+from fusee.store.dialects.base import Session
+from fusee.store.dialects.rows import ONE_STATEMENT
 from fusee.store.enqueue import INLINE, Draft, Keys, insert_jobs
 from fusee.timing.typed import shown
 

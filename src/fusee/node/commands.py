@@ -12,18 +12,19 @@ from fusee.system import spawn
 from fusee.system.pipes import PipeReader
 
 
-def environment(claim: Claim, options: Mapping[str, Any]) -> dict[str, str]:
+def environment(
+    claim: Claim, options: Mapping[str, Any], ours: Mapping[str, str]
+) -> dict[str, str]:
     """Raises PermissionError if the command's user is out of reach."""
     other = spawn.account(options.get("user"))
     inherits = options.get("inherit_env", True)
+    env = dict(ours) if inherits else {}
     if other is not None:  # the node's own variables may hold secrets
         env = {"PATH": os.defpath, **other}
-    else:
-        env = dict(os.environ) if inherits else {}
     env |= options.get("env", {})
-    path, ours = env.get("PATH", os.defpath), os.path.dirname(sys.executable)
-    if inherits and ours not in path.split(os.pathsep):  # so that `fusee heartbeat` is found
-        env["PATH"] = f"{path}{os.pathsep}{ours}"
+    path, scripts = env.get("PATH", os.defpath), os.path.dirname(sys.executable)
+    if inherits and scripts not in path.split(os.pathsep):  # so that `fusee heartbeat` is found
+        env["PATH"] = f"{path}{os.pathsep}{scripts}"
     return env | {"FUSEE_JOB_ID": str(claim.id), "FUSEE_ATTEMPT": str(claim.attempt)}
 
 
@@ -32,12 +33,13 @@ def launch(
     options: Mapping[str, Any],
     extra: dict[str, str],
     lifeline: spawn.Lifeline | None,
+    inherited: Mapping[str, str] = os.environ,
 ) -> "tuple[subprocess.Popen[bytes], PipeReader]":
     return spawn.start_command(
         options["command"],
         shell=options.get("shell"),
         cwd=options.get("cwd"),
-        env=environment(claim, options) | extra,
+        env=environment(claim, options, inherited) | extra,
         user=options.get("user"),
         stdin=options.get("stdin", claim.args or "{}").encode(),
         lifeline=lifeline,

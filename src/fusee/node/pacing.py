@@ -5,7 +5,7 @@ import time
 
 from fusee.errors import DatabaseError
 from fusee.node import journal
-from fusee.store.dialects.base import Dialect, Listener
+from fusee.store.dialects.dialect import Dialect, Listener
 from fusee.system.poller import Poller
 from fusee.timing.durations import format_duration
 

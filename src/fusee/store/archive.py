@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from fusee.model import limits, states
 from fusee.model.text import storable
 from fusee.store.change import Change
-from fusee.store.dialects.base import Row
+from fusee.store.dialects.rows import Row
 
 
 class Waiting(NamedTuple):

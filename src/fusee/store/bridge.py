@@ -4,7 +4,7 @@ import asyncio  # psycopg has imported it already
 from collections.abc import Sequence
 from typing import Any
 
-from fusee.store.dialects.base import tuples
+from fusee.store.dialects.rows import tuples
 
 
 def run(connection: Any, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:

@@ -6,7 +6,8 @@ from typing import Any, cast
 
 from fusee.errors import DatabaseError, DatabaseUnavailable, FuseeError
 from fusee.store import schema
-from fusee.store.dialects.base import Row, Session
+from fusee.store.dialects.base import Session
+from fusee.store.dialects.rows import Row
 from fusee.store.dialects.sqlite import SQLiteSession
 from fusee.store.schema import Table
 

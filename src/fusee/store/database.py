@@ -10,7 +10,8 @@ from fusee.errors import DatabaseError, UsageError
 from fusee.store import migrations
 from fusee.store.change import Change
 from fusee.store.dialects import dialect_for
-from fusee.store.dialects.base import Conflict, Dialect, Session
+from fusee.store.dialects.base import Conflict, Session
+from fusee.store.dialects.dialect import Dialect
 from fusee.store.guests import driver_connection
 from fusee.store.sessions import Sessions
 from fusee.store.sharing import SharedCommits
@@ -39,6 +40,7 @@ class Database:
         self._sessions = Sessions(self._connector.connect)
         self._commits = SharedCommits()
         self._identity: object = None
+        self._prompt: dict[float, Database] = {}
 
     def read(self, work: Callable[[Session], T]) -> T:
         """Runs statements that need no transaction."""
@@ -134,6 +136,15 @@ class Database:
             db.close()
         self._sessions.give(db if sound else None)
 
+    def prompt(self, lease: float) -> "Database":
+        """The same database, with waits so short that one dead connection costs no lease."""
+        if not self.dialect.is_server:
+            return self
+        if lease not in self._prompt:
+            patience = max(1, lease / 5)
+            self._prompt[lease] = Database(self.address, self.app, patience=patience, lease=lease)
+        return self._prompt[lease]
+
     def advance_clock(self, micros: int) -> None:
         """For tests: this process sees the database's clock run ahead."""
         self.dialect.skew += micros
@@ -146,6 +157,8 @@ class Database:
     def close(self) -> None:
         """Closes idle connections. The next use opens a new one."""
         self._sessions.close()
+        for other in self._prompt.values():
+            other.close()
 
 
 class _Connector:

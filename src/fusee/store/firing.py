@@ -8,7 +8,7 @@ from fusee.model.due import Busy
 from fusee.model.schedules import gate_of
 from fusee.store import control, schedule_rows
 from fusee.store.change import Change, Event
-from fusee.store.dialects.base import split_shared
+from fusee.store.dialects.rows import split_shared
 from fusee.store.schedule_rows import ScheduleRow
 from fusee.timing.moments import SECOND
 

@@ -54,6 +54,7 @@ class Runs:
         self._children = children
         self._runs: dict[int, _Run] = {}
         self._beats: heartbeats.Receiver | None = None
+        self._env = dict(os.environ)  # reading it costs a tenth of a command's start
         self._told_at = 0
         self.has_news = False
 
@@ -66,7 +67,9 @@ class Runs:
             MARKER: ledger.marker(self._children.key, child.serial),
             **self._beats.variable(word),
         }
-        process, pipe = commands.launch(order.claim, order.options, extra, child.lifeline)
+        process, pipe = commands.launch(
+            order.claim, order.options, extra, child.lifeline, self._env
+        )
         ledger.enter(child.slot, spawn.hand_to_reaper(process))
         child.slot[ledger.JOB] = order.claim.id
         run = self._runs[child.serial] = _Run(child, order, pipe, word, self._clock())

@@ -6,7 +6,7 @@ from fusee.errors import UsageError
 from fusee.model.addresses import MYSQL, POSTGRES, kind_of
 
 if TYPE_CHECKING:
-    from fusee.store.dialects.base import Dialect
+    from fusee.store.dialects.dialect import Dialect
 
 
 def dialect_for(address: str, durable: bool) -> "Dialect":

@@ -13,77 +13,19 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
-
-from msgspec.msgpack import encode
+from typing import Any, ClassVar, TypeVar
 
 from fusee.errors import DatabaseUnavailable
 from fusee.store import schema
+from fusee.store.dialects.dialect import Dialect
+from fusee.store.dialects.rows import Joined, Row, split_shared
 from fusee.store.schema import Table
 
 T = TypeVar("T")
-Row = Sequence[Any]
-ONE_STATEMENT = 1000  # every dialect inserts this many small rows with a single statement
 
 
 class Conflict(DatabaseUnavailable):
     """The transaction lost a race with another, and may simply run again."""
-
-
-class Joined(NamedTuple):
-    """Python's rows as a table `v`, to be joined to a table `t` by its id."""
-
-    source: str
-    on: str
-    columns: dict[str, str]  # the SQL for each column's value
-    values: list[Any]  # for the marks in `source`, and then for those in `on`
-
-
-class Listener(Protocol):
-    def fileno(self) -> int: ...
-    def clear(self) -> None: ...
-    def close(self) -> None: ...
-
-
-class Dialect(ABC):
-    """One database: how to reach it, and how to wake its nodes."""
-
-    name: ClassVar[str]
-    clock: ClassVar[str]
-    types: ClassVar[Mapping[str, str]]
-    byte_length: ClassVar[str] = "octet_length(args)"
-    is_server: ClassVar[bool] = True
-    shown: str  # its address, without a password
-
-    def __init__(self, durable: bool) -> None:
-        self.durable = durable
-        self.skew = 0  # microseconds by which a test has moved the clock on
-        self.translated: dict[str, str] = {}
-
-    def now_sql(self) -> str:
-        return f"({self.clock} + {self.skew})"
-
-    @abstractmethod
-    def connect(self, create: bool, patience: float, lease: float) -> "Session":
-        """`patience` bounds each wait. Only a node has a `lease`, which bounds its row locks."""
-
-    @abstractmethod
-    def visit(self, connection: Any) -> "Session | None":
-        """A session on the caller's connection, or None if that is of another kind."""
-
-    @abstractmethod
-    def run_folder(self) -> str:
-        """Where this machine's nodes keep their lock files."""
-
-    def listen(self, key: str) -> Listener | None:
-        return None
-
-    def ring(self) -> None:  # noqa: B027
-        """Wakes the nodes after a commit, unless `Session.announce` has."""
-
-    def is_private(self) -> bool:
-        """Whether only this user can write the database."""
-        return False
 
 
 class Session(ABC):
@@ -192,9 +134,8 @@ class Session(ABC):
     def among(self, column: str, ids: list[int]) -> tuple[str, list[Any]]:
         """A condition and its values. Jobs mostly come in runs, and a range is one lookup."""
         if len(ids) > 8 and ids == list(range(ids[0], ids[0] + len(ids))):
-            return self.id_range.format(column), [ids[0], ids[-1], ids[-1]][
-                : self.id_range.count("?")
-            ]
+            ends = [ids[0]] + [ids[-1]] * (self.id_range.count("?") - 1)
+            return self.id_range.format(column), ends
         return f"{column} IN ?", [ids]
 
     def now(self) -> int:
@@ -304,36 +245,3 @@ class Session(ABC):
             yield f"{name} {self.dialect.types[kind]} {rest.replace('NOW', self.dialect.clock)}"
         if table.key:
             yield f"PRIMARY KEY ({table.key})"
-
-
-def split_shared(
-    columns: Sequence[str], rows: Sequence[Row]
-) -> tuple[dict[str, Any], list[str], Sequence[Row]]:
-    """Takes out the columns, past the first, that are the same in every row: most of them are."""
-    if len(columns) == 1:
-        return {}, list(columns), rows
-    first, *rest = zip(columns, zip(*rows, strict=True), strict=True)
-    shared = {name: values[0] for name, values in rest if values.count(values[0]) == len(rows)}
-    own = dict([first, *(column for column in rest if column[0] not in shared)])
-    return shared, list(own), list(zip(*own.values(), strict=True))
-
-
-def batches(rows: Sequence[Row], most: int, size: int) -> Iterator[Sequence[Row]]:
-    """Runs of at most `most` rows, and of about `size` bytes unless one row is larger."""
-    for start in range(0, len(rows), most):
-        yield from _halves(rows[start : start + most], size)
-
-
-def _halves(rows: Sequence[Row], size: int) -> Iterator[Sequence[Row]]:
-    if len(rows) > 1 and len(encode(rows)) > size:
-        yield from _halves(rows[: len(rows) // 2], size)
-        yield from _halves(rows[len(rows) // 2 :], size)
-    else:
-        yield rows
-
-
-def tuples(rows: Sequence[Any]) -> list[Any]:
-    """A caller's connection may be set to return dicts."""
-    if rows and isinstance(rows[0], Mapping):
-        return [tuple(row.values()) for row in rows]
-    return list(rows)

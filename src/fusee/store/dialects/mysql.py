@@ -13,7 +13,8 @@ from pymysql.constants import CLIENT
 from fusee.errors import DatabaseError, DatabaseUnavailable, UsageError
 from fusee.model.states import BLOCKED
 from fusee.store import schema
-from fusee.store.dialects.base import Conflict, Joined, Row, Session, batches, tuples
+from fusee.store.dialects.base import Conflict, Session
+from fusee.store.dialects.rows import Joined, Row, batches, tuples
 from fusee.store.dialects.server import CONNECT_TIMEOUT, Server
 from fusee.store.schema import Table
 from fusee.system.pipes import wait_for

@@ -10,7 +10,9 @@ from msgspec.json import encode
 
 from fusee.model.states import BLOCKED
 from fusee.store import bridge, schema
-from fusee.store.dialects.base import Joined, Listener, Row, Session, batches
+from fusee.store.dialects.base import Session
+from fusee.store.dialects.dialect import Listener
+from fusee.store.dialects.rows import Joined, Row, batches
 from fusee.store.dialects.server import Server
 from fusee.store.schema import Table
 

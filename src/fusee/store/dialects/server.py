@@ -7,7 +7,8 @@ from collections.abc import Callable
 from fusee.errors import CommitUnknown, DatabaseError, DatabaseUnavailable
 from fusee.model.addresses import without_password
 from fusee.model.text import first_line
-from fusee.store.dialects.base import Conflict, Dialect, Session
+from fusee.store.dialects.base import Conflict, Session
+from fusee.store.dialects.dialect import Dialect
 from fusee.system import files
 
 CONNECT_TIMEOUT = 5

@@ -12,7 +12,9 @@ from msgspec.json import encode
 
 from fusee.errors import DatabaseError, DatabaseUnavailable
 from fusee.model.states import BLOCKED
-from fusee.store.dialects.base import Dialect, Joined, Listener, Row, Session, batches
+from fusee.store.dialects.base import Session
+from fusee.store.dialects.dialect import Dialect, Listener
+from fusee.store.dialects.rows import Joined, Row, batches
 from fusee.store.schema import Table
 from fusee.system import doorbell, files
 

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import subprocess
 
 import psutil
 import pytest
@@ -248,3 +249,20 @@ def test_repeated_kills_lose_nothing_and_leave_the_file_sound(local):
     db = sqlite3.connect(local.database)
     assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     db.close()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only a fork has a moment before its exec")
+def test_recovery_ends_a_child_that_the_keeper_had_only_half_started(local):
+    local.load()
+    node = local.start()
+    # Between fork and exec a child has its keeper's environment, and no record of its own.
+    half_born = subprocess.Popen(
+        ["sleep", "600"], env=node.keeper.environ(), start_new_session=True
+    )
+    try:
+        node.kill(everything=True)
+        local.drain()
+        assert half_born.poll() == -9
+    finally:
+        half_born.kill()
+        half_born.wait()

@@ -134,6 +134,7 @@ class Adopt(Message):
 
 class Attach(Message):
     key: str  # begins the marker of each of the node's processes
+    serial: int  # in the keeper's own marker
     ledger: str
     lock: str  # a file that the keeper keeps locked while it may have children
     freeze_limit: float

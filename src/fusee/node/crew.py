@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from fusee.errors import FuseeError
 from fusee.model.messages import Attach, Attached, Notice, Request
 from fusee.node.presence import Presence
-from fusee.system import rousing, spawn
+from fusee.system import ledger, rousing, spawn, tree
 from fusee.system.channel import Channel, channel_pair
 from fusee.system.poller import Poller
 
@@ -25,6 +25,7 @@ class Crew:
         self._channel: Channel[Notice] | None = None
         self._keeper: subprocess.Popen[bytes] | None = None
         self.alive = False
+        self._serial = 0
         self._started = 0.0
         self._short_lives = 0
         self.attached = False  # it has its ledger, and can start children
@@ -42,6 +43,8 @@ class Crew:
             for k, v in os.environ.items()
             if k not in _HIDDEN and not k.startswith("FUSEE_WEB_")
         }
+        self._serial = 1 + int.from_bytes(os.urandom(4))
+        env[tree.MARKER] = ledger.keyless_marker(self._serial)
         try:
             self._keeper = spawn.start_python("fusee.node.keeper", [theirs], env)
         except OSError:
@@ -53,7 +56,9 @@ class Crew:
 
     def attach(self, presence: Presence, freeze_limit: float) -> None:
         presence.new_ledger()
-        self.send(Attach(presence.key, presence.ledger, presence.keeper_lock, freeze_limit))
+        self.send(
+            Attach(presence.key, self._serial, presence.ledger, presence.keeper_lock, freeze_limit)
+        )
 
     def rouse(self) -> None:
         """A keeper that lay stopped would hold no deadline, and freeze nothing."""

@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fusee.system import filelock, files, ledger, processes, tree
 
@@ -68,19 +68,22 @@ class Presence:
             with open(self._base + _NODE) as file:
                 # Another user's ledger could name any process at all.
                 killable = file.read() == processes.pid_space() and files.is_ours(self.ledger)
-            if killable:
-                # The keeper's death cuts the lines of descent, and its life may start one more.
-                keeper, trees = ledger.recorded(self.key, self.ledger)
-                tree.kill(trees, patience)
-                tree.kill_one(keeper.pid, keeper.started)
-            deadline = time.monotonic() + patience
-            while not (free := _is_free(self.keeper_lock)) and time.monotonic() < deadline:
-                time.sleep(0.002)
-            return free and (
-                not killable or tree.kill(ledger.recorded(self.key, self.ledger)[1], patience)
-            )
+            if killable and not self._kill(patience):
+                return False
+            return _within(patience, lambda: _is_free(self.keeper_lock))
         except FileNotFoundError:  # it never had a keeper, or another node has cleaned up
             return True
+
+    def _kill(self, patience: float) -> bool:
+        # Twice: the keeper's death cuts the lines of descent, and its life may start one more.
+        keeper, trees = ledger.recorded(self.key, self.ledger)
+        tree.kill(trees, patience)
+        tree.kill_one(keeper.pid, keeper.started)
+        if not _within(patience, lambda: not processes.is_alive(keeper.pid, keeper.started)):
+            return False
+        trees = ledger.recorded(self.key, self.ledger)[1]
+        # Until its exec, a child still carries the keeper's marker.
+        return tree.kill([*trees, keeper._replace(pid=0)] if keeper.pid else trees, patience)
 
     def remove(self) -> None:
         if self._fd is not None:
@@ -89,6 +92,13 @@ class Presence:
         for suffix in (_LEDGER, _KEEPER, _BELL, _NODE):
             with contextlib.suppress(OSError):
                 os.unlink(self._base + suffix)
+
+
+def _within(seconds: float, condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return met
 
 
 def _is_free(path: str) -> bool:

@@ -28,6 +28,11 @@ def marker(key: str, serial: int) -> str:
     return f"{key}.{serial:010d}"  # of fixed width: a forked worker writes it over its parent's
 
 
+def keyless_marker(serial: int) -> str:
+    """For the keeper and the fork server, which start before the node's key is known."""
+    return marker("0" * KEY_LENGTH, serial)
+
+
 class Ledger:
     def __init__(self, path: str) -> None:
         self.path = path
@@ -80,4 +85,5 @@ def recorded(key: str, path: str) -> tuple[Tree, list[Tree]]:
     with open(path, "rb") as file:
         numbers = memoryview(file.read().ljust(SLOTS * _WIDTH * 8, b"\0")).cast("d")
     keeper, *slots = (numbers[at : at + _WIDTH] for at in range(0, len(numbers), _WIDTH))
-    return tree_of(key, keeper), [tree_of(key, slot) for slot in slots if slot[SERIAL]]
+    own = Tree(int(keeper[PID]), keeper[STARTED], keyless_marker(int(keeper[SERIAL])))
+    return own, [tree_of(key, slot) for slot in slots if slot[SERIAL]]

@@ -35,6 +35,7 @@ class Keeper:
     def _attach(self, order: m.Attach) -> None:
         filelock.wait_lock(os.open(order.lock, os.O_RDONLY))
         book = ledger.Ledger(order.ledger)
+        book.keeper[ledger.SERIAL] = order.serial
         ledger.enter(book.keeper, os.getpid())
         self._children = Children(order.key, book)
         self._runs = Runs(self._poller, self._children)

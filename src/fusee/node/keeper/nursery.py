@@ -26,7 +26,7 @@ from fusee.system.processes import start_time
 class _Server:
     def __init__(self, order: Load) -> None:
         self.source = order.source
-        env = {**os.environ, tree.MARKER: ledger.marker("0" * ledger.KEY_LENGTH, 0)}
+        env = {**os.environ, tree.MARKER: ledger.keyless_marker(0)}
         with contextlib.ExitStack() as undo:
             self.lifeline = spawn.Lifeline()
             undo.callback(self.lifeline.release)

@@ -2,9 +2,12 @@
 
 import os
 import signal
+import sys
 from collections.abc import Callable
 
 from fusee.system.process import Process
+
+assert sys.platform != "win32"
 
 
 def send(process: Process, name: str) -> None:

@@ -2,6 +2,7 @@
 
 import compileall
 import os
+import signal
 
 import pytest
 from support import servers
@@ -18,6 +19,12 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # as an install would: the tests start many processes
         compileall.compile_dir(os.path.dirname(fusee.__file__), quiet=1)
     config.addinivalue_line("markers", "databases(*kinds): run only on these kinds of database")
+    # `&` and nohup ignore these, and every process that a test signals would inherit that.
+    for name in "SIGINT", "SIGQUIT", "SIGHUP":
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(
+                number, signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL
+            )
 
 
 def pytest_collection_modifyitems(config, items):

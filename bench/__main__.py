@@ -27,7 +27,7 @@ def arguments():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="*", help="rows, groups or 'all' (default: all but wide, listings and web)")
+    add("names", nargs="*", help="rows, groups or 'all' (default: the groups up to costs)")
     add("--repeat", type=int, default=1, metavar="N", help="take the median of N runs")
     add("--only", choices=["fusee", "peers"], help="run one side alone")
     add("--scale", type=float, default=1, help="multiply every job count, for a quick trial")

@@ -56,6 +56,17 @@ def percentiles(seconds):
     return {name: ranked[math.ceil(len(ranked) * rank) - 1] * 1000 for name, rank in ranks.items()}
 
 
+def cpu_meter(processes):
+    """Gives a function that tells the CPU seconds that `processes()` have used since now."""
+
+    def clocks():
+        # Linux's id for a process's CPU clock. The counters in /proc move in steps of 10 ms.
+        return {one.pid: time.clock_gettime(~one.pid << 3 | 2) for one in processes()}
+
+    before = clocks()
+    return lambda: sum(clock - before.get(pid, 0) for pid, clock in clocks().items())
+
+
 class Workers:
     """A system's daemon, running for the length of a `with` block."""
 
@@ -107,12 +118,8 @@ class Workers:
     def idle_cost(self, seconds):
         """CPU and memory of all the daemon's processes together, while it has nothing to do."""
         time.sleep(1)
-        before = self._cpu_clocks()
+        spent = cpu_meter(self.family)
         time.sleep(seconds)
-        spent = sum(clock - before.get(pid, 0) for pid, clock in self._cpu_clocks().items())
+        share = spent() / seconds * 100
         memory = sum(member.memory_full_info().pss for member in self.family())
-        return {"cpu_pct": spent / seconds * 100, "pss_mb": memory / 2**20}
-
-    def _cpu_clocks(self):
-        # Linux's id for a process's CPU clock. The counters in /proc move in steps of 10 ms.
-        return {member.pid: time.clock_gettime(~member.pid << 3 | 2) for member in self.family()}
+        return {"cpu_pct": share, "pss_mb": memory / 2**20}

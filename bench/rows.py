@@ -155,6 +155,16 @@ def wide():
     yield row("commands", commands, "per_s", 0.5, bare)
 
 
+def capacity():
+    for store in {}, {"store": "postgres"}, {"store": "mysql"}:
+        costs, suffix = partial(fusee, "capacity.costs", **store), store.get("store", "sqlite")
+        turns = costs(n=2000, shape="alone", workers=1, idle=5)
+        yield row(f"turn-{suffix}", turns, "cpu_us", None)
+        yield row(f"turn-wall-{suffix}", turns, "wall_us", None)
+        yield row(f"job-{suffix}", costs(n=50_000), "cpu_us", None)
+        yield row(f"idle-node-{suffix}", turns, "cpu_pct", None)
+
+
 def listings():
     """A command on a store with a million jobs, against one that is all but empty."""
     huge, small = (fusee("startup.listings", n=n) for n in (1_000_000, 10))
@@ -167,5 +177,5 @@ def web():
 
 
 USUAL = drains, millions, enqueues, latencies, schedules, busy, features, locks, costs
-GROUPS = {group.__name__: list(group()) for group in (*USUAL, wide, listings, web)}
+GROUPS = {group.__name__: list(group()) for group in (*USUAL, wide, capacity, listings, web)}
 DEFAULT = [group.__name__ for group in USUAL]

@@ -61,7 +61,7 @@ def _store(settings, folder):
     from support.servers import shared
 
     server = shared(settings["store"], durable=True)
-    url = server.new_database()
+    url, settings["server_pid"] = server.new_database(), server.process.pid
     with Proxy(delay=settings.get("away_ms", 0) / 1000) as proxy:
         yield proxy.url_for(url) if proxy.delay else url
     server.drop_database(url)

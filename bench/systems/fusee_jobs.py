@@ -67,7 +67,11 @@ def hold(number: int) -> None:
 
 
 BODIES = {body.__name__: body for body in (result, typed, printing, failing, sleeping, awaiting)}
-OPTIONS = {"unique": {"unique": True}, "limit": {"limit": 1, "key": lambda job: job["id"] % 1000}}
+OPTIONS = {
+    "unique": {"unique": True},
+    "limit": {"limit": 1, "key": lambda job: job["id"] % 1000},
+    "alone": {"at_most_once": True},  # so that each job takes a turn of its own
+}
 
 task = app.task(name="job", **OPTIONS.get(SHAPE, {}))(BODIES.get(SHAPE, plain))
 

@@ -21,7 +21,7 @@ class Costs:
         return min(max(2 * self._turn, 5000.0), 25_000.0)
 
     def note_turn(self, micros: int) -> None:
-        self._turn += (micros - self._turn) * 0.1
+        self._turn += (micros - self._turn) * _WEIGHT
 
     def note(self, task: str, micros: float, jobs: int = 1) -> None:
         micros = min(max(micros, 1.0), SLOW)

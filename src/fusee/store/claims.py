@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-import msgspec
-
 from fusee.model import keys, states
 from fusee.model.outcome import Claim
 from fusee.model.settle import EXPIRED
@@ -21,6 +19,7 @@ COLUMNS = (
 )
 SOLO = 2  # a job that was near this many deaths runs with no other suspect on its node
 READY_ROWS = f"FROM fusee_job INDEXED BY fusee_job_ready WHERE state = {states.READY} AND app = ?"
+_FRONT = f"{READY_ROWS} AND lane = ? ORDER BY place, id LIMIT ? FOR UPDATE SKIP LOCKED"
 
 
 class Seats(Protocol):
@@ -36,23 +35,13 @@ class Seats(Protocol):
         """True at most once, and only if no suspect runs here."""
 
 
-def as_claims(rows: list[object]) -> list[Claim]:
-    return msgspec.convert(rows, list[Claim])
-
-
 def claim_lane(change: Change, owner: int, lane: str, seats: Seats) -> list[Claim]:
     taken: list[Claim] = []
     set_aside = 0
     while set_aside < waiting.BATCH and (wanted := seats.wanted(lane)):
         limit = wanted + set_aside
-        rows = change.db.query(
-            f"SELECT {COLUMNS} {READY_ROWS} AND lane = ? ORDER BY place, id LIMIT ? FOR UPDATE "
-            "SKIP LOCKED",
-            change.app,
-            lane,
-            limit,
-        )
-        claims = _runnable(change, lane, as_claims(rows), seats)
+        rows = change.db.records(Claim, COLUMNS, _FRONT, change.app, lane, limit)
+        claims = _runnable(change, lane, rows, seats)
         set_aside += len(rows) - len(claims)
         placed = seats.place(lane, claims)
         if placed:

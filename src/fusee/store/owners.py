@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fusee.model import states
-from fusee.model.outcome import Attempt
+from fusee.model.outcome import Attempt, Claim
 from fusee.model.settle import Settled, blame
 from fusee.store import claims, migrations, outcomes
 from fusee.store.catalog import canonical
@@ -83,12 +83,14 @@ def reap(change: Change, owner: Owner, cause: str, lapsed: bool) -> list[Settled
     sql = "SELECT renewed FROM fusee_owner WHERE id = ? FOR UPDATE SKIP LOCKED"
     if (renewed := db.value(sql, owner.id)) is None or (lapsed and renewed != owner.renewed):
         return None
-    sql = (
-        f"SELECT {claims.COLUMNS.replace('attempt + 1', 'attempt')} "
-        "FROM fusee_job INDEXED BY fusee_job_due "
-        f"WHERE {in_state(states.RUNNING)} AND app = ? AND owner = ?"
+    held = db.records(
+        Claim,
+        claims.COLUMNS.replace("attempt + 1", "attempt"),
+        f"FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.RUNNING)} "
+        "AND app = ? AND owner = ?",
+        change.app,
+        owner.id,
     )
-    held = claims.as_claims(db.query(sql, change.app, owner.id))
     endings = blame(held, f"{owner} {cause}")
     settled = outcomes.record(change, owner.id, list(map(Attempt, held, endings)))
     leave(db, owner.id)

@@ -15,6 +15,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, TypeVar
 
+import msgspec
+
 from fusee.errors import DatabaseUnavailable
 from fusee.store import schema
 from fusee.store.dialects.dialect import Dialect
@@ -130,6 +132,11 @@ class Session(ABC):
 
     def column(self, sql: str, *values: Any) -> list[Any]:
         return [row[0] for row in self.query(sql, *values)]
+
+    def records(self, kind: type[T], columns: str, rest: str, *values: Any) -> list[T]:
+        """`SELECT columns rest`, as structs. The columns hold only text and whole numbers."""
+        rows = self.query(f"SELECT {columns} {rest}", *values)
+        return msgspec.convert(rows, list[kind])  # type: ignore[valid-type]
 
     def among(self, column: str, ids: list[int]) -> tuple[str, list[Any]]:
         """A condition and its values. Jobs mostly come in runs, and a range is one lookup."""

@@ -7,13 +7,13 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pymysql
-from msgspec.json import encode
+from msgspec.json import decode, encode
 from pymysql.constants import CLIENT
 
 from fusee.errors import DatabaseError, DatabaseUnavailable, UsageError
 from fusee.model.states import BLOCKED
 from fusee.store import schema
-from fusee.store.dialects.base import Conflict, Session
+from fusee.store.dialects.base import Conflict, Session, T
 from fusee.store.dialects.rows import Joined, Row, batches, tuples
 from fusee.store.dialects.server import CONNECT_TIMEOUT, Server
 from fusee.store.schema import Table
@@ -23,6 +23,8 @@ _URL_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "read_default_fi
 _URL_FLAGS = ("ssl_verify_cert", "ssl_verify_identity", "ssl_disabled")
 _GONE = {0, 1053, 1152, 1158, 1159, 1160, 1161, 1290, 1317, 1836, 1927, 4031}  # and all 2xxx
 _PACKET = 3 << 20
+# A claim fills two NULL columns. InnoDB's pages are full, and a row that grew would split its own.
+_ROOM = "room VARBINARY(16) AS (IF(owner IS NULL, '................', '')) STORED"
 
 
 class MySQL(Server):
@@ -113,6 +115,11 @@ class MySQLSession(Session):
             self._first_id = cursor.lastrowid
             return tuples(cursor.fetchall()), cursor.rowcount
 
+    def records(self, kind: type[T], columns: str, rest: str, *values: Any) -> list[T]:
+        """PyMySQL reads each field in Python, so a row comes as one."""
+        rows = self.column(f"SELECT JSON_ARRAY({columns}) {rest}", *values)
+        return decode(f"[{','.join(rows)}]", type=list[kind])  # type: ignore[valid-type]
+
     def identity(self) -> object:
         return self.value("SELECT CONCAT_WS(' ', DATABASE(), @@hostname, @@port, @@datadir)")
 
@@ -139,7 +146,7 @@ class MySQLSession(Session):
             self.query(f"SELECT RELEASE_LOCK({name})")
 
     def create_table(self, table: Table) -> Iterator[str]:
-        parts = list(self._definitions(table))
+        parts = list(self._definitions(table)) + [_ROOM] * (table.name == "fusee_job")
         for name, columns, where, unique in table.indexes:
             lead = "state, " * where.startswith("state = ")
             parts.append(f"{'UNIQUE ' * unique}INDEX {name} ({lead}{columns})")

@@ -50,7 +50,7 @@ class SQLite(Dialect):
             self._check_place()
             if not os.path.exists(self.path):
                 self._create(create)
-            return OwnSession(self, patience)
+            return OwnSession(self, patience, for_node=bool(lease))
         except (OSError, sqlite3.Error) as error:
             raise self.explain(error) from None
 

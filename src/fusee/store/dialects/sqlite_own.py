@@ -18,6 +18,7 @@ _SETTINGS = (
     "secure_delete = FAST",  # Debian's build would write out zeros for every freed page
     "temp_store = MEMORY",
 )
+_NODE_SETTINGS = ("wal_autocheckpoint = 4000",)  # one full turn can write the usual 1,000 pages
 
 
 class OwnSession(SQLiteSession):
@@ -27,7 +28,7 @@ class OwnSession(SQLiteSession):
     for a busy file is unfair. One writer at a time, checkpoints included, cures both.
     """
 
-    def __init__(self, dialect: SQLite, patience: float) -> None:
+    def __init__(self, dialect: SQLite, patience: float, for_node: bool) -> None:
         self._file = files.identity(dialect.path)
         self._patience = patience
         self._lock: int | None = None
@@ -39,7 +40,7 @@ class OwnSession(SQLiteSession):
         super().__init__(dialect, connection)
         try:
             self.run(f"PRAGMA synchronous = {'FULL' if self._synced else 'NORMAL'}", ())
-            for setting in _SETTINGS:
+            for setting in _SETTINGS + _NODE_SETTINGS * for_node:
                 self.run(f"PRAGMA {setting}", ())
         except BaseException:
             connection.close()

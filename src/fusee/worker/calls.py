@@ -2,8 +2,6 @@
 
 import contextlib
 import inspect
-import os
-import traceback
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Any
@@ -17,9 +15,9 @@ from fusee.model.registry import Handler, Registry
 from fusee.model.tasks import JobRules, job_options, job_rules
 from fusee.model.text import storable
 from fusee.worker.context import RunningJob
+from fusee.worker.failures import describe
 
 DONE = Outcome(kinds.DONE)
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 class Calls:
@@ -80,7 +78,7 @@ class Calls:
             try:
                 found = handler.keys(self._registry.name, options, args, kwargs)
             except Exception as error:
-                raise Abort(f"its key could not be computed: {_describe(error)}") from None
+                raise Abort(f"its key could not be computed: {describe(error)}") from None
             raise _Keyed(*found)
         return handler, handler.function, args, kwargs
 
@@ -111,7 +109,7 @@ class Calls:
                 return _returned(job, None)
         handler = self._handlers.get(job.task)
         final = handler and handler.retry_on and not isinstance(error, handler.retry_on)
-        return Outcome(kinds.ABORTED if final else kinds.FAILED, _describe(error))
+        return Outcome(kinds.ABORTED if final else kinds.FAILED, describe(error))
 
 
 class _Keyed(Exception):
@@ -132,14 +130,3 @@ def _returned(job: RunningJob, value: object) -> Outcome:
         return Outcome(kinds.DONE, result=payload.encode(value, payload.RESULT))
     except ArgumentError as error:  # the work is done, so running it again would be worse
         return Outcome(kinds.DONE, error=str(error))
-
-
-def _describe(error: BaseException) -> str:
-    """One line that says what it is, and then the traceback without Fusee's own frames."""
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
-        frames = frames.tb_next
-    told = traceback.TracebackException(type(error), error, frames, compact=True)
-    line = f"{type(error).__name__}: {told}".partition("\n")[0].removesuffix(": ")
-    trace = storable("".join(told.format()), limits.ERROR - 2 * limits.NOTE)
-    return f"{storable(line, limits.NOTE)}\n{trace}"

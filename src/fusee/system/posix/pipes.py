@@ -1,6 +1,7 @@
 """Non-blocking pipes."""
 
 import contextlib
+import fcntl
 import os
 import select
 import sys
@@ -8,12 +9,21 @@ from collections.abc import Callable
 
 assert sys.platform != "win32"
 
+_USUAL, _LARGEST = 1 << 16, 1 << 19
+
 
 class PipeReader:
     def __init__(self, fd: int) -> None:
         os.set_blocking(fd, False)
         self._fd = fd
         self.ended = False
+        self._size = _USUAL
+        self._resize(_USUAL)  # where pages are larger so is a pipe, and one read would not empty it
+
+    def _resize(self, size: int) -> None:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                self._size = fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, size)
 
     def fileno(self) -> int:
         return self._fd
@@ -21,10 +31,13 @@ class PipeReader:
     def read(self) -> bytes:
         """All that the pipe holds now, in one call."""
         try:
-            data = os.read(self._fd, 1 << 16)
+            data = os.read(self._fd, self._size)
         except BlockingIOError:
             return b""
         self.ended = not data
+        # Its writer may have had to wait. Few pipes grow, since all of a user's share a budget.
+        if len(data) > self._size // 2 and self._size < _LARGEST:
+            self._resize(self._size * 2)
         return data
 
     def close(self) -> None:
@@ -57,12 +70,6 @@ class PipeWriter:
 def pipe() -> tuple[PipeReader, int]:
     """The reading end, and the handle to pass to the writing process."""
     reader, writer = os.pipe()
-    if sys.platform == "linux":
-        import fcntl
-
-        # Where pages are larger, so is a pipe by default, and one read would not empty it.
-        with contextlib.suppress(OSError):
-            fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, 1 << 16)
     return PipeReader(reader), writer
 
 

@@ -5,10 +5,11 @@ import statistics
 from html import escape
 
 HEADING = f"{'row':26}{'figure':15}{'Fusee':>10}{'against':>23}{'ratio':>8}{'target':>9}"
+_OWN = ("fusee", "bare", "python")  # yardsticks that are no peers
 
 
 def judge(row, results):
-    """`margin` is above 1 where the target is met, whichever way the figure points."""
+    """`lead` is above 1 where Fusee is ahead, whichever way the figure points."""
 
     def median(trial, figure):
         runs = results.get(trial, [])
@@ -34,9 +35,9 @@ def judge(row, results):
         "against": against,
         "theirs": theirs,
         "ratio": ratio,
+        "lead": ratio and (ratio if row.more_is_better else 1 / ratio),
         "target": row.target
         and f"{'≥' if row.more_is_better else '≤'} {row.target:g}" + ("x" if row.others else ""),
-        "margin": margin,
         "verdict": "ERROR" if broken else "" if not margin else "met" if margin >= 1 else "MISSED",
     }
 
@@ -54,30 +55,26 @@ def line(verdict):
 
 
 def chart(verdicts):
-    """One bar for each row with a target, to the right of the line where the target is met."""
-    shown = [verdict for verdict in verdicts if verdict["margin"]]
-    middle, doubling, height = 390, 60, 70 + 22 * len(shown)
+    """One bar for each row against a peer: how many times better Fusee is, on a log scale."""
+    shown = [verdict for verdict in verdicts if verdict["lead"] and verdict["against"] not in _OWN]
+    even, doubling, height = 230, 80, 58 + 24 * len(shown)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {height}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 {height}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
-        "<title>Fusee's results against their targets</title>",
+        "<title>How many times better Fusee is than the peer of each row</title>",
         '<rect width="100%" height="100%" fill="#fff"/>',
     ]
-    for power, label in (-2, "4x short"), (-1, "2x"), (0, "target"), (1, "2x"), (2, "4x ahead"):
-        x, colour = middle + power * doubling, "#ddd" if power else "#222"
-        parts.append(f'<path d="M{x} 34V{height - 14}" stroke="{colour}"/>')
-        parts.append(f'<text x="{x}" y="26" text-anchor="middle">{label}</text>')
-    for index, verdict in enumerate(shown):
-        y = 44 + 22 * index
-        width = max(-3, min(3, math.log2(verdict["margin"]))) * doubling
+    for power in range(-1, 7):
+        x, colour = even + power * doubling, "#ddd" if power else "#222"
+        parts.append(f'<path d="M{x} 34V{height - 12}" stroke="{colour}"/>')
+        parts.append(f'<text x="{x}" y="26" text-anchor="middle">{2**power:g}x</text>')
+    for index, verdict in enumerate(sorted(shown, key=lambda verdict: -verdict["lead"])):
+        y, width = 42 + 24 * index, max(-1, min(6, math.log2(verdict["lead"]))) * doubling
         colour = "#2a7ab0" if width >= 0 else "#d1600a"
-        figure = f"{number(verdict['fusee'])} {verdict['figure'].replace('_pct', ' %')}"
-        if verdict["ratio"]:
-            figure = f"{number(verdict['ratio'])}x {verdict['against']} {verdict['figure']}"
-        note = f"{figure.replace('_', ' ')} ({verdict['target']})"
+        note = f"{verdict['lead']:.2g}x {verdict['against']}"
         parts += [
-            f'<text x="12" y="{y + 12}">{escape(verdict["row"])}</text>',
-            f'<path d="M{middle} {y}h{width:.1f}v15H{middle}z" fill="{colour}"/>',
-            f'<text x="585" y="{y + 12}">{escape(note)}</text>',
+            f'<text x="12" y="{y + 13}">{escape(verdict["row"])}</text>',
+            f'<path d="M{even} {y}h{width:.1f}v17H{even}z" fill="{colour}"/>',
+            f'<text x="{even + max(width, 0) + 6:.1f}" y="{y + 13}">{escape(note)}</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])

@@ -36,6 +36,7 @@ START = "latency.start"
 
 plain = fusee(DRAIN, n=100_000)
 plain_pg = fusee_pg(DRAIN, n=50_000)
+plain_maria = fusee(DRAIN, n=50_000, store="mysql")
 resting, honker_resting = fusee(START, idle=9), honker(START, idle=3)
 
 
@@ -45,13 +46,17 @@ def drains():
     yield row("drain-100k-huey", plain, "per_s", 15, slow_huey)
     yield row("drain-10k", fusee(DRAIN, n=10_000), "per_s", 1.5, honker(DRAIN, n=10_000))
     yield row("drain-postgres", plain_pg, "per_s", 2, pgqueuer(DRAIN, n=50_000, copies=2))
-    yield row("drain-mariadb", fusee(DRAIN, n=50_000, store="mysql"), "per_s", 0.5, plain_pg)
+    yield row("drain-mariadb", plain_maria, "per_s", 0.5, plain_pg)
 
 
 def millions():
     sqlite = fusee("throughput.deep_drain", n=1_000_000, then=0.1)
-    postgres = fusee_pg("throughput.deep_drain", n=1_000_000, then=0.05)
-    for suffix, deep, usual in ("", sqlite, plain), ("-postgres", postgres, plain_pg):
+    server = partial(fusee, "throughput.deep_drain", n=1_000_000, then=0.05)
+    for suffix, deep, usual in (
+        ("", sqlite, plain),
+        ("-postgres", server(store="postgres"), plain_pg),
+        ("-mariadb", server(store="mysql"), plain_maria),
+    ):
         for place in "waiting", "history":
             name = f"million-{place}{suffix}"
             yield row(name, deep, f"{place}_per_s", 0.8, usual, their_figure="per_s")
@@ -147,7 +152,6 @@ def wide():
         yield row(name, variant, "per_s", 0.5, drain())
     yield row("payload-10kb", drain(payload=10_000, n=5000), "per_s", None, drain())
     yield row("payload-500kb", drain(payload=500_000, n=200, batch=10), "per_s", None, drain())
-    yield row("mariadb", drain(store="mysql"), "per_s", None, drain())
     near = drain(store="postgres")
     yield row("database-2ms-away", drain(store="postgres", away_ms=2), "per_s", 0.5, near)
     commands = fusee("schedules.commands_queued", n=500, shape="command")
@@ -168,7 +172,8 @@ def capacity():
 def listings():
     """A command on a store with a million jobs, against one that is all but empty."""
     huge, small = (fusee("startup.listings", n=n) for n in (1_000_000, 10))
-    for name in "status", "jobs", "queues", "nodes", "locks", "health", "show", "logs":
+    lists = "status", "jobs", "queues", "nodes", "locks", "health"
+    for name in *lists, "show", "logs", "why", "enqueue", "retry", "cancel", "pause", "resume":
         yield row(f"cli-{name}", huge, f"{name}_ms", 2, small)
 
 

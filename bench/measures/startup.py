@@ -10,7 +10,11 @@ from bench.harness import fill, job
 from bench.measures.throughput import drain
 from bench.probe import URL
 
-LISTINGS = ("status", "jobs", "queues", "nodes", "locks", "health", "show 1", "logs 1")
+COMMANDS = (
+    *("status", "jobs", "queues", "nodes", "locks", "health", "show LAST", "logs LAST", "why LAST"),
+    *("enqueue job [{}]", "retry --task job", "cancel --state running"),
+    *("pause default", "resume default"),
+)
 
 
 def command(_, argv, times=15, codes=(0,)):
@@ -26,12 +30,15 @@ def command(_, argv, times=15, codes=(0,)):
 
 
 def listings(system, n):
-    """Each reading command, with n jobs finished and a tenth as many waiting."""
+    """Each command, with n jobs finished and a tenth as many waiting."""
     drain(system, n, seconds=180)
     fill(system, [job(number) for number in range(n // 10)])
     figures = {}
-    for words in LISTINGS:
-        name, argv = words.split()[0], ["fusee", "--db", URL, *words.split()]
+    for words in COMMANDS:
+        name, argv = (
+            words.split()[0],
+            ["fusee", "--db", URL, *words.replace("LAST", str(n)).split()],
+        )
         codes = (0, 1) if name == "health" else (0,)  # no node is alive
         figures[f"{name}_ms"] = command(system, argv, 3, codes)["ms"]
     return figures

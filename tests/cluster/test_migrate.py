@@ -117,10 +117,8 @@ def test_migrate_sets_up_a_database(database, fusee_command):
 
 
 def contents(address, run_sql):
-    return {
-        table.name: sorted(run_sql(address, f"SELECT * FROM {table.name}"), key=repr)
-        for table in schema.TABLES
-    }
+    reads = {t.name: f"SELECT {', '.join(t.columns)} FROM {t.name}" for t in schema.TABLES}
+    return {name: sorted(run_sql(address, sql), key=repr) for name, sql in reads.items()}
 
 
 def test_a_copy_has_every_row_and_its_jobs_go_on(local, server_database, fusee_command, run_sql):

@@ -66,6 +66,8 @@ def check_recovery(project, jobs, mail, first):
     again = project.wait("start", count=7)[4:]
     assert sorted(note.words[1] for note in again) == ["a", "b", "script"]
     assert [note.words[2] for note in again] == [[], [], []]  # no old copy, nor child of one
+    for pid in (pid for note in again for pid in note.words[3][1:]):
+        psutil.Process(pid).kill()  # a job that ends by itself leaves its children running
     project.release("go")
     for job in jobs:
         job.result("20s")

@@ -36,7 +36,7 @@ def main(folder):
         bundled = next(site.glob("honker.libs/libsqlite3*"))
         bundled.unlink()
         bundled.symlink_to(system_sqlite())
-    subprocess.run([*pip, *peers, "-e", f"{HERE.parent}[postgres,mysql]"], check=True)
+    subprocess.run([*pip, *peers, "-e", f"{HERE.parent}[postgres,mysql,web]"], check=True)
 
 
 if __name__ == "__main__":

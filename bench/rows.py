@@ -60,7 +60,7 @@ def millions():
         for place in "waiting", "history":
             name = f"million-{place}{suffix}"
             yield row(name, deep, f"{place}_per_s", 0.8, usual, their_figure="per_s")
-    yield row("million-pruned", sqlite, "pruning_max_ms", 50)
+        yield row(f"million-pruned{suffix}", deep, "pruning_max_ms", 50)
 
 
 def enqueues():

@@ -83,6 +83,38 @@ def test_a_line_that_has_left_the_file_is_named_and_can_be_pruned(fusee):
     assert set(names(fusee, moved, "--prune")) | {other} == set(statuses(fusee))
 
 
+def test_each_kind_of_piped_file_is_pruned_by_itself(fusee):
+    own = names(fusee, CRONTAB)
+    system = names(fusee, "@daily root echo system", "--system", "--prune")
+    toml = names(fusee, '[commands.a]\ncommand = "true"\nevery = 5', "--prune")
+    assert set(statuses(fusee)) == {*own, *system, *toml}
+
+
+def test_a_system_crontab_is_not_said_to_come_from_crontab_l(fusee):
+    out = fusee("import", "-", "--system", stdin="@daily root echo system").out
+    assert "`fusee import - --system --on`" in out
+
+
+def test_a_line_that_moves_to_another_file_is_pruned_only_with_that_one(fusee):
+    stays, moves = "@daily echo stays\n", "@daily echo moves\n"
+    Path("old").write_text(stays + moves)
+    first, moved = (row["name"] for row in fusee("import", "old", "--on", "--json").data)
+    fusee("edit", moved, "--timeout", "5m")
+    Path("old").write_text(stays)
+    Path("new").write_text(moves)
+    assert "1 unchanged" in fusee("import", "new").out
+    fusee("import", "old", "--prune")
+    assert statuses(fusee) == {first: "ON", moved: "ON"}
+    assert 'timeout = "5m"' in fusee("export").out
+    Path("new").write_text("@daily echo other\n")
+    fusee("import", "new", "--prune")
+    assert moved not in statuses(fusee)
+
+
+def test_toml_with_an_inline_table_is_not_read_as_a_crontab_of_variables(fusee):
+    assert names(fusee, 'commands = { a = { command = "true", every = "1h" } }') == ["a"]
+
+
 def test_a_bad_line_is_named_and_nothing_is_imported(fusee):
     ran = fusee("import", "-", stdin=f"{CRONTAB}61 * * * * echo late\n* * * echo short\n")
     assert ran.code == 2 and "line 5" in ran.err and "line 6" in ran.err

@@ -8,7 +8,7 @@ from fusee.model import keys
 from fusee.model import options as opts
 from fusee.model.schedules import ON, check_rule, command_specs
 from fusee.model.tasks import ScheduleSpec, TaskSpec
-from fusee.store import declarations, stored_commands, switches
+from fusee.store import catalog, declarations, stored_commands, switches
 from fusee.store.catalog import STORED
 from fusee.store.change import Change
 from fusee.store.database import Database
@@ -46,7 +46,10 @@ class Import(NamedTuple):
 
         def store(change: Change) -> Outcome:
             declarations.lock_app(change)
-            outcome = self._plan(stored_commands.entries(change.db, change.app))
+            have = stored_commands.entries(change.db, change.app)
+            outcome = self._plan(have)
+            same = [step.command.task.name for step in outcome.steps if step.action == UNCHANGED]
+            catalog.save(change.db, change.app, self._moved([have[n].task for n in same]), STORED)
             fresh = [self._specs(step) for step in outcome.steps if step.action != UNCHANGED]
             stored_commands.store_all(change, fresh)
             for step in outcome.steps:
@@ -100,6 +103,14 @@ class Import(NamedTuple):
         if entry.row and command.schedule:  # a start without an offset is read in that zone
             return check_rule(before) == check_rule(zone | options)
         return before == options
+
+    def _moved(self, tasks: list[TaskSpec]) -> list[TaskSpec]:
+        """Those that came from another file, as this one's: pruning the other must leave them."""
+        return [
+            task._replace(options=task.options | {IMPORTED: [self.place, mark[-1]]})
+            for task in tasks
+            if (mark := task.options.get(IMPORTED)) and mark[0] != self.place
+        ]
 
     def _options(self, command: Command) -> dict[str, Any]:
         shared = {"notify": self.found.notify or None} if command.schedule else {}

@@ -81,7 +81,9 @@ def import_(
         raise UsageError(
             f"{found.source} has no jobs, so --prune would remove them all; use `fusee remove`."
         )
-    place = f"input of {user or own_name()}" if file == STANDARD_INPUT else os.path.realpath(file)
+    is_crontab = not isinstance(read, TomlFile)
+    piped = "TOML input" if not is_crontab else "system input" if system else "input"
+    place = f"{piped} of {user or own_name()}" if file == STANDARD_INPUT else os.path.realpath(file)
     work = Import(found, place, on)
     if dry_run:
         outcome = _preview(context, work)
@@ -89,7 +91,6 @@ def import_(
         outcome = work.apply(context.database(create=True), prune)
     output.listing([_record(step) for step in outcome.steps], _COLUMNS, as_json, "It has no jobs.")
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        is_crontab = not isinstance(read, TomlFile)
         differences = [*_DIFFERENCES, *found.notes] if is_crontab and outcome.steps else []
         _section("What differs from cron:", differences)
         settings = read.settings if isinstance(read, TomlFile) else {}
@@ -107,7 +108,9 @@ def import_(
         _summary(context, outcome, dry_run)
         if not dry_run:
             words = [file, *["--system"] * system, *["--user", user] * bool(user)]
-            pipe = "crontab -l | " * (is_crontab and file == STANDARD_INPUT and not user)
+            pipe = "crontab -l | " * (
+                is_crontab and file == STANDARD_INPUT and not (user or system)
+            )
             again = pipe + context.command("import", *words, "--on")
             _next_steps(context, outcome, is_crontab, again)
 

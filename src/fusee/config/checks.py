@@ -18,7 +18,8 @@ from fusee.model.messages import Source
 from fusee.model.tasks import COMMAND, Declarations
 from fusee.worker.loading import load
 
-_TOML_TABLE = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+(?:\[|commands\.)")  # no crontab line
+# No crontab line begins so.
+_TOML_TABLE = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+(?:\[|commands(?:\.|[ \t]*=[ \t]*\{))")
 _DECLARING = ("task", "schedule", "command", "loop", "poll")
 
 

@@ -44,6 +44,14 @@ def test_a_user_with_no_home_gets_a_database_in_the_state_folder(cli):
     assert f"--db=/var/lib/{unit['StateDirectory']}/fusee.db" in unit["ExecStart"]
 
 
+def test_a_toml_file_with_no_database_does_not_tie_a_user_to_the_installer_s(cli, tmp_path):
+    (tmp_path / "jobs.toml").write_text('[commands.a]\ncommand = "true"\n')
+    words = ("-A", tmp_path / "jobs.toml", "daemon", "install", "--print", "--format=systemd")
+    unit = settings(cli(*words, "--user=no-such-user"))
+    assert f"--db=/var/lib/{unit['StateDirectory']}/fusee.db" in unit["ExecStart"]
+    assert f"--pidfile=/var/lib/{unit['StateDirectory']}/fusee.db.pid" in unit["ExecStart"]
+
+
 @linux
 def test_a_password_stays_out_of_the_unit(cli, tmp_path):
     assert "s3cret" not in cli("--db", URL, "daemon", "install", "--print", "--format=launchd")

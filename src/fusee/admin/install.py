@@ -32,7 +32,7 @@ def service_of(
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
         raise UsageError(f"The service's name is {name!r}; use letters, digits, '.', '_' and '-'.")
     address: str | None = database.address
-    named = bool(target.app or target.db or os.environ.get("FUSEE_DB"))
+    named = bool(target.db or os.environ.get("FUSEE_DB")) or address != addresses.own_database()
     if user and not named:  # that user's own database, and not the one of whoever installs
         homeless = not os.path.isdir(os.path.expanduser(f"~{user}")) and kind == "systemd"
         address = f"{services.state_folder(name)}/fusee.db" if homeless else None
@@ -46,7 +46,7 @@ def service_of(
             )
         if target.db or os.environ.get("FUSEE_DB"):
             secrets["FUSEE_DB"] = target.db or os.environ["FUSEE_DB"]
-    elif address and (target.db or not target.app or os.environ.get("FUSEE_DB")):
+    elif address and (target.db or not named or os.environ.get("FUSEE_DB")):
         where.append(f"--db={address}")
     files = []
     if address and (kind != "systemd" or not database.dialect.is_server):

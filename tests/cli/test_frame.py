@@ -167,6 +167,13 @@ def test_a_closed_standard_output_is_no_error(cli):
 
 
 @posix
+@pytest.mark.parametrize(("words", "code"), [("import -", 0), ("check -", 0), ("enqueue x -", 2)])
+def test_a_closed_standard_input_reads_as_empty(cli, words, code):
+    cli("add", "x", "--manual", "--", "true")
+    cli.real(*words.split(), code=code, preexec_fn=lambda: os.close(0))
+
+
+@posix
 def test_watch_shows_changes_and_ends_quietly_at_ctrl_c(cli):
     cli("add", "x", "--every", "1h", "--", "true")
     watch = cli.spawn("status", "--watch")

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from fusee.cli.lock_options import Options
@@ -49,3 +53,11 @@ def test_a_mistake_is_refused_with_the_way_out(line, message):
 def test_wrong_usage_exits_2_with_one_line(run):
     done = run.lock("x")
     assert (done.returncode, done.err.count("\n")) == (2, 1)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot remove the current folder")
+def test_a_current_folder_that_is_gone_gives_one_line(tmp_path):
+    (gone := tmp_path / "gone").mkdir()
+    command = [sys.executable, "-P", "-m", "fusee", "lock", "--pidfile", "p", "x", "true"]
+    done = subprocess.run(command, cwd=gone, preexec_fn=gone.rmdir, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)

@@ -25,7 +25,7 @@ def main(words: list[str], settings: dict[str, str]) -> int:
             print(HELP, end="", flush=True)
             return 0
         return _run(options, settings | options.settings)
-    except FuseeError as error:
+    except (FuseeError, OSError) as error:
         complain(error)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:  # while waiting

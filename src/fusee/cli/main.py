@@ -161,6 +161,7 @@ heartbeat = _quick("heartbeat", "From inside a running command: say that it is a
 
 
 def main(words: list[str] | None = None) -> int:
+    sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) is None:  # the caller has closed it
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115

@@ -30,6 +30,12 @@ def test_a_bad_add_stores_nothing(cli, words, message):
     assert not list(cli.folder.glob("store.db*"))
 
 
+def test_replacing_a_command_that_is_off_says_that_it_stays_off(cli):
+    cli("add", "x", "--every", "1h", "--off", "--", "true")
+    assert "`fusee on x`" in cli("add", "x", "--every", "2h", "--replace", "--", "true").out
+    assert cli.schedule("x")["status"] == "OFF"
+
+
 def test_add_keeps_every_option_and_shows_no_secret(cli):
     words = (
         "add x --every 15m --between 8:00-12:00 --between 13:00-17:00 --days mon-fri "

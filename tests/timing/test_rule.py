@@ -152,7 +152,7 @@ def test_data_is_canonical_and_gives_the_same_rule_again():
         ({"cron": "* * * *"}, "has 4 fields"),
         ({"cron": "daily"}, "Did you mean '@daily'"),
         ({"cron": "@dayly"}, "Did you mean '@daily'"),
-        ({"cron": "@reboot"}, "no times"),
+        ({"cron": "@reboot"}, "no times. To run at boot, set the option reboot"),
         ({"cron": "0 1,24 * * *"}, "bad hour, '24'"),
         ({"cron": "0 22-2 * * *"}, "must rise"),
         ({"cron": "*/0 * * * *"}, "step"),

@@ -176,6 +176,8 @@ def _preview(context: Context, name: str) -> None:
         return
     found = schedules.get(context.database(), name)
     output.fields({"Rule": found["rule"], "Next run": output.moment(found["next_run"])})
+    if found["status"] in ("OFF", "STOP"):
+        output.say(f"It is {found['status']}; `{context.command('on', name)}` switches it on.")
 
 
 def _check(options: dict[str, Any]) -> None:

@@ -63,7 +63,7 @@ def parse_cron(value: object) -> Cron:
 def _parse(text: str) -> Cron:
     subject = f"cron {shown(text)}"
     if text == "@reboot":
-        raise UsageError(f"{subject} names no times. It is read only in a crontab file.")
+        raise UsageError(f"{subject} names no times. To run at boot, set the option reboot.")
     if text.startswith("@") and text not in MACROS:
         hint = suggest(text, list(MACROS)) or f" The macros are {', '.join(MACROS)}."
         raise UsageError(f"{subject} is not a known macro.{hint}")

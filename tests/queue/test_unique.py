@@ -1,9 +1,12 @@
 """Unique jobs, and what happens when one meets its twin."""
 
+import dataclasses
+import enum
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pydantic
 import pytest
 from support.waiting import until
 
@@ -52,6 +55,53 @@ def test_a_twin_ends_the_retry_wait_but_not_a_chosen_delay(app):
     again = sync.enqueue_many([{"n": 1, "full": False}, {"n": 2}, {"n": 3}, {"n": 3}])
     assert again[:2] == [failing, delayed] and again[2] == again[3]
     assert (app.drain(), failing.attempts, delayed.attempts) == (2, 2, 0)
+
+
+class Colour(enum.Enum):
+    RED = "red"
+    BLUE = "blue"
+
+
+@dataclasses.dataclass
+class Basket:
+    amounts: dict[int, int]
+    colours: set[Colour]
+
+
+class Mail(pydantic.BaseModel):
+    body: str = pydantic.Field(repr=False)
+    copies: dict[int, str] = {}
+
+
+@pytest.mark.parametrize(
+    "kind, value, equal, other",
+    [
+        (dict[int, str], {1: "a", 2: "b"}, {2: "b", 1: "a"}, {1: "b", 2: "a"}),
+        (set[int | str], {0, 8, "a"}, {"a", 8, 0}, {0, "8", "a"}),
+        (list[Basket], *([Basket({1: n}, set(Colour))] for n in (1, 1, 2))),
+        (Mail, *(Mail(body=body) for body in "aab")),
+        (Mail, *(Mail(body=body, copies={1: "x"}) for body in "aab")),
+    ],
+)
+def test_typed_arguments_are_twins_or_share_a_key_only_if_equal(lite, kind, value, equal, other):
+    def work(value: kind): ...
+
+    once = lite.task(name="once", unique=True)(work)
+    assert once.enqueue(value) == once.enqueue(equal) != once.enqueue(other)
+    rare = lite.task(name="rare", rate="1/h", key=lambda value: value)(work)
+    jobs = [rare.enqueue(one) for one in (value, equal, other)]
+    lite.drain()
+    assert [job.state for job in jobs] == ["done", "blocked", "done"]
+
+
+def test_a_default_that_is_an_object_does_not_keep_two_producers_apart(local):
+    shop = local.load("""
+        @app.task(unique=True)
+        def sync(n, clock=lambda: 0, pid=os.getpid()): ...
+    """)
+    job = shop.sync.enqueue(1)
+    other = local.spawn([sys.executable, "-c", f"import {local.name} as m; m.sync.enqueue(1)"])
+    assert (other.wait(), local.app.jobs()) == (0, [job])
 
 
 def test_a_manual_retry_that_meets_a_twin_leaves_the_work_and_its_followers_to_it(app):

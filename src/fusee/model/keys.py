@@ -37,12 +37,40 @@ def lane_parts(lane: str) -> tuple[str, str, str]:
 def _encoder() -> Callable[[object], bytes]:
     from msgspec.json import Encoder
 
-    return Encoder(enc_hook=str, order="sorted").encode
+    return Encoder(enc_hook=_plain, order="sorted").encode
+
+
+def _plain(value: Any) -> object:
+    """A pydantic model's text leaves out some of its fields."""
+    return value.model_dump() if hasattr(value, "model_dump") else str(value)
+
+
+def _encode(value: Any) -> bytes:
+    """The same bytes in every process, whatever the order of a dict or a set."""
+    try:
+        return _encoder()(value)
+    except TypeError:  # msgspec sorts only keys that are text, and members that have an order
+        if isinstance(value, list | tuple):
+            return b"[%b]" % b",".join(map(_encode, value))
+        members = value if isinstance(value, set | frozenset) else _fields(value).items()
+        return b"{%b}" % b",".join(sorted(map(_encode, members)))
+
+
+def _fields(value: Any) -> Any:
+    from msgspec import to_builtins
+
+    if isinstance(value, dict):
+        return value
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name, None) for name in value.__dataclass_fields__}
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    return to_builtins(value, enc_hook=_plain)
 
 
 def digest(value: object) -> str:
     """Short, since it stands in an index. Keys that collide only share their limit."""
-    return _hash(_encoder()(value), 9)
+    return _hash(_encode(value), 9)
 
 
 def _hash(data: bytes, size: int) -> str:
@@ -53,7 +81,7 @@ def _hash(data: bytes, size: int) -> str:
 
 def unique_key(app: str, task: str, key: object, until: str | None) -> str:
     """It begins like the key, so that neighbours such as orders 7 and 8 share an index page."""
-    data = _encoder()(key)
+    data = _encode(key)
     start = data[:200].translate(None, _NOT_PLAIN)[:20].decode()
     whole = _hash(f"{app}\n{task}\n".encode() + data, 16)
     return f"{start}.{whole}{UNSTARTED * (until == 'started')}"

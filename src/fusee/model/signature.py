@@ -101,10 +101,11 @@ class Signature:
             self._fit(0, list(self._signature.parameters))
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The same for every way of writing one call."""
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return bound.arguments
+        """The same for every way of writing one call. Defaults are left out, since an object
+        among them can read differently in each process."""
+        given = self._signature.bind(*args, **kwargs).arguments
+        parameters = self._signature.parameters
+        return {name: value for name, value in given.items() if value != parameters[name].default}
 
     def read_result(self, text: str) -> Any:
         try:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model.awaiting import is_pending
 from fusee.model.modules import stable_name
 from fusee.model.raises import Refused
 from fusee.model.registry import Function, Handler
@@ -128,13 +129,17 @@ def with_verdict(function: Function, is_async: bool, what: str) -> Function:
             raise Refused(f"{what} returned False")
         return value
 
+    async def judge_later(work: Any) -> object:
+        return judge(await work)
+
     @functools.wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> object:
         return judge(await function(*args, **kwargs))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> object:
-        return judge(function(*args, **kwargs))
+        value = function(*args, **kwargs)
+        return judge_later(value) if is_pending(value) else judge(value)
 
     return call_async if is_async else call
 

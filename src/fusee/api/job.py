@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusee.errors import JobFailed, NotFound, ResultTimeout, UsageError
 from fusee.model import states
+from fusee.model.awaiting import Handle
 from fusee.model.payload import RESULT
 from fusee.model.raises import Snooze
 from fusee.model.signature import Call, Signature
@@ -53,7 +54,7 @@ def _attempt(row: AttemptRow) -> Attempt:
     )
 
 
-class Job:
+class Job(Handle):
     __slots__ = ("app", "id")
 
     def __init__(self, app: "App", id: int) -> None:

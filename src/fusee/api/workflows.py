@@ -9,6 +9,7 @@ from fusee.api.job import Job, Progress
 from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
 from fusee.model import states
+from fusee.model.awaiting import Handle
 from fusee.store import control, job_queries
 from fusee.store.dialects.base import Session
 from fusee.timing.durations import Duration, seconds
@@ -26,7 +27,7 @@ class Step(NamedTuple):
     names_connection: bool
 
 
-class Workflow:
+class Workflow(Handle):
     def __init__(self, app: "App", stages: list[list[Job]], ends_in_group: bool) -> None:
         self._app = app
         self._ends_in_group = ends_in_group

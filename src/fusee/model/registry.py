@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fusee.errors import UsageError
 from fusee.model import keys
+from fusee.model.awaiting import is_pending
 from fusee.model.tasks import Declarations, ScheduleSpec, TaskSpec
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ class Registry:
 
 def call_hooks(hooks: Sequence[Function], wait: Callable[[Awaitable[Any]], object]) -> None:
     for hook in hooks:
-        if isinstance(value := hook(), Awaitable):
+        if is_pending(value := hook()):
             wait(value)
 
 

@@ -3,8 +3,10 @@
 import inspect
 import time
 from functools import lru_cache
+from typing import Any
 
 from fusee.model import options as opts
+from fusee.model.awaiting import is_pending
 from fusee.model.raises import Again
 from fusee.model.registry import Function
 from fusee.model.tasks import job_options
@@ -49,18 +51,23 @@ class _Burst:
 
 
 def repeated(function: Function) -> Function:
-    def loop() -> None:
+    def loop() -> object:
         burst = _Burst()
-        while burst.goes_on(function()):
-            pass
+        while not is_pending(value := function()):
+            if not burst.goes_on(value):
+                return None
+        return go_on(burst, value)
 
     async def loop_async() -> None:
+        await go_on(_Burst(), function())
+
+    async def go_on(burst: _Burst, work: Any) -> None:
         import asyncio
 
-        burst = _Burst()
-        while burst.goes_on(await function()):
+        while burst.goes_on(await work if is_pending(work) else work):
             await asyncio.sleep(0)
+            work = function()
 
     runs = loop_async if inspect.iscoroutinefunction(function) else loop
-    runs.__signature__ = inspect.signature(function)  # type: ignore[union-attr]
+    runs.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
     return runs

@@ -1,7 +1,6 @@
 """Calls a job's function, and turns whatever it does into an Outcome."""
 
 import contextlib
-import inspect
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from fusee.errors import ArgumentError
 from fusee.model import keys, limits, payload
 from fusee.model import outcome as kinds
+from fusee.model.awaiting import is_pending
 from fusee.model.outcome import Claim, Outcome
 from fusee.model.raises import Abort, Again, Halt, Refused, Skip, Snooze, Terminated
 from fusee.model.registry import Handler, Registry
@@ -58,8 +58,7 @@ class Calls:
         return _returned(job, value)
 
     def _finish(self, value: Any) -> Any:
-        # A plain decorator hides that a function is async; its work is not done until awaited.
-        return self._wait(value) if inspect.isawaitable(value) else value
+        return self._wait(value) if is_pending(value) else value
 
     def _prepare(self, claim: Claim) -> tuple[Handler, Any, list[Any], dict[str, Any]]:
         handler = self._handlers.get(claim.task)

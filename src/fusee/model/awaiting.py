@@ -1,0 +1,14 @@
+"""Tells unfinished work from a finished value, in what a plain function returns."""
+
+from collections.abc import Awaitable
+
+
+class Handle:
+    """It can be awaited, but it stands for other jobs, which returning it must not wait for."""
+
+    __slots__ = ()
+
+
+def is_pending(value: object) -> bool:
+    """A plain decorator hides that a function is async; its work is not done until awaited."""
+    return isinstance(value, Awaitable) and not isinstance(value, Handle)

@@ -1,6 +1,7 @@
 """What becomes of the value that a job returns."""
 
 import textwrap
+from decimal import Decimal
 
 import pytest
 
@@ -63,3 +64,27 @@ def test_a_loop_runs_when_a_plain_decorator_hides_that_it_is_async(local):
     local.load(_TRACED + textwrap.dedent(source))
     local.start(workers=1)
     assert [note.words for note in local.wait(count=3)] == [[1], [2], [3]]
+
+
+def test_the_result_of_a_class_or_an_action_has_the_type_that_its_method_names(local):
+    shop = local.load("""
+        from decimal import Decimal
+
+        @app.task
+        class Total:
+            def __init__(self, price: Decimal) -> None:
+                self.price = price
+
+            def run(self, job) -> Decimal:
+                return self.price * 2
+
+        class Order:
+            id = 7
+
+        @app.action(Order, "total", load=lambda id: Order())
+        def total(order: Order) -> Decimal:
+            return Decimal("2.20")
+    """)
+    jobs = [shop.Total.enqueue(Decimal("1.10")), local.app.enqueue_action(shop.Order(), "total")]
+    local.drain()
+    assert [job.result() for job in jobs] == [Decimal("2.20")] * 2

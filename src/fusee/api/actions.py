@@ -66,7 +66,8 @@ class Actions:
             options["key"] = lambda id, form=None: key(_restored(id, form))
         body = run_async if is_async else run
         function = declaring.with_verdict(body, is_async, f"The action {action}")
-        self._tasks.setdefault(kind, {})[action] = self._app.task(**options)(function)
+        task = self._tasks.setdefault(kind, {})[action] = self._app.task(**options)(function)
+        task.handler.returned_by = handle
 
     def _of(self, thing: object) -> dict[str, Task[..., Any]]:
         inherited = reversed(thing.__class__.__mro__)

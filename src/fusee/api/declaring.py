@@ -82,7 +82,10 @@ def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
     kind = ASYNC if inspect.iscoroutinefunction(function) else FUNCTION
     spec = TaskSpec(opts.check_name(name, "The task's name"), kind, options, key is not None)
     retry_on = _exceptions(values.get("retry_on"))
-    return Handler(spec, function, typed_by=typed_by, key=key, retry_on=retry_on)
+    handler = Handler(spec, function, typed_by=typed_by, key=key, retry_on=retry_on)
+    if isinstance(target, type):
+        handler.returned_by = target.run  # type: ignore[attr-defined]
+    return handler
 
 
 def undecorated(target: Any) -> tuple[Any, dict[str, Any]]:

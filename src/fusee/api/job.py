@@ -106,11 +106,8 @@ class Job(Handle):
 
     def _call(self) -> Call:
         row = self._row(whole=True)
-        return self._signature(row.task).decode(row.args or "{}")
-
-    def _signature(self, task: str) -> Signature:
-        handler = self.app.registry.handlers.get(task)
-        return handler.signature if handler else Signature(task)
+        handler = self.app.registry.handlers.get(row.task)
+        return (handler.signature if handler else Signature(row.task)).decode(row.args or "{}")
 
     @property
     def history(self) -> list[Attempt]:
@@ -176,7 +173,11 @@ class Job(Handle):
             raise JobFailed(self._failure(row))
         if row.error and row.error.startswith(RESULT):
             raise JobFailed(f"Job {self.id} ({row.task}) is done, but has no result. {row.error}")
-        return None if row.result is None else self._signature(row.task).read_result(row.result)
+        if row.result is None:
+            return None
+        handler = self.app.registry.handlers.get(row.task)
+        signature = handler.result_signature if handler else Signature(row.task)
+        return signature.read_result(row.result)
 
     def _failure(self, row: JobRow) -> str:
         ended = "was cancelled" if row.state == states.CANCELLED else "failed"

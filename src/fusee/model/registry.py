@@ -33,6 +33,7 @@ class Handler:
         self.spec = spec
         self.function = function
         self.typed_by = typed_by or ((function, 0) if function else None)
+        self.returned_by: Function | None = None  # if another callable annotates its result
         self.key = key
         self.retry_on = retry_on
         self.around = around
@@ -42,6 +43,12 @@ class Handler:
         from fusee.model.signature import Signature
 
         return Signature(self.spec.name, *(self.typed_by or ()))
+
+    @cached_property
+    def result_signature(self) -> "Signature":
+        from fusee.model.signature import Signature
+
+        return Signature(self.spec.name, self.returned_by) if self.returned_by else self.signature
 
     def with_key(self, key: object) -> "Handler":
         """For `using(key=)`. The job's gate is stored with it, so no worker needs this key."""

@@ -132,3 +132,15 @@ def test_in_a_rolling_deploy_a_new_task_s_jobs_wait_for_a_new_node_and_hold_up_n
     project.drain()
     assert len(project.app.jobs("done")) == 2502
     jobs[-1].app.close()
+
+
+def test_a_job_that_closes_its_output_leaves_it_open_for_the_next(local):
+    shop = local.load("""
+        @app.task(retry=0)
+        def report():
+            with sys.stdout as file:
+                print("a line", file=file)
+    """)
+    jobs = shop.report.enqueue_many([{}, {}])
+    local.drain(workers=1)
+    assert [(job.state, job.history[0].output) for job in jobs] == [("done", b"a line\n")] * 2

@@ -22,6 +22,9 @@ class _Tee(io.RawIOBase):
     def writable(self) -> bool:
         return True
 
+    def close(self) -> None:
+        """Stays open for the worker's next job."""
+
     def fileno(self) -> int:
         return self._stream.fileno()
 

@@ -78,8 +78,9 @@ def test_an_object_that_is_gone_ends_the_job_with_that_reason(lite, load):
     assert (job.state, job.attempts) == ("done", 1) and "Order 7 is gone" in job.error
 
 
-def test_a_fault_in_the_loader_is_not_taken_for_a_deleted_object(lite):
-    lite.action(Order, "invoice", load=lambda id: {}["DATABASE_URL"])(lambda order: None)
+@pytest.mark.parametrize("missed", ["DATABASE_URL", "line7", 170])
+def test_a_fault_in_the_loader_is_not_taken_for_a_deleted_object(lite, missed):
+    lite.action(Order, "invoice", load=lambda id: {}[missed])(lambda order: None)
     job = lite.enqueue_action(Order(7), "invoice")
     lite.drain()
     assert job.state == "scheduled" and "KeyError" in job.error

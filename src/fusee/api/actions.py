@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -154,10 +155,13 @@ class _Loading:
         return self
 
     def __exit__(self, kind: type | None, error: object, trace: object) -> None:
-        if isinstance(error, KeyError) and not any(str(self.id) in str(arg) for arg in error.args):
+        if isinstance(error, KeyError) and not any(map(self._names_id, error.args)):
             return  # it missed some other key: a fault, which must not pass for a deleted object
         if kind and any(base.__name__ in _GONE for base in kind.__mro__):
             raise self._gone from None
+
+    def _names_id(self, key: object) -> bool:
+        return bool(re.search(rf"(?<!\w){re.escape(str(self.id))}(?!\w)", str(key)))
 
     def check(self, found: object) -> object:
         if found is None:

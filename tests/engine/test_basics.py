@@ -1,5 +1,6 @@
 """A job's ordinary life, through a real node on each database."""
 
+import itertools
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from uuid import uuid4
@@ -33,6 +34,28 @@ def test_arguments_and_results_arrive_typed(project):
     assert job.result("20s") == shop.Line(Decimal("3.30"), shop.Size.BIG)
     assert project.notes()[0].words == ["datetime", "UUID", "BIG"]
     assert (job.state, job.attempts, job.task) == ("done", 1, f"{project.name}.total")
+
+
+def test_odd_text_arrives_intact_in_arguments_names_queues_and_keys(project):
+    names = ["é😀", "a\\b\\", "\"q'", "%s ?", "null", '{"a":1}', "😀" * 64]
+    values = [*names, "", "\0", "\\u0000", "\u2028\n\x1f", 2**70, {"": [None, -0.5]}]
+    values += [text * count for text in '\\"😀\x01' for count in (200, 900, 20_000)]
+    shop = project.load(f"""
+        def echo(value):
+            return [fusee.current().task, value]
+
+        tasks = [
+            app.task(name=name, queue=name, limit=2, key=lambda value: value)(echo)
+            for name in {names!r}
+        ]
+    """)
+    plain = list(zip(itertools.cycle(shop.tasks), values))
+    jobs = [task.enqueue(value) for task, value in plain]
+    options = {"unique_until": "started", "timeout": "1m", "expires": "1h"}
+    jobs += [task.using(unique=task.name, **options).enqueue(1) for task in shop.tasks]
+    project.drain(workers=2)
+    sent = plain + [(task, 1) for task in shop.tasks]
+    assert [job.result() for job in jobs] == [[task.name, value] for task, value in sent]
 
 
 def test_every_job_of_a_large_batch_runs_once(project):

@@ -47,9 +47,10 @@ def test_a_module_of_a_package_has_one_name_however_it_is_started(tmp_path):
     assert stored(package) == [("shop.tasks.work", "done")] * 2
 
 
-def test_included_modules_find_the_script_s_own_app(tmp_path):
+@pytest.mark.parametrize("serve", ["run(drain=True)", "drain()"])
+def test_included_modules_find_the_script_s_own_app(tmp_path, serve):
     main = "import fusee\napp = fusee.App('jobs.db', include=['more'])\n"
-    guard = "if __name__ == '__main__':\n    app.enqueue('more.work')\n    app.run(drain=True)\n"
+    guard = f"if __name__ == '__main__':\n    app.enqueue('more.work')\n    app.{serve}\n"
     (tmp_path / "shop.py").write_text(main + guard)
     (tmp_path / "more.py").write_text("from shop import app\n@app.task\ndef work(): ...\n")
     assert run("shop.py", cwd=tmp_path).returncode == 0

@@ -303,9 +303,12 @@ class App(HasRegistry):
 
     def drain(self, *, queues: Iterable[str] | None = None, schedules: bool = False) -> int:
         """Runs what is ready in this process, for tests. Returns the number of attempts."""
+        from fusee.model.modules import share_script
         from fusee.node.inline import drain
         from fusee.node.settings import parse_settings
 
+        if self.registry.include:
+            share_script(self.module)
         self.registry.import_included()
         return drain(self.registry, self.store, parse_settings(queues=queues, drain=not schedules))
 

@@ -25,3 +25,12 @@ def stable_name(module: str) -> str:
     if spec and spec.name not in MAIN:  # python -m
         return str(spec.name)
     return module_of_file(file)[0] if file else module
+
+
+def share_script(module: str) -> None:
+    """Makes an import of the running script give that script, and not a second copy of it."""
+    if (name := stable_name(module)) not in sys.modules and module in MAIN:
+        sys.modules[name] = sys.modules[module]
+        package, _, last = name.rpartition(".")
+        if package in sys.modules:
+            setattr(sys.modules[package], last, sys.modules[module])

@@ -1,5 +1,7 @@
 """A mistake gets one clear error, and stores nothing."""
 
+import contextlib
+import copy
 import dataclasses
 import enum
 import sqlite3
@@ -212,12 +214,29 @@ ANYTHING = st.recursive(
 @given(st.lists(ANYTHING, max_size=2), st.dictionaries(st.text(max_size=2), ANYTHING, max_size=2))
 def test_whatever_is_accepted_arrives_equal(args, kwargs):
     signature = Signature("anything")
-    for count in (1, 40):  # the bulk path too
-        try:
-            payloads = signature.encode_all([(args, kwargs)] * count)
-        except fusee.ArgumentError:
-            continue
-        assert [signature.decode(text) for text in payloads] == [(args, kwargs)] * count
+    with contextlib.suppress(fusee.ArgumentError):
+        assert signature.decode(signature.encode(args, kwargs)) == (args, kwargs)
+    with contextlib.suppress(fusee.ArgumentError):
+        for _ in range(2):  # from the third call with these names on, the bulk path is taken
+            signature.encode_named(dict.fromkeys(kwargs))
+        assert signature.decode(signature.encode_named(kwargs)) == ([], kwargs)
+
+
+def test_enqueue_many_takes_each_call_as_it_was_when_yielded(app):
+    @app.task(unique=True)
+    def ship(order: dict, note: str = ""): ...
+
+    def orders():
+        call = {"order": {}}
+        for number in range(20):
+            call["order"]["id"] = number
+            yield call if number % 7 else call | {"note": "rush"}
+
+    assert [job.kwargs for job in ship.enqueue_many(orders())] == list(map(copy.deepcopy, orders()))
+    for wrong in {"order": 7}, {"order": {}, "colour": "red"}, {}, {"order": {"id": (1, 2)}}:
+        with pytest.raises(fusee.ArgumentError):
+            ship.enqueue_many([{"order": {"id": -n}} for n in range(1, 5)] + [wrong])
+    assert len(app.jobs()) == 20
 
 
 def test_fibonacci_waits_and_totals():

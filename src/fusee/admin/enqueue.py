@@ -40,7 +40,7 @@ def enqueue(
     name = handler.spec.name if handler else task
     sender = Sender(App(database.address, name=database.app), name, handler, options or {})
     signature = handler.signature if handler else Signature(task)
-    prepared = sender.prepare([signature.decode(_text(args, task))])
+    prepared = sender.prepare(signature.decode(_text(args, task)))
     job, created = _store(database, sender, prepared)
     warning = None
     if not (spec or handler):

@@ -36,7 +36,7 @@ def enqueue_once(
     given = {**options, "unique": unique, "unique_until": "finished"}
     name = handler.spec.name if handler else task
     sender = Sender(App(database.address, name=database.app), name, handler, given)
-    prepared = sender.prepare([(handler.signature if handler else Signature(task)).decode(args)])
+    prepared = sender.prepare((handler.signature if handler else Signature(task)).decode(args))
 
     def insert(change: Change) -> Record:
         db = change.db

@@ -190,7 +190,7 @@ class App(HasRegistry):
 
         handler = self.registry.handlers.get(check_name(name, "The task's name"))
         sender = Sender(self, handler.spec.name if handler else name, handler, options)
-        return sender.send([check_call(() if args is None else args, kwargs)])[0]
+        return sender.send(check_call(() if args is None else args, kwargs))
 
     def enqueue_action(self, thing: object, action: str, **options: Any) -> Job:
         """While such a job has not started, it stands for this one too."""

@@ -59,9 +59,8 @@ class Sender:
                 "twin would not wait for them; add using(unique=False)."
             )
 
-    def prepare(self, calls: Sequence[Call]) -> Prepared:
-        payloads = self._signature.encode_all(calls)
-        return Prepared(payloads, [self._keys(*call) for call in calls] if self._keyed else [])
+    def prepare(self, call: Call) -> Prepared:
+        return Prepared([self._signature.encode(*call)], [self._keys(*call)] if self._keyed else [])
 
     def _keys(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Keys:
         options = self.draft.options
@@ -86,8 +85,8 @@ class Sender:
     def insert(self, db: Session, prepared: Prepared, after: Sequence[int] = ()) -> list[int]:
         return insert_jobs(db, self.draft, *prepared, [*self.after, *after])
 
-    def send(self, calls: Sequence[Call]) -> list[Job]:
-        return self.store(self.prepare(calls), self.connection())
+    def send(self, call: Call) -> Job:
+        return self.store(self.prepare(call), self.connection())[0]
 
     def store(self, prepared: Prepared, connection: Any) -> list[Job]:
         app = self.app
@@ -103,9 +102,13 @@ class Sender:
         return [Job(app, job) for job in ids]
 
     def send_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job]:
-        return self.send(
-            [((), call if type(call) is dict else self._as_dict(call)) for call in calls]
-        )
+        payloads, keyed, encode = [], [], self._signature.encode_named
+        for call in calls:  # each at once, since a generator may change what it has yielded
+            kwargs = call if type(call) is dict else self._as_dict(call)
+            payloads.append(encode(kwargs))
+            if self._keyed:
+                keyed.append(self._keys((), kwargs))
+        return self.store(Prepared(payloads, keyed), self.connection())
 
     def _as_dict(self, call: object) -> dict[str, Any]:
         if not isinstance(call, Mapping):
@@ -115,12 +118,12 @@ class Sender:
             )
         return dict(call)
 
-    async def send_async(self, calls: Sequence[Call]) -> list[Job]:
+    async def send_async(self, call: Call) -> list[Job]:
         import asyncio
 
         from fusee.store import guests
 
-        prepared, connection = self.prepare(calls), self.connection()
+        prepared, connection = self.prepare(call), self.connection()
         if connection is None:
             return await asyncio.to_thread(self.store, prepared, None)
         if guests.is_async(connection):

@@ -58,10 +58,10 @@ class Task(Generic[P, R]):
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
         """Stores a job. When this returns, the job is committed."""
-        return self.sender.send([(args, kwargs)])[0]
+        return self.sender.send((args, kwargs))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
-        return (await self.sender.send_async([(args, kwargs)]))[0]
+        return (await self.sender.send_async((args, kwargs)))[0]
 
     def enqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> "list[Job]":
         """One job for each dict of keyword arguments: all of them, or none."""
@@ -71,7 +71,7 @@ class Task(Generic[P, R]):
         """A call that is not enqueued yet, for `app.chain` and `app.group`."""
         from fusee.api.workflows import Step
 
-        return Step(self.sender, self.sender.prepare([(args, kwargs)]), "connection" in self._given)
+        return Step(self.sender, self.sender.prepare((args, kwargs)), "connection" in self._given)
 
 
 class Decorator(Protocol):

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterable
 from datetime import datetime
 from itertools import accumulate
 from typing import Any
@@ -47,25 +46,17 @@ def decoder(annotation: Any = Any) -> "msgspec.json.Decoder[Any]":
 
 
 def encode(value: object, what: str) -> str:
-    return encode_each([value], what)[0]
-
-
-def encode_each(values: Iterable[object], what: str) -> list[str]:
-    texts = []
-    for value in values:
-        try:
-            data = _encode(value)
-        except RecursionError:
-            raise _too_deep(what) from None
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ArgumentError(
-                f"{what} cannot be stored as JSON: {error}. Pass plain data, or an id to load it "
-                "by."
-            ) from None
-        if len(data) > _HARMLESS:
-            check_size(data, what)
-        texts.append(data.decode())
-    return texts
+    try:
+        data = _encode(value)
+    except RecursionError:
+        raise _too_deep(what) from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(
+            f"{what} cannot be stored as JSON: {error}. Pass plain data, or an id to load it by."
+        ) from None
+    if len(data) > _HARMLESS:
+        check_size(data, what)
+    return data.decode()
 
 
 def check_size(data: bytes, what: str) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import operator
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
@@ -37,7 +36,7 @@ class Signature:
         self._signature = whole.replace(parameters=list(whole.parameters.values())[skip:])
         self._readers: dict[tuple[Any, ...], list[_Reader]] = {}
         self._decoders: dict[str, msgspec.json.Decoder[Any]] = {}  # by parameter
-        self._alike: dict[tuple[str, ...], msgspec.json.Decoder[Any]] = {}
+        self._last: tuple[set[str] | None, msgspec.json.Decoder[Any] | None] = None, None
 
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
         """The payload of a call, refused unless every value would arrive equal."""
@@ -52,24 +51,24 @@ class Signature:
             self._compare([*args, *kwargs.values()], [*got_args, *got_kwargs.values()])
         return text
 
-    def encode_all(self, calls: Sequence[tuple[Sequence[Any], Mapping[str, Any]]]) -> list[str]:
-        if len(calls) > 8 and not any([args for args, _ in calls]):  # noqa: C419
-            with contextlib.suppress(ArgumentError, *_BAD_JSON):
-                return self._encode_alike([kwargs for _, kwargs in calls])
-        return [self.encode(args, kwargs) for args, kwargs in calls]
-
-    def _encode_alike(self, calls: list[Mapping[str, Any]]) -> list[str]:
-        """The same check for many calls at once. If it fails, `encode` finds the one at fault."""
-        self.encode((), calls[0])
-        names = tuple(calls[0])
-        if (whole := self._alike.get(names)) is None:
-            fields = {name: read.type for name, read in self._readers[0, *names]}
-            whole = payload.decoder(TypedDict("Call", fields))  # type: ignore[operator]
-            self._alike = {names: whole}
-        texts = payload.encode_each(calls, self._what)
-        if not all(map(operator.eq, map(whole.decode, texts), calls)):
-            raise ArgumentError
-        return texts
+    def encode_named(self, kwargs: dict[str, Any]) -> str:
+        """The same, and in one step for a call that has the names of the last one."""
+        names, whole = self._last
+        if whole:
+            text = payload.encode(kwargs, self._what)
+            try:
+                if whole.decode(text) == kwargs:
+                    return text
+            except _BAD_JSON:  # `encode` says what is wrong, if anything is
+                pass
+        text = self.encode((), kwargs)
+        if kwargs.keys() != names:  # making a decoder pays only where calls are alike
+            self._last = set(kwargs), None
+        elif not whole:
+            readers = self._readers.get((0, *kwargs)) or self._fit(0, list(kwargs))
+            fields = {name: read.type for name, read in readers}
+            self._last = names, payload.decoder(TypedDict("Call", fields))  # type: ignore[operator]
+        return text
 
     def decode(self, text: str) -> Call:
         try:

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import subprocess
 import sys
 import textwrap
 import tomllib
@@ -119,6 +120,19 @@ def test_a_bad_line_is_named_and_nothing_is_imported(fusee):
     ran = fusee("import", "-", stdin=f"{CRONTAB}61 * * * * echo late\n* * * echo short\n")
     assert ran.code == 2 and "line 5" in ran.err and "line 6" in ran.err
     assert "Nothing was imported" in ran.err and not os.path.exists(own_database())
+
+
+def test_a_declaration_says_that_it_replaces_an_imported_line(fusee, tmp_path):
+    (file := tmp_path / "crontab").write_text("0 3 1 1 * echo yearly\n")
+    fusee("import", str(file), "--on")
+    [name] = statuses(fusee)
+    node = [sys.executable, "-m", "fusee", "run", "--drain"]
+    log = subprocess.check_output([*node, "--crontab", file], stderr=subprocess.STDOUT)
+    assert b"replaced the stored command" in log
+    subprocess.run(node, check=True)
+    assert not statuses(fusee)
+    fusee("import", str(file), "--on")
+    assert statuses(fusee) == {name: "ON"}
 
 
 def test_a_declared_name_is_not_taken_over(fusee):

@@ -239,6 +239,14 @@ def test_enqueue_many_takes_each_call_as_it_was_when_yielded(app):
     assert len(app.jobs()) == 20
 
 
+def test_what_is_no_id_or_name_is_not_found(project):
+    app = project.load().app
+    app.enqueue("anything")
+    with pytest.raises(fusee.NotFound):
+        app.job(True)
+    assert "" not in app.schedules and 7 not in app.schedules
+
+
 def test_fibonacci_waits_and_totals():
     waits = [fusee.Fibonacci().wait(n).total_seconds() for n in range(1, 41)]
     assert waits[:6] == [0, 10, 20, 30, 50, 80] and fusee.Fibonacci().retries == 40

@@ -124,6 +124,9 @@ class Schedules(Mapping[str, Schedule]):
     def __len__(self) -> int:
         return len(self._names())
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._names()
+
     def __getitem__(self, name: str) -> Schedule:
         app = self._app
         opts.check_name(name, "The schedule's name")

@@ -196,7 +196,8 @@ def parse(values: Mapping[str, Any], allowed: Collection[str]) -> Options:
     for name, value in values.items():
         if name not in allowed:
             choices = sorted(allowed)
-            hint = suggest(str(name), choices) or f" The options are {', '.join(choices)}."
+            near = name not in _ALL and suggest(str(name), choices)  # a real one is no typing slip
+            hint = near or f" The options are {', '.join(choices)}."
             raise UsageError(f"{shown(name)} is not an option here.{hint}")
         if name == "retry" and value in (None, False):
             value = 0

@@ -91,6 +91,9 @@ def _booted(options: dict[str, object], origin: str, now: int) -> int | None:
 def _redeclare(change: Change, row: ScheduleRow, declared: str, origin: str) -> None:
     before, was_active, taken_over = row.plan, row.active, row.origin != origin
     row.retired, row.origin = 0, origin
+    if taken_over and origin == DECLARED:
+        detail = "a node's declaration replaced the stored command; it retires when no node has it"
+        change.note(row.name, "declared", detail)
     if declared != row.declared or (taken_over and origin == STORED):
         options = msgspec.json.decode(declared)
         row.declared, row.edits, row.changed = declared, None, change.now

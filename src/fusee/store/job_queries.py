@@ -67,7 +67,7 @@ _BRIEF = f"{_HEAD}, SUBSTR(args, 1, {_PREVIEW}), SUBSTR(result, 1, {_PREVIEW})"
 
 
 def get(db: Session, app: str, job: int, whole: bool = True) -> JobRow:
-    if isinstance(job, int) and 0 < job < _ALL:
+    if type(job) is int and 0 < job < _ALL:
         for table in ("fusee_job", "fusee_history", "fusee_job"):  # it may move between two reads
             columns = f"{_HEAD}, {whole_args(table)}, result" if whole else _BRIEF
             sql = f"SELECT {columns} FROM {table} WHERE id = ? AND app = ?"

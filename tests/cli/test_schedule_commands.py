@@ -212,6 +212,15 @@ def test_run_takes_a_crontab(cli):
     assert cli("logs", job["id"]).out == "booted\n"
 
 
+@pytest.mark.skipif(os.name != "posix", reason="a crontab's lines run in sh")
+def test_identical_lines_in_two_crontabs_are_numbered_as_in_one(cli):
+    for file in "ab":
+        (cli.folder / file).write_text("0 0 29 2 * echo leap\n")
+    cli.real("run", "--drain", "--crontab", "a", "--crontab", "b", "--crontab", "./a")
+    first, second = sorted(schedule["name"] for schedule in cli.json("status"))
+    assert second == f"{first}-2"
+
+
 def test_next_gives_offsets_and_words(cli):
     words = (
         "next",

@@ -104,11 +104,11 @@ def _serve(context: Context, crontab: tuple[str, ...], system: bool, **options: 
 
     def provide() -> "Program":
         program = target.program()
-        for path in paths:
+        if paths:
             from fusee.config import crontab_specs
 
-            declared = program.declarations.plus(crontab_specs.declarations(path, system))
-            program = replace(program, declarations=declared, files=(*program.files, path))
+            declared = program.declarations.plus(crontab_specs.declarations(paths, system))
+            program = replace(program, declarations=declared, files=(*program.files, *paths))
         return program
 
     serve(provide, **{name: value for name, value in options.items() if value is not None})

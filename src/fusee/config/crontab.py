@@ -50,14 +50,22 @@ class Crontab:
     problems: list[Problem] = field(default_factory=list)
 
 
-def parse_crontab(data: bytes, *, system: bool, source: str, owner: str | None = None) -> Crontab:
+def parse_crontab(
+    data: bytes,
+    *,
+    system: bool,
+    source: str,
+    owner: str | None = None,
+    names: Counter[str] | None = None,
+) -> Crontab:
     """Read the crontab of `owner`, by default our own, or with `system` one with a user column.
 
     `source` names the file in problems. Callers need read no more than MAX_BYTES + 1 of it.
+    Files that run together share `names`, which numbers their identical lines.
     """
     if cause := _unreadable(data):
         return Crontab(problems=[Problem(source, 0, cause)])
-    reader = _Reader(system, owner or own_name())
+    reader = _Reader(system, owner or own_name(), Counter() if names is None else names)
     problems = []
     for number, line in enumerate(data.decode("utf-8-sig", "replace").split("\n"), 1):
         try:
@@ -85,13 +93,13 @@ def _unreadable(data: bytes) -> str | None:
 class _Reader:
     """Goes down the file, keeping the variables and the comment that apply to the next job."""
 
-    def __init__(self, system: bool, owner: str | None) -> None:
+    def __init__(self, system: bool, owner: str | None, names: Counter[str]) -> None:
         self.jobs: list[CronJob] = []
         self._system = system
         self._owner = owner
         self._variables = Variables()
         self._comment = ""
-        self._names: Counter[str] = Counter()
+        self._names = names
         self._noted: dict[str, list[int]] = defaultdict(list)
 
     def read(self, number: int, line: str) -> None:

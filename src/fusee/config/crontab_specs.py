@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections import Counter
 
 from fusee.config import crontab
 from fusee.config.commands import Commands
@@ -18,14 +19,24 @@ _AS_CRON = {"at_most_once": True, "on_error": "continue", "missed": "skip", "inh
 _SPOOL = re.compile(r"/var/(?:spool/cron(?:/crontabs|/tabs)?|cron/tabs|at/tabs)/([^/]+)")
 
 
-def declarations(path: str, system: bool = False) -> Declarations:
-    """Raises UsageError, which names each bad line."""
-    found = parse(read_bytes(path, crontab.MAX_BYTES), path, system)
-    refuse(found.problems)
-    return found.declarations()
+def declarations(paths: list[str], system: bool = False) -> Declarations:
+    """The lines of files that run together. Raises UsageError, which names each bad line."""
+    declared = Declarations([], [], [])
+    names: Counter[str] = Counter()
+    for path in {os.path.realpath(path): path for path in paths}.values():
+        found = parse(read_bytes(path, crontab.MAX_BYTES), path, system, names=names)
+        refuse(found.problems)
+        declared = declared.plus(found.declarations())
+    return declared
 
 
-def parse(data: bytes, path: str, system: bool = False, user: str | None = None) -> Commands:
+def parse(
+    data: bytes,
+    path: str,
+    system: bool = False,
+    user: str | None = None,
+    names: Counter[str] | None = None,
+) -> Commands:
     """Where cron keeps a file says whose it is, and whether it has a user column."""
     place = os.path.abspath(path)
     system = system or place == "/etc/crontab" or os.path.dirname(place) == "/etc/cron.d"
@@ -33,8 +44,9 @@ def parse(data: bytes, path: str, system: bool = False, user: str | None = None)
         raise UsageError("A system crontab names the user on each line; leave out --user.")
     spooled = _SPOOL.fullmatch(place)
     owner = user or (spooled[1] if spooled else own_name())
-    table = crontab.parse_crontab(data, system=system, source=source_name(path), owner=owner)
-    found = Commands(source_name(path), notes=table.notes, problems=table.problems)
+    source = source_name(path)
+    table = crontab.parse_crontab(data, system=system, source=source, owner=owner, names=names)
+    found = Commands(source, notes=table.notes, problems=table.problems)
     for job in table.jobs:
         if not system and (word := _user_column(job)):
             found.blame(

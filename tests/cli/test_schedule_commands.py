@@ -221,6 +221,17 @@ def test_identical_lines_in_two_crontabs_are_numbered_as_in_one(cli):
     assert second == f"{first}-2"
 
 
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX reads a #! line")
+def test_a_script_with_no_interpreter_line_is_told_to_add_one(cli):
+    (script := cli.folder / "plain").write_text("echo hello\n")
+    script.chmod(0o755)
+    cli("add", "plain", "--cron", "0 0 29 2 *", "--", "./plain", "now")
+    cli("trigger", "plain")
+    cli.real("run", "--drain")
+    [job] = cli.json("jobs", "--state", "failed")
+    assert "./plain" in job["error"] and "#!/bin/sh" in job["error"]
+
+
 def test_next_gives_offsets_and_words(cli):
     words = (
         "next",

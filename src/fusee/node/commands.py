@@ -1,5 +1,6 @@
 """Starts a job's command, and reads its ending."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -54,6 +55,11 @@ def not_started(error: OSError, options: Mapping[str, Any]) -> Outcome:
         cause = f"its folder {name} cannot be entered: {error.strerror}"
     elif isinstance(error, FileNotFoundError) and not os.path.dirname(name):
         cause = f"there is no program {name!r}{_searched(options)}"
+    elif error.errno == errno.ENOEXEC:
+        cause = (
+            f"{name} is neither a program for this machine nor a script with a #! line. "
+            "Begin it with one, such as #!/bin/sh, or put its interpreter first in the command."
+        )
     else:
         cause = f"{name}: {error.strerror}"
     return Outcome(kinds.FAILED, f"the command could not start: {cause}")

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import logging
 import os
 import pickle
@@ -14,6 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.waiting import until
 
+from fusee import App
 from fusee.errors import UsageError
 from fusee.locks import LockError, LockHeld, held_locks, lock
 
@@ -144,6 +146,43 @@ def test_a_decorator_holds_the_lock_while_each_kind_of_body_runs():
     assert (plain(3), plain.__name__) == ((3, True), "plain")
     assert [*generator(), asyncio.run(coroutine()), *asyncio.run(collect())] == [True] * 3
     assert not is_held("x")
+
+
+def test_a_decorated_async_generator_gets_what_is_sent_and_thrown():
+    seen = []
+
+    @lock("x")
+    async def transaction():
+        try:
+            seen.append((yield))
+            yield
+        except ValueError as error:
+            seen.append((str(error), is_held("x")))
+
+    async def use():
+        async with contextlib.aclosing(transaction()) as steps:
+            await anext(steps)
+            await steps.asend("sent")
+        async with contextlib.asynccontextmanager(transaction)():
+            raise ValueError("thrown")
+
+    asyncio.run(use())
+    assert seen == ["sent", ("thrown", True)]
+    assert not is_held("x")
+
+
+def test_a_decorator_is_refused_where_jobs_would_run_without_the_lock(tmp_path):
+    app = App(tmp_path / "app.db")
+
+    def report(): ...
+
+    class Report:
+        def run(self, job): ...
+
+    with pytest.raises(UsageError, match=r"'report'.*below"):
+        lock("x")(app.schedule(every="1h")(report))
+    with pytest.raises(UsageError, match=r"'Report'.*method"):
+        lock("x")(Report)
 
 
 def test_tasks_take_turns_and_a_cancelled_waiter_leaves_nothing(folder):

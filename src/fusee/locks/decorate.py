@@ -2,13 +2,16 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing
 from typing import Any
+
+from fusee.errors import UsageError
 
 
 def holding(guard: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     """`guard` works in `with` and `async with`. Calling a generator or coroutine runs nothing."""
+    _check(function)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         with guard:
@@ -22,10 +25,20 @@ def holding(guard: Any, function: Callable[..., Any]) -> Callable[..., Any]:
         async with guard:
             return await function(*args, **kwargs)
 
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         async with guard, aclosing(function(*args, **kwargs)) as items:
-            async for item in items:
-                yield item
+            step = items.asend(None)
+            while True:  # there is no `yield from` to pass on what is sent or thrown
+                try:
+                    item = await step
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = items.asend((yield item))
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    step = items.athrow(error)
 
     wrapper: Callable[..., Any] = plain
     if inspect.isgeneratorfunction(function):
@@ -35,3 +48,17 @@ def holding(guard: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     elif inspect.isasyncgenfunction(function):
         wrapper = async_generator
     return functools.wraps(function)(wrapper)
+
+
+def _check(function: Callable[..., Any]) -> None:
+    name = getattr(function, "__name__", function)
+    if hasattr(function, "enqueue"):
+        raise UsageError(
+            f"{name!r} is already a task, and its jobs would run without the lock. Put the lock's "
+            "decorator below the app's, directly on the function."
+        )
+    if isinstance(function, type):
+        raise UsageError(
+            f"{name!r} is a class, and the lock would cover only the making of an instance. "
+            "Put the decorator on a method, such as run."
+        )

@@ -185,6 +185,19 @@ def test_a_decorator_is_refused_where_jobs_would_run_without_the_lock(tmp_path):
         lock("x")(Report)
 
 
+def test_a_decorator_covers_a_coroutine_that_a_plain_wrapper_hides():
+    async def body():
+        with pytest.raises(LockHeld), lock("x"):
+            pass
+        return "ran"
+
+    guarded = lock("x")(lambda: body())
+    assert asyncio.run(guarded()) == "ran"
+    late = guarded()
+    with lock("x"), pytest.raises(LockHeld):
+        asyncio.run(late)
+
+
 def test_tasks_take_turns_and_a_cancelled_waiter_leaves_nothing(folder):
     guard, steps = lock("x", wait=True), []
 

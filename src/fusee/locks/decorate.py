@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from typing import Any
 
 from fusee.errors import UsageError
@@ -15,7 +15,14 @@ def holding(guard: Any, function: Callable[..., Any]) -> Callable[..., Any]:
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         with guard:
-            return function(*args, **kwargs)
+            value = function(*args, **kwargs)
+        return hidden(value) if inspect.iscoroutine(value) else value
+
+    async def hidden(work: Any) -> Any:
+        """Another decorator can hide that a function is async. Its body has yet to run."""
+        with closing(work):
+            async with guard:
+                return await work
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with guard:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fusee.api import declaring
+from fusee.api.sending import Prepared
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import keys
@@ -51,13 +52,13 @@ class _Feeder:
 
     def poll(self) -> None:
         busy = self._unsettled()
-        self._store(busy, _listed(self._fetch()))
+        self._store(*self._prepare(busy, self._fetch()))
 
     async def apoll(self) -> None:
         import asyncio
 
         busy = await asyncio.to_thread(self._unsettled)
-        await asyncio.to_thread(self._store, busy, _listed(await self._fetch()))
+        await asyncio.to_thread(self._store, *self._prepare(busy, await self._fetch()))
 
     def _unsettled(self) -> set[str]:
         """Read before the fetch, since a job that ends meanwhile may still be among its rows."""
@@ -78,14 +79,11 @@ class _Feeder:
                 key = self._unique(plain_row(item))
         return keys.unique_key(self._task.app.name, self._task.name, key, None)
 
-    def _store(self, busy: set[str], items: list[Any]) -> None:
-        """An item that cannot be stored fails the poll, but only after all the others are in."""
-        from fusee.api.sending import Prepared
-
+    def _prepare(self, busy: set[str], fetched: object) -> tuple[Prepared, Exception | None]:
         handler, refused = self._task.handler, None
         texts: list[str] = []
         keyed: list[tuple[str | None, str | None]] = []
-        for item in items:
+        for item in _items(fetched):  # each at once, since a generator may change what it yielded
             try:
                 if (key := self._key(item)) in busy:
                     continue
@@ -98,6 +96,11 @@ class _Feeder:
                 continue
             texts.append(text)
             keyed.append((gate, key))
+        return Prepared(texts, keyed), refused
+
+    def _store(self, prepared: Prepared, refused: Exception | None) -> None:
+        """An item that cannot be stored fails the poll, but only after all the others are in."""
+        texts, keyed = prepared
         for start in range(0, len(texts), _BATCH):
             part = slice(start, start + _BATCH)
             self._task.sender.store(Prepared(texts[part], keyed[part]), None)
@@ -105,11 +108,17 @@ class _Feeder:
             raise refused
 
 
-def _listed(items: object) -> list[Any]:
+def _items(items: object) -> Iterable[Any]:
     if items is None:
         return []
+    if inspect.iscoroutine(items):
+        items.close()
+        raise UsageError(
+            "The poll's fetch returned a coroutine; make it an `async def` that awaits the query "
+            "and returns a list of items."
+        )
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise UsageError(
             f"The poll's fetch returned a {type(items).__name__}; return a list of items."
         )
-    return list(items)
+    return items

@@ -125,8 +125,12 @@ def _callbacks(when: When, job: Any) -> Iterator[None]:
     for hook in when.before_hooks:
         _call(hook, job)
     try:
-        yield
-    except Exception as error:
+        try:
+            yield
+        except SystemExit as ending:
+            if ending.code not in (None, 0):
+                raise
+    except (Exception, SystemExit) as error:
         for hook in () if isinstance(error, Snooze) else when.failure_hooks:
             _call(hook, error)
         raise

@@ -158,3 +158,28 @@ def test_a_last_step_whose_need_failed_unseen_does_not_run(app, steps):
     app.drain()
     assert (ran, second.state, last.state) == (["b"], "done", "cancelled")
     assert f"job {first.id}," in last.error
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_resumed_step_still_waits_for_its_time(app, whole):
+    broken = [True]
+
+    @app.task(retry=0)
+    def send():
+        assert not broken
+
+    flow = app.chain(send.step(), send.step(), send.using(delay="1 day").step())
+    app.drain()
+    broken.clear()
+    (flow if whole else flow.jobs[0]).retry()
+    app.drain()
+    assert [job.state for job in flow] == ["done", "done", "scheduled"]
+
+
+def test_after_given_as_a_generator_outlasts_a_second_using(lite):
+    @lite.task
+    def send(): ...
+
+    first = send.enqueue()
+    later = send.using(after=(job for job in [first]))
+    assert later.using(priority=1).enqueue().needs == [first]

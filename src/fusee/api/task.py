@@ -53,7 +53,9 @@ class Task(Generic[P, R]):
         changed = object.__new__(type(self))
         vars(changed).update(vars(self), _given=self._given | options)
         vars(changed).pop("sender", None)
-        _ = changed.sender  # a wrong option is refused here, where it was written
+        sender = changed.sender  # a wrong option is refused here, where it was written
+        if sender.after:
+            changed._given["after"] = sender.after  # a generator can be read only once
         return changed
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":

@@ -63,7 +63,7 @@ def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -
     links.release_satisfied(change, [job for job, by in done_by.items() if by == job])
     mended = list(done_by)
     while mended := links.mend(change, mended, held):
-        _revive(change, mended)
+        _revive(change, mended, f"{_REVIVED}, due")  # a step that only follows keeps its time
         done_by |= {job: job for job in mended if job in held}
     links.hand_over(change, {job: by for job, by in done_by.items() if by != job})
     others = set(ids) - set(finished) if only is None or states.SCHEDULED in only else set()
@@ -73,12 +73,12 @@ def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -
     return {job.id: job.id for job in sleeping if job.id in others} | done_by
 
 
-def _revive(change: Change, ids: list[int]) -> None:
+def _revive(change: Change, ids: list[int], columns: str = _REVIVED) -> None:
     """Back from the history, to wait for their links and then be admitted like new jobs."""
     if ids:
         change.db.execute(
-            f"INSERT INTO fusee_job ({_REVIVED}, state) "
-            f"SELECT {_REVIVED}, {states.WAITING} {_HISTORY}",
+            f"INSERT INTO fusee_job ({columns}, state) "
+            f"SELECT {columns}, {states.WAITING} {_HISTORY}",
             ids,
         )
         _forget(change, ids)

@@ -201,3 +201,20 @@ def test_results_can_be_awaited_also_by_a_job(local):
         return await waiting, await local.app.group(shop.half.step(n) for n in (1, 10))
 
     assert asyncio.run(main()) == (5, [10, 1])
+
+
+def test_a_job_that_closes_the_event_loop_does_not_crash_the_next(local):
+    shop = local.load("""
+        @app.task(retry=0)
+        def legacy():
+            asyncio.get_event_loop().close()
+
+        @app.task(at_most_once=True)
+        async def pid():
+            return os.getpid()
+    """)
+    local.start(workers=1)
+    first = shop.pid.enqueue().result(timeout=30)
+    shop.legacy.enqueue().result(timeout=30)
+    assert shop.pid.enqueue().result(timeout=30)
+    until(lambda: not alive(first))  # what its start hooks opened has gone with that loop

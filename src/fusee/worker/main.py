@@ -83,6 +83,9 @@ class Worker:
 
     def _event_loop(self) -> "asyncio.AbstractEventLoop":
         """One for the worker's whole life, so that what a start hook opens stays usable."""
+        if self._loop and self._loop.is_closed():  # a new one serves the jobs that we were given
+            self._wear.leave("a job closed its event loop")
+            self._loop = self._async = None
         if self._loop is None:
             import asyncio
 
@@ -94,10 +97,11 @@ class Worker:
         return self._event_loop().run_until_complete(work)
 
     def _async_runner(self) -> "AsyncRunner":
+        loop = self._event_loop()
         if self._async is None:
             from fusee.worker.concurrent import AsyncRunner
 
-            self._async = AsyncRunner(self._link, self._calls, self._wear, self._event_loop())
+            self._async = AsyncRunner(self._link, self._calls, self._wear, loop)
         return self._async
 
 

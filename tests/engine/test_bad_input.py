@@ -201,6 +201,22 @@ def test_annotated_values_arrive_equal():
     assert got["when"].timestamp() == repeated_hour.timestamp()
 
 
+@pytest.mark.parametrize("value", [0.5, (1, 2)])
+def test_an_annotation_that_json_cannot_restore_is_named_as_the_cause(value):
+    kind = enum.Enum("Size", {"SMALL": value})
+
+    def pack(count: int, size: kind, plain=None, **more: list[kind]): ...
+
+    signature = Signature("pack", pack)
+    for args, kwargs in ([1, kind.SMALL], {}), ([1], {"size": kind.SMALL}):
+        with pytest.raises(fusee.ArgumentError, match=r"annotation of 'size'.*all str or all int"):
+            signature.encode(args, kwargs)
+    with pytest.raises(fusee.ArgumentError, match="annotation of 'rest'"):
+        signature.encode([1, None], {"rest": [kind.SMALL]})
+    with pytest.raises(fusee.ArgumentError, match="Annotate the parameter"):
+        signature.encode([1, None, (1, 2)], {})
+
+
 ANYTHING = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.dates(),
     lambda inner: (

@@ -48,7 +48,10 @@ class Signature:
         text = payload.encode(call, self._what)
         got_args, got_kwargs = self.decode(text)
         if got_kwargs != kwargs or (args and got_args != list(args)):
-            self._compare([*args, *kwargs.values()], [*got_args, *got_kwargs.values()])
+            readers = self._readers.get((len(args), *kwargs)) or self._fit(len(args), list(kwargs))
+            sent, got = [*args, *kwargs.values()], [*got_args, *got_kwargs.values()]
+            for (name, _), before, after in zip(readers, sent, got, strict=True):
+                self._compare(name, before, after)
         return text
 
     def encode_named(self, kwargs: dict[str, Any]) -> str:
@@ -148,10 +151,22 @@ class Signature:
         except (NameError, AttributeError, TypeError):  # imported for type checkers only
             return Any
 
-    def _compare(self, sent: list[Any], got: list[Any]) -> None:
+    def _compare(self, name: str, sent: Any, got: Any) -> None:
         if found := payload.difference(sent, got):
             before, after = (f"{shown(value)} ({type(value).__name__})" for value in found)
             raise ArgumentError(
                 f"{self._what} would not arrive equal: JSON turns {before} into {after}. "
-                "Annotate the parameter with its type, or pass plain JSON data."
+                + self._way_out(name)
             )
+
+    def _way_out(self, name: str) -> str:
+        parameters = self._signature.parameters
+        parameter = parameters.get(name) or list(parameters.values())[-1]  # or it is in **kwargs
+        try:
+            msgspec.json.Decoder(self._hint(parameter.annotation))
+        except (TypeError, NameError) as error:
+            return (
+                f"The annotation of {name!r} cannot restore it: {str(error).rstrip('.')}. "
+                "Change that type, or pass plain JSON data."
+            )
+        return "Annotate the parameter with its type, or pass plain JSON data."

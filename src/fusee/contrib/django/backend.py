@@ -138,6 +138,9 @@ def _recorded(result: Any) -> Iterator[Any]:
     except Snooze:
         raise
     except BaseException as error:
+        if isinstance(error, SystemExit) and error.code in (None, 0):
+            finish("SUCCESSFUL")
+            raise
         path = f"{type(error).__module__}.{type(error).__qualname__}"
         result.errors.append(
             base.TaskError(exception_class_path=path, traceback=traceback.format_exc())

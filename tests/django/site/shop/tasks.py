@@ -31,6 +31,11 @@ async def count():
 
 
 @task
+def leave(code):
+    raise SystemExit(code)
+
+
+@task
 def parse(text):
     return json.loads(text)
 

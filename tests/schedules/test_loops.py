@@ -64,6 +64,12 @@ def test_a_failing_loop_backs_off_and_on_ends_the_wait(app, clock_of):
     assert (clock.forward(0), schedule.status) == (1, "ON")
 
 
+def test_workers_that_fail_together_back_off_as_one(app, clock_of):
+    app.loop(idle="1s", workers=8, name="loop")(lambda: 0 / 0)
+    clock = clock_of(app)
+    assert [clock.forward(span) for span in ("2s", "5s", "7s")] == [8, 0, 8]
+
+
 def test_a_halt_ends_all_of_a_loops_workers(app, clock_of):
     calls = []
 

@@ -1,5 +1,6 @@
 """What the end of a run does to its schedule: streaks, back-off and halts."""
 
+import math
 from collections.abc import Iterable
 
 from fusee.model import limits, states
@@ -83,7 +84,9 @@ class Watched:
             row.halted, row.next_run = 1, None
             change.note(row.name, "halted", f"halted until it is switched on: {row.reason}", job)
         elif policy == "backoff":
-            row.backoff = change.now + int(_BACKOFF.wait(row.failures).total_seconds() * SECOND)
+            # One outage fails all of a loop's workers at once, and is still only one.
+            rounds = math.ceil(row.failures / row.plan.options.get("workers", 1))
+            row.backoff = change.now + int(_BACKOFF.wait(rounds).total_seconds() * SECOND)
 
 
 def lock(change: Change, ids: Iterable[int | None]) -> dict[int | None, Watched]:

@@ -147,6 +147,8 @@ def test_an_outage_and_a_crash_restart_no_node_and_no_job(own_server, make_proje
         project.release("early")
         with pytest.raises(DatabaseUnavailable, match="cannot be reached"):
             shop.quick.enqueue()
+        for node, before in zip(nodes, backs, strict=True):  # a restart can fit between two polls
+            node.logged("waiting for the database", before + 1)
         time.sleep(outage if times == 1 else 0)
         own_server.start()
         for node, before in zip(nodes, backs, strict=True):

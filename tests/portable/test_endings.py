@@ -95,8 +95,7 @@ def test_the_kernel_ends_the_jobs_when_supervisor_and_keeper_die_together(local)
     node = local.start()
     pids = [pid for note in local.wait("start", count=2) for pid in (note.pid, note.words[1])]
     keeper = node.keeper
-    keeper.suspend()
-    node.kill()
+    psutil.Process(node.pid).suspend()  # so that only the kernel is left to act
     assert all(map(alive, pids))
     keeper.kill()
     until(lambda: not any(map(alive, pids)), what="the jobs to end")

@@ -30,6 +30,7 @@ from fusee.timing.moments import SECOND
 
 _SEND_BUFFER = 1 << 20  # so that a slice goes out in one write
 _STOP_HOOKS = 10 * SECOND  # how long a worker that was let go may take to exit
+_GONE = "it is gone"
 
 
 class _Command(NamedTuple):
@@ -119,7 +120,9 @@ class Pool:
             wanted += max(1, sum(w.busy and w.express and not w.quick for w in workers))
         if lacking.get("queue") and seating.pool_room > 0:
             wanted += min(seating.pool_room, max(1, self._settings.workers - seating.pool_room))
-        wanted = max(wanted, not workers) - sum(not worker.ready for worker in workers)
+        # One that died at its start counts until the keeper's word of it has set the back-off.
+        starting = [w for w in self.workers.values() if not w.ready and w.leaving in (None, _GONE)]
+        wanted = max(wanted, not workers) - len(starting)
         if self.can_start and self._needs_workers and ticks() >= self._start_after:
             for _ in range(min(1 if self._failures else wanted, wanted, self._room())):
                 self._start_worker()
@@ -161,7 +164,7 @@ class Pool:
             return
         except OSError:
             pass
-        self._let_go(worker, "it is gone", patience=SECOND // 2)  # the keeper will say how
+        self._let_go(worker, _GONE, patience=SECOND // 2)  # the keeper will say how
 
     def _let_go(self, worker: Worker, reason: str, patience: int = _STOP_HOOKS) -> None:
         worker.leaving = reason if worker.leaving is None else worker.leaving
@@ -180,11 +183,11 @@ class Pool:
 
     def _bury(self, worker: Worker, exited: m.Exited) -> None:
         worker.settle_death(exited)
-        self._let_go(worker, "it is gone")
+        self._let_go(worker, _GONE)
         worker.pipe.close()
         del self.workers[worker.serial]
         self._exit_by.pop(worker.serial, None)
-        if not worker.ready and worker.leaving == "it is gone":
+        if not worker.ready and worker.leaving == _GONE:
             how = "" if exited.code is None else f"it {spawn.describe_exit(exited.code)}"
             self._start_failed(
                 f"a worker could not start: {how or (exited.outcome and exited.outcome.error)}"

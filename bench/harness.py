@@ -56,12 +56,16 @@ def percentiles(seconds):
     return {name: ranked[math.ceil(len(ranked) * rank) - 1] * 1000 for name, rank in ranks.items()}
 
 
+def cpu_clock(pid):
+    # Linux's id for a process's CPU clock. The counters in /proc move in steps of 10 ms.
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 def cpu_meter(processes):
     """Gives a function that tells the CPU seconds that `processes()` have used since now."""
 
     def clocks():
-        # Linux's id for a process's CPU clock. The counters in /proc move in steps of 10 ms.
-        return {one.pid: time.clock_gettime(~one.pid << 3 | 2) for one in processes()}
+        return {one.pid: cpu_clock(one.pid) for one in processes()}
 
     before = clocks()
     return lambda: sum(clock - before.get(pid, 0) for pid, clock in clocks().items())

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 
-from bench.harness import Failed, fill, job
+from bench.harness import Failed, cpu_clock, fill, job
 from bench.probe import URL
 from fusee.store import declarations
 from fusee.store.database import Database
@@ -75,7 +75,7 @@ def _backends():
 
 
 def _cpu(pids):
-    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)  # Linux's ids of CPU clocks
+    return sum(map(cpu_clock, pids))
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model import schedules
-from fusee.model.raises import Skip, Snooze
+from fusee.model.raises import Skip, Snooze, is_clean_exit
 from fusee.model.registry import Function, Handler
 from fusee.timing.fluent import When
 from fusee.timing.typed import shown
@@ -128,7 +128,7 @@ def _callbacks(when: When, job: Any) -> Iterator[None]:
         try:
             yield
         except SystemExit as ending:
-            if ending.code not in (None, 0):
+            if not is_clean_exit(ending):
                 raise
     except (Exception, SystemExit) as error:
         for hook in () if isinstance(error, Snooze) else when.failure_hooks:

@@ -42,13 +42,11 @@ class Signature:
         """The payload of a call, refused unless every value would arrive equal."""
         if STAR in kwargs:
             raise ArgumentError(f"{self.task} cannot take an argument named {STAR!r}; rename it.")
-        if (len(args), *kwargs) not in self._readers:
-            self._fit(len(args), list(kwargs))
+        readers = self._readers_of(len(args), kwargs)
         call = ({STAR: args, **kwargs} if kwargs else args) if args else kwargs
         text = payload.encode(call, self._what)
         got_args, got_kwargs = self.decode(text)
         if got_kwargs != kwargs or (args and got_args != list(args)):
-            readers = self._readers.get((len(args), *kwargs)) or self._fit(len(args), list(kwargs))
             sent, got = [*args, *kwargs.values()], [*got_args, *got_kwargs.values()]
             for (name, _), before, after in zip(readers, sent, got, strict=True):
                 self._compare(name, before, after)
@@ -68,7 +66,7 @@ class Signature:
         if kwargs.keys() != names:  # making a decoder pays only where calls are alike
             self._last = set(kwargs), None
         elif not whole:
-            readers = self._readers.get((0, *kwargs)) or self._fit(0, list(kwargs))
+            readers = self._readers_of(0, kwargs)
             fields = {name: read.type for name, read in readers}
             self._last = names, payload.decoder(TypedDict("Call", fields))  # type: ignore[operator]
         return text
@@ -83,7 +81,7 @@ class Signature:
         except _BAD_JSON as error:
             raise ArgumentError(f"{self._what} must be a JSON object or array: {error}.") from None
         count = len(args)
-        readers = self._readers.get((count, *kwargs)) or self._fit(count, list(kwargs))
+        readers = self._readers_of(count, kwargs)
         try:
             for place, (name, read) in enumerate(readers):
                 if place < count:
@@ -114,6 +112,10 @@ class Signature:
             return payload.decoder(self._hint(self._signature.return_annotation)).decode(text)
         except msgspec.ValidationError:  # the function did not keep to its own annotation
             return msgspec.json.decode(text)
+
+    def _readers_of(self, count: int, kwargs: Mapping[str, Any]) -> list[_Reader]:
+        found = self._readers.get((count, *kwargs))
+        return self._fit(count, list(kwargs)) if found is None else found
 
     def _fit(self, count: int, names: list[str]) -> list[_Reader]:
         """Checks one shape of call, once, and finds the type of each value in it."""

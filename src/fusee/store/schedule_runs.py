@@ -92,12 +92,7 @@ class Watched:
 def lock(change: Change, ids: Iterable[int | None]) -> dict[int | None, Watched]:
     """Schedules are locked before their jobs, here as everywhere."""
     wanted = sorted({schedule for schedule in ids if schedule is not None})
-    if not wanted:
-        return {}
-    rows = schedule_rows.select(
-        change.db, "NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE", wanted
-    )
-    return {row.id: Watched(row) for row in rows}
+    return {row.id: Watched(row) for row in schedule_rows.locked(change.db, wanted)}
 
 
 def save(change: Change, watched: Iterable[Watched]) -> None:

@@ -10,7 +10,7 @@ from fusee.model import keys, limits, payload
 from fusee.model import outcome as kinds
 from fusee.model.awaiting import is_pending
 from fusee.model.outcome import Claim, Outcome
-from fusee.model.raises import Abort, Again, Halt, Refused, Skip, Snooze, Terminated
+from fusee.model.raises import Abort, Again, Halt, Refused, Skip, Snooze, Terminated, is_clean_exit
 from fusee.model.registry import Handler, Registry
 from fusee.model.tasks import JobRules, job_options, job_rules
 from fusee.model.text import storable
@@ -104,7 +104,7 @@ class Calls:
                 return Outcome(kinds.ABORTED, reason or "aborted", halt=isinstance(error, Halt))
             case Skip():
                 return Outcome(kinds.SKIPPED, reason)
-            case SystemExit(code=None | 0):
+            case _ if is_clean_exit(error):
                 return _returned(job, None)
         handler = self._handlers.get(job.task)
         final = handler and handler.retry_on and not isinstance(error, handler.retry_on)

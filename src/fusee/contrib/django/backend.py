@@ -21,7 +21,7 @@ from fusee.contrib.django.framework import (
 from fusee.contrib.django.instance import app
 from fusee.errors import NotFound
 from fusee.model import options as opts
-from fusee.model.raises import Snooze
+from fusee.model.raises import Snooze, is_clean_exit
 from fusee.store import job_queries
 from fusee.store.dialects.base import Session
 
@@ -138,7 +138,7 @@ def _recorded(result: Any) -> Iterator[Any]:
     except Snooze:
         raise
     except BaseException as error:
-        if isinstance(error, SystemExit) and error.code in (None, 0):
+        if is_clean_exit(error):
             finish("SUCCESSFUL")
             raise
         path = f"{type(error).__module__}.{type(error).__qualname__}"

@@ -56,7 +56,8 @@ def test_a_command_that_cannot_start_says_why(local, command, options, cause):
 @windows
 def test_a_batch_file_is_found_on_the_command_s_own_path(local, tmp_path):
     (tmp_path / "greet.cmd").write_text("@echo hello %1\n")
-    assert output(run(local, ["greet", "you"], env={"Path": str(tmp_path)})) == ["hello", "you"]
+    job = run(local, ["greet", "you"], env={"Path": str(tmp_path)})
+    assert (job.error, output(job)) == (None, ["hello", "you"])
 
 
 def test_a_command_s_output_shows_while_it_runs_and_a_cancel_ends_all_of_it(local):

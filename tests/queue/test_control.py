@@ -8,6 +8,8 @@ from support.waiting import until
 
 import fusee
 from fusee.errors import UsageError
+from fusee.store import outlook
+from fusee.timing import moments
 
 HOUR = 3_600_000_000
 
@@ -134,6 +136,16 @@ def test_a_waiting_job_can_be_given_another_time(lite):
     assert lite.drain() == 1
     with pytest.raises(fusee.UsageError, match="only a waiting job"):
         job.reschedule("1h")
+
+
+def test_the_present_moment_is_never_in_the_store_s_future(app):
+    """SQLite's own clock, which stops at milliseconds, would leave such a job for later."""
+    app.task(name="work")(lambda: None).enqueue()
+    for _ in range(50):
+        moment = moments.now()
+        assert app.store.read(lambda db: outlook.look(db, app.name)).is_due(moment)
+        moment = moments.now()
+        assert app.store.read(lambda db: db.now()) >= moment
 
 
 def test_a_filter_cancels_and_retries_its_jobs_and_no_others(app):

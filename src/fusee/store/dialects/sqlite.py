@@ -17,6 +17,7 @@ from fusee.store.dialects.dialect import Dialect, Listener
 from fusee.store.dialects.rows import Joined, Row, batches
 from fusee.store.schema import Table
 from fusee.system import doorbell, files
+from fusee.timing import moments
 
 _RING_GAP = 0.001  # a node that was woken looks again soon, so it misses nothing
 
@@ -42,6 +43,10 @@ class SQLite(Dialect):
         self.path = os.path.realpath(path)
         self._folder = self.path + "-run"
         self._rang = 0.0
+
+    def now_sql(self) -> str:
+        """SQLite's own clock stops at milliseconds, so `datetime.now()` would lie in its future."""
+        return f"(fusee_nanos() / 1000 + {self.skew})"
 
     def connect(self, create: bool, patience: float, lease: float) -> Session:
         from fusee.store.dialects.sqlite_own import OwnSession
@@ -157,6 +162,9 @@ class SQLiteSession(Session):
 
     def begin(self, durable: bool | None = None) -> None:
         self.run("BEGIN IMMEDIATE", ())  # a read that turns into a write would fail at once
+
+    def now(self) -> int:
+        return moments.now() + self.dialect.skew  # a caller's connection has no `fusee_nanos`
 
     def identity(self) -> object:
         path = self.value("SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'")

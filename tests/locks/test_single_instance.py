@@ -67,6 +67,14 @@ def test_it_holds_across_a_new_release_behind_the_same_path(start, tmp_path, fir
     assert [start(path, cwd=cwd).finish() for path, cwd in ways] == [75] * 3
 
 
+@pytest.mark.parametrize("way", [["job.py"], ["-m", "job"]])
+def test_a_profiled_run_counts_as_the_script_and_not_as_the_profiler(start, tmp_path, way):
+    script, other = write(tmp_path / "job.py"), write(tmp_path / "other.py")
+    assert start("-m", "cProfile", *way, cwd=tmp_path).line() == "in"
+    assert start(script).finish() == 75
+    assert start("-m", "cProfile", other).line() == "in"
+
+
 def test_it_holds_when_the_file_is_replaced(start, tmp_path):
     assert start(write(tmp_path / "job.py")).line() == "in"
     write(tmp_path / "new.py").replace(tmp_path / "job.py")

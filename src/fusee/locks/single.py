@@ -16,6 +16,8 @@ from fusee.locks.named import NamedFile
 from fusee.locks.waiting import patience
 
 if TYPE_CHECKING:
+    from types import FrameType
+
     from fusee.timing.durations import Duration
 
 _MOST_LINKS = 40
@@ -90,8 +92,18 @@ def _is_multiprocessing_child() -> bool:
     return importing or module.parent_process() is not None
 
 
+def _main_file() -> str | None:
+    """A profiler stays `__main__` itself, and runs the script in a second namespace so named."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_globals.get("__name__") == "__main__" and "__file__" in frame.f_globals:
+            return str(frame.f_globals["__file__"])
+        frame = frame.f_back
+    return getattr(sys.modules["__main__"], "__file__", None)
+
+
 def _script() -> str:
-    path: str | None = getattr(sys.modules["__main__"], "__file__", None)
+    path = _main_file()
     if path is None or path == "<stdin>":
         raise UsageError(
             "single_instance() names its lock after the script's file, and this program has "

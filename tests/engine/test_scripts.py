@@ -57,6 +57,19 @@ def test_included_modules_find_the_script_s_own_app(tmp_path, serve):
     assert stored(tmp_path) == [("more.work", "done")]
 
 
+def test_a_sandbox_in_the_script_has_the_tasks_of_included_modules(tmp_path):
+    (tmp_path / "shop.py").write_text("""
+import fusee.testing
+app = fusee.App("jobs.db", include=["more"])
+if __name__ == "__main__":
+    with fusee.testing.Sandbox(app) as sandbox:
+        job = app.enqueue("more.work")
+        print(sandbox.drain(), job.state)
+""")
+    (tmp_path / "more.py").write_text("from shop import app\n@app.task\ndef work(): ...\n")
+    assert run("shop.py", cwd=tmp_path).stdout == "1 done\n"
+
+
 def test_run_needs_no_guard_but_an_enqueue_does(tmp_path):
     (tmp_path / "shop.py").write_text(APP + "work.enqueue()\napp.run(drain=True)\n")
     refused = run("shop.py", cwd=tmp_path)

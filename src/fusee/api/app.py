@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fusee.api.job import Job
     from fusee.api.schedule import Schedules
     from fusee.api.workflows import Step, Workflow
+    from fusee.node.inline import Wait
     from fusee.store.database import Database
     from fusee.timing.durations import Duration
     from fusee.timing.fluent import When
@@ -61,7 +62,7 @@ class App(HasRegistry):
             self.timezone = zone_name(timezone)
         address = addresses.resolve(database, self.folder) if database is not None else None
         self.registry = Registry(name, address or addresses.from_environment(), durability)
-        self.registry.include = listed(include)
+        self.registry.module, self.registry.include = self.module, listed(include)
         self.registry.close = self.close
         self.registry.notify = self.alert_targets(notify)
         self._store: Database | None = None
@@ -303,14 +304,16 @@ class App(HasRegistry):
 
     def drain(self, *, queues: Iterable[str] | None = None, schedules: bool = False) -> int:
         """Runs what is ready in this process, for tests. Returns the number of attempts."""
-        from fusee.model.modules import share_script
         from fusee.node.inline import drain
         from fusee.node.settings import parse_settings
 
-        if self.registry.include:
-            share_script(self.module)
         self.registry.import_included()
-        return drain(self.registry, self.store, parse_settings(queues=queues, drain=not schedules))
+        settings = parse_settings(queues=queues, drain=not schedules)
+        return drain(self.registry, self.store, settings, self._way_to_wait())
+
+    def _way_to_wait(self) -> Wait | None:
+        """How `drain` runs an async job, if not in an event loop of its own."""
+        return None
 
     @cached_property
     def _actions(self) -> Actions:

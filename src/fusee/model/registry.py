@@ -81,6 +81,7 @@ class Registry:
         self.name = name
         self.database = database
         self.durability = durability
+        self.module = ""  # the one that made the app
         self.include: list[str] = []
         self.notify: list[str] = []
         self.handlers: dict[str, Handler] = {}  # by name and by alias
@@ -106,7 +107,10 @@ class Registry:
     def import_included(self) -> None:
         import importlib
 
+        from fusee.model.modules import share_script
+
         for module in self.include:
+            share_script(self.module)  # they import the app by its module's name
             importlib.import_module(module)
 
     def declarations(self) -> Declarations:

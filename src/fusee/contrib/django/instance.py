@@ -6,9 +6,8 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import async_to_sync
 from django.conf import settings
@@ -23,6 +22,9 @@ from fusee.contrib.django.databases import address_of
 from fusee.errors import UsageError, suggest
 from fusee.model import addresses
 from fusee.store.database import Database
+
+if TYPE_CHECKING:
+    from fusee.node.inline import Wait
 
 _DEFAULTS: dict[str, Any] = {
     "DATABASE": DEFAULT_DB_ALIAS,
@@ -147,15 +149,11 @@ class DjangoApp(App):
         self.registry.import_included()
         return super().jobs_of(thing)
 
-    def drain(self, *, queues: Iterable[str] | None = None, schedules: bool = False) -> int:
+    def _way_to_wait(self) -> "Wait | None":
         """An async job's queries come back to this thread, and so see a TestCase's data."""
-        from fusee.node import inline
-        from fusee.node.settings import parse_settings
+        from fusee.node.inline import awaited
 
-        self.registry.import_included()
-        wait = None if tidy.in_event_loop() else async_to_sync(inline.awaited)
-        settings = parse_settings(queues=queues, drain=not schedules)
-        return inline.drain(self.registry, self.store, settings, wait)
+        return None if tidy.in_event_loop() else async_to_sync(awaited)
 
 
 app = DjangoApp()

@@ -21,14 +21,20 @@ _EMPTY: Record = {
 
 def listed(database: Database) -> list[Record]:
     """Those that are paused, hold an unfinished job, or have finished one in the last hour."""
-    found = database.read(lambda db: _count(db, database.app))
+    found = database.read(lambda db: counted(db, database.app))
     return [
-        {"name": name, **queue, "unknown_tasks": sorted({*queue["unknown_tasks"]})}
+        {
+            "name": name,
+            **queue,
+            "waiting_since": iso(queue["waiting_since"]),
+            "unknown_tasks": sorted({*queue["unknown_tasks"]}),
+        }
         for name, queue in sorted(found.items())
     ]
 
 
-def _count(db: Session, app: str) -> dict[str, Record]:
+def counted(db: Session, app: str) -> dict[str, Record]:
+    """By name, with the store's own times. Any other name gives an empty queue."""
     queues: dict[str, Record] = defaultdict(_EMPTY.copy)
     for lane in queue_queries.lanes(db, app):
         kind, own, task = keys.lane_parts(lane.name)
@@ -38,7 +44,7 @@ def _count(db: Session, app: str) -> dict[str, Record]:
         for name, count in counts:
             queue = queues[text_of(name) or "default"]
             queue["ready"] += count
-            times = filter(None, (queue["waiting_since"], iso(lane.since)))
+            times = filter(None, (queue["waiting_since"], lane.since))
             queue["waiting_since"] = min(times, default=None)
             queue["unknown_tasks"] += (task,) if task else ()
     for name, state, count in queue_queries.unready(db, app):

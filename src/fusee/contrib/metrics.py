@@ -4,7 +4,6 @@ The text is written here: with 10,000 schedules, prometheus-client takes several
 """
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from typing import Any
 
 from fusee.admin import queues
@@ -14,7 +13,7 @@ from fusee.node.membership import is_gone
 from fusee.store import owners, queue_queries
 from fusee.store.database import Database
 from fusee.store.dialects.base import Session
-from fusee.timing.moments import SECOND, from_micros
+from fusee.timing.moments import SECOND
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _UNFINISHED = ("scheduled", "blocked", "ready", "running")
@@ -24,10 +23,10 @@ _OUTCOMES = ("done", "failed", "cancelled", "retried")
 def render(database: Database) -> str:
     def write(db: Session) -> str:
         app = database.app
-        parts = (_tasks(db, app), _schedules(db, app), _nodes(db, database))
+        parts = (_queues(db, app), _tasks(db, app), _schedules(db, app), _nodes(db, database))
         return "".join([text for part in parts for text in part])
 
-    return "".join(_queues(database)) + database.read(write)
+    return database.read(write)
 
 
 class FuseeCollector:
@@ -66,17 +65,14 @@ def _gauge(name: str, what: str, values: Iterable[tuple[str, float]]) -> str:
     return _head(name, "gauge", what) + _samples(name, values)
 
 
-def _queues(database: Database) -> Iterator[str]:
-    now = from_micros(database.read(lambda db: db.now()))
-    found: dict[str, dict[str, Any]] = {"default": {}}
-    found |= {queue["name"]: queue for queue in queues.listed(database)}
+def _queues(db: Session, app: str) -> Iterator[str]:
+    now, found = db.now(), queues.counted(db, app)
     depths, waits, pauses = [], [], []
-    for name, queue in found.items():
-        labels = f"app={_quoted(database.app)},queue={_quoted(name)}"
-        since = datetime.fromisoformat(queue.get("waiting_since") or now.isoformat())
-        depths += [(f'{labels},state="{state}"', queue.get(state, 0)) for state in _UNFINISHED]
-        waits.append((labels, max(0.0, (now - since).total_seconds())))
-        pauses.append((labels, int(queue.get("paused", 0))))
+    for name in sorted({"default", *found}):
+        queue, labels = found[name], f"app={_quoted(app)},queue={_quoted(name)}"
+        depths += [(f'{labels},state="{state}"', queue[state]) for state in _UNFINISHED]
+        waits.append((labels, max(0, now - (queue["waiting_since"] or now)) / SECOND))
+        pauses.append((labels, int(queue["paused"])))
     yield _gauge("jobs", "Unfinished jobs.", depths)
     yield _gauge("oldest_wait_seconds", "Since the oldest ready job was due.", waits)
     yield _gauge("queue_paused", "1 while the queue is paused.", pauses)

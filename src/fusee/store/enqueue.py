@@ -126,9 +126,8 @@ def _insert_unique(
                 retrying.append(job)
         if retrying:
             db.execute(
-                "UPDATE fusee_job NOT INDEXED SET due = ? "
+                "UPDATE fusee_job NOT INDEXED SET due = NOW "
                 f"WHERE id IN ? AND state = {states.SCHEDULED}",
-                db.now(),
                 retrying,
             )
     return [ids[row[-1]] for row in rows]

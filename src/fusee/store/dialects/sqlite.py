@@ -20,6 +20,7 @@ from fusee.system import doorbell, files
 from fusee.timing import moments
 
 _RING_GAP = 0.001  # a node that was woken looks again soon, so it misses nothing
+_NOW = "/* now */"  # follows a parameter that the session fills in with the time
 
 
 class SQLite(Dialect):
@@ -46,7 +47,7 @@ class SQLite(Dialect):
 
     def now_sql(self) -> str:
         """SQLite's own clock stops at milliseconds, so `datetime.now()` would lie in its future."""
-        return f"(fusee_nanos() / 1000 + {self.skew})"
+        return f"?{_NOW}"
 
     def connect(self, create: bool, patience: float, lease: float) -> Session:
         from fusee.store.dialects.sqlite_own import OwnSession
@@ -154,6 +155,9 @@ class SQLiteSession(Session):
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
         if "json_each" in sql:
             values = [encode(v).decode() if type(v) is list else v for v in values]
+        if _NOW in sql:
+            now, given = self.now(), iter(values)
+            values = [now if rest.startswith(_NOW) else next(given) for rest in sql.split("?")[1:]]
         cursor = self._cursor.execute(sql, values)
         return cursor.fetchall(), cursor.rowcount
 
@@ -164,7 +168,7 @@ class SQLiteSession(Session):
         self.run("BEGIN IMMEDIATE", ())  # a read that turns into a write would fail at once
 
     def now(self) -> int:
-        return moments.now() + self.dialect.skew  # a caller's connection has no `fusee_nanos`
+        return moments.now() + self.dialect.skew
 
     def identity(self) -> object:
         path = self.value("SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'")

@@ -4,8 +4,6 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
-from operator import methodcaller
 from typing import Any
 
 from fusee.errors import DatabaseUnavailable
@@ -21,8 +19,6 @@ _SETTINGS = (
     "temp_store = MEMORY",
 )
 _NODE_SETTINGS = ("wal_autocheckpoint = 4000",)  # one full turn can write the usual 1,000 pages
-# No Python code, where SQLite would swallow a Ctrl-C; no early lookup, as tests patch `time`.
-_nanos = partial(methodcaller("time_ns"), time)
 
 
 class OwnSession(SQLiteSession):
@@ -43,7 +39,6 @@ class OwnSession(SQLiteSession):
         )
         super().__init__(dialect, connection)
         try:
-            connection.create_function("fusee_nanos", 0, _nanos)
             self.run(f"PRAGMA synchronous = {'FULL' if self._synced else 'NORMAL'}", ())
             for setting in _SETTINGS + _NODE_SETTINGS * for_node:
                 self.run(f"PRAGMA {setting}", ())

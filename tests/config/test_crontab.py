@@ -159,6 +159,9 @@ def test_a_random_field_is_in_range_differs_by_line_and_stays_the_same():
         "test -x /bin/renew && perl -e 'sleep int(rand(9))' && renew": "renew",
         "curl -fsS https://me:secret@example.com/ping/secret": "curl-example-com",
         "PASSWORD=secret dump -p secret": "dump",
+        "PWD='correct horse' A=\"k9(x&y\"z B=a\\ secret dump shop": "dump-shop",
+        "dump -p'correct horse' --key 'battery staple' shop": "dump-shop",
+        "bash -lc 'sync orders'": "sync-orders",
         "備份": "job",
     }.items(),
 )

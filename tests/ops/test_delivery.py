@@ -164,7 +164,9 @@ def test_output_is_mailed_as_cron_did(local, sendmail):
 
 
 def test_an_imported_mailto_mails(local, sendmail, cli):
-    (local.folder / "crontab").write_text("MAILTO=ops\nMAILFROM=c@x.org\n0 0 1 1 * echo hello\n")
+    (local.folder / "crontab").write_text(
+        "MAILTO=ops\nMAILFROM=c@x.org\n0 0 1 1 * db_pass=k9 echo hello\n"
+    )
     db = ("--db", local.database)
     cli(*db, "import", "crontab")
     [schedule] = json.loads(cli(*db, "status", "--json"))
@@ -172,6 +174,8 @@ def test_an_imported_mailto_mails(local, sendmail, cli):
     cli(*db, "run", "--drain")
     [mail] = sendmail()
     assert (mail["X-Argv"], mail.get_content()) == ("-i -f c@x.org ops", "hello\n")
+    assert mail["Subject"].endswith("> db_pass=*** echo hello")
+    assert "=k9" not in cli(*db, "jobs", "--json")
 
 
 def test_what_is_missing_is_named_at_the_start(local):

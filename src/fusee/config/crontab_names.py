@@ -15,6 +15,11 @@ _LAUNCHES = re.compile(
     r"then|do|exec|env|nice|ionice|nohup|sudo|time|timeout|flock|chronic|run-one|"
     r"(ba|da|z)?sh|(php|python|perl|ruby|node)[0-9.]*|.*\.lock|-.*|[0-9]+[smhd]?|\w+=.*"
 )
+# Of a variable or an option, and so perhaps a password. What follows a shell's -c is a command.
+_QUOTED_VALUE = re.compile(
+    r"(=|(?<!\S)(?!-[a-z]*c\s)-[\w-]+ ?)"
+    r"""(?:"[^"]*(?:"|$)|'[^']*(?:'|$)|[^\s;&|'"]*\\.)+[^\s;&|]*"""
+)
 _EXTENSION = re.compile(r"\.(sh|bash|py|php|pl|rb|js)$")
 
 
@@ -32,6 +37,7 @@ def group_name(user: str | None, command: str) -> str:
 
 def _readable(command: str) -> str:
     plain = unicodedata.normalize("NFKD", command[:500]).encode("ascii", "ignore").decode().lower()
+    plain = _QUOTED_VALUE.sub(r"\1_", plain)
     plain = re.sub(r"""["'()]|[0-9]?[<>]+&? ?\S+""", " ", plain)  # quoting and redirections
     for step in re.split(r"[;&|{}`]", plain):
         words = list(dropwhile(_only_launches, step.split()))

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fusee.model import targets
-
-HIDDEN = "***"
+from fusee.model.variables import HIDDEN, without_values
 
 # Both leave the quotes and escapes of JSON text whole. Digits and a slash are a port and a path.
 # PHP writes each slash of a URL as `\/`.
@@ -14,7 +13,6 @@ _IN_URL = re.compile(
     r'(:(?:\\{0,2}/){2}[^\s:/@"\\]{0,200}):(?![0-9]{1,5}[\\/?#])(?:[^\s"\\]|\\\S){1,300}@'
 )
 _IN_QUERY = re.compile(r'([?&;][a-z_]{0,20}(?:password|passwd|pass|pwd)=)[^\s&"\\]+', re.I)
-_ASSIGNED = re.compile(r"""((?:^|[\s;&|('"])[A-Z_][A-Z0-9_]*=)(?:"[^"]*"|'[^']*'|[^\s;&|])+""")
 
 
 def without_passwords(text: str) -> str:
@@ -23,20 +21,10 @@ def without_passwords(text: str) -> str:
     return _IN_QUERY.sub(rf"\1{HIDDEN}", _IN_URL.sub(rf"\1:{HIDDEN}@", text))
 
 
-def command(text: str | list[str]) -> str | list[str]:
-    """`TOKEN=… ./sync` sets the environment too."""
-    if isinstance(text, list):
-        return [
-            word.partition("=")[0] + f"={HIDDEN}" if _ASSIGNED.match(word) else str(command(word))
-            for word in text
-        ]
-    return _ASSIGNED.sub(rf"\1{HIDDEN}", text)
-
-
 def options(given: Mapping[str, Any]) -> dict[str, Any]:
     shown = targets.without_secrets(given)
     if "command" in shown:
-        shown["command"] = command(shown["command"])
+        shown["command"] = without_values(shown["command"])
     if "env" in shown:
         shown["env"] = dict.fromkeys(shown["env"], HIDDEN)
     if "stdin" in shown:

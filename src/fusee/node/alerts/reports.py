@@ -5,6 +5,7 @@ from fusee.model import outcome as kinds
 from fusee.model import states
 from fusee.model.settle import Settled
 from fusee.model.text import first_line
+from fusee.model.variables import without_values
 from fusee.node.alerts import couriers
 from fusee.node.alerts.routes import Routes
 from fusee.node.alerts.troubles import succeeded
@@ -59,7 +60,7 @@ def _mail(change: Change, settled: Settled, options: opts.Options) -> None:
         text = (text or first_line(settled.after.error)) * (settled.after.state == states.FAILED)
     if text:
         own = task.options if (task := change.task(name)) else {}
-        command = own.get("command", name)
+        command = without_values(own.get("command", name))  # a job's arguments are no secret
         shown = command if isinstance(command, str) else " ".join(command)
         data = {"command": shown[:500], "user": own.get("user"), "output": text}
         couriers.post(change, couriers.name_of(couriers.MAIL, options["mailto"], name), data)

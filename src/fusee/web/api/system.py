@@ -7,6 +7,7 @@ from starlette.responses import Response
 from fusee.admin import health, locks, nodes, queues
 from fusee.admin.records import Record
 from fusee.errors import DatabaseError
+from fusee.model.variables import without_values
 from fusee.store.database import Database
 from fusee.web import masking
 from fusee.web.api import shapes
@@ -17,7 +18,7 @@ from fusee.web.site import Call
 
 def held_locks(database: Database) -> list[Record]:
     found = [*locks.cluster(database), *locks.local()]
-    return [lock | {"command": masking.command(lock["command"] or "")} for lock in found]
+    return [lock | {"command": without_values(lock["command"] or "")} for lock in found]
 
 
 def _queues(call: Call) -> Response:

@@ -10,7 +10,8 @@ from starlette.responses import RedirectResponse, Response
 from fusee.admin import browsing, jobs, nodes, queues, switches
 from fusee.admin.situation import counted
 from fusee.errors import UsageError
-from fusee.web import changes, masking
+from fusee.model.variables import HIDDEN
+from fusee.web import changes
 from fusee.web.replies import as_json, wants_json
 from fusee.web.site import Call, job_filter, job_id
 
@@ -59,8 +60,8 @@ def edit_schedule(call: Call) -> Response:
         for key, text in form.items()
         if not key.startswith("was.") and text != form.get(f"was.{key}", "")
     }
-    if masking.HIDDEN in (values.get("command") or ""):
-        raise UsageError(f"The command has {masking.HIDDEN} where a secret was; type that again.")
+    if HIDDEN in (values.get("command") or ""):
+        raise UsageError(f"The command has {HIDDEN} where a secret was; type that again.")
     if values.keys() & {"cron", "every"} and not (form.get("cron") or form.get("every")):
         raise UsageError("A schedule needs a time; fill in Every or Cron, or switch it off.")
     if values:

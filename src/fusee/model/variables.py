@@ -1,0 +1,18 @@
+"""Hides the values that a command's text gives to variables, since any may be a secret."""
+
+import re
+
+HIDDEN = "***"
+
+# A name in lower case is mostly an argument, as in `dd if=disk`, unless it sounds like a secret.
+_NAME = r"[A-Z_][A-Z0-9_]*|(?i:\w{0,40}?(?:pass|pwd|secret|token|key)\w{0,40})"
+_ASSIGNED = re.compile(rf"""((?:^|[\s;&|('"])(?:{_NAME})=)(?:"[^"]*"|'[^']*'|[^\s;&|])+""")
+
+
+def without_values(command: str | list[str]) -> str | list[str]:
+    if isinstance(command, str):
+        return _ASSIGNED.sub(rf"\1{HIDDEN}", command)
+    return [
+        f"{word.partition('=')[0]}={HIDDEN}" if _ASSIGNED.match(word) else str(without_values(word))
+        for word in command
+    ]

@@ -13,6 +13,16 @@ T = TypeVar("T")
 _FIXED = ("fusee_meta", "fusee_gate")  # their rows are part of the schema
 
 
+class _Brief(Database):
+    """Leaves no connection open, which would keep Django from dropping its test database."""
+
+    def read(self, work: Callable[[Session], T]) -> T:
+        try:
+            return super().read(work)
+        finally:
+            self.close()
+
+
 class Borrowed(Database):
     """In a TestCase every job, and all that `drain` does, is thus rolled back with the test."""
 
@@ -47,6 +57,9 @@ class Borrowed(Database):
             return result
 
         return self.read(whole)
+
+    def prompt(self, lease: float) -> Database:
+        return _Brief(self.address, self.app) if self.dialect.is_server else self
 
     def _is_same(self, guest: Session) -> bool:
         return True  # a database in memory has no identity

@@ -134,7 +134,7 @@ class DjangoApp(App):
         return wrapper
 
     def _tidied(self, job: object) -> Any:
-        with contextlib.nullcontext() if self.under_test else tidy.connections_tidied():
+        with tidy.test_kept_usable() if self.under_test else tidy.connections_tidied():
             yield
 
     def _close_for_fork(self) -> None:

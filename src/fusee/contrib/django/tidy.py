@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from asgiref.sync import SyncToAsync
 from django.db import connections
 
+_POSTGRES_FAILED = 3  # libpq's PQTRANS_INERROR
 _async_jobs: list[None] = []
 
 
@@ -35,6 +36,22 @@ def connections_tidied() -> Iterator[None]:
     finally:
         tidy()
         del _async_jobs[:is_async]
+
+
+@contextlib.contextmanager
+def test_kept_usable() -> Iterator[None]:
+    """A job's failed query would break the transaction in which a TestCase runs all its jobs."""
+    wrappers = [] if in_event_loop() else connections.all(initialized_only=True)
+    marks = [(one, one.savepoint()) for one in wrappers if one.in_atomic_block]
+    try:
+        yield
+    finally:
+        for wrapper, mark in marks:
+            status = getattr(getattr(wrapper.connection, "info", None), "transaction_status", None)
+            if wrapper.needs_rollback or status == _POSTGRES_FAILED:
+                wrapper.needs_rollback = False
+                wrapper.savepoint_rollback(mark)
+            wrapper.savepoint_commit(mark)
 
 
 def _close_old(alone: bool) -> None:

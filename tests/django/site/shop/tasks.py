@@ -73,6 +73,14 @@ def total(order: int) -> int:
     return Order.objects.get(pk=order).total
 
 
+@app.task(retry=0)
+def repeat(order: int, raw: bool) -> None:
+    if raw:
+        with connection.cursor() as cursor:
+            cursor.execute("INSERT INTO shop_order (id, total) VALUES (%s, 0)", [order])
+    Order.objects.create(pk=order)
+
+
 @app.schedule(cron="0 3 * * *")
 def nightly():
     return Order.objects.count()

@@ -52,6 +52,17 @@ class InBothKinds:
         kept = tasks.add.enqueue(2)
         assert [str(job.id) for job in app.jobs()] == [kept.id]
 
+    def test_a_job_s_failed_query_spoils_no_other_job(self):
+        order = Order.objects.create(total=3)
+        jobs = [tasks.repeat.enqueue(order.pk, raw) for raw in (False, True)]
+        jobs.append(tasks.total.enqueue(order.pk))
+        app.drain()
+        assert [job.state for job in jobs] == ["failed", "failed", "done"]
+
+    def test_a_lock_leaves_no_connection_to_the_test_database(self):
+        with app.lock("orders"), self.assertRaises(fusee.LockHeld), app.lock("orders"):
+            pass
+
 
 class WithCommits(InBothKinds, TransactionTestCase):
     pass

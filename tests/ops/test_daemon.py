@@ -226,3 +226,12 @@ def test_a_failing_companion_backs_off_and_a_healthy_one_ends_at_a_stop(local):
     assert node.stop() == 0
     assert not alive(int(node.log().rpartition("pid=")[2].split()[0]))
     assert node.log().count("again in 0.") == 2
+
+
+def test_stop_says_so_when_it_had_to_end_a_job(local, cli):
+    shop, app = local.load(APP.format(version=1)), ("-A", local.file)
+    cli(*app, "run", "--detach", "--shutdown-timeout", "200ms")
+    job = shop.slow.enqueue()
+    local.wait("start")
+    assert "after its --shutdown-timeout of 200ms was ended" in cli(*app, "daemon", "stop")
+    assert job.state == "ready"

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from datetime import UTC, datetime
 
 import click
@@ -14,7 +15,7 @@ from fusee.model.addresses import without_password
 from fusee.node import pidfile
 from fusee.node.settings import Settings
 from fusee.system import lockowners, services
-from fusee.timing.durations import seconds
+from fusee.timing.durations import format_duration, seconds
 
 _pidfile = click.option("--pidfile", "path", metavar="FILE", help="If `run` was given one.")
 _timeout = click.option("--timeout", default="2m", metavar="D", help="How long to wait (2m).")
@@ -72,15 +73,27 @@ def status(context: Context, path: str | None, as_json: bool) -> int:
 @daemon.command()
 @_pidfile
 @_timeout
-@click.option("--now", is_flag=True, help="End the running jobs; they go back to the queue.")
+@click.option("--now", is_flag=True, help="End the running jobs at once.")
 @pass_context
 def stop(context: Context, path: str | None, timeout: str, now: bool) -> None:
-    """Let the running jobs finish, and wait until the daemon has exited."""
+    """Stop the daemon, and wait until it has exited.
+
+    Running jobs get the --shutdown-timeout of `fusee run` (25s) to finish, and are then ended.
+    """
     patience = seconds(timeout, "--timeout")
     path, state = _find(context, path)
-    if state:
-        daemons.stop(state, patience, now)
-    output.say(f"The daemon (PID {state.pid}) has stopped." if state else _absent(path))
+    if state is None:
+        output.say(_absent(path))
+        return
+    began = time.monotonic()
+    daemons.stop(state, patience, now)
+    output.say(f"The daemon (PID {state.pid}) has stopped.")
+    if not now and (limit := state.shutdown_timeout) and time.monotonic() - began > limit:
+        output.warn(
+            f"Any job that still ran after its --shutdown-timeout of {format_duration(limit)} was "
+            "ended. It waits to run again or, if it is at_most_once as a crontab's line is, has "
+            f"failed. `{context.command('jobs')}` shows which."
+        )
 
 
 @daemon.command()

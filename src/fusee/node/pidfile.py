@@ -25,6 +25,7 @@ class State(msgspec.Struct):
     phase: str = "starting"  # then "running", then "stopping"
     node: int | None = None
     log: str | None = None
+    shutdown_timeout: float | None = None
     load_began: int = 0  # on the slice clock: the last load that has ended
     load_error: str | None = None
 

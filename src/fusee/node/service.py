@@ -128,6 +128,7 @@ class _Service:
             state = self._pidfile.state
             state.phase = "stopping" if node.stopping else "running"
             state.node, state.log = node.member.id, self._logs.path if self._logs else None
+            state.shutdown_timeout = node.settings.shutdown_timeout
             state.load_began, state.load_error = code.ended
             self._pidfile.publish()
 

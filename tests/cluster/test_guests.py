@@ -185,3 +185,17 @@ def test_a_twin_that_only_the_callers_snapshot_still_has_stands_for_nothing(
     second, same = task.using(connection=caller).enqueue_many([{"n": 1}, {"n": 2}])
     caller.commit()
     assert (second != first, same, project.app.drain()) == (True, unseen, 2)
+
+
+def test_an_expired_twin_gives_up_its_key_with_the_commit(project, connect):
+    shop = project.load(APP)
+    stale = shop.plain.using(unique="k", expires="1m").enqueue("stale")
+    project.app.store.advance_clock(61_000_000)
+    caller = connect(project.database, "driver")
+    plain = shop.plain.using(unique="k", connection=caller)
+    for end in caller.rollback, caller.commit:
+        fresh = plain.enqueue("fresh")
+        assert plain.enqueue("again") == fresh != stale
+        end()
+    project.app.drain()
+    assert [note.words for note in project.notes()] == [["fresh"]]

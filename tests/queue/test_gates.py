@@ -124,3 +124,13 @@ def test_a_key_that_raises_is_refused_at_enqueue_or_fails_only_its_own_job(lite)
     lite.drain()
     assert good.result() == 1 and "its key could not be computed" in bad.error
     producer.close()
+
+
+def test_a_job_that_is_retried_by_hand_keeps_the_key_that_its_call_gave(app):
+    work = app.task(name="work", rate="1/h", retry=0)(lambda customer: 1 / 0)
+    job = work.using(key=lambda customer: customer).enqueue("a")
+    assert app.drain() == 1
+    job.retry()
+    assert (app.drain(), job.state) == (0, "blocked")
+    app.store.advance_clock(61 * MINUTE)
+    assert (app.drain(), job.state) == (1, "failed")

@@ -64,7 +64,8 @@ class Model:
 
     def twin(self, task, n, started=False):
         for id, job in self.jobs.items():
-            same = (job.task, job.n, job.started and task == "latest") == (task, n, started)
+            made_room = job.started if task == "latest" else job.stop
+            same = (job.task, job.n, made_room) == (task, n, started)
             if same and "unique" in TASKS[task] and job.state not in FINISHED:
                 return id
 
@@ -115,7 +116,7 @@ class Model:
     def claim(self):
         for id in self.having("ready"):
             job = self.jobs[id]
-            if job.task == "latest" and not job.started:
+            if job.task == "single" or (job.task == "latest" and not job.started):
                 earlier = self.twin(job.task, job.n, started=True)
                 job.behind = bool(earlier) and self.jobs[earlier].state == "running"
                 if earlier and not job.behind:
@@ -166,13 +167,18 @@ class Model:
             self.hand_over(id, twin)
             self.retry(twin)
             return twin
-        self.revive(id)
+        self.revive(id, self.now)
         self.check_links(id)
         return id
 
-    def revive(self, id):
+    def revive(self, id, due):
         old = self.jobs[id]
-        self.jobs[id] = Job(old.task, old.n, self.now, None, old.needs, attempts=old.attempts)
+        self.jobs[id] = Job(old.task, old.n, due, None, old.needs, attempts=old.attempts)
+        for other in self.having("linked"):
+            needs = self.jobs[other].needs
+            for need in needs.keys() - self.having(*FINISHED):
+                if needs[need] == "met" and id in (other, need):
+                    needs[need] = "unmet"
         self.mend(id)
 
     def mend(self, id):
@@ -180,7 +186,7 @@ class Model:
             if job.needs.get(id) == "broken":
                 job.needs[id] = "unmet"
                 if job.state == "cancelled" and job.by_link and "broken" not in job.needs.values():
-                    self.revive(other)
+                    self.revive(other, job.due)
 
 
 class Seats:

@@ -1,11 +1,13 @@
 """What users get for their own tests: the sandbox, and types."""
 
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
+import freezegun
 import pytest
 
 import fusee
@@ -82,3 +84,31 @@ def test_mypy_checks_an_enqueue_against_the_task_s_signature(tmp_path):
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     found = {int(line.split(":")[1]) for line in report.splitlines() if ": error:" in line}
     assert found == {n for n, line in enumerate(_PROGRAM.split("\n"), 1) if "wrong" in line}, report
+
+
+def test_ctrl_c_ends_a_drain_and_costs_the_job_nothing(lite):
+    job = lite.task(name="work", retry=0)(lambda: signal.raise_signal(signal.SIGINT)).enqueue()
+    with pytest.raises(KeyboardInterrupt):
+        lite.drain()
+    assert (job.state, job.history[0].outcome) == ("ready", "interrupted")
+
+
+def test_sqlite_follows_a_frozen_clock(lite):
+    @lite.task(name="work")
+    def work(day: date, moment: datetime) -> datetime:
+        return max(moment, fusee.current().due)
+
+    stranger = fusee.App(lite.store.address)
+    with freezegun.freeze_time("2020-02-02") as clock:
+        now = datetime.now(UTC)
+        jobs = [work.enqueue(date.today(), now), stranger.enqueue("work", ["2020-02-02", str(now)])]
+        later = work.using(delay="1h").enqueue(date.today(), now)
+        assert lite.drain() == 2
+        clock.tick(3600)
+        assert lite.drain() == 1
+    stranger.close()
+    assert [lite.job(job.id).result(0) for job in (*jobs, later)] == [
+        now,
+        now,
+        now + timedelta(hours=1),
+    ]

@@ -187,3 +187,39 @@ def test_a_job_that_was_not_unique_stays_so_when_it_is_retried(lite):
     sync.using(delay="1h").enqueue()
     plain.retry()
     assert (lite.drain(), plain.state) == (1, "done")
+
+
+def test_a_cancelled_twin_takes_no_new_call_with_it_and_never_runs_beside_it(project):
+    shop = project.load("""
+        @app.task(grace="1m", retry=0)
+        def export(what):
+            note("start", what)
+            try:
+                hold(what)
+            finally:
+                hold("cleaned")
+                note("end", what)
+    """)
+    export = shop.export.using(unique="export")
+    project.start(workers=2)
+    old = export.enqueue("old")
+    project.wait("start")
+    assert old.cancel() and old.cancel()
+    new = export.enqueue("new")
+    assert new != old and export.enqueue("third") == new
+    until(lambda: "running twin" in (new.error or ""))
+    project.release("cleaned")
+    project.wait("start", "new")
+    assert [note.words for note in project.notes()][1:] == [["end", "old"], ["start", "new"]]
+    assert (old.state, old.retry()) == ("cancelled", new)
+
+
+def test_a_twin_that_has_expired_takes_no_new_call_with_it(app):
+    code = app.task(name="code", unique="user 7")(lambda digits: digits)
+    stale = code.using(expires="1m").enqueue(1)
+    assert code.enqueue(2) == stale
+    app.store.advance_clock(61_000_000)
+    fresh = code.using(expires="1m").enqueue(3)
+    assert code.enqueue(4) == fresh != stale
+    app.drain()
+    assert (stale.state, fresh.result(0)) == ("cancelled", 3)

@@ -183,3 +183,32 @@ def test_after_given_as_a_generator_outlasts_a_second_using(lite):
     first = send.enqueue()
     later = send.using(after=(job for job in [first]))
     assert later.using(priority=1).enqueue().needs == [first]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_steps_that_are_done_run_again_in_their_order(app, together):
+    ran = []
+    step = app.task(name="step")(lambda name: ran.append(name))
+    flow = app.chain(*(step.using(priority=n).step(name) for n, name in enumerate("abc")))
+    app.drain()
+    if together:
+        app.retry_jobs("done")
+    else:
+        for job in flow:
+            job.retry()
+    assert [job.state for job in flow] == ["ready", "blocked", "blocked"]
+    app.drain()
+    assert ran == list("abcabc")
+
+
+def test_a_workflow_is_not_retried_while_a_cancelled_step_still_runs(app):
+    def change_of_mind():
+        flow.cancel()
+        with pytest.raises(fusee.UsageError, match="has not ended yet"):
+            flow.retry()
+        return "refused"
+
+    step = app.task(name="step", retry=0)(change_of_mind).step
+    flow = app.chain(step(), step())
+    app.drain()
+    assert flow.jobs[0].result(0) == "refused"

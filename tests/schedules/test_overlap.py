@@ -114,3 +114,46 @@ def test_a_trigger_runs_in_the_same_surroundings_as_a_scheduled_run(local, clock
     outputs = [job.history[0].output.decode() for job in app.jobs(task="job")]
     assert outputs == [f"{(local.folder / 'work').resolve()} x 100% /bin/sh\n"] * 2
     assert "no program 'no-such-program' (PATH is /nowhere" in app.schedules["lost"].reason
+
+
+@pytest.mark.parametrize(
+    ("before", "edit"),
+    [({}, {"group": "db"}), ({"overlap": "allow"}, {"overlap": "skip"})],
+    ids=["joins a group", "stops allowing"],
+)
+def test_an_edit_starts_no_run_beside_the_one_that_is_under_way(project, before, edit):
+    shop = project.load(f"""
+        @app.schedule(cron="0 0 1 1 *", name="work", **{before!r})
+        def work():
+            note("work", "start")
+            hold("go")
+            note("work", "end")
+    """)
+    project.start(workers=2)
+    schedule = shop.app.schedules["work"]
+    first = schedule.trigger()
+    project.wait("work", "start")
+    schedule.edit(**edit)
+    assert schedule.trigger() == first
+    schedule.edit(overlap="wait")
+    second = schedule.trigger()
+    until(lambda: second.state == "blocked")
+    project.release("go")
+    second.result(20)
+    assert most_at_once(project, "work") == 1
+
+
+def test_a_run_that_waits_goes_at_once_when_an_edit_allows_it(project):
+    shop = project.load("""
+        @app.schedule(cron="0 0 1 1 *", name="work", overlap="wait")
+        def work():
+            note("start")
+            hold("go")
+    """)
+    project.start(workers=2)
+    schedule = shop.app.schedules["work"]
+    schedule.trigger()
+    project.wait("start")
+    assert schedule.trigger().state == "blocked"
+    schedule.edit(overlap="allow")
+    project.wait("start", count=2)

@@ -180,3 +180,22 @@ def test_a_sleeping_node_notices_a_jump_of_the_clock(local):
     local.release("jump")
     local.wait("ran")
     assert node.stop() == 0 and len(local.app.jobs()) == 1
+
+
+def test_a_run_keeps_its_time_through_its_retries(app, clock_of):
+    seen = []
+
+    @app.schedule(cron="0 0 * * *", name="report", missed="all", retry=fusee.Fixed("1m", retries=1))
+    def report():
+        seen.append(fusee.current().due.day)
+        raise OSError
+
+    clock = clock_of(app)
+    seen.clear()
+    app.cancel_jobs(task="report")
+    app.schedules["report"].on()
+    clock.forward("2d")
+    clock.forward("2m")
+    app.retry_jobs("failed")
+    app.drain()
+    assert seen == [2, 3] * 3

@@ -201,3 +201,11 @@ def test_odd_values_are_taken_or_refused_but_break_nothing(project, connect):
         for path in "/", "/jobs", "/jobs/1", "/schedules", "/schedule", "/timeline":
             for name in "q", "task", "queue", "name", "after", "state", "day", "attempt":
                 assert client.get(path, params={name: text}).status_code in (200, 400, 404)
+
+
+def test_a_next_run_is_read_in_its_schedule_s_zone(local, connect):
+    shop = local.load()
+    options = {"command": "true", "cron": "0 7 * * *", "timezone": "America/New_York"}
+    switches.add(shop.app.store, "report", options)
+    answer = connect(shop.app).patch("/api/schedules/report", json={"next_run": "2040-03-01 09:30"})
+    assert answer.json()["next_run"].startswith("2040-03-01T14:30")

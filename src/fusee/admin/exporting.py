@@ -28,7 +28,7 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
     entries = {name: Entry(task, DECLARED, None) for name, task in known.items()}
     entries |= database.read(lambda db: stored_commands.entries(db, database.app))
     for name, entry in sorted(entries.items()):
-        if entry.row and entry.row.retired:
+        if entry.is_retired and (entry.row or name not in known):
             continue
         if entry.task.kind != COMMAND:
             left_out += [f"{name} is left out: it is Python code."] * bool(

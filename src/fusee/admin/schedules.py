@@ -7,9 +7,9 @@ from fusee.admin import nodes
 from fusee.admin.records import Record, iso, progress
 from fusee.model import options as opts
 from fusee.model import states
-from fusee.model.schedules import OFF, ON, Plan, plan_of
+from fusee.model.schedules import JOB_OPTIONS, NO_RETRY, OFF, ON, Plan, plan_of
 from fusee.model.targets import without_secrets
-from fusee.model.tasks import Declarations, ScheduleSpec, TaskSpec
+from fusee.model.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
 from fusee.model.text import first_line
 from fusee.store import catalog, control, job_queries, schedule_queries, schedule_rows
 from fusee.store.catalog import DECLARED, STORED, canonical
@@ -49,12 +49,14 @@ def get(database: Database, name: str) -> Record:
     """With its `command` and its `options`, less any secrets."""
     view = database.read(lambda db: schedule_queries.named(db, database.app, name))
     task = database.read(lambda db: catalog.find(db, database.app, name))
-    return records(database, [view])[0] | _settings(task, view.row.plan.options)
+    # The task has these as they were declared, and an operator may have taken some away.
+    options = dict.fromkeys(JOB_OPTIONS) | {"retry": NO_RETRY} | view.row.plan.options
+    return records(database, [view])[0] | _settings(task, options)
 
 
 def _settings(task: TaskSpec | None, options: Mapping[str, Any]) -> Record:
     shown = opts.only(task.options if task else {}, opts.JOB | opts.COMMAND)
-    shown |= without_secrets(options)
+    shown = opts.merged(shown, without_secrets(options))
     if "env" in shown:
         shown["env"] = sorted(shown["env"])  # only the names
     return {"command": shown.pop("command", None), "options": shown}
@@ -67,6 +69,12 @@ def stored_plan(database: Database, name: str) -> Plan | None:
 
 def declared_plan(spec: ScheduleSpec) -> Plan:
     return plan_of(canonical(spec.options), None, spec.options.get("timezone") or system_zone())
+
+
+def zone_of(database: Database, name: str, edits: Mapping[str, Any]) -> str | None:
+    """The zone in which a typed time for this schedule is meant, once these edits are made."""
+    plan = stored_plan(database, name)
+    return edits.get("timezone") or (plan.options.get("timezone") if plan else None)
 
 
 def exists(database: Database, name: str) -> bool:
@@ -110,21 +118,25 @@ def unstored(spec: ScheduleSpec) -> Record:
     }
 
 
-def manual(database: Database) -> list[Record]:
-    """The stored commands that have no schedule, in the same shape."""
+def manual(database: Database, declared: Declarations) -> list[Record]:
+    """The commands that have no schedule, in the same shape."""
+    timed = {spec.name for spec in declared.schedules}
+    own = [task for task in declared.tasks if task.kind == COMMAND and task.name not in timed]
 
     def read(db: Session) -> list[Record]:
-        timed = set(schedule_rows.names(db, database.app))
-        tasks = [task for task in catalog.stored(db, database.app) if task.name not in timed]
-        runs = job_queries.last_runs(db, database.app, [task.name for task in tasks])
-        return [_manual(db, task, runs.get(task.name)) for task in tasks]
+        have = set(schedule_rows.names(db, database.app)) if own else set()
+        found = {task.name: (task, DECLARED) for task in own if task.name not in have}
+        found |= {one[0].name: one for one in catalog.unscheduled(db, database.app)}
+        names = sorted(found.keys() - timed)
+        runs = job_queries.last_runs(db, database.app, names)
+        return [_manual(db, *found[name], runs.get(name)) for name in names]
 
     return database.read(read)
 
 
-def _manual(db: Session, task: TaskSpec, job: JobRow | None) -> Record:
-    queue = task.options.get("queue", "default")
-    record = _BLANK | {"name": task.name, "status": "ON", "rule": MANUAL, "queue": queue}
+def _manual(db: Session, task: TaskSpec, origin: str, job: JobRow | None) -> Record:
+    record = _BLANK | {"name": task.name, "status": "ON", "rule": MANUAL, "origin": origin}
+    record |= {"queue": "default"} | opts.only(task.options, ("queue", "description"))
     if job:
         record |= {"last_run": iso(job.started), "last_end": iso(job.finished), "last_job": job.id}
         if job.state == states.RUNNING:
@@ -134,7 +146,7 @@ def _manual(db: Session, task: TaskSpec, job: JobRow | None) -> Record:
         for last in job_queries.attempts(db, job)[-1:]:
             done = progress(last.done, last.total)
             record |= {"heartbeat": iso(last.beat), "note": last.note, "progress": done}
-    return record | {"origin": STORED} | _settings(task, {})
+    return record | _settings(task, {})
 
 
 def _planned(name: str, plan: Plan, origin: str) -> Record:

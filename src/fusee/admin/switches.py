@@ -16,7 +16,7 @@ from fusee.model.raises import Snooze
 from fusee.model.schedules import OFF, ON, STOP, command_specs
 from fusee.model.tasks import COMMAND, Declarations, TaskSpec
 from fusee.store import catalog, declarations, schedule_rows, stored_commands, switches
-from fusee.store.catalog import STORED
+from fusee.store.catalog import RETIRED, STORED
 from fusee.store.change import Change
 from fusee.store.database import Database
 from fusee.timing.durations import Duration
@@ -92,6 +92,8 @@ def trigger(database: Database, name: str, declared: Declarations | None = None)
     if task := _unscheduled(database, name, declared):
         if task.kind != COMMAND:
             raise UsageError(f"{name!r} is a task with no schedule; run it with `fusee enqueue`.")
+        if _has_retired(database, name, declared):
+            raise UsageError(switches.retired(name))
         options = {"unique": task.options.get("unique") or "triggered by hand"}
         found = enqueue(database, name, options=options, declared=declared)
         return {"job": found["id"], "created": found["created"]}
@@ -129,6 +131,12 @@ def remove(database: Database, name: str, declared: Declarations | None = None) 
 def _introduce(database: Database, name: str, declared: Declarations | None) -> None:
     if declared and any(spec.name == name for spec in declared.schedules):
         declarations.introduce(database, declared, [name])
+
+
+def _has_retired(database: Database, name: str, declared: Declarations | None) -> bool:
+    found = database.read(lambda db: catalog.lookup(db, database.app, name))
+    is_ours = declared and any(task.name == name for task in declared.tasks)
+    return bool(found and found[1] == RETIRED and not is_ours)
 
 
 def _unscheduled(database: Database, name: str, declared: Declarations | None) -> TaskSpec | None:

@@ -11,6 +11,7 @@ from fusee.errors import UsageError
 from fusee.model import states
 from fusee.model.awaiting import Handle
 from fusee.store import control, job_queries
+from fusee.store.change import Change
 from fusee.store.dialects.base import Session
 from fusee.timing.durations import Duration, seconds
 from fusee.timing.typed import shown
@@ -74,7 +75,16 @@ class Workflow(Handle):
     def retry(self) -> None:
         """Runs its failed and cancelled steps again, in their order. Those that are done stay."""
         ids, only = [job.id for job in self.jobs], (states.FAILED, states.CANCELLED)
-        self._app.store.change(lambda change: control.retry(change, ids, only))
+
+        def again(change: Change) -> None:
+            if job := control.first_ending(change.db, ids):
+                raise UsageError(
+                    f"Job {job} was cancelled and has not ended yet, so it would take the retried "
+                    "steps with it. Retry the workflow once that job's state is cancelled."
+                )
+            control.retry(change, ids, only)
+
+        self._app.store.change(again)
 
 
 def _countdown(timeout: Duration | None) -> Callable[[], float | None]:

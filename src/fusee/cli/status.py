@@ -71,7 +71,7 @@ def _records(context: Context, names: tuple[str, ...]) -> list[Record]:
     elif names and all(schedules.exists(database, name) for name in names):
         return [schedules.get(database, name) for name in names]
     else:
-        records = [*schedules.listed(database, declared), *schedules.manual(database)]
+        records = [*schedules.listed(database, declared), *schedules.manual(database, declared)]
     by_name = {found["name"]: found for found in records}
     for name in (name for name in names if name not in by_name):
         hint = suggest(name, list(by_name)[:2000]) or " `fusee status` lists them."

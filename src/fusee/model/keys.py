@@ -15,6 +15,7 @@ COMMANDS, NEW, SCHEDULES, WORKERS = "cnsw"  # kinds of lane; NEW jobs await thei
 
 UNKEYED = "|||"  # the gate of a job whose keys a worker has yet to compute; it holds nothing back
 UNSTARTED, STARTED = "+", "*"  # end a unique key that lasts until its job starts
+ENDING = "!"  # begins the key that a running job has given up, since it was cancelled
 _PLAIN = bytes.maketrans(b"+/", b"-_")
 _NOT_PLAIN = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 

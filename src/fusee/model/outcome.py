@@ -36,6 +36,7 @@ class Claim(Struct, array_like=True, gc=False):
     schedule: int | None
     suspect: int
     expires: int | None
+    slot: int | None = None  # the schedule's time that it stands for, which no retry moves
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):

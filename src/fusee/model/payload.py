@@ -2,7 +2,7 @@
 
 import os
 import re
-from datetime import datetime
+from datetime import date, datetime
 from itertools import accumulate
 from typing import Any
 
@@ -20,6 +20,8 @@ def _to_json(value: Any) -> Any:
         return os.fspath(value)
     if hasattr(value, "model_dump"):  # pydantic
         return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, date):  # a subclass, such as freezegun's or pendulum's
+        return value.isoformat()
     for plain in (str, int, float):
         if isinstance(value, plain):
             return plain(value)

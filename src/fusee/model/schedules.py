@@ -93,11 +93,13 @@ def schedule_specs(task: TaskSpec, options: Options) -> tuple[TaskSpec, Schedule
 def command_specs(name: str, values: Mapping[str, Any]) -> tuple[TaskSpec, ScheduleSpec | None]:
     """A command from all its options, with a schedule if they give a time."""
     if not any(is_given(values.get(key)) for key in TIMED):
-        opts.parse(values, opts.JOB | opts.COMMAND | opts.SCHEDULE)
+        parsed = opts.merged(opts.parse(values, opts.JOB | opts.COMMAND | opts.SCHEDULE))
         idle = (*TIMED, "description", "enabled")
         if stray := [k for k in opts.merged(values) if k in opts.SCHEDULE and k not in idle]:
             raise UsageError(f"{name!r} has {stray[0]} but no time; add every or cron.")
-        return command_spec(name, opts.only(values, opts.JOB | opts.COMMAND)), None
+        task = command_spec(name, opts.only(values, opts.JOB | opts.COMMAND))
+        task.options.update(opts.only(parsed, ["description"]))
+        return task, None
     options = opts.parse(values, (*OPTIONS, *opts.COMMAND))
     task = command_spec(name, opts.only(options, opts.COMMAND))
     return schedule_specs(task, options)

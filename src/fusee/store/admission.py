@@ -38,6 +38,7 @@ class _New(NamedTuple):
     expires: Any
     options: Any
     schedule: int | None
+    gate: Any
     unique_key: str | None
     attempt: Any
     failures: Any
@@ -125,6 +126,8 @@ def _columns(change: Change, job: _New, task: TaskSpec, args: str) -> dict[str, 
     if unique and not key and (unique is not True or task.kind == COMMAND):
         same = msgspec.json.decode(args) if unique is True else unique
         key = keys.unique_key(change.app, task.name, same, options.get("unique_until"))
+    elif key and options.get("unique_until") == "started":  # its producer may lack the task
+        key = key.removesuffix(keys.UNSTARTED) + keys.UNSTARTED
     unkeyed = (unique and not key) or (task.keyed and keys.is_gated(task, options))
     own_unique = ["unique"] if unkeyed or given.get("unique") is False else []
     kept = opts.only(given, (*KEPT_OPTIONS, *opts.RULE, *opts.LOOP, *own_unique))
@@ -133,9 +136,15 @@ def _columns(change: Change, job: _New, task: TaskSpec, args: str) -> dict[str, 
         "expires": job.expires or expires,
         "size": len(args),
         "options": canonical(kept) if kept else None,
-        "gate": keys.UNKEYED if unkeyed else keys.job_gate(task, options),
+        "gate": keys.UNKEYED if unkeyed else keys.job_gate(task, options, _given_key(job)),
         "unique_key": key,
     }
+
+
+def _given_key(job: _New) -> str:
+    """A job that is retried by hand keeps the key of its `using`, which no worker can compute."""
+    parts = str(job.gate).split("|", 3)
+    return parts[2] if len(parts) == 4 and job.schedule is None else ""
 
 
 def _drop_duplicates(change: Change, admitted: dict[_New, dict[str, Any]]) -> None:

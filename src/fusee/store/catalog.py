@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import msgspec
 
-from fusee.model.tasks import TaskSpec
+from fusee.model.tasks import COMMAND, TaskSpec
 from fusee.store.dialects.base import Session
 
 DECLARED, STORED = "declared", "stored"  # in code or a file; or only in the database
+RETIRED = "retired"  # a command that was declared, and that no live node has any more
 
 _decode = msgspec.json.Decoder(TaskSpec).decode
 
@@ -31,6 +32,17 @@ def lookup(db: Session, app: str, name: str) -> tuple[TaskSpec, str] | None:
 def stored(db: Session, app: str) -> list[TaskSpec]:
     sql = "SELECT spec FROM fusee_task WHERE app = ? AND origin = ? ORDER BY name"
     return [_decode(spec) for spec in db.column(sql, app, STORED)]
+
+
+def unscheduled(db: Session, app: str) -> list[tuple[TaskSpec, str]]:
+    """The commands that have no schedule and have not retired, each with its origin."""
+    rows = db.query(
+        "SELECT spec, origin FROM fusee_task t WHERE app = ? AND origin <> ? AND NOT EXISTS "
+        "(SELECT 1 FROM fusee_schedule s WHERE s.app = t.app AND s.name = t.name) ORDER BY name",
+        app,
+        RETIRED,
+    )
+    return [(task, origin) for spec, origin in rows if (task := _decode(spec)).kind == COMMAND]
 
 
 def names(db: Session, app: str) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Protocol
 from fusee.model import keys, states
 from fusee.model.outcome import Claim
 from fusee.model.settle import EXPIRED
+from fusee.model.tasks import TaskSpec
 from fusee.store import archive, gates, twins, waiting
 from fusee.store.change import Change
 from fusee.store.dialects.base import Session
@@ -15,7 +16,8 @@ from fusee.timing.moments import SECOND
 
 COLUMNS = (
     f"id, task, CASE WHEN size <= {INLINE} THEN args END, size, attempt + 1, "
-    "COALESCE(due, created), queue, options, gate, unique_key, schedule, suspect, expires"
+    "COALESCE(due, created), queue, options, gate, unique_key, schedule, suspect, expires, "
+    "CASE WHEN schedule IS NOT NULL THEN created END"
 )
 SOLO = 2  # a job that was near this many deaths runs with no other suspect on its node
 READY_ROWS = f"FROM fusee_job INDEXED BY fusee_job_ready WHERE state = {states.READY} AND app = ?"
@@ -56,7 +58,8 @@ def claim_lane(change: Change, owner: int, lane: str, seats: Seats) -> list[Clai
 def _runnable(change: Change, lane: str, claims: list[Claim], seats: Seats) -> list[Claim]:
     """Moves out of the lane what must not start now, so that it holds up nothing behind it."""
     known = change.known
-    odd = [c for c in claims if c.task not in known or c.expires or c.unique_key or c.suspect]
+    plain = {name for name in {c.task for c in claims} if _is_plain(known.get(name))}
+    odd = [c for c in claims if c.task not in plain or c.expires or c.unique_key or c.suspect]
     if not odd:
         return claims
     unknown = [(c.id, keys.side_lane(lane, c.task)) for c in odd if c.task not in known]
@@ -64,6 +67,9 @@ def _runnable(change: Change, lane: str, claims: list[Claim], seats: Seats) -> l
     expired = [c.id for c in odd if c.expires and c.expires <= change.now]
     archive.end_waiting(change, archive.lock(change, expired), states.CANCELLED, EXPIRED)
     gone = {job for job, _ in unknown} | set(expired)
+    gone |= gates.catch_up(change, [c for c in odd if c.gate is None and c.id not in gone])
+    if unique := [c for c in odd if c.unique_key and c.id not in gone]:
+        gone |= twins.wait_for_ending(change, unique)
     successors = [c for c in odd if _is_successor(c) and c.id not in gone]
     if successors:
         gone |= twins.clear_way(change, successors)
@@ -72,6 +78,10 @@ def _runnable(change: Change, lane: str, claims: list[Claim], seats: Seats) -> l
     waiting.postpone(change, later, change.now + SECOND // 5, None)
     gone.update(job for job, _ in later)
     return [claim for claim in claims if claim.id not in gone] if gone else claims
+
+
+def _is_plain(task: TaskSpec | None) -> bool:
+    return task is not None and not keys.is_gated(task, task.options)
 
 
 def _is_successor(claim: Claim) -> bool:

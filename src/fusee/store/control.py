@@ -11,7 +11,7 @@ from fusee.store.dialects.base import Session
 from fusee.store.schema import in_state
 
 BY_HAND = "cancelled by an operator"
-_REVIVED = "id, app, task, queue, priority, created, attempt, schedule, options, args"
+_REVIVED = "id, app, task, queue, priority, created, attempt, schedule, gate, options, args"
 _HISTORY = "FROM fusee_history NOT INDEXED WHERE id IN ?"
 
 
@@ -21,6 +21,7 @@ def cancel(change: Change, ids: list[int], reason: str) -> list[int]:
     idle = [job for job in jobs if job.state != states.RUNNING]
     archive.end_waiting(change, idle, states.CANCELLED, reason)
     if running := [job.id for job in jobs if job.state == states.RUNNING]:
+        twins.mark_ending(change, running)
         sql = "UPDATE fusee_job NOT INDEXED SET stop = COALESCE(stop, ?) WHERE id IN ?"
         change.db.execute(sql, reason, running)
         change.signals = True
@@ -60,10 +61,13 @@ def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -
     _revive(change, plain)
     done_by = dict(zip(plain, plain, strict=True))
     done_by |= _revive_unique(change, {j: k for j, k in finished.items() if k and j not in held})
-    links.release_satisfied(change, [job for job, by in done_by.items() if by == job])
+    revived = [job for job, by in done_by.items() if by == job]
+    links.reopen(change, revived)
+    links.release_satisfied(change, revived)
     mended = list(done_by)
     while mended := links.mend(change, mended, held):
         _revive(change, mended, f"{_REVIVED}, due")  # a step that only follows keeps its time
+        links.reopen(change, mended)
         done_by |= {job: job for job in mended if job in held}
     links.hand_over(change, {job: by for job, by in done_by.items() if by != job})
     others = set(ids) - set(finished) if only is None or states.SCHEDULED in only else set()
@@ -86,7 +90,10 @@ def _revive(change: Change, ids: list[int], columns: str = _REVIVED) -> None:
 
 def _revive_unique(change: Change, old_keys: dict[int, str]) -> dict[int, int]:
     """The unique index decides, since an enqueue may take a key at this very moment."""
-    left = {job: key.replace(keys.STARTED, keys.UNSTARTED) for job, key in old_keys.items()}
+    left = {
+        job: key.removeprefix(keys.ENDING).replace(keys.STARTED, keys.UNSTARTED)
+        for job, key in old_keys.items()
+    }
     done_by: dict[int, int] = {}
     while left:  # again for a key whose twin finished between the two statements
         rows = change.db.query(f"SELECT {_REVIVED} {_HISTORY} ORDER BY id", list(left))
@@ -129,6 +136,13 @@ def set_paused(change: Change, queue: str, paused: bool) -> None:
 
 def paused_queues(db: Session, app: str) -> set[str]:
     return set(db.column("SELECT name FROM fusee_queue WHERE app = ? AND paused > 0", app))
+
+
+def first_ending(db: Session, ids: list[int]) -> int | None:
+    """The first of these jobs that was cancelled and still runs."""
+    sql = "SELECT min(id) FROM fusee_job NOT INDEXED WHERE id IN ? AND stop IS NOT NULL"
+    job: int | None = db.value(sql, ids)
+    return job
 
 
 def stop_requests(db: Session, app: str, owner: int) -> dict[int, str]:

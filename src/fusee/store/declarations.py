@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import msgspec
 
 from fusee.model import states
-from fusee.model.schedules import OFF, ON, Plan, plan_of
-from fusee.model.tasks import Declarations, ScheduleSpec
+from fusee.model.schedules import OFF, ON, Plan, gate_of, plan_of
+from fusee.model.tasks import COMMAND, Declarations, ScheduleSpec
 from fusee.store import catalog, control, firing, gates, schedule_rows
-from fusee.store.catalog import DECLARED, STORED, canonical
+from fusee.store.catalog import DECLARED, RETIRED, STORED, canonical
 from fusee.store.change import Change
 from fusee.store.database import Database
 from fusee.store.dialects.base import Session
@@ -28,13 +28,15 @@ def declare(change: Change, declared: Declarations, owner: int | None = None) ->
     """With `owner`, these are all that node's declarations, and what none declares retires."""
     db, app = change.db, change.app
     lock_app(change)
+    save_schedules(change, declared.schedules, DECLARED)
     if catalog.save(db, app, declared.tasks, DECLARED):
         change.version = True
         gates.touch_all(change)
-    save_schedules(change, declared.schedules, DECLARED)
     if owner is not None:
         db.execute("UPDATE fusee_app SET notify = ? WHERE app = ?", canonical(declared.notify), app)
-        names = canonical([schedule.name for schedule in declared.schedules])
+        timed = {schedule.name for schedule in declared.schedules}
+        manual = {task.name for task in declared.tasks if task.kind == COMMAND} - timed
+        names = canonical([sorted(timed), sorted(manual)])
         db.upsert("fusee_declared", ["owner", "app", "names"], [(owner, app, names)])
         retire(change)
 
@@ -57,7 +59,7 @@ def introduce(database: Database, declared: Declarations, names: Sequence[str]) 
 
 
 def save_schedules(change: Change, specs: Sequence[ScheduleSpec], origin: str) -> bool:
-    """Whether anything changed."""
+    """Whether anything changed. Their tasks are saved afterwards."""
     db, now = change.db, change.now
     texts = {spec.name: canonical(spec.options) for spec in specs}
     sql = "SELECT name, id, declared, origin, retired FROM fusee_schedule"
@@ -65,14 +67,20 @@ def save_schedules(change: Change, specs: Sequence[ScheduleSpec], origin: str) -
     have = {name for name, *_ in found}
     stale = [id for name, id, *stored in found if stored != [texts[name], origin, 0]]
     rows = schedule_rows.locked(db, stale)
+    before = {row.name: row.gate for row in rows}
     for row in rows:
         _redeclare(change, row, texts[row.name], origin)
     schedule_rows.save(db, rows)
+    moved = {row.name: row.gate for row in rows if row.gate != before[row.name]}
     fresh = []
     if new := [spec for spec in specs if spec.name not in have]:
         from fusee.timing.zones import system_zone
 
         zone = system_zone()
+        sql = "SELECT name FROM fusee_task WHERE app = ? AND name IN ?"
+        older = set(db.column(sql, change.app, [spec.name for spec in new]))  # and may have jobs
+        moved |= {name: gate_of(name, options) for name, options in new if name in older}
+    gates.move_runs(change, moved)
     for name, options in new:
         wish = ON if options.get("enabled", True) else OFF
         cursor = plan_of(texts[name], None, zone).next_after(name, now) if wish == ON else None
@@ -119,13 +127,14 @@ def replan(change: Change, row: ScheduleRow, before: Plan) -> None:
 
 
 def retire(change: Change) -> None:
-    """Puts to rest the declared schedules that no live node declares any more."""
+    """Puts to rest the declared schedules and commands that no live node declares any more."""
     db, app = change.db, change.app
     lock_app(change)
     lists = db.column("SELECT names FROM fusee_declared WHERE app = ?", app)
     if not lists:
         return
-    alive = {name for names in lists for name in msgspec.json.decode(names)}
+    pairs = [msgspec.json.decode(names) for names in lists]
+    alive, manual = ({name for pair in pairs for name in pair[side]} for side in (0, 1))
     sql = "SELECT id, name FROM fusee_schedule WHERE app = ? AND origin = ? AND retired = 0"
     gone = {row: name for row, name in db.query(sql, app, DECLARED) if name not in alive}
     if gone:
@@ -138,6 +147,12 @@ def retire(change: Change) -> None:
         control.cancel(change, db.column(sql, list(gone)), "its schedule has retired")
     for name in gone.values():
         change.note(name, "retired", "retired: no live node declares it")
+    sql = "DELETE FROM fusee_schedule WHERE app = ? AND retired = 1 AND name IN ?"
+    db.execute(sql, app, list(manual))  # these have lost only their time
+    for task, origin in catalog.unscheduled(db, app):
+        if origin == DECLARED and task.name not in manual:
+            sql = "UPDATE fusee_task SET origin = ? WHERE app = ? AND name = ?"
+            db.execute(sql, RETIRED, app, task.name)
 
 
 def boot_schedules(change: Change) -> list[ScheduleRow]:

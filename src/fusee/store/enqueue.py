@@ -72,6 +72,8 @@ def insert_jobs(
 ) -> list[int]:
     """The id of each job, or of the unfinished twin that stands for it."""
     shared = dict(draft.columns)
+    if not db.dialect.is_server:  # the column's default would not follow a test's frozen clock
+        shared["created"] = db.now()
     if draft.timed or db.dialect.skew:
         now = db.now()
         shared["due"], shared["expires"] = times_of(draft.options, now)
@@ -115,10 +117,14 @@ def _insert_unique(
 ) -> list[int]:
     missing = {row[-1]: row for row in reversed(rows)}  # the first of each key stands
     ids: dict[str, int] = {}
+    freed: set[int] = set()
     while missing:  # again for a key whose twin finished between the two statements
         fresh: list[Any] = [row for row in rows if missing.get(row[-1]) is row]
-        retrying = []
-        for key, job, state, failures in _insert_or_find(db, shared, columns, fresh):
+        found, retrying = list(_insert_or_find(db, shared, columns, fresh, freed)), []
+        freed |= (expired := _free_expired(db, shared, found))
+        for key, job, state, failures, _ in found:
+            if job in expired:
+                continue
             key = key.decode() if isinstance(key, bytes) else key
             ids[key] = job
             del missing[key]
@@ -133,18 +139,30 @@ def _insert_unique(
     return [ids[row[-1]] for row in rows]
 
 
+def _free_expired(db: Session, shared: Mapping[str, Any], twins: list[Any]) -> set[int]:
+    """Takes the key from twins that only wait to be cancelled, since a call would go with them."""
+    own = shared.get("expires")  # a job that is enqueued too late is still its own call's
+    ends = {job: end for _, job, state, _, end in twins if end and state != states.RUNNING}
+    ends = {job: end for job, end in ends.items() if end != own}
+    now = db.now() if ends else 0
+    if expired := [job for job, end in ends.items() if end <= now]:
+        sql = "UPDATE fusee_job NOT INDEXED SET unique_key = NULL WHERE id IN ? AND state <> ?"
+        db.execute(sql, expired, states.RUNNING)
+    return set(expired)
+
+
 def _insert_or_find(
-    db: Session, shared: Mapping[str, Any], columns: list[str], rows: list[Any]
+    db: Session, shared: Mapping[str, Any], columns: list[str], rows: list[Any], freed: set[int]
 ) -> Iterator[Any]:
     if db.conflict_locks and db.outside:
-        yield from guest_twins.insert(db, db.outside, shared, columns, rows)
+        yield from guest_twins.insert(db, db.outside, shared, columns, rows, freed)
         return
     db.insert("fusee_job", columns, rows, shared=shared, ignore=True)
     # A locked twin cannot start before this commit, and so cannot miss the change that caused it.
     lock = " FOR UPDATE" * (db.conflict_locks or rows[0][-1].endswith(keys.UNSTARTED))
     for start in range(0, len(rows), 5000):
         yield from db.query(
-            "SELECT unique_key, id, state, failures FROM fusee_job "
+            "SELECT unique_key, id, state, failures, expires FROM fusee_job "
             f"INDEXED BY fusee_job_unique WHERE unique_key IN ?{lock}",
             [row[-1] for row in rows[start : start + 5000]],
         )

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from fusee.model import due, keys, states
 from fusee.model import options as opts
 from fusee.model.due import Busy
-from fusee.model.schedules import gate_of
 from fusee.store import control, schedule_rows
 from fusee.store.change import Change, Event
 from fusee.store.dialects.rows import split_shared
@@ -17,7 +16,7 @@ _LOOP_CHECK = 5 * SECOND  # a loop at full strength looks again, in case a job w
 _COLUMNS = [
     "schedule",
     "task",
-    "due",
+    "created",  # the time that it stands for
     "queue",
     "priority",
     "lane",
@@ -38,7 +37,7 @@ def fire_due(change: Change) -> None:
     )
     if not rows:
         return
-    gates = [gate_of(row.name, row.plan.options) for row in rows]
+    gates = [row.gate for row in rows]
     busy = busy_gates(change, [gate for gate in gates if gate])
     runs = []
     for row, gate in zip(rows, gates, strict=True):
@@ -106,7 +105,7 @@ def insert_runs(
             change.gates.add(gate)
     change.readied = True
     same, columns, own = split_shared(_COLUMNS, rows)
-    shared = {"app": change.app, "args": "{}", "created": change.now} | opts.merged(same)
+    shared = {"app": change.app, "args": "{}"} | opts.merged(same)
     return change.db.insert("fusee_job", columns, own, shared=shared, ids=True)
 
 

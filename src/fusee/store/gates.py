@@ -7,13 +7,14 @@ A start under a rate leaves a hold, which weighs on the gate until its period ha
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
 
 from fusee.model import keys
 from fusee.model.outcome import Claim
 from fusee.model.states import BLOCKED, READY, RUNNING
-from fusee.store import schema
+from fusee.model.tasks import job_options
+from fusee.store import archive, schema, waiting
 from fusee.store.change import Change, poke
 from fusee.store.waiting import BATCH
 from fusee.timing.durations import parse_rate
@@ -115,15 +116,8 @@ def _room(change: Change, rules: dict[str, tuple[int | None, str | None]]) -> di
     ):
         holders[gate] += count
         ready[gate] += count * (state == READY)
-    if rated := [gate for gate, (_, rate) in rules.items() if rate]:
-        for gate, weight in change.db.query(
-            "SELECT gate, sum(weight) FROM fusee_hold INDEXED BY fusee_hold_gate WHERE gate IN ? "
-            "AND weight > 0 AND ends > ? AND app = ? GROUP BY gate",
-            rated,
-            change.now,
-            change.app,
-        ):
-            ready[gate] += int(weight)
+    if rated := {gate: rate for gate, (_, rate) in rules.items() if rate}:
+        ready.update(_recent_starts(change, rated))
     by_room = defaultdict(list)
     for gate, (limit, rate) in rules.items():
         room = limit - holders.get(gate, 0) if limit else 1 << 30
@@ -134,17 +128,68 @@ def _room(change: Change, rules: dict[str, tuple[int | None, str | None]]) -> di
     return by_room
 
 
+def _recent_starts(change: Change, rates: dict[str, str]) -> dict[str, int]:
+    """Holds from before a release shortened the period are cut down to the new one."""
+    db, where = change.db, "WHERE gate IN ? AND weight > 0 AND ends > ? AND app = ?"
+    holds = "fusee_hold INDEXED BY fusee_hold_gate"
+    sql = f"SELECT gate, sum(weight), max(ends) FROM {holds} {where} GROUP BY gate"
+    rows = db.query(sql, list(rates), change.now, change.app)
+    too_long = defaultdict(list)
+    for gate, _, last in rows:
+        if last > change.now + (length := _hold_length(rates[gate])):
+            too_long[length].append(gate)
+    for length, gates in too_long.items():
+        end = db.now() + length  # another node may have started a job since our turn began
+        db.execute(f"UPDATE {holds} SET ends = ? {where}", end, gates, end, change.app)
+    return {gate: int(weight) for gate, weight, _ in rows}
+
+
+def _hold_length(rate: str) -> int:
+    return int(_rate(rate)[1] * SECOND) + _START_MARGIN
+
+
 def charge(change: Change, claims: Iterable[Claim]) -> None:
     """Records the starts that count against a rate."""
     rows = []
     for gate, count in Counter(claim.gate for claim in claims if claim.gate).items():
         found = _limits(change, gate)
         if found and found[1]:
-            rows.append((gate, int(_rate(found[1])[1] * SECOND) + _START_MARGIN, count))
+            rows.append((gate, _hold_length(found[1]), count))
     if rows:
         now = change.db.now()  # the turn may have begun a good while ago
         rows = [(gate, now + period, count) for gate, period, count in rows]
         change.db.insert("fusee_hold", ["gate", "ends", "weight"], rows, shared={"app": change.app})
+
+
+def catch_up(change: Change, ungated: list[Claim]) -> set[int]:
+    """Sends to their gates the jobs that were enqueued before their task had one."""
+
+    @cache
+    def gate_of(name: str, own: str | None) -> str | None:
+        task = change.known[name]
+        options = job_options(task.options, own)
+        keyed = task.keyed and keys.is_gated(task, options)
+        return keys.UNKEYED if keyed else keys.job_gate(task, options)
+
+    late = [(c.id, g) for c in ungated if not c.schedule and (g := gate_of(c.task, c.options))]
+    change.db.update("fusee_job", ["id", "gate"], late)
+    waiting.release(change, late)
+    return {job for job, _ in late}
+
+
+def move_runs(change: Change, new: Mapping[str, str | None]) -> None:
+    """Takes unfinished jobs along to their schedule's new gate, or a run would start beside them.
+
+    A Python job that was enqueued by hand stays, since its end may be recorded in bulk, unread.
+    """
+    if not new:
+        return
+    sql = "SELECT id FROM fusee_job WHERE app = ? AND task IN ? AND substr(lane, 1, 1) IN ?"
+    ids = change.db.column(sql, change.app, list(new), [keys.SCHEDULES, keys.COMMANDS])
+    jobs = [job for job in archive.lock(change, ids) if job.gate != new[job.task]]
+    change.db.update("fusee_job", ["id", "gate"], [(job.id, new[job.task]) for job in jobs])
+    waiting.release(change, [(j.id, new[j.task]) for j in jobs if j.state in (READY, BLOCKED)])
+    change.gates.update(job.gate for job in jobs if job.gate)
 
 
 def touch_all(change: Change) -> None:

@@ -13,7 +13,7 @@ from fusee.store.dialects.base import Session
 
 Outside = Callable[[Callable[[Session], Any]], Any]
 
-_SELECT = "SELECT unique_key, id, state, failures FROM fusee_job"
+_SELECT = "SELECT unique_key, id, state, failures, expires FROM fusee_job"
 _BY_KEY = f"{_SELECT} INDEXED BY fusee_job_unique WHERE unique_key IN ? ORDER BY id"
 _BY_ID = f"{_SELECT} NOT INDEXED WHERE id IN ?"
 _DUPLICATE = 1062  # both errors undo only their statement
@@ -21,13 +21,23 @@ _NEWER_THAN_SNAPSHOT = 1412  # the table was made just now, on first use
 
 
 def insert(
-    db: Session, outside: Outside, shared: Mapping[str, Any], columns: list[str], rows: list[Any]
+    db: Session,
+    outside: Outside,
+    shared: Mapping[str, Any],
+    columns: list[str],
+    rows: list[Any],
+    freed: set[int],
 ) -> list[Any]:
-    """The key, id, state and failures of each row's job. After a race, ask again for the rest."""
+    """Each row's job, as `_SELECT` gives it. After a race, ask again for the rest.
+
+    From outside, the `freed` jobs still seem to have the keys that this transaction took from them.
+    """
     wanted = {row[-1]: row for row in rows}
     found = outside(lambda own: _by_key(own, _BY_KEY, list(wanted)))
     if rows[0][-1].endswith(keys.UNSTARTED):  # these must not start before the commit
         found = _locked(db, found)
+    elif stale := {key: twin for key, twin in found.items() if twin[1] in freed}:
+        found = {key: found[key] for key in found.keys() - stale} | _locked(db, stale)
     try:
         found |= _added_before(db, outside, [key for key in wanted if key not in found])
     except Exception as error:
@@ -40,7 +50,7 @@ def insert(
         if error.args[:1] != (_DUPLICATE,):
             raise
         return list((found | _added_before(db, outside, fresh)).values())
-    return [*found.values(), *((key, job, 0, 0) for key, job in zip(fresh, ids, strict=True))]
+    return [*found.values(), *((*new, 0, 0, None) for new in zip(fresh, ids, strict=True))]
 
 
 def _added_before(db: Session, outside: Outside, wanted: list[str]) -> dict[str, Any]:

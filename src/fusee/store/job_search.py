@@ -7,7 +7,7 @@ stops when its page is full or its time is up. Either way it says where to go on
 import time
 from typing import Any, NamedTuple
 
-from fusee.model import states
+from fusee.model import keys, states
 from fusee.model.text import storable
 from fusee.store.dialects.base import Session
 from fusee.store.job_queries import Filter, JobRow
@@ -129,7 +129,7 @@ def _filters(db: Session, app: str, wanted: Filter) -> tuple[str, list[str]]:
 def first_with_key(db: Session, key: str) -> int | None:
     """The job that has or had a unique key. If it finishes, the second read meets it."""
     for table in ("fusee_job", "fusee_history"):
-        sql = f"SELECT id FROM {table} INDEXED BY {table}_unique WHERE unique_key = ?"
-        if found := db.column(sql, key):
+        sql = f"SELECT id FROM {table} INDEXED BY {table}_unique WHERE unique_key IN ?"
+        if found := db.column(sql, [key, keys.ENDING + key]):
             return int(min(found))
     return None

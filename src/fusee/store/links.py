@@ -106,6 +106,19 @@ def mend(change: Change, retried: list[int], asked: Collection[int]) -> list[int
     return [job for job in cancelled if job not in still_broken]
 
 
+def reopen(change: Change, revived: list[int]) -> None:
+    """Steps that were done and now run again keep their order."""
+    db, met = change.db, f"met = {MET}"
+    by_job = "fusee_link INDEXED BY fusee_link_met"
+    pairs = db.query(f"SELECT job, needs FROM {by_job} WHERE job IN ? AND {met}", revived)
+    pairs += db.query(f"SELECT job, needs FROM {_BY_NEED} WHERE needs IN ? AND {met}", revived)
+    # Locked, so that a need either finishes before we look or finds the open link when it does.
+    live = {job.id: job.state for job in archive.lock(change, [*{n for p in pairs for n in p}])}
+    if pairs := [(j, n) for j, n in pairs if live.get(j) == states.WAITING and n in live]:
+        sql = f"UPDATE {by_job} SET met = {UNMET} WHERE job IN ? AND {met} AND needs IN ?"
+        db.execute(sql, *(sorted(set(side)) for side in zip(*pairs, strict=True)))
+
+
 def hand_over(change: Change, heirs: Mapping[int, int]) -> None:
     """Those who still wait for each job wait for its heir instead, which is locked."""
     where = f"WHERE needs IN ? AND met = {UNMET}"

@@ -41,7 +41,7 @@ def record(
     if not attempts:
         return []
     sql = (
-        "SELECT id, attempt, failures, crashes, suspect, error, stop, started "
+        "SELECT id, attempt, failures, crashes, suspect, error, stop, started, gate, unique_key "
         "FROM fusee_job NOT INDEXED WHERE id IN ? AND owner = ? FOR UPDATE"
     )
     rows = {row[0]: row for row in change.db.query(sql, [a.claim.id for a in attempts], owner)}
@@ -49,7 +49,7 @@ def record(
     settled = []
     for attempt in attempts:
         claim, outcome = attempt.claim, attempt.outcome
-        _, number, failures, crashes, suspect, error, stop, started = rows[claim.id]
+        _, number, failures, crashes, suspect, error, stop, started, *now_has = rows[claim.id]
         attempt.started = attempt.started or started
         if outcome is None:
             continue
@@ -61,6 +61,7 @@ def record(
         after = settle(before, outcome, own, change.now, stop=stop, expires=claim.expires)
         if claim.schedule in schedules:
             after = schedules[claim.schedule].observe(change, attempt, outcome, after)
+        claim.gate, claim.unique_key = now_has  # an edit or a cancel may have changed them
         if outcome.kind == kinds.KEYED and after.state == states.READY:
             after = _set_keys(change, attempt, outcome, after)
         settled.append(Settled(attempt, outcome, after))

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from fusee.errors import NotFound, suggest
-from fusee.model.schedules import ON, Plan, plan_of
+from fusee.model.schedules import ON, Plan, gate_of, plan_of
 from fusee.store.dialects.base import Session
 
 
@@ -38,6 +38,10 @@ class ScheduleRow(Struct, array_like=True, gc=False):
     @property
     def plan(self) -> Plan:
         return plan_of(self.declared, self.edits, self.zone)
+
+    @property
+    def gate(self) -> str | None:
+        return gate_of(self.name, self.plan.options)
 
     @property
     def active(self) -> bool:

@@ -7,7 +7,6 @@ from fusee.model import limits, states
 from fusee.model import outcome as kinds
 from fusee.model.outcome import Attempt, Outcome
 from fusee.model.retry import Fibonacci
-from fusee.model.schedules import gate_of
 from fusee.model.settle import Standing
 from fusee.model.text import first_line, storable
 from fusee.store import control, firing, schedule_rows
@@ -55,10 +54,7 @@ class Watched:
             row.aim(change.now + max(idle * (after.state == states.FAILED), SECOND // 10))
         elif outcome.kind == kinds.AGAIN:
             counted = after._replace(attempt=after.attempt + 1)
-            same = (claim.options, claim.gate) == (
-                plan.job_options,
-                gate_of(row.name, plan.options),
-            )
+            same = (claim.options, claim.gate) == (plan.job_options, row.gate)
             if same and row.active and plan.next_after(row.name, after.due) == after.due:
                 return counted if attempt.output else after  # else the next burst overwrites it
             row.aim(change.now + idle * bool(outcome.delay))

@@ -85,6 +85,7 @@ HISTORY = Table(
         "started": "int",
         "finished": _INT,
         "schedule": "int",
+        "gate": "name",
         "unique_key": "word",
         "options": "text",
         "error": "text",

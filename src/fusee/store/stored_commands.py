@@ -9,7 +9,7 @@ from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import states
 from fusee.model.tasks import ScheduleSpec, TaskSpec
 from fusee.store import catalog, control, declarations, firing, schedule_rows
-from fusee.store.catalog import STORED
+from fusee.store.catalog import RETIRED, STORED
 from fusee.store.change import Change
 from fusee.store.dialects.base import Session
 from fusee.store.schedule_rows import ScheduleRow
@@ -24,7 +24,11 @@ class Entry(NamedTuple):
 
     @property
     def is_declared(self) -> bool:
-        return self.origin != STORED and not (self.row and self.row.retired)
+        return self.origin != STORED and not self.is_retired
+
+    @property
+    def is_retired(self) -> bool:
+        return self.origin == RETIRED or bool(self.row and self.row.retired)
 
 
 def entries(db: Session, app: str) -> dict[str, Entry]:
@@ -52,9 +56,9 @@ def store_command(change: Change, task: TaskSpec, schedule: ScheduleSpec | None)
 
 def store_all(change: Change, commands: Sequence[tuple[TaskSpec, ScheduleSpec | None]]) -> bool:
     """The caller has locked the app, and has checked that none of these is declared."""
-    changed = catalog.save(change.db, change.app, [task for task, _ in commands], STORED)
     timed = [schedule for _, schedule in commands if schedule]
-    changed |= declarations.save_schedules(change, timed, STORED)
+    changed = declarations.save_schedules(change, timed, STORED)
+    changed |= catalog.save(change.db, change.app, [task for task, _ in commands], STORED)
     for task, schedule in commands:
         changed |= schedule is None and _drop_schedule(change, task.name)
     change.version |= changed

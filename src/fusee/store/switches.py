@@ -8,8 +8,8 @@ import msgspec
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model import schedules, states, targets
-from fusee.model.schedules import OFF, ON, STOP, check_rule, gate_of, with_edits
-from fusee.store import catalog, control, declarations, firing, schedule_rows
+from fusee.model.schedules import OFF, ON, STOP, check_rule, with_edits
+from fusee.store import catalog, control, declarations, firing, gates, schedule_rows
 from fusee.store.catalog import STORED, canonical
 from fusee.store.change import Change
 from fusee.store.schedule_rows import ScheduleRow
@@ -42,21 +42,24 @@ def switch(change: Change, name: str, wish: str, by: str = "an operator") -> Non
 
 def _at_gate(change: Change, row: ScheduleRow) -> list[tuple[int, str, int]]:
     """Id, task and state of the jobs that hold or wait for its gate, but for those told to end."""
-    gate = gate_of(row.name, row.plan.options)
     sql = (
         "SELECT id, task, state FROM fusee_job INDEXED BY fusee_job_gate "
         "WHERE gate = ? AND app = ? AND stop IS NULL"
     )
-    rows = change.db.query(sql, gate, change.app) if gate else []
+    rows = change.db.query(sql, row.gate, change.app) if row.gate else []
     return sorted((job, task, state) for job, task, state in rows)
+
+
+def retired(name: str) -> str:
+    return f"{name!r} is retired: no live node declares it, so none could run it."
 
 
 def trigger(change: Change, name: str) -> tuple[int, bool]:
     """The job that runs it now, and whether this call made that job."""
     row = _locked(change, name)
     if row.retired:
-        raise UsageError(f"{name!r} is retired: no live node declares it, so none could run it.")
-    overlap, gate = row.plan.options.get("overlap", "skip"), gate_of(name, row.plan.options)
+        raise UsageError(retired(name))
+    overlap = row.plan.options.get("overlap", "skip")
     # Where runs may follow or overlap one another, only one that has not started stands in.
     if overlap == "skip":
         found = sorted(_at_gate(change, row), key=lambda job: job[2] != states.RUNNING)
@@ -68,7 +71,7 @@ def trigger(change: Change, name: str) -> tuple[int, bool]:
         return pending[0], False
     if overlap == "replace":
         control.cancel(change, firing.unfinished(change, row), "replaced by a triggered run")
-    [job] = firing.insert_runs(change, [(row, gate, change.now)])
+    [job] = firing.insert_runs(change, [(row, row.gate, change.now)])
     change.note(name, "triggered", f"triggered by hand as job {job}", job)
     return job, True
 
@@ -124,7 +127,7 @@ def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) 
             f"{row.name!r} is declared in code or a file, so its {fixed[0]} cannot be edited here; "
             "change the declaration and reload."
         )
-    before, old = row.plan, row.edits
+    before, old, gate = row.plan, row.edits, row.gate
     if before.loops:  # a poll calls its pause `every`
         values = {"idle" if name == "every" else name: value for name, value in values.items()}
         schedules.check_loop(values)
@@ -139,5 +142,7 @@ def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) 
     row.changed = change.now
     change.version |= not parsed.keys().isdisjoint(targets.OPTIONS)  # nodes keep a copy of those
     declarations.replan(change, row, before)
+    if row.gate != gate:
+        gates.move_runs(change, {row.name: row.gate})
     schedule_rows.save(change.db, [row])
     return True

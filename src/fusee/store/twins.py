@@ -3,12 +3,14 @@
 At its claim such a job's key changes its last character, which makes room for one successor. The
 successor never runs beside it. If the earlier job is only waiting again, after a failure or a
 crash, the successor takes its place when it comes to start, since it does the same work.
+
+Any other unique job makes room for a successor when it is cancelled while it runs.
 """
 
 from collections.abc import Iterable
 
 from fusee.model import states
-from fusee.model.keys import STARTED, UNSTARTED
+from fusee.model.keys import ENDING, STARTED, UNSTARTED
 from fusee.model.outcome import Claim
 from fusee.store import archive, links, waiting
 from fusee.store.change import Change
@@ -37,6 +39,27 @@ def clear_way(change: Change, successors: list[Claim]) -> set[int]:
     return {*gone, *(job for job, _ in behind)}
 
 
+def mark_ending(change: Change, running: list[int]) -> None:
+    """A call that met one of these cancelled jobs would be lost with it."""
+    sql = "SELECT id, unique_key FROM fusee_job NOT INDEXED WHERE id IN ? AND stop IS NULL"
+    held = [(job, key) for job, key in change.db.query(sql, running) if key and key[-1] != STARTED]
+    change.db.update("fusee_job", ["id", "unique_key"], [(job, ENDING + key) for job, key in held])
+
+
+def wait_for_ending(change: Change, claims: list[Claim]) -> set[int]:
+    """Puts off the jobs whose cancelled twins are not dead yet, and gives their ids."""
+    ending = change.db.column(
+        "SELECT unique_key FROM fusee_job INDEXED BY fusee_job_unique "
+        "WHERE unique_key > ? AND unique_key < ?",
+        ENDING,
+        chr(ord(ENDING) + 1),
+    )
+    taken = {key.removeprefix(ENDING) for key in ending}
+    behind = [(claim.id, claim.gate) for claim in claims if claim.unique_key in taken]
+    waiting.postpone(change, behind, change.now + SECOND, BEHIND)
+    return {job for job, _ in behind}
+
+
 def mark_started(change: Change, claims: list[Claim]) -> None:
     change.db.execute(
         f"UPDATE fusee_job NOT INDEXED SET unique_key = REPLACE(unique_key, '{UNSTARTED}', "
@@ -48,13 +71,15 @@ def mark_started(change: Change, claims: list[Claim]) -> None:
 def wake(change: Change, ended: Iterable[Claim]) -> None:
     """Lets the successors of jobs that have stopped running go at once."""
     keys = [
-        c.unique_key for c in ended if c.unique_key and c.unique_key[-1] in (STARTED, UNSTARTED)
+        key.removeprefix(ENDING).replace(STARTED, UNSTARTED)
+        for claim in ended
+        if (key := claim.unique_key) and (key[0] == ENDING or key[-1] in (STARTED, UNSTARTED))
     ]
     if keys:
         rows = change.db.query(
             f"SELECT id, gate {_BY_KEY} AND state + 0 = {states.SCHEDULED} AND error = ? "
             "FOR UPDATE SKIP LOCKED",
-            [key[:-1] + UNSTARTED for key in keys],
+            keys,
             BEHIND,
         )
         waiting.postpone(change, rows, change.now, None)

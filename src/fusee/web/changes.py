@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fusee.admin import switches
+from fusee.admin import schedules, switches
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.node.alerts.couriers import is_courier
@@ -46,5 +46,5 @@ def edit(call: Call, name: str, values: Mapping[str, Any]) -> None:
     if isinstance(next_run, str) and next_run[4:5] == "-":
         from fusee.timing.moments import parse_time
 
-        next_run = parse_time(next_run)
+        next_run = parse_time(next_run, schedules.zone_of(call.database, name, options))
     switches.edit(call.database, name, options, next_run)

@@ -29,6 +29,7 @@ class _Burst:
 
     def __init__(self) -> None:
         self._job = job = current()
+        job._claim.slot = None  # one job serves a loop for long, so its time is that of each burst
         self._idle, self._rule = _pace(job._claim.options)
         self._end = time.monotonic() + _BURST
         self._check()

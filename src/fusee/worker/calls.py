@@ -21,8 +21,14 @@ DONE = Outcome(kinds.DONE)
 
 
 class Calls:
-    def __init__(self, registry: Registry, wait: Callable[[Awaitable[Any]], Any]) -> None:
-        """`wait` runs an awaitable to its end."""
+    def __init__(
+        self,
+        registry: Registry,
+        wait: Callable[[Awaitable[Any]], Any],
+        interrupt: type[BaseException] = Terminated,
+    ) -> None:
+        """`wait` runs an awaitable to its end. `interrupt` ends the caller too, not just a job."""
+        self._interrupt = interrupt
         self._registry = registry
         self._handlers = registry.handlers
         self._wait = wait
@@ -41,7 +47,7 @@ class Calls:
                     value = self._finish(function(*args, **kwargs))
             elif (value := function(*args, **kwargs)) is not None:
                 value = self._finish(value)
-        except Terminated:
+        except self._interrupt:
             raise
         except BaseException as error:
             return self._raised(job, error)

@@ -60,7 +60,7 @@ class RunningJob:
     @property
     def due(self) -> datetime:
         """The time that it was meant to start."""
-        return from_micros(self._claim.due)
+        return from_micros(self._claim.slot or self._claim.due)
 
     @property
     def stopping(self) -> bool:

@@ -1,0 +1,50 @@
+"""A release changes a task's options while its jobs wait."""
+
+import pytest
+
+import fusee
+
+SECOND = 1_000_000
+
+
+@pytest.fixture
+def release(database):
+    """Each call gives the task as a new release declares it."""
+    apps = []
+
+    def make(function=lambda customer: None, **options):
+        apps.append(app := fusee.App(database, durability="process"))
+        return app.task(name="call", **options)(function)
+
+    yield make
+    for app in apps:
+        app.close()
+
+
+@pytest.mark.parametrize(("key", "started"), [(None, 2), (lambda customer: customer, 4)])
+def test_a_new_rate_holds_back_the_jobs_that_already_wait(release, key, started):
+    old, new = release(), release(rate="2/h", key=key)
+    jobs = old.enqueue_many({"customer": customer} for customer in "aaabbb")
+    exempt = new.using(rate=None).enqueue("a")
+    assert new.app.drain() == started + 1
+    assert sorted(job.state for job in jobs) == ["blocked"] * (6 - started) + ["done"] * started
+    assert (jobs[0].state, exempt.state) == ("done", "done")
+    new.app.store.advance_clock(3601 * SECOND)
+    assert new.app.drain() == 2
+
+
+def test_a_rate_with_a_shorter_period_does_not_wait_out_the_old_one(release):
+    old, new = release(rate="3/d"), release(rate="2/m")
+    old.enqueue_many({"customer": n} for n in range(6))
+    assert (old.app.drain(), new.app.drain()) == (3, 0)
+    new.app.store.advance_clock(61 * SECOND)
+    assert new.app.drain() == 2
+
+
+def test_a_producer_that_lacks_the_task_meets_the_same_twin(release):
+    task, stranger = release(unique_until="started"), release()
+    stranger.app.registry.handlers.clear()
+    first = task.using(unique="k").enqueue("a")
+    second = stranger.app.enqueue("call", ["a"], unique="k")
+    assert task.app.drain() == 1
+    assert (first.state, second.state) == ("done", "cancelled")

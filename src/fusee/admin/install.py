@@ -53,11 +53,13 @@ def service_of(
         files.append(f"--pidfile={default_path(address, database.app, 'pid')}")
     if address and kind != "systemd":  # which has the journal
         files.append(f"--log-file={default_path(address, database.app, 'log')}")
+    folder = target.folder if target.app or options else os.path.abspath(os.sep)
+    linked = {"PWD": folder} if folder != os.path.realpath(folder) else {}  # a reload follows it
     return Service(
         name,
         [sys.executable, "-P", "-m", "fusee", *where, "run", *files, *options],
-        target.folder if target.app or options else os.path.abspath(os.sep),
-        {key: os.environ[key] for key in _KEPT if key in os.environ},
+        folder,
+        {key: os.environ[key] for key in _KEPT if key in os.environ} | linked,
         secrets,
         user,
         bool(user) or services.is_administrator(),

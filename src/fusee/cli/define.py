@@ -11,6 +11,7 @@ from fusee.cli.context import Context, pass_context
 from fusee.config import machine
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model import paths
 from fusee.model.schedules import TIMED
 from fusee.model.targets import require_apprise
 
@@ -82,7 +83,7 @@ def add(
             f"{name!r} has no time; give --every 10m, --cron '0 7 * * *', --reboot, or --manual "
             "for a command that runs only when it is triggered."
         )
-    options.setdefault("cwd", os.getcwd())
+    options.setdefault("cwd", paths.here())
     options["env"] = {"PATH": os.environ.get("PATH", os.defpath), **options.get("env", {})}
     options["enabled"] = not off
     database = context.database(create=True)
@@ -130,7 +131,7 @@ def edit(
     """
     options = _options(command, values)
     if options.pop("manual", None):
-        options = dict.fromkeys(opts.SCHEDULE) | options
+        options = dict.fromkeys(name for name in opts.SCHEDULE if name != "description") | options
     if unset_env:
         options["env"] = dict.fromkeys(unset_env) | options.get("env", {})
     for option in (word.lstrip("-").replace("-", "_") for word in unset):
@@ -140,10 +141,8 @@ def edit(
         raise UsageError("Nothing to change was given; `fusee edit --help` lists the options.")
     database, when = context.database(), None
     if next_run is not None:
-        known = schedules.exists(database, name) and schedules.get(database, name)["timezone"]
-        when = flags.time_or_duration(
-            next_run, "--next-run", options.get("timezone") or known or None
-        )
+        zone = schedules.zone_of(database, name, options)
+        when = flags.time_or_duration(next_run, "--next-run", zone)
     switches.edit(database, name, options, when, context.target.declarations)
     context.changed(f"Changed {name}")
     _preview(context, name)

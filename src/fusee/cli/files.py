@@ -12,6 +12,7 @@ import click
 from fusee.cli import output
 from fusee.cli.context import Context, pass_context
 from fusee.errors import DatabaseError, DatabaseUnavailable, UsageError
+from fusee.model import paths
 from fusee.model.text import printable
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ def import_(
         unused: list[str] = [
             key for key in ("database", "name", "durability", "app") if key in settings
         ]
-        if unused and os.path.abspath(file) != context.target.toml_file:
+        if unused and paths.absolute(file) != context.target.toml_file:
             _section("These settings count only when the file is run with -A:", unused)
         _section("On this machine:", [*map(str, checks.lacking(read)), *_other_users(found)])
         _section(

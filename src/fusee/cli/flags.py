@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fusee.errors import UsageError
+from fusee.model import paths
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -136,7 +137,7 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     if "env" in options:
         options["env"] = dict(map(_variable, options["env"]))
     if "cwd" in options:
-        options["cwd"] = os.path.abspath(os.path.expanduser(options["cwd"]))
+        options["cwd"] = paths.absolute(options["cwd"])
     return options
 
 

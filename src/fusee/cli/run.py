@@ -1,7 +1,6 @@
 """`fusee run` and `fusee tick`: a node, for good or for a minute."""
 
 import logging
-import os
 import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ import click
 from fusee.cli.context import Context, pass_context
 from fusee.cli.flags import Sectioned, flag, section, switch, together, whole
 from fusee.errors import UsageError
+from fusee.model.paths import absolute
 
 if TYPE_CHECKING:
     from fusee.node.settings import Program
@@ -100,7 +100,7 @@ def _serve(context: Context, crontab: tuple[str, ...], system: bool, **options: 
         raise UsageError("--system describes a crontab; name one with --crontab FILE.")
     if "-" in crontab:
         raise UsageError("--crontab needs a file, since a reload reads it again.")
-    paths, target = [os.path.abspath(path) for path in crontab], context.target
+    paths, target = [absolute(path) for path in crontab], context.target
 
     def provide() -> "Program":
         program = target.program()

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fusee.errors import UsageError
+from fusee.model import paths
 from fusee.model.text import printable
 
 STANDARD_INPUT = "-"
@@ -36,7 +37,7 @@ def source_name(path: str) -> str:
 
 
 def folder_of(path: str) -> str:
-    return os.getcwd() if path == STANDARD_INPUT else os.path.dirname(os.path.abspath(path))
+    return paths.here() if path == STANDARD_INPUT else os.path.dirname(paths.absolute(path))
 
 
 def read_bytes(path: str, limit: int) -> bytes:

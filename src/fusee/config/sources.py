@@ -3,7 +3,7 @@
 import os
 
 from fusee.errors import UsageError
-from fusee.model import addresses
+from fusee.model import addresses, paths
 from fusee.model.messages import Source
 
 
@@ -17,7 +17,7 @@ def source_from(text: str, folder: str) -> Source:
         raise UsageError(f"The app is {shown!r}, which looks like a database; use --db.")
     if is_module and not where.lower().endswith(".py"):
         return Source(module=where, attribute=attribute, path=[folder], argv=[where])
-    file = os.path.abspath(os.path.join(folder, os.path.expanduser(where)))
+    file = paths.absolute(where, folder)
     if not os.path.isfile(file):
         raise UsageError(
             f"The app is {text!r}, and there is no such file. Name a Python file (shop.py), "

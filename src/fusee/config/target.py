@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fusee.config.sources import source_from
 from fusee.errors import UsageError
-from fusee.model import addresses, limits
+from fusee.model import addresses, limits, paths
 from fusee.model.options import check_name
 from fusee.model.registry import Registry
 from fusee.model.tasks import Declarations
@@ -30,7 +30,7 @@ class Target:
     def __init__(
         self, app: str | None = None, db: str | None = None, name: str | None = None
     ) -> None:
-        self.folder = os.getcwd()
+        self.folder = paths.here()
         self.app = app if app is not None else os.environ.get("FUSEE_APP") or None
         if self.app is None and os.path.isfile(DEFAULT_FILE):
             self.app = DEFAULT_FILE
@@ -42,7 +42,7 @@ class Target:
     @property
     def toml_file(self) -> str | None:
         if self.app and self.app.lower().endswith(".toml"):
-            return os.path.abspath(os.path.join(self.folder, os.path.expanduser(self.app)))
+            return paths.absolute(self.app, self.folder)
         return None
 
     def program(self) -> "Program":
@@ -62,6 +62,10 @@ class Target:
         elif database is None:
             named = os.environ.get("FUSEE_DB")
             database = addresses.resolve(named, self.folder) if named else addresses.own_database()
+            if self.toml_file and not named:
+                from fusee.config import neighbours
+
+                neighbours.refuse_clash(self.toml_file, program, self.name)
         return replace(program, database=database, name=self.name or program.name)
 
     @cached_property

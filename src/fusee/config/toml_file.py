@@ -1,7 +1,6 @@
 """Reads fusee.toml: a few settings, and a table for each command."""
 
 import contextlib
-import os
 import re
 import tomllib
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from fusee.config.problems import folder_of, read_bytes, refuse, source_name
 from fusee.config.sources import source_from
 from fusee.config.toml_lines import Path, key_lines
 from fusee.errors import UsageError, suggest
-from fusee.model import addresses, limits, schedules, targets
+from fusee.model import addresses, limits, paths, schedules, targets
 from fusee.model import options as opts
 from fusee.node.settings import Program
 from fusee.timing.rule import Rule
@@ -41,7 +40,7 @@ class TomlFile:
     def __init__(self, data: bytes, path: str) -> None:
         self.found = Commands(source_name(path))
         self.settings: dict[str, Any] = {}
-        self._folder, self._files = folder_of(path), (os.path.abspath(path),)
+        self._folder, self._files = folder_of(path), (paths.absolute(path),)
         self._lines: dict[Path, int] = {}
         top = self._by_word(self._parse(data), ())
         for word, (key, value) in top.items():
@@ -140,13 +139,10 @@ class TomlFile:
             with self._at(*path, key):
                 options[word] = _option(word, value)
         if len(found.problems) == before:
-            options["cwd"] = self._path(options.get("cwd", ""))
+            options["cwd"] = paths.absolute(options.get("cwd", ""), self._folder)
             if "timezone" in self.settings and ("cron" in options or "every" in options):
                 options.setdefault("timezone", self.settings["timezone"])
             found.add(name, options, line)
-
-    def _path(self, text: str) -> str:
-        return os.path.normpath(os.path.join(self._folder, os.path.expanduser(text)))
 
 
 def _too_much(data: bytes) -> str | None:

@@ -33,7 +33,8 @@ def resolve(address: "str | os.PathLike[str]", folder: str) -> str:
         raise UsageError(
             f"The database is {text!r}, but several processes must share it; give a file's path."
         )
-    return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+    # The real folder: a node must notice if a switched symlink now leads to another file.
+    return os.path.abspath(os.path.join(os.path.realpath(folder), os.path.expanduser(path)))
 
 
 def from_environment() -> str | None:

@@ -47,7 +47,8 @@ class _Inline:
         self._member = member
         self.results = Results()
         link = Link(self._hear)
-        self._slices = SliceRunner(link, Calls(registry, wait), Wear(link, m.WorkerLimits()))
+        calls = Calls(registry, wait, KeyboardInterrupt)
+        self._slices = SliceRunner(link, calls, Wear(link, m.WorkerLimits()))
 
     def _hear(self, report: m.Report) -> None:
         match report:
@@ -75,7 +76,8 @@ class _Inline:
             process, pipe = commands.launch(claim, options, {}, None)
         except OSError as error:
             return commands.not_started(error, options)
-        with contextlib.closing(pipe):
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(pipe.abandon)
             while not pipe.ended:
                 over = process.poll() is not None
                 wait_for(pipe.fileno(), 0 if over else 0.05)

@@ -125,6 +125,8 @@ class Keeper:
         while self._attached and not tree.kill(self._children.trees(), 1.0):
             spawn.reap()
         spawn.reap()
+        if self._attached:
+            self._runs.close()
 
 
 def main(handle: int) -> None:

@@ -53,6 +53,7 @@ class Runs:
         self._poller = poller
         self._children = children
         self._runs: dict[int, _Run] = {}
+        self._left: set[PipeReader] = set()  # held open by what ended commands left running
         self._beats: heartbeats.Receiver | None = None
         self._env = dict(os.environ)  # reading it costs a tenth of a command's start
         self._told_at = 0
@@ -89,7 +90,12 @@ class Runs:
             self.has_news = True
         if run.pipe.ended:
             self._poller.forget(run.pipe)
+            self._left.discard(run.pipe)
             run.pipe.close()
+
+    def close(self) -> None:
+        while self._left:
+            self._left.pop().abandon()
 
     def _hear(self) -> None:
         for word, note, done, total in self._beats.receive() if self._beats else ():
@@ -114,3 +120,5 @@ class Runs:
             yield from run.news()
             run.output = None
             del self._runs[serial]
+            if not run.pipe.ended:
+                self._left.add(run.pipe)

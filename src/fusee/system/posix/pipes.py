@@ -43,6 +43,24 @@ class PipeReader:
     def close(self) -> None:
         os.close(self._fd)
 
+    def abandon(self) -> None:
+        """Closes it. A process that still writes gets another reader, or SIGPIPE would end it."""
+        if self.read():
+            self.read()
+        if not self.ended:
+            import subprocess
+
+            os.set_blocking(self._fd, True)
+            with contextlib.suppress(OSError):
+                subprocess.run(
+                    ["/bin/sh", "-c", "exec 3<&0 >/dev/null 2>&1; cat <&3 &"],
+                    stdin=self._fd,
+                    cwd="/",
+                    env={"PATH": os.defpath},
+                    start_new_session=True,
+                )
+        self.close()
+
 
 class PipeWriter:
     def __init__(self, handle: int, on_full: Callable[[], None]) -> None:

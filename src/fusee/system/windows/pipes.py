@@ -65,6 +65,8 @@ class PipeReader:
         if self._bell:
             self._bell.close()
 
+    abandon = close  # a write to a broken pipe only fails here, and ends no process
+
 
 class PipeWriter:
     def __init__(self, handle: int, on_full: Callable[[], None]) -> None:

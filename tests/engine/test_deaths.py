@@ -32,7 +32,13 @@ FAMILY = '''
     def survivors(name):
         path = os.path.join(HERE, f"family-{name}")
         old = json.load(open(path)) if os.path.exists(path) else []
-        return [p for p in old if psutil.pid_exists(p) and psutil.Process(p).status() != "zombie"]
+        return list(filter(lives, old))
+
+    def lives(pid):
+        try:
+            return psutil.Process(pid).status() != "zombie"
+        except psutil.NoSuchProcess:
+            return False
 
     def work(name):
         left = survivors(name)

@@ -4,7 +4,6 @@ import contextlib
 import subprocess
 import sys
 
-import psutil
 import pytest
 from support.disks import SmallDisk, isolated
 from support.waiting import until
@@ -67,8 +66,8 @@ def test_a_node_that_can_start_nothing_waits_and_charges_no_job(site, name, vict
     project, node = site.project, site.node()
     first = site.shop.slow.enqueue("a")  # takes the one worker that is kept warm
     project.wait("start")
-    family = [psutil.Process(node.pid), *node.family()]
-    victims = family[:1] if victim == " run" else [p for p in family if victim in title(p)]
+    titles = node.survey(lambda process: " ".join(process.cmdline()))
+    victims = list(titles)[:1] if victim == " run" else [p for p in titles if victim in titles[p]]
     with limit(site, victims, name, 1 if name == "nproc" else 4):
         jobs = [site.shop.slow.enqueue(n) for n in "bcd"] + [project.app.enqueue("echo")]
         node.logged("could not start", times=2)
@@ -80,10 +79,6 @@ def test_a_node_that_can_start_nothing_waits_and_charges_no_job(site, name, vict
     assert node.stop() == 0
     assert "Traceback" not in node.log()
     assert "crash" not in node.log()
-
-
-def title(process):
-    return " ".join(process.cmdline())
 
 
 def test_a_node_that_cannot_start_its_keeper_says_so(site):

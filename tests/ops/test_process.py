@@ -180,9 +180,8 @@ def test_memory_open_files_and_the_database_level_off(local):
     for _ in range(10):
         shop.tiny.enqueue_many({"n": n} for n in range(batch))
         until(lambda: not store.read(lambda db: db.value("SELECT max(id) FROM fusee_job")), 100)
-        family = [psutil.Process(node.pid), *node.family()]
-        memory = max(process.memory_info().rss for process in family)
-        files = max(process.num_fds() for process in family)
+        memory = max(node.survey(lambda process: process.memory_info().rss).values())
+        files = max(node.survey(psutil.Process.num_fds).values())
         pages = store.read(lambda db: db.value("PRAGMA page_count"))
         samples.append((memory, files, pages))
         print(time.strftime("%X"), samples[-1])

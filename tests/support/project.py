@@ -96,6 +96,14 @@ class Node:
             return psutil.Process(self.pid).children(recursive=True)
         return []
 
+    def survey(self, read):
+        """A reading for each of its processes. One lives for an instant at each worker's fork."""
+        found = {}
+        for process in psutil.Process(self.pid), *self.family():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found[process] = read(process)
+        return found
+
     @property
     def keeper(self):
         return until(lambda: psutil.Process(self.pid).children(), what="the keeper")[0]

@@ -56,20 +56,18 @@ def test_a_command_that_is_given_a_time_still_counts_its_running_job(any_cli):
     assert len(cli.json("jobs")) == 1
 
 
-def test_two_files_with_no_database_cannot_share_a_command_s_name(cli, monkeypatch):
+def test_two_files_with_no_database_do_not_run_each_other_s_jobs(cli, monkeypatch):
     monkeypatch.delenv("FUSEE_DB")
-    table = '[commands.backup]\ncommand = "true"\nevery = "1d"\n'
-    shop, blog = (write(cli.folder / name, table) / "fusee.toml" for name in ("shop", "blog"))
-    cli("-A", shop, "migrate")
-    said = cli("-A", blog, "trigger", "backup", code=2).err
-    assert "both declare 'backup'" in said and str(shop) in said
-    cli("-A", shop, "trigger", "backup")
-    for cure in f'name = "blog"\n{table}', table.replace("backup", "other"):
-        blog.write_text(cure)
-        cli("-A", blog, "status")
-    blog.write_text(table)
-    shop.unlink()
-    cli("-A", blog, "status")
+    table = '[commands.backup]\ncommand = "true"\ncron = "0 0 1 1 *"\n'
+    shop, blog = (write(cli.folder / name, table) / "fusee.toml" for name in ("shop", "blög"))
+    (node := cli.spawn("-A", blog, "run")).logged("is ready", timeout=60)
+    assert str(blog) in cli("-A", shop, "trigger", "backup", code=2).err
+    assert "each other's jobs" in cli.real("-A", shop, "tick", code=2).err
+    assert [one["pid"] for one in cli.json("-A", blog, "nodes")] == [node.pid]
+    cli("-A", shop, "daemon", "stop")
+    cli("-A", shop, "--app-name", "shop", "trigger", "backup")
+    node.kill()
+    cli.real("-A", shop, "run", "--drain")
 
 
 @posix

@@ -48,3 +48,27 @@ def test_a_producer_that_lacks_the_task_meets_the_same_twin(release):
     second = stranger.app.enqueue("call", ["a"], unique="k")
     assert task.app.drain() == 1
     assert (first.state, second.state) == ("done", "cancelled")
+
+
+def test_jobs_that_are_retried_by_hand_meet_only_the_new_release_s_gate(release):
+    old = release(lambda customer: 1 / 0, limit=1, retry=0)
+    jobs = old.enqueue_many({"customer": n} for n in range(5))
+    old.app.drain()
+    new = release(limit=1, key=lambda customer: customer)
+    assert new.app.retry_jobs() == 5
+    new.app.drain()
+    assert {job.state for job in jobs} == {"done"}
+
+
+def test_a_job_enqueued_by_hand_follows_its_schedule_into_a_group(database):
+    def declare(**options):
+        app = fusee.App(database, durability="process")
+        return app.schedule(cron="0 0 1 1 *", name="sync", **options)(lambda: None)
+
+    old, new = declare(), declare(group="db")
+    old.app.drain()
+    job = old.using(delay="1h").enqueue()
+    new.app.drain()
+    assert new.app.schedules["sync"].trigger().id == job.id
+    old.app.close()
+    new.app.close()

@@ -134,3 +134,14 @@ def test_a_job_that_is_retried_by_hand_keeps_the_key_that_its_call_gave(app):
     assert (app.drain(), job.state) == (0, "blocked")
     app.store.advance_clock(61 * MINUTE)
     assert (app.drain(), job.state) == (1, "failed")
+
+
+def test_a_job_that_is_retried_by_hand_keeps_its_place_under_a_limit(app):
+    ran = []
+    work = app.task(name="work", limit=1, priority=10)(lambda n: ran.append(n))
+    first = work.enqueue(0)
+    app.drain()
+    first.retry()
+    work.enqueue_many({"n": n} for n in (1, 2, 3))
+    app.drain()
+    assert ran == [0, 0, 1, 2, 3]

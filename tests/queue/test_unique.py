@@ -223,3 +223,16 @@ def test_a_twin_that_has_expired_takes_no_new_call_with_it(app):
     assert code.enqueue(4) == fresh != stale
     app.drain()
     assert (stale.state, fresh.result(0)) == ("cancelled", 3)
+
+
+def test_an_expired_job_keeps_its_key_for_a_retry_and_stands_in_for_none(app):
+    code = app.task(name="code")(lambda digits: digits).using(unique="user 7", expires="1m")
+    first = code.enqueue(1)
+    app.store.advance_clock(61_000_000)
+    second = code.using(delay="30s").enqueue(2)
+    app.drain()
+    assert (first.state, first.retry()) == ("cancelled", second)
+    app.store.advance_clock(61_000_000)
+    assert first.retry() == first
+    app.drain()
+    assert (first.result(0), second.state) == (1, "cancelled")

@@ -157,3 +157,22 @@ def test_a_run_that_waits_goes_at_once_when_an_edit_allows_it(project):
     assert schedule.trigger().state == "blocked"
     schedule.edit(overlap="allow")
     project.wait("start", count=2)
+
+
+def test_runs_that_are_retried_by_hand_obey_an_edit_and_all_get_their_turn(project):
+    app = project.load("""
+        @app.schedule(cron="0 0 1 1 *", name="work", on_error="continue")
+        def work():
+            assert released("mended")
+    """).app
+    schedule, jobs = app.schedules["work"], []
+    for _ in range(3):
+        jobs.append(schedule.trigger())
+        app.drain()
+    schedule.edit(group="db")
+    project.release("mended")
+    app.retry_jobs()
+    app.drain()
+    assert [job.state for job in jobs] == ["done"] * 3
+    sql = "SELECT DISTINCT gate FROM fusee_history"
+    assert app.store.read(lambda db: db.column(sql)) == ["1||group|db"]

@@ -30,6 +30,10 @@ class Context:
         """The first call decides whether a missing database is made, or is an error."""
         if self._database is None:
             self._database = self.target.database(create)
+            if self.target.lodger and self.has_database():
+                from fusee.node import neighbours
+
+                neighbours.refuse_other(self._database, self.target.lodger)
         return self._database
 
     def has_database(self) -> bool:

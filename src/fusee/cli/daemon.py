@@ -29,7 +29,7 @@ def daemon() -> None:
 def _find(context: Context, path: str | None) -> tuple[str, pidfile.State | None]:
     if path is None:
         try:
-            database = context.database()
+            database = context.target.database()
         except UsageError:
             # The app may be broken on disk just now, and its daemon must still be within reach.
             target = context.target

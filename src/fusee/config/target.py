@@ -62,15 +62,16 @@ class Target:
         elif database is None:
             named = os.environ.get("FUSEE_DB")
             database = addresses.resolve(named, self.folder) if named else addresses.own_database()
-            if self.toml_file and not named:
-                from fusee.config import neighbours
-
-                neighbours.refuse_clash(self.toml_file, program, self.name)
+            program = replace(program, lodger=None if named else self.toml_file)
         return replace(program, database=database, name=self.name or program.name)
 
     @cached_property
     def _program(self) -> "Program":
         return self.program()
+
+    @property
+    def lodger(self) -> str | None:
+        return self._program.lodger
 
     @cached_property
     def registry(self) -> Registry | None:

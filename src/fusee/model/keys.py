@@ -16,6 +16,8 @@ COMMANDS, NEW, SCHEDULES, WORKERS = "cnsw"  # kinds of lane; NEW jobs await thei
 UNKEYED = "|||"  # the gate of a job whose keys a worker has yet to compute; it holds nothing back
 UNSTARTED, STARTED = "+", "*"  # end a unique key that lasts until its job starts
 ENDING = "!"  # begins the key that a running job has given up, since it was cancelled
+FREED = "#"  # and its job's id end the key that an expired job has given up
+CARRIED = "gate_key"  # the option in which a job that is retried by hand brings its gate's key
 _PLAIN = bytes.maketrans(b"+/", b"-_")
 _NOT_PLAIN = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 
@@ -88,9 +90,17 @@ def unique_key(app: str, task: str, key: object, until: str | None) -> str:
     return f"{start}.{whole}{UNSTARTED * (until == 'started')}"
 
 
+def as_enqueued(unique_key: str) -> str:
+    return unique_key.removeprefix(ENDING).partition(FREED)[0].replace(STARTED, UNSTARTED)
+
+
 def gate_name(name: str, limit: object = "", rate: object = "", key: str = "") -> str:
     """With no limit or rate in it, the task's own apply, so a new release can change them."""
     return f"{limit}|{rate}|{key}|{name}"
+
+
+def key_of(gate: str) -> str:
+    return gate.split("|", 3)[2]
 
 
 def is_gated(task: TaskSpec, options: Mapping[str, Any]) -> bool:

@@ -5,9 +5,9 @@ import os
 import time
 from collections.abc import Callable
 
-from fusee.errors import DatabaseUnavailable, FuseeError
+from fusee.errors import DatabaseUnavailable, FuseeError, UsageError
 from fusee.model import messages as m
-from fusee.node import journal
+from fusee.node import journal, neighbours
 from fusee.node.code import Code, Release
 from fusee.node.crew import Crew
 from fusee.node.exchange import Exchange
@@ -103,8 +103,16 @@ class Node:
         cleanup.callback(database.close)
         shown = {name: getattr(settings, name) for name in _SHOWN}
         queues = settings.queues and sorted(settings.queues)
-        member = self.member = Membership(database, settings.lease, shown | {"queues": queues})
+        lodger = self.code.program.lodger if self.code.program else None
+        shown |= {"queues": queues, **neighbours.info(lodger)}
+        member = self.member = Membership(database, settings.lease, shown)
         self._join(patience=10 if database.dialect.is_server else 60)
+        try:
+            if lodger:
+                neighbours.refuse_other(database, lodger, before=member.id)
+        except UsageError:
+            member.leave()
+            raise
         database.stop_creating()
         pacing = self._pacing = Pacing(self.poller, database.dialect, member.presence.key)
         cleanup.callback(pacing.close)

@@ -1,6 +1,7 @@
 """Takes in jobs that name only a task: SQL inserts, enqueues by name, and manual retries."""
 
 import random
+import re
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +11,7 @@ from fusee.model import keys, limits, payload, states
 from fusee.model import options as opts
 from fusee.model.tasks import COMMAND, TaskSpec
 from fusee.model.text import printable, storable
-from fusee.store import archive, twins, waiting
+from fusee.store import archive, schedule_rows, twins, waiting
 from fusee.store.catalog import canonical
 from fusee.store.change import Change
 from fusee.store.dialects.server import unless_locked
@@ -38,7 +39,6 @@ class _New(NamedTuple):
     expires: Any
     options: Any
     schedule: int | None
-    gate: Any
     unique_key: str | None
     attempt: Any
     failures: Any
@@ -114,7 +114,11 @@ def _in_range(numbers: tuple[object, ...], most: int) -> bool:
 
 def _columns(change: Change, job: _New, task: TaskSpec, args: str) -> dict[str, Any]:
     allowed = (*opts.JOB, *opts.CALL, *((*opts.RULE, *opts.LOOP) if job.schedule else ()))
-    given = opts.parse(_options(job.options), allowed)
+    written = _options(job.options)
+    carried = written.pop(keys.CARRIED, "")  # the key of a `using`, which no worker can compute
+    if not re.fullmatch(r"[A-Za-z0-9_-]{0,20}", carried):
+        raise UsageError(f"{keys.CARRIED} is Fusee's own option; leave it out")
+    given = opts.parse(written, allowed)
     given |= opts.parse(opts.merged({"queue": job.queue, "priority": job.priority}), allowed)
     if not _in_range((job.created, job.due, job.expires), _LAST_TIME):
         raise UsageError("a time must be whole microseconds since 1970; use options for a delay")
@@ -136,15 +140,15 @@ def _columns(change: Change, job: _New, task: TaskSpec, args: str) -> dict[str, 
         "expires": job.expires or expires,
         "size": len(args),
         "options": canonical(kept) if kept else None,
-        "gate": keys.UNKEYED if unkeyed else keys.job_gate(task, options, _given_key(job)),
+        "gate": keys.UNKEYED if unkeyed else _gate(change, job, task, options, carried),
         "unique_key": key,
     }
 
 
-def _given_key(job: _New) -> str:
-    """A job that is retried by hand keeps the key of its `using`, which no worker can compute."""
-    parts = str(job.gate).split("|", 3)
-    return parts[2] if len(parts) == 4 and job.schedule is None else ""
+def _gate(change: Change, job: _New, task: TaskSpec, options: opts.Options, key: str) -> str | None:
+    """A schedule's run obeys the operator's edits too, of which its task knows nothing."""
+    rows = schedule_rows.select(change.db, "WHERE id = ?", job.schedule) if job.schedule else []
+    return rows[0].gate if rows else keys.job_gate(task, options, key)
 
 
 def _drop_duplicates(change: Change, admitted: dict[_New, dict[str, Any]]) -> None:

@@ -2,16 +2,19 @@
 
 from collections.abc import Collection
 
+import msgspec
+
 from fusee.errors import UsageError
 from fusee.model import keys, states
 from fusee.model import options as opts
 from fusee.store import archive, gates, links, twins, waiting
+from fusee.store.catalog import canonical
 from fusee.store.change import Change
 from fusee.store.dialects.base import Session
 from fusee.store.schema import in_state
 
 BY_HAND = "cancelled by an operator"
-_REVIVED = "id, app, task, queue, priority, created, attempt, schedule, gate, options, args"
+_REVIVED = "id, app, task, queue, priority, created, attempt, schedule, options, args"
 _HISTORY = "FROM fusee_history NOT INDEXED WHERE id IN ?"
 
 
@@ -90,10 +93,8 @@ def _revive(change: Change, ids: list[int], columns: str = _REVIVED) -> None:
 
 def _revive_unique(change: Change, old_keys: dict[int, str]) -> dict[int, int]:
     """The unique index decides, since an enqueue may take a key at this very moment."""
-    left = {
-        job: key.removeprefix(keys.ENDING).replace(keys.STARTED, keys.UNSTARTED)
-        for job, key in old_keys.items()
-    }
+    left = {job: keys.as_enqueued(key) for job, key in old_keys.items()}
+    twins.free_expired(change.db, twins.expired(change, list(left.values())))
     done_by: dict[int, int] = {}
     while left:  # again for a key whose twin finished between the two statements
         rows = change.db.query(f"SELECT {_REVIVED} {_HISTORY} ORDER BY id", list(left))
@@ -112,7 +113,15 @@ def _revive_unique(change: Change, old_keys: dict[int, str]) -> dict[int, int]:
 
 
 def _forget(change: Change, ids: list[int]) -> None:
+    """Takes revived jobs out of the history. Their gates' keys wait among their options."""
     if ids:
+        rows = change.db.query(f"SELECT id, gate, options {_HISTORY} AND gate IS NOT NULL", ids)
+        keyed = [
+            (job, canonical(msgspec.json.decode(options or "{}") | {keys.CARRIED: key}))
+            for job, gate, options in rows
+            if (key := keys.key_of(gate))
+        ]
+        change.db.update("fusee_job", ["id", "options"], keyed)
         sql = f"SELECT state, count(*) {_HISTORY} GROUP BY state"
         for state, count in change.db.query(sql, ids):
             change.kept.count(state, -count)

@@ -7,7 +7,7 @@ from typing import Any
 from fusee.model import keys, states
 from fusee.model import options as opts
 from fusee.model.tasks import JobRules, TaskSpec
-from fusee.store import guest_twins, links
+from fusee.store import guest_twins, links, twins
 from fusee.store.catalog import canonical
 from fusee.store.change import poke
 from fusee.store.dialects.base import Session
@@ -118,18 +118,23 @@ def _insert_unique(
     missing = {row[-1]: row for row in reversed(rows)}  # the first of each key stands
     ids: dict[str, int] = {}
     freed: set[int] = set()
+    now = 0  # read only if a twin expires at all
     while missing:  # again for a key whose twin finished between the two statements
         fresh: list[Any] = [row for row in rows if missing.get(row[-1]) is row]
-        found, retrying = list(_insert_or_find(db, shared, columns, fresh, freed)), []
-        freed |= (expired := _free_expired(db, shared, found))
-        for key, job, state, failures, _ in found:
-            if job in expired:
-                continue
+        retrying, expired = [], {}
+        for key, job, state, failures, ends in _insert_or_find(db, shared, columns, fresh, freed):
             key = key.decode() if isinstance(key, bytes) else key
+            # A job that is enqueued too late is still its own call's.
+            waits = ends and ends != shared.get("expires") and state != states.RUNNING
+            if waits and ends <= (now := now or db.now()):
+                expired[job] = key
+                continue
             ids[key] = job
             del missing[key]
             if state == states.SCHEDULED and failures:
                 retrying.append(job)
+        twins.free_expired(db, expired)
+        freed.update(expired)
         if retrying:
             db.execute(
                 "UPDATE fusee_job NOT INDEXED SET due = NOW "
@@ -137,18 +142,6 @@ def _insert_unique(
                 retrying,
             )
     return [ids[row[-1]] for row in rows]
-
-
-def _free_expired(db: Session, shared: Mapping[str, Any], twins: list[Any]) -> set[int]:
-    """Takes the key from twins that only wait to be cancelled, since a call would go with them."""
-    own = shared.get("expires")  # a job that is enqueued too late is still its own call's
-    ends = {job: end for _, job, state, _, end in twins if end and state != states.RUNNING}
-    ends = {job: end for job, end in ends.items() if end != own}
-    now = db.now() if ends else 0
-    if expired := [job for job, end in ends.items() if end <= now]:
-        sql = "UPDATE fusee_job NOT INDEXED SET unique_key = NULL WHERE id IN ? AND state <> ?"
-        db.execute(sql, expired, states.RUNNING)
-    return set(expired)
 
 
 def _insert_or_find(

@@ -180,13 +180,21 @@ def catch_up(change: Change, ungated: list[Claim]) -> set[int]:
 def move_runs(change: Change, new: Mapping[str, str | None]) -> None:
     """Takes unfinished jobs along to their schedule's new gate, or a run would start beside them.
 
-    A Python job that was enqueued by hand stays, since its end may be recorded in bulk, unread.
+    Of the Python jobs that were enqueued by hand, `catch_up` takes those with no gate. One that
+    runs stays, since its end may be recorded in bulk, unread.
     """
     if not new:
         return
-    sql = "SELECT id FROM fusee_job WHERE app = ? AND task IN ? AND substr(lane, 1, 1) IN ?"
-    ids = change.db.column(sql, change.app, list(new), [keys.SCHEDULES, keys.COMMANDS])
-    jobs = [job for job in archive.lock(change, ids) if job.gate != new[job.task]]
+    db, kind = change.db, "substr(lane, 1, 1)"
+    moves = (
+        f"({kind} IN ('{keys.SCHEDULES}', '{keys.COMMANDS}') "
+        f"OR ({kind} = '{keys.WORKERS}' AND gate IS NOT NULL AND state + 0 <> {RUNNING}))"
+    )
+    sql = f"SELECT id FROM fusee_job WHERE app = ? AND task IN ? AND {moves}"
+    ids = db.column(sql, change.app, list(new))
+    sql = f"SELECT {archive.WAITING_COLUMNS} FROM fusee_job NOT INDEXED WHERE id IN ? AND {moves}"
+    locked = map(archive.Waiting._make, db.query(f"{sql} ORDER BY id FOR UPDATE", ids))
+    jobs = [job for job in locked if job.gate != new[job.task]]
     change.db.update("fusee_job", ["id", "gate"], [(job.id, new[job.task]) for job in jobs])
     waiting.release(change, [(j.id, new[j.task]) for j in jobs if j.state in (READY, BLOCKED)])
     change.gates.update(job.gate for job in jobs if job.gate)

@@ -10,10 +10,11 @@ Any other unique job makes room for a successor when it is cancelled while it ru
 from collections.abc import Iterable
 
 from fusee.model import states
-from fusee.model.keys import ENDING, STARTED, UNSTARTED
+from fusee.model.keys import ENDING, FREED, STARTED, UNSTARTED, as_enqueued
 from fusee.model.outcome import Claim
 from fusee.store import archive, links, waiting
 from fusee.store.change import Change
+from fusee.store.dialects.base import Session
 from fusee.timing.moments import SECOND
 
 BEHIND = "waits for its running twin to end"
@@ -60,6 +61,18 @@ def wait_for_ending(change: Change, claims: list[Claim]) -> set[int]:
     return {job for job, _ in behind}
 
 
+def expired(change: Change, keys: list[str]) -> dict[int, str]:
+    sql = f"SELECT id, unique_key {_BY_KEY} AND expires + 0 <= ?"
+    return dict(change.db.query(sql, keys, change.now)) if keys else {}
+
+
+def free_expired(db: Session, held: dict[int, str]) -> None:
+    """Takes the keys from jobs that only wait to be cancelled, since a twin would go with them."""
+    sql = "UPDATE fusee_job NOT INDEXED SET unique_key = ? WHERE id = ? AND state <> ?"
+    for job, key in sorted(held.items()):
+        db.execute(sql, f"{key}{FREED}{job}", job, states.RUNNING)
+
+
 def mark_started(change: Change, claims: list[Claim]) -> None:
     change.db.execute(
         f"UPDATE fusee_job NOT INDEXED SET unique_key = REPLACE(unique_key, '{UNSTARTED}', "
@@ -71,7 +84,7 @@ def mark_started(change: Change, claims: list[Claim]) -> None:
 def wake(change: Change, ended: Iterable[Claim]) -> None:
     """Lets the successors of jobs that have stopped running go at once."""
     keys = [
-        key.removeprefix(ENDING).replace(STARTED, UNSTARTED)
+        as_enqueued(key)
         for claim in ended
         if (key := claim.unique_key) and (key[0] == ENDING or key[-1] in (STARTED, UNSTARTED))
     ]

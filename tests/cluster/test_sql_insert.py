@@ -118,7 +118,12 @@ def test_each_malformed_row_fails_alone_with_its_reason(project):
     """)
     node = project.start(workers=1)
     cases = MALFORMED + ONLY_SQLITE_STORES * ("://" not in project.database)
-    good = [{"args": '{"n": "\\ud83d\\ude00"}'}, {"args": '["é😀"]'}, {}, {"args": "[]"}]
+    good = [
+        {"args": '{"n": "\\ud83d\\ude00"}'},
+        {"args": '["é😀"]'},
+        {},
+        {"args": "[]", "options": "[]"},
+    ]
     rows = [*good[:2], *(row for row, _ in cases), *good[2:]]
     jobs = php(project, INSERT_ALL, [{"task": "echo"} | row for row in rows])
     assert [job.result(20) for job in jobs[:2] + jobs[-2:]] == ["😀", "é😀", "nothing", "nothing"]

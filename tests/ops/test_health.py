@@ -168,3 +168,24 @@ def test_the_metrics_join_a_registry_of_the_user_s_own(local):
     (registry := CollectorRegistry()).register(FuseeCollector(local.app.store))
     labels = {"app": "default", "queue": queue, "state": "ready"}
     assert registry.get_sample_value("fusee_jobs", labels) == 1
+
+
+def test_a_limited_job_in_a_queue_that_no_node_serves_is_a_problem(local):
+    shop = local.load(APP)
+    local.start(queues="default")
+    job = shop.work.using(queue="mail", limit=1).enqueue()
+    until(lambda: job.state == "ready")
+    assert problems(shop.app, max_wait=0) == [("waiting", "mail")]
+
+
+def test_a_task_that_only_a_busy_node_has_is_not_called_unknown(local):
+    local.load("@app.task\ndef older(): ...")
+    local.start()
+    shop = local.load(APP)
+    local.start(workers=1)
+    shop.slow.enqueue()
+    local.wait("start")
+    job, lane = shop.work.enqueue(), "SELECT lane FROM fusee_job WHERE id = ?"
+    until(lambda: "|" in shop.app.store.read(lambda db: db.value(lane, job.id)))
+    shop.app.store.advance_clock(31 * 10**6)
+    assert {kind for kind, _ in problems(shop.app)} <= {"stuck"}  # by our clock, leases are over

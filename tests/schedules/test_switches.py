@@ -238,3 +238,18 @@ def test_a_schedule_that_returns_from_retirement_treats_that_as_downtime(app, cl
     stranger.close()
     assert "retired" in app.schedules["job"].reason
     assert clock.forward("3h") == 3
+
+
+def test_a_waiting_or_retried_run_follows_its_schedule_to_another_queue(project):
+    app = project.load("""
+        @app.schedule(cron="0 0 1 1 *", name="report", queue="reprots")
+        def report(): ...
+    """).app
+    schedule = app.schedules["report"]
+    (cancelled := schedule.trigger()).cancel()
+    waiting = schedule.trigger()
+    assert app.drain(queues=["reports"]) == 0
+    schedule.edit(queue="reports")
+    cancelled.retry()
+    assert app.drain(queues=["reports"]) == 2
+    assert (waiting.state, cancelled.state) == ("done", "done")

@@ -9,7 +9,15 @@ from fusee.errors import DatabaseError
 from fusee.model import keys
 from fusee.node.alerts.couriers import is_courier
 from fusee.node.membership import is_gone
-from fusee.store import catalog, control, overdue, owners, queue_queries, schedule_rows
+from fusee.store import (
+    catalog,
+    control,
+    declarations,
+    overdue,
+    owners,
+    queue_queries,
+    schedule_rows,
+)
 from fusee.store.database import Database
 from fusee.store.dialects.base import Session
 from fusee.system import processes
@@ -48,7 +56,7 @@ def check(database: Database, max_wait: float = MAX_WAIT, local: bool = False) -
         found = list(_nodes(database, db, local))
         if not local:
             found += _schedules(db, database.app)
-            found += _jobs(db, database.app, max_wait)
+            found += _jobs(database, db, max_wait)
         return found
 
     try:
@@ -98,11 +106,17 @@ def _schedules(db: Session, app: str) -> Iterator[Problem]:
             yield Problem("late", name, reason)
 
 
-def _jobs(db: Session, app: str, max_wait: float) -> Iterator[Problem]:
+def _jobs(database: Database, db: Session, max_wait: float) -> Iterator[Problem]:
+    app = database.app
     now, paused = db.now(), control.paused_queues(db, app)
+    known = set().union(*declarations.of_nodes(db, app))
+    nodes = [json.loads(one.info) for one in owners.listed(db, app) if not is_gone(database, one)]
     for lane, jobs, since, held in queue_queries.lanes(db, app):
         _, queue, task = keys.lane_parts(lane)
-        oldest = now if since is None or (held and not task) else since
+        task = "" if task in known else task  # in a rolling deploy, one node knows it and is busy
+        served = any(not queue or not n.get("queues") or queue in n["queues"] for n in nodes)
+        # A gate may have let it through only just now, and nothing records when.
+        oldest = now if since is None or (held and served and not task) else since
         if queue in paused or is_courier(task):  # alerts to an old address just expire
             continue
         count = "1 job" if jobs == 1 else f"{jobs:,} jobs"

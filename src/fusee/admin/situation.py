@@ -7,7 +7,7 @@ from fusee.admin import nodes
 from fusee.admin.records import Record
 from fusee.errors import suggest
 from fusee.model.tasks import Declarations
-from fusee.store import catalog, queue_queries
+from fusee.store import catalog, declarations, queue_queries
 from fusee.store.catalog import STORED
 from fusee.store.database import Database
 from fusee.timing.durations import format_duration
@@ -79,6 +79,8 @@ class Situation:
             found.append(
                 f"The queue {queue} has been paused for {self.span(since)}. {resume} ends that."
             )
+        names = database.read(lambda db: declarations.of_nodes(db, database.app))
+        set_aside &= not any(task in some for some in names)  # another node has it, and will come
         if known and known[1] == STORED:
             if cause := nodes.distrust(database):
                 start = self.command("run", "--allow-stored-commands")
@@ -93,9 +95,9 @@ class Situation:
                     "reload that node, with this app."
                 )
         elif not known or (set_aside and self.nodes):
-            names = [name for name in self.task_names()[:2000] if name != task]
+            others = [name for name in self.task_names()[:2000] if name != task]
             found.append(
-                f"No live node knows a task {task!r}.{nearest_task(task, names)} Its jobs wait "
+                f"No live node knows a task {task!r}.{nearest_task(task, others)} Its jobs wait "
                 f"for a node that does; {self.command('cancel', '--task', task)} drops them."
             )
         return found

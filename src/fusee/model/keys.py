@@ -12,6 +12,7 @@ from typing import Any
 from fusee.model.tasks import COMMAND, TaskSpec
 
 COMMANDS, NEW, SCHEDULES, WORKERS = "cnsw"  # kinds of lane; NEW jobs await their task's defaults
+ALERTS = "fusee-alerts"  # the queue whose jobs any node runs, with no need of room in its pool
 
 UNKEYED = "|||"  # the gate of a job whose keys a worker has yet to compute; it holds nothing back
 UNSTARTED, STARTED = "+", "*"  # end a unique key that lasts until its job starts

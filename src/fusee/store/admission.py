@@ -16,16 +16,17 @@ from fusee.store.catalog import canonical
 from fusee.store.change import Change
 from fusee.store.dialects.server import unless_locked
 from fusee.store.enqueue import KEPT_OPTIONS, placement, times_of
+from fusee.store.schedule_rows import PLACED
 from fusee.store.schema import whole_args
 from fusee.timing.moments import SECOND
 
 _BATCH = 500
 _BYTES = 1 << 24  # of payloads in one turn
 _LAST_TIME = 253_000_000_000_000_000  # in the year 9987: Python's dates end with 9999
+_NO_OPTIONS = (None, "", "[]")  # the last is what PHP makes of an empty array
 _COUNTERS = ("attempt", "failures", "crashes", "suspect")
 _split = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw]).decode
-_PLACED = ("queue", "priority", "lane", "place")
-_COLUMNS = (*_PLACED, "due", "expires", "size", "options", "gate", "unique_key")
+_COLUMNS = (*PLACED, "due", "expires", "size", "options", "gate", "unique_key")
 _MALFORMED = (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError)
 
 
@@ -69,7 +70,7 @@ def admit(change: Change, lane: str) -> None:
             name = opts.check_name(job.task, "task")
             text = _checked(payloads.get(job.id), job.size)
             if task := change.known.get(name):
-                admitted[job] = _columns(change, job, task, text)
+                admitted[job] = _columns(change, job, task, text) | _as_before(change, job)
             else:
                 unknown.append((job.id, keys.side_lane(lane, name)))
             if text != payloads[job.id]:
@@ -103,7 +104,7 @@ def _options(text: Any) -> dict[str, Any]:
     if len(str(text)) > limits.TEXT * 2:
         raise UsageError(f"options is longer than {limits.TEXT * 2:,} characters")
     try:
-        return msgspec.json.decode(text or "{}", type=dict)
+        return msgspec.json.decode("{}" if text in _NO_OPTIONS else text, type=dict)
     except msgspec.MsgspecError as error:
         raise UsageError(f"options must be a JSON object: {error}") from None
 
@@ -140,15 +141,16 @@ def _columns(change: Change, job: _New, task: TaskSpec, args: str) -> dict[str, 
         "expires": job.expires or expires,
         "size": len(args),
         "options": canonical(kept) if kept else None,
-        "gate": keys.UNKEYED if unkeyed else _gate(change, job, task, options, carried),
+        "gate": keys.UNKEYED if unkeyed else keys.job_gate(task, options, carried),
         "unique_key": key,
     }
 
 
-def _gate(change: Change, job: _New, task: TaskSpec, options: opts.Options, key: str) -> str | None:
-    """A schedule's run obeys the operator's edits too, of which its task knows nothing."""
-    rows = schedule_rows.select(change.db, "WHERE id = ?", job.schedule) if job.schedule else []
-    return rows[0].gate if rows else keys.job_gate(task, options, key)
+def _as_before(change: Change, job: _New) -> dict[str, Any]:
+    """What its task cannot say of a retried job: its schedule's edits, or that it is an alert."""
+    if job.schedule and (rows := schedule_rows.select(change.db, "WHERE id = ?", job.schedule)):
+        return dict(zip(PLACED, rows[0].placement, strict=True), gate=rows[0].gate)
+    return {"lane": keys.SCHEDULES} if job.attempt and job.queue == keys.ALERTS else {}
 
 
 def _drop_duplicates(change: Change, admitted: dict[_New, dict[str, Any]]) -> None:

@@ -1,6 +1,7 @@
 """Brings the stored tasks and schedules in line with what nodes declare."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,6 +17,19 @@ from fusee.store.schedule_rows import ScheduleRow
 from fusee.timing.moments import SECOND
 
 _NEW = ["name", "zone", "wish", "next_run", "booted", "declared"]
+
+
+class Names(NamedTuple):
+    schedules: set[str]
+    commands: set[str]  # those with no schedule, as are the functions
+    functions: set[str]
+
+
+def of_nodes(db: Session, app: str) -> Names:
+    """What the nodes declare between them."""
+    texts = db.column("SELECT names FROM fusee_declared WHERE app = ?", app)
+    each = [msgspec.json.decode(text, type=Names) for text in texts]
+    return Names(*({name for one in each for name in one[kind]} for kind in range(3)))
 
 
 def lock_app(change: Change) -> None:
@@ -35,8 +49,10 @@ def declare(change: Change, declared: Declarations, owner: int | None = None) ->
     if owner is not None:
         db.execute("UPDATE fusee_app SET notify = ? WHERE app = ?", canonical(declared.notify), app)
         timed = {schedule.name for schedule in declared.schedules}
-        manual = {task.name for task in declared.tasks if task.kind == COMMAND} - timed
-        names = canonical([sorted(timed), sorted(manual)])
+        others = [task for task in declared.tasks if task.name not in timed]
+        manual = [task.name for task in others if task.kind == COMMAND]
+        python = [task.name for task in others if task.kind != COMMAND]
+        names = canonical(Names(timed, set(manual), set(python)))
         db.upsert("fusee_declared", ["owner", "app", "names"], [(owner, app, names)])
         retire(change)
 
@@ -116,8 +132,10 @@ def _redeclare(change: Change, row: ScheduleRow, declared: str, origin: str) -> 
 
 
 def replan(change: Change, row: ScheduleRow, before: Plan) -> None:
-    """Moves the cursor if the times have changed."""
+    """Moves the cursor if the times have changed, and the runs if the queue has."""
     plan = row.plan
+    if any(plan.options.get(name) != before.options.get(name) for name in ("queue", "priority")):
+        firing.requeue(change, row)
     if before.loops and plan != before:  # its pausing jobs carry the old options
         pausing = firing.unfinished(change, row, waiting_only=True)
         control.cancel(change, pausing, "its loop was changed")
@@ -130,11 +148,7 @@ def retire(change: Change) -> None:
     """Puts to rest the declared schedules and commands that no live node declares any more."""
     db, app = change.db, change.app
     lock_app(change)
-    lists = db.column("SELECT names FROM fusee_declared WHERE app = ?", app)
-    if not lists:
-        return
-    pairs = [msgspec.json.decode(names) for names in lists]
-    alive, manual = ({name for pair in pairs for name in pair[side]} for side in (0, 1))
+    alive, manual, _ = of_nodes(db, app)
     sql = "SELECT id, name FROM fusee_schedule WHERE app = ? AND origin = ? AND retired = 0"
     gone = {row: name for row, name in db.query(sql, app, DECLARED) if name not in alive}
     if gone:

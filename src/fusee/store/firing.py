@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fusee.model import due, keys, states
 from fusee.model import options as opts
 from fusee.model.due import Busy
-from fusee.store import control, schedule_rows
+from fusee.store import control, schedule_rows, waiting
 from fusee.store.change import Change, Event
 from fusee.store.dialects.rows import split_shared
 from fusee.store.schedule_rows import ScheduleRow
@@ -13,18 +13,8 @@ from fusee.timing.moments import SECOND
 
 BATCH = 500
 _LOOP_CHECK = 5 * SECOND  # a loop at full strength looks again, in case a job was cancelled
-_COLUMNS = [
-    "schedule",
-    "task",
-    "created",  # the time that it stands for
-    "queue",
-    "priority",
-    "lane",
-    "place",
-    "gate",
-    "state",
-    "options",
-]
+# A run is `created` at the time that it stands for.
+_COLUMNS = ["schedule", "task", "created", *schedule_rows.PLACED, "gate", "state", "options"]
 
 
 def fire_due(change: Change) -> None:
@@ -73,17 +63,30 @@ def busy_gates(change: Change, gates: list[str]) -> dict[str | None, Busy]:
         gates,
         change.app,
     ):
-        running, waiting, oldest, first = found.get(gate, _IDLE)
+        running, waits, oldest, first = found.get(gate, _IDLE)
         runs = state == states.RUNNING
         if not oldest or (runs and not running):
             oldest, first = job, since
-        found[gate] = Busy(running + runs, waiting + (not runs), oldest, first)
+        found[gate] = Busy(running + runs, waits + (not runs), oldest, first)
     return found
 
 
 def unfinished(change: Change, row: ScheduleRow, waiting_only: bool = False) -> list[int]:
     sql = "SELECT id FROM fusee_job INDEXED BY fusee_job_schedule WHERE schedule = ?"
     return change.db.column(sql + f" AND state <> {states.RUNNING}" * waiting_only, row.id)
+
+
+def requeue(change: Change, row: ScheduleRow) -> None:
+    """A run that stayed in a queue which nobody serves would hold up all the later ones."""
+    sql = (
+        "SELECT id, gate, state FROM fusee_job INDEXED BY fusee_job_schedule WHERE schedule = ? "
+        f"AND substr(lane, 1, 1) = '{keys.SCHEDULES}' ORDER BY id FOR UPDATE"
+    )
+    jobs = change.db.query(sql, row.id)
+    rows = [(job, *row.placement) for job, _, _ in jobs]
+    change.db.update("fusee_job", ["id", *schedule_rows.PLACED], rows)
+    # Through its gate again, since either queue may be paused.
+    waiting.release(change, [job[:2] for job in jobs if job[2] in (states.READY, states.BLOCKED)])
 
 
 def insert_runs(
@@ -94,13 +97,10 @@ def insert_runs(
         return []
     rows, unused = [], set(free)
     for row, gate, moment in runs:
-        plan = row.plan
-        queue, priority = plan.options.get("queue", "default"), plan.options.get("priority", 0)
-        place = (queue, priority, keys.SCHEDULES + queue, -priority)
         passes = gate is None or gate in unused
         unused.discard(gate or "")
         state = states.READY if passes else states.BLOCKED
-        rows.append((row.id, row.name, moment, *place, gate, state, plan.job_options))
+        rows.append((row.id, row.name, moment, *row.placement, gate, state, row.plan.job_options))
         if gate and not passes:
             change.gates.add(gate)
     change.readied = True

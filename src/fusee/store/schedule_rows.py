@@ -7,8 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from fusee.errors import NotFound, suggest
+from fusee.model import keys
 from fusee.model.schedules import ON, Plan, gate_of, plan_of
 from fusee.store.dialects.base import Session
+
+PLACED = ("queue", "priority", "lane", "place")  # the columns that say where a job waits
 
 
 class ScheduleRow(Struct, array_like=True, gc=False):
@@ -42,6 +45,13 @@ class ScheduleRow(Struct, array_like=True, gc=False):
     @property
     def gate(self) -> str | None:
         return gate_of(self.name, self.plan.options)
+
+    @property
+    def placement(self) -> tuple[str, int, str, int]:
+        """Its runs' values for `PLACED`."""
+        options = self.plan.options
+        queue, priority = options.get("queue", "default"), options.get("priority", 0)
+        return queue, priority, keys.SCHEDULES + queue, -priority
 
     @property
     def active(self) -> bool:

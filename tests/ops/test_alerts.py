@@ -208,3 +208,62 @@ def test_what_is_no_target_is_refused_at_once_and_not_repeated(target):
     with pytest.raises(fusee.UsageError, match="apprise URL") as caught:
         fusee.App("unused.db", notify=[target])
     assert "s3cret" not in str(caught.value)
+
+
+def test_a_job_enqueued_by_hand_does_not_pass_for_its_schedule_s_recovery(local):
+    shop = local.load(TELL)
+    local.start()
+    run(local, "download"), run(local, "download")
+    local.release("mended")
+    finish(shop.download.enqueue())
+    assert told(local) == [("failing", "download")]
+    run(local, "download")
+    assert told(local) == [("failing", "download"), ("recovered", "download")]
+
+
+def test_a_poll_s_own_target_hears_of_its_failed_items(local):
+    local.load("""
+        def tell(alert):
+            note("alert", alert["kind"], alert["subject"])
+
+        @app.poll(lambda: [1], name="confirm", notify=tell, retry=0)
+        def confirm(row):
+            raise OSError
+    """)
+    local.start()
+    assert local.wait("alert")[0].words[1:] == ["failed", "confirm.item"]
+
+
+def test_an_alert_that_is_retried_by_hand_still_runs_on_any_node(local):
+    shop = local.load("""
+        @app.task(name="pager", retry=0)
+        def pager(alert):
+            assert released("mended")
+
+        app.registry.notify = ["task:pager"]
+        work = app.task(name="work", retry=0)(lambda: 1 / 0)
+    """)
+    local.start(queues="default")
+    shop.work.enqueue()
+    [alert] = until(lambda: shop.app.jobs("failed", "pager"))
+    local.release("mended")
+    alert.retry().result(20)
+
+
+def test_a_container_that_is_made_anew_under_its_name_reports_its_recovery(cluster):
+    cluster.load(TELL)
+    cluster.start(lease=3, env={"FUSEE_STATE_DIR": str(cluster.folder / "gone")}).kill()
+    cluster.start(lease=3)
+    cluster.wait("alert", count=2)
+    assert [kind for kind, _ in told(cluster)] == ["node died", "recovered"]
+
+
+def test_an_alert_that_waits_for_a_mistaken_target_goes_to_the_corrected_one(project):
+    shop = project.load(TELL + "app.registry.notify = ['task:notify.tel']")
+    node = project.start()
+    finish(shop.work.enqueue(False))
+    [stranded] = shop.app.jobs(task="notify.tel")
+    project.write(TELL)
+    node.signal("SIGHUP")
+    project.wait("alert")
+    assert (told(project), stranded.state) == ([("failed", shop.work.name)], "cancelled")

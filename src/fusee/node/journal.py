@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from fusee.model import outcome as kinds
 from fusee.model import states
 from fusee.model.due import BACKOFF, OVERLAP
+from fusee.model.keys import UNKEYED
 from fusee.model.outcome import Claim, Streak
 from fusee.model.settle import Settled
 from fusee.model.text import first_line, printable
@@ -80,7 +81,7 @@ def turn(streaks: Iterable[Streak], change: Change, claimed: Sequence[Claim]) ->
 def _started(claims: Sequence[Claim]) -> None:
     for claim in claims[: _budget.take("started", len(claims))]:
         is_loop = claim.schedule and '"idle":' in (claim.options or "")  # it starts all the time
-        if not is_loop:
+        if not is_loop and claim.gate != UNKEYED:  # of that one, a worker only computes the keys
             again = f" (attempt {claim.attempt})" if claim.attempt > 1 else ""
             _job(claim, f"started{again}", "started")
 

@@ -22,6 +22,7 @@ from fusee.system.clock import lease_clock
 from fusee.timing.moments import SECOND
 
 T = TypeVar("T")
+LAPSED = "stopped renewing its lease"
 SAFE_PART = 0.8  # of a lease: the rest is for stopping the jobs, and for clocks that drift
 
 
@@ -139,7 +140,7 @@ class Membership:
             elif (
                 database.dialect.is_server
                 and owner.id in lapsed
-                and self._reap(owner, "stopped renewing its lease", lapsed=True)
+                and self._reap(owner, LAPSED, lapsed=True)
             ):
                 left.remove(owner.id)
         return left

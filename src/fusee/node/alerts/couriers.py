@@ -12,7 +12,9 @@ from fusee.store.catalog import canonical
 from fusee.store.change import Change
 from fusee.timing.moments import SECOND, from_micros
 
-QUEUE = "fusee-alerts"
+QUEUE = keys.ALERTS
+# Like a schedule's job it needs no room in the pool, and with no queue any node serves it.
+LANE = keys.SCHEDULES
 ALERT, PING, MAIL = "alert", "ping", "mail"
 ADDRESS, SENDER = "FUSEE_DELIVER_TO", "FUSEE_DELIVER_FROM"
 HOPELESS = 78  # the exit code after which another try would change nothing
@@ -26,6 +28,10 @@ def name_of(kind: str, address: str, schedule: str = "") -> str:
 
 def is_courier(task: str) -> bool:
     return task.startswith(tuple(f"fusee.{kind}." for kind in (ALERT, PING, MAIL)))
+
+
+def task_for(target: str) -> str:
+    return target.removeprefix(TASK) if target.startswith(TASK) else name_of(ALERT, target)
 
 
 def task_of(kind: str, address: str, schedule: str = "", sender: str = "") -> TaskSpec:
@@ -57,10 +63,10 @@ def alert_of(
 def post_alert(change: Change, targets: Iterable[str], alert: Mapping[str, Any]) -> list[int]:
     jobs = []
     for target in dict.fromkeys(targets):
+        name = task_for(target)
         if not target.startswith(TASK):
-            jobs.append(post(change, name_of(ALERT, target), alert))
+            jobs.append(post(change, name, alert))
             continue
-        name = target.removeprefix(TASK)
         task = change.task(name)
         gate = task and keys.job_gate(task, task.options)
         gate = keys.UNKEYED if gate and task and task.keyed else gate
@@ -85,8 +91,7 @@ def _insert(
         "task": task,
         "queue": QUEUE,
         "priority": 0,
-        # Like a schedule's job it needs no room in the pool, and with no queue any node serves it.
-        "lane": keys.SCHEDULES,
+        "lane": LANE,
         "state": states.BLOCKED if gate else states.READY,
         "gate": gate,
         "created": change.now,

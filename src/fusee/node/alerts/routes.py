@@ -32,8 +32,10 @@ class Routes:
         return bool(self.default or self.rows)
 
     def targets(self, subject: str) -> list[str]:
-        """A schedule's own list replaces the app's, even when it is empty."""
-        found: list[str] = self.options.get(subject, {}).get("notify", self.default)
+        """A schedule's list, even an empty one, replaces the app's. A poll's covers its items."""
+        poll = self.options.get(subject.removesuffix(".item"), {})
+        own = self.options.get(subject, poll if "idle" in poll else {})
+        found: list[str] = own.get("notify", self.default)
         return found
 
     def tasks(self, db: Session, app: str, trusted: bool) -> list[TaskSpec]:

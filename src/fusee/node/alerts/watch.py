@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from fusee.model.tasks import Declarations, TaskSpec
 from fusee.node import journal
-from fusee.node.alerts import couriers
+from fusee.node.alerts import couriers, forwarding
 from fusee.node.alerts.reports import Reports
 from fusee.node.alerts.routes import Routes
 from fusee.node.alerts.troubles import NODE_DIED, OVERDUE, Trouble, successes, troubles
-from fusee.node.membership import Membership
+from fusee.node.membership import LAPSED, Membership
 from fusee.store import incidents, overdue, schedule_rows
 from fusee.store.change import Change
 from fusee.store.dialects.base import Session
@@ -20,6 +20,7 @@ from fusee.timing.moments import SECOND
 
 _FLAPPING = "\n\nThis keeps coming back. No more is sent about it until it has been calm for 1h."
 _NEVER = float("inf")
+_OF_SCHEDULES = ("failing", "halted", OVERDUE)
 
 
 class Alerts:
@@ -30,7 +31,8 @@ class Alerts:
         self._reports = Reports()
         self._warned: set[str] = set()
         self._joined = 0, 0  # as which node, and when
-        self._overdue_at = self._welcome_at = _NEVER
+        self._overdue_at = self._welcome_at = self._forward_at = _NEVER
+        self._saw_lapse = False
         member.observers.append(self._observe)
 
     def learn(self, db: Session, declared: Declarations, trusted: bool) -> list[TaskSpec]:
@@ -42,6 +44,7 @@ class Alerts:
             journal.warn(warning)
         self._warned = warnings
         self._overdue_at = 0.0 if routes else _NEVER
+        self._forward_at = 0.0 if routes.everyone else _NEVER
         if self._joined[0] != self._member.id:  # at the start, and after being taken for dead
             self._joined, self._welcome_at = (self._member.id, db.now()), 0.0 if routes else _NEVER
         return tasks
@@ -56,10 +59,18 @@ class Alerts:
         if not routes.everyone:
             return
         found = list(troubles(change, routes))
+        self._saw_lapse |= any(one.kind == NODE_DIED and LAPSED in one.message for one in found)
         self._raise(change, routes, found)
         if well := successes(change) - {trouble.subject for trouble in found}:
             unresolved = incidents.unresolved(change.db, self._app)
-            over = [one for one in unresolved if one.subject in well and one.kind != NODE_DIED]
+            # A job that was enqueued by hand says nothing of its schedule, which stays in trouble.
+            ran = well & {s.attempt.claim.task for s in change.settled if s.attempt.claim.schedule}
+            over = [
+                one
+                for one in unresolved
+                if one.subject in (ran if one.kind in _OF_SCHEDULES else well)
+                and one.kind != NODE_DIED
+            ]
             self._resolve(change, routes, _not_halted(change, over))
 
     def _raise(self, change: Change, routes: Routes, found: Iterable[Trouble]) -> None:
@@ -108,12 +119,22 @@ class Alerts:
         if now >= self._welcome_at:
             self._welcome_at = now + self._member.tell(lambda change: self._welcome(change, routes))
             return True
+        if now >= self._forward_at and self._forward(routes):
+            return True
         return now >= self._overdue_at and self._check_overdue(routes)
+
+    def _forward(self, routes: Routes) -> bool:
+        found = self._member.database.read(lambda db: forwarding.stranded(db, self._app, routes))
+        if found:
+            self._member.tell(lambda change: forwarding.forward(change, routes, found))
+        self._forward_at = time.monotonic() + 1 if found else _NEVER  # one may have been running
+        return bool(found)
 
     def _welcome(self, change: Change, routes: Routes) -> float:
         """This node stands in for those that died before it joined. Says when to look again."""
-        joined, here = self._joined[1], socket.gethostname()
-        # A death on another host shows only when its lease has run out.
+        # A death on another host shows only when its lease has run out. So does one in a
+        # container that was made anew under our host's name.
+        joined, here = self._joined[1], None if self._saw_lapse else socket.gethostname()
         noticed = joined + (self._member.lease + 2) * SECOND * change.db.dialect.is_server
         incidents.prune(change)
         unresolved = incidents.unresolved(change.db, self._app)

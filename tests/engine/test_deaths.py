@@ -274,3 +274,16 @@ def test_recovery_ends_a_child_that_the_keeper_had_only_half_started(local):
     finally:
         half_born.kill()
         half_born.wait()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows keeps a mapped file")
+def test_a_worker_that_finds_its_node_s_ledger_gone_says_so_in_one_line(local):
+    shop = local.load("work = app.task(name='work')(lambda: os.getpid())")
+    node = local.start(workers=1)
+    worker = psutil.Process(shop.work.enqueue().result(20))
+    [ledger] = local.folder.glob("*-run/*.ledger")
+    ledger.unlink()
+    worker.kill()
+    shop.work.enqueue()
+    node.logged("A worker did not start")
+    assert "Traceback" not in node.log()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from msgspec.json import encode
 
+from fusee.errors import UsageError
 from fusee.model.messages import Ended, Order, Report, Returned, SliceOver
 from fusee.model.raises import Terminated
 from fusee.system import ledger
@@ -38,7 +39,13 @@ class NodeLink(Link):
         self, channel: Channel[Order], pipe: int, path: str, slot: int, marker: str
     ) -> None:
         super().__init__(self._write)
-        book = ledger.Ledger(path)
+        try:
+            book = ledger.Ledger(path)
+        except FileNotFoundError:  # as when it is born just as another node buries its own
+            raise UsageError(
+                f"A worker did not start, since {path} is gone. Its node has died, or the file was "
+                "deleted; if that node still runs, restart it."
+            ) from None
         self.slot, self.keeper = book.slot(slot), book.keeper
         self.marker = marker
         self.channel = channel

@@ -193,7 +193,8 @@ def test_a_worker_that_appears_during_a_cut_is_frozen_too(tmp_path):
 
 
 @pytest.mark.databases("postgres")
-def test_a_node_that_cannot_join_yet_ends_what_its_dead_forerunner_left(cluster, proxy):
+@pytest.mark.parametrize("lacks", ["network", "disk"])
+def test_a_node_that_cannot_join_yet_ends_what_its_dead_forerunner_left(cluster, proxy, lacks):
     cluster.load(APP).slow.enqueue()
     url = proxy.url_for(cluster.database)
     node = cluster.start(database=url, workers=1)
@@ -205,9 +206,12 @@ def test_a_node_that_cannot_join_yet_ends_what_its_dead_forerunner_left(cluster,
                 with contextlib.suppress(psutil.NoSuchProcess):
                     end(victim)
         node.wait()
-        proxy.cut()
         assert alive(orphan.pid)
-        cluster.start(database=url, workers=1, ready=False)
+        if lacks == "network":
+            proxy.cut()
+            cluster.start(database=url, workers=1, ready=False)
+        else:
+            cluster.spawn(["sh", "-c", 'ulimit -f 0; exec "$@"', "sh", *node.process.args])
         until(lambda: not alive(orphan.pid))
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -84,7 +84,7 @@ class Membership:
             return owners.join(change, key, socket.gethostname(), os.getpid(), lease, self.info)
 
         if self.database.dialect.is_server:
-            # Ended first, since others may take their jobs while we cannot get through.
+            # Ended first: others may take their jobs while we cannot get through, or write a file.
             list(self._ended_leftovers())
         sent = lease_clock()
         self.id, self.renewed, self._confirmed = self.database.transact(insert), sent, 0
@@ -153,14 +153,14 @@ class Membership:
 
     def clear_leftovers(self) -> None:
         """Ends what is left of this machine's dead nodes that others have already given up."""
-        for found in self._ended_leftovers():
+        for found in self._ended_leftovers(but=self.presence.key):
             listed = self.database.read(lambda db: owners.listed(db, self.database.app))
             if all(owner.presence != found.key for owner in listed):
                 found.remove()
 
-    def _ended_leftovers(self) -> Iterator[Presence]:
+    def _ended_leftovers(self, but: str = "") -> Iterator[Presence]:
         for found in presence.all_in(self.database.dialect.run_folder(), self.database.app):
-            if found.key != self.presence.key and found.is_dead() and found.end_processes():
+            if found.key != but and found.is_dead() and found.end_processes():
                 yield found
 
     def leave(self) -> None:

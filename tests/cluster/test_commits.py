@@ -8,7 +8,7 @@ import pytest
 from support import sql
 
 import fusee
-from fusee.errors import CommitUnknown
+from fusee.errors import CommitUnknown, DatabaseError, DatabaseUnavailable
 
 APP = """
     @app.task
@@ -102,3 +102,12 @@ def test_a_callers_long_transaction_holds_up_no_other_job(cluster, machine, twin
     assert (held.result(20), gated.result(20)) == ("twin", "other")
     assert "for dead" not in nodes[0].log()
     assert held.attempts == 1
+
+
+@pytest.mark.databases("mysql")
+@pytest.mark.parametrize(("code", "passes"), [(1194, True), (1030, True), (1146, False)])
+def test_what_a_full_disk_does_to_a_query_is_worth_waiting_out(cluster, code, passes):
+    sql = f"SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = {code}"
+    with pytest.raises(DatabaseError) as raised:
+        cluster.load().app.store.read(lambda db: db.execute(sql))
+    assert isinstance(raised.value, DatabaseUnavailable) == passes

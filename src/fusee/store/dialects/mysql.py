@@ -22,6 +22,8 @@ from fusee.system.pipes import wait_for
 _URL_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "read_default_file")
 _URL_FLAGS = ("ssl_verify_cert", "ssl_verify_identity", "ssl_disabled")
 _GONE = {0, 1053, 1152, 1158, 1159, 1160, 1161, 1290, 1317, 1836, 1927, 4031}  # and all 2xxx
+# A lock's timeout, and the ways in which a full disk fails a file or a query's temporary table.
+_PASSING = {1205, 1, 3, 126, 1004, 1021, 1026, 1030, 1034, 1114, 1194, 1195, 3675}
 _PACKET = 3 << 20
 # A claim fills two NULL columns. InnoDB's pages are full, and a row that grew would split its own.
 _ROOM = "room VARBINARY(16) AS (IF(owner IS NULL, '................', '')) STORED"
@@ -251,7 +253,7 @@ class OwnSession(MySQLSession):
             return Conflict(text)
         if code == 1665:
             text += " Fusee needs READ COMMITTED; set the server's binlog_format to ROW or MIXED."
-        return (DatabaseUnavailable if code in (1021, 1114, 1205) else DatabaseError)(text)
+        return (DatabaseUnavailable if code in _PASSING else DatabaseError)(text)
 
     def begin(self, durable: bool | None = None) -> None:
         super().begin()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import time
 
@@ -185,6 +186,8 @@ def test_a_worker_that_appears_during_a_cut_is_frozen_too(tmp_path):
             ledger.enter(child.slot, worker.pid)
             freezer.check()
             until(lambda: frozen(worker.pid))
+            worker.send_signal(signal.SIGCONT)  # by anyone else
+            until(lambda: freezer.check() and frozen(worker.pid))
             freezer.extend(lease_clock() + 600)
             until(lambda: not frozen(worker.pid))
         finally:

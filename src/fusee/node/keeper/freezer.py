@@ -9,6 +9,7 @@ from fusee.system.processes import Process
 from fusee.timing.durations import format_duration
 
 _LOOK_AGAIN = 0.1
+_FREEZE_AGAIN = 300_000  # microseconds: anyone's SIGCONT, as a service manager's, thaws a job
 
 
 class Freezer:
@@ -17,7 +18,7 @@ class Freezer:
         self._limit = limit
         self._until: float | None = None  # None where there are no leases
         self._stopped: list[Process] | None = None
-        self._since = 0
+        self._since = self._all_frozen_at = 0
 
     @property
     def frozen(self) -> bool:
@@ -49,10 +50,15 @@ class Freezer:
         if self._stopped is None:
             self._since, self._stopped = ticks(), []
         # A worker that the fork server was still making appears only after the first round.
-        known = {process.pid for process in self._stopped}
-        everyone = self._children.by_serial.values()
-        if awake := [child for child in everyone if child.slot[ledger.PID] not in known]:
-            self._stopped += tree.freeze(self._children.trees(awake))
+        known = {process.pid: process for process in self._stopped}
+        awake = list(self._children.by_serial.values())
+        if ticks() - self._all_frozen_at > _FREEZE_AGAIN:
+            self._all_frozen_at = ticks()
+        else:
+            awake = [child for child in awake if child.slot[ledger.PID] not in known]
+        if awake:
+            known |= {process.pid: process for process in tree.freeze(self._children.trees(awake))}
+            self._stopped = list(known.values())
         if -left < self._limit:
             return min(self._limit + left, _LOOK_AGAIN)
         # Frozen jobs keep their own locks and transactions, which others may be waiting for.

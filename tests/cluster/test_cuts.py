@@ -202,7 +202,8 @@ def test_a_node_that_cannot_join_yet_ends_what_its_dead_forerunner_left(cluster,
     url = proxy.url_for(cluster.database)
     node = cluster.start(database=url, workers=1)
     orphan = psutil.Process(cluster.wait("start")[0].words[1])
-    victims = [psutil.Process(node.pid), *(one for one in node.family() if one != orphan)]
+    # The supervisor last: its death wakes the keeper, which would end the orphan.
+    victims = [*(one for one in node.family() if one != orphan), psutil.Process(node.pid)]
     try:
         for end in psutil.Process.suspend, psutil.Process.kill:
             for victim in victims:

@@ -12,8 +12,8 @@ import time
 
 from bench.harness import Failed, cpu_clock, fill, job
 from bench.probe import URL
-from fusee.store import declarations
 from fusee.store.database import Database
+from fusee.store.schedules import declarations
 
 STORE = Database(URL, patience=600)
 

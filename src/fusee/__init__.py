@@ -16,7 +16,7 @@ _HOMES = {
         "ArgumentError CommitUnknown DatabaseError DatabaseUnavailable FuseeError JobFailed "
         "NotFound ResultTimeout UsageError"
     ),
-    "locks": "Holder LockError LockHeld lock single_instance",
+    "locks.local": "Holder LockError LockHeld lock single_instance",
     "model.raises": "Abort Halt Snooze",
     "model.retry": "Exponential Fibonacci Fixed",
     "worker.context": "RunningJob current",

@@ -8,7 +8,8 @@ from starlette.testclient import TestClient
 
 from fusee.cli.main import main
 from fusee.model import states
-from fusee.store import job_search, pruning
+from fusee.store.jobs import pruning
+from fusee.store.queries import job_search
 from fusee.web import dashboard
 
 APP = """

@@ -18,7 +18,7 @@ APP = """
 """
 DIES_IN_RECOVERY = """
 import os, sys, fusee
-from fusee.node.membership import Membership
+from fusee.node.cluster.membership import Membership
 
 member = Membership(fusee.App(sys.argv[1]).store, 15, {})
 member.join()

@@ -4,7 +4,7 @@ import mmap
 import os
 from functools import cache
 
-from fusee.store.dialects.dialect import Dialect
+from fusee.store.db.dialects.dialect import Dialect
 
 PATH = "CHAOS_CLOCK"
 

@@ -148,7 +148,7 @@ def test_the_supervisor_imports_no_user_code_and_db_overrides_the_apps_own(cli):
 def test_heartbeat_imports_neither_the_parser_nor_the_store(cli):
     ran = cli.real("heartbeat", "by hand", env=cli.project.env(PYTHONPROFILEIMPORTTIME="1"))
     imported = {line.rpartition("|")[2].strip() for line in ran.err.splitlines()}
-    assert "fusee.node.heartbeats" in imported
+    assert "fusee.node.keeper.heartbeats" in imported
     assert imported.isdisjoint({"click", "rich", "msgspec", "sqlite3", "psutil"})
 
 

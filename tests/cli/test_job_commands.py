@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.waiting import until
 
-from fusee.admin.logs import unseen
+from fusee.admin.listings.logs import unseen
 from fusee.model.output import Output
 
 SHOP = """

@@ -15,8 +15,8 @@ from support.waiting import until
 from fusee.errors import DatabaseUnavailable
 from fusee.node.keeper.children import Children
 from fusee.node.keeper.freezer import Freezer
-from fusee.system import ledger
 from fusee.system.clock import lease_clock
+from fusee.system.processes import ledger
 
 FULL_SIZE = os.environ.get("FUSEE_TEST_FULL_SIZE") == "1"
 LEASE = 3

@@ -8,11 +8,11 @@ from support import sql
 from support.waiting import until
 
 from fusee.model import outcome, states
-from fusee.node.membership import Membership
-from fusee.node.results import Results
+from fusee.node.cluster.membership import Membership
+from fusee.node.dispatch.results import Results
 from fusee.node.settings import Settings
 from fusee.node.turns import Turns
-from fusee.store import pruning
+from fusee.store.jobs import pruning
 from fusee.system.clock import ticks
 
 FULL_SIZE = os.environ.get("FUSEE_TEST_FULL_SIZE") == "1"

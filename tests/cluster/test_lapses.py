@@ -2,7 +2,7 @@
 
 import pytest
 
-from fusee.node.lapses import Lapses
+from fusee.node.cluster.lease_expiry import Lapses
 from fusee.store.owners import Owner
 
 SECOND = 1_000_000

@@ -12,10 +12,10 @@ import pytest
 from support.manual import examples
 
 import fusee
-from fusee.admin.moving import copy_store
+from fusee.admin.operations.moving import copy_store
 from fusee.errors import DatabaseError, FuseeError, UsageError
-from fusee.store import migrations, schema
 from fusee.store.database import Database
+from fusee.store.db import migrations, schema
 
 THREE = pytest.mark.databases("sqlite", "postgres", "mysql")
 SHAPE = {

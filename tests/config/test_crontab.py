@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from fusee.config import crontab
-from fusee.config.crontab import parse_crontab
+from fusee.config.crontab import reading
+from fusee.config.crontab.reading import parse_crontab
 from fusee.timing.rule import Rule
 
 REFERENCE = Path(__file__).parents[3] / "shared/cron/crontabs"
@@ -256,10 +256,10 @@ def test_every_bad_line_is_named_with_its_cause(line, system, cause):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"#" * (crontab.MAX_BYTES + 1), "2 MiB"),
-        (b"\n" * (crontab.MAX_LINES + 1), "50,000 lines"),
-        (b"@daily " + b"a" * crontab.MAX_LINE, "100,000 characters"),
-        (b"@daily a\n" * (crontab.MAX_JOBS + 1), "10,000 jobs"),
+        (b"#" * (reading.MAX_BYTES + 1), "2 MiB"),
+        (b"\n" * (reading.MAX_LINES + 1), "50,000 lines"),
+        (b"@daily " + b"a" * reading.MAX_LINE, "100,000 characters"),
+        (b"@daily a\n" * (reading.MAX_JOBS + 1), "10,000 jobs"),
         (b"bad\n" * 2000, "Stopped after 1,000"),
         (b"".join(b"A%d=\n" % n for n in range(201)), "200 variables"),
         (b"A=" + b"a" * 32_000, "32,000 characters"),

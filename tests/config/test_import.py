@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from fusee import App
-from fusee.config import crontab_specs
+from fusee.config.crontab import specs
 from fusee.model.addresses import own_database
-from fusee.system.accounts import own_name
+from fusee.system.processes.accounts import own_name
 
 SHARED = Path(__file__).parents[3] / "shared/cron/crontabs"
 CRONTAB = "# Nightly\n30 2 * * * echo one\n0 * * * * echo two\n15 8 * * sat echo two\n"
@@ -164,7 +164,7 @@ def test_a_node_of_root_runs_each_line_as_its_user_or_not_at_all(fusee, monkeypa
     with monkeypatch.context() as patch:  # as if that user had imported their own crontab
         patch.setattr(os, "geteuid", lambda: pwd.getpwnam("nobody").pw_uid)
         patch.setenv("LOGNAME", "root")
-        [own] = crontab_specs.parse(b"@weekly id -un", "-").commands
+        [own] = specs.parse(b"@weekly id -un", "-").commands
     assert own.options["user"] == "nobody"
     assert output_of(named) == output_of(given) == "nobody\n"
     assert "there is no user 'no-such-user'" in output_of(unknown)
@@ -173,7 +173,7 @@ def test_a_node_of_root_runs_each_line_as_its_user_or_not_at_all(fusee, monkeypa
 @posix
 def test_where_cron_keeps_a_file_says_whose_it_is():
     def users(text, path):
-        return [one.options["user"] for one in crontab_specs.parse(text, path).commands]
+        return [one.options["user"] for one in specs.parse(text, path).commands]
 
     assert users(b"@daily id", "/var/spool/cron/crontabs/alice") == ["alice"]
     assert users(b"@daily bob id", "/etc/cron.d/job") == ["bob"]

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import fusee
-from fusee.store.sharing import SharedCommits
+from fusee.store.db.shared_commits import SharedCommits
 
 MARK = """
     @app.task

@@ -2,7 +2,7 @@
 
 from support.waiting import until
 
-from fusee.store import pruning
+from fusee.store.jobs import pruning
 
 TASKS = """
     @app.task(retry=0)

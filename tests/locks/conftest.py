@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-PRELUDE = "import os, sys, time, signal\nfrom fusee.locks import *\n"
+PRELUDE = "import os, sys, time, signal\nfrom fusee.locks.local import *\n"
 
 
 class Child(subprocess.Popen):
@@ -85,7 +85,7 @@ def folder():
 @pytest.fixture
 def lock_file(folder):
     """Gives the path of a name's file."""
-    from fusee.locks.named import NamedFile
+    from fusee.locks.local.named import NamedFile
 
     return lambda name: Path(NamedFile(name, False, None).path)
 
@@ -93,7 +93,7 @@ def lock_file(folder):
 @pytest.fixture
 def strays():
     """Takes the PID of a process that left its session, to kill it afterwards."""
-    from fusee.system import processes
+    from fusee.system.processes import identity as processes
 
     known = []
 

@@ -17,7 +17,7 @@ from support.waiting import until
 
 from fusee import App
 from fusee.errors import UsageError
-from fusee.locks import LockError, LockHeld, held_locks, lock
+from fusee.locks.local import LockError, LockHeld, held_locks, lock
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals or fork")
 

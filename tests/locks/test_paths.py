@@ -7,7 +7,7 @@ import pytest
 from support.tools import need
 from support.waiting import until
 
-from fusee.locks import LockError, LockHeld, lock
+from fusee.locks.local import LockError, LockHeld, lock
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses flock(1) and sh")
 

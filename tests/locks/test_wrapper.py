@@ -9,8 +9,8 @@ import psutil
 import pytest
 from support.waiting import until
 
-from fusee.locks import LockHeld, held_locks, lock
-from fusee.system.processes import find
+from fusee.locks.local import LockHeld, held_locks, lock
+from fusee.system.processes.identity import find
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="runs sh and sends signals")
 
@@ -190,7 +190,9 @@ def test_a_timeout_holds_after_the_wrapper_is_killed(run):
 def test_replace_starts_only_once_the_whole_tree_is_dead(run, strays):
     old = run.wrapper("x", sys.executable, "-c", STUBBORN)
     orphan = strays(old.line())
-    check = f"from fusee.system.processes import find; print(find({orphan}), find({old.pid}))"
+    check = (
+        f"from fusee.system.processes.identity import find; print(find({orphan}), find({old.pid}))"
+    )
     new = run.lock("--replace", "--grace=0.2", "x", sys.executable, "-c", check)
     assert (new.returncode, new.out) == (0, "None None\n")
     assert f"replaced the previous holder: PID {old.pid} " in new.err
@@ -218,7 +220,7 @@ def test_replace_never_ends_its_own_process(run):
 
 def test_the_command_is_dead_by_the_deadline_of_another_kind_of_lock(run):
     child = run.python("""
-        from fusee.locks.wrapper import Wrapper
+        from fusee.locks.local.wrapper import Wrapper
         class Lease:
             def acquire(self, until): self.end = time.monotonic() + 1.5
             def release(self, abrupt): print("in time:", time.monotonic() < self.end + 1)
@@ -260,7 +262,7 @@ def test_the_wrapper_imports_nothing_heavy(run):
     child = run.start(sys.executable, *argv)
     assert child.finish() == 0
     imported = {line.rpartition("|")[2].strip() for line in child.err.splitlines()}
-    assert "fusee.locks.wrapper" in imported
+    assert "fusee.locks.local.wrapper" in imported
     heavy = {"click", "msgspec", "rich", "logging", "subprocess", "asyncio", "sqlite3", "inspect"}
     assert not imported & heavy
 

@@ -11,7 +11,7 @@ import pytest
 from support.project import alive
 from support.waiting import until
 
-from fusee.system import filelock
+from fusee.system.files import filelock
 
 APP = """
 @app.task
@@ -139,7 +139,7 @@ def test_a_stale_or_false_pid_file_signals_nothing(local, cli):
     state = json.loads((local.folder / "d.pid.state").read_text())
     node.kill()
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
-        from fusee.system.processes import start_time
+        from fusee.system.processes.identity import start_time
 
         state |= {"pid": bystander.pid, "started": start_time(bystander.pid)}
         (local.folder / "d.pid.state").write_text(json.dumps(state))

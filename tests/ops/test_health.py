@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.waiting import until
 
 import fusee
-from fusee.admin import health
-from fusee.admin.backup import backup
+from fusee.admin.explain import health
+from fusee.admin.operations.backup import backup
 from fusee.contrib import metrics
 from fusee.contrib.metrics import FuseeCollector
 

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from support.tools import need
 
-from fusee.admin import install
+from fusee.admin.operations import install
 from fusee.errors import FuseeError
 from fusee.system.services import Setup
 

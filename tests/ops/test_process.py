@@ -14,7 +14,7 @@ from support.project import alive
 from support.tools import need, unavailable
 from support.waiting import until
 
-from fusee.system import processes, signals
+from fusee.system.processes import identity, signals
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="Linux only")
 
@@ -36,7 +36,7 @@ def test_a_reload_under_load_loses_and_repeats_no_job_and_no_due_time(project):
     sent = 0
     for version in (1, 2, 3):
         project.write(LOADED.format(version=version))
-        signals.send(processes.find(node.pid), "SIGHUP")
+        signals.send(identity.find(node.pid), "SIGHUP")
         while not any(note.words[2] == version for note in project.notes("work")):
             shop.work.enqueue_many({"n": n} for n in range(sent, sent + 50))
             sent += 50
@@ -71,11 +71,11 @@ def test_new_workers_run_the_loaded_code_until_a_reload_succeeds(local, spawn):
     app = local.load(source.format(1) + f"\nPADDING = {'x' * 3_000_000!r}").app
     node = local.start(spawn=spawn, max_jobs=1)
     local.write(source.format("2 +"))
-    signals.send(processes.find(node.pid), "SIGHUP")
+    signals.send(identity.find(node.pid), "SIGHUP")
     node.logged("the reload failed")
     assert [app.enqueue("get").result(20) for _ in range(2)] == [1, 1]
     local.write(source.format(3))
-    signals.send(processes.find(node.pid), "SIGHUP")
+    signals.send(identity.find(node.pid), "SIGHUP")
     node.logged("has loaded its app again")
     assert app.enqueue("get").result(20) == 3
 
@@ -165,7 +165,7 @@ def test_a_title_shows_the_job_and_spares_the_marker(local, spawn):
     job = app.enqueue("slow")
     worker = psutil.Process(local.wait("in")[0].pid)
     assert " ".join(worker.cmdline()).strip() == f"fusee worker: slow (job {job.id})"
-    assert processes.variable(worker.pid, "FUSEE_RUN")
+    assert identity.variable(worker.pid, "FUSEE_RUN")
     local.release("go")
     until(lambda: " ".join(worker.cmdline()).strip() == "fusee worker: idle")
 

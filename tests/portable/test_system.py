@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.waiting import until
 
-from fusee.system import doorbell, files, processes, tree
-from fusee.system.channel import Channel, channel_pair, close_handles, open_handle
-from fusee.system.pipes import PipeWriter, pipe, wait_for
+from fusee.system.files import access
+from fusee.system.ipc import doorbell
+from fusee.system.ipc.channel import Channel, channel_pair, close_handles, open_handle
+from fusee.system.ipc.pipes import PipeWriter, pipe, wait_for
+from fusee.system.processes import identity, tree
 
 
 @pytest.fixture
@@ -28,7 +30,7 @@ def echo():
 def test_a_frozen_process_does_nothing_until_it_is_thawed(echo):
     echo.stdin.write(b"awake\n")
     assert echo.stdout.readline().strip() == b"awake"
-    frozen = tree.freeze([tree.Tree(echo.pid, processes.start_time(echo.pid))])
+    frozen = tree.freeze([tree.Tree(echo.pid, identity.start_time(echo.pid))])
     with ThreadPoolExecutor(1) as thread:
         try:
             echo.stdin.write(b"again\n")
@@ -41,11 +43,11 @@ def test_a_frozen_process_does_nothing_until_it_is_thawed(echo):
 
 
 def test_a_pid_with_another_start_time_is_another_process(echo):
-    started = processes.start_time(echo.pid)
+    started = identity.start_time(echo.pid)
     tree.kill_one(echo.pid, started - 1)
-    assert tree.kill([tree.Tree(echo.pid, started - 1)]) and processes.is_alive(echo.pid, started)
+    assert tree.kill([tree.Tree(echo.pid, started - 1)]) and identity.is_alive(echo.pid, started)
     assert tree.kill([tree.Tree(echo.pid, started)], 20)
-    assert processes.find(echo.pid) is None  # though nobody has waited for it yet
+    assert identity.find(echo.pid) is None  # though nobody has waited for it yet
 
 
 def test_handles_keep_their_messages_through_a_full_channel():
@@ -101,10 +103,10 @@ def let_everyone_write(path):
 
 @pytest.mark.parametrize("opened", ["store.db", ""], ids=["file", "folder"])
 def test_a_database_that_others_can_write_is_not_trusted(tmp_path, opened):
-    files.create_private(path := str(tmp_path / "store.db"))
-    assert files.is_ours(path) and not files.others_can_write(path)
+    access.create_private(path := str(tmp_path / "store.db"))
+    assert access.is_ours(path) and not access.others_can_write(path)
     let_everyone_write(str(tmp_path / opened))
-    assert files.others_can_write(path)
+    assert access.others_can_write(path)
 
 
 def test_a_node_leaves_no_file_of_its_own_or_of_a_dead_one(local):
@@ -115,7 +117,7 @@ def test_a_node_leaves_no_file_of_its_own_or_of_a_dead_one(local):
     node = local.start()
     keeper = node.keeper
     node.kill()
-    until(lambda: processes.find(keeper.pid) is None)
+    until(lambda: identity.find(keeper.pid) is None)
     assert local.start().stop() == 0
     assert os.listdir(local.database + "-run") == ["write.lock"]
 
@@ -124,14 +126,14 @@ def test_a_file_is_replaced_once_its_reader_has_let_go(tmp_path):
     (old := tmp_path / "state").write_text("old")
     (new := tmp_path / "draft").write_text("new")
     threading.Timer(0.05, old.open().close).start()
-    files.replace(str(new), str(old))
+    access.replace(str(new), str(old))
     assert old.read_text() == "new"
 
 
 def test_a_log_is_rotated_while_someone_follows_it(tmp_path):
     (log := tmp_path / "log").write_text("old")
     with log.open():
-        files.rotate(str(log), str(tmp_path / "log.1"))
+        access.rotate(str(log), str(tmp_path / "log.1"))
     with log.open("a") as file:
         file.write("new")
     assert (log.read_text(), (tmp_path / "log.1").read_text()) == ("new", "old")
@@ -142,7 +144,7 @@ def test_the_process_table_of_macos_agrees_with_linux_s(echo):
     from fusee.system.posix import processes as portable
 
     found = portable.find(echo.pid)
-    assert found[:3] == processes.find(echo.pid)[:3] and found == portable.find(echo.pid)
+    assert found[:3] == identity.find(echo.pid)[:3] and found == portable.find(echo.pid)
     assert found.started >= portable.find(os.getpid()).started > 0
     assert portable.variable(echo.pid, "FUSEE_LOCK_DIR") == os.environ["FUSEE_LOCK_DIR"]
     echo.kill()

@@ -8,7 +8,7 @@ from support.waiting import until
 
 import fusee
 from fusee.errors import UsageError
-from fusee.store import outlook
+from fusee.store.queries import outlook
 from fusee.timing import moments
 
 HOUR = 3_600_000_000

@@ -13,15 +13,16 @@ from fusee.model import keys
 from fusee.model import outcome as kinds
 from fusee.model.messages import WorkerLimits
 from fusee.model.outcome import Attempt, Outcome
-from fusee.node.membership import Membership
-from fusee.node.results import Results
+from fusee.node.cluster.membership import Membership
+from fusee.node.dispatch.results import Results
 from fusee.node.settings import Settings
 from fusee.node.turns import Turn, Turns
-from fusee.store import outcomes, owners, pruning
-from fusee.store.job_queries import Filter, find
+from fusee.store import owners
+from fusee.store.jobs import outcomes, pruning
+from fusee.store.queries.job_queries import Filter, find
 from fusee.worker.calls import Calls
 from fusee.worker.link import Link
-from fusee.worker.slices import SliceRunner, Wear
+from fusee.worker.runners.slices import SliceRunner, Wear
 
 HOUR = 3_600_000_000
 FINISHED = ("done", "failed", "cancelled")

@@ -7,7 +7,7 @@ import pytest
 
 import fusee
 from fusee.errors import UsageError
-from fusee.store import links
+from fusee.store.jobs import links
 
 
 @pytest.fixture

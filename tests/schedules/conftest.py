@@ -2,7 +2,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from fusee.store import schedule_queries
+from fusee.store.queries import schedule_queries
 from fusee.timing.durations import seconds
 from fusee.timing.moments import SECOND, from_micros, to_micros
 

@@ -9,7 +9,7 @@ from support.project import alive
 from support.waiting import until
 
 import fusee
-from fusee.admin import switches as operator
+from fusee.admin.operations import switches as operator
 from fusee.errors import NotFound, UsageError
 
 HELD = """

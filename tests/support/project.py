@@ -24,13 +24,13 @@ from typing import NamedTuple
 import psutil
 import pytest
 
-from fusee.system import processes, signals
+from fusee.system.processes import identity, signals
 from support.waiting import until
 
 _PRELUDE = """\
 import asyncio, json, os, signal, subprocess, sys, time
 import fusee
-from fusee.system import filelock as _filelock
+from fusee.system.files import filelock as _filelock
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 app = fusee.App({database!r}, **{options!r})
@@ -118,7 +118,7 @@ class Node:
 
     def signal(self, name):
         """SIGTERM or SIGHUP, on any system."""
-        if self.process.poll() is None and (process := processes.find(self.pid)):
+        if self.process.poll() is None and (process := identity.find(self.pid)):
             signals.send(process, name)
 
     def kill(self, everything=False):

@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fusee.admin import browsing, switches
-from fusee.store import job_search
+from fusee.admin.listings import browsing
+from fusee.admin.operations import switches
+from fusee.store.queries import job_search
 from fusee.web.changes import HARMLESS
 
 SHOP = """

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.tools import need
 
-from fusee.admin import schedules
+from fusee.admin.listings import schedules
 
 FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from fusee.admin import switches
+from fusee.admin.operations import switches
 
 
 def test_schemathesis_finds_no_server_error_and_no_answer_off_the_description(local, serve, tokens):

@@ -14,7 +14,7 @@ from support.project import alive
 from support.waiting import until
 
 import fusee
-from fusee.admin import switches
+from fusee.admin.operations import switches
 from fusee.web import address, dashboard, routing
 
 ROUTES = [

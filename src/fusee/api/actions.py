@@ -88,7 +88,7 @@ class Actions:
 
     def jobs(self, thing: object) -> "list[Job]":
         from fusee.api.job import Job
-        from fusee.store import job_queries
+        from fusee.store.queries import job_queries
 
         app, call = self._app, _stored(thing)
         keys = [

@@ -19,10 +19,10 @@ from fusee.model.registry import HasRegistry, Registry
 
 if TYPE_CHECKING:
     from fusee.api.actions import Actions
-    from fusee.api.cluster_lock import ClusterLock
     from fusee.api.job import Job
     from fusee.api.schedule import Schedules
     from fusee.api.workflows import Step, Workflow
+    from fusee.locks.cluster.lock import ClusterLock
     from fusee.node.inline import Wait
     from fusee.store.database import Database
     from fusee.timing.durations import Duration
@@ -233,7 +233,7 @@ class App(HasRegistry):
         limit: int | None = None,
     ) -> list[Job]:
         from fusee.api.job import Job
-        from fusee.store.job_queries import Filter, find_ids
+        from fusee.store.queries.job_queries import Filter, find_ids
 
         wanted = Filter(state, _name_of(task), queue, retrying)
         ids = self.store.read(lambda db: find_ids(db, self.name, wanted, limit))
@@ -248,7 +248,8 @@ class App(HasRegistry):
         retrying: bool = False,
     ) -> int:
         """Runs again every job that matches: the failed ones, unless a state is given."""
-        from fusee.store import bulk, job_queries
+        from fusee.store import bulk
+        from fusee.store.queries import job_queries
 
         return bulk.retry(self.store, job_queries.Filter(state, _name_of(task), queue, retrying))
 
@@ -261,7 +262,8 @@ class App(HasRegistry):
         retrying: bool = False,
     ) -> int:
         """Cancels every unfinished job that matches."""
-        from fusee.store import bulk, job_queries
+        from fusee.store import bulk
+        from fusee.store.queries import job_queries
 
         return bulk.cancel(self.store, job_queries.Filter(state, _name_of(task), queue, retrying))
 
@@ -271,12 +273,12 @@ class App(HasRegistry):
 
     def pause(self, queue: str = "default") -> None:
         """Its running jobs finish, and no other starts until `resume`."""
-        from fusee.store import control
+        from fusee.store.jobs import control
 
         self.store.change(lambda change: control.set_paused(change, queue, True))
 
     def resume(self, queue: str = "default") -> None:
-        from fusee.store import control
+        from fusee.store.jobs import control
 
         self.store.change(lambda change: control.set_paused(change, queue, False))
 
@@ -290,7 +292,7 @@ class App(HasRegistry):
         self, name: str, wait: bool | Duration = 0, replace: bool = False, *, lease: Duration = 15
     ) -> ClusterLock:
         """A lock across all the machines that use this app's database."""
-        from fusee.api.cluster_lock import ClusterLock
+        from fusee.locks.cluster.lock import ClusterLock
 
         return ClusterLock(self, name, wait, replace, lease=lease)
 

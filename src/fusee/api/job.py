@@ -12,9 +12,10 @@ from fusee.model.awaiting import Handle
 from fusee.model.payload import RESULT
 from fusee.model.raises import Snooze
 from fusee.model.signature import Call, Signature
-from fusee.store import control, job_queries, links
 from fusee.store.change import Change
-from fusee.store.job_queries import AttemptRow, JobRow
+from fusee.store.jobs import control, links
+from fusee.store.queries import job_queries
+from fusee.store.queries.job_queries import AttemptRow, JobRow
 from fusee.timing.durations import Duration, format_duration, seconds
 from fusee.timing.moments import from_micros
 

@@ -9,7 +9,7 @@ from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.schedules import check_loop
-from fusee.worker.bursts import repeated
+from fusee.worker.runners.bursts import repeated
 
 if TYPE_CHECKING:
     from fusee.api.app import App

@@ -62,7 +62,7 @@ class _Feeder:
 
     def _unsettled(self) -> set[str]:
         """Read before the fetch, since a job that ends meanwhile may still be among its rows."""
-        from fusee.store.job_queries import unsettled_keys
+        from fusee.store.queries.job_queries import unsettled_keys
 
         app, name = self._task.app, self._task.name
         return app.store.read(lambda db: unsettled_keys(db, app.name, name))

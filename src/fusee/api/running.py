@@ -48,6 +48,6 @@ def program_of(app: "App", source: Source | None) -> Program:
 
 
 def run(app: "App", source: Source | None, options: dict[str, Any]) -> None:
-    from fusee.node.service import serve
+    from fusee.daemon.service import serve
 
     serve(program_of(app, source), **options)

@@ -13,9 +13,9 @@ from fusee.api.task import Task
 from fusee.errors import JobFailed, UsageError
 from fusee.model.raises import Snooze
 from fusee.node import inline
-from fusee.store import outlook
 from fusee.store.database import Database
-from fusee.store.dialects.base import Session
+from fusee.store.db.dialects.base import Session
+from fusee.store.queries import outlook
 from fusee.timing.durations import Duration
 from fusee.timing.moments import from_micros
 

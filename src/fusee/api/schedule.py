@@ -9,9 +9,10 @@ from fusee.errors import NotFound
 from fusee.model import options as opts
 from fusee.model.raises import Snooze
 from fusee.model.schedules import OFF, ON, STOP
-from fusee.store import declarations, schedule_queries, schedule_rows, stored_commands, switches
 from fusee.store.change import Change
-from fusee.store.schedule_queries import ScheduleView
+from fusee.store.queries import schedule_queries
+from fusee.store.queries.schedule_queries import ScheduleView
+from fusee.store.schedules import declarations, schedule_rows, stored_commands, switches
 from fusee.timing.durations import Duration
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from fusee.model import keys, registry
 from fusee.model import options as opts
 from fusee.model.registry import Handler
 from fusee.model.signature import Signature
-from fusee.store.dialects.base import Session
-from fusee.store.dialects.rows import ONE_STATEMENT
-from fusee.store.enqueue import INLINE, Draft, Keys, insert_jobs
+from fusee.store.db.dialects.base import Session
+from fusee.store.db.dialects.rows import ONE_STATEMENT
+from fusee.store.jobs.enqueue import INLINE, Draft, Keys, insert_jobs
 from fusee.timing.typed import shown
 
 if TYPE_CHECKING:
@@ -121,13 +121,15 @@ class Sender:
     async def send_async(self, call: Call) -> list[Job]:
         import asyncio
 
-        from fusee.store import guests
+        from fusee.store.db import caller_connection
 
         prepared, connection = self.prepare(call), self.connection()
         if connection is None:
             return await asyncio.to_thread(self.store, prepared, None)
-        if guests.is_async(connection):
-            return await guests.through_async(connection, lambda own: self.store(prepared, own))
+        if caller_connection.is_async(connection):
+            return await caller_connection.through_async(
+                connection, lambda own: self.store(prepared, own)
+            )
         return self.store(prepared, connection)  # a connection belongs to its own thread
 
 

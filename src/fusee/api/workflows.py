@@ -10,9 +10,10 @@ from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
 from fusee.model import states
 from fusee.model.awaiting import Handle
-from fusee.store import control, job_queries
 from fusee.store.change import Change
-from fusee.store.dialects.base import Session
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs import control
+from fusee.store.queries import job_queries
 from fusee.timing.durations import Duration, seconds
 from fusee.timing.typed import shown
 

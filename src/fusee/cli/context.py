@@ -31,7 +31,7 @@ class Context:
         if self._database is None:
             self._database = self.target.database(create)
             if self.target.lodger and self.has_database():
-                from fusee.node import neighbours
+                from fusee.node.cluster import neighbours
 
                 neighbours.refuse_other(self._database, self.target.lodger)
         return self._database
@@ -46,7 +46,7 @@ class Context:
 
         With `data`, that is printed as JSON, and the report goes to standard error.
         """
-        from fusee.admin import nodes
+        from fusee.admin.listings import nodes
 
         database = self.database()
         app = "" if database.app == "default" else f"app {database.app} in "

@@ -9,7 +9,7 @@ def main() -> int:
     settings, words = _split(sys.argv[1:])
     if words[:1] == ["lock"]:
         from fusee.cli import lock
-        from fusee.system.foreground import leave
+        from fusee.system.processes.foreground import leave
 
         leave(lock.main(words[1:], settings))
     if words[:1] == ["heartbeat"]:

@@ -6,7 +6,7 @@ from getopt import GetoptError, gnu_getopt
 
 from fusee.errors import UsageError
 from fusee.model.text import printable
-from fusee.node import heartbeats
+from fusee.node.keeper import heartbeats
 
 HELP = """\
 Usage: fusee heartbeat [NOTE] [--progress DONE/TOTAL]

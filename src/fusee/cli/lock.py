@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from fusee.cli.lock_options import HELP, Options
 from fusee.errors import FuseeError, UsageError
-from fusee.locks.events import Printed, complain
-from fusee.locks.holder import LockHeld
-from fusee.locks.wrapper import CommandLock, Wrappable, Wrapper
-from fusee.system.foreground import fill_standard_streams, shell_command
+from fusee.locks.local.events import Printed, complain
+from fusee.locks.local.holder import LockHeld
+from fusee.locks.local.wrapper import CommandLock, Wrappable, Wrapper
+from fusee.system.processes.foreground import fill_standard_streams, shell_command
 
 if TYPE_CHECKING:
     from fusee.cli.lock_cluster import ClusterCommandLock
@@ -63,7 +63,7 @@ def _locks(options: Options, settings: dict[str, str]) -> list[Wrappable]:
     lock.events = Printed(options.verbose)
     if options.pidfile is None:
         return [lock]
-    from fusee.locks.pidfile import PidFile
+    from fusee.locks.local.pidfile import PidFile
 
     if is_path and os.path.realpath(options.pidfile) == os.path.realpath(options.name):
         raise UsageError("The PID file is replaced at each run, so it cannot be the lock's file.")

@@ -4,10 +4,10 @@ import os
 import time
 from typing import NamedTuple
 
-from fusee.api.cluster_lock import ClusterLock
 from fusee.cli.lock_options import Options
 from fusee.config.target import Target
 from fusee.errors import UsageError
+from fusee.locks.cluster.lock import ClusterLock
 from fusee.store.database import Database
 from fusee.system.clock import lease_clock
 

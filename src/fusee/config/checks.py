@@ -9,14 +9,15 @@ from typing import Any
 
 from fusee.api.app import App
 from fusee.api.task import Task
-from fusee.config import crontab_specs, machine, toml_file
+from fusee.config import machine, toml_file
 from fusee.config.commands import Commands
+from fusee.config.crontab import specs
 from fusee.config.problems import Problem, read_bytes
 from fusee.config.toml_file import TomlFile
 from fusee.errors import UsageError
 from fusee.model.messages import Source
 from fusee.model.tasks import COMMAND, Declarations
-from fusee.worker.loading import load
+from fusee.worker.loading.apps import load
 
 # No crontab line begins so.
 _TOML_TABLE = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+(?:\[|commands(?:\.|[ \t]*=[ \t]*\{))")
@@ -29,7 +30,7 @@ def read(path: str, system: bool = False, user: str | None = None) -> Commands |
         raise UsageError(f"{path} is Python, which is run and not imported: fusee -A {path} run.")
     data = read_bytes(path, toml_file.MAX_BYTES)
     if not (path.lower().endswith(".toml") or _TOML_TABLE.search(data)):
-        return crontab_specs.parse(data, path, system, user)
+        return specs.parse(data, path, system, user)
     if system or user:
         raise UsageError(f"--system and --user are for crontabs, and {path} is TOML.")
     return TomlFile(data, path)

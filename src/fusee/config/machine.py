@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fusee.config.crontab_variables import home_of
+from fusee.config.crontab.variables import home_of
 from fusee.errors import UsageError
 from fusee.model import targets
 from fusee.timing.typed import shown

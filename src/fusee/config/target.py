@@ -78,7 +78,7 @@ class Target:
         """Imports the user's module, if there is one."""
         if self._program.source is None:
             return None
-        from fusee.worker.loading import load
+        from fusee.worker.loading.apps import load
 
         with contextlib.redirect_stdout(sys.stderr):  # what it prints is no part of a listing
             return load(self._program.source)

@@ -6,13 +6,14 @@ The text is written here: with 10,000 schedules, prometheus-client takes several
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fusee.admin import queues
+from fusee.admin.listings import queues
 from fusee.errors import UsageError
 from fusee.model.schedules import ON
-from fusee.node.membership import is_gone
-from fusee.store import owners, queue_queries
+from fusee.node.cluster.membership import is_gone
+from fusee.store import owners
 from fusee.store.database import Database
-from fusee.store.dialects.base import Session
+from fusee.store.db.dialects.base import Session
+from fusee.store.queries import queue_queries
 from fusee.timing.moments import SECOND
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -1,8 +1,1 @@
-"""Locks that need no daemon and no database, and are freed when their holder dies."""
-
-from fusee.locks.holder import Holder, LockError, LockHeld
-from fusee.locks.listing import HeldLock, held_locks
-from fusee.locks.local import lock
-from fusee.locks.single import single_instance
-
-__all__ = ["HeldLock", "Holder", "LockError", "LockHeld", "held_locks", "lock", "single_instance"]
+"""Locks: on one machine in local/, and across machines in cluster/."""

@@ -1,15 +1,15 @@
-"""What a node does now and then, between turns: recovery, retiring, pruning and alerts."""
+"""What a node does now and then, between turns: recovery, retiring and pruning."""
 
 import contextlib
 import time
 
-from fusee.node.alerts.watch import Alerts
-from fusee.node.membership import Membership
+from fusee.node.cluster.membership import Membership
 from fusee.node.settings import Settings
-from fusee.store import declarations, pruning
 from fusee.store.change import Change
-from fusee.store.outlook import Outlook
-from fusee.system import processes
+from fusee.store.jobs import pruning
+from fusee.store.queries.outlook import Outlook
+from fusee.store.schedules import declarations
+from fusee.system.processes import identity
 from fusee.timing.moments import SECOND
 
 _RECOVER_EVERY = 0.25
@@ -26,8 +26,6 @@ class Chores:
         self._slack = max(settings.keep_rows // 4, 2 * pruning.BATCH)  # rows past the cap
         self._finished = 0  # jobs since it last pruned
         member.observers.append(self._count)
-        self._alerts = Alerts(member)
-        self.learn = self._alerts.learn
 
     def at_start(self) -> None:
         member = self._member
@@ -37,7 +35,7 @@ class Chores:
     def fire_boot_schedules(self) -> None:
         def fire(change: Change) -> None:
             if rows := declarations.boot_schedules(change):
-                declarations.fire_at_boot(change, rows, int(processes.boot_time() * SECOND))
+                declarations.fire_at_boot(change, rows, int(identity.boot_time() * SECOND))
 
         self._member.tell(fire)
 
@@ -52,7 +50,7 @@ class Chores:
             self._nodes = left
         if now >= self.prune_at or self._finished >= self._slack:
             self._prune(busy)
-        return self._alerts.check() or gone
+        return gone
 
     def _prune(self, busy: bool) -> None:
         member, retention = self._member, self._settings.retention

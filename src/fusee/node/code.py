@@ -1,7 +1,10 @@
 """Loads what a node runs, at its start and at each reload."""
 
+import contextlib
+import os
 import time
 from collections.abc import Callable
+from importlib.util import cache_from_source
 from typing import NamedTuple
 
 from fusee.errors import FuseeError, UsageError
@@ -9,13 +12,18 @@ from fusee.model import messages as m
 from fusee.model.targets import require_apprise
 from fusee.model.tasks import Declarations
 from fusee.node import journal
-from fusee.node.crew import Crew
+from fusee.node.keeper.client import Crew
 from fusee.node.settings import Program
-from fusee.node.watching import forget_bytecode
 from fusee.system.clock import ticks
-from fusee.system.spawn import CAN_FORK
+from fusee.system.processes.spawn import CAN_FORK
 
 _RETRY = 5.0
+
+
+def forget_bytecode(path: str) -> None:
+    """Python trusts its cache if size and whole second match, as they do after a quick edit."""
+    with contextlib.suppress(OSError):
+        os.unlink(cache_from_source(path))
 
 
 class Release(NamedTuple):

@@ -8,16 +8,18 @@ from fusee.errors import DatabaseError, DatabaseUnavailable
 from fusee.model.messages import Lease
 from fusee.node import journal
 from fusee.node.chores import Chores
+from fusee.node.cluster.membership import Membership
 from fusee.node.code import Code, Release
-from fusee.node.crew import Crew
-from fusee.node.membership import Membership
+from fusee.node.dispatch.pool import Pool
+from fusee.node.dispatch.results import Results
+from fusee.node.keeper.client import Crew
+from fusee.node.monitor import Monitor
 from fusee.node.pacing import Pacing
-from fusee.node.pool import Pool
-from fusee.node.results import Results
 from fusee.node.settings import Settings
 from fusee.node.turns import Turn, Turns
-from fusee.store import catalog, owners, schedule_rows
-from fusee.store.dialects.base import Session
+from fusee.store import catalog, owners
+from fusee.store.db.dialects.base import Session
+from fusee.store.schedules import schedule_rows
 from fusee.system.clock import lease_clock, ticks
 from fusee.timing.moments import SECOND
 
@@ -32,12 +34,14 @@ class Exchange:
         pool: Pool,
         results: Results,
         settings: Settings,
+        monitor: Monitor,
     ) -> None:
         self._member, self._pacing, self._crew, self._code = member, pacing, crew, code
         self._pool, self._results, self._settings = pool, results, settings
         self._leased = member.database.dialect.is_server
         self._chores = Chores(member, settings)
-        self.turns = Turns(member, settings, results, self._chores.learn)
+        self._monitor = monitor
+        self.turns = Turns(member, settings, results, monitor.learn)
         self.was_reaped = False
         self._acquit: list[int] = []  # the jobs that it held when it was taken for dead
 
@@ -85,7 +89,8 @@ class Exchange:
         if turns.claims:
             pool.grow()
         active = turn is not None and turn.did_something
-        if self._chores.run(found, active) or active:
+        recovered = self._chores.run(found, active)
+        if self._monitor.check() or recovered or active:
             pacing.stir()
             return 0.0
         if self._settings.drain and turns.claims and not pool.busy and turns.is_drained(found):

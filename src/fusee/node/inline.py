@@ -11,18 +11,18 @@ from fusee.model import outcome as kinds
 from fusee.model.outcome import Claim, Outcome
 from fusee.model.registry import Registry, call_hooks
 from fusee.model.tasks import COMMAND
-from fusee.node import commands
-from fusee.node.membership import Membership
-from fusee.node.results import Results
+from fusee.node.cluster.membership import Membership
+from fusee.node.dispatch.results import Results
+from fusee.node.keeper import commands
 from fusee.node.settings import Settings
 from fusee.node.turns import Turn, Turns
 from fusee.store.database import Database
 from fusee.system.clock import ticks
-from fusee.system.pipes import wait_for
+from fusee.system.ipc.pipes import wait_for
 from fusee.worker import capture
 from fusee.worker.calls import Calls
 from fusee.worker.link import Link
-from fusee.worker.slices import SliceRunner, Wear
+from fusee.worker.runners.slices import SliceRunner, Wear
 
 _LEASE = 86400.0  # nothing renews it while a job runs
 Wait = Callable[[Awaitable[Any]], Any]

@@ -17,7 +17,7 @@ from fusee.model.outcome import Claim, Streak
 from fusee.model.settle import Settled
 from fusee.model.text import first_line, printable
 from fusee.store.change import Change, Event
-from fusee.store.outcomes import BULK
+from fusee.store.jobs.outcomes import BULK
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 

@@ -5,8 +5,8 @@ import time
 
 from fusee.errors import DatabaseError
 from fusee.node import journal
-from fusee.store.dialects.dialect import Dialect, Listener
-from fusee.system.poller import Poller
+from fusee.store.db.dialects.dialect import Dialect, Listener
+from fusee.system.ipc.poller import Poller
 from fusee.timing.durations import format_duration
 
 _LISTEN_AGAIN = 2.0

@@ -10,7 +10,7 @@ from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
 from fusee.model.messages import Source
 from fusee.model.tasks import Declarations
-from fusee.store.pruning import Retention
+from fusee.store.jobs.pruning import Retention
 from fusee.timing.durations import seconds
 from fusee.timing.typed import shown
 

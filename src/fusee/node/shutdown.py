@@ -4,8 +4,8 @@ import time
 
 from fusee.model.messages import Drain
 from fusee.node import journal
-from fusee.node.crew import Crew
-from fusee.node.pool import Pool
+from fusee.node.dispatch.pool import Pool
+from fusee.node.keeper.client import Crew
 from fusee.node.settings import Settings
 from fusee.node.turns import Turns
 from fusee.timing.durations import format_duration

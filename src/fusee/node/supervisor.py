@@ -7,29 +7,34 @@ from collections.abc import Callable
 
 from fusee.errors import DatabaseUnavailable, FuseeError, UsageError
 from fusee.model import messages as m
-from fusee.node import journal, neighbours
+from fusee.node import journal
+from fusee.node.cluster import neighbours
+from fusee.node.cluster.membership import Membership
 from fusee.node.code import Code, Release
-from fusee.node.crew import Crew
+from fusee.node.dispatch.pool import Pool
+from fusee.node.dispatch.results import Results
 from fusee.node.exchange import Exchange
-from fusee.node.membership import Membership
+from fusee.node.keeper.client import Crew
+from fusee.node.monitor import MakeMonitor
 from fusee.node.pacing import Pacing
-from fusee.node.pool import Pool
-from fusee.node.results import Results
 from fusee.node.settings import Program, Settings
 from fusee.node.shutdown import Shutdown
 from fusee.store.database import Database
-from fusee.system import spawn
 from fusee.system.clock import ticks
-from fusee.system.poller import Poller
+from fusee.system.ipc.poller import Poller
+from fusee.system.processes import spawn
 from fusee.timing.moments import SECOND
 
 _SHOWN = ("workers", "drain", "allow_stored_commands")  # settings that operators can look up
 
 
 class Node:
-    def __init__(self, provide: Callable[[], Program], settings: Settings) -> None:
+    def __init__(
+        self, provide: Callable[[], Program], settings: Settings, make_monitor: MakeMonitor
+    ) -> None:
         """`provide` is called at the start and for each reload."""
         self.settings = settings
+        self._make_monitor = make_monitor
         self.poller = Poller()
         self.on_step: list[Callable[[], None]] = []  # called once it is ready, and after each step
         self._results = Results()
@@ -116,8 +121,9 @@ class Node:
         database.stop_creating()
         pacing = self._pacing = Pacing(self.poller, database.dialect, member.presence.key)
         cleanup.callback(pacing.close)
+        monitor = self._make_monitor(member)
         self._exchange = Exchange(
-            member, pacing, crew, self.code, self._pool, self._results, settings
+            member, pacing, crew, self.code, self._pool, self._results, settings, monitor
         )
         self._shutdown = Shutdown(crew, self._pool, self._exchange.turns, settings)
         crew.attach(member.presence, settings.freeze_limit)

@@ -10,26 +10,17 @@ from fusee.model.outcome import Claim
 from fusee.model.schedules import OFF, ON
 from fusee.model.tasks import Declarations, TaskSpec, job_rules
 from fusee.node import journal
-from fusee.node.membership import Membership
-from fusee.node.results import Batch, Results
+from fusee.node.cluster.membership import Membership
+from fusee.node.dispatch.results import Batch, Results
 from fusee.node.settings import Settings
-from fusee.store import (
-    admission,
-    catalog,
-    claims,
-    control,
-    firing,
-    gates,
-    outcomes,
-    outlook,
-    owners,
-    switches,
-    waiting,
-)
+from fusee.store import catalog, owners
 from fusee.store.change import Change
-from fusee.store.claims import Lanes, Seats
-from fusee.store.dialects.base import Session
-from fusee.store.outlook import Outlook
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs import admission, claims, control, gates, outcomes, waiting
+from fusee.store.jobs.claims import Lanes, Seats
+from fusee.store.queries import outlook
+from fusee.store.queries.outlook import Outlook
+from fusee.store.schedules import firing, switches
 from fusee.system.clock import lease_clock
 
 # Gives the tasks that deliver alerts, from the declarations and whether the store is trusted.

@@ -5,10 +5,10 @@ from functools import partial
 
 from fusee.errors import UsageError
 from fusee.model import states
-from fusee.store import control
 from fusee.store.change import Change
 from fusee.store.database import Database
-from fusee.store.job_queries import Filter, find_ids
+from fusee.store.jobs import control
+from fusee.store.queries.job_queries import Filter, find_ids
 
 _BATCH = 500
 _UNFINISHED = ("scheduled", "blocked", "ready", "running")  # in the order that jobs pass them

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from fusee.model.tasks import COMMAND, TaskSpec
-from fusee.store.dialects.base import Session
+from fusee.store.db.dialects.base import Session
 
 DECLARED, STORED = "declared", "stored"  # in code or a file; or only in the database
 RETIRED = "retired"  # a command that was declared, and that no live node has any more

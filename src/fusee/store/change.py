@@ -12,8 +12,8 @@ from fusee.model.settle import Settled
 from fusee.model.tasks import TaskSpec
 from fusee.model.text import storable
 from fusee.store import catalog
-from fusee.store.dialects.base import Session
-from fusee.store.dialects.rows import Row
+from fusee.store.db.dialects.base import Session
+from fusee.store.db.dialects.rows import Row
 
 MINUTE = 60_000_000
 TOTAL, KEPT = 0, -1  # in place of a tally's minute: a task's since ever; rows now in history

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fusee.store.dialects.base import Session
+from fusee.store.db.dialects.base import Session
 from fusee.timing.moments import SECOND
 
 _NEVER = 1 << 62

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fusee.errors import DatabaseError, UsageError
-from fusee.store import migrations
 from fusee.store.change import Change
-from fusee.store.dialects import dialect_for
-from fusee.store.dialects.base import Conflict, Session
-from fusee.store.dialects.dialect import Dialect
-from fusee.store.guests import driver_connection
-from fusee.store.sessions import Sessions
-from fusee.store.sharing import SharedCommits
+from fusee.store.db import migrations
+from fusee.store.db.caller_connection import driver_connection
+from fusee.store.db.connection_pool import Sessions
+from fusee.store.db.dialects import dialect_for
+from fusee.store.db.dialects.base import Conflict, Session
+from fusee.store.db.dialects.dialect import Dialect
+from fusee.store.db.shared_commits import SharedCommits
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ comes back for the second time stays open, and silent, until it has been calm fo
 from typing import NamedTuple
 
 from fusee.store.change import Change
-from fusee.store.dialects.base import Session
+from fusee.store.db.dialects.base import Session
 from fusee.timing.moments import SECOND
 
 CALM = 3600 * SECOND

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from fusee.model import states
 from fusee.model.outcome import Attempt, Claim
 from fusee.model.settle import Settled, blame
-from fusee.store import claims, migrations, outcomes
 from fusee.store.catalog import canonical
 from fusee.store.change import Change
-from fusee.store.dialects.base import Session
-from fusee.store.schema import in_state
+from fusee.store.db import migrations
+from fusee.store.db.dialects.base import Session
+from fusee.store.db.schema import in_state
+from fusee.store.jobs import claims, outcomes
 
 
 class Reaped(Exception):

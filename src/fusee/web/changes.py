@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fusee.admin import schedules, switches
+from fusee.admin.listings import schedules
+from fusee.admin.operations import switches
+from fusee.alerts.couriers import is_courier
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.node.alerts.couriers import is_courier
 from fusee.web.replies import Refusal
 from fusee.web.site import Call
 

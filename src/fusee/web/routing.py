@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fusee.admin.idempotency import KeyReused
+from fusee.admin.operations.idempotency import KeyReused
 from fusee.errors import DatabaseError, FuseeError, NotFound, UsageError
 from fusee.web import rendering
 from fusee.web.access import ADMIN, ENQUEUE, READ

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from fusee.errors import FuseeError, UsageError
 from fusee.model.registry import Handler
 from fusee.store.database import Database
-from fusee.system import processes
+from fusee.system.processes import identity
 from fusee.web import rendering, routing
 from fusee.web.access import ADMIN, VARIABLES, Access, from_environment
 from fusee.web.address import Address
@@ -28,7 +28,7 @@ class _Server(uvicorn.Server):
     node: tuple[int, float] | None = None
 
     async def on_tick(self, counter: int) -> bool:
-        if self.node and counter % 10 == 0 and not processes.is_alive(*self.node):
+        if self.node and counter % 10 == 0 and not identity.is_alive(*self.node):
             return True
         return await super().on_tick(counter)
 
@@ -66,7 +66,7 @@ def serve(
     )
     server = _Server(config)
     if (node := os.environ.get("FUSEE_NODE_PID", "")).isdecimal():
-        server.node = int(node), processes.start_time(int(node))
+        server.node = int(node), identity.start_time(int(node))
     with _listen(address) as listener:
         link = address._replace(port=listener.getsockname()[1]).url() + f"{prefix}/"[1:]
         ending = f"?token={generated}" if generated else f" (sign in with {VARIABLES[ADMIN]})"

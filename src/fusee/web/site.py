@@ -15,8 +15,8 @@ from starlette.requests import Request
 from fusee.errors import NotFound, UsageError
 from fusee.model.registry import Handler
 from fusee.store.database import Database
-from fusee.store.dialects.base import Session
-from fusee.store.job_queries import Filter
+from fusee.store.db.dialects.base import Session
+from fusee.store.queries.job_queries import Filter
 from fusee.web.access import Access
 from fusee.web.replies import prefix_of
 

@@ -16,8 +16,8 @@ from fusee.model.outcome import Beat, Claim
 from fusee.model.raises import Snooze
 from fusee.model.tasks import JobRules
 from fusee.model.text import storable
-from fusee.system import ledger
 from fusee.system.clock import ticks
+from fusee.system.processes import ledger
 from fusee.timing.durations import Duration
 from fusee.timing.moments import SECOND, from_micros
 from fusee.worker.link import Link

@@ -10,9 +10,9 @@ from msgspec.json import encode
 from fusee.errors import UsageError
 from fusee.model.messages import Ended, Order, Report, Returned, SliceOver
 from fusee.model.raises import Terminated
-from fusee.system import ledger
-from fusee.system.channel import Channel
-from fusee.system.pipes import PipeWriter
+from fusee.system.ipc.channel import Channel
+from fusee.system.ipc.pipes import PipeWriter
+from fusee.system.processes import ledger
 
 
 class Link:

@@ -26,18 +26,19 @@ from fusee.model.messages import (
 )
 from fusee.model.raises import Terminated
 from fusee.model.registry import Registry, call_hooks
-from fusee.system import ledger, spawn, titles
-from fusee.system.channel import Channel, open_handle
-from fusee.worker import capture, loading, pinning
+from fusee.system.ipc.channel import Channel, open_handle
+from fusee.system.processes import ledger, spawn, titles
+from fusee.worker import capture
 from fusee.worker.calls import Calls
 from fusee.worker.context import Current
 from fusee.worker.link import NodeLink
-from fusee.worker.slices import SliceRunner, Wear
+from fusee.worker.loading import apps, pinning
+from fusee.worker.runners.slices import SliceRunner, Wear
 
 if TYPE_CHECKING:
     import asyncio
 
-    from fusee.worker.concurrent import AsyncRunner
+    from fusee.worker.runners.concurrent import AsyncRunner
 
 
 class Worker:
@@ -99,7 +100,7 @@ class Worker:
     def _async_runner(self) -> "AsyncRunner":
         loop = self._event_loop()
         if self._async is None:
-            from fusee.worker.concurrent import AsyncRunner
+            from fusee.worker.runners.concurrent import AsyncRunner
 
             self._async = AsyncRunner(self._link, self._calls, self._wear, loop)
         return self._async
@@ -117,7 +118,7 @@ def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) 
         if registry is None:
             capture.capture_streams()
             with pinning.importing(_pinned_code(channel) if order.pinned else b""):
-                registry = loading.load(msgspec.json.decode(os.environ.pop(SOURCE), type=Source))
+                registry = apps.load(msgspec.json.decode(os.environ.pop(SOURCE), type=Source))
             capture.capture_logging()
         spawn.after_fork(lambda: _leave_worker(link))
         Worker(link, registry, order.limits).run()

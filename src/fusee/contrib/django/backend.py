@@ -22,8 +22,8 @@ from fusee.contrib.django.instance import app
 from fusee.errors import NotFound
 from fusee.model import options as opts
 from fusee.model.raises import Snooze, is_clean_exit
-from fusee.store import job_queries
-from fusee.store.dialects.base import Session
+from fusee.store.db.dialects.base import Session
+from fusee.store.queries import job_queries
 
 _declared: dict[str, Any] = {}  # Django's tasks, by name and by alias
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fusee.errors import UsageError
-from fusee.store import migrations, schema
 from fusee.store.database import Database
-from fusee.store.dialects.base import Session
+from fusee.store.db import migrations, schema
+from fusee.store.db.dialects.base import Session
 
 T = TypeVar("T")
 _FIXED = ("fusee_meta", "fusee_gate")  # their rows are part of the schema

@@ -12,7 +12,7 @@ from fusee.contrib.django.framework import base
 from fusee.model import outcome as kinds
 from fusee.model import states
 from fusee.model.signature import Signature
-from fusee.store.job_queries import AttemptRow, JobRow
+from fusee.store.queries.job_queries import AttemptRow, JobRow
 from fusee.timing.moments import from_micros
 
 _STATUS = {

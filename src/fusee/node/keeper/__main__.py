@@ -8,15 +8,16 @@ from collections import deque
 from fusee.model import messages as m
 from fusee.model import outcome as kinds
 from fusee.model.outcome import Outcome
-from fusee.node import commands
+from fusee.node.keeper import commands
 from fusee.node.keeper.children import Children
 from fusee.node.keeper.freezer import Freezer
 from fusee.node.keeper.nursery import Nursery
 from fusee.node.keeper.runs import NEWS_EVERY, Runs
-from fusee.system import filelock, files, ledger, rousing, spawn, titles, tree
-from fusee.system.channel import Channel, close_handles, open_handle
 from fusee.system.clock import ticks
-from fusee.system.poller import Poller
+from fusee.system.files import access, filelock
+from fusee.system.ipc.channel import Channel, close_handles, open_handle
+from fusee.system.ipc.poller import Poller
+from fusee.system.processes import ledger, rousing, spawn, titles, tree
 
 _IDLE, _WATCHING = 1.0, 0.05  # seconds between looks at the ledger
 _WATCH_FOR = 2.0
@@ -93,7 +94,7 @@ class Keeper:
             close_handles(handles)
             if child:
                 self._children.remove(child)
-            if isinstance(order, m.StartCommand) and not files.is_shortage(error):
+            if isinstance(order, m.StartCommand) and not access.is_shortage(error):
                 self._never_started(order.serial, commands.not_started(error, order.options))
             else:
                 self._never_started(order.serial, Outcome(kinds.RETURNED, error.strerror))

@@ -7,9 +7,9 @@ from fusee.model import outcome as kinds
 from fusee.model.deadlines import Deadline
 from fusee.model.messages import Exited
 from fusee.model.outcome import Outcome
-from fusee.system import ledger, tree
 from fusee.system.clock import lease_clock, ticks
-from fusee.system.spawn import Lifeline
+from fusee.system.processes import ledger, tree
+from fusee.system.processes.spawn import Lifeline
 from fusee.timing.moments import SECOND
 
 _RECHECK = 20_000  # between looks at a tree that is dying

@@ -3,9 +3,9 @@
 from fusee.model import outcome as kinds
 from fusee.model.outcome import Outcome
 from fusee.node.keeper.children import Children
-from fusee.system import ledger, tree
 from fusee.system.clock import lease_clock, ticks
-from fusee.system.processes import Process
+from fusee.system.processes import ledger, tree
+from fusee.system.processes.identity import Process
 from fusee.timing.durations import format_duration
 
 _LOOK_AGAIN = 0.1

@@ -17,10 +17,10 @@ from fusee.model.messages import (
     StartWorker,
 )
 from fusee.node.keeper.children import Child
-from fusee.system import ledger, spawn, tree
-from fusee.system.channel import Channel, channel_pair
-from fusee.system.poller import Poller
-from fusee.system.processes import start_time
+from fusee.system.ipc.channel import Channel, channel_pair
+from fusee.system.ipc.poller import Poller
+from fusee.system.processes import ledger, spawn, tree
+from fusee.system.processes.identity import start_time
 
 
 class _Server:
@@ -33,7 +33,7 @@ class _Server:
             ours, theirs = channel_pair()
             undo.callback(ours.close)
             handles = [theirs, *self.lifeline.handles()]
-            process = spawn.start_python("fusee.worker.forkserver", handles, env)
+            process = spawn.start_python("fusee.worker.loading.forkserver", handles, env)
             undo.pop_all()
         self.pid = spawn.hand_to_reaper(process)
         self.started = start_time(self.pid)

@@ -10,13 +10,13 @@ from fusee.model.outcome import Beat
 from fusee.model.output import Output
 from fusee.model.tasks import job_rules
 from fusee.model.text import storable
-from fusee.node import commands, heartbeats
+from fusee.node.keeper import commands, heartbeats
 from fusee.node.keeper.children import Child, Children
-from fusee.system import ledger, spawn
 from fusee.system.clock import ticks
-from fusee.system.pipes import PipeReader
-from fusee.system.poller import Poller
-from fusee.system.tree import MARKER
+from fusee.system.ipc.pipes import PipeReader
+from fusee.system.ipc.poller import Poller
+from fusee.system.processes import ledger, spawn
+from fusee.system.processes.tree import MARKER
 
 NEWS_EVERY = 0.2  # seconds
 

@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 
-from fusee.system.files import share_like
+from fusee.system.files.access import share_like
 
 assert sys.platform != "win32"
 

@@ -7,8 +7,8 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
-from fusee.system import processes
-from fusee.system.filelock import unlock
+from fusee.system.files.filelock import unlock
+from fusee.system.processes import identity
 
 assert sys.platform != "win32"
 
@@ -119,7 +119,7 @@ def _environment() -> dict[str, str]:
     # Python sets this for itself in the C locale, which is cron's.
     if environment.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
         del environment["LC_CTYPE"]
-        if (original := processes.variable(os.getpid(), "LC_CTYPE")) is not None:
+        if (original := identity.variable(os.getpid(), "LC_CTYPE")) is not None:
             environment["LC_CTYPE"] = original
     return environment
 

@@ -5,8 +5,8 @@ import sys
 
 import psutil
 
-from fusee.system import noprocfs
-from fusee.system.process import Process
+from fusee.system.processes import noprocfs
+from fusee.system.processes.process import Process
 
 assert sys.platform != "win32"
 

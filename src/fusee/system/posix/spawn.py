@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fusee.system.channel import close_handles
-from fusee.system.pipes import PipeReader, pipe
+from fusee.system.ipc.channel import close_handles
+from fusee.system.ipc.pipes import PipeReader, pipe
 
 assert sys.platform != "win32"
 

@@ -5,14 +5,14 @@ import signal
 import sys
 from collections.abc import Mapping
 
-from fusee.system import processes
-from fusee.system.process import Process
+from fusee.system.processes import identity
+from fusee.system.processes.process import Process
 
 assert sys.platform != "win32"
 
 
 def table() -> dict[int, Process]:
-    return {pid: found for pid in processes.all_pids() if (found := processes.find(pid))}
+    return {pid: found for pid in identity.all_pids() if (found := identity.find(pid))}
 
 
 def also_enclosed(root: int, table: Mapping[int, Process]) -> list[Process]:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import psutil
 
-from fusee.system import noprocfs
-from fusee.system.process import Process
+from fusee.system.processes import noprocfs
+from fusee.system.processes.process import Process
 from fusee.system.windows import kernel
 
 assert sys.platform == "win32"

@@ -5,15 +5,15 @@ from functools import partial
 from msgspec import structs
 from starlette.responses import Response
 
-from fusee.admin import browsing, jobs
-from fusee.admin.enqueue import enqueue
-from fusee.admin.idempotency import enqueue_once
-from fusee.admin.records import Record
+from fusee.admin.listings import browsing, jobs
+from fusee.admin.listings.records import Record
+from fusee.admin.operations.enqueue import enqueue
+from fusee.admin.operations.idempotency import enqueue_once
 from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import options as opts
 from fusee.model import payload
 from fusee.store import catalog
-from fusee.store.job_queries import STATE_NAMES
+from fusee.store.queries.job_queries import STATE_NAMES
 from fusee.web import changes
 from fusee.web.access import ENQUEUE
 from fusee.web.api import shapes

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from starlette.responses import Response
 
-from fusee.admin.records import Record
+from fusee.admin.listings.records import Record
 from fusee.errors import UsageError
 from fusee.web.replies import as_json
 from fusee.web.site import Call

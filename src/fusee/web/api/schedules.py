@@ -5,10 +5,12 @@ from typing import Any
 
 from starlette.responses import Response
 
-from fusee.admin import browsing, schedules, switches, why
-from fusee.admin.records import Record
+from fusee.admin.explain import why
+from fusee.admin.listings import browsing, schedules
+from fusee.admin.listings.records import Record
+from fusee.admin.operations import switches
 from fusee.store import catalog
-from fusee.store.schedule_search import STATUSES
+from fusee.store.queries.schedule_search import STATUSES
 from fusee.web import changes, masking
 from fusee.web.api import shapes
 from fusee.web.api.operations import MOST, PAGING, Operation, body_of, paged, text

@@ -4,8 +4,9 @@ from functools import partial
 
 from starlette.responses import Response
 
-from fusee.admin import health, locks, nodes, queues
-from fusee.admin.records import Record
+from fusee.admin.explain import health
+from fusee.admin.listings import locks, nodes, queues
+from fusee.admin.listings.records import Record
 from fusee.errors import DatabaseError
 from fusee.model.variables import without_values
 from fusee.store.database import Database

@@ -7,8 +7,9 @@ from urllib.parse import parse_qsl
 from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import RedirectResponse, Response
 
-from fusee.admin import browsing, jobs, nodes, queues, switches
-from fusee.admin.situation import counted
+from fusee.admin.explain.situation import counted
+from fusee.admin.listings import browsing, jobs, nodes, queues
+from fusee.admin.operations import switches
 from fusee.errors import UsageError
 from fusee.model.variables import HIDDEN
 from fusee.web import changes

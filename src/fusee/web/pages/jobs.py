@@ -4,9 +4,10 @@ import re
 
 from starlette.responses import RedirectResponse, Response
 
-from fusee.admin import browsing, jobs, schedules, why
-from fusee.store import trends
+from fusee.admin.explain import why
+from fusee.admin.listings import browsing, jobs, schedules
 from fusee.store.change import MINUTE
+from fusee.store.queries import trends
 from fusee.web import rendering
 from fusee.web.pages.overview import job_counts
 from fusee.web.site import Call, job_filter

@@ -2,9 +2,9 @@
 
 from starlette.responses import Response
 
-from fusee.admin import nodes, queues
-from fusee.store import trends
+from fusee.admin.listings import nodes, queues
 from fusee.store.change import MINUTE
+from fusee.store.queries import trends
 from fusee.web import rendering
 from fusee.web.api.system import held_locks
 from fusee.web.site import Call

@@ -2,11 +2,12 @@
 
 from starlette.responses import Response
 
-from fusee.admin import attention, browsing, schedules
-from fusee.store import schedule_search, trends
+from fusee.admin.explain import attention
+from fusee.admin.listings import browsing, schedules
 from fusee.store.database import Database
-from fusee.store.job_queries import Filter
-from fusee.store.trends import Sums
+from fusee.store.queries import schedule_search, trends
+from fusee.store.queries.job_queries import Filter
+from fusee.store.queries.trends import Sums
 from fusee.web import charts, rendering
 from fusee.web.charts import Chart, Column
 from fusee.web.site import Call

@@ -5,13 +5,14 @@ from statistics import median
 
 from starlette.responses import Response
 
-from fusee.admin import browsing, schedules
+from fusee.admin.listings import browsing, schedules
+from fusee.alerts.couriers import is_courier
 from fusee.model import states
-from fusee.node.alerts.couriers import is_courier
-from fusee.store import schedule_rows, schedule_search
 from fusee.store.catalog import STORED
-from fusee.store.schedule_rows import ScheduleRow
-from fusee.store.schedule_search import PastRun
+from fusee.store.queries import schedule_search
+from fusee.store.queries.schedule_search import PastRun
+from fusee.store.schedules import schedule_rows
+from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing.zones import system_zone
 from fusee.web import charts, rendering
 from fusee.web.api.schedules import described

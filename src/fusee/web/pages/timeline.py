@@ -2,9 +2,9 @@
 
 from starlette.responses import Response
 
-from fusee.admin import timeline
-from fusee.store import schedule_search
+from fusee.admin.explain import timeline
 from fusee.store.change import MINUTE
+from fusee.store.queries import schedule_search
 from fusee.timing.moments import DAY, from_micros, to_micros
 from fusee.web import rendering
 from fusee.web.site import Call

@@ -1,0 +1,1 @@
+"""Says why work is or is not getting done."""

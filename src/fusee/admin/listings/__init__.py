@@ -1,0 +1,1 @@
+"""What an operator reads, as records of plain data."""

@@ -1,0 +1,122 @@
+"""Jobs and their attempts as records, and what an operator does to them."""
+
+from collections.abc import Sequence
+
+from fusee.admin.listings.records import Record, decoded, iso, progress, text_of
+from fusee.errors import UsageError
+from fusee.model import states
+from fusee.store import bulk
+from fusee.store.database import Database
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs import control
+from fusee.store.queries import job_queries
+from fusee.store.queries.job_queries import AttemptRow, JobRow
+from fusee.store.queries.job_queries import Filter as Filter
+
+_UNFINISHED = ("scheduled", "blocked", "ready", "running")
+
+
+def record(row: JobRow) -> Record:
+    return {
+        "id": row.id,
+        "task": text_of(row.task),
+        "queue": text_of(row.queue) or "default",
+        "state": states.NAMES.get(row.state, "unknown"),
+        "priority": row.priority if isinstance(row.priority, int) else 0,
+        "attempts": row.attempts,
+        "created": iso(row.created),
+        "due": iso(row.due),
+        "started": iso(row.started),
+        "finished": iso(row.finished),
+        "node": row.owner,
+        "error": text_of(row.error),
+        "args": decoded(row.args),
+        "result": decoded(row.result),
+    }
+
+
+def attempt_record(row: AttemptRow) -> Record:
+    return {
+        "number": row.number,
+        "node": row.owner,
+        "started": iso(row.started),
+        "finished": iso(row.finished),
+        "outcome": row.outcome or "running",
+        "exit_code": row.exit_code,
+        "error": row.error,
+        "heartbeat": iso(row.beat),
+        "note": row.note,
+        "progress": progress(row.done, row.total),
+        "output": text_of(bytes(row.output or b"")),
+    }
+
+
+def listed(
+    database: Database, wanted: Filter, limit: int | None = 50, offset: int = 0
+) -> list[Record]:
+    """Long arguments and results come as text, cut to their start."""
+    rows = database.read(lambda db: job_queries.find(db, database.app, wanted, limit, offset))
+    return [record(row) for row in rows]
+
+
+def get(database: Database, job: int) -> Record:
+    """The whole job, with its attempts under `history` and the jobs it waits for under `needs`."""
+
+    def read(db: Session) -> Record:
+        row = job_queries.get(db, database.app, job)
+        return record(row) | {
+            "needs": [{"id": other, "done": done} for other, done in job_queries.needs(db, job)],
+            "history": [attempt_record(one) for one in job_queries.attempts(db, row)],
+        }
+
+    return database.read(read)
+
+
+def state(database: Database, job: int) -> str:
+    row = database.read(lambda db: job_queries.get(db, database.app, job, whole=False))
+    return states.NAMES[row.state]
+
+
+def retry(database: Database, job: int) -> int:
+    """The job that now does its work: itself, or an unfinished twin with its unique key."""
+    state(database, job)  # raises NotFound
+    if found := database.change(lambda change: control.retry(change, [job])).get(job):
+        return found
+    raise UsageError(
+        f"Job {job} is {state(database, job)}; only a finished job, or one that waits for its "
+        "time, can be retried."
+    )
+
+
+def cancel(database: Database, job: int) -> str:
+    """Its state afterwards, which is still `running` until its node has ended it."""
+    state(database, job)
+    if not database.change(lambda change: control.cancel(change, [job], control.BY_HAND)):
+        raise UsageError(
+            f"Job {job} is already {state(database, job)}; only an unfinished job can be cancelled."
+        )
+    return state(database, job)
+
+
+def retry_matching(database: Database, wanted: Filter, dry_run: bool = False) -> int:
+    """How many were retried, in short transactions. Without a state it takes failed jobs."""
+    if dry_run:
+        return _count(database, wanted, ["scheduled" if wanted.retrying else "failed"])
+    return bulk.retry(database, wanted)
+
+
+def cancel_matching(database: Database, wanted: Filter, dry_run: bool = False) -> int:
+    """How many were cancelled. Without a state it takes every unfinished job, running ones too."""
+    return _count(database, wanted, _UNFINISHED) if dry_run else bulk.cancel(database, wanted)
+
+
+def cancel_all(database: Database) -> int:
+    """Apart from `cancel_matching`, which refuses an empty filter as a likely mistake."""
+    return sum(bulk.cancel(database, Filter(state=name)) for name in _UNFINISHED)
+
+
+def _count(database: Database, wanted: Filter, usual: Sequence[str]) -> int:
+    each = [wanted._replace(state=name) for name in ([wanted.state] if wanted.state else usual)]
+    return database.read(
+        lambda db: sum(len(job_queries.find_ids(db, database.app, one)) for one in each)
+    )

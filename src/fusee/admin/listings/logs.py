@@ -1,0 +1,84 @@
+"""Reads jobs' output as it grows."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fusee.model import limits, states
+from fusee.store.database import Database
+from fusee.store.queries import job_queries
+from fusee.store.queries.job_queries import AttemptRow, JobRow
+
+_HALF = limits.OUTPUT // 2
+_GAP = re.compile(rb"\n\[\.\.\. ([0-9,]+) bytes left out \.\.\.\]\n")
+_WINDOW = 100  # jobs of a task that may start between two reads, and none be missed
+
+
+class Piece(NamedTuple):
+    """What is new of one attempt. The last piece of an attempt has its outcome."""
+
+    job: int
+    attempt: AttemptRow
+    data: bytes
+
+
+def unseen(kept: bytes, position: int) -> tuple[bytes, int]:
+    """The output from `position` on, and its whole size. Its middle may have been left out."""
+    gap = _GAP.match(kept, _HALF) if len(kept) > limits.OUTPUT else None
+    if gap is None:
+        return kept[position:], len(kept)
+    tail = kept[gap.end() :]
+    tail_from = _HALF + int(gap[1].replace(b",", b""))
+    size = tail_from + len(tail)
+    if position >= tail_from:
+        return tail[position - tail_from :], size
+    lost = f"\n[... {tail_from - max(position, _HALF):,} bytes left out ...]\n"
+    return kept[position:_HALF] + lost.encode() + tail, size
+
+
+class Reader:
+    """Follows one job, or the jobs of a task from its last `runs` on."""
+
+    def __init__(self, database: Database, subject: int | str, runs: int = 1) -> None:
+        self._database = database
+        self._subject = subject
+        self._runs: int | None = runs
+        # By job and attempt: how much was given, and when the attempt ended.
+        self._positions: dict[int, dict[int, tuple[int, int | None]]] = {}
+        self._closed: set[tuple[int, int]] = set()  # jobs that finished, with their last attempt
+        self.finished = False  # the one job has ended, and all its output was given
+
+    def read(self) -> Iterator[Piece]:
+        jobs = self._jobs()
+        if self._runs is not None:
+            self._closed = {(job.id, job.attempts) for job in jobs[: -self._runs] if job.finished}
+            jobs, self._runs = jobs[-self._runs :], None
+        else:  # forget the jobs that have left the window
+            self._closed &= {(job.id, job.attempts) for job in jobs}
+            self._positions = {j.id: self._positions[j.id] for j in jobs if j.id in self._positions}
+        for job in jobs:
+            if (job.id, job.attempts) not in self._closed:
+                yield from self._pieces(job)
+            if job.state in states.FINISHED:
+                self._closed.add((job.id, job.attempts))
+                self.finished = job.id == self._subject
+
+    def _jobs(self) -> list[JobRow]:
+        app, subject = self._database.app, self._subject
+        if isinstance(subject, int):
+            return [self._database.read(lambda db: job_queries.get(db, app, subject, whole=False))]
+        limit = max(_WINDOW, self._runs or 0)
+        return self._database.read(lambda db: job_queries.latest(db, app, subject, limit))
+
+    def _pieces(self, job: JobRow) -> Iterator[Piece]:
+        positions = self._positions.setdefault(job.id, {})
+        for attempt in self._database.read(lambda db: job_queries.attempts(db, job)):
+            position, ended = positions.get(attempt.number, (0, None))
+            if ended is not None:
+                if ended == attempt.finished:
+                    continue
+                position = 0  # each call of a loop writes over the same attempt
+            data, size = unseen(bytes(attempt.output or b""), position)
+            if data or attempt.outcome or attempt.number not in positions:
+                yield Piece(job.id, attempt, data)
+            positions[attempt.number] = size, attempt.finished

@@ -1,0 +1,76 @@
+"""Queues as records, and pausing them."""
+
+from collections import defaultdict
+
+from fusee.admin.listings.records import Record, iso, text_of
+from fusee.model import keys, states
+from fusee.store.change import MINUTE
+from fusee.store.database import Database
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs import control
+from fusee.store.queries import queue_queries
+
+_EMPTY: Record = {
+    "paused": False,
+    **dict.fromkeys(("ready", "running", "scheduled", "blocked"), 0),
+    "waiting_since": None,  # when the job at the front of it was due
+    "unknown_tasks": (),  # of ready jobs, which some node has met and could not run
+    "done_last_hour": 0,
+    "failed_last_hour": 0,
+}
+
+
+def listed(database: Database) -> list[Record]:
+    """Those that are paused, hold an unfinished job, or have finished one in the last hour."""
+    found = database.read(lambda db: counted(db, database.app))
+    return [
+        {
+            "name": name,
+            **queue,
+            "waiting_since": iso(queue["waiting_since"]),
+            "unknown_tasks": sorted({*queue["unknown_tasks"]}),
+        }
+        for name, queue in sorted(found.items())
+    ]
+
+
+def counted(db: Session, app: str) -> dict[str, Record]:
+    """By name, with the store's own times. Any other name gives an empty queue."""
+    queues: dict[str, Record] = defaultdict(_EMPTY.copy)
+    for lane in queue_queries.lanes(db, app):
+        kind, own, task = keys.lane_parts(lane.name)
+        counts: list[tuple[str | None, int]] = [(own, lane.jobs)]
+        if kind == keys.NEW:
+            counts = queue_queries.ready_by_queue(db, app, lane.name)
+        for name, count in counts:
+            queue = queues[text_of(name) or "default"]
+            queue["ready"] += count
+            times = filter(None, (queue["waiting_since"], lane.since))
+            queue["waiting_since"] = min(times, default=None)
+            queue["unknown_tasks"] += (task,) if task else ()
+    for name, state, count in queue_queries.unready(db, app):
+        queues[text_of(name) or "default"][states.NAMES[state]] += count
+    for name, tally in queue_queries.recent(db, app, db.now() - 60 * MINUTE).items():
+        queues[name] |= {"done_last_hour": tally.done, "failed_last_hour": tally.failed}
+    for name in control.paused_queues(db, app):
+        queues[name]["paused"] = True
+    return queues
+
+
+def names(database: Database) -> list[str]:
+    """Those that are listed, and those that tasks name."""
+    named = database.read(lambda db: queue_queries.named_by_tasks(db, database.app))
+    return sorted({"default", *named, *(queue["name"] for queue in listed(database))})
+
+
+def paused(database: Database) -> list[str]:
+    return sorted(database.read(lambda db: control.paused_queues(db, database.app)))
+
+
+def pause(database: Database, queue: str) -> None:
+    """Its running jobs finish, and no other starts."""
+    database.change(lambda change: control.set_paused(change, queue, True))
+
+
+def resume(database: Database, queue: str) -> None:
+    database.change(lambda change: control.set_paused(change, queue, False))

@@ -1,0 +1,196 @@
+"""Schedules as records. `declared` adds those of an app that no node has stored yet."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fusee.admin.listings import nodes
+from fusee.admin.listings.records import Record, iso, progress
+from fusee.model import options as opts
+from fusee.model import states
+from fusee.model.schedules import JOB_OPTIONS, NO_RETRY, OFF, ON, Plan, plan_of
+from fusee.model.targets import without_secrets
+from fusee.model.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
+from fusee.model.text import first_line
+from fusee.store import catalog
+from fusee.store.catalog import DECLARED, STORED, canonical
+from fusee.store.database import Database
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs import control
+from fusee.store.queries import job_queries, schedule_queries
+from fusee.store.queries.job_queries import JobRow
+from fusee.store.queries.schedule_queries import ScheduleView
+from fusee.store.schedules import schedule_rows
+from fusee.timing import moments
+from fusee.timing.durations import format_duration
+from fusee.timing.words import describe_hours
+from fusee.timing.zones import system_zone
+
+MANUAL = "only when triggered or enqueued"
+
+_BLANK: Record = {
+    **dict.fromkeys(("name", "status", "description", "rule", "timezone", "queue", "origin")),
+    **dict.fromkeys(("next_run", "last_run", "last_end", "last_success", "last_job", "job")),
+    **dict.fromkeys(("changed", "heartbeat", "note", "progress", "reason")),
+    "failures": 0,
+}
+
+
+def listed(
+    database: Database,
+    declared: Declarations | None = None,
+    limit: int = 1 << 62,
+    offset: int = 0,
+) -> list[Record]:
+    views = database.read(lambda db: schedule_queries.listed(db, database.app, limit, offset))
+    found = records(database, views)
+    have = {view.row.name for view in views}
+    found += [unstored(s) for s in (declared.schedules if declared else ()) if s.name not in have]
+    return sorted(found, key=lambda record: record["name"])
+
+
+def get(database: Database, name: str) -> Record:
+    """With its `command` and its `options`, less any secrets."""
+    view = database.read(lambda db: schedule_queries.named(db, database.app, name))
+    task = database.read(lambda db: catalog.find(db, database.app, name))
+    # The task has these as they were declared, and an operator may have taken some away.
+    options = dict.fromkeys(JOB_OPTIONS) | {"retry": NO_RETRY} | view.row.plan.options
+    return records(database, [view])[0] | _settings(task, options)
+
+
+def _settings(task: TaskSpec | None, options: Mapping[str, Any]) -> Record:
+    shown = opts.only(task.options if task else {}, opts.JOB | opts.COMMAND)
+    shown = opts.merged(shown, without_secrets(options))
+    if "env" in shown:
+        shown["env"] = sorted(shown["env"])  # only the names
+    return {"command": shown.pop("command", None), "options": shown}
+
+
+def stored_plan(database: Database, name: str) -> Plan | None:
+    row = database.read(lambda db: schedule_rows.find(db, database.app, name))
+    return row.plan if row else None
+
+
+def declared_plan(spec: ScheduleSpec) -> Plan:
+    return plan_of(canonical(spec.options), None, spec.options.get("timezone") or system_zone())
+
+
+def zone_of(database: Database, name: str, edits: Mapping[str, Any]) -> str | None:
+    """The zone in which a typed time for this schedule is meant, once these edits are made."""
+    plan = stored_plan(database, name)
+    return edits.get("timezone") or (plan.options.get("timezone") if plan else None)
+
+
+def exists(database: Database, name: str) -> bool:
+    return stored_plan(database, name) is not None
+
+
+def events(database: Database, name: str | None = None, limit: int = 20) -> list[Record]:
+    """What happened to one schedule or to the whole app, latest first. Repeats are folded."""
+    found = database.read(lambda db: schedule_queries.events(db, database.app, name, limit))
+    return [
+        {
+            "schedule": event.subject or None,
+            "kind": event.kind,
+            "first": iso(event.first_at),
+            "last": iso(event.last_at),
+            "times": event.times,
+            "job": event.job,
+            "detail": event.detail,
+        }
+        for event in found
+    ]
+
+
+def in_words(name: str, plan: Plan) -> str:
+    rule = plan.rule_for(name)
+    if rule is None:
+        return "at boot"
+    if not plan.loops:
+        return rule.describe()
+    hours = f"{describe_hours(rule.hours, 0)} ({rule.zone.key})" if rule.hours.narrows else ""
+    return f"in a loop, resting {format_duration(plan.options['idle'])} when idle{hours}"
+
+
+def unstored(spec: ScheduleSpec) -> Record:
+    plan = declared_plan(spec)
+    enabled = spec.options.get("enabled", True)
+    return _planned(spec.name, plan, DECLARED) | {
+        "status": (ON if enabled else OFF).upper(),
+        "next_run": iso(plan.next_after(spec.name, moments.now())) if enabled else None,
+        "reason": "declared, but no node has loaded it yet",
+    }
+
+
+def manual(database: Database, declared: Declarations) -> list[Record]:
+    """The commands that have no schedule, in the same shape."""
+    timed = {spec.name for spec in declared.schedules}
+    own = [task for task in declared.tasks if task.kind == COMMAND and task.name not in timed]
+
+    def read(db: Session) -> list[Record]:
+        have = set(schedule_rows.names(db, database.app)) if own else set()
+        found = {task.name: (task, DECLARED) for task in own if task.name not in have}
+        found |= {one[0].name: one for one in catalog.unscheduled(db, database.app)}
+        names = sorted(found.keys() - timed)
+        runs = job_queries.last_runs(db, database.app, names)
+        return [_manual(db, *found[name], runs.get(name)) for name in names]
+
+    return database.read(read)
+
+
+def _manual(db: Session, task: TaskSpec, origin: str, job: JobRow | None) -> Record:
+    record = _BLANK | {"name": task.name, "status": "ON", "rule": MANUAL, "origin": origin}
+    record |= {"queue": "default"} | opts.only(task.options, ("queue", "description"))
+    if job:
+        record |= {"last_run": iso(job.started), "last_end": iso(job.finished), "last_job": job.id}
+        if job.state == states.RUNNING:
+            record |= {"status": "RUNNING", "job": job.id}
+        elif job.error and job.state in (states.FAILED, states.SCHEDULED):
+            record |= {"status": "ERROR", "reason": f"job {job.id} failed: {first_line(job.error)}"}
+        for last in job_queries.attempts(db, job)[-1:]:
+            done = progress(last.done, last.total)
+            record |= {"heartbeat": iso(last.beat), "note": last.note, "progress": done}
+    return record | _settings(task, {})
+
+
+def _planned(name: str, plan: Plan, origin: str) -> Record:
+    return _BLANK | {
+        "name": name,
+        "description": plan.options.get("description"),
+        "rule": in_words(name, plan),
+        "timezone": plan.options.get("timezone"),
+        "queue": plan.options.get("queue", "default"),
+        "origin": origin,
+    }
+
+
+def records(database: Database, views: list[ScheduleView]) -> list[Record]:
+    paused = database.read(lambda db: control.paused_queues(db, database.app))
+    distrusted = any(view.row.origin == STORED for view in views) and nodes.distrust(database)
+    found = [_record(view) for view in views]
+    for view, record in zip(views, found, strict=True):
+        if not view.row.active or view.running:
+            continue
+        if record["queue"] in paused:  # the cause of any skips, so it is the better reason
+            record["reason"] = f"its queue {record['queue']} is paused"
+        elif distrusted and view.row.origin == STORED:
+            record["reason"] = "no live node trusts stored commands"
+    return found
+
+
+def _record(view: ScheduleView) -> Record:
+    row, pulse = view.row, view.pulse
+    return _planned(row.name, row.plan, row.origin) | {
+        "status": view.status,
+        "next_run": iso(view.next_run),
+        "last_run": iso(view.last_run),
+        "last_end": iso(row.last_end),
+        "last_success": iso(row.last_success),
+        "last_job": row.last_job,
+        "job": view.running and view.running.job,
+        "changed": iso(row.changed),
+        "heartbeat": iso(pulse and pulse.at),
+        "note": pulse and pulse.note,
+        "progress": pulse and progress(pulse.done, pulse.total),
+        "reason": view.reason,
+        "failures": row.failures,
+    }

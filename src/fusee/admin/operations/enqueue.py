@@ -1,0 +1,76 @@
+"""Adds a job from a task's name and JSON text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fusee.admin.explain.situation import nearest_task
+from fusee.admin.listings.records import Record
+from fusee.api.app import App
+from fusee.api.sending import Prepared, Sender
+from fusee.errors import UsageError
+from fusee.model import payload
+from fusee.model.options import check_name
+from fusee.model.registry import Handler
+from fusee.model.signature import Signature
+from fusee.model.tasks import COMMAND, Declarations
+from fusee.store import catalog
+from fusee.store.change import Change
+from fusee.store.database import Database
+from fusee.store.queries import job_queries
+from fusee.store.schedules import declarations
+
+
+def enqueue(
+    database: Database,
+    task: str,
+    args: str | bytes = "{}",
+    options: Mapping[str, Any] | None = None,
+    handlers: Mapping[str, Handler] | None = None,
+    declared: Declarations | None = None,
+) -> Record:
+    """`args` is a JSON object or array, checked against the task if `handlers` has it.
+
+    The record has `id`; `created`, false where a twin stands for it; and `warning`, which is
+    set if no node has ever declared the task.
+    """
+    check_name(task, "The task's name")
+    tasks = {spec.name: spec for spec in declared.tasks} if declared else {}
+    spec = tasks.get(task) or database.read(lambda db: catalog.find(db, database.app, task))
+    handler = (handlers or {}).get(task)
+    if handler is None and spec and spec.kind == COMMAND:
+        handler = Handler(spec)
+    name = handler.spec.name if handler else task
+    sender = Sender(App(database.address, name=database.app), name, handler, options or {})
+    signature = handler.signature if handler else Signature(task)
+    prepared = sender.prepare(signature.decode(_text(args, task)))
+    job, created = _store(database, sender, prepared)
+    warning = None
+    if not (spec or handler):
+        names = [*tasks, *database.read(lambda db: catalog.names(db, database.app))[:2000]]
+        warning = f"No node knows a task {task!r}, so the job waits for one that does."
+        warning += nearest_task(task, names)
+    return {"id": job, "task": name, "created": created, "warning": warning}
+
+
+def _text(args: str | bytes, task: str) -> str:
+    what = f"The arguments of {task}"
+    try:
+        data = args.encode() if isinstance(args, str) else args
+        payload.check_size(data, what)
+        return data.decode("utf-8-sig")
+    except UnicodeError:
+        raise UsageError(f"{what} are not valid UTF-8, as JSON must be.") from None
+
+
+def _store(database: Database, sender: Sender, prepared: Prepared) -> tuple[int, bool]:
+    key = prepared.keyed[0][1] if prepared.keyed else None
+    if key is None:
+        return database.add(lambda db: sender.insert(db, prepared))[0], True
+
+    def insert(change: Change) -> tuple[int, bool]:
+        declarations.lock_app(change)  # of two operators, only one is told that it made the job
+        twin = job_queries.holder_of(change.db, key)
+        [job] = sender.insert(change.db, prepared)
+        return job, job != twin
+
+    return database.change(insert)

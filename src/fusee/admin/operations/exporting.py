@@ -1,0 +1,68 @@
+"""Writes an app's commands as TOML that imports to the same commands."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from fusee.model import options as opts
+from fusee.model.schedules import NO_RETRY, ON, check_rule
+from fusee.model.tasks import COMMAND, Declarations
+from fusee.store.catalog import DECLARED, STORED
+from fusee.store.database import Database
+from fusee.store.schedules import stored_commands
+from fusee.store.schedules.stored_commands import Entry, stored_options
+from fusee.timing.durations import format_duration, seconds
+
+_ORDER = dict.fromkeys(("description", "command", *opts.SCHEDULE, *opts.JOB, *opts.COMMAND))
+_DURATIONS = ("every", "timeout", "stall", "grace", "max_late", "spread", "overdue")
+
+
+def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
+    """The text, and a sentence for each schedule or command that it cannot hold."""
+    import tomli_w
+
+    known = {task.name: task for task in declared.tasks}
+    tables, left_out = {}, []
+    timed = {spec.name: spec.options for spec in declared.schedules}
+    entries = {name: Entry(task, DECLARED, None) for name, task in known.items()}
+    entries |= database.read(lambda db: stored_commands.entries(db, database.app))
+    for name, entry in sorted(entries.items()):
+        if entry.is_retired and (entry.row or name not in known):
+            continue
+        if entry.task.kind != COMMAND:
+            left_out += [f"{name} is left out: it is Python code."] * bool(
+                entry.row or name in timed
+            )
+        elif entry.origin == STORED or "env" not in entry.task.options:
+            tables[name] = _table(entry, timed.get(name, {}))
+        elif name in known:  # the database does not hold a declared command's variables
+            tables[name] = _table(entry._replace(task=known[name]), timed.get(name, {}))
+        else:
+            left_out.append(f"{name} is left out: name the file that declares it with -A.")
+    top = {"notify": declared.notify} if declared.notify else {}
+    return tomli_w.dumps(top | ({"commands": tables} if tables else {})), left_out
+
+
+def _table(entry: Entry, unstored: Mapping[str, Any]) -> dict[str, Any]:
+    """`unstored` is its schedule as declared, for one that no node has stored yet."""
+    row, options = entry.row, stored_options(entry.task, entry.row)
+    if row:
+        state = {"enabled": None if row.wish == ON else False}
+        options = opts.merged(options, msgspec.json.decode(row.edits or "{}"), state)
+        if not options.get("reboot"):
+            options = check_rule({"timezone": row.zone} | options)
+    else:
+        options |= unstored
+    if (row or unstored) and options.get("retry") == NO_RETRY:
+        del options["retry"]
+    return {name: _readable(name, options) for name in _ORDER if name in options}
+
+
+def _readable(name: str, options: Mapping[str, Any]) -> Any:
+    value = options[name]
+    if name in _DURATIONS and seconds(text := format_duration(value)) == value:
+        return text
+    if name in ("between", "unless_between"):
+        return ", ".join("-".join(pair) for pair in value)
+    return value

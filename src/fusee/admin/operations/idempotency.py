@@ -1,0 +1,56 @@
+"""Enqueues once for a key, however often the request is repeated."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from fusee.admin.listings.records import Record
+from fusee.api.app import App
+from fusee.api.sending import Sender
+from fusee.errors import UsageError
+from fusee.model.options import check_name
+from fusee.model.registry import Handler
+from fusee.model.signature import Signature
+from fusee.store.change import Change
+from fusee.store.database import Database
+from fusee.store.queries import job_queries, job_search
+from fusee.store.schedules import declarations
+
+
+class KeyReused(UsageError):
+    """The key belongs to a job with other arguments."""
+
+
+def enqueue_once(
+    database: Database,
+    key: str,
+    task: str,
+    args: str,
+    options: Mapping[str, Any],
+    handler: Handler | None,
+) -> Record:
+    """The key is the job's unique key, and is remembered for as long as the history keeps it."""
+    if "unique" in options:
+        raise UsageError("Both unique and an idempotency key were given; a job takes one of them.")
+    unique = f"idempotency:{check_name(key, 'The idempotency key', 255)}"
+    given = {**options, "unique": unique, "unique_until": "finished"}
+    name = handler.spec.name if handler else task
+    sender = Sender(App(database.address, name=database.app), name, handler, given)
+    prepared = sender.prepare((handler.signature if handler else Signature(task)).decode(args))
+
+    def insert(change: Change) -> Record:
+        db = change.db
+        declarations.lock_app(change)  # so no twin can come and finish between look and insert
+        first = job_search.first_with_key(db, prepared.keyed[0][1] or "")
+        if first is None:
+            return {"id": sender.insert(db, prepared)[0], "created": True}
+        stored = job_queries.get(db, change.app, first).args or "{}"
+        if msgspec.json.decode(stored) != msgspec.json.decode(prepared.payloads[0]):
+            raise KeyReused(
+                f"The idempotency key {key!r} made job {first}, which has other arguments. "
+                "Give each request its own key."
+            )
+        return {"id": first, "created": False}
+
+    return database.change(insert)

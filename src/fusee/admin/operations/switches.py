@@ -1,0 +1,148 @@
+"""What an operator does to schedules and stored commands.
+
+`declared` lets each of these act on a schedule of an app that no node has stored yet.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from fusee.admin.listings import schedules
+from fusee.admin.listings.records import Record
+from fusee.admin.operations.enqueue import enqueue
+from fusee.errors import UsageError
+from fusee.model import options as opts
+from fusee.model.raises import Snooze
+from fusee.model.schedules import OFF, ON, STOP, command_specs
+from fusee.model.tasks import COMMAND, Declarations, TaskSpec
+from fusee.store import catalog
+from fusee.store.catalog import RETIRED, STORED
+from fusee.store.change import Change
+from fusee.store.database import Database
+from fusee.store.schedules import declarations, schedule_rows, stored_commands, switches
+from fusee.timing.durations import Duration
+
+WISHES = (ON, OFF, STOP)
+
+
+def add(
+    database: Database,
+    name: str,
+    options: Mapping[str, Any],
+    replace: bool = False,
+    declared: Declarations | None = None,
+) -> bool:
+    """Stores a command. False if the very same was there; another one needs `replace`."""
+    task, schedule = command_specs(name, opts.merged(options, {"enabled": None}))
+    off = options.get("enabled") is False
+    if off and schedule is None:
+        raise UsageError(f"{name!r} has no schedule, so it cannot be switched off.")
+    if declared and any(spec.name == name for spec in declared.tasks):
+        raise UsageError(f"The app already declares {name!r}; give the command another name.")
+
+    def store(change: Change) -> bool:
+        declarations.lock_app(change)
+        before = catalog.lookup(change.db, change.app, name)
+        changed = stored_commands.store_command(change, task, schedule)
+        if changed and before and before[1] == STORED and not replace:
+            raise UsageError(
+                f"{name!r} already exists in {database.shown}. Change it with `fusee edit`, or "
+                "pass --replace."
+            )
+        if changed:
+            change.note(name, "added", f"{'replaced' if before else 'added'} by an operator")
+        if off:
+            switches.switch(change, name, OFF)
+        return changed
+
+    return database.change(store)
+
+
+def switch(
+    database: Database, name: str, wish: str, declared: Declarations | None = None
+) -> Record:
+    """`wish` is `on`, `off` or `stop`. Gives the schedule as it then stands."""
+    return switch_all(database, [name], wish, declared)[0]
+
+
+def switch_all(
+    database: Database, names: Sequence[str], wish: str, declared: Declarations | None = None
+) -> list[Record]:
+    """All of them or, if one cannot be switched, none."""
+    if wish not in WISHES:
+        raise UsageError(f"{wish!r} is no switch; give one of {', '.join(WISHES)}.")
+    for name in names:
+        _introduce(database, name, declared)
+        if _unscheduled(database, name, declared):
+            raise UsageError(
+                f"{name!r} has no schedule to switch. `fusee cancel --task` ends its jobs, and "
+                "`fusee pause` holds a queue."
+            )
+
+    def apply(change: Change) -> None:
+        for name in sorted({*names}):
+            switches.switch(change, name, wish)
+
+    database.change(apply)
+    return [schedules.get(database, name) for name in names]
+
+
+def trigger(database: Database, name: str, declared: Declarations | None = None) -> Record:
+    """The `job` that runs it now, and whether this call has `created` that job."""
+    _introduce(database, name, declared)
+    if task := _unscheduled(database, name, declared):
+        if task.kind != COMMAND:
+            raise UsageError(f"{name!r} is a task with no schedule; run it with `fusee enqueue`.")
+        if _has_retired(database, name, declared):
+            raise UsageError(switches.retired(name))
+        options = {"unique": task.options.get("unique") or "triggered by hand"}
+        found = enqueue(database, name, options=options, declared=declared)
+        return {"job": found["id"], "created": found["created"]}
+    job, created = database.change(lambda change: switches.trigger(change, name))
+    return {"job": job, "created": created}
+
+
+def edit(
+    database: Database,
+    name: str,
+    options: Mapping[str, Any],
+    next_run: datetime | Duration | None = None,
+    declared: Declarations | None = None,
+) -> None:
+    """None takes an option away. A stored command's variables change one by one, in that way."""
+    later = None if next_run is None else Snooze(next_run)
+    _introduce(database, name, declared)
+
+    def apply(change: Change) -> None:
+        declarations.lock_app(change)
+        values = dict(options)
+        task = catalog.find(change.db, change.app, name)
+        if task and isinstance(values.get("env"), Mapping):
+            values["env"] = opts.merged(task.options.get("env", {}), values["env"])
+        switches.edit(change, name, values, later.time(change.now) if later else None)
+
+    database.change(apply)
+
+
+def remove(database: Database, name: str, declared: Declarations | None = None) -> None:
+    _introduce(database, name, declared)
+    database.change(lambda change: stored_commands.remove(change, name))
+
+
+def _introduce(database: Database, name: str, declared: Declarations | None) -> None:
+    if declared and any(spec.name == name for spec in declared.schedules):
+        declarations.introduce(database, declared, [name])
+
+
+def _has_retired(database: Database, name: str, declared: Declarations | None) -> bool:
+    found = database.read(lambda db: catalog.lookup(db, database.app, name))
+    is_ours = declared and any(task.name == name for task in declared.tasks)
+    return bool(found and found[1] == RETIRED and not is_ours)
+
+
+def _unscheduled(database: Database, name: str, declared: Declarations | None) -> TaskSpec | None:
+    """The task of that name, if it has no schedule."""
+    if database.read(lambda db: schedule_rows.find(db, database.app, name)):
+        return None
+    own = next((task for task in declared.tasks if task.name == name), None) if declared else None
+    return own or database.read(lambda db: catalog.find(db, database.app, name))

@@ -1,0 +1,141 @@
+"""Delivers one alert, ping or mail: `python -m fusee.alerts.deliver KIND`.
+
+The address comes from the node, in the environment. Standard input is a job's arguments, which
+anyone who can write the database may have chosen, so it is only ever used as text.
+"""
+
+import os
+import re
+import sys
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+
+from fusee.alerts.couriers import ADDRESS, ALERT, HOPELESS, MAIL, PING, SENDER
+from fusee.errors import FuseeError, UsageError
+from fusee.model.targets import masked, require_apprise
+from fusee.model.text import printable
+from fusee.system.mail import NO_SENDMAIL, find_sendmail
+from fusee.system.processes.accounts import own_name
+
+_PING_PATHS = {"start": "/start", "success": "", "fail": "/fail"}
+
+
+class Alert(msgspec.Struct):
+    kind: str
+    title: str
+    message: str
+    host: str = ""
+
+
+class Ping(msgspec.Struct):
+    event: str
+
+
+class Mail(msgspec.Struct):
+    command: str
+    output: str
+    user: str | None = None
+
+
+def send_alert(url: str, alert: Alert) -> None:
+    require_apprise([url])
+    import logging
+
+    import apprise
+
+    kinds = apprise.NotifyType
+    kind = {"recovered": kinds.SUCCESS, "test": kinds.INFO}.get(alert.kind, kinds.FAILURE)
+    service = apprise.Apprise()
+    capture: Any = apprise.LogCapture
+    with capture(level=logging.WARNING, fmt="%(message)s") as log:
+        known = service.add(url)
+        sent = known and service.notify(
+            body=f"{alert.message}\n\nSeen on {alert.host}.",
+            title=printable(alert.title),
+            notify_type=kind,
+            body_format=apprise.NotifyFormat.TEXT,  # so that it is escaped where HTML is sent
+        )
+        said = _scrubbed(" ".join(log.getvalue().split()), url)
+    if not known:
+        raise UsageError(f"apprise cannot use {masked(url)}; for a webhook use jsons://. {said}")
+    if not sent:
+        raise FuseeError(f"{masked(url)} did not take the alert. {said}")
+
+
+def _scrubbed(text: str, url: str) -> str:
+    """apprise repeats parts of a URL in its messages, and any part may be the secret."""
+    parts = re.split(r"[/:@?&=#,;\s]+", url.partition("://")[2])
+    forms = {form for part in parts for form in (part, unquote(part)) if len(form) > 2}
+    for form in sorted(forms, key=len, reverse=True):
+        text = re.sub(re.escape(form), "***", text, flags=re.IGNORECASE)
+    return re.sub(r"://\S+", "://***", text)
+
+
+def send_ping(url: str, ping: Ping) -> None:
+    import base64
+    import http.client
+    import urllib.request
+
+    if ping.event not in _PING_PATHS or urlsplit(url).scheme not in ("http", "https"):
+        raise UsageError("A ping is start, success or fail, to an http or https URL.")
+    parts = urlsplit(url)
+    if ending := _PING_PATHS[ping.event]:
+        parts = parts._replace(path=parts.path.rstrip("/") + ending)
+    login, _, host = parts.netloc.rpartition("@")
+    request = urllib.request.Request(parts._replace(netloc=host).geturl())
+    request.add_header("User-Agent", "fusee")
+    if login:
+        secret = base64.b64encode(unquote(login).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {secret}")
+    try:
+        urllib.request.urlopen(request, timeout=10).close()
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        said = f"it answered {error.code}" if hasattr(error, "code") else _scrubbed(str(error), url)
+        raise FuseeError(f"The monitor did not take the ping: {said}") from None
+
+
+def send_mail(to: str, mail: Mail) -> None:
+    """With the subject and headers that cron gave, so that filters keep working."""
+    import socket
+    import subprocess
+    from email.message import EmailMessage
+
+    recipients, sender = to.replace(",", " ").split(), os.environ.get(SENDER)
+    # sendmail takes these for an option, a program and a file.
+    if not recipients or any(word[0] in "-|/\"':" for word in (*recipients, sender or "x")):
+        raise UsageError(f"{to!r} must be users or mail addresses, with commas between them.")
+    if not (program := find_sendmail()):
+        raise FuseeError(f"The output was not mailed: {NO_SENDMAIL}")
+    me = own_name() or "root"
+    message = EmailMessage()
+    message["From"] = sender or f"{me} (Cron Daemon)"
+    message["To"] = ", ".join(recipients)
+    message["Subject"] = printable(
+        f"Cron <{mail.user or me}@{socket.gethostname()}> {mail.command}"
+    )
+    message["Auto-Submitted"] = "auto-generated"
+    message.set_content(mail.output)
+    argv = [program, "-i", *(["-f", sender] if sender else []), *recipients]
+    if code := subprocess.run(argv, input=bytes(message)).returncode:
+        raise FuseeError(f"{program} exited with code {code}.")
+
+
+def main(kind: str) -> int:
+    senders: dict[str, Any] = {
+        ALERT: (send_alert, Alert),
+        PING: (send_ping, Ping),
+        MAIL: (send_mail, Mail),
+    }
+    send, shape = senders[kind]
+    try:
+        send(os.environ.pop(ADDRESS), msgspec.json.decode(sys.stdin.buffer.read(), type=shape))
+    except (FuseeError, msgspec.MsgspecError) as error:
+        print(error, file=sys.stderr)
+        return HOPELESS if isinstance(error, UsageError | msgspec.MsgspecError) else 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

@@ -1,0 +1,93 @@
+"""Who is told about what, and which of those addresses a node will contact."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from fusee.alerts import couriers
+from fusee.errors import UsageError
+from fusee.model import targets
+from fusee.model.tasks import Declarations, TaskSpec
+from fusee.store import catalog
+from fusee.store.db.dialects.base import Session
+from fusee.store.schedules import schedule_rows
+from fusee.store.schedules.schedule_rows import ScheduleRow
+from fusee.system.mail import NO_SENDMAIL, find_sendmail
+
+_MENTIONS = " OR ".join(f"{c} LIKE ?" for c in ("declared", "edits") for _ in targets.OPTIONS)
+_PATTERNS = [f'%"{option}":%' for option in targets.OPTIONS] * 2
+
+
+class Routes:
+    def __init__(self, db: Session, app: str, declared: Declarations) -> None:
+        self._declared = declared
+        stored = db.value("SELECT notify FROM fusee_app WHERE app = ?", app)
+        self.default: list[str] = declared.notify or msgspec.json.decode(stored or "[]")
+        rest = f"WHERE app = ? AND retired = 0 AND ({_MENTIONS})"
+        self.rows = {row.name: row for row in schedule_rows.select(db, rest, app, *_PATTERNS)}
+        self.options = {name: row.plan.options for name, row in self.rows.items()}
+        self.everyone = [*self.default, *(t for o in self.options.values() for t in _notify(o))]
+
+    def __bool__(self) -> bool:
+        return bool(self.default or self.rows)
+
+    def targets(self, subject: str) -> list[str]:
+        """A schedule's list, even an empty one, replaces the app's. A poll's covers its items."""
+        poll = self.options.get(subject.removesuffix(".item"), {})
+        own = self.options.get(subject, poll if "idle" in poll else {})
+        found: list[str] = own.get("notify", self.default)
+        return found
+
+    def tasks(self, db: Session, app: str, trusted: bool) -> list[TaskSpec]:
+        """An address that only the database names is trusted as far as a stored command is."""
+        declared = self._declared
+        plans = [(schedule.name, schedule.options) for schedule in declared.schedules]
+        plans += self.options.items() if trusted else ()
+        commands = [*(catalog.stored(db, app) if trusted and self.rows else ()), *declared.tasks]
+        senders = {task.name: task.options.get("env", {}).get("MAILFROM", "") for task in commands}
+        found = list(_couriers("", {"notify": self.default if trusted else declared.notify}))
+        for name, options in plans:
+            found += _couriers(name, options, senders.get(name, ""))
+        return list({task.name: task for task in found}.values())
+
+    def warnings(self, db: Session, app: str, tasks: list[TaskSpec]) -> Iterator[str]:
+        known = {task.name for task in tasks}
+        for name, options in self.options.items():
+            own = all(task.name in known for task in _couriers(name, options))
+            if not own and _by_operator(self.rows[name]):
+                yield (
+                    f"not sending the alerts, pings or mail of {name} to an address that only the "
+                    "database names. If you trust all who can write it, pass "
+                    "--allow-stored-commands."
+                )
+            elif options.get("mailto") and not find_sendmail():
+                yield f"output cannot be mailed: {NO_SENDMAIL}"
+            if options.keys() & {"overdue", "alert_after"} and not self.targets(name):
+                yield f"the alerts of {name} go nowhere; give it or its app `notify`."
+        for target in self.everyone:
+            name = target.removeprefix(targets.TASK)
+            if name != target and not catalog.find(db, app, name):
+                yield f"alerts go to the task {name}, which nobody has declared."
+        try:
+            targets.require_apprise(self.everyone)
+        except UsageError as error:
+            yield str(error)
+
+
+def _by_operator(row: ScheduleRow) -> bool:
+    return row.origin == catalog.STORED or row.edits is not None
+
+
+def _notify(options: Mapping[str, Any]) -> list[str]:
+    return list(options.get("notify", ()))
+
+
+def _couriers(schedule: str, options: Mapping[str, Any], sender: str = "") -> Iterator[TaskSpec]:
+    for target in _notify(options):
+        if not target.startswith(targets.TASK):
+            yield couriers.task_of(couriers.ALERT, target)
+    if url := options.get("ping"):
+        yield couriers.task_of(couriers.PING, url)
+    if recipients := options.get("mailto"):
+        yield couriers.task_of(couriers.MAIL, recipients, schedule, sender)

@@ -1,0 +1,192 @@
+"""`fusee add`, `edit` and `remove`: commands that live in the database."""
+
+import os
+from typing import Any
+
+import click
+
+from fusee.admin.listings import nodes, schedules
+from fusee.admin.operations import switches
+from fusee.cli import flags, output
+from fusee.cli.context import Context, pass_context
+from fusee.config import machine
+from fusee.errors import UsageError
+from fusee.model import options as opts
+from fusee.model import paths
+from fusee.model.schedules import TIMED
+from fusee.model.targets import require_apprise
+
+_OPERATORS = ("|", "||", "&&", ">", ">>", "2>&1")
+_OPTIONS = flags.together(
+    flags.section(
+        "When",
+        flags.RULE,
+        flags.switch("reboot", "Once after each boot of the machine."),
+        flags.switch("manual", "No schedule: it runs when it is triggered or enqueued."),
+    ),
+    flags.section("Schedule", flags.SCHEDULE),
+    flags.section("Command", flags.COMMAND),
+    flags.section("Each job", flags.JOB),
+)
+
+
+class _TakesCommand(flags.Sectioned):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Without `--`, an option that was meant for the user's program would be taken as ours."""
+        typed = list(args)
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            ctx.fail(
+                f"{error.format_message()} An option of your own command needs -- before that."
+            )
+        words = list(ctx.params.get("command") or ())
+        dashed = "--" in typed and typed[typed.index("--") + 1 :] not in (
+            words,
+            [ctx.params["name"], *words],
+        )
+        if words and (dashed or typed[-len(words) :] != words):
+            ctx.fail(f"Put the command last, after --: fusee {self.name} NAME [OPTIONS] -- COMMAND")
+        return rest
+
+
+@click.command(cls=_TakesCommand, options_metavar="")
+@click.argument("name", metavar="NAME [OPTIONS] --")
+@click.argument("command", nargs=-1, metavar="COMMAND...")
+@_OPTIONS
+@click.option("--off", is_flag=True, help="Store it switched off.")
+@click.option("--replace", is_flag=True, help="Replace a command that has this name.")
+@pass_context
+def add(
+    context: Context,
+    /,
+    name: str,
+    command: tuple[str, ...],
+    off: bool,
+    replace: bool,
+    **values: Any,
+) -> None:
+    """Store a command, and when it runs.
+
+    \b
+      fusee add report --cron '0 7 * * mon' -- php report.php --weekly
+      fusee add sync --every 30s --between 8:00-18:00 -- './sync | logger'
+      fusee add reindex --manual -- ./reindex.sh
+
+    One argument is shell text, and several are a program and its arguments. It runs in this
+    folder and with this PATH. Give one of --every, --cron, --reboot and --manual.
+    """
+    options = _options(command, values)
+    if not command:
+        raise UsageError(f"There is no command to run. Write: fusee add {name} ... -- COMMAND")
+    if not options.pop("manual", None) and options.keys().isdisjoint(TIMED):
+        raise UsageError(
+            f"{name!r} has no time; give --every 10m, --cron '0 7 * * *', --reboot, or --manual "
+            "for a command that runs only when it is triggered."
+        )
+    options.setdefault("cwd", paths.here())
+    options["env"] = {"PATH": os.environ.get("PATH", os.defpath), **options.get("env", {})}
+    options["enabled"] = not off
+    database = context.database(create=True)
+    changed = switches.add(database, name, options, replace, context.target.declarations)
+    done = f"Added {name}" if changed else f"{name} is already stored like this"
+    context.changed(done + ", switched off" * off)
+    _preview(context, name)
+    _check(options)
+    if cause := nodes.distrust(database):
+        output.warn(
+            f"Warning: a node will not run it, since {cause}. If you trust them all, start the "
+            f"node with `{context.command('run', '--allow-stored-commands')}`."
+        )
+
+
+@click.command(cls=_TakesCommand, options_metavar="")
+@click.argument("name", metavar="NAME [OPTIONS]")
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@flags.flag("next-run", "TIME", "Move its next run, once: a time, a duration from now, or now.")
+@flags.flag("unset", "OPTION", "Take an option away. Repeatable.", multiple=True)
+@flags.flag("unset-env", "NAME", "Take a variable away. Repeatable.", multiple=True)
+@_OPTIONS
+@flags.whole("workers", "For a loop: how many run at once.")
+@flags.flag("idle", "DURATION", "For a loop: its rest when it had nothing to do.")
+@pass_context
+def edit(
+    context: Context,
+    /,
+    name: str,
+    command: tuple[str, ...],
+    next_run: str | None,
+    unset: tuple[str, ...],
+    unset_env: tuple[str, ...],
+    **values: Any,
+) -> None:
+    """Change a schedule or a stored command, while it runs.
+
+    \b
+      fusee edit report --cron '30 6 * * mon' --timeout 10m
+      fusee edit report --next-run '2027-03-01 09:30'
+      fusee edit report --unset timeout -- php report.php --short
+
+    For a schedule that is declared in code or a file, the changes stand until that declaration
+    changes.
+    """
+    options = _options(command, values)
+    if options.pop("manual", None):
+        options = dict.fromkeys(name for name in opts.SCHEDULE if name != "description") | options
+    if unset_env:
+        options["env"] = dict.fromkeys(unset_env) | options.get("env", {})
+    for option in (word.lstrip("-").replace("-", "_") for word in unset):
+        if options.setdefault(option) is not None:
+            raise UsageError(f"{option} is both set and unset; leave one of them out.")
+    if not options and next_run is None:
+        raise UsageError("Nothing to change was given; `fusee edit --help` lists the options.")
+    database, when = context.database(), None
+    if next_run is not None:
+        zone = schedules.zone_of(database, name, options)
+        when = flags.time_or_duration(next_run, "--next-run", zone)
+    switches.edit(database, name, options, when, context.target.declarations)
+    context.changed(f"Changed {name}")
+    _preview(context, name)
+
+
+@click.command()
+@click.argument("name")
+@pass_context
+def remove(context: Context, name: str) -> None:
+    """Remove a stored command. A running job finishes, and the history stays."""
+    switches.remove(context.database(), name, context.target.declarations)
+    context.changed(f"Removed {name}")
+
+
+def _options(command: tuple[str, ...], values: dict[str, Any]) -> dict[str, Any]:
+    options = flags.given(values)
+    if options.get("cron", "").strip().lower() == "@reboot":
+        options["reboot"] = bool(options.pop("cron"))
+    if len(times := [name for name in (*TIMED, "manual") if name in options]) > 1:
+        raise UsageError(f"Both --{times[0]} and --{times[1]} were given; give one of them.")
+    if command:
+        options["command"] = command[0] if len(command) == 1 else list(command)
+    require_apprise(options.get("notify", ()))
+    return options
+
+
+def _preview(context: Context, name: str) -> None:
+    if not schedules.exists(context.database(), name):
+        output.say(f"It has no schedule. Run it with `{context.command('trigger', name)}`.")
+        return
+    found = schedules.get(context.database(), name)
+    output.fields({"Rule": found["rule"], "Next run": output.moment(found["next_run"])})
+    if found["status"] in ("OFF", "STOP"):
+        output.say(f"It is {found['status']}; `{context.command('on', name)}` switches it on.")
+
+
+def _check(options: dict[str, Any]) -> None:
+    """Only warnings, since the node may be on another machine."""
+    for _, cause in machine.lacks(options):
+        output.warn(f"Warning: {cause}")
+    words = options.get("command")
+    if isinstance(words, list) and (operator := next((w for w in words if w in _OPERATORS), None)):
+        output.warn(
+            f"Warning: {operator!r} is passed on as a plain argument. For the shell to read it, "
+            "put the whole command in one pair of quotes."
+        )

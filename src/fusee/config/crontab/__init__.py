@@ -1,0 +1,1 @@
+"""Reads crontabs as cron would."""

@@ -1,0 +1,1 @@
+"""A node as a program on its machine: detaching, the PID file, logs and reloads."""

@@ -1,0 +1,161 @@
+"""A daemon's locked PID file, and beside it the state that `fusee daemon` reads."""
+
+import contextlib
+import os
+import stat
+import time
+from urllib.parse import quote
+
+import msgspec
+
+from fusee.errors import FuseeError, UsageError
+from fusee.model import addresses, keys
+from fusee.model.messages import Source
+from fusee.node.settings import Program
+from fusee.store.db.dialects import dialect_for
+from fusee.system.files import access, filelock, lockfolder, lockowners
+from fusee.system.processes import identity
+
+_STATE = ".state"
+
+
+class State(msgspec.Struct):
+    file: str  # the PID file
+    pid: int
+    started: float  # on the process clock
+    phase: str = "starting"  # then "running", then "stopping"
+    node: int | None = None
+    log: str | None = None
+    shutdown_timeout: float | None = None
+    load_began: int = 0  # on the slice clock: the last load that has ended
+    load_error: str | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        return identity.is_alive(self.pid, self.started)
+
+
+def default_path(database: str, app: str, suffix: str) -> str:
+    """Beside a SQLite file, where every user looks in the same place; else in the state folder."""
+    name = "" if app == "default" else f".{quote(app, safe='')}"
+    if addresses.kind_of(database) == addresses.SQLITE:
+        return f"{os.path.realpath(database)}{name}.{suffix}"
+    return os.path.join(dialect_for(database, True).run_folder(), f"daemon{name}.{suffix}")
+
+
+class PidFile:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.state = State(path, os.getpid(), identity.start_time(os.getpid()))
+        try:
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            self._fd = self._lock()
+            os.ftruncate(self._fd, 0)
+            os.lseek(self._fd, 0, os.SEEK_SET)
+            os.write(self._fd, b"%d\n" % os.getpid())
+        except OSError as error:
+            raise _unusable(path, error) from None
+        self.publish()
+
+    def _lock(self) -> int:
+        deadline = time.monotonic() + 0.3  # `daemon status` holds the lock for an instant
+        while True:
+            with contextlib.suppress(FileExistsError):
+                os.close(lockfolder.create(self.path, 0o644))
+            with contextlib.ExitStack() as undo, contextlib.suppress(FileNotFoundError):
+                fd = os.open(self.path, os.O_RDWR | getattr(os, "O_NOFOLLOW", 0))
+                undo.callback(os.close, fd)
+                pid = _read_pid(fd)
+                # A daemon that stops removes the file, perhaps the very one that we have open.
+                if filelock.try_lock(fd) and os.path.samestat(os.fstat(fd), os.stat(self.path)):
+                    undo.pop_all()
+                    return fd
+                if time.monotonic() > deadline:
+                    raise FuseeError(
+                        f"A daemon is already running as PID {pid}, and holds {self.path}. Stop it "
+                        "with `fusee daemon stop`, or give a second one its own PID file."
+                    )
+            time.sleep(0.01)
+
+    def publish(self) -> None:
+        path = self.path + _STATE
+        draft = f"{path}.{os.urandom(4).hex()}"
+        try:
+            with open(lockfolder.create(draft, 0o600), "wb") as file:
+                file.write(msgspec.json.encode(self.state))
+            access.replace(draft, path)
+        except OSError:  # a full disk must not end the node
+            with contextlib.suppress(OSError):
+                os.unlink(draft)
+
+    def release(self) -> None:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(self._fd), os.stat(self.path)):
+                os.unlink(self.path + _STATE)
+                os.unlink(self.path)
+        os.close(self._fd)
+        lockfolder.remove_closed(self.path)
+
+
+def _read_pid(fd: int) -> int:
+    text = os.read(fd, 64).strip() if stat.S_ISREG(os.fstat(fd).st_mode) else b"?"
+    if text and not (text.isdigit() and len(text) < 11):
+        raise OSError(0, "it holds something other than a PID")
+    return int(text or 0)
+
+
+def _unusable(path: str, error: OSError) -> UsageError:
+    reason = "it is a symlink" if os.path.islink(path) else error.strerror
+    return UsageError(f"The PID file {path} cannot be used: {reason}. Give another path.")
+
+
+def read_state(path: str) -> State | None:
+    with contextlib.suppress(OSError, msgspec.MsgspecError), open(path + _STATE, "rb") as file:
+        return msgspec.json.decode(file.read(1 << 20), type=State)
+    return None
+
+
+def _pointer(origin: Source | str) -> str:
+    named: object = origin
+    if isinstance(origin, Source):
+        named = [origin.file or [origin.module, origin.path[:1]], origin.attribute]
+    return os.path.join(access.state_folder("daemons"), keys.digest(ascii(named)))
+
+
+def remember(program: Program, path: str) -> None:
+    """Only an app's files tell its database, and broken ones must not hide its daemon."""
+    for origin in filter(None, (program.source, *program.files)):
+        with contextlib.suppress(OSError), open(_pointer(origin), "wb") as file:
+            file.write(os.fsencode(path))
+
+
+def last_used(origin: Source | str) -> str | None:
+    """The PID file of the last daemon that ran this module or file."""
+    with contextlib.suppress(OSError), open(_pointer(origin), "rb") as file:
+        return os.fsdecode(file.read())
+    return None
+
+
+def running(path: str) -> State | None:
+    """The daemon that holds the file. No PID comes from here that the kernel has not confirmed."""
+    try:
+        with open(lockfolder.open_existing(path), "rb", buffering=0) as file:
+            pid, found = _read_pid(file.fileno()), os.fstat(file.fileno())
+            if filelock.try_lock(file.fileno(), shared=True):
+                return None
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise _unusable(path, error) from None
+    for _ in range(20):  # it writes its PID and its state just after it has taken the lock
+        state = read_state(path)
+        agrees = state and pid in (0, state.pid) and state.is_alive
+        if state and agrees and lockowners.holds(state.pid, path, found):
+            return state
+        if not os.path.exists(path):
+            return None
+        time.sleep(0.02)
+    raise FuseeError(
+        f"{path} is locked, but nothing confirms that PID {pid} is a Fusee daemon that holds it, "
+        "so it is left alone. If it is another user's or in a container, run this command there."
+    )

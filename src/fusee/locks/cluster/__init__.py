@@ -1,0 +1,1 @@
+"""Locks that hold across the machines that share a database."""

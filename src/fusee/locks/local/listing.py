@@ -1,0 +1,49 @@
+"""Lists the locks that are held now. It takes none, so it never makes a run give up."""
+
+import os
+
+from fusee.locks.local import named
+from fusee.locks.local.holder import Holder, LockError
+from fusee.system.files import lockowners
+
+
+class HeldLock(Holder):
+    """A holder, with the name of its lock."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str, holder: Holder) -> None:
+        super().__init__(holder.pid, holder.host, holder.since, holder.command)
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"HeldLock({self.name!r}, {super().__repr__()})"
+
+
+def held_locks() -> list[HeldLock]:
+    """Named locks, and path locks under `fusee lock`, in order of name."""
+    from fusee.locks.local.owners import describe
+
+    folder = named.folder()
+    try:
+        entries = [e for e in os.scandir(folder) if e.name.startswith(named.PREFIX)]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise LockError(f"The lock folder {folder} cannot be read: {error.strerror}.") from None
+    locked = lockowners.locked_inodes()  # asked once, however many files dead holders have left
+    found = []
+    for entry in entries:
+        record = named.read_record(entry.path)
+        if not record or not (record.is_alive() or _inode(entry.path) in locked):
+            continue
+        if holder := describe(entry.path, record):
+            found.append(HeldLock(record.name, holder))
+    return sorted(found, key=lambda held: held.name)
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.lstat(path).st_ino
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,93 @@
+"""A classic PID file, kept beside the lock for the scripts and monitors that read one."""
+
+import os
+import stat
+import time
+
+from fusee.locks.local.holder import Holder, LockError, LockHeld, printable
+from fusee.locks.local.waiting import FOREVER, pause
+from fusee.system.files import lockfolder, lockowners
+from fusee.system.processes import identity
+
+_LARGEST = 1024
+_CLOCK_SLACK = 1.0  # some file systems keep whole seconds
+
+
+class PidFile:
+    """Anyone may have written the PID and no kernel vouches for it, so it is never signalled."""
+
+    lost = False
+
+    def __init__(self, path: str, name: str) -> None:
+        self._path = os.path.abspath(path)
+        self._name = name
+
+    def acquire(self, *, until: float) -> None:
+        try:
+            while holder := self._writer():
+                if not (seconds := pause(until)):
+                    note = f"it wrote {printable(self._path)}"
+                    raise LockHeld(self._name, holder, note)
+                time.sleep(seconds)
+            self._write(os.getpid())
+        except OSError as error:
+            reason = "it is a symlink" if os.path.islink(self._path) else error.strerror
+            raise LockError(
+                f"The PID file {printable(self._path)} cannot be used: {reason}. "
+                "Give a plain file in a folder that this user can write to."
+            ) from None
+
+    def release(self, abrupt: bool = False) -> None:
+        try:
+            if self._read()[0] == os.getpid():
+                os.unlink(self._path)
+        except OSError:
+            return  # the command has removed it, or put its own there
+
+    def variables(self) -> dict[str, str]:
+        return {}
+
+    def descriptors(self) -> list[int]:
+        return []
+
+    def deadline(self) -> float:
+        return FOREVER
+
+    def orphaned(self, pid: int) -> None:
+        try:
+            self._write(pid)
+        except OSError:
+            return
+
+    def _writer(self) -> Holder | None:
+        try:
+            pid, written = self._read()
+        except FileNotFoundError:
+            return None
+        process = identity.find(pid) if pid and pid != os.getpid() else None
+        # A process younger than the file did not write it: the PID has been reused.
+        if process is None or lockowners.wall_time(process.started) > written + _CLOCK_SLACK:
+            return None
+        return Holder.at(pid, lockowners.host_name(), written, lockowners.command_line(pid))
+
+    def _read(self) -> tuple[int, float]:
+        """The PID, or 0 if there is none, and when it was written."""
+        with open(lockfolder.open_existing(self._path), "rb") as file:
+            found = os.fstat(file.fileno())
+            if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST:
+                raise OSError(0, "something else is there")
+            words = file.read().decode("utf-8-sig", "replace").split()
+        is_pid = words and words[0].isdecimal() and int(words[0]) < 2**31
+        return int(words[0]) if is_pid else 0, found.st_mtime
+
+    def _write(self, pid: int) -> None:
+        # By rename: no reader sees it empty, and no link planted there is written through.
+        draft = f"{self._path}.{os.urandom(4).hex()}"
+        with open(lockfolder.create(draft, 0o644), "wb") as file:
+            try:
+                file.write(b"%d\n" % pid)
+                file.close()
+                os.replace(draft, self._path)
+            except OSError:
+                os.unlink(draft)
+                raise

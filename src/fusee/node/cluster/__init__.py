@@ -1,0 +1,1 @@
+"""A node among the others: who is alive, and taking over from the dead."""

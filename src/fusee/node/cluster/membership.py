@@ -1,0 +1,170 @@
+"""A node's place among the others: its row, its lease, and the recovery of those that die."""
+
+import os
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, TypeVar
+
+import msgspec
+
+from fusee.model.tasks import Declarations, TaskSpec
+from fusee.node import journal
+from fusee.node.cluster import presence
+from fusee.node.cluster.lease_expiry import Lapses
+from fusee.node.cluster.presence import Presence
+from fusee.store import owners
+from fusee.store.change import Change
+from fusee.store.database import Database
+from fusee.store.db.dialects.base import Session
+from fusee.store.owners import Owner
+from fusee.store.schedules import declarations
+from fusee.system.clock import lease_clock
+from fusee.system.processes import identity
+from fusee.timing.moments import SECOND
+
+T = TypeVar("T")
+LAPSED = "stopped renewing its lease"
+SAFE_PART = 0.8  # of a lease: the rest is for stopping the jobs, and for clocks that drift
+
+
+def _presence_of(database: Database, owner: Owner) -> Presence:
+    return Presence(database.dialect.run_folder(), os.path.basename(owner.presence))
+
+
+def is_gone(database: Database, owner: Owner) -> bool:
+    """Whether this machine can tell that the node is dead."""
+    if database.dialect.is_server and owner.host != socket.gethostname():
+        return False  # a home folder on the network may show its file, but not its lock
+    found = _presence_of(database, owner)
+    if found.exists() or database.dialect.is_server:
+        return found.is_dead()
+    info = msgspec.json.decode(owner.info)  # its file was deleted, or the database was copied here
+    here = info["space"] == identity.pid_space()
+    return not (here and identity.is_alive(owner.pid, info["since"]))
+
+
+class Membership:
+    def __init__(self, database: Database, lease: float, info: Mapping[str, Any]) -> None:
+        self.database = database
+        self.lease = lease
+        self.info = {
+            **info,
+            "space": identity.pid_space(),
+            "since": identity.start_time(os.getpid()),
+        }
+        self.known: dict[str, TaskSpec] = {}  # the tasks that this node can run
+        self.observers: list[Callable[[Change], None]] = []  # called inside each transaction
+        self.id = 0
+        self.turn = 0
+        self._confirmed = 0  # the last turn that is known to be committed
+        self._lapses = Lapses()
+        self.renewed = 0.0  # on the lease clock: when the last confirmed renewal was sent
+
+    @cached_property
+    def presence(self) -> Presence:
+        """First read in `join`, when the database exists and with it the run folder's place."""
+        return Presence.create(self.database.dialect.run_folder(), self.database.app)
+
+    @property
+    def safe_until(self) -> float:
+        return self.renewed + self.lease * SAFE_PART
+
+    @property
+    def renewal_due(self) -> float:
+        return self.renewed + self.lease / 5
+
+    def join(self) -> None:
+        def insert(db: Session) -> int:
+            change, key = Change(db, self.database.app, db.now(), self.known), self.presence.key
+            # It has a row already if the answer to its join was lost, or later commits were.
+            for owner in owners.listed(db, change.app):
+                if owner.presence == key:
+                    owners.reap(change, owner, "lost commits and joined again", lapsed=False)
+            change.close()
+            lease = int(self.lease * SECOND)
+            return owners.join(change, key, socket.gethostname(), os.getpid(), lease, self.info)
+
+        if self.database.dialect.is_server:
+            # Ended first: others may take their jobs while we cannot get through, or write a file.
+            list(self._ended_leftovers())
+        sent = lease_clock()
+        self.id, self.renewed, self._confirmed = self.database.transact(insert), sent, 0
+
+    def change(
+        self, work: Callable[[Change], T], now: int | None = None, durable: bool | None = None
+    ) -> tuple[T, Change]:
+        """One transaction of this node's. Raises Reaped if the others have given it up."""
+        self.turn += 1
+        sent = lease_clock()
+
+        def apply(db: Session) -> tuple[T, Change]:
+            lease = int(self.lease * SECOND)
+            owners.renew(db, self.id, self.presence.key, lease, self.turn, self._confirmed)
+            change = Change(db, self.database.app, now or db.now(), self.known)
+            result = work(change)
+            for observer in self.observers:
+                observer(change)
+            change.close()
+            return result, change
+
+        done = self.database.transact(apply, durable)
+        self.renewed, self._confirmed = sent, self.turn
+        return done
+
+    def tell(self, work: Callable[[Change], T]) -> T:
+        """The same, and logs the events that it recorded."""
+        result, change = self.change(work)
+        journal.events(change.events)
+        return result
+
+    def declare(self, declared: Declarations) -> None:
+        self.tell(lambda change: declarations.declare(change, declared, self.id))
+
+    def describe(self, **info: Any) -> None:
+        self.info |= info
+        self.change(lambda change: owners.describe(change.db, self.id, self.info))
+
+    def recover(self) -> set[int]:
+        """Takes back the jobs of dead nodes. Returns the ids of the nodes that are left."""
+        database = self.database
+        now, everyone = database.read(lambda db: (db.now(), owners.listed(db, database.app)))
+        lapsed = self._lapses.see(everyone, now, lease_clock())
+        left = {owner.id for owner in everyone}
+        for owner in everyone:
+            if owner.id == self.id:
+                continue
+            if is_gone(database, owner):
+                local = _presence_of(database, owner)
+                if local.end_processes() and self._reap(owner, "died", lapsed=False):
+                    local.remove()
+                    left.remove(owner.id)
+            elif (
+                database.dialect.is_server
+                and owner.id in lapsed
+                and self._reap(owner, LAPSED, lapsed=True)
+            ):
+                left.remove(owner.id)
+        return left
+
+    def _reap(self, owner: Owner, cause: str, lapsed: bool) -> bool:
+        settled = self.tell(lambda change: owners.reap(change, owner, cause, lapsed))
+        for one in settled or ():
+            journal.ended(one)
+        return settled is not None
+
+    def clear_leftovers(self) -> None:
+        """Ends what is left of this machine's dead nodes that others have already given up."""
+        for found in self._ended_leftovers(but=self.presence.key):
+            listed = self.database.read(lambda db: owners.listed(db, self.database.app))
+            if all(owner.presence != found.key for owner in listed):
+                found.remove()
+
+    def _ended_leftovers(self, but: str = "") -> Iterator[Presence]:
+        for found in presence.all_in(self.database.dialect.run_folder(), self.database.app):
+            if found.key != but and found.is_dead() and found.end_processes():
+                yield found
+
+    def leave(self) -> None:
+        self.database.transact(lambda db: owners.leave(db, self.id))
+        self.presence.remove()

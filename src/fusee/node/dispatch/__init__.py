@@ -1,0 +1,1 @@
+"""Hands claimed jobs to workers and commands, and collects what they report."""

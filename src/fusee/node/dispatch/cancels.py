@@ -1,0 +1,47 @@
+"""Ends the running jobs that an operator has cancelled."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from fusee.model import outcome as kinds
+from fusee.model.messages import CancelAsync, Terminate
+from fusee.model.outcome import Claim, Outcome
+from fusee.node.dispatch.workers import Worker
+from fusee.node.keeper.client import Crew
+from fusee.system.clock import ticks
+from fusee.timing.moments import SECOND
+
+
+class Cancels:
+    """It asks again on every step, since a job may not have begun when it was first asked."""
+
+    def __init__(self, crew: Crew, grace_of: Callable[[Claim], float]) -> None:
+        self._crew = crew
+        self._grace_of = grace_of
+        self._force_at: dict[int, int] = {}  # async jobs are first cancelled in their loop
+
+    def press(
+        self,
+        stops: Mapping[int, str],
+        commands: Iterable[tuple[int, Claim]],
+        workers: Iterable[Worker],
+    ) -> None:
+        def end(serial: int, claim: Claim, grace: float, if_running: bool = False) -> None:
+            outcome = Outcome(kinds.CANCELLED, stops[claim.id])
+            self._crew.send(Terminate(serial, outcome, grace, claim.id, if_running))
+
+        for serial, claim in commands:
+            if claim.id in stops:
+                end(serial, claim, self._grace_of(claim))
+        now, asked, self._force_at = ticks(), self._force_at, {}
+        for worker in workers:
+            if (running := worker.current()) and running.id in stops:
+                worker.retire()
+                end(worker.serial, running, self._grace_of(running), if_running=True)
+            for job in worker.tasks.keys() & stops.keys():
+                claim = worker.tasks[job]
+                if job not in asked:
+                    worker.channel.send(CancelAsync(job, Outcome(kinds.CANCELLED, stops[job])))
+                self._force_at[job] = asked.get(job, now + int(self._grace_of(claim) * SECOND))
+                if self._force_at[job] < now:
+                    worker.retire()
+                    end(worker.serial, claim, 0)

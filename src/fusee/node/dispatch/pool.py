@@ -1,0 +1,276 @@
+"""The node's workers and commands: it grows and shrinks with demand, and ends what must end."""
+
+import contextlib
+import itertools
+import socket
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from fusee.model import messages as m
+from fusee.model import outcome as kinds
+from fusee.model.outcome import Claim, Outcome
+from fusee.model.settle import blame
+from fusee.model.tasks import COMMAND, JobRules, TaskSpec, job_rules
+from fusee.node import journal
+from fusee.node.dispatch.cancels import Cancels
+from fusee.node.dispatch.costs import Costs
+from fusee.node.dispatch.plan import Seating
+from fusee.node.dispatch.results import Results
+from fusee.node.dispatch.workers import Worker
+from fusee.node.keeper import commands
+from fusee.node.keeper.client import Crew
+from fusee.node.settings import Settings, cores
+from fusee.store.jobs.claims import SOLO
+from fusee.system.clock import ticks
+from fusee.system.ipc.channel import channel_pair, close_handles
+from fusee.system.ipc.pipes import pipe
+from fusee.system.ipc.poller import Poller
+from fusee.system.processes import ledger, spawn
+from fusee.timing.moments import SECOND
+
+_SEND_BUFFER = 1 << 20  # so that a slice goes out in one write
+_STOP_HOOKS = 10 * SECOND  # how long a worker that was let go may take to exit
+_GONE = "it is gone"
+
+
+class _Command(NamedTuple):
+    claim: Claim
+    options: Mapping[str, object]
+    express: bool
+
+
+class Pool:
+    def __init__(self, poller: Poller, crew: Crew, results: Results, settings: Settings) -> None:
+        self._poller, self._crew, self._results, self._settings = poller, crew, results, settings
+        self.costs = Costs()
+        self.workers: dict[int, Worker] = {}
+        self.commands: dict[int, _Command] = {}
+        self._serials = itertools.count(1)
+        self._capacity = min(spawn.room_for_children(), ledger.SLOTS - 64)
+        self._failures = 0  # starts that have failed in a row
+        self._start_after = 0
+        self._watch_sent = 0
+        self._cancels = Cancels(crew, self._grace_of)
+        self._exit_by: dict[int, int] = {}
+        self.can_start = False  # the keeper has code to start workers with
+        self.pinned = b""  # that code, where workers are spawned
+        self._known: Mapping[str, TaskSpec] = {}
+        self.learn({})
+
+    def learn(self, known: Mapping[str, TaskSpec]) -> None:
+        if known is self._known:
+            return
+        self._known = known
+        self._needs_workers = any(task.kind != COMMAND for task in known.values())
+        self._rules: Callable[[str, str | None], JobRules] = lru_cache(maxsize=1 << 15)(
+            lambda task, own: job_rules(known[task].options if task in known else {}, own)
+        )
+
+    def _grace_of(self, claim: Claim) -> float:
+        return self._rules(claim.task, claim.options).grace
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.commands) or any(worker.busy for worker in self.workers.values())
+
+    def held(self) -> list[Claim]:
+        running = [command.claim for command in self.commands.values()]
+        return running + [claim for worker in self.workers.values() for claim in worker.held()]
+
+    def seating(self) -> Seating:
+        """A fresh plan, which `dispatch` and `grow` then act on."""
+        queued = self._settings.workers - sum(not c.express for c in self.commands.values())
+        self._seating = Seating(
+            self.workers.values(),
+            self._known,
+            self._rules,
+            self.costs,
+            self._settings,
+            (queued, self._room() if self.can_start else 0),
+            lambda: any(claim.suspect >= SOLO for claim in self.held()),
+        )
+        return self._seating
+
+    def _room(self) -> int:
+        return self._capacity - len(self.workers) - len(self.commands)
+
+    def dispatch(self) -> None:
+        seating = self._seating
+        for claim, express in seating.commands:
+            serial, options = next(self._serials), self._known[claim.task].options
+            self.commands[serial] = _Command(claim, options, express)
+            self._crew.send(m.StartCommand(serial, claim, options))
+        for seat in (seat for seat in seating.seats if seat.claims):
+            seat.worker.express, seat.worker.exclusive = seat.express, not seat.shared
+            if seat.is_async:
+                seat.worker.give_async(seat.claims)
+            else:
+                seat.worker.give(seat.claims, seat.cost, seat.shared)
+            if ticks() - self._watch_sent > SECOND:
+                self._watch_sent = ticks()
+                self._crew.send(m.Watch())
+
+    def grow(self) -> None:
+        """One worker is kept warm. For jobs that found none, their number doubles each round."""
+        workers = [worker for worker in self.workers.values() if worker.leaving is None]
+        seating = self._seating
+        lacking = seating.unseated
+        wanted = min(lacking.get("slow", 0), 32)
+        if lacking.get("quick") and sum(w.quick and w.express for w in workers) < cores():
+            wanted += max(1, sum(w.busy and w.express and not w.quick for w in workers))
+        if lacking.get("queue") and seating.pool_room > 0:
+            wanted += min(seating.pool_room, max(1, self._settings.workers - seating.pool_room))
+        # One that died at its start counts until the keeper's word of it has set the back-off.
+        starting = [w for w in self.workers.values() if not w.ready and w.leaving in (None, _GONE)]
+        wanted = max(wanted, not workers) - len(starting)
+        if self.can_start and self._needs_workers and ticks() >= self._start_after:
+            for _ in range(min(1 if self._failures else wanted, wanted, self._room())):
+                self._start_worker()
+
+    def _start_worker(self) -> None:
+        try:
+            with contextlib.ExitStack() as undo:
+                ours, theirs = channel_pair()
+                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+                undo.callback(ours.close)
+                undo.callback(close_handles, [theirs])
+                reader, writer = pipe()
+                undo.pop_all()
+        except OSError as error:
+            self._start_failed(f"a worker could not start: {error.strerror}")
+            return
+        serial = next(self._serials)
+        worker = self.workers[serial] = Worker(serial, ours, reader, self._results, self.costs)
+        self._poller.watch(worker.channel, lambda: self._answer(worker))
+        limits = m.WorkerLimits(self._settings.max_jobs, self._settings.max_memory)
+        self._crew.send(m.StartWorker(serial, limits, bool(self.pinned)), [theirs, writer])
+        if self.pinned:
+            worker.channel.send(m.Pinned(self.pinned))
+
+    def _start_failed(self, what: str) -> None:
+        wait = min(0.1 * 2 ** min(self._failures, 10), 30)
+        self._failures += 1
+        self._start_after = ticks() + int(wait * SECOND)
+        journal.warn(f"{what}; trying again in {wait:g}s")
+
+    def _answer(self, worker: Worker) -> None:
+        try:
+            if worker.channel.socket.recv(4096):
+                was_ready = worker.ready
+                worker.read()
+                self._failures *= was_ready or not worker.ready
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        self._let_go(worker, _GONE, patience=SECOND // 2)  # the keeper will say how
+
+    def _let_go(self, worker: Worker, reason: str, patience: int = _STOP_HOOKS) -> None:
+        worker.leaving = reason if worker.leaving is None else worker.leaving
+        if worker.connected:
+            worker.connected = False
+            self._poller.forget(worker.channel)
+            worker.channel.close()
+            self._exit_by[worker.serial] = ticks() + patience
+
+    def hear(self, notice: m.CommandNews | m.Exited) -> None:
+        if worker := self.workers.get(notice.serial):
+            assert isinstance(notice, m.Exited)
+            self._bury(worker, notice)
+        elif command := self.commands.get(notice.serial):
+            self._hear_command(command, notice)
+
+    def _bury(self, worker: Worker, exited: m.Exited) -> None:
+        worker.settle_death(exited)
+        self._let_go(worker, _GONE)
+        worker.pipe.close()
+        del self.workers[worker.serial]
+        self._exit_by.pop(worker.serial, None)
+        if not worker.ready and worker.leaving == _GONE:
+            how = "" if exited.code is None else f"it {spawn.describe_exit(exited.code)}"
+            self._start_failed(
+                f"a worker could not start: {how or (exited.outcome and exited.outcome.error)}"
+            )
+
+    def _hear_command(self, command: _Command, notice: m.CommandNews | m.Exited) -> None:
+        claim, results = command.claim, self._results
+        if isinstance(notice, m.CommandNews):
+            if notice.output is not None:
+                results.command_printed(claim, notice.output)
+            if notice.beat:
+                results.beat(claim, notice.beat)
+            return
+        del self.commands[notice.serial]
+        outcome = notice.outcome or commands.outcome_of(
+            notice.code or 0, command.options, results.output_of(claim)
+        )
+        if outcome.kind == kinds.RETURNED and outcome.error:
+            outcome.delay = SECOND  # the machine is short of something; do not spin on it
+            journal.warn(f"job {claim.id} {claim.task} could not start yet: {outcome.error}")
+        results.ended(claim, outcome, None, notice.finished)
+
+    def check(self, stops: Mapping[int, str]) -> None:
+        now, spare = ticks(), sum(worker.usable for worker in self.workers.values()) - 1
+        for worker in self.workers.values():
+            if worker.busy:
+                worker.check()
+            if worker.busy or not worker.connected:
+                continue
+            if worker.leaving is not None:
+                if worker.leaving:
+                    journal.say(f"replacing a worker: {worker.leaving}")
+                self._let_go(worker, "")
+            elif (
+                worker.ready
+                and spare > 0
+                and now - worker.idle_since > self._settings.idle_timeout * SECOND
+            ):
+                spare -= 1
+                self._let_go(worker, "")
+        for serial in [serial for serial, time in self._exit_by.items() if time < now]:
+            del self._exit_by[serial]
+            self._crew.send(
+                m.Terminate(serial, Outcome(kinds.CRASHED, "its worker stopped answering"), 0)
+            )
+        if stops:
+            running = ((serial, command.claim) for serial, command in self.commands.items())
+            self._cancels.press(stops, running, self.workers.values())
+
+    def next_deadline(self) -> int | None:
+        times = [worker.next_deadline() for worker in self.workers.values()]
+        times.append(self._start_after if self._start_after > ticks() else None)
+        return min((time for time in times if time is not None), default=None)
+
+    def retire_workers(self) -> None:
+        """Each leaves once it has finished what it holds."""
+        for worker in self.workers.values():
+            worker.retire()
+
+    def interrupt(self, reason: str, at_once: bool = False) -> None:
+        outcome = Outcome(kinds.INTERRUPTED, reason)
+        running = {serial: [command.claim] for serial, command in self.commands.items()}
+        running |= {
+            serial: worker.held()
+            for serial, worker in self.workers.items()
+            if worker.busy or at_once
+        }
+        for serial, claims in running.items():
+            grace = max(map(self._grace_of, claims), default=0)
+            self._crew.send(m.Terminate(serial, outcome, 0 if at_once else grace))
+
+    def abandon(self, cause: str) -> None:
+        """The keeper is gone, and all its children have been killed."""
+        for worker in self.workers.values():
+            worker.read()
+            self._let_go(worker, "")
+            worker.pipe.close()
+        running = [command.claim for command in self.commands.values()]
+        for worker in self.workers.values():
+            held = worker.held()
+            running += held if worker.tasks else held[:1]
+            self._results.returned([] if worker.tasks else held[1:])
+        for claim, outcome in zip(running, blame(running, cause), strict=True):
+            self._results.ended(claim, outcome)
+        self.workers, self.commands, self._exit_by, self.can_start = {}, {}, {}, False

@@ -1,0 +1,203 @@
+"""The supervisor's view of one worker: what it was given, and what it has reported."""
+
+import socket
+from collections import deque
+
+import msgspec
+
+from fusee.model import messages as m
+from fusee.model import outcome as kinds
+from fusee.model.outcome import Claim, Outcome, Streak
+from fusee.model.settle import blame
+from fusee.node.dispatch.costs import SLOW, Costs
+from fusee.node.dispatch.results import Results
+from fusee.system.clock import ticks
+from fusee.system.ipc.channel import Channel
+from fusee.system.ipc.pipes import PipeReader
+from fusee.system.processes import spawn
+
+_SLACK = 15_000  # how much longer than expected a slice may take before the rest is taken back
+_QUICK = 30_000  # a slice this short may have the next one waiting behind it
+_decode = msgspec.json.Decoder(m.Report).decode_lines
+
+
+class _Slice:
+    __slots__ = ("claims", "cost", "deadline", "done", "overdue", "shared")
+
+    def __init__(self, claims: list[Claim], cost: float, deadline: int, shared: bool) -> None:
+        self.claims = claims
+        self.done = 0  # how many are reported
+        self.cost = cost
+        self.deadline = deadline
+        self.shared = shared  # other jobs may wait behind it
+        self.overdue = False
+
+
+class Worker:
+    def __init__(
+        self, serial: int, sock: socket.socket, pipe: PipeReader, results: Results, costs: Costs
+    ) -> None:
+        self.serial = serial
+        self.channel = Channel[None](sock, None)  # it answers only by ringing
+        self.pipe = pipe
+        self._results = results
+        self._costs = costs
+        self._partial = b""
+        self._clock = 0  # when its current job began
+        self.slices: deque[_Slice] = deque()
+        self.tasks: dict[int, Claim] = {}  # async jobs
+        self.ready = False
+        self.leaving: str | None = None
+        self.connected = True
+        self.express = False  # its jobs come from schedules, and do not count against the pool
+        self.exclusive = False  # its async job shares the worker with no other
+        self.idle_since = ticks()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.slices or self.tasks)
+
+    @property
+    def usable(self) -> bool:
+        return self.ready and self.leaving is None
+
+    @property
+    def quick(self) -> bool:
+        """It will be free within milliseconds."""
+        return bool(self.slices) and all(
+            s.shared and s.cost <= _QUICK and not s.overdue for s in self.slices
+        )
+
+    def retire(self) -> None:
+        """It gets no more jobs, and is let go once it has finished those that it holds."""
+        self.leaving = self.leaving or ""
+
+    def current(self) -> Claim | None:
+        """The only synchronous job that can be running."""
+        return next((s.claims[s.done] for s in self.slices if s.done < len(s.claims)), None)
+
+    def held(self) -> list[Claim]:
+        return [*self.tasks.values(), *(claim for s in self.slices for claim in s.claims[s.done :])]
+
+    def give(self, claims: list[Claim], cost: float, shared: bool) -> None:
+        ahead = sum(earlier.cost for earlier in self.slices)
+        deadline = ticks() + int(ahead + min(cost, _QUICK)) + _SLACK
+        self.channel.send(m.Slice(claims, deadline, not self.slices))
+        self.slices.append(_Slice(claims, cost, deadline, shared))
+
+    def give_async(self, claims: list[Claim]) -> None:
+        self.channel.send(m.AsyncJobs(claims))
+        self.tasks.update((claim.id, claim) for claim in claims)
+
+    def next_deadline(self) -> int | None:
+        """When a job may have to be taken back. A slow one that runs alone never is."""
+        lone = len(self.slices) == 1 and len(self.slices[0].claims) == 1
+        watched = (s for s in self.slices if not (s.overdue or (lone and s.cost > _QUICK)))
+        return next((s.deadline for s in watched), None)
+
+    def check(self) -> None:
+        """Reads the reports, and takes back the jobs that wait behind a slow one."""
+        now = ticks()  # before the reports; the worker reads its clock after writing one
+        self.read()
+        running = self.current()
+        for late in [s for s in self.slices if not s.overdue and now > s.deadline]:
+            late.overdue = True
+            waiting = late.claims[late.done :]
+            keeps = bool(waiting) and waiting[0] is running
+            self._results.returned(waiting[keeps:])
+            late.claims = late.claims[: late.done + keeps]
+            if keeps and running and running.task not in self._costs.of:
+                self._costs.note(running.task, SLOW)
+
+    def read(self) -> None:
+        if not (data := self.pipe.read()):
+            return
+        whole, _, self._partial = (self._partial + data).rpartition(b"\n")
+        streak = Streak(self._clock)
+        for report in _decode(whole):
+            if type(report) is int:
+                streak.times.append(report)
+            elif type(report) is m.Returned:
+                streak.results[self._unreported(streak).id] = report.result
+                streak.times.append(report.finished)
+            elif type(report) is m.Printed or type(report) is m.Heartbeat:
+                self._note_news(report, streak)
+            else:
+                self._close(streak)
+                self._note(report)
+                streak = Streak(self._clock)
+        self._close(streak)
+
+    def _unreported(self, streak: Streak) -> Claim:
+        first = self.slices[0]
+        return first.claims[first.done + len(streak.times) - 1]
+
+    def _close(self, streak: Streak) -> None:
+        if len(streak.times) > 1:
+            first = self.slices[0]
+            streak.claims = first.claims[first.done : first.done + len(streak.times) - 1]
+            first.done += len(streak.claims)
+            self._clock = streak.times[-1]
+            self._costs.note_streak(streak.claims, streak.times)
+            self._results.streak(streak)
+
+    def _note_news(self, report: m.Printed | m.Heartbeat, streak: Streak) -> None:
+        try:
+            claim = self.tasks.get(report.job) or self._unreported(streak)
+        except IndexError:
+            return
+        if claim.id != report.job:  # from a thread that has outlived its job
+            return
+        if isinstance(report, m.Printed):
+            self._results.printed(claim, report.data)
+        else:
+            self._results.beat(claim, report.beat)
+
+    def _note(self, report: m.Report) -> None:
+        results = self._results
+        match report:
+            case m.Ended(job, started, finished, outcome):
+                if (claim := self.tasks.pop(job, None)) is None:
+                    first = self.slices[0]
+                    claim, self._clock = first.claims[first.done], finished
+                    first.done += 1
+                    self._costs.note(claim.task, finished - started)
+                results.ended(claim, outcome, started, finished)
+                self.idle_since = finished
+            case m.Began(at):
+                self._clock = at
+            case m.SliceOver():
+                over = self.slices.popleft()
+                results.returned(over.claims[over.done :])
+                self.idle_since = self._clock
+            case m.EditSchedule():
+                results.batch.edits.append(report)
+            case m.Ready():
+                self.ready, self.idle_since = True, ticks()
+            case m.Leaving(reason):
+                self.leaving = reason
+
+    def settle_death(self, exited: m.Exited) -> None:
+        """Charges the one job that is to blame. Its neighbours run again for free."""
+        self.read()
+        held = self.held()
+        running = [claim for claim in held if self.tasks or claim.id == exited.job]
+        self._results.returned(
+            [claim for claim in held if not self.tasks and claim.id != exited.job]
+        )
+        death = "died" if exited.code is None else spawn.describe_exit(exited.code)
+        cause = exited.outcome or Outcome(kinds.CRASHED, f"its worker {death}")
+        culprit = exited.culprit if exited.outcome else exited.job
+        if cause.kind in (kinds.INTERRUPTED, kinds.LOST) or (len(running) == 1 and not culprit):
+            outcomes = [cause] * len(running)
+        elif culprit:
+            bystander = Outcome(
+                kinds.INTERRUPTED, f"interrupted: its worker was ended over job {culprit}"
+            )
+            outcomes = [cause if claim.id == culprit else bystander for claim in running]
+        else:
+            outcomes = blame(running, cause.error or "")
+        for claim, outcome in zip(running, outcomes, strict=True):
+            self._results.ended(claim, outcome, None, exited.finished)
+        self.slices.clear()
+        self.tasks.clear()

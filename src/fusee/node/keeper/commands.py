@@ -1,0 +1,81 @@
+"""Starts a job's command, and reads its ending."""
+
+import errno
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from fusee.model import outcome as kinds
+from fusee.model.outcome import Claim, Outcome
+from fusee.system.ipc.pipes import PipeReader
+from fusee.system.processes import spawn
+
+
+def environment(
+    claim: Claim, options: Mapping[str, Any], ours: Mapping[str, str]
+) -> dict[str, str]:
+    """Raises PermissionError if the command's user is out of reach."""
+    other = spawn.account(options.get("user"))
+    inherits = options.get("inherit_env", True)
+    env = dict(ours) if inherits else {}
+    if other is not None:  # the node's own variables may hold secrets
+        env = {"PATH": os.defpath, **other}
+    env |= options.get("env", {})
+    path, scripts = env.get("PATH", os.defpath), os.path.dirname(sys.executable)
+    if inherits and scripts not in path.split(os.pathsep):  # so that `fusee heartbeat` is found
+        env["PATH"] = f"{path}{os.pathsep}{scripts}"
+    return env | {"FUSEE_JOB_ID": str(claim.id), "FUSEE_ATTEMPT": str(claim.attempt)}
+
+
+def launch(
+    claim: Claim,
+    options: Mapping[str, Any],
+    extra: dict[str, str],
+    lifeline: spawn.Lifeline | None,
+    inherited: Mapping[str, str] = os.environ,
+) -> "tuple[subprocess.Popen[bytes], PipeReader]":
+    return spawn.start_command(
+        options["command"],
+        shell=options.get("shell"),
+        cwd=options.get("cwd"),
+        env=environment(claim, options, inherited) | extra,
+        user=options.get("user"),
+        stdin=options.get("stdin", claim.args or "{}").encode(),
+        lifeline=lifeline,
+    )
+
+
+def not_started(error: OSError, options: Mapping[str, Any]) -> Outcome:
+    name = error.filename
+    if name is None:
+        cause = str(error)
+    elif name == options.get("cwd"):
+        cause = f"its folder {name} cannot be entered: {error.strerror}"
+    elif isinstance(error, FileNotFoundError) and not os.path.dirname(name):
+        cause = f"there is no program {name!r}{_searched(options)}"
+    elif error.errno == errno.ENOEXEC:
+        cause = (
+            f"{name} is neither a program for this machine nor a script with a #! line. "
+            "Begin it with one, such as #!/bin/sh, or put its interpreter first in the command."
+        )
+    else:
+        cause = f"{name}: {error.strerror}"
+    return Outcome(kinds.FAILED, f"the command could not start: {cause}")
+
+
+def outcome_of(code: int, options: Mapping[str, Any], output: bytes | None) -> Outcome:
+    if code == 0:
+        return Outcome(kinds.DONE, exit_code=0)
+    last = (output or b"").rstrip()[-300:].rpartition(b"\n")[2].decode(errors="replace")
+    error = f"the command {spawn.describe_exit(code)}{f': {last}' if last else ''}"
+    if code == options.get("halt_exit"):
+        return Outcome(kinds.ABORTED, error, exit_code=code, halt=True)
+    if code == 127:  # the shell's code for a program that it did not find
+        error += _searched(options)
+    return Outcome(kinds.CRASHED if spawn.was_killed(code) else kinds.FAILED, error, exit_code=code)
+
+
+def _searched(options: Mapping[str, Any]) -> str:
+    return f" (PATH is {options.get('env', {}).get('PATH', os.environ.get('PATH', os.defpath))})"

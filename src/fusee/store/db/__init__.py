@@ -1,0 +1,1 @@
+"""Connections, dialects, the schema and its migrations."""

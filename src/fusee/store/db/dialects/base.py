@@ -1,0 +1,254 @@
+"""The seam between the store and a database.
+
+The store writes its SQL once, with `?` for values. Each dialect rewrites these phrases:
+
+    NOW                   the database's clock
+    IN ?                  one of a Python list
+    FOR UPDATE [SKIP LOCKED]
+    INDEXED BY name       use this index, whatever the statistics say
+    NOT INDEXED           use the primary key
+"""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, TypeVar
+
+import msgspec
+
+from fusee.errors import DatabaseUnavailable
+from fusee.store.db import schema
+from fusee.store.db.dialects.dialect import Dialect
+from fusee.store.db.dialects.rows import Joined, Row, split_shared
+from fusee.store.db.schema import Table
+
+T = TypeVar("T")
+
+
+class Conflict(DatabaseUnavailable):
+    """The transaction lost a race with another, and may simply run again."""
+
+
+class Session(ABC):
+    """One connection."""
+
+    conflict_locks: ClassVar[bool] = False  # an insert that meets a twin locks that twin
+    joins: ClassVar[str] = "CROSS JOIN"  # reads the left side first
+    id_range: ClassVar[str] = "{0} BETWEEN ? AND ?"
+    outside: Any = None  # of a guest: reads on a connection of our own
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+
+    @abstractmethod
+    def translate(self, sql: str) -> str: ...
+
+    @abstractmethod
+    def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
+        """The rows and the row count of a translated statement."""
+
+    def begin(self, durable: bool | None = None) -> None:
+        """True syncs this commit whatever the app has chosen. False lets SQLite skip the sync."""
+        self.execute("BEGIN")
+
+    def alone(self, work: "Callable[[Session], T]") -> T:
+        """Runs work that writes with a single statement, which commits by itself."""
+        return work(self)
+
+    def commit(self) -> None:
+        self.execute("COMMIT")
+
+    def rollback(self) -> None:
+        self.execute("ROLLBACK")
+
+    def close(self) -> None:  # noqa: B027
+        """A caller's connection is never closed."""
+
+    def usable(self) -> bool:
+        """False if the connection went bad while it lay idle."""
+        return True
+
+    @abstractmethod
+    def identity(self) -> object:
+        """Equal for connections to the same database."""
+
+    def join(self) -> bool:
+        """Joins the caller's transaction. False if the connection commits each statement."""
+        return False
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def first_blocked(self, app: str, gates: list[str], count: int) -> list[int]:
+        """The ids of up to `count` jobs at the front of each gate."""
+
+    @abstractmethod
+    def _joined(
+        self, table: str, names: Sequence[str], rows: Sequence[Row]
+    ) -> Iterator[Joined]: ...
+
+    @abstractmethod
+    def _insert(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        shared: Mapping[str, Any],
+        ending: str,
+        ids: bool,
+    ) -> list[int]: ...
+
+    def schema_lock(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def announce(self) -> None:  # noqa: B027
+        """Asks that the nodes be woken by the next commit."""
+
+    def after_copy(self, table: str, last_id: int) -> None:
+        """Makes new ids start above those that were copied in."""
+        raise NotImplementedError
+
+    def _sql(self, sql: str) -> str:
+        cache = self.dialect.translated
+        if (found := cache.get(sql)) is None:
+            found = cache[sql] = self.translate(sql.replace("NOW", self.dialect.now_sql()))
+        return found
+
+    def query(self, sql: str, *values: Any) -> list[Any]:
+        return self.run(self._sql(sql), values)[0]
+
+    def execute(self, sql: str, *values: Any) -> int:
+        return self.run(self._sql(sql), values)[1]
+
+    def send(self, sql: str, *values: Any) -> None:
+        """A statement whose answer nobody reads. A dialect may send it along with the next."""
+        self.execute(sql, *values)
+
+    def value(self, sql: str, *values: Any) -> Any:
+        rows = self.query(sql, *values)
+        return rows[0][0] if rows else None
+
+    def column(self, sql: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self.query(sql, *values)]
+
+    def records(self, kind: type[T], columns: str, rest: str, *values: Any) -> list[T]:
+        """`SELECT columns rest`, as structs. The columns hold only text and whole numbers."""
+        rows = self.query(f"SELECT {columns} {rest}", *values)
+        return msgspec.convert(rows, list[kind])  # type: ignore[valid-type]
+
+    def among(self, column: str, ids: list[int]) -> tuple[str, list[Any]]:
+        """A condition and its values. Jobs mostly come in runs, and a range is one lookup."""
+        if len(ids) > 8 and ids == list(range(ids[0], ids[0] + len(ids))):
+            ends = [ids[0]] + [ids[-1]] * (self.id_range.count("?") - 1)
+            return self.id_range.format(column), ends
+        return f"{column} IN ?", [ids]
+
+    def now(self) -> int:
+        return int(self.value("SELECT NOW"))
+
+    def insert(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        *,
+        shared: Mapping[str, Any] | None = None,
+        ignore: bool = False,
+        ids: bool = False,
+    ) -> list[int]:
+        """`shared` columns are the same in every row. `ignore` passes over duplicate keys."""
+        ending = self._on_conflict(table, {}) if ignore else ""
+        return self._insert(table, columns, rows, shared or {}, ending, ids) if rows else []
+
+    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """Gives each row its own values. The first column is `id`."""
+        if not rows:
+            return
+        shared, names, rows = split_shared(columns, rows)
+        if len(names) == 1:
+            sets = ", ".join(f"{name} = ?" for name in shared)
+            sql = f"UPDATE {table} NOT INDEXED SET {sets} WHERE id IN ?"
+            self.send(sql, *shared.values(), [row[0] for row in rows])
+            return
+        for joined in self._joined(table, names, rows):
+            sets = ", ".join(
+                [f"{name} = ?" for name in shared]
+                + [f"{name} = {joined.columns[name]}" for name in names[1:]]
+            )
+            self._update_from(table, sets, list(shared.values()), joined)
+
+    def _update_from(self, table: str, sets: str, values: list[Any], joined: Joined) -> None:
+        sql = f"UPDATE {table} AS t SET {sets} FROM {joined.source} WHERE {joined.on}"
+        self.send(sql, *values, *joined.values)
+
+    def copy(
+        self,
+        source: str,
+        target: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        shared: Mapping[str, Any],
+        owner: int | None = None,
+    ) -> None:
+        """Copies rows by id. `columns` and `shared` give new values, and the rest stay as they are.
+
+        With `owner`, only the rows of that owner are copied.
+        """
+        same, names, rows = split_shared(columns, rows)
+        same |= shared
+        if len(names) > 1:
+            parts = list(self._joined(source, names, rows))
+        else:
+            on, values = self.among("t.id", [row[0] for row in rows])
+            parts = [Joined("", on, {}, values)]
+        wanted = schema.BY_NAME[target].columns
+        for part in parts:
+            picks = (
+                "?" if name in same else part.columns.get(name, f"t.{name}") for name in wanted
+            )
+            self.send(
+                f"INSERT INTO {target} ({', '.join(wanted)}) SELECT {', '.join(picks)} "
+                f"FROM {part.source and f'{part.source} {self.joins} '}{source} t NOT INDEXED "
+                f"WHERE {part.on}{' AND t.owner = ?' * (owner is not None)}",
+                *(same[name] for name in wanted if name in same),
+                *part.values,
+                *([] if owner is None else [owner]),
+            )
+
+    def upsert(
+        self, table: str, columns: Sequence[str], rows: Sequence[Row], add: Collection[str] = ()
+    ) -> None:
+        """Where the key exists, `add` columns are summed and None keeps the old value."""
+        keys = schema.BY_NAME[table].key.split(", ")
+        merges = {
+            name: f"{table}.{name} + {{new}}"
+            if name in add
+            else f"COALESCE({{new}}, {table}.{name})"
+            for name in columns
+            if name not in keys
+        }
+        if rows:
+            self._insert(table, columns, rows, {}, self._on_conflict(table, merges), False)
+
+    def _on_conflict(self, table: str, merges: Mapping[str, str]) -> str:
+        if not merges:
+            return " ON CONFLICT DO NOTHING"
+        sets = (f"{name} = {how.format(new=f'excluded.{name}')}" for name, how in merges.items())
+        return f" ON CONFLICT ({schema.BY_NAME[table].key}) DO UPDATE SET {', '.join(sets)}"
+
+    def create_table(self, table: Table) -> Iterator[str]:
+        yield f"CREATE TABLE IF NOT EXISTS {table.name} ({', '.join(self._definitions(table))})"
+        for name, columns, where, unique in table.indexes:
+            yield (
+                f"CREATE {'UNIQUE ' * unique}INDEX IF NOT EXISTS {name} ON {table.name} ({columns})"
+                + (f" WHERE {where}" if where else "")
+            )
+
+    def _definitions(self, table: Table) -> Iterator[str]:
+        for name, definition in table.columns.items():
+            kind, _, rest = definition.partition(" ")
+            yield f"{name} {self.dialect.types[kind]} {rest.replace('NOW', self.dialect.clock)}"
+        if table.key:
+            yield f"PRIMARY KEY ({table.key})"

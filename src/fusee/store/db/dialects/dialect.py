@@ -1,0 +1,53 @@
+"""A database as a whole: how to reach it, and how to wake its nodes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+if TYPE_CHECKING:
+    from fusee.store.db.dialects.base import Session
+
+
+class Listener(Protocol):
+    def fileno(self) -> int: ...
+    def clear(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    clock: ClassVar[str]
+    types: ClassVar[Mapping[str, str]]
+    byte_length: ClassVar[str] = "octet_length(args)"
+    is_server: ClassVar[bool] = True
+    shown: str  # its address, without a password
+
+    def __init__(self, durable: bool) -> None:
+        self.durable = durable
+        self.skew = 0  # microseconds by which a test has moved the clock on
+        self.translated: dict[str, str] = {}
+
+    def now_sql(self) -> str:
+        return f"({self.clock} + {self.skew})"
+
+    @abstractmethod
+    def connect(self, create: bool, patience: float, lease: float) -> "Session":
+        """`patience` bounds each wait. Only a node has a `lease`, which bounds its row locks."""
+
+    @abstractmethod
+    def visit(self, connection: Any) -> "Session | None":
+        """A session on the caller's connection, or None if that is of another kind."""
+
+    @abstractmethod
+    def run_folder(self) -> str:
+        """Where this machine's nodes keep their lock files."""
+
+    def listen(self, key: str) -> Listener | None:
+        return None
+
+    def ring(self) -> None:  # noqa: B027
+        """Wakes the nodes after a commit, unless `Session.announce` has."""
+
+    def is_private(self) -> bool:
+        """Whether only this user can write the database."""
+        return False

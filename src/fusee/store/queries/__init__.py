@@ -1,0 +1,1 @@
+"""Reads for people and programs. Nothing here changes a row."""

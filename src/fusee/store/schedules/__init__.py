@@ -1,0 +1,1 @@
+"""Schedules: what is declared, what an operator wished, and what was observed."""

@@ -1,0 +1,100 @@
+"""Commands that live in the database alone, since an operator added or imported them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from fusee.errors import NotFound, UsageError, suggest
+from fusee.model import states
+from fusee.model.tasks import ScheduleSpec, TaskSpec
+from fusee.store import catalog
+from fusee.store.catalog import RETIRED, STORED
+from fusee.store.change import Change
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs import control
+from fusee.store.schedules import declarations, firing, schedule_rows
+from fusee.store.schedules.schedule_rows import ScheduleRow
+
+IMPORTED = "imported"  # among a task's options: the file that it came from, and what that said
+
+
+class Entry(NamedTuple):
+    task: TaskSpec
+    origin: str
+    row: ScheduleRow | None
+
+    @property
+    def is_declared(self) -> bool:
+        return self.origin != STORED and not self.is_retired
+
+    @property
+    def is_retired(self) -> bool:
+        return self.origin == RETIRED or bool(self.row and self.row.retired)
+
+
+def entries(db: Session, app: str) -> dict[str, Entry]:
+    """Every task of the app, with its schedule."""
+    rows = {row.name: row for row in schedule_rows.select(db, "WHERE app = ?", app)}
+    sql = "SELECT name, spec, origin FROM fusee_task WHERE app = ? ORDER BY name"
+    return {
+        name: Entry(msgspec.json.decode(spec, type=TaskSpec), origin, rows.get(name))
+        for name, spec, origin in db.query(sql, app)
+    }
+
+
+def stored_options(task: TaskSpec, row: ScheduleRow | None) -> dict[str, Any]:
+    """All the options of a stored command, as `command_specs` takes them."""
+    options = task.options | (msgspec.json.decode(row.declared) if row else {})
+    return {name: value for name, value in options.items() if name != IMPORTED}
+
+
+def store_command(change: Change, task: TaskSpec, schedule: ScheduleSpec | None) -> bool:
+    """Adds or replaces one. Says whether anything changed."""
+    declarations.lock_app(change)
+    _refuse_declared(change, task.name)
+    return store_all(change, [(task, schedule)])
+
+
+def store_all(change: Change, commands: Sequence[tuple[TaskSpec, ScheduleSpec | None]]) -> bool:
+    """The caller has locked the app, and has checked that none of these is declared."""
+    timed = [schedule for _, schedule in commands if schedule]
+    changed = declarations.save_schedules(change, timed, STORED)
+    changed |= catalog.save(change.db, change.app, [task for task, _ in commands], STORED)
+    for task, schedule in commands:
+        changed |= schedule is None and _drop_schedule(change, task.name)
+    change.version |= changed
+    return changed
+
+
+def remove(change: Change, name: str) -> None:
+    """Its history stays, and a running job may finish."""
+    db, app = change.db, change.app
+    declarations.lock_app(change)
+    if catalog.lookup(db, app, name) is None:
+        hint = suggest(name, catalog.names(db, app)[:2000]) or " `fusee status` lists them."
+        raise NotFound(f"There is no schedule or command {name!r} in {db.dialect.shown}.{hint}")
+    _refuse_declared(change, name)
+    _drop_schedule(change, name)
+    sql = f"SELECT id FROM fusee_job WHERE app = ? AND task = ? AND state <> {states.RUNNING}"
+    control.cancel(change, db.column(sql, app, name), "its command was removed")
+    db.execute("DELETE FROM fusee_task WHERE app = ? AND name = ?", app, name)
+    change.note(name, "removed", "removed by an operator")
+    change.version = True
+
+
+def _drop_schedule(change: Change, name: str) -> bool:
+    if row := schedule_rows.find(change.db, change.app, name, lock=True):
+        waiting = firing.unfinished(change, row, waiting_only=True)
+        control.cancel(change, waiting, "its schedule was removed")
+        change.db.execute("DELETE FROM fusee_schedule WHERE id = ?", row.id)
+    return row is not None
+
+
+def _refuse_declared(change: Change, name: str) -> None:
+    found = catalog.lookup(change.db, change.app, name)
+    if found and Entry(*found, schedule_rows.find(change.db, change.app, name)).is_declared:
+        raise UsageError(
+            f"{name!r} is declared in code or a file, and would come back at the next start. "
+            f"Change it there, or use `fusee off {name}`."
+        )

@@ -1,0 +1,150 @@
+"""What an operator does to schedules."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from fusee.errors import UsageError
+from fusee.model import options as opts
+from fusee.model import schedules, states, targets
+from fusee.model.schedules import OFF, ON, STOP, check_rule, with_edits
+from fusee.store import catalog
+from fusee.store.catalog import STORED, canonical
+from fusee.store.change import Change
+from fusee.store.jobs import control, gates
+from fusee.store.schedules import declarations, firing, schedule_rows
+from fusee.store.schedules.schedule_rows import ScheduleRow
+from fusee.store.schedules.stored_commands import IMPORTED, store_command, stored_options
+
+_DONE = {ON: "switched on", OFF: "switched off", STOP: "stopped"}
+
+
+def _locked(change: Change, name: str) -> ScheduleRow:
+    return schedule_rows.named(change.db, change.app, name, lock=True)
+
+
+def switch(change: Change, name: str, wish: str, by: str = "an operator") -> None:
+    row = _locked(change, name)
+    was_active, row.wish, row.changed = row.active, wish, change.now
+    if row.origin == STORED:  # it is no longer as it was imported, so `import --on` leaves it
+        row.declared = canonical(opts.merged(msgspec.json.decode(row.declared), {"enabled": None}))
+    if wish == ON:
+        row.halted, row.failures, row.backoff, row.reason = 0, 0, 0, None
+    if not (was_active and row.active) or row.plan.loops:
+        row.aim(change.now)
+    if wish == STOP or (wish == OFF and row.plan.loops):
+        jobs = firing.unfinished(change, row, waiting_only=wish == OFF)
+        if wish == STOP:  # also those that were enqueued by hand
+            jobs += [job for job, task, _ in _at_gate(change, row) if task == name]
+        control.cancel(change, jobs, f"its schedule was {_DONE[wish]} by {by}")
+    schedule_rows.save(change.db, [row])
+    change.note(name, wish, f"{_DONE[wish]} by {by}")
+
+
+def _at_gate(change: Change, row: ScheduleRow) -> list[tuple[int, str, int]]:
+    """Id, task and state of the jobs that hold or wait for its gate, but for those told to end."""
+    sql = (
+        "SELECT id, task, state FROM fusee_job INDEXED BY fusee_job_gate "
+        "WHERE gate = ? AND app = ? AND stop IS NULL"
+    )
+    rows = change.db.query(sql, row.gate, change.app) if row.gate else []
+    return sorted((job, task, state) for job, task, state in rows)
+
+
+def retired(name: str) -> str:
+    return f"{name!r} is retired: no live node declares it, so none could run it."
+
+
+def trigger(change: Change, name: str) -> tuple[int, bool]:
+    """The job that runs it now, and whether this call made that job."""
+    row = _locked(change, name)
+    if row.retired:
+        raise UsageError(retired(name))
+    overlap = row.plan.options.get("overlap", "skip")
+    # Where runs may follow or overlap one another, only one that has not started stands in.
+    if overlap == "skip":
+        found = sorted(_at_gate(change, row), key=lambda job: job[2] != states.RUNNING)
+        pending = [job for job, task_name, _ in found if task_name == name]
+    else:
+        pending = firing.unfinished(change, row, waiting_only=True)
+    if pending:
+        control.retry(change, pending[:1])  # ends a wait for a retry
+        return pending[0], False
+    if overlap == "replace":
+        control.cancel(change, firing.unfinished(change, row), "replaced by a triggered run")
+    [job] = firing.insert_runs(change, [(row, row.gate, change.now)])
+    change.note(name, "triggered", f"triggered by hand as job {job}", job)
+    return job, True
+
+
+def edit(
+    change: Change,
+    name: str,
+    values: Mapping[str, Any],
+    next_run: int | None = None,
+    by: str = "an operator",
+) -> None:
+    """A stored command takes the changes as its own; a declaration keeps them on top of it."""
+    values = dict(values)
+    enabled = opts.parse({"enabled": values.pop("enabled", None)}, ["enabled"])["enabled"]
+    if (catalog.lookup(change.db, change.app, name) or (None, None))[1] == STORED:
+        changed = _edit_stored(change, name, values)
+    else:
+        changed = _edit_declared(change, _locked(change, name), values)
+    if enabled is not None:
+        switch(change, name, ON if enabled else OFF, by)
+    if next_run is not None:
+        row = _locked(change, name)
+        if not row.active:
+            raise UsageError(
+                f"{name!r} makes no jobs now, so it has no next run; switch it on first."
+            )
+        if row.plan.loops:
+            control.cancel(change, firing.unfinished(change, row, waiting_only=True), "put off")
+        row.next_run, row.backoff, row.changed = next_run, 0, change.now
+        schedule_rows.save(change.db, [row])
+    if told := [*(values if changed else ()), *["next run"] * (next_run is not None)]:
+        change.note(name, "edited", f"{', '.join(told)} changed by {by}")
+
+
+def _edit_stored(change: Change, name: str, values: Mapping[str, Any]) -> bool:
+    declarations.lock_app(change)
+    row = schedule_rows.find(change.db, change.app, name, lock=True)
+    if (old := catalog.find(change.db, change.app, name)) is None:  # removed this moment
+        return bool(_locked(change, name))
+    options = with_edits(stored_options(old, row), values)
+    opts.parse(values, opts.JOB | opts.COMMAND | opts.SCHEDULE)
+    task, schedule = schedules.command_specs(name, opts.merged(options))
+    task.options.update(opts.only(old.options, [IMPORTED]))
+    if changed := store_command(change, task, schedule):
+        sql = "UPDATE fusee_schedule SET changed = ? WHERE app = ? AND name = ?"
+        change.db.execute(sql, change.now, change.app, name)
+    return changed
+
+
+def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) -> bool:
+    if fixed := [name for name in values if name in opts.COMMAND]:
+        raise UsageError(
+            f"{row.name!r} is declared in code or a file, so its {fixed[0]} cannot be edited here; "
+            "change the declaration and reload."
+        )
+    before, old, gate = row.plan, row.edits, row.gate
+    if before.loops:  # a poll calls its pause `every`
+        values = {"idle" if name == "every" else name: value for name, value in values.items()}
+        schedules.check_loop(values)
+        values = {k: 1 if v is None and k in opts.LOOP else v for k, v in values.items()}
+    parsed = opts.parse(values, (*schedules.OPTIONS, *(opts.LOOP if before.loops else ())))
+    edits = with_edits(msgspec.json.decode(old or "{}"), parsed)
+    checked = check_rule(opts.merged(msgspec.json.decode(row.declared), edits))
+    row.edits = canonical({name: checked.get(name) for name in edits}) if edits else None
+    if row.edits == old:
+        return False
+    row.booted = (row.booted or change.now) if checked.get("reboot") else None
+    row.changed = change.now
+    change.version |= not parsed.keys().isdisjoint(targets.OPTIONS)  # nodes keep a copy of those
+    declarations.replan(change, row, before)
+    if row.gate != gate:
+        gates.move_runs(change, {row.name: row.gate})
+    schedule_rows.save(change.db, [row])
+    return True

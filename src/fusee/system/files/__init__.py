@@ -1,0 +1,1 @@
+"""Files, their owners and their locks."""

@@ -1,0 +1,1 @@
+"""How a node's processes talk to each other, and wait."""

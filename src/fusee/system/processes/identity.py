@@ -1,0 +1,45 @@
+"""Tells processes apart: a PID alone may have been given to another process since."""
+
+import sys
+
+from fusee.system.processes.process import Process as Process
+
+if sys.platform == "linux":
+    from fusee.system.posix import procfs as _side
+elif sys.platform == "win32":
+    from fusee.system.windows import processes as _side
+else:
+    from fusee.system.posix import processes as _side
+
+find = _side.find
+all_pids = _side.all_pids
+variable = _side.variable
+process_clock = _side.process_clock
+pid_space = _side.pid_space
+
+
+def start_time(pid: int) -> float:
+    """When the process started, or 0 if it is gone."""
+    process = find(pid)
+    return process.started if process else 0.0
+
+
+def boot_time() -> float:
+    """When this machine or container started, as a wall time."""
+    import psutil
+
+    try:
+        return psutil.Process(1).create_time()
+    except psutil.Error:
+        return psutil.boot_time()
+
+
+def resident_memory() -> int:
+    import psutil
+
+    return int(psutil.Process().memory_info().rss)
+
+
+def is_alive(pid: int, started: float) -> bool:
+    process = find(pid)
+    return process is not None and process.started == started

@@ -1,0 +1,1 @@
+"""Gets the user's code into a worker."""

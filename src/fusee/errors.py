@@ -32,6 +32,13 @@ class CommitUnknown(DatabaseUnavailable):
     """The connection broke during a commit, which may or may not have taken effect."""
 
 
+class DataRefused(DatabaseError):
+    """The database refused a value in one statement, and would refuse it again.
+
+    The connection is sound, and the same statement may work with other values.
+    """
+
+
 class JobFailed(FuseeError):
     """The job whose result was asked for failed or was cancelled."""
 

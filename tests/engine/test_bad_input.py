@@ -4,8 +4,10 @@ import contextlib
 import copy
 import dataclasses
 import enum
+import math
 import sqlite3
 import sys
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -150,6 +152,44 @@ def test_a_result_that_json_cannot_hold_does_not_run_the_job_again(app):
     assert app.drain() == 1 and job.state == "done"
     with pytest.raises(fusee.JobFailed, match="is done, but has no result"):
         job.result()
+
+
+@dataclass
+class Summary:
+    mean: float
+
+
+class Score(float):
+    pass
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        math.nan,
+        -math.nan,
+        math.inf,
+        [None, {"deep": (1, -math.inf)}],
+        {math.inf},
+        Summary(math.nan),
+        Score("nan"),
+        [10**30, math.nan],
+    ],
+    ids=repr,
+)
+def test_a_result_with_a_nan_or_an_infinity_is_refused(app, result):
+    job = app.task(name="work")(lambda: result).enqueue()
+    assert app.drain() == 1 and job.state == "done"
+    with pytest.raises(fusee.JobFailed, match=r"is done, but has no result.*(nan|inf)"):
+        job.result()
+
+
+@pytest.mark.parametrize(
+    "result", [[None, 1.5, 1.7e308], {"null": "nan"}, [None, 10**30], [None, 0xCB7FF800]], ids=repr
+)
+def test_a_result_that_only_resembles_a_nan_is_kept(app, result):
+    job = app.task(name="work")(lambda: result).enqueue()
+    assert app.drain() == 1 and job.result() == result
 
 
 def test_a_job_whose_stored_arguments_no_longer_fit_fails_at_once(app):

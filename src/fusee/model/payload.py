@@ -1,5 +1,6 @@
 """JSON for arguments and results, with the types that Fusee adds to msgspec's."""
 
+import math
 import os
 import re
 from datetime import date, datetime
@@ -31,11 +32,16 @@ def _to_json(value: Any) -> Any:
 def _from_json(kind: Any, value: Any) -> Any:
     if isinstance(kind, type) and issubclass(kind, os.PathLike):
         return kind(value)  # type: ignore[call-arg]
-    return kind.model_validate(value) if hasattr(kind, "model_validate") else value
+    if hasattr(kind, "model_validate"):  # pydantic
+        return kind.model_validate(value)
+    return value
 
 
 _encode = msgspec.json.Encoder(enc_hook=_to_json).encode
-_HARMLESS = 2 * limits.NESTING  # bytes, too few to pass any limit
+_pack = msgspec.msgpack.Encoder(enc_hook=_to_json).encode
+# MessagePack's marker of a float, and then an exponent of all ones, which a finite float never has.
+_PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+_ALWAYS_WITHIN_LIMITS = 2 * limits.NESTING  # So few bytes can be neither too large nor too deep.
 _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 
@@ -56,9 +62,41 @@ def encode(value: object, what: str) -> str:
         raise ArgumentError(
             f"{what} cannot be stored as JSON: {error}. Pass plain data, or an id to load it by."
         ) from None
-    if len(data) > _HARMLESS:
+    if len(data) > _ALWAYS_WITHIN_LIMITS:
         check_size(data, what)
     return data.decode()
+
+
+def encode_result(value: object) -> str:
+    """Also refuses a NaN or an infinity, which msgspec would silently write as null.
+
+    Arguments need no such check, since `Signature` reads them back and compares them.
+    """
+    text = encode(value, RESULT)
+    if "null" in text and _may_hold_non_finite(value):
+        _refuse_non_finite(msgspec.to_builtins(value, enc_hook=_to_json))
+    return text
+
+
+def _may_hold_non_finite(value: object) -> bool:
+    """Many results hold a None, and this clears them much faster than a walk in Python would."""
+    try:
+        return _PACKED_NON_FINITE.search(_pack(value)) is not None
+    except OverflowError:  # MessagePack has no integers beyond 64 bits.
+        return True
+
+
+def _refuse_non_finite(data: object) -> None:
+    if isinstance(data, float) and not math.isfinite(data):
+        raise ArgumentError(
+            f"{RESULT} cannot be stored as JSON, which has no {data}. "
+            "Return None or text in its place."
+        )
+    if isinstance(data, dict):
+        data = list(data.values())
+    if isinstance(data, list | tuple):
+        for item in data:
+            _refuse_non_finite(item)
 
 
 def check_size(data: bytes, what: str) -> None:
@@ -94,4 +132,7 @@ def difference(sent: Any, got: Any) -> tuple[Any, Any] | None:
         pairs = list(zip(sent, got, strict=True))
     else:
         return sent, got
-    return next(filter(None, (difference(*pair) for pair in pairs)), None)
+    for sent_part, got_part in pairs:
+        if found := difference(sent_part, got_part):
+            return found
+    return None

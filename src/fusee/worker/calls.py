@@ -132,6 +132,6 @@ def _returned(job: RunningJob, value: object) -> Outcome:
     if value is None:
         return DONE
     try:
-        return Outcome(kinds.DONE, result=payload.encode(value, payload.RESULT))
+        return Outcome(kinds.DONE, result=payload.encode_result(value))
     except ArgumentError as error:  # the work is done, so running it again would be worse
         return Outcome(kinds.DONE, error=str(error))

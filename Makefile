@@ -8,7 +8,7 @@ ARGS ?=
 BIN := .venv/bin
 CORE := @tests/portable/core.txt
 
-.PHONY: test test-spawn test-wine lint demo bench chaos
+.PHONY: test test-spawn test-wine lint docs demo bench chaos
 
 # Tests start thousands of processes that write no bytecode, so each target compiles first.
 test: .venv/has-dev
@@ -34,6 +34,10 @@ lint: .venv/has-dev
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
+
+# Writes the manual's tables of options from their definitions.
+docs: .venv/has-dev
+	PYTHONPATH=tests $(BIN)/python -m support.option_tables
 
 demo: .venv/has-web
 	$(BIN)/python examples/shop/demo.py $(ARGS)

@@ -1,48 +1,157 @@
-"""The options of jobs, commands and schedules as flags. model/options.py checks their values."""
+"""Makes flags from the tables of options, and reads the given flags back as options.
+
+Only numbers are converted here. The options' own types check the values.
+"""
 
 import os
-from collections.abc import Callable
-from functools import reduce
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any
 
 import click
 
 from fusee.errors import UsageError
-from fusee.model import paths
-
-if TYPE_CHECKING:
-    from datetime import datetime
+from fusee.model import options as opts
+from fusee.model import paths, retry
+from fusee.model.options import Option
+from fusee.timing.durations import format_duration, seconds
+from fusee.timing.moments import parse_time
 
 Decorator = Callable[[Any], Any]
 
+_NUMBER = opts.ValueType(opts.unchecked, float, flag_type=float)
+_POLICY = opts.one_of(*retry.POLICIES)
+_RETRY_FIELDS = ("policy", "delay", "cap", "jitter")
+
+# A flag holds one plain value, so an option with a richer one has further flags after its own.
+# `given` folds them back into that option.
+EXTRA_FLAGS = {
+    "retry": [
+        Option(
+            "retry_policy",
+            "job",
+            _POLICY,
+            help="How the waits between retries grow.",
+            details="Each is a [policy](queue.md#retries). The retry flags are set together, so "
+            "`edit` needs all that differ from the defaults.",
+            default=opts.default("retry")["policy"],
+        ),
+        Option("retry_delay", "job", opts.DURATION, help="The wait that they grow from."),
+        Option("retry_cap", "job", opts.DURATION, help="The longest wait."),
+        Option(
+            "retry_jitter",
+            "job",
+            _NUMBER,
+            help="Vary each wait by this share, 0 to 1.",
+            placeholder="SHARE",
+        ),
+    ],
+    "unique": [
+        Option(
+            "unique_key",
+            "job",
+            opts.TEXT,
+            help="Make no job while one with this key is unfinished.",
+            placeholder="KEY",
+        ),
+    ],
+}
+
 
 def flag(name: str, metavar: str, text: str, **more: Any) -> Decorator:
+    """A flag that belongs to one command, and is in no table."""
     return click.option(f"--{name}", metavar=metavar, help=text, **more)
 
 
-def whole(name: str, text: str) -> Decorator:
-    return flag(name, "N", text, type=int)
-
-
 def switch(name: str, text: str) -> Decorator:
-    """True or None, so that one that was left out changes nothing."""
+    """Gives True or None, so that a switch that was left out changes nothing."""
     return click.option(f"--{name}", is_flag=True, default=None, help=text)
 
 
-def together(*options: Decorator) -> Decorator:
-    return lambda function: reduce(lambda inner, add: add(inner), reversed(options), function)
+def for_options(options: Iterable[Option]) -> Decorator:
+    """The flags of these options. The value of a flag that is left out is None."""
+    return together(*map(_click_option, with_flags(options)))
 
 
-def section(title: str, *options: Decorator) -> Decorator:
-    """Options that a `Sectioned` command's help lists under their own heading."""
+def with_flags(options: Iterable[Option]) -> list[Option]:
+    """The options that have a flag, each followed by its extra flags."""
+    found = []
+    for option in options:
+        if option.has_flag:
+            found += [option, *EXTRA_FLAGS.get(option.name, [])]
+    return found
 
-    def add(function: Any) -> Any:
-        before = len(getattr(function, "__click_params__", ()))
-        for param in together(*options)(function).__click_params__[before:]:
+
+def _click_option(option: Option) -> Decorator:
+    if option.type.flag_type is bool:
+        return click.option(
+            spelling(option), option.name, is_flag=True, default=None, help=_help(option)
+        )
+    return click.option(
+        spelling(option),
+        option.name,
+        type=option.type.flag_type,
+        multiple=option.type.repeatable,
+        metavar=placeholder(option),
+        help=_help(option),
+    )
+
+
+def spelling(option: Option) -> str:
+    """A switch that is on by default also needs a way to turn it off."""
+    if option.default is True:
+        return f"{option.flag}/--no-{option.flag.removeprefix('--')}"
+    return option.flag
+
+
+def placeholder(option: Option) -> str:
+    return option.placeholder or option.type.placeholder
+
+
+def default_text(option: Option) -> str:
+    """The default as it would be typed, or nothing if the option does nothing until it is set."""
+    if option.default_text:
+        return option.default_text
+    if option.default is None or option.default is False:
+        return ""
+    if option.default is True:
+        return "on"
+    if option.type.is_duration:
+        return format_duration(option.default)
+    return str(option.default)
+
+
+def _help(option: Option) -> str:
+    sentences = [option.help]
+    if option.type.repeatable:
+        sentences.append("Repeatable.")
+    if default := default_text(option):
+        sentences.append(f"Default: {default}.")
+    return " ".join(sentences)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """One decorator that does what these do when they are stacked in this order."""
+
+    def decorate(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def section(title: str, *decorators: Decorator) -> Decorator:
+    """Flags that the help of a `Sectioned` command lists under their own heading."""
+
+    def decorate(function: Any) -> Any:
+        count_before = len(getattr(function, "__click_params__", ()))
+        function = together(*decorators)(function)
+        for param in function.__click_params__[count_before:]:
             param.section = title
         return function
 
-    return add
+    return decorate
 
 
 class Sectioned(click.Command):
@@ -56,82 +165,13 @@ class Sectioned(click.Command):
                 formatter.write_dl(rows, col_max=26)
 
 
-RULE = together(
-    flag("every", "DURATION", "On a fixed grid: 10s, 5m, 1h30m, 1d."),
-    flag("cron", "EXPR", "Five fields as in crontab, six with seconds first, or @daily."),
-    flag("timezone", "ZONE", "As Europe/Berlin. Default: this system's."),
-    flag("between", "FROM-TO", "Only in this window, as 8:00-17:00. Repeatable.", multiple=True),
-    flag("unless-between", "FROM-TO", "Never in this window. Repeatable.", multiple=True),
-    flag("days", "DAYS", "Only on these days: mon-fri, or sat,sun."),
-    flag("start", "TIME", "Not before this time, from which --every then counts."),
-)
-SCHEDULE = together(
-    flag("description", "TEXT", "Shown by `fusee status`."),
-    flag(
-        "overlap", "POLICY", "If the last run is unfinished: skip (default), wait, replace, allow."
-    ),
-    flag("group", "NAME", "Schedules of one group never run at the same time."),
-    flag("missed", "POLICY", "After downtime: once (default), skip, all."),
-    flag("max-late", "DURATION", "Skip a time that is older than this."),
-    flag("on-error", "POLICY", "After a failed run: backoff (default), halt, continue."),
-    flag("spread", "DURATION", "Run later by a fixed part of this, which follows from the name."),
-    flag("overdue", "DURATION", "Alert when no run has succeeded for this long."),
-    flag("notify", "URL", "Where alerts go. Repeatable.", multiple=True),
-    whole("alert-after", "Alert only after this many failed runs in a row."),
-    flag("ping", "URL", "Report each run to this monitor."),
-    flag("mailto", "ADDRESS", "Mail the output here, as cron does."),
-    flag("mail-on", "output|failure", "Which runs are mailed."),
-)
-COMMAND = together(
-    flag("cwd", "FOLDER", "Where it runs. Default: where it was added."),
-    flag("env", "NAME[=VALUE]", "A variable; NAME alone copies yours. Repeatable.", multiple=True),
-    click.option(
-        "--inherit-env/--no-inherit-env",
-        default=None,
-        help="Whether it also gets the node's variables. Default: it does.",
-    ),
-    flag("shell", "PROGRAM", "What runs shell text. Default: the system's shell."),
-    flag("user", "NAME", "Run as this user, for which the node must be root."),
-    flag("stdin", "TEXT", "Its input. Default: the job's arguments as JSON."),
-    flag("halt-exit", "CODE", "This exit code halts the schedule until `fusee on`.", type=int),
-)
-JOB = together(
-    flag("queue", "NAME", "Default: default."),
-    whole("priority", "Higher runs first. Default: 0."),
-    flag("timeout", "DURATION", "End a run, and all that it started, after this long."),
-    flag("stall", "DURATION", "The same, when no heartbeat has come for this long."),
-    flag("grace", "DURATION", "Time between TERM and KILL. Default: 5s."),
-    whole("retry", "Retries of a failed job. Default: 40, and 0 for a schedule's."),
-    flag(
-        "retry-policy",
-        "POLICY",
-        "How the waits grow: fibonacci (default), exponential, fixed.",
-        type=click.Choice(["fibonacci", "exponential", "fixed"], case_sensitive=False),
-    ),
-    flag("retry-delay", "DURATION", "The wait that they grow from."),
-    flag("retry-cap", "DURATION", "The longest wait."),
-    flag("retry-jitter", "SHARE", "Vary each wait by this share, 0 to 1.", type=float),
-    switch("at-most-once", "Never start a job a second time, even after a crash."),
-    whole("limit", "The most jobs of this task to run at once, over all nodes."),
-    flag("rate", "COUNT/PERIOD", "The most starts over all nodes, as 20/m."),
-    switch("unique", "Make no job while one with the same arguments is unfinished."),
-    flag("unique-key", "KEY", "The same, by this key."),
-    flag(
-        "unique-until", "finished|started", "With started, one job may wait behind a running one."
-    ),
-)
-
-
 def given(values: dict[str, Any]) -> dict[str, Any]:
     """The flags that were used, as options."""
-    options: dict[str, Any] = {
-        name: list(value) if isinstance(value, tuple) else value
-        for name, value in values.items()
-        if value is not None and value != ()
-    }
-    names = ("policy", "delay", "cap", "jitter")
-    if policy := {n: options.pop(f"retry_{n}") for n in names if f"retry_{n}" in options}:
-        options["retry"] = policy | ({"retries": options["retry"]} if "retry" in options else {})
+    options: dict[str, Any] = {}
+    for name, value in values.items():
+        if value is not None and value != ():
+            options[name] = list(value) if isinstance(value, tuple) else value
+    _fold_retry_flags(options)
     if "unique_key" in options:
         options["unique"] = options.pop("unique_key")
     if "env" in options:
@@ -141,23 +181,38 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def _fold_retry_flags(options: dict[str, Any]) -> None:
+    policy = {}
+    for field in _RETRY_FIELDS:
+        if f"retry_{field}" in options:
+            policy[field] = options.pop(f"retry_{field}")
+    if not policy:
+        return
+    if "policy" in policy:  # Checked here, so that the message names the flag and its choices.
+        policy["policy"] = _POLICY.parse(policy["policy"], "--retry-policy")
+    if "retry" in options:
+        policy["retries"] = options["retry"]
+    options["retry"] = policy
+
+
 def _variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
-    if not equals and name not in os.environ:
+    if equals:
+        return name, value
+    if name not in os.environ:
         raise UsageError(f"--env {name!r} has no value, and is not set here; write NAME=VALUE.")
-    return name, value if equals else os.environ[name]
+    return name, os.environ[name]
 
 
-def time_or_duration(text: str, what: str, zone: str | None = None) -> "datetime | float":
+def time_or_duration(text: str, what: str, zone: str | None = None) -> datetime | float:
     """A time that begins with its year, or seconds from now."""
-    from fusee.timing.durations import seconds
-    from fusee.timing.moments import parse_time
-
     text = text.strip()
     if text[:4].isdecimal() and text[4:5] in ("-", "/"):
         return parse_time(text, zone)
+    if text.lower() == "now":
+        return 0.0
     try:
-        return 0.0 if text.lower() == "now" else seconds(text.removeprefix("in "), what)
+        return seconds(text.removeprefix("in "), what)
     except UsageError:
         raise UsageError(
             f"{what} is {text[:100]!r}; give a time such as '2027-03-01 09:30', a duration from "

@@ -8,6 +8,7 @@ from typing import Any
 
 from fusee.config.crontab.variables import home_of
 from fusee.errors import UsageError
+from fusee.model import options as opts
 from fusee.model import targets
 from fusee.timing.typed import shown
 
@@ -30,7 +31,7 @@ def lacks(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "cwd", f"There is no folder {shown(folder)} to run in."
     path = options.get("env", {}).get("PATH")
     if path is None:
-        inherits = options.get("inherit_env", True)
+        inherits = opts.get(options, "inherit_env")
         path = os.environ.get("PATH", os.defpath) if inherits else os.defpath
     for option, program in _programs(options):
         if cause := _missing(program, folder, path):

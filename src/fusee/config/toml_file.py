@@ -8,22 +8,22 @@ from datetime import datetime
 from typing import Any
 
 from fusee.config.commands import Commands
+from fusee.config.file_settings import FILE_SETTINGS
 from fusee.config.problems import folder_of, read_bytes, refuse, source_name
 from fusee.config.sources import source_from
 from fusee.config.toml_lines import Path, key_lines
 from fusee.errors import UsageError, suggest
-from fusee.model import addresses, limits, paths, schedules, targets
+from fusee.model import addresses, paths, schedules
 from fusee.model import options as opts
 from fusee.node.settings import Program
 from fusee.timing.rule import Rule
 from fusee.timing.typed import shown
-from fusee.timing.zones import zone_name
 
 MAX_BYTES = 8 * 1024 * 1024
 MAX_LINES = 500_000
 MAX_COMMANDS = 20_000
 _MAX_KEYS = 200  # in one table of settings or options
-_SETTINGS = ("database", "name", "timezone", "notify", "durability", "app", "commands")
+_SETTINGS = (*FILE_SETTINGS, "commands")
 _OPTIONS = opts.JOB | opts.COMMAND | opts.SCHEDULE
 
 
@@ -101,34 +101,17 @@ class TomlFile:
         return words
 
     def _setting(self, name: str, value: Any) -> Any:
-        match name:
-            case "database":
-                return addresses.resolve(value, self._folder)
-            case "name":
-                return opts.check_name(value, "The app's name", limits.SHORT_NAME)
-            case "timezone":
-                return zone_name(value)
-            case "notify":
-                return targets.parse_notify(value, name)
-            case "durability" if value in ("power", "process"):
-                return value
-            case "durability":
-                raise UsageError(f"durability is {shown(value)}; give 'power' or 'process'.")
-            case "app":
-                return source_from(opts.check_name(value, name, 4096), self._folder)
-            case "commands" if not isinstance(value, dict):
-                raise UsageError("Give each command a table of its own, as [commands.backup].")
-            case "commands" if len(value) > MAX_COMMANDS:
-                raise UsageError(
-                    f"There are {len(value):,} commands; the limit is {MAX_COMMANDS:,}."
-                )
-            case "commands":
-                return value
-        if isinstance(value, dict | list) or name in _OPTIONS:
-            hint = " A command and its options go in a table such as [commands.backup]."
-        else:
-            hint = suggest(name, _SETTINGS) or f" The settings are {', '.join(_SETTINGS)}."
-        raise UsageError(f"{shown(name)} is not a setting.{hint}")
+        if name == "commands":
+            return _command_tables(value)
+        if name not in FILE_SETTINGS:
+            raise _not_a_setting(name, value)
+        value = FILE_SETTINGS[name](value, name)
+        # These two may be relative paths, which count from the file's folder.
+        if name == "database":
+            return addresses.resolve(value, self._folder)
+        if name == "app":
+            return source_from(value, self._folder)
+        return value
 
     def _command(self, name: str, table: Any, path: Path) -> None:
         found, line = self.found, self.line_of(*path)
@@ -143,6 +126,22 @@ class TomlFile:
             if "timezone" in self.settings and ("cron" in options or "every" in options):
                 options.setdefault("timezone", self.settings["timezone"])
             found.add(name, options, line)
+
+
+def _command_tables(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError("Give each command a table of its own, as [commands.backup].")
+    if len(value) > MAX_COMMANDS:
+        raise UsageError(f"There are {len(value):,} commands; the limit is {MAX_COMMANDS:,}.")
+    return value
+
+
+def _not_a_setting(name: str, value: object) -> UsageError:
+    if isinstance(value, dict | list) or name in _OPTIONS:
+        hint = " A command and its options go in a table such as [commands.backup]."
+    else:
+        hint = suggest(name, _SETTINGS) or f" The settings are {', '.join(_SETTINGS)}."
+    return UsageError(f"{shown(name)} is not a setting.{hint}")
 
 
 def _too_much(data: bytes) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from fusee.admin.listings import queues
 from fusee.errors import UsageError
+from fusee.model import options as opts
 from fusee.model.schedules import ON
 from fusee.node.cluster.membership import is_gone
 from fusee.store import owners
@@ -69,7 +70,7 @@ def _gauge(name: str, what: str, values: Iterable[tuple[str, float]]) -> str:
 def _queues(db: Session, app: str) -> Iterator[str]:
     now, found = db.now(), queues.counted(db, app)
     depths, waits, pauses = [], [], []
-    for name in sorted({"default", *found}):
+    for name in sorted({opts.default("queue"), *found}):
         queue, labels = found[name], f"app={_quoted(app)},queue={_quoted(name)}"
         depths += [(f'{labels},state="{state}"', queue[state]) for state in _UNFINISHED]
         waits.append((labels, max(0, now - (queue["waiting_since"] or now)) / SECOND))

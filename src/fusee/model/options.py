@@ -1,4 +1,7 @@
-"""The one options model behind Python, the command line, TOML, crontabs and HTTP.
+"""Every option of a job, call, command, schedule and loop, each defined once in `OPTIONS`.
+
+Python, TOML, the command line, HTTP and the manual's tables all read that table. To add an option,
+add one record to it and run `make docs`.
 
 `parse` turns what users write into plain JSON data, and reads its own output unchanged.
 """
@@ -6,17 +9,54 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from fusee.errors import UsageError, suggest
-from fusee.model import limits, targets
-from fusee.model.retry import policy_from
+from fusee.model import limits, retry, targets
 from fusee.timing.durations import parse_rate, seconds
 from fusee.timing.moments import from_micros, to_micros
 from fusee.timing.typed import shown
 
 Options = dict[str, Any]
-Parser = Callable[[Any, str], Any]
+Parser = Callable[[Any, str], Any]  # It takes a value and, for its error messages, a name.
+Scope = Literal["job", "call", "command", "rule", "schedule", "loop", "node", "file"]
+
+
+class ValueType(NamedTuple):
+    """How values of one kind are checked, and how they are written outside Python."""
+
+    parse: Parser
+    json_type: Any  # The type of a value in JSON, from which the HTTP API takes its schema.
+    placeholder: str = ""  # What stands for the value in `--help`.
+    flag_type: type = str  # What the command line converts its text to. `bool` makes a switch.
+    choices: tuple[str, ...] = ()
+    repeatable: bool = False  # Its flag may be given several times.
+    is_duration: bool = False  # It is stored in seconds, and shown as `5m`.
+
+
+class Option(NamedTuple):
+    name: str
+    scope: Scope
+    type: ValueType
+    help: str  # Plain sentences, for `--help`, the OpenAPI description and the manual.
+    details: str = ""  # Markdown that only the manual adds to the help.
+    default: Any = None  # In the form that `parse` gives.
+    default_text: str = ""  # The default in words, where its value does not say enough.
+    placeholder: str = ""  # Replaces the placeholder of its type.
+    has_flag: bool = True
+    flag_name: str = ""  # Only where the flag is not named after the option.
+    # The web may set only what is marked here, so a new option starts out refused. Nothing that
+    # can run a program or send data elsewhere may be marked.
+    web_edit: bool = False  # An edit of a schedule may set it.
+    web_enqueue: bool = False  # A caller may set it for one job.
+
+    def __call__(self, value: object, what: str) -> Any:
+        """Checks a value, and returns it in its stored form."""
+        return self.type.parse(value, what)
+
+    @property
+    def flag(self) -> str:
+        return "--" + (self.flag_name or self.name.replace("_", "-"))
 
 
 def check_name(value: object, what: str, longest: int = limits.NAME) -> str:
@@ -40,22 +80,22 @@ def _queue(value: object, what: str) -> str:
     return name
 
 
-def whole(low: int, high: int) -> Parser:
+def whole_number(low: int, high: int) -> ValueType:
     def parse(value: object, what: str) -> int:
         if not isinstance(value, int) or isinstance(value, bool) or not low <= value <= high:
             raise UsageError(f"{what} is {shown(value)}; give a whole number, {low} to {high}.")
         return int(value)
 
-    return parse
+    return ValueType(parse, int, "N", flag_type=int)
 
 
-def flag(value: object, what: str) -> bool:
+def _boolean(value: object, what: str) -> bool:
     if not isinstance(value, bool):
         raise UsageError(f"{what} is {shown(value)}; give true or false.")
     return value
 
 
-def _choice(*choices: str) -> Parser:
+def one_of(*choices: str) -> ValueType:
     def parse(value: object, what: str) -> str:
         word = str(value).lower()
         if word not in choices:
@@ -65,10 +105,10 @@ def _choice(*choices: str) -> Parser:
             )
         return word
 
-    return parse
+    return ValueType(parse, str, "|".join(choices), choices=choices)
 
 
-def _span(value: object, what: str) -> float:
+def _positive_duration(value: object, what: str) -> float:
     if not (length := seconds(value, what)):
         raise UsageError(f"{what} is {shown(value)}; give a duration above 0, or leave it out.")
     return length
@@ -89,7 +129,8 @@ def _text(value: object, what: str) -> str:
 
 
 def _texts(value: object, what: str) -> list[str]:
-    return [_text(item, what) for item in (value if isinstance(value, list | tuple) else [value])]
+    items = value if isinstance(value, list | tuple) else [value]
+    return [_text(item, what) for item in items]
 
 
 def _command(value: object, what: str) -> str | list[str]:
@@ -100,7 +141,7 @@ def _command(value: object, what: str) -> str | list[str]:
 
 
 def _shell(value: object, what: str) -> str:
-    if isinstance(value, bool):  # as subprocess takes it
+    if isinstance(value, bool):  # That is how subprocess takes it, so the mistake is common.
         raise UsageError(
             f"{what} is {value}, but it names a program, as '/bin/bash'. Leave it out: "
             "text is always run by a shell, and a list of arguments never is."
@@ -138,56 +179,425 @@ def _time(value: object, what: str) -> str:
     return from_micros(to_micros(value, what)).isoformat()
 
 
-def _span_or_time(value: object, what: str) -> float | str:
-    dated = isinstance(value, datetime) or (isinstance(value, str) and value[4:5] == "-")
-    return _time(value, what) if dated else _span(value, what)
+def _duration_or_time(value: object, what: str) -> float | str:
+    begins_with_year = isinstance(value, str) and value[4:5] == "-"
+    if begins_with_year or isinstance(value, datetime):
+        return _time(value, what)
+    return _positive_duration(value, what)
 
 
-JOB: dict[str, Parser] = {
-    "queue": _queue,
-    "priority": whole(-1_000_000_000, 1_000_000_000),
-    "retry": lambda value, what: policy_from(value).to_data(),
-    "timeout": _span,
-    "stall": _span,
-    "grace": seconds,
-    "at_most_once": flag,
-    "unique": _unique,
-    "unique_until": _choice("finished", "started"),
-    "limit": whole(1, 1_000_000),
-    "rate": _rate,
-}
-CALL: dict[str, Parser] = {"delay": seconds, "at": _time, "expires": _span_or_time}
-COMMAND: dict[str, Parser] = {
-    "command": _command,
-    "cwd": _text,
-    "env": _env,
-    "inherit_env": flag,
-    "shell": _shell,
-    "user": check_name,
-    "stdin": _text,
-    "halt_exit": whole(1, 255),
-}
-RULE = ("cron", "every", "start", "timezone", "between", "unless_between", "days")
-SCHEDULE: dict[str, Parser] = {
-    **dict.fromkeys(RULE, lambda value, what: value),  # checked together, as one rule
-    "reboot": flag,
-    "enabled": flag,
-    "description": _text,
-    "overlap": _choice("skip", "wait", "replace", "allow"),
-    "group": check_name,
-    "missed": _choice("once", "skip", "all"),
-    "max_late": _span,
-    "on_error": _choice("backoff", "halt", "continue"),
-    "spread": seconds,
-    "overdue": _span,
-    "notify": targets.parse_notify,
-    "alert_after": whole(1, 1_000_000),
-    "ping": targets.parse_ping,
-    "mailto": _text,
-    "mail_on": _choice("output", "failure"),
-}
-LOOP: dict[str, Parser] = {"workers": whole(1, 256), "idle": seconds}
-_ALL = JOB | CALL | COMMAND | SCHEDULE | LOOP
+def _retry(value: object, what: str) -> dict[str, Any]:
+    return retry.policy_from(value).to_data()
+
+
+def unchecked(value: object, what: str) -> object:
+    """For a value that can be checked only together with others, as the parts of a time rule."""
+    return value
+
+
+BOOLEAN = ValueType(_boolean, bool, flag_type=bool)
+DURATION = ValueType(seconds, str | float, "DURATION", is_duration=True)
+POSITIVE_DURATION = DURATION._replace(parse=_positive_duration)
+NAME = ValueType(check_name, str, "NAME")
+TEXT = ValueType(_text, str, "TEXT")
+ALERT_TARGETS = ValueType(targets.parse_notify, str | list[str], "URL", repeatable=True)
+_RULE_TEXT = ValueType(unchecked, str)
+_WINDOWS = ValueType(unchecked, str | list[Any], "FROM-TO", repeatable=True)
+
+_TABLE = (
+    # Job options belong to a task, and one job may override them.
+    Option(
+        "queue",
+        "job",
+        ValueType(_queue, str, "NAME"),
+        help="The queue that the job waits in.",
+        details="A node serves all queues, or those of `--queues`. Queues take turns, so none "
+        "starves another.",
+        default="default",
+        web_edit=True,
+        web_enqueue=True,
+    ),
+    Option(
+        "priority",
+        "job",
+        whole_number(-1_000_000_000, 1_000_000_000),
+        help="Within a queue, higher runs first and then oldest first.",
+        default=0,
+        web_edit=True,
+        web_enqueue=True,
+    ),
+    Option(
+        "retry",
+        "job",
+        ValueType(_retry, int | bool | dict[str, Any], "N", flag_type=int),
+        help="How many times a failed job is retried.",
+        details="Give a number, or a [policy](queue.md#retries). The default policy is "
+        '`Fibonacci(40, cap="1d")`.',
+        default=retry.DEFAULT.to_data(),
+        default_text=f"{retry.DEFAULT.retries}, and 0 for a schedule",
+        web_edit=True,
+    ),
+    Option(
+        "timeout",
+        "job",
+        POSITIVE_DURATION,
+        help="End the job, and every process that it started, after this long.",
+        details="That counts as a failure.",
+        web_edit=True,
+    ),
+    Option(
+        "stall",
+        "job",
+        POSITIVE_DURATION,
+        help="End the job as a timeout does, when no heartbeat has come for this long.",
+        web_edit=True,
+    ),
+    Option(
+        "grace",
+        "job",
+        DURATION,
+        help="The time between TERM and KILL.",
+        default=5.0,
+        web_edit=True,
+    ),
+    Option(
+        "at_most_once",
+        "job",
+        BOOLEAN,
+        help="Never start the job a second time, even after a crash.",
+        details="An interruption fails it.",
+        default=False,
+        web_edit=True,
+    ),
+    Option(
+        "unique",
+        "job",
+        ValueType(_unique, bool | str, flag_type=bool),
+        help="Make no job while one with the same arguments is unfinished.",
+        details="A key may be given instead of `True`. See [uniqueness](queue.md#uniqueness).",
+        default=False,
+        web_enqueue=True,
+    ),
+    Option(
+        "unique_until",
+        "job",
+        one_of("finished", "started"),
+        help="How long a job is unique. With started, one job may wait behind a running one.",
+        default="finished",
+    ),
+    Option(
+        "limit",
+        "job",
+        whole_number(1, 1_000_000),
+        help="The most jobs of this task to run at once, over all nodes.",
+        details="See [limits and rates](queue.md#limits-and-rates).",
+        web_edit=True,
+    ),
+    Option(
+        "rate",
+        "job",
+        ValueType(_rate, str, "COUNT/PERIOD"),
+        help="The most starts in a period, over all nodes, as 20/m.",
+    ),
+    # Call options belong to one job, and never to a task.
+    Option(
+        "delay",
+        "call",
+        DURATION,
+        help="Start no sooner than this long from now.",
+        web_enqueue=True,
+    ),
+    Option(
+        "at",
+        "call",
+        ValueType(_time, str, "TIME"),
+        help="Start no sooner than this time, as 2027-03-01T09:30+01:00.",
+        web_enqueue=True,
+    ),
+    Option(
+        "expires",
+        "call",
+        ValueType(_duration_or_time, str | float, "WHEN"),
+        help="Cancel the job if it is still waiting at this time, or this long from now.",
+        details="A job that is running then may finish.",
+        web_enqueue=True,
+    ),
+    # Command options say how a program is started.
+    Option(
+        "command",
+        "command",
+        ValueType(_command, str | list[str]),
+        help="Shell text, or a list of a program and its arguments.",
+        has_flag=False,
+    ),
+    Option(
+        "cwd",
+        "command",
+        TEXT,
+        help="The working folder.",
+        default_text="where it was added or declared",
+        placeholder="FOLDER",
+    ),
+    Option(
+        "env",
+        "command",
+        ValueType(_env, dict[str, str | None], "NAME[=VALUE]", repeatable=True),
+        help="Variables to add. On the command line, NAME alone copies your own value.",
+        details="Nothing in them is expanded. `add` stores the values in the database, "
+        "together with your `PATH`.",
+    ),
+    Option(
+        "inherit_env",
+        "command",
+        BOOLEAN,
+        help="Whether it also gets the node's variables.",
+        default=True,
+    ),
+    Option(
+        "shell",
+        "command",
+        ValueType(_shell, str, "PROGRAM"),
+        help="The program that runs shell text.",
+        default_text="/bin/sh, or cmd.exe on Windows",
+    ),
+    Option(
+        "user",
+        "command",
+        NAME,
+        help="Run as this user, for which the node must be root.",
+        details="The node then passes on none of its variables. On a node that cannot switch, the "
+        "job fails.",
+        default_text="the node's",
+    ),
+    Option(
+        "stdin",
+        "command",
+        TEXT,
+        help="Text for standard input.",
+        default_text="the job's arguments as JSON",
+    ),
+    Option(
+        "halt_exit",
+        "command",
+        whole_number(1, 255),
+        help="This exit code halts the schedule until `fusee on`.",
+        placeholder="CODE",
+    ),
+    # Rule options say when a schedule is due. `timing.rule.Rule` checks them together.
+    Option(
+        "cron",
+        "rule",
+        _RULE_TEXT,
+        help="Five fields as in a crontab, six with seconds first, or a macro such as @daily.",
+        details="See [cron text](time-rules.md#cron-text).",
+        placeholder="EXPR",
+        web_edit=True,
+    ),
+    Option(
+        "every",
+        "rule",
+        DURATION._replace(parse=unchecked),
+        help="A fixed interval instead of cron text, as 10s, 5m, 1h30m or 1d.",
+        details="See [intervals](time-rules.md#intervals).",
+        web_edit=True,
+    ),
+    Option(
+        "start",
+        "rule",
+        _RULE_TEXT,
+        help="Nothing is due before this time, as '2027-03-01 09:30'. An interval counts from it.",
+        placeholder="TIME",
+        web_edit=True,
+    ),
+    Option(
+        "timezone",
+        "rule",
+        _RULE_TEXT,
+        help="The zone in which the rest of the rule is read, as Europe/Berlin.",
+        details="See [zones](time-rules.md#zones).",
+        default_text="the system's",
+        placeholder="ZONE",
+        web_edit=True,
+    ),
+    Option(
+        "between",
+        "rule",
+        _WINDOWS,
+        help="Only inside one of these windows, as '8:00-12:00, 14:00-17:00'.",
+        details="See [days and windows](time-rules.md#days-and-windows).",
+        web_edit=True,
+    ),
+    Option(
+        "unless_between",
+        "rule",
+        _WINDOWS,
+        help="Never inside these windows, as 23:00-1:00.",
+        web_edit=True,
+    ),
+    Option(
+        "days",
+        "rule",
+        ValueType(unchecked, str | int | list[str | int], "DAYS"),
+        help="Only on these weekdays, as mon-fri or sat,sun.",
+        web_edit=True,
+    ),
+    # Schedule options say what happens at a due time, and after a run.
+    Option(
+        "reboot",
+        "schedule",
+        BOOLEAN,
+        help="Instead of a time rule, run once after each boot of a node's machine or container.",
+        details="Any one node runs the job.",
+        default=False,
+    ),
+    Option(
+        "enabled",
+        "schedule",
+        BOOLEAN,
+        help="Whether the schedule starts out ON.",
+        details="On the command line, `fusee add --off` stores it OFF.",
+        default=True,
+        has_flag=False,
+    ),
+    Option("description", "schedule", TEXT, help="Shown in listings.", web_edit=True),
+    Option(
+        "overlap",
+        "schedule",
+        one_of("skip", "wait", "replace", "allow"),
+        help="What happens when a time comes and the last run is unfinished.",
+        details="See [overlap](schedules.md#overlap).",
+        default="skip",
+        web_edit=True,
+    ),
+    Option(
+        "group",
+        "schedule",
+        NAME,
+        help="Schedules of one group never run at the same time.",
+        web_edit=True,
+    ),
+    Option(
+        "missed",
+        "schedule",
+        one_of("once", "skip", "all"),
+        help="How the times that passed during downtime are made up.",
+        details="See [missed times](schedules.md#missed-times).",
+        default="once",
+        web_edit=True,
+    ),
+    Option(
+        "max_late",
+        "schedule",
+        POSITIVE_DURATION,
+        help="Skip a time that is older than this.",
+        web_edit=True,
+    ),
+    Option(
+        "on_error",
+        "schedule",
+        one_of("backoff", "halt", "continue"),
+        help="What happens after a failed run.",
+        details="See [failures](schedules.md#failures).",
+        default="backoff",
+        web_edit=True,
+    ),
+    Option(
+        "spread",
+        "schedule",
+        DURATION,
+        help="Delay every run by one fixed offset within this duration, derived from the name.",
+        web_edit=True,
+    ),
+    Option(
+        "overdue",
+        "schedule",
+        POSITIVE_DURATION,
+        help="Alert when no run has succeeded for this long.",
+        web_edit=True,
+    ),
+    Option(
+        "notify",
+        "schedule",
+        ALERT_TARGETS,
+        help="Where alerts go.",
+        details="See [monitoring](monitoring.md).",
+        default_text="the app's",
+    ),
+    Option(
+        "alert_after",
+        "schedule",
+        whole_number(1, 1_000_000),
+        help="How many runs in a row must fail before an alert.",
+        default=1,
+        web_edit=True,
+    ),
+    Option(
+        "ping",
+        "schedule",
+        ValueType(targets.parse_ping, str, "URL"),
+        help="The URL of a monitor, which is told of each run.",
+    ),
+    Option(
+        "mailto",
+        "schedule",
+        TEXT,
+        help="Mail a run's output here, as cron does.",
+        placeholder="ADDRESS",
+    ),
+    Option(
+        "mail_on",
+        "schedule",
+        one_of("output", "failure"),
+        help="Whether every run that has output is mailed, or only a failed one.",
+        default="output",
+    ),
+    # Loop options belong to a schedule that runs again as soon as it has ended.
+    Option(
+        "workers",
+        "loop",
+        whole_number(1, 256),
+        help="How many copies of the loop run at once, over all nodes.",
+        default=1,
+        web_edit=True,
+    ),
+    Option(
+        "idle",
+        "loop",
+        DURATION,
+        help="How long the loop rests when it had nothing to do.",
+        default=1.0,
+        web_edit=True,
+    ),
+)
+
+OPTIONS = {option.name: option for option in _TABLE}
+
+
+def in_scope(*scopes: Scope) -> dict[str, Option]:
+    return {option.name: option for option in _TABLE if option.scope in scopes}
+
+
+JOB = in_scope("job")
+CALL = in_scope("call")
+COMMAND = in_scope("command")
+RULE = tuple(in_scope("rule"))
+SCHEDULE = in_scope("rule", "schedule")
+LOOP = in_scope("loop")
+
+
+def default(name: str) -> Any:
+    return OPTIONS[name].default
+
+
+def get(options: Mapping[str, Any], name: str) -> Any:
+    """The value of one of the parsed options, or its default if it is not set."""
+    value = options.get(name)
+    return OPTIONS[name].default if value is None else value
+
+
+def is_duration(name: str) -> bool:
+    """False also for a name that is no option, as stored data may hold."""
+    return name in OPTIONS and OPTIONS[name].type.is_duration
 
 
 def parse(values: Mapping[str, Any], allowed: Collection[str]) -> Options:
@@ -195,16 +605,22 @@ def parse(values: Mapping[str, Any], allowed: Collection[str]) -> Options:
     parsed: Options = {}
     for name, value in values.items():
         if name not in allowed:
-            choices = sorted(allowed)
-            near = name not in _ALL and suggest(str(name), choices)  # a real one is no typing slip
-            hint = near or f" The options are {', '.join(choices)}."
-            raise UsageError(f"{shown(name)} is not an option here.{hint}")
+            raise not_an_option(name, allowed)
         if name == "retry" and value in (None, False):
             value = 0
-        parsed[name] = None if value is None else _ALL[name](value, name)
+        parsed[name] = None if value is None else OPTIONS[name].type.parse(value, name)
     if parsed.get("delay") is not None and parsed.get("at") is not None:
         raise UsageError("Both delay and at were given; a job has one time, so give one of them.")
     return parsed
+
+
+def not_an_option(name: str, allowed: Collection[str]) -> UsageError:
+    choices = sorted(allowed)
+    # An option that exists in another scope was not mistyped, so no spelling is suggested for it.
+    hint = "" if name in OPTIONS else suggest(str(name), choices)
+    if not hint:
+        hint = f" The options are {', '.join(choices)}."
+    return UsageError(f"{shown(name)} is not an option here.{hint}")
 
 
 def listed(value: object) -> list[Any]:

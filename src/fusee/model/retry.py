@@ -1,5 +1,6 @@
 """Retry policies: how often a failed job runs again, and after what wait."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -7,7 +8,7 @@ from fusee.errors import UsageError
 from fusee.timing.durations import Duration, seconds
 from fusee.timing.typed import shown
 
-_LONGEST = 100 * 365 * 86400.0
+_LONGEST_WAIT = 100 * 365 * 86400.0
 
 
 class Policy:
@@ -31,7 +32,7 @@ class Policy:
         """The wait before retry `n`, counted from 1."""
         if n < 1:
             raise UsageError(f"There is no retry {n}; retries are counted from 1.")
-        wait = min(self.delay * self.growth(min(n, 100)), _LONGEST)
+        wait = min(self.delay * self.growth(min(n, 100)), _LONGEST_WAIT)
         if self.cap is not None:
             wait = min(wait, self.cap)
         if self.jitter:
@@ -107,7 +108,11 @@ class Fixed(Policy):
         return 1
 
 
-_POLICIES: dict[str, Any] = {"fibonacci": Fibonacci, "exponential": Exponential, "fixed": Fixed}
+POLICIES: dict[str, Callable[..., Policy]] = {
+    "fibonacci": Fibonacci,
+    "exponential": Exponential,
+    "fixed": Fixed,
+}
 DEFAULT = Fibonacci(40, cap=86400)
 
 
@@ -119,10 +124,9 @@ def policy_from(value: object) -> Policy:
         return Fibonacci(value, cap=DEFAULT.cap)
     if isinstance(value, dict):
         fields = dict(value)
-        kind = _POLICIES.get(str(fields.pop("policy", "fibonacci")).lower())
-        allowed = vars(kind()).keys() if kind else ()
-        if kind and all(name in allowed for name in fields):
-            return kind(**fields)  # type: ignore[no-any-return]
+        make_policy = POLICIES.get(str(fields.pop("policy", "fibonacci")).lower())
+        if make_policy and fields.keys() <= vars(make_policy()).keys():
+            return make_policy(**fields)
     raise UsageError(
         f"retry is {shown(value)}; give a number of retries (0 for none), or a policy: "
         "Fibonacci, Exponential or Fixed, with retries, delay, cap and jitter."

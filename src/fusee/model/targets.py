@@ -7,15 +7,29 @@ from typing import Any
 from fusee.errors import UsageError
 
 TASK = "task:"
+# The options of a schedule that decide what is sent, and where.
 OPTIONS = ("notify", "alert_after", "overdue", "ping", "mailto", "mail_on")
-_URL = re.compile(r"(?i)[a-z][a-z0-9+.-]{0,30}://[^\x00-\x1f\x7f]+")
+
+
+def _is_url(target: str) -> bool:
+    return bool(re.fullmatch(r"(?i)[a-z][a-z0-9+.-]{0,30}://[^\x00-\x1f\x7f]+", target))
+
+
+def _is_target(target: object) -> bool:
+    if not isinstance(target, str):
+        return False
+    names_task = target.startswith(TASK) and target != TASK
+    return names_task or _is_url(target)
 
 
 def masked(target: str) -> str:
     """Some services keep their token where others have the host, so only the scheme stays."""
     if target.startswith(TASK):
         return target
-    return f"{target.partition('://')[0]}://***" if _URL.fullmatch(target) else "***"
+    if _is_url(target):
+        scheme = target.partition("://")[0]
+        return f"{scheme}://***"
+    return "***"
 
 
 def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,8 +45,7 @@ def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
 def parse_notify(value: object, what: str) -> list[str]:
     targets: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
     for target in targets:
-        is_task = isinstance(target, str) and target.startswith(TASK) and target != TASK
-        if not is_task and not (isinstance(target, str) and _URL.fullmatch(target)):
+        if not _is_target(target):
             raise UsageError(
                 f"{what} has an entry that is no alert target; give an apprise URL such as "
                 "mailto://user:password@example.com, or task:NAME for a task or command."

@@ -11,8 +11,17 @@ _ASSIGNED = re.compile(rf"""((?:^|[\s;&|('"])(?:{_NAME})=)(?:"[^"]*"|'[^']*'|[^\
 
 def without_values(command: str | list[str]) -> str | list[str]:
     if isinstance(command, str):
-        return _ASSIGNED.sub(rf"\1{HIDDEN}", command)
-    return [
-        f"{word.partition('=')[0]}={HIDDEN}" if _ASSIGNED.match(word) else str(without_values(word))
-        for word in command
-    ]
+        return _hide_in_text(command)
+    return [_hide_in_argument(argument) for argument in command]
+
+
+def _hide_in_text(text: str) -> str:
+    return _ASSIGNED.sub(rf"\1{HIDDEN}", text)
+
+
+def _hide_in_argument(argument: str) -> str:
+    """No shell splits an argument, so an assignment's value reaches to its end."""
+    if _ASSIGNED.match(argument):
+        name = argument.partition("=")[0]
+        return f"{name}={HIDDEN}"
+    return _hide_in_text(argument)

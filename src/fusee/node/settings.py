@@ -1,22 +1,40 @@
-"""What a node runs, and how."""
+"""What a node runs, and its settings.
+
+Each setting is defined once, as a field of `Settings` or `Hosting`. `app.run()`, the flags of
+`fusee run` and the manual's table all come from those fields.
+"""
 
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
 from fusee.model.messages import Source
+from fusee.model.options import BOOLEAN, DURATION, Option, ValueType, whole_number
 from fusee.model.tasks import Declarations
 from fusee.store.jobs.pruning import Retention
 from fusee.timing.durations import seconds
 from fusee.timing.typed import shown
 
+# The headings under which `fusee run --help` lists the settings.
+GENERAL = "Options"
+PROCESS = "The node's process"
+WORKERS = "Workers"
+HISTORY = "Log and history"
+SERVERS = "On PostgreSQL and MySQL"
+
+_MEGABYTE = 1 << 20
+_LOG_MEGABYTES = 10
+_SIZE_UNITS = {"k": 1 << 10, "m": _MEGABYTE, "g": 1 << 30}
+
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -33,54 +51,19 @@ class Program:
     lodger: str | None = None  # a TOML file that names no database, and so uses the user's own
 
 
-@dataclass(frozen=True)
-class Settings:
-    workers: int = field(default_factory=lambda: 4 * cores())
-    queues: frozenset[str] | None = None  # None: all
-    concurrency: int = 256  # async jobs in one worker
-    drain: bool = False
-    duration: float | None = None  # serve this long, then let the running jobs finish
-    shutdown_timeout: float = 25.0
-    allow_stored_commands: bool = False
-    spawn: bool = False  # never fork workers
-    max_jobs: int = 0  # replace a worker after this many
-    max_memory: int = 0  # or once it holds this many bytes
-    idle_timeout: float = 30.0  # a spare worker leaves after this long
-    lease: float = 15.0
-    freeze_limit: float = 120.0
-    keep_done: float = Retention().done
-    keep_failed: float = Retention().failed
-    keep_rows: int = Retention().rows
-
-    @property
-    def retention(self) -> Retention:
-        return Retention(self.keep_done, self.keep_failed, self.keep_rows)
-
-
-@dataclass(frozen=True)
-class Hosting:
-    """How the node's process behaves on its machine."""
-
-    detach: bool = False
-    pidfile: str | None = None
-    log_file: str | None = None
-    log_format: str = "text"
-    log_size: int = 10 << 20  # bytes at which the log file is rotated
-    reload: bool = False  # when a file of the app changes
-    companions: tuple[list[str], ...] = ()  # programs that run beside it, such as the dashboard
-
-
 def _queues(value: object, what: str) -> frozenset[str]:
     if isinstance(value, str):
         value = [name.strip() for name in value.split(",")]
-    return frozenset(opts.JOB["queue"](name, what) for name in opts.listed(value) or [""])
+    names = opts.listed(value) or [""]  # An empty list is refused as an empty name is.
+    return frozenset(opts.JOB["queue"](name, what) for name in names)
 
 
 def _size(value: object, what: str) -> int:
     found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([kmg])i?b?", str(value).strip().lower())
     if found:
-        return int(float(found[1]) * 1024 ** ("kmg".index(found[2]) + 1))
-    if type(value) is int and value >= 1 << 20:
+        number, unit = found.groups()
+        return int(float(number) * _SIZE_UNITS[unit])
+    if type(value) is int and value >= _MEGABYTE:
         return value
     raise UsageError(f"{what} is {shown(value)}; give a size with its unit, as 500MB or 2GB.")
 
@@ -91,60 +74,223 @@ def _lease(value: object, what: str) -> float:
     return length
 
 
-_PARSERS: dict[str, Callable[[Any, str], Any]] = {
-    "workers": opts.whole(1, 500),
-    "queues": _queues,
-    "concurrency": opts.whole(1, 100_000),
-    "max_jobs": opts.whole(0, 1 << 40),
-    "max_memory": _size,
-    "keep_rows": opts.whole(0, 1 << 40),
-    "lease": _lease,
-    **dict.fromkeys(("drain", "allow_stored_commands", "spawn"), opts.flag),
-    **dict.fromkeys(("duration", "shutdown_timeout", "idle_timeout", "freeze_limit"), seconds),
-    **dict.fromkeys(("keep_done", "keep_failed"), seconds),
-}
-
-
 def _path(value: object, what: str) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):
         raise UsageError(f"{what} is {shown(value)}; give the path of a file.")
     return os.path.abspath(os.path.expanduser(value))
 
 
-def _log_format(value: object, what: str) -> str:
-    if (word := str(value).lower()) not in ("text", "json"):
-        raise UsageError(f"{what} is {shown(value)}; give 'text' or 'json'.")
-    return word
-
-
 def _companions(value: Any, what: str) -> tuple[list[str], ...]:
-    lists = (list, tuple)
-    if not isinstance(value, lists) or not all(isinstance(v, lists) and v for v in value):
+    if not isinstance(value, list | tuple) or not all(map(_is_argument_list, value)):
         raise UsageError(f"{what} is {shown(value)}; give a list of lists, as [['redis-server']].")
     return tuple(opts.COMMAND["command"](argv, what) for argv in value)
 
 
-_HOSTING: dict[str, Callable[[Any, str], Any]] = {
-    "detach": opts.flag,
-    "pidfile": _path,
-    "log_file": _path,
-    "log_format": _log_format,
-    "log_size": _size,
-    "reload": opts.flag,
-    "companions": _companions,
+def _is_argument_list(value: object) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0
+
+
+_SIZE = ValueType(_size, str | int, "SIZE")
+_PATH = ValueType(_path, str, "FILE")
+_COUNT = whole_number(0, 1 << 40)
+
+
+def _setting(
+    value_type: ValueType,
+    section: str,
+    *,
+    default: Any = None,
+    default_factory: Callable[[], Any] | None = None,
+    **description: Any,
+) -> Any:
+    """A dataclass field that carries its `Option`, which later takes its name from the field."""
+    option = Option("", "node", value_type, default=default, **description)
+    metadata = {"option": option, "section": section}
+    if default_factory:
+        return field(default_factory=default_factory, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the node runs jobs."""
+
+    workers: int = _setting(
+        whole_number(1, 500),
+        GENERAL,
+        help="The most queued jobs to run at once.",
+        details="Schedules and alerts get a process beyond it.",
+        default_factory=lambda: 4 * cores(),
+        default_text="4 for each core",
+    )
+    queues: frozenset[str] | None = _setting(
+        ValueType(_queues, str | list[str], "A,B"),
+        GENERAL,
+        help="The queues to serve.",
+        default_text="all",
+    )
+    concurrency: int = _setting(
+        whole_number(1, 100_000),
+        WORKERS,
+        help="The most async jobs to run at once in one worker.",
+        default=256,
+    )
+    drain: bool = _setting(
+        BOOLEAN,
+        PROCESS,
+        help="Fire no schedule, and exit once no job is ready, blocked or running.",
+        default=False,
+    )
+    duration: float | None = _setting(
+        DURATION,
+        PROCESS,
+        help="Start nothing after this long, and exit when the running jobs have finished.",
+        details="In Python it is `duration`.",
+        flag_name="for",
+    )
+    shutdown_timeout: float = _setting(
+        DURATION, GENERAL, help="How long a stop waits for running jobs.", default=25.0
+    )
+    allow_stored_commands: bool = _setting(
+        BOOLEAN,
+        GENERAL,
+        help="Trust the commands and alert addresses in a database that others can write.",
+        details="See [the trust rule](commands.md#the-trust-rule).",
+        default=False,
+    )
+    spawn: bool = _setting(
+        BOOLEAN,
+        WORKERS,
+        help="Start each worker afresh, and never fork one.",
+        details="`FUSEE_SPAWN=1` does the same.",
+        default=False,
+        default_text="off on Linux",
+    )
+    max_jobs: int = _setting(
+        _COUNT,
+        WORKERS,
+        help="Replace a worker after this many jobs.",
+        default=0,
+        default_text="no limit",
+    )
+    max_memory: int = _setting(
+        _SIZE,
+        WORKERS,
+        help="Replace a worker between jobs once it holds this much, as 500MB.",
+        default=0,
+        default_text="no limit",
+    )
+    idle_timeout: float = _setting(
+        DURATION, WORKERS, help="A spare worker leaves after this long.", default=30.0
+    )
+    lease: float = _setting(
+        DURATION._replace(parse=_lease),
+        SERVERS,
+        help="On a server, others take a silent node's jobs after this long.",
+        default=15.0,
+    )
+    freeze_limit: float = _setting(
+        DURATION,
+        SERVERS,
+        help="End the jobs that a database outage has frozen for this long.",
+        default=120.0,
+    )
+    keep_done: float = _setting(
+        DURATION,
+        HISTORY,
+        help="Keep done jobs this long.",
+        details="See [retention](operating.md#retention).",
+        default=Retention().done,
+    )
+    keep_failed: float = _setting(
+        DURATION,
+        HISTORY,
+        help="Keep failed and cancelled jobs this long.",
+        default=Retention().failed,
+    )
+    keep_rows: int = _setting(
+        _COUNT,
+        HISTORY,
+        help="The most jobs to keep in each finished state.",
+        default=Retention().rows,
+    )
+
+    @property
+    def retention(self) -> Retention:
+        return Retention(self.keep_done, self.keep_failed, self.keep_rows)
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """How the node's process behaves on its machine."""
+
+    detach: bool = _setting(
+        BOOLEAN,
+        PROCESS,
+        help="Go into the background, where `fusee daemon` controls it.",
+        details="See [in the background](operating.md#in-the-background).",
+        default=False,
+    )
+    pidfile: str | None = _setting(_PATH, PROCESS, help="Keep a PID file here.")
+    log_file: str | None = _setting(
+        _PATH,
+        HISTORY,
+        help="Write the log here, and rotate it.",
+        details="See [logs](operating.md#logs).",
+    )
+    log_format: str = _setting(
+        opts.one_of("text", "json"), HISTORY, help="The format of the log.", default="text"
+    )
+    log_size: int = _setting(
+        _SIZE,
+        HISTORY,
+        help="Rotate the log file at this size.",
+        default=_LOG_MEGABYTES * _MEGABYTE,
+        default_text=f"{_LOG_MEGABYTES}MB",
+    )
+    reload: bool = _setting(
+        BOOLEAN,
+        PROCESS,
+        help="Load the app again whenever one of its files changes.",
+        default=False,
+    )
+    companions: tuple[list[str], ...] = _setting(
+        ValueType(_companions, list[list[str]]),
+        PROCESS,
+        help="Programs that run beside the node, such as the dashboard.",
+        default=(),
+        has_flag=False,
+    )
+
+
+_FIELDS = (*fields(Settings), *fields(Hosting))
+_HOSTING_NAMES = {one.name for one in fields(Hosting)}
+SETTINGS: dict[str, Option] = {
+    one.name: one.metadata["option"]._replace(name=one.name) for one in _FIELDS
 }
 
 
+def in_section(section: str) -> list[Option]:
+    return [SETTINGS[one.name] for one in _FIELDS if one.metadata["section"] == section]
+
+
 def parse_options(values: dict[str, Any]) -> tuple[Settings, Hosting]:
-    own = opts.merged(opts.only(values, _HOSTING))
-    hosting = Hosting(**{name: _HOSTING[name](value, name) for name, value in own.items()})
-    return parse_settings(**{k: v for k, v in values.items() if k not in _HOSTING}), hosting
+    hosting = Hosting(**_parsed(opts.only(values, _HOSTING_NAMES)))
+    others = {name: value for name, value in values.items() if name not in _HOSTING_NAMES}
+    return parse_settings(**others), hosting
 
 
 def parse_settings(**values: Any) -> Settings:
     """None means the default. FUSEE_SPAWN=1 makes `spawn` the default."""
-    for name in values.keys() - _PARSERS.keys():
-        hint = suggest(name, [*_PARSERS, *_HOSTING])
-        raise UsageError(f"{name!r} is not a setting of a node.{hint}")
-    given = opts.merged({"spawn": os.environ.get("FUSEE_SPAWN") == "1"}, opts.merged(values))
-    return Settings(**{name: _PARSERS[name](value, name) for name, value in given.items()})
+    for name in values:
+        if name not in SETTINGS or name in _HOSTING_NAMES:
+            raise UsageError(f"{name!r} is not a setting of a node.{suggest(name, list(SETTINGS))}")
+    given = _parsed(values)
+    given.setdefault("spawn", os.environ.get("FUSEE_SPAWN") == "1")
+    return Settings(**given)
+
+
+def _parsed(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: SETTINGS[name](value, name) for name, value in values.items() if value is not None
+    }

@@ -11,14 +11,9 @@ from fusee.model import options as opts
 from fusee.web.replies import Refusal
 from fusee.web.site import Call
 
-# A list of what is harmless, so that an option added later starts out refused.
-HARMLESS = (
-    *opts.RULE,
-    *("description", "overlap", "group", "missed", "max_late", "on_error", "spread"),
-    *("overdue", "alert_after", "workers", "idle"),
-    *("queue", "priority", "limit", "retry", "timeout", "stall", "grace", "at_most_once"),
-)
-_KNOWN = opts.JOB | opts.COMMAND | opts.SCHEDULE | opts.LOOP
+# What the web may set without --allow-commands.
+HARMLESS = [name for name, option in opts.OPTIONS.items() if option.web_edit]
+EDITABLE = opts.SCHEDULE | opts.LOOP | opts.JOB | opts.COMMAND
 
 
 def require_commands(call: Call, what: str) -> None:
@@ -41,8 +36,8 @@ def edit(call: Call, name: str, values: Mapping[str, Any]) -> None:
     if not options and next_run is None:
         raise UsageError("Nothing was changed; give an option such as every, cron or next_run.")
     for option in options.keys() - HARMLESS:
-        if option not in _KNOWN:
-            opts.parse({option: None}, HARMLESS)  # raises, with the nearest spelling
+        if option not in EDITABLE:
+            raise opts.not_an_option(option, HARMLESS)
         require_commands(call, f"set {option}")
     if isinstance(next_run, str) and next_run[4:5] == "-":
         from fusee.timing.moments import parse_time

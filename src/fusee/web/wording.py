@@ -8,6 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from fusee.model import options as opts
 from fusee.model.text import first_line, printable, storable
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND, from_micros, to_micros
@@ -15,7 +16,6 @@ from fusee.web.masking import without_passwords
 
 Time = int | str  # as the store has it, or as a record does
 _LONGEST = 20_000  # characters shown of arguments or a result
-_DURATIONS = ("every", "timeout", "stall", "grace", "spread", "overdue", "max_late", "idle")
 
 
 def plain(text: str) -> str:
@@ -85,7 +85,7 @@ def arguments(value: object) -> str:
 
 
 def option(value: object, name: str) -> str:
-    if name in _DURATIONS and isinstance(value, int | float):
+    if opts.is_duration(name) and isinstance(value, int | float):
         return format_duration(value)
     if name == "retry" and isinstance(value, dict):
         return f"{value['retries']} times, {value['policy']}" if value["retries"] else "never"

@@ -15,7 +15,6 @@ from fusee.store.schedules.stored_commands import Entry, stored_options
 from fusee.timing.durations import format_duration, seconds
 
 _ORDER = dict.fromkeys(("description", "command", *opts.SCHEDULE, *opts.JOB, *opts.COMMAND))
-_DURATIONS = ("every", "timeout", "stall", "grace", "max_late", "spread", "overdue")
 
 
 def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
@@ -61,7 +60,7 @@ def _table(entry: Entry, unstored: Mapping[str, Any]) -> dict[str, Any]:
 
 def _readable(name: str, options: Mapping[str, Any]) -> Any:
     value = options[name]
-    if name in _DURATIONS and seconds(text := format_duration(value)) == value:
+    if opts.is_duration(name) and seconds(text := format_duration(value)) == value:
         return text
     if name in ("between", "unless_between"):
         return ", ".join("-".join(pair) for pair in value)

@@ -82,7 +82,7 @@ class Import(NamedTuple):
         return Outcome([self._step(one, stored.get(name)) for name, one in commands.items()], stale)
 
     def _step(self, command: Command, entry: Entry | None) -> Step:
-        wanted = self.on and command.options.get("enabled", True)
+        wanted = self.on and opts.get(command.options, "enabled")
         action = NEW if entry is None else UNCHANGED if self._same(command, entry) else CHANGED
         if command.schedule is None:
             return Step(command, action, None, False, None)

@@ -20,13 +20,12 @@ _OPERATORS = ("|", "||", "&&", ">", ">>", "2>&1")
 _OPTIONS = flags.together(
     flags.section(
         "When",
-        flags.RULE,
-        flags.switch("reboot", "Once after each boot of the machine."),
+        flags.for_options(opts.in_scope("rule").values()),
         flags.switch("manual", "No schedule: it runs when it is triggered or enqueued."),
     ),
-    flags.section("Schedule", flags.SCHEDULE),
-    flags.section("Command", flags.COMMAND),
-    flags.section("Each job", flags.JOB),
+    flags.section("Schedule", flags.for_options(opts.in_scope("schedule").values())),
+    flags.section("Command", flags.for_options(opts.COMMAND.values())),
+    flags.section("Each job", flags.for_options(opts.JOB.values())),
 )
 
 
@@ -107,8 +106,7 @@ def add(
 @flags.flag("unset", "OPTION", "Take an option away. Repeatable.", multiple=True)
 @flags.flag("unset-env", "NAME", "Take a variable away. Repeatable.", multiple=True)
 @_OPTIONS
-@flags.whole("workers", "For a loop: how many run at once.")
-@flags.flag("idle", "DURATION", "For a loop: its rest when it had nothing to do.")
+@flags.section("Loop", flags.for_options(opts.LOOP.values()))
 @pass_context
 def edit(
     context: Context,

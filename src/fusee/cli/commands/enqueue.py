@@ -10,17 +10,16 @@ from fusee.cli import flags, output
 from fusee.cli.context import Context, pass_context
 from fusee.errors import UsageError
 from fusee.model import limits
+from fusee.model import options as opts
 from fusee.timing.moments import parse_time
 
 
 @click.command()
 @click.argument("task")
 @click.argument("args", metavar="[JSON]", default="{}")
-@flags.flag("delay", "DURATION", "Run it after this long.")
-@flags.flag("at", "TIME", "Run it at this time, as '2027-03-01 09:30'.")
-@flags.flag("expires", "WHEN", "Cancel it if it has not started by this time, or after this long.")
+@flags.for_options(opts.CALL.values())
 @flags.flag("after", "ID", "Wait until this job is done. Repeatable.", type=int, multiple=True)
-@flags.JOB
+@flags.for_options(opts.JOB.values())
 @output.json_option
 @pass_context
 def enqueue(context: Context, /, task: str, args: str, as_json: bool, **values: Any) -> None:

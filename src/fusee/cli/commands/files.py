@@ -12,6 +12,7 @@ import click
 from fusee.cli import output
 from fusee.cli.context import Context, pass_context
 from fusee.errors import DatabaseError, DatabaseUnavailable, UsageError
+from fusee.model import options as opts
 from fusee.model import paths
 from fusee.model.text import printable
 
@@ -181,7 +182,7 @@ def _summary(context: Context, outcome: "Outcome", dry_run: bool) -> None:
 
 def _next_steps(context: Context, outcome: "Outcome", is_crontab: bool, switch_on: str) -> None:
     waiting = any(
-        step.enabled is False and not step.switches_on and step.command.options.get("enabled", True)
+        step.enabled is False and not step.switches_on and opts.get(step.command.options, "enabled")
         for step in outcome.steps
     )
     if waiting and is_crontab:

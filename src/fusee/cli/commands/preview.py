@@ -8,6 +8,7 @@ import click
 from fusee.cli import flags, output
 from fusee.cli.context import Context, pass_context
 from fusee.errors import UsageError
+from fusee.model import options as opts
 from fusee.timing import moments
 from fusee.timing.durations import seconds
 from fusee.timing.rule import Rule
@@ -15,7 +16,7 @@ from fusee.timing.rule import Rule
 
 @click.command("next")
 @click.argument("words", nargs=-1, metavar="[EXPR]")
-@flags.RULE
+@flags.for_options(opts.in_scope("rule").values())
 @flags.flag("after", "TIME", "Count from this time, not from now.")
 @click.option(
     "-n", "--count", metavar="N", type=click.IntRange(1, 100_000), default=5, help="Default: 5."

@@ -8,6 +8,7 @@ from fusee.admin.listings.records import Record
 from fusee.cli import output
 from fusee.cli.context import Context, pass_context
 from fusee.errors import suggest
+from fusee.model import options as opts
 
 
 def _name(queue: Record) -> str:
@@ -47,7 +48,7 @@ def queues(context: Context, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("queue", default="default")
+@click.argument("queue", default=opts.default("queue"))
 @pass_context
 def pause(context: Context, queue: str) -> None:
     """Start no more jobs of a queue. Running ones finish."""
@@ -60,7 +61,7 @@ def pause(context: Context, queue: str) -> None:
 
 
 @click.command()
-@click.argument("queue", default="default")
+@click.argument("queue", default=opts.default("queue"))
 @pass_context
 def resume(context: Context, queue: str) -> None:
     """Let a paused queue run again."""

@@ -3,58 +3,36 @@
 import logging
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from fusee.cli import flags
 from fusee.cli.context import Context, pass_context
-from fusee.cli.flags import Sectioned, flag, section, switch, together, whole
 from fusee.errors import UsageError
 from fusee.model.paths import absolute
+from fusee.node import settings
+from fusee.node.settings import Program
 
-if TYPE_CHECKING:
-    from fusee.node.settings import Program
 
-_NODE = together(
-    whole("workers", "The most jobs to run at once. Default: four for each core."),
-    flag("queues", "A,B", "Serve only these queues."),
-    flag("crontab", "FILE", "Run this crontab's lines too. Repeatable.", multiple=True),
-    switch("system", "The crontab has a user column, as /etc/crontab has."),
-    switch("allow-stored-commands", "Run stored commands even if others can write the database."),
-    flag("shutdown-timeout", "DURATION", "How long a stop waits for running jobs. Default: 25s."),
-    section(
-        "Log and history",
-        flag("log-file", "FILE", "Write the log here, and rotate it."),
-        flag("log-format", "text|json", "Default: text."),
-        flag("log-size", "SIZE", "Rotate the log file at this size. Default: 10MB."),
-        flag("keep-done", "DURATION", "Keep done jobs this long. Default: 7d."),
-        flag("keep-failed", "DURATION", "Keep failed and cancelled jobs this long. Default: 90d."),
-        whole("keep-rows", "The most jobs to keep in each finished state. Default: 1000000."),
-    ),
-    section(
-        "Workers",
-        whole("concurrency", "Async jobs at once in one worker. Default: 256."),
-        whole("max-jobs", "Replace a worker after this many jobs."),
-        flag("max-memory", "SIZE", "Replace a worker once it holds this much, as 500MB."),
-        flag("idle-timeout", "DURATION", "A spare worker leaves after this long. Default: 30s."),
-        switch("spawn", "Start each worker afresh, and never fork one."),
-    ),
-    section(
-        "On PostgreSQL and MySQL",
-        flag("lease", "DURATION", "Others take a silent node's jobs after this. Default: 15s."),
-        flag("freeze-limit", "DURATION", "End jobs that an outage froze this long. Default: 2m."),
-    ),
+def _settings_in(section: str) -> flags.Decorator:
+    return flags.section(section, flags.for_options(settings.in_section(section)))
+
+
+_COMMON_FLAGS = flags.together(
+    _settings_in(settings.GENERAL),
+    flags.flag("crontab", "FILE", "Run this crontab's lines too. Repeatable.", multiple=True),
+    flags.switch("system", "The crontab has a user column, as /etc/crontab has."),
+    _settings_in(settings.HISTORY),
+    _settings_in(settings.WORKERS),
+    _settings_in(settings.SERVERS),
 )
 
 
-@click.command(cls=Sectioned)
-@switch("drain", "Fire no schedule, and exit once no job is ready, blocked or running.")
-@flag("web", "[ADDR]", "Serve the dashboard too.", is_flag=False, flag_value="")
-@switch("detach", "Go into the background; see `fusee daemon`.")
-@flag("pidfile", "FILE", "Keep a PID file here.")
-@switch("reload", "Load the app again whenever one of its files changes.")
-@click.option("--for", "duration", metavar="DURATION", help="Stop after this long.")
-@_NODE
+@click.command(cls=flags.Sectioned)
+@flags.flag("web", "[ADDR]", "Serve the dashboard too.", is_flag=False, flag_value="")
+@_settings_in(settings.PROCESS)
+@_COMMON_FLAGS
 @pass_context
 def run(context: Context, /, web: str | None, **options: Any) -> None:
     """Run schedules and jobs until stopped.
@@ -71,10 +49,10 @@ def run(context: Context, /, web: str | None, **options: Any) -> None:
     _serve(context, **options)
 
 
-@click.command(cls=Sectioned)
+@click.command(cls=flags.Sectioned)
 @click.option("--for", "duration", metavar="DURATION", default="1m", help="Default: 1m.")
 @click.option("-v", "--verbose", is_flag=True, help="Log everything, even with no terminal.")
-@_NODE
+@_COMMON_FLAGS
 @pass_context
 def tick(context: Context, /, verbose: bool, **options: Any) -> None:
     """Serve one minute, for hosts that allow cron but no daemon.
@@ -102,7 +80,7 @@ def _serve(context: Context, crontab: tuple[str, ...], system: bool, **options: 
         raise UsageError("--crontab needs a file, since a reload reads it again.")
     paths, target = [absolute(path) for path in crontab], context.target
 
-    def provide() -> "Program":
+    def provide() -> Program:
         program = target.program()
         if paths:
             from fusee.config.crontab import specs

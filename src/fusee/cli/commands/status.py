@@ -17,7 +17,6 @@ from fusee.model import options as opts
 from fusee.timing.durations import format_duration
 
 _REFRESH = 1.0
-_DURATIONS = ("timeout", "stall", "grace", "max_late", "spread", "overdue", "idle")
 _EMPTY = "There are no schedules. `fusee add` stores one, and `fusee import` reads a crontab."
 
 
@@ -108,7 +107,7 @@ def _show(found: Record) -> None:
 
 
 def _value(name: str, value: Any) -> object:
-    if name in _DURATIONS:
+    if opts.is_duration(name):
         return format_duration(value)
     if name == "retry" and not value["retries"]:
         return 0

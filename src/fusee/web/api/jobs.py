@@ -22,9 +22,6 @@ from fusee.web.replies import Refusal, as_json
 from fusee.web.site import Call, job_filter
 from fusee.web.wording import brief
 
-# Limits, rates, retries and timeouts are the task's own, and no caller's to lift.
-_OPTIONS = ("queue", "priority", "delay", "at", "expires", "unique")
-
 
 def _add(call: Call) -> Response:
     new = body_of(call, shapes.NewJob)
@@ -39,7 +36,7 @@ def _add(call: Call) -> Response:
         )
     payload.check_size(bytes(new.args), "args")
     args = bytes(new.args).decode()
-    options = opts.merged(opts.only(structs.asdict(new), _OPTIONS))
+    options = opts.merged(opts.only(structs.asdict(new), shapes.ENQUEUE_OPTIONS))
     key = call.request.headers.get("idempotency-key", new.idempotency_key)
     if key is None:
         made = enqueue(database, task, args, options, {task: handler} if handler else {})

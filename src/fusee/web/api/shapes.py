@@ -1,11 +1,16 @@
 """What the API takes and gives. Answers are the admin records, which these types only describe."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Raw, Struct, field
 
-Duration = Annotated[str | float, Meta(description="Seconds, or text such as 90s or 1h30m.")]
+from fusee.model import options as opts
+from fusee.model.options import Option
+from fusee.web.changes import EDITABLE
+
 Id = Annotated[int, Meta(ge=1, lt=1 << 62)]
 State = Literal["scheduled", "blocked", "ready", "running", "done", "failed", "cancelled"]
 Key = Annotated[str, Meta(description="The same as the Idempotency-Key header.")]
@@ -19,16 +24,42 @@ def _no_arguments() -> Raw:
     return Raw(b"{}")
 
 
-class NewJob(Struct, forbid_unknown_fields=True):
+def _description(option: Option) -> str:
+    if option.type.is_duration:
+        return f"{option.help} Give seconds, or text such as 90s or 1h30m."
+    return option.help
+
+
+def _option_field(option: Option) -> tuple[str, Any, None]:
+    """An optional field for `defstruct`. The option's own type checks the value afterwards."""
+    json_type: Any = option.type.json_type | None
+    return option.name, Annotated[json_type, Meta(description=_description(option))], None
+
+
+def _option_properties(options: Mapping[str, Option]) -> dict[str, Any]:
+    """The JSON schema of each option, for a body that `options.parse` checks."""
+    properties = {}
+    for name, option in options.items():
+        schema = msgspec.json.schema(option.type.json_type | None)
+        if option.type.choices:
+            schema["enum"] = [*option.type.choices, None]
+        properties[name] = schema | {"description": _description(option)}
+    return {"properties": properties}
+
+
+# Limits, rates, retries and timeouts are the task's own, and no caller's to lift.
+ENQUEUE_OPTIONS = {name: option for name, option in opts.OPTIONS.items() if option.web_enqueue}
+
+
+class _Call(Struct, forbid_unknown_fields=True):
     task: str
     args: Annotated[Raw, _ARGS] = field(default_factory=_no_arguments)
-    queue: str | None = None
-    priority: int | None = None
-    delay: Duration | None = None
-    at: Annotated[str, Meta(description="ISO 8601, with an offset.")] | None = None
-    expires: Duration | None = None
-    unique: bool | str | None = None
     idempotency_key: Key | None = None
+
+
+NewJob: type[_Call] = msgspec.defstruct(  # type: ignore[assignment]
+    "NewJob", map(_option_field, ENQUEUE_OPTIONS.values()), bases=(_Call,)
+)
 
 
 class Selection(Struct, forbid_unknown_fields=True):
@@ -119,7 +150,13 @@ class Schedule(ScheduleSummary):
 
 class NewCommand(Struct, forbid_unknown_fields=True):
     name: str
-    options: Annotated[dict[str, Any], Meta(examples=[{"command": "date", "every": "1h"}])]
+    options: Annotated[
+        dict[str, Any],
+        Meta(
+            examples=[{"command": "date", "every": "1h"}],
+            extra_json_schema=_option_properties(opts.COMMAND | opts.SCHEDULE | opts.JOB),
+        ),
+    ]
 
 
 Edits = Annotated[
@@ -127,6 +164,7 @@ Edits = Annotated[
     Meta(
         description="Options and their new values, or `next_run`. Null takes an option away.",
         examples=[{"every": "5m", "overlap": "wait"}, {"cron": "0 7 * * *", "timeout": None}],
+        extra_json_schema=_option_properties(EDITABLE),
     ),
 ]
 

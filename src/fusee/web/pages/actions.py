@@ -11,6 +11,7 @@ from fusee.admin.explain.situation import counted
 from fusee.admin.listings import browsing, jobs, nodes, queues
 from fusee.admin.operations import switches
 from fusee.errors import UsageError
+from fusee.model import options as opts
 from fusee.model.variables import HIDDEN
 from fusee.web import changes
 from fusee.web.replies import as_json, wants_json
@@ -18,7 +19,7 @@ from fusee.web.site import Call, job_filter, job_id
 
 _PAST = {"retry": "Retried", "cancel": "Cancelled", "pause": "Paused", "resume": "Resumed"}
 _SWITCHED = {"on": "Switched on", "off": "Switched off", "stop": "Stopped"}
-_NUMBERS = ("priority", "workers")
+_NUMBERS = [name for name, option in opts.OPTIONS.items() if option.type.json_type is int]
 _WHOLE = re.compile(r"-?[0-9]{1,18}")
 _OWN_PATH = re.compile(r"https?://[^/]*(/(?![/\\]).*)")
 

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from fusee.admin.listings import browsing, schedules
 from fusee.alerts.couriers import is_courier
+from fusee.model import options as opts
 from fusee.model import states
 from fusee.store.catalog import STORED
 from fusee.store.queries import schedule_search
@@ -102,4 +103,6 @@ def form(call: Call) -> Response:
     schedule = described(call, call.query.get("name", ""))
     is_text = schedule["origin"] == STORED and isinstance(schedule["command"], str)
     commands = call.site.allow_commands and is_text
-    return rendering.page(call, "schedule_form", schedule=schedule, commands=commands)
+    return rendering.page(
+        call, "schedule_form", schedule=schedule, commands=commands, definitions=opts.OPTIONS
+    )

@@ -12,7 +12,7 @@ from fusee.errors import FuseeError, UsageError
 from fusee.model import addresses, keys
 from fusee.model.messages import Source
 from fusee.node.settings import Program
-from fusee.store.db.dialects import dialect_for
+from fusee.store.db.drivers import driver_for
 from fusee.system.files import access, filelock, lockfolder, lockowners
 from fusee.system.processes import identity
 
@@ -40,7 +40,7 @@ def default_path(database: str, app: str, suffix: str) -> str:
     name = "" if app == "default" else f".{quote(app, safe='')}"
     if addresses.kind_of(database) == addresses.SQLITE:
         return f"{os.path.realpath(database)}{name}.{suffix}"
-    return os.path.join(dialect_for(database, True).run_folder(), f"daemon{name}.{suffix}")
+    return os.path.join(driver_for(database, durable=True).run_folder(), f"daemon{name}.{suffix}")
 
 
 class PidFile:

@@ -11,9 +11,9 @@ from fusee.store.change import Change
 from fusee.store.db import migrations
 from fusee.store.db.caller_connection import driver_connection
 from fusee.store.db.connection_pool import Sessions
-from fusee.store.db.dialects import dialect_for
 from fusee.store.db.dialects.base import Conflict, Session
-from fusee.store.db.dialects.dialect import Dialect
+from fusee.store.db.drivers import driver_for
+from fusee.store.db.drivers.driver import Driver
 from fusee.store.db.shared_commits import SharedCommits
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Database:
         """Nothing opens until first use. `patience` is the longest wait for a lock or an answer."""
         self.address = address
         self.app = app
-        self.dialect = dialect_for(address, durability == "power")
+        self.dialect = driver_for(address, durable=durability == "power")
         self.shown = self.dialect.shown
         self.patience = patience or (10.0 if self.dialect.is_server else 60.0)
         self._connector = _Connector(self.dialect, create, self.patience, lease)
@@ -162,7 +162,7 @@ class Database:
 
 
 class _Connector:
-    def __init__(self, dialect: Dialect, create: bool, patience: float, lease: float) -> None:
+    def __init__(self, dialect: Driver, create: bool, patience: float, lease: float) -> None:
         self.dialect = dialect
         self.create = create
         self.patience = patience

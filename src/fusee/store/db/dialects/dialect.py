@@ -1,11 +1,8 @@
-"""A database as a whole: how to reach it, and how to wake its nodes."""
+"""A database as a whole: how it spells things, and how to wake its nodes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
-
-if TYPE_CHECKING:
-    from fusee.store.db.dialects.base import Session
+from typing import ClassVar, Protocol
 
 
 class Listener(Protocol):
@@ -29,14 +26,6 @@ class Dialect(ABC):
 
     def now_sql(self) -> str:
         return f"({self.clock} + {self.skew})"
-
-    @abstractmethod
-    def connect(self, create: bool, patience: float, lease: float) -> "Session":
-        """`patience` bounds each wait. Only a node has a `lease`, which bounds its row locks."""
-
-    @abstractmethod
-    def visit(self, connection: Any) -> "Session | None":
-        """A session on the caller's connection, or None if that is of another kind."""
 
     @abstractmethod
     def run_folder(self) -> str:

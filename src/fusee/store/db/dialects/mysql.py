@@ -1,35 +1,25 @@
-"""MySQL 8 and MariaDB 10.6, through PyMySQL or a caller's own connection."""
+"""The SQL of MySQL 8 and MariaDB 10.6. It runs on our own connections and on a caller's."""
 
 import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
 
-import pymysql
 from msgspec.json import decode, encode
-from pymysql.constants import CLIENT
 
-from fusee.errors import DatabaseError, DatabaseUnavailable, UsageError
 from fusee.model.states import BLOCKED
 from fusee.store.db import schema
 from fusee.store.db.dialects.base import Conflict, Session, T
+from fusee.store.db.dialects.dialect import Dialect
 from fusee.store.db.dialects.rows import Joined, Row, batches, tuples
-from fusee.store.db.dialects.server import CONNECT_TIMEOUT, Server
 from fusee.store.db.schema import Table
-from fusee.system.ipc.pipes import wait_for
 
-_URL_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "read_default_file")
-_URL_FLAGS = ("ssl_verify_cert", "ssl_verify_identity", "ssl_disabled")
-_GONE = {0, 1053, 1152, 1158, 1159, 1160, 1161, 1290, 1317, 1836, 1927, 4031}  # and all 2xxx
-# A lock's timeout, and the ways in which a full disk fails a file or a query's temporary table.
-_PASSING = {1205, 1, 3, 126, 1004, 1021, 1026, 1030, 1034, 1114, 1194, 1195, 3675}
 _PACKET = 3 << 20
 # A claim fills two NULL columns. InnoDB's pages are full, and a row that grew would split its own.
 _ROOM = "room VARBINARY(16) AS (IF(owner IS NULL, '................', '')) STORED"
 
 
-class MySQL(Server):
+class MySQL(Dialect):
     name = "mysql"
     clock = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
     types = {  # noqa: RUF012
@@ -42,63 +32,14 @@ class MySQL(Server):
         "blob": "LONGBLOB",
     }
 
-    def connect(self, create: bool, patience: float, lease: float) -> Session:
-        timeout = patience + 2
-        try:
-            connection = pymysql.connect(
-                **self._address(),
-                autocommit=True,
-                charset="utf8mb4",
-                client_flag=CLIENT.FOUND_ROWS,  # else a renewal that changes nothing looks lost
-                connect_timeout=CONNECT_TIMEOUT,
-                read_timeout=timeout,
-                write_timeout=timeout,
-            )
-        except (pymysql.Error, OSError) as error:
-            refused = error.args[0] in (1044, 1045, 1049, 1698)
-            raise (self.refused if refused else self.unreachable)(error.args[-1]) from None
-        return OwnSession(self, connection, patience, lease)
-
-    def _address(self) -> dict[str, Any]:
-        try:
-            url = urlsplit(self.url)
-            port, query = url.port or 3306, dict(parse_qsl(url.query))
-        except ValueError:
-            url, port, query = urlsplit(""), 0, {}
-        query.pop("charset", None)
-        if not url.path[1:] or set(query) - {*_URL_OPTIONS, *_URL_FLAGS}:
-            raise UsageError(
-                f"{self.shown} is no valid URL; write mysql://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "with "
-                f"special characters percent-encoded. After '?' it takes "
-                f"{', '.join(_URL_OPTIONS + _URL_FLAGS)}."
-            )
-        flags = {k: v.lower() in ("1", "true", "yes") for k, v in query.items() if k in _URL_FLAGS}
-        return {
-            "host": url.hostname or "localhost",
-            "port": port,
-            "user": unquote(url.username or "") or None,
-            "password": unquote(url.password or "").encode(),
-            "database": unquote(url.path[1:]),
-            **query,
-            **flags,
-        }
-
-    def visit(self, connection: Any) -> Session | None:
-        drivers = {kind.__module__.partition(".")[0] for kind in type(connection).mro()}
-        if drivers.isdisjoint({"pymysql", "MySQLdb"}):
-            return None
-        return MySQLSession(self, connection)
-
 
 class MySQLSession(Session):
-    dialect: MySQL
     conflict_locks = True
     # MariaDB locks the row after a range, so the range stops short of one that is ours.
     id_range = "({0} BETWEEN ? AND ? - 1 OR {0} = ?)"
     joins = "STRAIGHT_JOIN"
 
-    def __init__(self, dialect: MySQL, connection: Any) -> None:
+    def __init__(self, dialect: Dialect, connection: Any) -> None:
         super().__init__(dialect)
         self.connection = connection
         self._first_id = 0
@@ -216,62 +157,3 @@ class MySQLSession(Session):
 
 
 _TEXT = "LONGTEXT CHARACTER SET utf8mb4"
-
-
-class OwnSession(MySQLSession):
-    def __init__(self, dialect: MySQL, connection: Any, patience: float, lease: float) -> None:
-        super().__init__(dialect, connection)
-        self._in_transaction = False
-        settings = [
-            f"innodb_lock_wait_timeout = {max(1, int(patience))}",
-            "sql_mode = 'STRICT_ALL_TABLES'",
-        ]
-        if lease:  # frees the row locks of a node that is cut off in the middle of a transaction
-            settings.append(f"wait_timeout = {max(1, int(lease / 2))}")
-        if self._is_maria:  # it would turn a long list of ids into a join, and scan the table
-            settings.append("in_predicate_conversion_threshold = 0")
-        # Under REPEATABLE READ a claim's gap locks would block enqueues.
-        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        self.execute(f"SET {', '.join(settings)}")
-
-    def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
-        try:
-            return super().run(sql, values)
-        except pymysql.Error as error:
-            commits = sql == "COMMIT" or (not self._in_transaction and sql.startswith("INSERT"))
-            raise self._explain(error, commits) from None
-
-    def _explain(self, error: Exception, commits: bool) -> DatabaseError:
-        code, message = error.args[0] if len(error.args) > 1 else 0, error.args[-1]
-        gone = code in _GONE or 2000 <= code < 3000
-        if gone and not isinstance(error, pymysql.ProgrammingError):  # the driver's own has no code
-            self.close()
-            cause = message or "the connection was lost"
-            return (self.dialect.commit_unknown if commits else self.dialect.unreachable)(cause)
-        text = f"{self.dialect.shown}: {message}"
-        if code in (1020, 1062, 1213):
-            return Conflict(text)
-        if code == 1665:
-            text += " Fusee needs READ COMMITTED; set the server's binlog_format to ROW or MIXED."
-        return (DatabaseUnavailable if code in _PASSING else DatabaseError)(text)
-
-    def begin(self, durable: bool | None = None) -> None:
-        super().begin()
-        self._in_transaction = True
-
-    def commit(self) -> None:
-        self._in_transaction = False
-        super().commit()
-
-    def rollback(self) -> None:
-        self._in_transaction = False
-        if self.connection.open:
-            super().rollback()
-
-    def usable(self) -> bool:
-        """An idle connection has something to read only if the server has closed it."""
-        return self.connection.open and not wait_for(self.connection._sock.fileno(), 0)
-
-    def close(self) -> None:
-        with contextlib.suppress(pymysql.Error):
-            self.connection.close()

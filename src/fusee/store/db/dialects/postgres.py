@@ -5,19 +5,16 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import psycopg  # noqa: F401  (a missing driver is reported before anything else)
 from msgspec.json import encode
 
 from fusee.model.states import BLOCKED
 from fusee.store.db import bridge, schema
 from fusee.store.db.dialects.base import Session
-from fusee.store.db.dialects.dialect import Listener
+from fusee.store.db.dialects.dialect import Dialect
 from fusee.store.db.dialects.rows import Joined, Row, batches
-from fusee.store.db.dialects.server import Server
 from fusee.store.db.schema import Table
 
 CHANNEL = "fusee"
-_GUESTS = {("psycopg", "Connection"), ("psycopg2", "connection"), ("fusee", "Bridge")}
 _CASTS = {"int": "{}::bigint", "real": "{}::float8", "blob": "decode({}, 'base64')"}
 _EAGER_VACUUM = (
     "autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 2000, "
@@ -25,7 +22,7 @@ _EAGER_VACUUM = (
 )
 
 
-class Postgres(Server):
+class Postgres(Dialect):
     name = "postgres"
     clock = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
     types = {  # noqa: RUF012
@@ -37,25 +34,6 @@ class Postgres(Server):
         "text": "text",
         "blob": "bytea",
     }
-    notified = 0.0  # when this process last woke the nodes
-
-    def connect(self, create: bool, patience: float, lease: float) -> Session:
-        from fusee.store.db.dialects.libpq import OwnSession
-
-        return OwnSession(self, patience, lease)
-
-    def visit(self, connection: Any) -> Session | None:
-        kinds = {
-            (kind.__module__.partition(".")[0], kind.__name__) for kind in type(connection).mro()
-        }
-        if kinds.isdisjoint(_GUESTS):
-            return None
-        return GuestSession(self, connection)
-
-    def listen(self, key: str) -> Listener | None:
-        from fusee.store.db.dialects.libpq import listen
-
-        return listen(self)
 
 
 def array(values: list[Any]) -> str:
@@ -64,7 +42,6 @@ def array(values: list[Any]) -> str:
 
 
 class PostgresSession(Session):
-    dialect: Postgres
     notify = False  # the next insert also wakes the nodes
 
     def translate(self, sql: str) -> str:
@@ -163,7 +140,7 @@ def _by_column(rows: Sequence[Row]) -> list[str]:
 
 
 class GuestSession(PostgresSession):
-    def __init__(self, dialect: Postgres, connection: Any) -> None:
+    def __init__(self, dialect: Dialect, connection: Any) -> None:
         super().__init__(dialect)
         self.connection = connection
 

@@ -1,26 +1,21 @@
-"""SQLite, through the standard library: a second copy of SQLite would drop the user's locks."""
+"""SQLite's SQL. It runs on our own connections and on a caller's."""
 
 import os
 import re
 import sqlite3
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from msgspec.json import encode
 
-from fusee.errors import DatabaseError, DatabaseUnavailable
 from fusee.model.states import BLOCKED
 from fusee.store.db.dialects.base import Session
-from fusee.store.db.dialects.dialect import Dialect, Listener
+from fusee.store.db.dialects.dialect import Dialect
 from fusee.store.db.dialects.rows import Joined, Row, batches
 from fusee.store.db.schema import Table
-from fusee.system.files import access
-from fusee.system.ipc import doorbell
 from fusee.timing import moments
 
-_RING_GAP = 0.001  # a node that was woken looks again soon, so it misses nothing
 _NOW = "/* now */"  # follows a parameter that the session fills in with the time
 
 
@@ -39,109 +34,13 @@ class SQLite(Dialect):
     byte_length = "length(CAST(args AS BLOB))"
     is_server = False
 
-    def __init__(self, path: str, durable: bool) -> None:
-        super().__init__(durable)
-        self.shown = path
-        self.path = os.path.realpath(path)
-        self._folder = self.path + "-run"
-        self._rang = 0.0
-
     def now_sql(self) -> str:
         """SQLite's own clock stops at milliseconds, so `datetime.now()` would lie in its future."""
         return f"?{_NOW}"
 
-    def connect(self, create: bool, patience: float, lease: float) -> Session:
-        from fusee.store.db.dialects.sqlite_own import OwnSession
-
-        try:
-            self._check_place()
-            if not os.path.exists(self.path):
-                self._create(create)
-            return OwnSession(self, patience, for_node=bool(lease))
-        except (OSError, sqlite3.Error) as error:
-            raise self.explain(error) from None
-
-    def _check_place(self) -> None:
-        if kind := access.network_file_system(self.path):
-            raise DatabaseError(
-                f"{self.shown} is on a network file system ({kind}), where SQLite cannot lock "
-                "safely. Put it on a local disk, or use PostgreSQL or MySQL."
-            )
-        if os.path.isdir(self.path):
-            raise DatabaseError(f"{self.shown} is a folder; give the path of a database file.")
-        # SQLite would leave read-only side files, which go on refusing after a chmod of the file.
-        unopened = os.path.exists(self.path) and not os.path.exists(self.path + "-wal")
-        if unopened and not os.access(self.path, os.W_OK):
-            raise PermissionError("it is read-only")
-
-    def _create(self, allowed: bool) -> None:
-        if not allowed:
-            raise DatabaseError(
-                f"There is no database at {self.shown}. Check the path, or make it with "
-                "`fusee add`, `fusee run` or `fusee migrate`."
-            )
-        os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
-        access.create_private(self.path)
-
-    def explain(self, error: Exception) -> DatabaseError:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if isinstance(error, sqlite3.IntegrityError):
-            return DatabaseError(f"{self.shown} refused a change: {error}.")
-        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
-            return self.busy()
-        if code == sqlite3.SQLITE_NOTADB:
-            return DatabaseError(f"{self.shown} is not a SQLite database; give another path.")
-        if code == sqlite3.SQLITE_CORRUPT:
-            return DatabaseError(
-                f"{self.shown} is damaged ({error}). Restore a backup, or save what is left with "
-                "the sqlite3 program's .recover command."
-            )
-        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM) or isinstance(
-            error, PermissionError
-        ):
-            return DatabaseError(
-                f"{self.shown} cannot be written ({error}). This user needs to write the file, "
-                "its folder, and any -wal and -shm files beside it."
-            )
-        passing = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
-        if code in passing or access.is_shortage(error):
-            return DatabaseUnavailable(
-                f"{self.shown} cannot be used now ({error}). Check the free disk space, the limit "
-                "on open files, and that this user may write the file and its folder."
-            )
-        return DatabaseError(f"{self.shown}: {error}")
-
-    def busy(self) -> DatabaseError:
-        return DatabaseUnavailable(
-            f"Another connection has kept {self.shown} busy for too long, so nothing was stored. "
-            "If it is your own open transaction, pass it as connection=."
-        )
-
-    def visit(self, connection: Any) -> Session | None:
-        if not isinstance(connection, sqlite3.Connection):
-            return None
-        return SQLiteSession(self, connection)
-
-    def run_folder(self) -> str:
-        access.make_side_folder(self._folder, self.path)
-        return self._folder
-
-    def listen(self, key: str) -> Listener | None:
-        return doorbell.Doorbell(self.run_folder(), key)
-
-    def ring(self) -> None:
-        if (now := time.perf_counter()) - self._rang > _RING_GAP:
-            self._rang = now
-            doorbell.ring(self._folder)
-
-    def is_private(self) -> bool:
-        return not access.others_can_write(self.path)
-
 
 class SQLiteSession(Session):
-    dialect: SQLite
-
-    def __init__(self, dialect: SQLite, connection: sqlite3.Connection) -> None:
+    def __init__(self, dialect: Dialect, connection: sqlite3.Connection) -> None:
         super().__init__(dialect)
         self.connection = connection
         self._cursor = connection.cursor()

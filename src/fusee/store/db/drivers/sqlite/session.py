@@ -8,7 +8,9 @@ from typing import Any
 
 from fusee.errors import DatabaseUnavailable
 from fusee.store.db.dialects.base import Session, T
-from fusee.store.db.dialects.sqlite import SQLite, SQLiteSession
+from fusee.store.db.dialects.dialect import Dialect
+from fusee.store.db.dialects.sqlite import SQLiteSession
+from fusee.store.db.drivers.sqlite import errors
 from fusee.system.files import access, filelock
 
 _SETTINGS = (
@@ -28,14 +30,15 @@ class OwnSession(SQLiteSession):
     for a busy file is unfair. One writer at a time, checkpoints included, cures both.
     """
 
-    def __init__(self, dialect: SQLite, patience: float, for_node: bool) -> None:
-        self._file = access.identity(dialect.path)
+    def __init__(self, dialect: Dialect, path: str, patience: float, *, for_node: bool) -> None:
+        self._path = path
+        self._file = access.identity(path)
         self._patience = patience
         self._lock: int | None = None
         self._synced = dialect.durable
         self._in_wal = False
         connection = sqlite3.connect(
-            dialect.path, patience, isolation_level=None, check_same_thread=False
+            path, timeout=patience, isolation_level=None, check_same_thread=False
         )
         super().__init__(dialect, connection)
         try:
@@ -51,7 +54,7 @@ class OwnSession(SQLiteSession):
             return super().run(sql, values)
         except sqlite3.Error as error:
             if not str(error).startswith("Could not decode"):
-                raise self.dialect.explain(error) from None
+                raise errors.explain(error, self.dialect.shown) from None
         # Another program has stored bytes that are no UTF-8. They come out as lone surrogates.
         self.connection.text_factory = lambda data: data.decode(errors="surrogateescape")
         try:
@@ -63,7 +66,7 @@ class OwnSession(SQLiteSession):
         try:
             super().run_many(sql, rows)
         except sqlite3.Error as error:
-            raise self.dialect.explain(error) from None
+            raise errors.explain(error, self.dialect.shown) from None
 
     def begin(self, durable: bool | None = None) -> None:
         lock = self._take_lock(durable)
@@ -84,9 +87,9 @@ class OwnSession(SQLiteSession):
         if self._lock is None:
             try:
                 path = os.path.join(self.dialect.run_folder(), "write.lock")
-                self._lock = access.open_side_file(path, self.dialect.path)
+                self._lock = access.open_side_file(path, self._path)
             except OSError as error:
-                raise self.dialect.explain(error) from None
+                raise errors.explain(error, self.dialect.shown) from None
         deadline = time.monotonic() + self._patience
         pause = 0.00005
         while not filelock.try_lock(self._lock):
@@ -112,7 +115,7 @@ class OwnSession(SQLiteSession):
 
     def _pause(self, seconds: float, deadline: float) -> None:
         if time.monotonic() > deadline:
-            raise self.dialect.busy()
+            raise errors.busy(self.dialect.shown)
         time.sleep(seconds)
 
     def commit(self) -> None:
@@ -128,7 +131,7 @@ class OwnSession(SQLiteSession):
 
     def usable(self) -> bool:
         """A deleted or replaced file would take our commits and show them to nobody."""
-        return access.identity(self.dialect.path) == self._file
+        return access.identity(self._path) == self._file
 
     def close(self) -> None:
         self.connection.close()

@@ -15,8 +15,8 @@ from psycopg.adapt import Transformer
 
 from fusee.errors import DatabaseError, DatabaseUnavailable, UsageError
 from fusee.store.db.dialects.base import Conflict
-from fusee.store.db.dialects.postgres import CHANNEL, Postgres, PostgresSession, array
-from fusee.store.db.dialects.server import CONNECT_TIMEOUT
+from fusee.store.db.dialects.postgres import CHANNEL, PostgresSession, array
+from fusee.store.db.drivers.server import CONNECT_TIMEOUT, ServerDriver
 from fusee.system.ipc.pipes import wait_for
 
 # A queue's tables swing between empty and huge faster than statistics follow, and a plan made
@@ -39,7 +39,7 @@ _SMALL = 1 << 20
 _NOTIFY_GAP = 0.01  # a node that was woken polls closely for a while, so it misses nothing
 
 
-def _connect(dialect: Postgres) -> "psycopg.Connection[Any]":
+def _connect(dialect: ServerDriver) -> "psycopg.Connection[Any]":
     try:
         given = psycopg.conninfo.conninfo_to_dict(dialect.url)
     except psycopg.Error:  # its message would quote the password
@@ -57,7 +57,9 @@ def _connect(dialect: Postgres) -> "psycopg.Connection[Any]":
 
 
 class OwnSession(PostgresSession):
-    def __init__(self, dialect: Postgres, patience: float, lease: float) -> None:
+    dialect: ServerDriver
+
+    def __init__(self, dialect: ServerDriver, patience: float, lease: float) -> None:
         super().__init__(dialect)
         self._connection = _connect(dialect)
         self.wire = self._connection.pgconn
@@ -251,7 +253,7 @@ class Notices:
         self._session.close()
 
 
-def listen(dialect: Postgres) -> Notices | None:
+def listen(dialect: ServerDriver) -> Notices | None:
     session = OwnSession(dialect, CONNECT_TIMEOUT, 0)
     if not session.direct:
         session.close()

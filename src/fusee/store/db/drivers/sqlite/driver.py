@@ -1,0 +1,78 @@
+"""Opens our own connections to a SQLite file, and recognises a caller's."""
+
+import os
+import sqlite3
+import time
+from typing import Any
+
+from fusee.errors import DatabaseError
+from fusee.store.db.dialects.base import Session
+from fusee.store.db.dialects.dialect import Listener
+from fusee.store.db.dialects.sqlite import SQLite, SQLiteSession
+from fusee.store.db.drivers.driver import Driver
+from fusee.store.db.drivers.sqlite import errors
+from fusee.store.db.drivers.sqlite.session import OwnSession
+from fusee.system.files import access
+from fusee.system.ipc import doorbell
+
+_RING_GAP = 0.001  # a node that was woken looks again soon, so it misses nothing
+
+
+class SQLiteDriver(Driver, SQLite):
+    def __init__(self, path: str, durable: bool) -> None:
+        super().__init__(durable)
+        self.shown = path
+        self.path = os.path.realpath(path)
+        self._folder = self.path + "-run"
+        self._rang = 0.0
+
+    def connect(self, create: bool, patience: float, lease: float) -> Session:
+        try:
+            self._check_place()
+            if not os.path.exists(self.path):
+                self._create(create)
+            return OwnSession(self, self.path, patience, for_node=bool(lease))
+        except (OSError, sqlite3.Error) as error:
+            raise errors.explain(error, self.shown) from None
+
+    def _check_place(self) -> None:
+        if kind := access.network_file_system(self.path):
+            raise DatabaseError(
+                f"{self.shown} is on a network file system ({kind}), where SQLite cannot lock "
+                "safely. Put it on a local disk, or use PostgreSQL or MySQL."
+            )
+        if os.path.isdir(self.path):
+            raise DatabaseError(f"{self.shown} is a folder; give the path of a database file.")
+        # SQLite would leave read-only side files, which go on refusing after a chmod of the file.
+        unopened = os.path.exists(self.path) and not os.path.exists(self.path + "-wal")
+        if unopened and not os.access(self.path, os.W_OK):
+            raise PermissionError("it is read-only")
+
+    def _create(self, allowed: bool) -> None:
+        if not allowed:
+            raise DatabaseError(
+                f"There is no database at {self.shown}. Check the path, or make it with "
+                "`fusee add`, `fusee run` or `fusee migrate`."
+            )
+        os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
+        access.create_private(self.path)
+
+    def visit(self, connection: Any) -> Session | None:
+        if not isinstance(connection, sqlite3.Connection):
+            return None
+        return SQLiteSession(self, connection)
+
+    def run_folder(self) -> str:
+        access.make_side_folder(self._folder, self.path)
+        return self._folder
+
+    def listen(self, key: str) -> Listener | None:
+        return doorbell.Doorbell(self.run_folder(), key)
+
+    def ring(self) -> None:
+        if (now := time.perf_counter()) - self._rang > _RING_GAP:
+            self._rang = now
+            doorbell.ring(self._folder)
+
+    def is_private(self) -> bool:
+        return not access.others_can_write(self.path)

@@ -60,6 +60,18 @@ def private_environment(tmp_path_factory, monkeypatch):
         monkeypatch.delenv(variable, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def unchanged_signal_mask():
+    """Processes inherit blocked signals, so a test that left one would make later tests hang."""
+    if os.name != "posix":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    yield
+    after = signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    assert after == before, "the test changed the signal mask of pytest's own process"
+
+
 @pytest.fixture(params=DATABASES)
 def database_kind(request):
     return request.param

@@ -195,7 +195,7 @@ def test_a_tick_runs_what_it_fired_although_its_worker_starts_slowly(local):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="has no signal mask")
 def test_a_node_that_inherits_blocked_signals_still_stops(local):
-    local.load("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM] * ('-c' in sys.argv))")
+    local.write("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])")
     node = local.start()
     node.process.terminate()
     assert node.wait(20) == 0

@@ -75,3 +75,9 @@ def test_a_command_s_output_shows_while_it_runs_and_a_cancel_ends_all_of_it(loca
     assert not alive(pid) and output(job) == [str(pid)]
     with pytest.raises(fusee.JobFailed, match="timed out"):
         shop.slow.enqueue().result("20s")
+
+
+def test_a_command_gets_its_input_on_a_python_built_without_memfd_create(local, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # as in conda-forge's and uv's builds
+    job = run(local, [sys.executable, "-c", "print(input())"], stdin="hello")
+    assert output(job) == ["hello"]

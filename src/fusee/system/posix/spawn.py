@@ -119,7 +119,7 @@ def start_command(
 
 def _input(data: bytes) -> Any:
     """A file and no pipe, so that a command that reads nothing blocks nobody."""
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):  # Python from conda-forge or uv lacks it, even on Linux.
         file = open(os.memfd_create("stdin"), "w+b")  # noqa: SIM115
     else:
         import tempfile  # it costs every process a megabyte

@@ -73,7 +73,22 @@ def test_a_file_as_people_save_it_reads_the_same_as_a_clean_one(saved):
     assert parse(saved) == parse(SAMPLE)
 
 
-def test_a_job_gets_crons_environment_and_nothing_from_the_caller():
+@pytest.mark.parametrize(
+    ("system", "path"),
+    [
+        ({"ID": "debian"}, "/usr/bin:/bin"),
+        ({"ID": "ubuntu", "ID_LIKE": "debian"}, "/usr/local/sbin:/usr/local/bin:/usr/sbin:"),
+        ({"ID": "linuxmint", "ID_LIKE": "ubuntu debian"}, "/usr/local/sbin:/usr/local/bin:"),
+    ],
+)
+def test_a_job_gets_the_path_that_this_system_s_cron_gives(monkeypatch, system, path):
+    monkeypatch.setattr("platform.freedesktop_os_release", lambda: system)
+    default, own = jobs("@daily a\nPATH=/opt/bin\n@daily b")
+    assert default.env["PATH"].startswith(path) and own.env["PATH"] == "/opt/bin"
+
+
+def test_a_job_gets_crons_environment_and_nothing_from_the_caller(monkeypatch):
+    monkeypatch.setattr("platform.freedesktop_os_release", lambda: {"ID": "debian"})
     (job,) = jobs("* * * * * a")
     home = os.path.expanduser(f"~{getpass.getuser()}")
     assert job.env == {
@@ -81,6 +96,7 @@ def test_a_job_gets_crons_environment_and_nothing_from_the_caller():
         "PATH": "/usr/bin:/bin",
         "HOME": home,
         "LOGNAME": getpass.getuser(),
+        "USER": getpass.getuser(),
     }
     assert (job.cwd, job.shell, job.user) == (home, "/bin/sh", None)
     assert (job.mailto, job.timezone, job.spread, job.stdin) == (None, None, None, None)

@@ -12,6 +12,7 @@ import pytest
 
 from fusee import App
 from fusee.config.crontab import specs
+from fusee.config.crontab.variables import default_path
 from fusee.model.addresses import own_database
 from fusee.system.processes.accounts import own_name
 
@@ -151,7 +152,7 @@ def test_a_line_runs_in_crons_surroundings(fusee, tmp_path, monkeypatch):
     text = f'HOME={tmp_path}\nA = "b c"\n'
     text += '@daily echo "$PWD|$PATH|$A|$SECRET|$LOGNAME|5\\%"; cat%x%y\n@daily cat; echo end'
     first, second = names(fusee, text)
-    assert output_of(first) == f"{tmp_path}|/usr/bin:/bin|b c||{own_name()}|5%\nx\ny\n"
+    assert output_of(first) == f"{tmp_path}|{default_path()}|b c||{own_name()}|5%\nx\ny\n"
     assert output_of(second) == "end\n"
 
 

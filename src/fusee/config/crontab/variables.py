@@ -1,6 +1,7 @@
 """A crontab's `NAME=value` lines, and the environment that they give the jobs below them."""
 
 import os
+import platform
 import re
 
 from fusee.errors import UsageError
@@ -10,7 +11,11 @@ from fusee.timing.zones import zone_name
 MAX_VARIABLES = 200
 MAX_ENVIRONMENT = 32_000  # characters; every job carries its own copy
 
-_DEFAULTS = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
+_CRON_PATH = "/usr/bin:/bin"
+_UBUNTU_PATH = (
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:"
+    "/usr/games:/usr/local/games:/snap/bin"
+)
 _ASSIGNMENT = re.compile(r"""(export[ \t]+)?(["']?)([^\s="']++)\2[ \t]*+=[ \t]*(.*)""")
 _NOTES = {
     "CRON_TZ": "CRON_TZ sets the zone of the jobs below, as in cronie. Debian's cron ignores it, "
@@ -73,9 +78,23 @@ class Variables:
         return notes
 
     def environment(self, user: str | None) -> dict[str, str]:
-        home = home_of(user)
-        env = _DEFAULTS | ({"HOME": home} if home else {}) | self._values
+        env = {"SHELL": "/bin/sh", "PATH": default_path()}
+        if home := home_of(user):
+            env["HOME"] = home
+        if user:
+            env["USER"] = user
+        env |= self._values
         return env | {"LOGNAME": user} if user else env
+
+
+def default_path() -> str:
+    """Ubuntu starts cron with -P, so its jobs get the system's PATH and not cron's short one."""
+    try:
+        system = platform.freedesktop_os_release()
+    except OSError:
+        return _CRON_PATH
+    family = [system["ID"], *system.get("ID_LIKE", "").split()]
+    return _UBUNTU_PATH if "ubuntu" in family else _CRON_PATH
 
 
 def _delay(value: str) -> float | None:

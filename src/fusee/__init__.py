@@ -16,7 +16,9 @@ _HOMES = {
         "ArgumentError CommitUnknown DatabaseError DatabaseUnavailable FuseeError JobFailed "
         "NotFound ResultTimeout UsageError"
     ),
-    "locks.local": "Holder LockError LockHeld lock single_instance",
+    "locks.common.holder": "Holder LockError LockHeld",
+    "locks.local.machine_lock": "lock",
+    "locks.local.single_instance": "single_instance",
     "model.raises": "Abort Halt Snooze",
     "model.retry": "Exponential Fibonacci Fixed",
     "worker.context": "RunningJob current",

@@ -19,11 +19,11 @@ from fusee.errors import JobFailed as JobFailed
 from fusee.errors import NotFound as NotFound
 from fusee.errors import ResultTimeout as ResultTimeout
 from fusee.errors import UsageError as UsageError
-from fusee.locks.local import Holder as Holder
-from fusee.locks.local import LockError as LockError
-from fusee.locks.local import LockHeld as LockHeld
-from fusee.locks.local import lock as lock
-from fusee.locks.local import single_instance as single_instance
+from fusee.locks.common.holder import Holder as Holder
+from fusee.locks.common.holder import LockError as LockError
+from fusee.locks.common.holder import LockHeld as LockHeld
+from fusee.locks.local.machine_lock import lock as lock
+from fusee.locks.local.single_instance import single_instance as single_instance
 from fusee.model.raises import Abort as Abort
 from fusee.model.raises import Halt as Halt
 from fusee.model.raises import Snooze as Snooze

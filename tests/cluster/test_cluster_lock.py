@@ -1,12 +1,14 @@
 """`app.lock` and `fusee lock --cluster`."""
 
 import asyncio
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,6 +17,7 @@ from support.waiting import until
 
 import fusee
 from fusee.errors import DatabaseUnavailable, UsageError
+from fusee.locks.cluster import expiry
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and sh")
 APP = """
@@ -96,6 +99,52 @@ def test_another_machine_waits_for_the_lease_which_is_renewed(cluster, machine):
     process.kill()
     with app.lock("import", wait=20) as lock:
         assert lock.previous.pid == first.pid
+
+
+HOUR = 3600 * 1_000_000
+
+
+@pytest.mark.databases("postgres", "mysql")
+@pytest.mark.parametrize("wait", [0, 20], ids=["single tries", "one waiter"])
+def test_a_step_back_of_the_clock_does_not_prolong_a_dead_holder_s_lock(cluster, machine, wait):
+    app = cluster.load(APP).app
+    process, first = holder(cluster, machine(), lease=2)
+    process.kill()
+    app.store.prompt(15.0).advance_clock(-HOUR)  # A lock talks through connections of its own.
+
+    def previous_holder():
+        with contextlib.suppress(fusee.LockHeld), app.lock("import", wait=wait) as lock:
+            return lock.previous
+
+    assert until(previous_holder).pid == first.pid
+
+
+@pytest.mark.databases("postgres", "mysql")
+@pytest.mark.parametrize("own_step", [0, 3600], ids=["database's clock", "this machine's too"])
+def test_a_step_forward_of_the_clock_takes_no_lock_from_a_live_holder(
+    cluster, monkeypatch, own_step
+):
+    near, far = cluster.load().app, fusee.App(cluster.database)
+    with far.lock("import", lease=15) as first:
+        real_time = time.time
+        monkeypatch.setattr(expiry, "time", SimpleNamespace(time=lambda: real_time() + own_step))
+        for app in far, near:
+            app.store.prompt(15.0).advance_clock(HOUR)
+        with pytest.raises(fusee.LockHeld):
+            near.lock("import").acquire()
+        assert not first.lost
+    far.close()
+
+
+@pytest.mark.databases("postgres")
+def test_a_step_forward_of_the_clock_leaves_a_cut_off_holder_its_whole_lease(cluster, proxy):
+    near, far = cluster.load().app, fusee.App(proxy.url_for(cluster.database))
+    with far.lock("import", lease=2) as first:
+        proxy.cut()
+        near.store.prompt(15.0).advance_clock(HOUR)
+        with near.lock("import"):
+            assert first.lost
+        proxy.mend()
 
 
 def test_a_cut_off_holder_knows_before_the_next_one_starts(cluster, proxy):

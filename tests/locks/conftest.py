@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-PRELUDE = "import os, sys, time, signal\nfrom fusee.locks.local import *\n"
+PRELUDE = "import os, sys, time, signal\nfrom fusee import LockHeld, lock, single_instance\n"
 
 
 class Child(subprocess.Popen):
@@ -85,9 +85,9 @@ def folder():
 @pytest.fixture
 def lock_file(folder):
     """Gives the path of a name's file."""
-    from fusee.locks.local.named import NamedFile
+    from fusee.locks.local.files.named import NamedFile
 
-    return lambda name: Path(NamedFile(name, False, None).path)
+    return lambda name: Path(NamedFile(name).path)
 
 
 @pytest.fixture

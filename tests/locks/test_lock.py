@@ -17,7 +17,9 @@ from support.waiting import until
 
 from fusee import App
 from fusee.errors import UsageError
-from fusee.locks.local import LockError, LockHeld, held_locks, lock
+from fusee.locks.common.holder import LockError, LockHeld
+from fusee.locks.local.listing import held_locks
+from fusee.locks.local.machine_lock import lock
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals or fork")
 

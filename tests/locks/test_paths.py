@@ -7,7 +7,8 @@ import pytest
 from support.tools import need
 from support.waiting import until
 
-from fusee.locks.local import LockError, LockHeld, lock
+from fusee.locks.common.holder import LockError, LockHeld
+from fusee.locks.local.machine_lock import lock
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses flock(1) and sh")
 

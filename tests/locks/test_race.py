@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fusee.locks.local import lock
+from fusee.locks.local.machine_lock import lock
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork")
 
@@ -44,7 +44,7 @@ def start(slot):
         print(repr(error))
         os._exit(1)
 
-import logging, fusee.locks.local.claim, fusee.timing.durations
+import logging, fusee.locks.local.acquisition, fusee.timing.durations
 logging.disable()
 racers, deaths = {}, 0
 for slot in range(50):

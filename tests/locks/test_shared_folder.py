@@ -13,7 +13,10 @@ from hypothesis import strategies as st
 from support.tools import unavailable
 
 import fusee
-from fusee.locks.local import LockError, LockHeld, held_locks, lock, record
+from fusee.locks.common.holder import LockError, LockHeld
+from fusee.locks.local.files import record
+from fusee.locks.local.listing import held_locks
+from fusee.locks.local.machine_lock import lock
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and other users")
 
@@ -40,7 +43,7 @@ def open_folder(run, monkeypatch):
 
 def serves_nobody(python):
     try:
-        return subprocess.run([python, "-c", "import fusee.locks.local"], **NOBODY).returncode == 0
+        return subprocess.run([python, "-c", "from fusee import lock"], **NOBODY).returncode == 0
     except OSError:
         return False
 

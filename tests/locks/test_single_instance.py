@@ -9,7 +9,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs symlinks or signals
 
 SCRIPT = """
 import sys
-from fusee.locks.local import single_instance
+from fusee.locks.local.single_instance import single_instance
 single_instance(replace="replace" in sys.argv)
 single_instance()
 print("in", flush=True)
@@ -112,7 +112,7 @@ def test_replace_ends_the_earlier_run(start, tmp_path):
 def test_the_scripts_own_children_run_and_the_lock_outlasts_them(start, tmp_path, method):
     script = f"""
 import multiprocessing, sys
-from fusee.locks.local import single_instance
+from fusee.locks.local.single_instance import single_instance
 single_instance(replace="replace" in sys.argv)
 def double(number):
     single_instance()
@@ -132,7 +132,7 @@ def test_the_lock_lasts_through_earlier_exit_handlers(start, tmp_path):
     script = """
 import atexit, sys
 atexit.register(lambda: print("leaving", flush=True) or sys.stdin.read())
-from fusee.locks.local import single_instance
+from fusee.locks.local.single_instance import single_instance
 single_instance()
 """
     assert start(write(tmp_path / "job.py", script)).line() == "leaving"

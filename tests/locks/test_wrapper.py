@@ -9,7 +9,9 @@ import psutil
 import pytest
 from support.waiting import until
 
-from fusee.locks.local import LockHeld, held_locks, lock
+from fusee.locks.common.holder import LockHeld
+from fusee.locks.local.listing import held_locks
+from fusee.locks.local.machine_lock import lock
 from fusee.system.processes.identity import find
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="runs sh and sends signals")

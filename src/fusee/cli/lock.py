@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from fusee.cli.lock_options import HELP, Options
 from fusee.errors import FuseeError, UsageError
-from fusee.locks.local.events import Printed, complain
-from fusee.locks.local.holder import LockHeld
+from fusee.locks.common.events import PrintedEvents, print_error
+from fusee.locks.common.holder import LockHeld
 from fusee.locks.local.wrapper import CommandLock, Wrappable, Wrapper
 from fusee.system.processes.foreground import fill_standard_streams, shell_command
 
@@ -26,7 +26,7 @@ def main(words: list[str], settings: dict[str, str]) -> int:
             return 0
         return _run(options, settings | options.settings)
     except (FuseeError, OSError) as error:
-        complain(error)
+        print_error(error)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:  # while waiting
         return _EXIT_INTERRUPTED
@@ -44,7 +44,7 @@ def _run(options: Options, settings: dict[str, str]) -> int:
         return wrapper.run(options.wait)
     except LockHeld as held:
         if not options.quiet:
-            complain(held)
+            print_error(held)
         return options.held_code
 
 
@@ -60,7 +60,7 @@ def _locks(options: Options, settings: dict[str, str]) -> list[Wrappable]:
         lock = CommandLock(name, replace=options.replace, shared=options.shared)
         lock.grace = options.grace
     lock.command = " ".join(options.argv) if options.text is None else options.text
-    lock.events = Printed(options.verbose)
+    lock.events = PrintedEvents(verbose=options.verbose)
     if options.pidfile is None:
         return [lock]
     from fusee.locks.local.pidfile import PidFile

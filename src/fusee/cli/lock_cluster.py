@@ -18,10 +18,10 @@ class _Home(NamedTuple):
 
 class ClusterCommandLock(ClusterLock):
     def descriptors(self) -> list[int]:
-        return [self._tenure().witness.hold.fd]
+        return [self._current_lease().liveness_file.fd]
 
     def deadline(self) -> float:
-        return self._tenure().ends - lease_clock() + time.monotonic()
+        return self._current_lease().safe_until - lease_clock() + time.monotonic()
 
     def variables(self) -> dict[str, str]:
         return {"FUSEE_LOCK_TOKEN": str(self.token)}

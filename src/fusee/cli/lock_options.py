@@ -4,8 +4,8 @@ from getopt import GetoptError, getopt
 
 from fusee.cli.entry import GLOBAL_OPTIONS
 from fusee.errors import UsageError, suggest
-from fusee.locks.local.holder import EXIT_HELD, printable
-from fusee.locks.local.waiting import FOREVER, GRACE, LEASE, patience
+from fusee.locks.common.holder import EXIT_HELD, printable
+from fusee.locks.common.waiting import FOREVER, GRACE, LEASE, patience
 
 HELP = """\
 Usage: fusee lock [OPTIONS] NAME -- COMMAND [ARGUMENTS]...

@@ -6,10 +6,10 @@ import subprocess
 import time
 
 from fusee.node import journal
-from fusee.system import systemd
+from fusee.system import sd_notify
 from fusee.system.ipc.pipes import PipeReader
 from fusee.system.ipc.poller import Poller
-from fusee.system.processes import ending, identity, spawn
+from fusee.system.processes import identity, spawn, termination
 from fusee.system.processes.tree import Tree
 
 _GRACE = 3.0
@@ -47,7 +47,7 @@ class Companion:
                 self._retry(f"could not start: {error.strerror}")
 
     def _start(self) -> None:
-        env = {name: text for name, text in os.environ.items() if name not in systemd.VARIABLES}
+        env = {name: text for name, text in os.environ.items() if name not in sd_notify.VARIABLES}
         env |= {"FUSEE_NODE_PID": str(os.getpid()), "PYTHONUNBUFFERED": "1"}
         with contextlib.ExitStack() as undo:
             lifeline = self._lifeline = spawn.Lifeline()
@@ -87,7 +87,7 @@ class Companion:
 
     def stop(self) -> None:
         if self._process:
-            ending.end([self._tree], _GRACE if self._process.poll() is None else 0)
+            termination.terminate([self._tree], _GRACE if self._process.poll() is None else 0)
             self._process.poll()
             self._process = None
             self._read()

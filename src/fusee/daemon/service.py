@@ -18,7 +18,7 @@ from fusee.node import journal
 from fusee.node.code import Release
 from fusee.node.settings import Hosting, Program, Settings, parse_options
 from fusee.node.supervisor import Node
-from fusee.system import systemd
+from fusee.system import sd_notify
 from fusee.system.processes import background
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class _Service:
         self._node = node = Node(provide, settings, Alerts)
         self._companions = [Companion(argv, node.poller) for argv in hosting.companions]
         self._watcher = Watcher() if hosting.reload else None
-        self._manager = systemd.Manager()
+        self._manager = sd_notify.Manager()
         self._logs: Logs | None = None
         self._pidfile: PidFile | None = None
         self._announced = False

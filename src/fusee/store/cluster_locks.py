@@ -8,28 +8,55 @@ from typing import NamedTuple
 from fusee.store.db.dialects.base import Session
 from fusee.timing.moments import SECOND
 
+# Two special values of the column `expires`.
+_ABANDONED = 0
 _NEVER = 1 << 62
-_COLUMNS = "id, since, expires, evicted, holder"
 
 
-class Signature(NamedTuple):
-    """What a holder says of itself."""
+class HolderInfo(NamedTuple):
+    """What a holder records about itself."""
 
     name: str
-    witness: str  # the file that it keeps locked on its own machine
+    liveness_file: str  # The holder keeps this file locked on its own machine.
     host: str
     pid: int
     started: float
-    space: str
+    pid_space: str
     command: str
+    lease: float = 15.0  # A row that version 0.1 wrote lacks this field and the next.
+    renewed: float = 0.0  # The last renewal, as a Unix time on the holder's own clock.
 
 
 class LockRow(NamedTuple):
     token: int
     since: int
-    lapsed: bool
-    evicted: bool
-    holder: Signature
+    expires: int
+    evicted: bool  # Someone has asked to replace the holder.
+    holder: HolderInfo
+    read_at: int  # The database's time when the row was read.
+
+    @property
+    def abandoned(self) -> bool:
+        return self.expires == _ABANDONED
+
+    @property
+    def has_lease(self) -> bool:
+        return self.expires != _NEVER
+
+    @property
+    def expired(self) -> bool:
+        """Whether the lease has ended by the database's clock, which may have been stepped."""
+        return self.expires <= self.read_at
+
+    @property
+    def expires_too_late(self) -> bool:
+        """Whether more than a whole lease is left, so the database's clock has stepped back."""
+        return self.has_lease and self.expires - self.read_at > self.holder.lease * SECOND
+
+
+class TakeResult(NamedTuple):
+    token: int | None  # It is None if the lock is held.
+    other: LockRow | None  # The row of the present holder, or of the one that was displaced.
 
 
 def key_of(name: str) -> str:
@@ -37,54 +64,74 @@ def key_of(name: str) -> str:
 
 
 def _select(db: Session, where: str, *values: object) -> list[LockRow]:
-    rows = db.query(f"SELECT NOW, {_COLUMNS} FROM fusee_lock WHERE {where}", *values)
+    sql = f"SELECT NOW, id, since, expires, evicted, holder FROM fusee_lock WHERE {where}"
     return [
-        LockRow(token, since, expires <= now, bool(evicted), Signature(*json.loads(holder)))
-        for now, token, since, expires, evicted, holder in rows
+        LockRow(
+            token=token,
+            since=since,
+            expires=expires,
+            evicted=bool(evicted),
+            holder=HolderInfo(*json.loads(holder)),
+            read_at=now,
+        )
+        for now, token, since, expires, evicted, holder in db.query(sql, *values)
     ]
 
 
 def find(db: Session, app: str, key: str) -> LockRow | None:
-    return next(iter(_select(db, "app = ? AND name_key = ?", app, key)), None)
+    rows = _select(db, "app = ? AND name_key = ?", app, key)
+    return rows[0] if rows else None
 
 
 def listed(db: Session, app: str) -> list[LockRow]:
-    """Those whose lease runs. Only a holder's own machine can tell that it is dead sooner."""
-    return [row for row in _select(db, "app = ?", app) if not row.lapsed]
+    """The locks whose lease has not ended. Their holders may have died since the last renewal."""
+    return [row for row in _select(db, "app = ?", app) if not row.expired]
 
 
 def take(
     db: Session,
     app: str,
     key: str,
-    holder: Signature,
-    lease: float | None,
+    holder: HolderInfo,
+    *,
+    leased: bool,
     is_free: Callable[[LockRow], bool],
-) -> tuple[int | None, LockRow | None]:
-    """The new token unless the lock is held, and the other holder's row if there was one."""
+) -> TakeResult:
+    """Takes the lock if it has no row, or if `is_free` accepts the row that it has."""
     now = db.now()
-    row = (app, key, now, now + int(lease * SECOND) if lease else _NEVER, json.dumps(holder))
+    expires = now + int(holder.lease * SECOND) if leased else _NEVER
     columns = ["app", "name_key", "since", "expires", "holder"]
-    found: list[LockRow] = []
-    while not found:  # again if the holder left between the two statements
-        db.insert("fusee_lock", columns, [row], ignore=True)
-        found = _select(db, "app = ? AND name_key = ? FOR UPDATE", app, key)
-    ours = found[0].holder.witness == holder.witness
-    if not ours and not is_free(found[0]):
-        return None, found[0]
-    # The first insert drew its id before it had the name, and so perhaps before the last holder.
-    remove(db, found[0].token)
-    return db.insert("fusee_lock", columns, [row], ids=True)[0], None if ours else found[0]
+    values = (app, key, now, expires, json.dumps(holder))
+    rows: list[LockRow] = []
+    while not rows:  # The holder may release the lock between the two statements.
+        db.insert("fusee_lock", columns, [values], ignore=True)
+        rows = _select(db, "app = ? AND name_key = ? FOR UPDATE", app, key)
+    [row] = rows
+    is_ours = row.holder.liveness_file == holder.liveness_file
+    if not is_ours and not is_free(row):
+        return TakeResult(token=None, other=row)
+    # The insert above drew its id before it owned the name, so an earlier holder may have drawn a
+    # higher one meanwhile. Inserting again now gives a token that is higher than all before it.
+    remove(db, row.token)
+    [token] = db.insert("fusee_lock", columns, [values], ids=True)
+    return TakeResult(token=token, other=None if is_ours else row)
 
 
-def renew(db: Session, token: int, lease: float) -> bool:
-    """False once the lock has another holder."""
-    sql = "UPDATE fusee_lock SET expires = NOW + ? WHERE id = ? AND expires > 0"
-    return bool(db.execute(sql, int(lease * SECOND), token))
+def renew(db: Session, token: int, holder: HolderInfo) -> bool:
+    """Starts a new lease. Returns False if the lock has passed to another holder."""
+    sql = "UPDATE fusee_lock SET expires = NOW + ?, holder = ? WHERE id = ? AND expires > ?"
+    return bool(db.execute(sql, int(holder.lease * SECOND), json.dumps(holder), token, _ABANDONED))
+
+
+def shorten_to_one_lease(db: Session, row: LockRow) -> None:
+    """Corrects `expires` after a step back of the clock. No holder relies on more than this."""
+    lease = int(row.holder.lease * SECOND)
+    sql = "UPDATE fusee_lock SET expires = NOW + ? WHERE id = ? AND expires > NOW + ?"
+    db.execute(sql, lease, row.token, lease)
 
 
 def is_evicted(db: Session, token: int) -> bool | None:
-    """Whether someone has asked to replace this holder. None if it holds the lock no more."""
+    """Whether someone has asked to replace this holder, or None if its row is gone."""
     evicted = db.value("SELECT evicted FROM fusee_lock WHERE id = ?", token)
     return None if evicted is None else bool(evicted)
 
@@ -94,8 +141,8 @@ def evict(db: Session, token: int) -> None:
 
 
 def abandon(db: Session, token: int) -> None:
-    """Frees the lock, and leaves the row to tell the next holder of an abrupt end."""
-    db.execute("UPDATE fusee_lock SET expires = 0 WHERE id = ?", token)
+    """Frees the lock but keeps the row, which tells the next holder of an abrupt end."""
+    db.execute("UPDATE fusee_lock SET expires = ? WHERE id = ?", _ABANDONED, token)
 
 
 def remove(db: Session, token: int) -> None:

@@ -3,8 +3,9 @@
 import os
 from typing import Any
 
-from fusee.locks.cluster.contest import holder_of, is_free
-from fusee.locks.local import Holder, held_locks
+from fusee.locks.cluster.liveness import holder_is_dead, holder_of
+from fusee.locks.common.holder import Holder
+from fusee.locks.local.listing import held_locks
 from fusee.store import cluster_locks
 from fusee.store.database import Database
 
@@ -21,7 +22,7 @@ def cluster(database: Database) -> list[dict[str, Any]]:
     return [
         _record(row.holder.name, holder_of(row), "cluster", row.token)
         for row in sorted(rows, key=lambda row: row.holder.name)
-        if not is_free(database, row)
+        if not holder_is_dead(database, row)
     ]
 
 

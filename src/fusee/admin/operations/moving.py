@@ -4,8 +4,8 @@ import contextlib
 import os
 
 from fusee.errors import FuseeError, UsageError
-from fusee.locks.cluster.contest import holder_of, is_free
-from fusee.locks.local.holder import title
+from fusee.locks.cluster.liveness import holder_is_dead, holder_of
+from fusee.locks.common.holder import title
 from fusee.node.cluster.membership import is_gone
 from fusee.node.cluster.presence import Presence
 from fusee.store import cluster_locks, owners
@@ -45,7 +45,7 @@ def _check_idle(source: Database, db: Session) -> None:
                     "and whatever enqueues, then copy again."
                 )
         for row in cluster_locks.listed(db, app):
-            if not is_free(source, row):
+            if not holder_is_dead(source, row):
                 raise FuseeError(
                     f"In {source.shown}, {title(row.holder.name)} is held by {holder_of(row)}. "
                     "Copy again once that has ended."

@@ -18,7 +18,7 @@ from fusee.model.tasks import COMMAND, TaskSpec
 from fusee.node.keeper import commands
 from fusee.store import catalog
 from fusee.store.db.dialects.base import Session
-from fusee.system.processes import ending
+from fusee.system.processes import termination
 from fusee.system.processes.identity import start_time
 from fusee.system.processes.tree import Tree
 
@@ -95,7 +95,7 @@ def _run(task: TaskSpec, alert: dict[str, Any]) -> str | None:
                 output.add(pipe.read())
         finally:
             if process.poll() is None:
-                ending.end([root], 1)
+                termination.terminate([root], 1)
         output.add(pipe.read())
     return commands.outcome_of(process.returncode, task.options, output.kept()).error
 

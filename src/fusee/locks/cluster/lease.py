@@ -2,65 +2,80 @@
 
 import contextlib
 import threading
+import time
 
 from fusee.errors import DatabaseError
-from fusee.locks.local.events import Events
-from fusee.locks.local.holder import title
-from fusee.locks.local.waiting import FOREVER
-from fusee.locks.local.witness import Witness
-from fusee.node.cluster.membership import SAFE_PART
+from fusee.locks.cluster.expiry import renewal_interval
+from fusee.locks.cluster.liveness import LivenessFile
+from fusee.locks.common.events import Events
+from fusee.locks.common.holder import title
+from fusee.locks.common.waiting import FOREVER
+from fusee.model.leases import SAFE_PART
 from fusee.store import cluster_locks
 from fusee.store.change import Change
+from fusee.store.cluster_locks import HolderInfo
 from fusee.store.database import Database
 from fusee.store.jobs import archive, control
 from fusee.system.clock import lease_clock
 from fusee.system.processes import ledger, threads
 from fusee.worker.context import own_slot, running
 
-_in_jobs: set["Tenure"] = set()  # a worker has one deadline for all of its locks
-_guard = threading.Lock()
+# A worker has one place in the ledger for a lock's deadline, so it reports the soonest of these.
+_held_by_jobs: set["LockLease"] = set()
+_held_by_jobs_lock = threading.Lock()
 
 
-class Tenure:
-    """On SQLite the kernel tells who is alive, so there is no lease until someone evicts it."""
+class LockLease:
+    """Keeps a lock that has been taken, by renewing it from a thread.
+
+    On SQLite the kernel tells who is alive. There the lock has no time limit, and the thread only
+    looks whether someone has asked to replace the holder.
+    """
 
     def __init__(
         self,
         database: Database,
-        name: str,
         token: int,
-        witness: Witness,
-        lease: float,
-        sent: float,
+        holder: HolderInfo,
+        *,
+        liveness_file: LivenessFile,
+        taken_at: float,
         events: Events,
     ) -> None:
-        """`sent` is when the transaction that took the lock began, on the lease clock."""
+        """`taken_at` is when the transaction that took the lock began, on the lease clock."""
         self.token = token
-        self.witness = witness
+        self.liveness_file = liveness_file
+        self.safe_until = FOREVER
+        if database.dialect.is_server:
+            self.safe_until = taken_at + holder.lease * SAFE_PART
+        self._database = database
+        self._holder = holder
+        self._name = holder.name
         self._events = events
-        self.ends = sent + lease * SAFE_PART if database.dialect.is_server else FOREVER
-        self._database, self._name, self._lease = database, name, lease
-        self._ousted = False
-        self._over = threading.Event()
+        self._lost = False
+        self._released = threading.Event()
         job = running()
         self._slot = own_slot(job) if job else None
         self._job = None if self._slot is None else job
 
     @property
     def inherited(self) -> bool:
-        return self.witness.hold.fd < 0 and not self._over.is_set()
+        """Whether this is a forked child's copy of its parent's lease."""
+        return self.liveness_file.is_closed and not self._released.is_set()
 
     @property
     def lost(self) -> bool:
-        self._ousted = self._ousted or lease_clock() >= self.ends  # a late renewal cannot undo it
-        return self._ousted
+        """Once it is true it stays true, even if a late renewal then succeeds."""
+        if lease_clock() >= self.safe_until:
+            self._lost = True
+        return self._lost
 
-    def begin(self) -> None:
+    def start_renewing(self) -> None:
         self._tell_keeper()
-        threads.start_quiet(self._keep, "fusee-lock")
+        threads.start_without_signals(self._renew_until_released, "fusee-lock")
 
-    def end(self, abrupt: bool) -> None:
-        self._over.set()
+    def release(self, *, abrupt: bool) -> None:
+        self._released.set()
         self._tell_keeper()
         free = cluster_locks.abandon if abrupt else cluster_locks.remove
         freed = False
@@ -70,33 +85,39 @@ class Tenure:
         except DatabaseError as error:
             self._events.warn(f"{title(self._name)} will be free when its lease ends: {error}")
         finally:
-            self.witness.close(remove=freed)
+            self.liveness_file.close(keep_file=not freed)
 
-    def _keep(self) -> None:
-        pause = every = min(self._lease / 5, 1.0)
-        while not self._over.wait(pause) and not self.lost:
+    def _renew_until_released(self) -> None:
+        interval = renewal_interval(self._holder.lease)
+        pause = interval
+        while not self._released.wait(pause) and not self.lost:
             try:
                 self._renew()
-                pause = every
+                pause = interval
             except DatabaseError:
-                pause = every / 4
+                pause = interval / 4
             self._tell_keeper()
-        if not self._over.is_set():
+        if not self._released.is_set():
             self._events.warn(f"{title(self._name)} is lost: it was replaced, or not renewed")
 
     def _renew(self) -> None:
-        database, token, sent = self._database, self.token, lease_clock()
-        evicted = database.read(lambda db: cluster_locks.is_evicted(db, token))
+        database = self._database
+        sent = lease_clock()
+        evicted = database.read(lambda db: cluster_locks.is_evicted(db, self.token))
         if evicted is False and not database.dialect.is_server:
             return
         # An evicted holder renews one last time, and so has a whole lease in which to stop.
-        if not database.transact(lambda db: cluster_locks.renew(db, token, self._lease), True):
-            self.ends = sent
+        holder = self._holder._replace(renewed=time.time())
+        renewed = database.transact(
+            lambda db: cluster_locks.renew(db, self.token, holder), durable=True
+        )
+        if not renewed:
+            self.safe_until = sent
         elif not self.lost:
-            self.ends = sent + self._lease * SAFE_PART
+            self.safe_until = sent + holder.lease * SAFE_PART
         if evicted:
-            self._ousted = True
-            if self._job and not self._over.is_set():
+            self._lost = True
+            if self._job and not self._released.is_set():
                 with contextlib.suppress(DatabaseError):
                     database.change(self._cancel_job)
 
@@ -107,8 +128,13 @@ class Tenure:
             control.cancel(change, [job.id], f"replaced as the holder of {title(self._name)}")
 
     def _tell_keeper(self) -> None:
-        if self._slot is not None:
-            with _guard:
-                (_in_jobs.discard if self._over.is_set() else _in_jobs.add)(self)
-                soonest = min((tenure.ends for tenure in _in_jobs), default=FOREVER)
-                self._slot[ledger.LOCK_ENDS] = 0 if soonest == FOREVER else soonest
+        """The keeper kills a job whose lock has run out, before another holder can start."""
+        if self._slot is None:
+            return
+        with _held_by_jobs_lock:
+            if self._released.is_set():
+                _held_by_jobs.discard(self)
+            else:
+                _held_by_jobs.add(self)
+            soonest = min((lease.safe_until for lease in _held_by_jobs), default=FOREVER)
+            self._slot[ledger.LOCK_ENDS] = 0 if soonest == FOREVER else soonest

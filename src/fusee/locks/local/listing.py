@@ -2,8 +2,9 @@
 
 import os
 
-from fusee.locks.local import named
-from fusee.locks.local.holder import Holder, LockError
+from fusee.locks.common.holder import Holder, LockError
+from fusee.locks.local.files import named
+from fusee.locks.local.files.owners import describe
 from fusee.system.files import lockowners
 
 
@@ -22,16 +23,15 @@ class HeldLock(Holder):
 
 def held_locks() -> list[HeldLock]:
     """Named locks, and path locks under `fusee lock`, in order of name."""
-    from fusee.locks.local.owners import describe
-
     folder = named.folder()
     try:
-        entries = [e for e in os.scandir(folder) if e.name.startswith(named.PREFIX)]
+        entries = [entry for entry in os.scandir(folder) if entry.name.startswith(named.PREFIX)]
     except FileNotFoundError:
         return []
     except OSError as error:
         raise LockError(f"The lock folder {folder} cannot be read: {error.strerror}.") from None
-    locked = lockowners.locked_inodes()  # asked once, however many files dead holders have left
+    # The kernel is asked once here, and not for each of the files that dead holders have left.
+    locked = lockowners.locked_inodes()
     found = []
     for entry in entries:
         record = named.read_record(entry.path)

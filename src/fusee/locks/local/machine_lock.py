@@ -8,17 +8,17 @@ import time
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from fusee.errors import UsageError
-from fusee.locks.local.events import Events
-from fusee.locks.local.hold import Hold
-from fusee.locks.local.holder import Holder, LockHeld, title
-from fusee.locks.local.named import NamedFile
-from fusee.locks.local.paths import PathFile
-from fusee.locks.local.waiting import GRACE, patience
+from fusee.locks.common.events import Events
+from fusee.locks.common.holder import Holder, LockHeld, title
+from fusee.locks.common.waiting import GRACE, patience
+from fusee.locks.local.files.named import NamedFile
+from fusee.locks.local.files.open_file import OpenLockFile
+from fusee.locks.local.files.paths import PathFile
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from fusee.locks.local.claim import Claim
+    from fusee.locks.local.acquisition import Acquisition
     from fusee.timing.durations import Duration
 
 Function = TypeVar("Function", bound="Callable[..., Any]")
@@ -39,7 +39,7 @@ class lock:
 
     events = Events()
     grace = GRACE
-    command: str | None = None  # what the holder is shown to run, if not this program
+    command: str | None = None  # Listings show this in place of this program's command line.
 
     def __init__(
         self,
@@ -57,84 +57,92 @@ class lock:
         self._wait = 0.0 if wait == 0 else patience(wait)
         self._replace = replace
         self._shared = shared
-        self._held: list[tuple[NamedFile | PathFile, Hold]] = []
+        self._held: list[tuple[NamedFile | PathFile, OpenLockFile]] = []
 
     def acquire(self, *, until: float | None = None) -> Self:
         """Takes the lock or raises `LockHeld`. `until`, a monotonic time, overrides `wait`."""
-        file = self._file()
-        if hold := file.take(False):
-            return self._keep(file, hold, False)
-        claim = self._claim(file, until)
+        target = self._target()
+        file = target.acquire(block=False)
+        if file:
+            return self._keep(target, file, replaced=False)
+        acquisition = self._acquisition(target, until)
         try:
-            while self._replace and not hold and claim.end_holder(self.grace):
-                hold = file.take(False)
-            return self._keep(file, hold or claim.wait(), claim.replaced)
+            while self._replace and not file and acquisition.end_holder(self.grace):
+                file = target.acquire(block=False)
+            if not file:
+                file = acquisition.wait()
         except LockHeld as held:
             self.events.refused(held)
             raise
+        return self._keep(target, file, replaced=acquisition.replaced)
 
     async def __aenter__(self) -> Self:
         import asyncio
 
-        file = self._file()
-        if hold := file.take(False):
-            return self._keep(file, hold, False)
-        claim = self._claim(file, None)
+        target = self._target()
+        file = target.acquire(block=False)
+        if file:
+            return self._keep(target, file, replaced=False)
+        acquisition = self._acquisition(target, until=None)
         try:
-            while self._replace and not hold:
-                if not await asyncio.to_thread(claim.end_holder, self.grace):
+            while self._replace and not file:
+                if not await asyncio.to_thread(acquisition.end_holder, self.grace):
                     break
-                hold = file.take(False)
-            return self._keep(file, hold or await claim.await_turn(), claim.replaced)
+                file = target.acquire(block=False)
+            if not file:
+                file = await acquisition.wait_async()
         except LockHeld as held:
             self.events.refused(held)
             raise
+        return self._keep(target, file, replaced=acquisition.replaced)
 
     def release(self, abrupt: bool = False) -> None:
         """Frees the lock. After `abrupt`, the next holder is told that this one died."""
         try:
-            file, hold = self._held.pop()
+            target, file = self._held.pop()
         except IndexError:
             raise UsageError(f"{title(os.fspath(self.name))} is not held by this object.") from None
-        if hold.fd < 0:
-            return  # a forked child, which never had it
+        if file.is_closed:
+            return  # This is a forked child, which never had the lock.
         if abrupt:
-            if hold.note:
-                hold.note.close()
-            hold.close()
+            # Closing without `release` leaves the record as a death would.
+            if file.sidecar:
+                file.sidecar.close()
+            file.close()
         else:
-            file.give_back(hold)
-            self.events.released(file.name)
+            target.release(file)
+            self.events.released(target.name)
 
     __enter__ = acquire
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.release(error is not None and is_ctrl_c(error))
+        self.release(abrupt=error is not None and is_ctrl_c(error))
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
 
     def __call__(self, function: Function) -> Function:
-        from fusee.locks.local.decorate import holding
+        from fusee.locks.common.decorator import with_lock
 
-        return cast(Function, holding(self, function))
+        return cast(Function, with_lock(self, function))
 
-    def _file(self) -> NamedFile | PathFile:
+    def _target(self) -> NamedFile | PathFile:
         if isinstance(self.name, str):
-            return NamedFile(self.name, self._shared, self.command)
-        return PathFile(os.fspath(self.name), self._shared, self.command)
+            return NamedFile(self.name, shared=self._shared, command=self.command)
+        return PathFile(os.fspath(self.name), shared=self._shared, command=self.command)
 
-    def _claim(self, file: NamedFile | PathFile, until: float | None) -> Claim:
-        from fusee.locks.local.claim import Claim
+    def _acquisition(self, target: NamedFile | PathFile, until: float | None) -> Acquisition:
+        from fusee.locks.local.acquisition import Acquisition
 
-        return Claim(file, self.events, time.monotonic() + self._wait if until is None else until)
+        deadline = time.monotonic() + self._wait if until is None else until
+        return Acquisition(target, self.events, deadline)
 
-    def _keep(self, file: NamedFile | PathFile, hold: Hold, replaced: bool) -> Self:
-        self._held.append((file, hold))
-        self.previous = hold.previous
-        if hold.previous and not replaced:
-            self.events.died(file.name, hold.previous)
-        self.events.acquired(file.name)
+    def _keep(self, target: NamedFile | PathFile, file: OpenLockFile, *, replaced: bool) -> Self:
+        self._held.append((target, file))
+        self.previous = file.previous
+        if file.previous and not replaced:
+            self.events.died(target.name, file.previous)
+        self.events.acquired(target.name)
         return self
 
 
@@ -143,8 +151,10 @@ def is_ctrl_c(error: BaseException) -> bool:
         return True
     if "asyncio" not in sys.modules or isinstance(error, Exception):
         return False
-    # asyncio.run turns Ctrl-C into a cancellation, and only its signal handler remembers why.
     import signal
 
-    handler = getattr(signal.getsignal(signal.SIGINT), "func", None)
-    return bool(getattr(getattr(handler, "__self__", None), "_interrupt_count", 0))
+    # `asyncio.run` turns Ctrl-C into a cancellation, and only its runner remembers why. The SIGINT
+    # handler that it installs is a `functools.partial` of one of the runner's methods.
+    method = getattr(signal.getsignal(signal.SIGINT), "func", None)
+    runner = getattr(method, "__self__", None)
+    return bool(getattr(runner, "_interrupt_count", 0))

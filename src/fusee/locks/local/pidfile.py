@@ -4,13 +4,13 @@ import os
 import stat
 import time
 
-from fusee.locks.local.holder import Holder, LockError, LockHeld, printable
-from fusee.locks.local.waiting import FOREVER, pause
+from fusee.locks.common.holder import Holder, LockError, LockHeld, printable
+from fusee.locks.common.waiting import FOREVER, pause
 from fusee.system.files import lockfolder, lockowners
 from fusee.system.processes import identity
 
-_LARGEST = 1024
-_CLOCK_SLACK = 1.0  # some file systems keep whole seconds
+_SIZE_LIMIT = 1024
+_CLOCK_SLACK = 1.0  # Some file systems keep times in whole seconds.
 
 
 class PidFile:
@@ -24,7 +24,7 @@ class PidFile:
 
     def acquire(self, *, until: float) -> None:
         try:
-            while holder := self._writer():
+            while holder := self._live_writer():
                 if not (seconds := pause(until)):
                     note = f"it wrote {printable(self._path)}"
                     raise LockHeld(self._name, holder, note)
@@ -39,10 +39,11 @@ class PidFile:
 
     def release(self, abrupt: bool = False) -> None:
         try:
-            if self._read()[0] == os.getpid():
+            pid, _ = self._read()
+            if pid == os.getpid():
                 os.unlink(self._path)
         except OSError:
-            return  # the command has removed it, or put its own there
+            return  # The command has removed the file, or put something else there.
 
     def variables(self) -> dict[str, str]:
         return {}
@@ -59,7 +60,7 @@ class PidFile:
         except OSError:
             return
 
-    def _writer(self) -> Holder | None:
+    def _live_writer(self) -> Holder | None:
         try:
             pid, written = self._read()
         except FileNotFoundError:
@@ -68,20 +69,26 @@ class PidFile:
         # A process younger than the file did not write it: the PID has been reused.
         if process is None or lockowners.wall_time(process.started) > written + _CLOCK_SLACK:
             return None
-        return Holder.at(pid, lockowners.host_name(), written, lockowners.command_line(pid))
+        return Holder.at(
+            pid=pid,
+            host=lockowners.host_name(),
+            since=written,
+            command=lockowners.command_line(pid),
+        )
 
     def _read(self) -> tuple[int, float]:
         """The PID, or 0 if there is none, and when it was written."""
         with open(lockfolder.open_existing(self._path), "rb") as file:
             found = os.fstat(file.fileno())
-            if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST:
+            if not stat.S_ISREG(found.st_mode) or found.st_size > _SIZE_LIMIT:
                 raise OSError(0, "something else is there")
             words = file.read().decode("utf-8-sig", "replace").split()
-        is_pid = words and words[0].isdecimal() and int(words[0]) < 2**31
-        return int(words[0]) if is_pid else 0, found.st_mtime
+        if words and words[0].isdecimal() and int(words[0]) < 2**31:
+            return int(words[0]), found.st_mtime
+        return 0, found.st_mtime
 
     def _write(self, pid: int) -> None:
-        # By rename: no reader sees it empty, and no link planted there is written through.
+        # With a rename, no reader sees an empty file, and a planted link is not written through.
         draft = f"{self._path}.{os.urandom(4).hex()}"
         with open(lockfolder.create(draft, 0o644), "wb") as file:
             try:

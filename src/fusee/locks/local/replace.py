@@ -3,26 +3,30 @@
 import os
 import time
 
-from fusee.locks.local import owners
-from fusee.locks.local.record import Record
-from fusee.locks.local.waiting import POLL
-from fusee.system.processes.ending import end
+from fusee.locks.common.waiting import POLL
+from fusee.locks.local.files import owners
+from fusee.locks.local.files.record import Record
+from fusee.system.processes.identity import Process
+from fusee.system.processes.termination import terminate
 from fusee.system.processes.tree import Tree
 
 
-def end_holder(path: str, record: Record | None, grace: float) -> list[int] | None:
-    """The PIDs of the holders, now dead. None if some part of their trees could not be ended."""
+def find_holders(path: str, record: Record | None) -> list[Process]:
+    """The holders that this process can end."""
     holders = owners.confirmed(path, record)
-    if not holders:  # the lock may be just changing hands
+    if not holders:  # The lock may be just changing hands.
         time.sleep(POLL)
         holders = owners.confirmed(path, record)
     if any(process.pid == os.getpid() for process in holders):
-        return []  # another thread, or the wrapper around this very process
+        return []  # It is another thread, or the wrapper around this very process.
+    return holders
+
+
+def terminate_holders(holders: list[Process], record: Record | None, grace: float) -> bool:
+    """Returns whether they, and all that they started, are dead."""
     trees = []
     for process in holders:
         variable, value = owners.marker(process.pid, process.started)
-        trees.append(Tree(process.pid, process.started, value, variable=variable))
-    relays = [record.pid] if record and record.wrapper else []
-    if trees and not end(trees, grace, relays):
-        return None
-    return [process.pid for process in holders]
+        trees.append(Tree(process.pid, process.started, marker=value, variable=variable))
+    relays = [record.pid] if record and record.is_wrapper else []
+    return terminate(trees, grace, relays=relays)

@@ -1,28 +1,34 @@
-"""Runs a command under locks: the heart of `fusee lock`."""
+"""Runs a command under locks, for `fusee lock`.
+
+The `fusee lock` process is called the wrapper. It forks a guard process, which does nothing unless
+the wrapper is killed, and then keeps the locks and the deadline until the command has ended.
+"""
 
 from __future__ import annotations
 
 import os
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from signal import SIGINT
+from typing import Protocol
 
-from fusee.locks.local.events import complain
-from fusee.locks.local.holder import printable
+from fusee.locks.common.events import print_error
+from fusee.locks.common.holder import printable
+from fusee.locks.common.waiting import FOREVER, GRACE, POLL
+from fusee.locks.local.files.owners import marker
 from fusee.locks.local.machine_lock import lock
-from fusee.locks.local.owners import marker
-from fusee.locks.local.waiting import FOREVER, GRACE, POLL
 from fusee.system.processes import identity
 from fusee.system.processes.foreground import Foreground
 
-if TYPE_CHECKING:
-    from fusee.system.processes.tree import Tree
+EXIT_LOST = 1
+EXIT_TIMEOUT = 124
+EXIT_CANNOT_RUN = 126
+EXIT_NOT_FOUND = 127
 
-EXIT_LOST, EXIT_TIMEOUT, EXIT_CANNOT_RUN, EXIT_NOT_FOUND = 1, 124, 126, 127
-
-_NOTICE = 1.0  # between TERM and a lock's deadline
-_LOOK_AGAIN = 0.5
-_KILL_TIME = 0.25  # between KILL and a lock's deadline
+# The command gets TERM, and then KILL, this many seconds before a lock's deadline.
+_TERM_BEFORE = 1.0
+_KILL_BEFORE = 0.25
+_CHECK_INTERVAL = 0.5
 
 
 class Wrappable(Protocol):
@@ -47,7 +53,7 @@ class Wrappable(Protocol):
         """When the command must be dead. It is asked again and again, and may have moved."""
 
     def orphaned(self, pid: int) -> None:
-        """Called in a forked process if the wrapper was killed and its command runs on."""
+        """Called in the guard process if the wrapper was killed and its command runs on."""
 
 
 class CommandLock(lock):
@@ -59,13 +65,18 @@ class CommandLock(lock):
         return {}
 
     def descriptors(self) -> list[int]:
-        return [each.fd for _, hold in self._held for each in (hold.note, hold) if each]
+        fds = []
+        for _, file in self._held:
+            if file.sidecar:
+                fds.append(file.sidecar.fd)
+            fds.append(file.fd)
+        return fds
 
     def deadline(self) -> float:
         return FOREVER
 
     def orphaned(self, pid: int) -> None:
-        pass  # the record keeps the wrapper's PID, and the next run reports its death
+        """The record keeps the wrapper's PID, so the next run reports the wrapper's death."""
 
 
 class Wrapper:
@@ -99,60 +110,66 @@ class Wrapper:
             for each in taken:
                 variables |= each.variables()
             try:
-                child = Foreground(self._argv, variables, fds if self._inherit else [])
+                command = Foreground(self._argv, variables, fds if self._inherit else [])
             except OSError as error:
-                complain(f"cannot run '{printable(self._argv[0])}': {error.strerror}")
+                print_error(f"cannot run '{printable(self._argv[0])}': {error.strerror}")
                 return EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else EXIT_CANNOT_RUN
-            code = self._supervise(child, fds)
+            code = self._supervise(command, fds)
         finally:
             for each in reversed(taken):
-                each.release(self._abrupt)
-        if code == -2:
-            child.echo_interrupt()
-        return 128 - code if code < 0 else code
+                each.release(abrupt=self._abrupt)
+        if code == -SIGINT:
+            command.repeat_ctrl_c()
+        return 128 - code if code < 0 else code  # Shells report signal n as 128 + n.
 
-    def _supervise(self, child: Foreground, fds: list[int]) -> int:
-        self._pid, self._started = child.pid, identity.start_time(child.pid)
-        self._end_time = time.monotonic() + self._timeout
+    def _supervise(self, command: Foreground, fds: list[int]) -> int:
+        self._pid = command.pid
+        self._started = identity.start_time(command.pid)
+        self._times_out_at = time.monotonic() + self._timeout
         try:
-            child.guard(fds, self._take_over)
-            return self._watch(child)
+            command.start_guard(fds, self._take_over)
+            return self._wait_for_exit(command)
         except BaseException:
-            self._stop(FOREVER)  # the locks are about to be freed
+            self._stop(FOREVER)  # The locks are about to be freed, so it must not run on.
             raise
         finally:
-            child.close()
+            command.close()
 
-    def _watch(self, child: Foreground) -> int:
+    def _wait_for_exit(self, command: Foreground) -> int:
         while True:
-            lost = any(each.lost for each in self._locks)  # first: it is set after the deadline
+            # A lock moves its deadline before it sets `lost`, so they are read in the other order.
+            lost = any(each.lost for each in self._locks)
             deadline = self._deadline()
-            left = 0.0 if lost else min(self._time_left(deadline), _LOOK_AGAIN)
+            time_left = 0.0 if lost else max(self._time_left(deadline), 0.0)
             if deadline != FOREVER:
-                child.tell_guard(deadline)
-            if (code := child.wait(max(left, 0.0))) is not None:
+                command.tell_guard(deadline)
+            code = command.wait(min(time_left, _CHECK_INTERVAL))
+            if code is not None:
                 break
-            if left <= 0:
+            if time_left == 0:
                 self._stop(deadline)
-                if time.monotonic() < self._end_time:
-                    complain("the lock could not be kept, so the command was stopped")
+                if time.monotonic() < self._times_out_at:
+                    print_error("the lock could not be kept, so the command was stopped")
                     return EXIT_LOST
-                complain(f"the command timed out after {self._timeout:g}s and was stopped")
+                print_error(f"the command timed out after {self._timeout:g}s and was stopped")
                 return EXIT_TIMEOUT
-        self._abrupt = code < 0 or (child.interrupted and code != 0)
-        if code < 0:
-            self._stop(deadline, detached=False)
+        killed_by_signal = code < 0
+        self._abrupt = killed_by_signal or (command.interrupted and code != 0)
+        if killed_by_signal:
+            # A killed shell leaves its current step running, which the next run would overlap.
+            self._stop(deadline, spare_daemons=True)
         return code
 
     def _deadline(self) -> float:
         return min((each.deadline() for each in self._locks), default=FOREVER)
 
     def _time_left(self, deadline: float) -> float:
-        return min(self._end_time, deadline - _NOTICE) - time.monotonic()
+        """Seconds until the command must get TERM."""
+        return min(self._times_out_at, deadline - _TERM_BEFORE) - time.monotonic()
 
     def _take_over(self, deadline: float) -> None:
-        """In the guard process, once the wrapper has died."""
-        if deadline == FOREVER:  # it may have died before it told the first one
+        """Runs in the guard process, once the wrapper has died."""
+        if deadline == FOREVER:  # The wrapper may have died before it told us the first deadline.
             deadline = self._deadline()
         if identity.is_alive(self._pid, self._started):
             for each in self._locks:
@@ -162,17 +179,19 @@ class Wrapper:
                 self._stop(deadline)
             time.sleep(POLL)
 
-    def _stop(self, deadline: float, detached: bool = True) -> None:
-        from fusee.system.processes import ending, tree
+    def _stop(self, deadline: float, *, spare_daemons: bool = False) -> None:
+        """Ends the command and all that it started. A daemon is whatever has its own session."""
+        from fusee.system.processes import termination, tree
 
-        trees: list[Tree] = [
-            tree.Tree(self._pid, self._started, self._marker, variable=self._variable)
-        ]
-        if not detached:
-            # A killed shell leaves its current step running, which the next run would overlap.
-            # What has its own session is a daemon, and was meant to stay.
-            me = identity.find(os.getpid())
-            left = [p for p in tree.members(trees)[0] if me and p.session == me.session]
-            trees = [tree.Tree(p.pid, p.started) for p in left]
+        trees = [tree.Tree(self._pid, self._started, marker=self._marker, variable=self._variable)]
+        if spare_daemons:
+            wrapper = identity.find(os.getpid())
+            [members] = tree.members(trees)
+            trees = [
+                tree.Tree(process.pid, process.started)
+                for process in members
+                if wrapper and process.session == wrapper.session
+            ]
         if trees:
-            ending.end(trees, min(self._grace, deadline - _KILL_TIME - time.monotonic()))
+            grace = min(self._grace, deadline - _KILL_BEFORE - time.monotonic())
+            termination.terminate(trees, grace)

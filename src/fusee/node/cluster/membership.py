@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from fusee.model.leases import SAFE_PART
 from fusee.model.tasks import Declarations, TaskSpec
 from fusee.node import journal
 from fusee.node.cluster import presence
@@ -25,7 +26,6 @@ from fusee.timing.moments import SECOND
 
 T = TypeVar("T")
 LAPSED = "stopped renewing its lease"
-SAFE_PART = 0.8  # of a lease: the rest is for stopping the jobs, and for clocks that drift
 
 
 def _presence_of(database: Database, owner: Owner) -> Presence:

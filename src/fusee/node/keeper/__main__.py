@@ -11,15 +11,18 @@ from fusee.model.outcome import Outcome
 from fusee.node.keeper import commands
 from fusee.node.keeper.children import Children
 from fusee.node.keeper.freezer import Freezer
-from fusee.node.keeper.nursery import Nursery
 from fusee.node.keeper.runs import NEWS_EVERY, Runs
+from fusee.node.keeper.worker_starter import WorkerStarter
 from fusee.system.clock import ticks
 from fusee.system.files import access, filelock
 from fusee.system.ipc.channel import Channel, close_handles, open_handle
 from fusee.system.ipc.poller import Poller
-from fusee.system.processes import ledger, rousing, spawn, titles, tree
+from fusee.system.processes import ledger, signals, spawn, titles, tree
 
-_IDLE, _WATCHING = 1.0, 0.05  # seconds between looks at the ledger
+# The keeper reads the ledger once a second. When the supervisor says that a job may have a short
+# deadline, it reads it more often for a while.
+_IDLE = 1.0
+_WATCHING = 0.05
 _WATCH_FOR = 2.0
 
 
@@ -27,30 +30,30 @@ class Keeper:
     def __init__(self, channel: Channel[m.Request], poller: Poller) -> None:
         self._channel = channel
         self._poller = poller
-        self._nursery = Nursery(poller, channel.send)
+        self._workers = WorkerStarter(poller, channel.send)
         self._starts: deque[tuple[m.StartWorker | m.StartCommand, list[int]]] = deque()
         self._watch_until = 0.0
         self._attached = False
-        poller.watch(channel, self._hear)
+        poller.watch(channel, self._receive)
 
     def _attach(self, order: m.Attach) -> None:
         filelock.wait_lock(os.open(order.lock, os.O_RDONLY))
-        book = ledger.Ledger(order.ledger)
-        book.keeper[ledger.SERIAL] = order.serial
-        ledger.enter(book.keeper, os.getpid())
-        self._children = Children(order.key, book)
+        node_ledger = ledger.Ledger(order.ledger)
+        node_ledger.keeper[ledger.SERIAL] = order.serial
+        ledger.enter(node_ledger.keeper, os.getpid())
+        self._children = Children(order.key, node_ledger)
         self._runs = Runs(self._poller, self._children)
         self._freezer = Freezer(self._children, order.freeze_limit)
         self._attached = True
         self._channel.send(m.Attached())
 
-    def _hear(self) -> None:
+    def _receive(self) -> None:
         for order in self._channel.receive():
             match order:
                 case m.Load():
-                    self._nursery.load(order)
+                    self._workers.load(order)
                 case m.Adopt():
-                    self._nursery.adopt()
+                    self._workers.adopt()
                 case m.Attach():
                     self._attach(order)
                 case m.StartWorker():
@@ -64,7 +67,7 @@ class Keeper:
                 case m.Lease():
                     self._freezer.extend(order.until)
                 case m.Drain():
-                    self._children.book.keeper[ledger.DRAINING] = 1
+                    self._children.ledger.keeper[ledger.DRAINING] = 1
 
     def _terminate(self, order: m.Terminate) -> None:
         child = self._children.by_serial.get(order.serial)
@@ -86,10 +89,10 @@ class Keeper:
             if isinstance(order, m.StartCommand):
                 self._runs.start(child, order)
             else:
-                order.ledger, order.slot = self._children.book.path, child.index
+                order.ledger, order.slot = self._children.ledger.path, child.index
                 order.marker = ledger.marker(self._children.key, order.serial)
                 given, handles = [*handles, *child.lifeline.handles()], []
-                self._nursery.start(child, order, given)
+                self._workers.start(child, order, given)
         except OSError as error:
             close_handles(handles)
             if child:
@@ -122,7 +125,7 @@ class Keeper:
         return min(wait for wait in waits if wait is not None)
 
     def kill_all(self) -> None:
-        self._nursery.close()
+        self._workers.close()
         while self._attached and not tree.kill(self._children.trees(), 1.0):
             spawn.reap()
         spawn.reap()
@@ -132,7 +135,7 @@ class Keeper:
 
 def main(handle: int) -> None:
     spawn.adopt_orphans()
-    rousing.rouse_at_parent_death()
+    signals.resume_when_parent_dies()
     titles.show("keeper")
     poller = Poller()
     # Only the supervisor decides when to stop. An ignored signal would be inherited; these are not.

@@ -34,14 +34,14 @@ class Child:
 class Children:
     def __init__(self, key: str, book: ledger.Ledger) -> None:
         self.key = key
-        self.book = book
+        self.ledger = book
         self.by_serial: dict[int, Child] = {}
         self._free = list(range(ledger.SLOTS - 1, 0, -1))
         self._next_look = 0
 
     def add(self, serial: int, is_worker: bool) -> Child:
         index = self._free[-1]
-        child = self.by_serial[serial] = Child(serial, index, self.book.slot(index), is_worker)
+        child = self.by_serial[serial] = Child(serial, index, self.ledger.slot(index), is_worker)
         self._free.pop()
         return child
 
@@ -71,7 +71,7 @@ class Children:
 
     def check_deadlines(self) -> float | None:
         """Seconds until the next one."""
-        now, soonest = ledger.job_clock(self.book.keeper), None  # the clock first; see the worker
+        now, soonest = ledger.job_clock(self.ledger.keeper), None  # the clock first; see the worker
         for child in self.by_serial.values():
             slot = child.slot
             if ends := slot[ledger.LOCK_ENDS]:

@@ -11,7 +11,7 @@ from fusee.model.messages import Attach, Attached, Notice, Request
 from fusee.node.cluster.presence import Presence
 from fusee.system.ipc.channel import Channel, channel_pair
 from fusee.system.ipc.poller import Poller
-from fusee.system.processes import ledger, rousing, spawn, tree
+from fusee.system.processes import ledger, signals, spawn, tree
 
 # Meant for the supervisor alone.
 _HIDDEN = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "FUSEE_HEARTBEAT")
@@ -63,7 +63,7 @@ class Crew:
     def rouse(self) -> None:
         """A keeper that lay stopped would hold no deadline, and freeze nothing."""
         if self._keeper and self._keeper.poll() is None:
-            rousing.rouse(self._keeper.pid)
+            signals.resume_child(self._keeper.pid)
 
     def send(self, request: Request, handles: Sequence[int] = ()) -> None:
         if self._channel:

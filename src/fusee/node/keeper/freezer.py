@@ -27,7 +27,7 @@ class Freezer:
     def extend(self, until: float) -> None:
         self._until = until
         if self._stopped is not None and lease_clock() < until:
-            self._children.book.keeper[ledger.FROZEN] += ticks() - self._since
+            self._children.ledger.keeper[ledger.FROZEN] += ticks() - self._since
             self._kill_lapsed_holders()
             tree.thaw(self._stopped)
             self._stopped = None

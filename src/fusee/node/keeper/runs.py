@@ -78,7 +78,7 @@ class Runs:
         self._poller.watch(pipe, lambda: self._read(run))
 
     def _clock(self) -> float:
-        return ledger.job_clock(self._children.book.keeper)
+        return ledger.job_clock(self._children.ledger.keeper)
 
     def _read(self, run: _Run) -> None:
         """It reads on after the end, so that a daemon left behind is not hit by SIGPIPE."""

@@ -5,26 +5,26 @@ import os
 import sys
 
 if sys.platform == "win32":
-    from fusee.system.windows import files as _side
+    from fusee.system.windows import files as _platform
 else:
-    from fusee.system.posix import files as _side
+    from fusee.system.posix import files as _platform
 
-replace = _side.replace
-rotate = _side.rotate
-share_like = _side.share_like
-make_side_folder = _side.make_side_folder
-create_private = _side.create_private
-others_can_write = _side.others_can_write
-is_ours = _side.is_ours
-network_file_system = _side.network_file_system
+replace = _platform.replace
+rotate = _platform.rotate
+share_like = _platform.share_like
+make_side_folder = _platform.make_side_folder
+create_private = _platform.create_private
+others_can_write = _platform.others_can_write
+is_ours = _platform.is_ours
+network_file_system = _platform.network_file_system
 
 
 def open_side_file(path: str, model: str) -> int:
     """Opens a file to lock, and makes it if it is missing."""
     try:
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | _side.SAFE, 0o600)
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | _platform.SAFE, 0o600)
     except FileExistsError:
-        return os.open(path, os.O_RDONLY | _side.SAFE)
+        return os.open(path, os.O_RDONLY | _platform.SAFE)
     share_like(fd, model)
     return fd
 

@@ -7,10 +7,10 @@ while a copy made by `fork` or `dup` shares the lock, and unlocking any copy fre
 import sys
 
 if sys.platform == "win32":
-    from fusee.system.windows import filelock as _side
+    from fusee.system.windows import filelock as _platform
 else:
-    from fusee.system.posix import filelock as _side
+    from fusee.system.posix import filelock as _platform
 
-try_lock = _side.try_lock
-wait_lock = _side.wait_lock
-unlock = _side.unlock
+try_lock = _platform.try_lock
+wait_lock = _platform.wait_lock
+unlock = _platform.unlock

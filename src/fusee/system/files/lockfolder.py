@@ -5,28 +5,28 @@ import sys
 import time
 
 if sys.platform == "win32":
-    from fusee.system.windows import lockfolder as _side
+    from fusee.system.windows import lockfolder as _platform
 else:
-    from fusee.system.posix import lockfolder as _side
+    from fusee.system.posix import lockfolder as _platform
 
-WAIT_IS_INTERRUPTIBLE = _side.WAIT_IS_INTERRUPTIBLE
-default_folder = _side.default_folder
-read = _side.read
-write = _side.write
-remove_held = _side.remove_held
-remove_closed = _side.remove_closed
-open_unwritten = _side.open_unwritten
-after_fork = _side.after_fork
+WAIT_IS_INTERRUPTIBLE = _platform.WAIT_IS_INTERRUPTIBLE
+default_folder = _platform.default_folder
+read = _platform.read
+write = _platform.write
+remove_held = _platform.remove_held
+remove_closed = _platform.remove_closed
+open_read_only = _platform.open_read_only
+after_fork = _platform.after_fork
 
 
 def open_existing(path: str) -> int:
     """Opens a file to read it, and follows no symlink."""
-    return os.open(path, os.O_RDONLY | _side.SAFE)
+    return os.open(path, os.O_RDONLY | _platform.SAFE)
 
 
 def create(path: str, mode: int) -> int:
     """Makes a new file. Anything already there, a dangling symlink too, is an error."""
-    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | _side.SAFE, mode)
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | _platform.SAFE, mode)
 
 
 def open_shared(path: str, likely_there: bool) -> int:
@@ -36,9 +36,9 @@ def open_shared(path: str, likely_there: bool) -> int:
         try:
             # Two calls, since Linux's protected_regular refuses O_CREAT on another user's file.
             if likely_there:
-                return os.open(path, os.O_RDWR | _side.SAFE)
-            fd = create(path, _side.EVERYONE)
-            _side.open_to_all(fd)
+                return os.open(path, os.O_RDWR | _platform.SAFE)
+            fd = create(path, _platform.EVERYONE)
+            _platform.open_to_all(fd)
             return fd
         except FileExistsError:
             likely_there = True

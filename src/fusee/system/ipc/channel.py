@@ -3,11 +3,11 @@
 import sys
 
 if sys.platform == "win32":
-    from fusee.system.windows import channel as _side
+    from fusee.system.windows import channel as _platform
 else:
-    from fusee.system.posix import channel as _side
+    from fusee.system.posix import channel as _platform
 
-Channel = _side.Channel
-channel_pair = _side.channel_pair
-open_handle = _side.open_handle
-close_handles = _side.close_handles
+Channel = _platform.Channel
+channel_pair = _platform.channel_pair
+open_handle = _platform.open_handle
+close_handles = _platform.close_handles

@@ -5,14 +5,14 @@ import os
 import sys
 
 if sys.platform == "win32":
-    from fusee.system.windows import doorbell as _side
+    from fusee.system.windows import doorbell as _platform
 else:
-    from fusee.system.posix import doorbell as _side
+    from fusee.system.posix import doorbell as _platform
 
 _SUFFIX = ".bell"
 
 
-class Doorbell(_side.Doorbell):
+class Doorbell(_platform.Doorbell):
     """A node's end, in the database's run folder."""
 
     def __init__(self, folder: str, key: str) -> None:
@@ -23,4 +23,4 @@ def ring(folder: str) -> None:
     with contextlib.suppress(OSError):
         for name in os.listdir(folder):
             if name.endswith(_SUFFIX):
-                _side.ring(os.path.join(folder, name))
+                _platform.ring(os.path.join(folder, name))

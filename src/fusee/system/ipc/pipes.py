@@ -3,11 +3,11 @@
 import sys
 
 if sys.platform == "win32":
-    from fusee.system.windows import pipes as _side
+    from fusee.system.windows import pipes as _platform
 else:
-    from fusee.system.posix import pipes as _side
+    from fusee.system.posix import pipes as _platform
 
-PipeReader = _side.PipeReader
-PipeWriter = _side.PipeWriter
-pipe = _side.pipe
-wait_for = _side.wait_for
+PipeReader = _platform.PipeReader
+PipeWriter = _platform.PipeWriter
+pipe = _platform.pipe
+wait_for = _platform.wait_for

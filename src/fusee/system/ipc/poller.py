@@ -13,11 +13,11 @@ from fusee.system.ipc.channel import Channel
 from fusee.system.processes import signals
 
 if sys.platform == "win32":
-    from fusee.system.windows import poller as _side
+    from fusee.system.windows import poller as _platform
 else:
-    from fusee.system.posix import poller as _side
+    from fusee.system.posix import poller as _platform
 
-watch_in_loop = _side.watch_in_loop
+watch_in_loop = _platform.watch_in_loop
 
 
 class Watchable(Protocol):

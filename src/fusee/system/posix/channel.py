@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from fusee.system.ipc.framing import Framed, T
+from fusee.system.common.framing import Framed, T
 
 assert sys.platform != "win32"
 

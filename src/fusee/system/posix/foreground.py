@@ -41,7 +41,7 @@ class Foreground:
             os.set_inheritable(fd, True)
         self.pid = _spawn(argv, _environment() | variables, set(mask))
 
-    def guard(self, fds: Sequence[int], take_over: Callable[[float], None]) -> None:
+    def start_guard(self, fds: Sequence[int], take_over: Callable[[float], None]) -> None:
         """Forks a process that keeps the locks if this one is killed.
 
         Inheriting them is not enough: the command may close them, or leave them to a daemon.
@@ -93,7 +93,7 @@ class Foreground:
             os.waitpid(self._guard, 0)
             os.close(self._pipe)
 
-    def echo_interrupt(self) -> None:
+    def repeat_ctrl_c(self) -> None:
         """Dies of a typed Ctrl-C, as the command did: only then does a shell end its loop."""
         if self._typed:
             signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -46,7 +46,7 @@ def open_to_all(fd: int) -> None:
     os.fchmod(fd, EVERYONE)  # whatever the umask
 
 
-def open_unwritten(path: str, create: bool) -> int:
+def open_read_only(path: str, create: bool) -> int:
     """Opens a file or folder of the user's own choice, as flock(1) does."""
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
     return os.open(path, flags | (os.O_CREAT | os.O_EXCL if create else 0), EVERYONE)

@@ -5,13 +5,13 @@ import sys
 
 import psutil
 
-from fusee.system.processes import noprocfs
-from fusee.system.processes.process import Process
+from fusee.system.common import psutil_table
+from fusee.system.common.process import Process
 
 assert sys.platform != "win32"
 
-all_pids, variable = noprocfs.all_pids, noprocfs.variable
-process_clock, pid_space = noprocfs.process_clock, noprocfs.pid_space
+all_pids, variable = psutil_table.all_pids, psutil_table.variable
+process_clock, pid_space = psutil_table.process_clock, psutil_table.pid_space
 
 
 def find(pid: int) -> Process | None:

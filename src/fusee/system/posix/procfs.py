@@ -5,7 +5,7 @@ import sys
 import time
 from functools import cache
 
-from fusee.system.processes.process import Process
+from fusee.system.common.process import Process
 
 assert sys.platform == "linux"
 

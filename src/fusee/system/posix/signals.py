@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from fusee.system.processes.process import Process
+from fusee.system.common.process import Process
 
 assert sys.platform != "win32"
 

@@ -5,8 +5,8 @@ import signal
 import sys
 from collections.abc import Mapping
 
+from fusee.system.common.process import Process
 from fusee.system.processes import identity
-from fusee.system.processes.process import Process
 
 assert sys.platform != "win32"
 

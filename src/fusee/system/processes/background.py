@@ -7,22 +7,22 @@ import sys
 from collections.abc import Mapping, Sequence
 
 if sys.platform == "win32":
-    from fusee.system.windows import background as _side
+    from fusee.system.windows import background as _platform
 else:
-    from fusee.system.posix import background as _side
+    from fusee.system.posix import background as _platform
 
-let_go = _side.let_go
+let_go = _platform.let_go
 
 
 def start(argv: Sequence[str], env: Mapping[str, str]) -> "subprocess.Popen[bytes]":
     pipe = subprocess.PIPE
-    return _side.start(argv, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+    return _platform.start(argv, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
 
 
 def silence(fd: int) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     if fd <= 2:
-        _side.point(fd, null)
+        _platform.point(fd, null)
     else:
         os.dup2(null, fd, inheritable=False)
     os.close(null)
@@ -35,14 +35,14 @@ class Diversion:
         _flush()
         self.stdout, self.stderr = os.dup(1), os.dup(2)  # where it went before
         self.reader, writer = os.pipe()
-        _side.point(1, writer)
-        _side.point(2, writer)
+        _platform.point(1, writer)
+        _platform.point(2, writer)
         os.close(writer)
 
     def undo(self) -> None:
         _flush()
-        _side.point(1, self.stdout)
-        _side.point(2, self.stderr)
+        _platform.point(1, self.stdout)
+        _platform.point(2, self.stderr)
 
 
 def _flush() -> None:

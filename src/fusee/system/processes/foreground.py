@@ -5,12 +5,12 @@ import sys
 from typing import NoReturn
 
 if sys.platform == "win32":
-    from fusee.system.windows import foreground as _side
+    from fusee.system.windows import foreground as _platform
 else:
-    from fusee.system.posix import foreground as _side
+    from fusee.system.posix import foreground as _platform
 
-Foreground = _side.Foreground
-shell_command = _side.shell_command
+Foreground = _platform.Foreground
+shell_command = _platform.shell_command
 
 
 def fill_standard_streams() -> None:

@@ -2,20 +2,20 @@
 
 import sys
 
-from fusee.system.processes.process import Process as Process
+from fusee.system.common.process import Process as Process
 
 if sys.platform == "linux":
-    from fusee.system.posix import procfs as _side
+    from fusee.system.posix import procfs as _platform
 elif sys.platform == "win32":
-    from fusee.system.windows import processes as _side
+    from fusee.system.windows import processes as _platform
 else:
-    from fusee.system.posix import processes as _side
+    from fusee.system.posix import processes as _platform
 
-find = _side.find
-all_pids = _side.all_pids
-variable = _side.variable
-process_clock = _side.process_clock
-pid_space = _side.pid_space
+find = _platform.find
+all_pids = _platform.all_pids
+variable = _platform.variable
+process_clock = _platform.process_clock
+pid_space = _platform.pid_space
 
 
 def start_time(pid: int) -> float:

@@ -3,25 +3,25 @@
 import sys
 
 if sys.platform == "win32":
-    from fusee.system.windows import spawn as _side
+    from fusee.system.windows import spawn as _platform
 else:
-    from fusee.system.posix import spawn as _side
+    from fusee.system.posix import spawn as _platform
 
-CAN_FORK = _side.CAN_FORK
-room_for_children = _side.room_for_children
-after_fork = _side.after_fork
-adopt_orphans = _side.adopt_orphans
+CAN_FORK = _platform.CAN_FORK
+room_for_children = _platform.room_for_children
+after_fork = _platform.after_fork
+adopt_orphans = _platform.adopt_orphans
 
-Lifeline = _side.Lifeline
-start_python = _side.start_python
-start_command = _side.start_command
-account = _side.account
+Lifeline = _platform.Lifeline
+start_python = _platform.start_python
+start_command = _platform.start_command
+account = _platform.account
 
 # In a Python child.
-inherited_handles = _side.inherited_handles
-hold_lifeline = _side.hold_lifeline
+inherited_handles = _platform.inherited_handles
+hold_lifeline = _platform.hold_lifeline
 
-hand_to_reaper = _side.hand_to_reaper
-reap = _side.reap
-describe_exit = _side.describe_exit
-was_killed = _side.was_killed
+hand_to_reaper = _platform.hand_to_reaper
+reap = _platform.reap
+describe_exit = _platform.describe_exit
+was_killed = _platform.was_killed

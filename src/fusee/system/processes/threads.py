@@ -6,13 +6,14 @@ import threading
 from collections.abc import Callable
 
 
-def start_quiet(target: Callable[[], None], name: str) -> None:
+def start_without_signals(target: Callable[[], None], name: str) -> None:
     thread = threading.Thread(target=target, name=name, daemon=True)
     if sys.platform == "win32":
         thread.start()
     else:
+        # A new thread inherits the signal mask of the thread that starts it.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
-            thread.start()  # it inherits the mask
+            thread.start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -17,9 +17,9 @@ from fusee.system.processes import identity
 from fusee.system.processes.identity import Process
 
 if sys.platform == "win32":
-    from fusee.system.windows import tree as _side
+    from fusee.system.windows import tree as _platform
 else:
-    from fusee.system.posix import tree as _side
+    from fusee.system.posix import tree as _platform
 
 MARKER = "FUSEE_RUN"
 
@@ -35,7 +35,7 @@ class Tree(NamedTuple):
 def members(trees: Sequence[Tree]) -> list[list[Process]]:
     """The live processes of each tree, from one pass over the process table."""
     me = os.getpid()
-    table = _side.table()
+    table = _platform.table()
     children: dict[int, list[Process]] = defaultdict(list)
     sessions: dict[int, list[Process]] = defaultdict(list)
     marked: dict[tuple[str, str | None], list[Process]] = defaultdict(list)
@@ -54,7 +54,7 @@ def members(trees: Sequence[Tree]) -> list[list[Process]]:
         # The kernel reuses no PID that still names a session, so only a live root can be false.
         ours = tree.pid > 1 and (root is None or root.started == tree.started)
         if ours:
-            enclosed = sessions[tree.pid] + _side.also_enclosed(tree.pid, table)
+            enclosed = sessions[tree.pid] + _platform.also_enclosed(tree.pid, table)
             todo += [p for p in enclosed if p.started >= tree.started]
             todo += [root] if root else []
         found: dict[int, Process] = {}
@@ -84,22 +84,22 @@ def freeze(trees: Sequence[Tree]) -> list[Process]:
     """Stops the trees, again and again until no member has forked meanwhile."""
     stopped: dict[int, Process] = {}
     while fresh := [p for found in members(trees) for p in found if p.pid not in stopped]:
-        _each(_side.suspend, fresh)
+        _each(_platform.suspend, fresh)
         stopped.update((process.pid, process) for process in fresh)
     return list(stopped.values())
 
 
 def thaw(stopped: Sequence[Process]) -> None:
-    _each(_side.resume, [p for p in stopped if identity.is_alive(p.pid, p.started)])
+    _each(_platform.resume, [p for p in stopped if identity.is_alive(p.pid, p.started)])
 
 
 def kill_one(pid: int, started: float) -> None:
     if pid > 1 and (found := identity.find(pid)) and found.started == started:
-        _each(_side.kill, [found])
+        _each(_platform.kill, [found])
 
 
 def ask_to_end(targets: Sequence[Process]) -> None:
-    _each(_side.ask_to_end, targets)
+    _each(_platform.ask_to_end, targets)
 
 
 def kill(trees: Sequence[Tree], patience: float = 0.0) -> bool:
@@ -107,7 +107,7 @@ def kill(trees: Sequence[Tree], patience: float = 0.0) -> bool:
     deadline = time.monotonic() + patience
     # Stopping first keeps each parent alive, and so its children findable, until all are known.
     while doomed := freeze(trees):
-        _each(_side.kill, doomed)
+        _each(_platform.kill, doomed)
         while any(identity.is_alive(p.pid, p.started) for p in doomed):
             if time.monotonic() >= deadline:
                 return False

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from fusee.system.ipc.framing import Framed, T
+from fusee.system.common.framing import Framed, T
 from fusee.system.windows import kernel
 
 assert sys.platform == "win32"

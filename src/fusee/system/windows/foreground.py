@@ -35,7 +35,7 @@ class Foreground:
     def _note_interrupt(self, number: int, frame: object) -> None:
         self.interrupted = True
 
-    def guard(self, fds: Sequence[int], take_over: Callable[[float], None]) -> None:
+    def start_guard(self, fds: Sequence[int], take_over: Callable[[float], None]) -> None:
         pass
 
     def tell_guard(self, deadline: float) -> None:
@@ -50,5 +50,5 @@ class Foreground:
     def close(self) -> None:
         self._job.release()  # what the command left running on purpose may go on
 
-    def echo_interrupt(self) -> None:
+    def repeat_ctrl_c(self) -> None:
         pass

@@ -40,7 +40,7 @@ def open_to_all(fd: int) -> None:
     pass  # a file takes its rights from the folder
 
 
-def open_unwritten(path: str, create: bool) -> int:
+def open_read_only(path: str, create: bool) -> int:
     return os.open(path, os.O_RDONLY | (os.O_CREAT | os.O_EXCL if create else 0), EVERYONE)
 
 

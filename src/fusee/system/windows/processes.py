@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 import psutil
 
-from fusee.system.processes import noprocfs
-from fusee.system.processes.process import Process
+from fusee.system.common import psutil_table
+from fusee.system.common.process import Process
 from fusee.system.windows import kernel
 
 assert sys.platform == "win32"
 
-all_pids, variable = noprocfs.all_pids, noprocfs.variable
-process_clock, pid_space = noprocfs.process_clock, noprocfs.pid_space
+all_pids, variable = psutil_table.all_pids, psutil_table.variable
+process_clock, pid_space = psutil_table.process_clock, psutil_table.pid_space
 
 _LOOK = 0x1000 | kernel.SYNCHRONIZE
 _UNIX_EPOCH = 116_444_736_000_000_000  # in tenths of a microsecond since 1601

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Mapping
 
-from fusee.system.processes.process import Process
+from fusee.system.common.process import Process
 from fusee.system.windows import jobs, kernel, processes, signals
 
 assert sys.platform == "win32"

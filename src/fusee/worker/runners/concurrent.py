@@ -19,9 +19,9 @@ from fusee.timing.moments import SECOND
 from fusee.worker.calls import Calls
 from fusee.worker.context import RunningJob, current_async
 from fusee.worker.link import NodeLink
-from fusee.worker.runners.offspring import Offspring
+from fusee.worker.runners.active_job import track_active_job
 from fusee.worker.runners.slices import Wear
-from fusee.worker.runners.tracing import trace_tasks
+from fusee.worker.runners.spawned_work import SpawnedWork
 
 
 class _Entry:
@@ -48,9 +48,9 @@ class AsyncRunner:
         self._calls = calls
         self._wear = wear
         self._loop = loop
-        self._offspring = Offspring(loop, link.marker)
+        self._spawned_work = SpawnedWork(loop, link.marker)
         self.entries: dict[int, _Entry] = {}
-        trace_tasks(loop, link.slot, self.entries)
+        track_active_job(loop, link.slot, self.entries)
         self._kills: list[tuple[float, int, _Entry, Deadline]] = []
         self._order = itertools.count()
         self._changed = asyncio.Event()
@@ -109,7 +109,7 @@ class AsyncRunner:
             job._start_clock()
         outcome = entry.ending or await self._calls.call_async(job)
         entry.begun = False
-        await self._offspring.settle(job, cut_short=entry.ending is not None)
+        await self._spawned_work.wait_until_ended(job, cut_short=entry.ending is not None)
         if job._line:
             job._print(b"", flush=True)
         del self.entries[job.id]

@@ -14,7 +14,7 @@ from fusee.worker.context import RunningJob, current_async
 _VARIABLE = "FUSEE_ASYNC_JOB"
 
 
-class Offspring(ThreadPoolExecutor):
+class SpawnedWork(ThreadPoolExecutor):
     def __init__(self, loop: asyncio.AbstractEventLoop, marker: str) -> None:
         super().__init__(max_workers=64, thread_name_prefix="asyncio")
         self._marker = marker
@@ -52,7 +52,7 @@ class Offspring(ThreadPoolExecutor):
     def _mark(self, job: RunningJob) -> str:
         return f"{self._marker}.{job.id}"
 
-    async def settle(self, job: RunningJob, cut_short: bool) -> None:
+    async def wait_until_ended(self, job: RunningJob, cut_short: bool) -> None:
         """A job that was cut short has not ended, and must not run again, until they all have."""
         if not cut_short:
             return

@@ -8,7 +8,7 @@ from fusee.system.processes import ledger
 from fusee.worker.context import current_async
 
 
-def trace_tasks(
+def track_active_job(
     loop: asyncio.AbstractEventLoop, slot: "memoryview[float]", running: Container[int]
 ) -> None:
     """Covers the tasks that a job starts too, as `gather` and `wait_for` do."""

@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from fusee.timing.durations import Duration
 
 FOREVER = float("inf")
-GRACE = 5.0  # between TERM and KILL
-LEASE = 15.0  # of a lock across machines
+GRACE = 5.0  # A process has this long between TERM and KILL.
+LEASE = 15.0  # This is the default lease of a cluster lock.
 # A limited wait polls: flock has no time limit, and a thread blocked in it cannot be recalled.
 POLL = 0.002
 
 
 def patience(wait: bool | Duration, what: str = "wait") -> float:
-    """Seconds, from a duration or from True, which is for ever."""
+    """The seconds to wait, from a duration or from True, which means for ever."""
     if wait is True or wait == FOREVER:
         return FOREVER
     if wait == 0:

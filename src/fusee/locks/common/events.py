@@ -1,16 +1,18 @@
-"""The four things that a lock reports, and where they go."""
+"""What a lock reports, and where those lines go."""
 
 from __future__ import annotations
 
 import sys
 from typing import TYPE_CHECKING
 
-from fusee.locks.local.holder import Holder, LockHeld, title
+from fusee.locks.common.holder import Holder, LockHeld, title
 
 if TYPE_CHECKING:
     from logging import Logger
 
-_INFO, _WARNING = 20, 30
+# These are the levels of `logging`, which is imported only when there is something to log.
+_INFO = 20
+_WARNING = 30
 
 
 class Events:
@@ -24,7 +26,7 @@ class Events:
             return self._logger.isEnabledFor(_INFO)
         return "logging" in sys.modules and self._log().isEnabledFor(_INFO)
 
-    def say(self, level: int, line: str) -> None:
+    def _emit(self, level: int, line: str) -> None:
         self._log().log(level, "%s", line)
 
     def _log(self) -> Logger:
@@ -34,49 +36,49 @@ class Events:
         return self._logger
 
     def warn(self, line: str) -> None:
-        self.say(_WARNING, line)
+        self._emit(_WARNING, line)
 
     def acquired(self, name: str) -> None:
         if self.verbose():
-            self.say(_INFO, f"{title(name)} acquired")
+            self._emit(_INFO, f"{title(name)} acquired")
 
     def released(self, name: str) -> None:
         if self.verbose():
-            self.say(_INFO, f"{title(name)} released")
+            self._emit(_INFO, f"{title(name)} released")
 
     def in_progress(self, held: LockHeld) -> None:
         if self.verbose():
-            self.say(_INFO, str(held))
+            self._emit(_INFO, str(held))
 
     def refused(self, held: LockHeld) -> None:
         self.in_progress(held)
 
     def died(self, name: str, holder: Holder) -> None:
-        self.say(_WARNING, f"{title(name)}: the previous holder died abruptly: {holder}")
+        self._emit(_WARNING, f"{title(name)}: the previous holder died abruptly: {holder}")
 
     def replaced(self, name: str, holder: Holder | None) -> None:
-        self.say(_WARNING, f"{title(name)}: replaced the previous holder: {holder or 'unknown'}")
+        self._emit(_WARNING, f"{title(name)}: replaced the previous holder: {holder or 'unknown'}")
 
 
-class Printed(Events):
+class PrintedEvents(Events):
     """Writes to standard error. Cron mails any output, so routine events need `verbose`."""
 
-    def __init__(self, verbose: bool) -> None:
+    def __init__(self, *, verbose: bool) -> None:
         self._verbose = verbose
 
     def verbose(self) -> bool:
         return self._verbose
 
-    def say(self, level: int, line: str) -> None:
-        complain(line)
+    def _emit(self, level: int, line: str) -> None:
+        print_error(line)
 
     def refused(self, held: LockHeld) -> None:
-        pass  # the caller prints it
+        """The caller prints this one itself, unless it was told to be quiet."""
 
 
-def complain(line: object) -> None:
+def print_error(line: object) -> None:
     try:
         if sys.stderr:
             print(f"fusee: {line}", file=sys.stderr, flush=True)
     except OSError:
-        return  # a closed pipe or a full log must not stop the job
+        return  # A closed pipe or a full log must not stop the job.

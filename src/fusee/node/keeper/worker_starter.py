@@ -33,7 +33,7 @@ class _Server:
             ours, theirs = channel_pair()
             undo.callback(ours.close)
             handles = [theirs, *self.lifeline.handles()]
-            process = spawn.start_python("fusee.worker.loading.forkserver", handles, env)
+            process = spawn.start_python("fusee.worker.forkserver", handles, env)
             undo.pop_all()
         self.pid = spawn.hand_to_reaper(process)
         self.started = start_time(self.pid)
@@ -47,7 +47,7 @@ class _Server:
         return self.is_open and isinstance(self.answer, Loaded) and not self.answer.spawn_reason
 
 
-class Nursery:
+class WorkerStarter:
     def __init__(self, poller: Poller, tell: Callable[[Notice], None]) -> None:
         self._poller = poller
         self._tell = tell

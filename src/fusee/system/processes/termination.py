@@ -9,7 +9,7 @@ from fusee.system.processes.tree import Tree
 _KILL_PATIENCE = 5.0
 
 
-def end(trees: Sequence[Tree], grace: float, relays: Collection[int] = ()) -> bool:
+def terminate(trees: Sequence[Tree], grace: float, relays: Collection[int] = ()) -> bool:
     """Says whether every member is dead.
 
     `relays` are PIDs that pass signals on. They get no TERM, or their commands would get two.

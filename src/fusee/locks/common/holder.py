@@ -6,15 +6,19 @@ import time
 from typing import TYPE_CHECKING
 
 from fusee.errors import FuseeError
+from fusee.system.files.lockowners import host_name
 
 if TYPE_CHECKING:
     from datetime import datetime
 
-EXIT_HELD = 75  # EX_TEMPFAIL
+EXIT_HELD = 75  # This is EX_TEMPFAIL in sysexits.h.
+WAITS_FOR_ITSELF = "this thread holds it, and would wait for itself for ever"
 
 
 class Holder:
     """A process that holds a lock, or held it."""
+
+    # It is not a dataclass, since importing that module would slow the start of `fusee lock`.
 
     __slots__ = ("command", "host", "pid", "since")
 
@@ -25,8 +29,8 @@ class Holder:
         self.command = command
 
     @classmethod
-    def at(cls, pid: int, host: str, since: float, command: str) -> Holder:
-        """The same, from a Unix time."""
+    def at(cls, *, pid: int, host: str, since: float, command: str) -> Holder:
+        """Makes a holder whose `since` is given as a Unix time."""
         from datetime import UTC, datetime
 
         return cls(pid, host, datetime.fromtimestamp(since, UTC), command)
@@ -50,8 +54,6 @@ class Holder:
         return "Holder(pid={!r}, host={!r}, since={!r}, command={!r})".format(*self._fields())
 
     def __str__(self) -> str:
-        from fusee.system.files.lockowners import host_name
-
         where = "" if self.host in ("", host_name()) else f" on {printable(self.host)}"
         return f"PID {self.pid}{where} ({printable(self.command)}), started {self.age} ago"
 

@@ -9,39 +9,45 @@ from typing import Any
 from fusee.errors import UsageError
 
 
-def holding(guard: Any, function: Callable[..., Any]) -> Callable[..., Any]:
-    """`guard` works in `with` and `async with`. Calling a generator or coroutine runs nothing."""
-    _check(function)
+def with_lock(lock: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`lock` must work in both `with` and `async with`.
+
+    Calling a generator or a coroutine function runs none of its body. So each kind of function
+    needs a wrapper of the same kind.
+    """
+    _refuse_tasks_and_classes(function)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        with guard:
+        with lock:
             value = function(*args, **kwargs)
-        return hidden(value) if inspect.iscoroutine(value) else value
+        # Another decorator can hide that a function is async. Its body has then yet to run.
+        return await_with_lock(value) if inspect.iscoroutine(value) else value
 
-    async def hidden(work: Any) -> Any:
-        """Another decorator can hide that a function is async. Its body has yet to run."""
+    async def await_with_lock(work: Any) -> Any:
         with closing(work):
-            async with guard:
+            async with lock:
                 return await work
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with guard:
+        with lock:
             return (yield from function(*args, **kwargs))
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        async with guard:
+        async with lock:
             return await function(*args, **kwargs)
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        async with guard, aclosing(function(*args, **kwargs)) as items:
+        # Async generators have no `yield from`, so this loop passes on what is sent or thrown.
+        async with lock, aclosing(function(*args, **kwargs)) as items:
             step = items.asend(None)
-            while True:  # there is no `yield from` to pass on what is sent or thrown
+            while True:
                 try:
                     item = await step
                 except StopAsyncIteration:
                     return
                 try:
-                    step = items.asend((yield item))
+                    sent = yield item
+                    step = items.asend(sent)
                 except GeneratorExit:
                     raise
                 except BaseException as error:
@@ -57,7 +63,7 @@ def holding(guard: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.wraps(function)(wrapper)
 
 
-def _check(function: Callable[..., Any]) -> None:
+def _refuse_tasks_and_classes(function: Callable[..., Any]) -> None:
     name = getattr(function, "__name__", function)
     if hasattr(function, "enqueue"):
         raise UsageError(

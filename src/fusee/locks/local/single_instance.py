@@ -9,20 +9,20 @@ import time
 from typing import TYPE_CHECKING
 
 from fusee.errors import UsageError
-from fusee.locks.local.events import Events, complain
-from fusee.locks.local.holder import EXIT_HELD, Holder, LockHeld
+from fusee.locks.common.events import Events, print_error
+from fusee.locks.common.holder import EXIT_HELD, Holder, LockHeld
+from fusee.locks.common.waiting import patience
+from fusee.locks.local.files.named import NamedFile
 from fusee.locks.local.machine_lock import lock
-from fusee.locks.local.named import NamedFile
-from fusee.locks.local.waiting import patience
 
 if TYPE_CHECKING:
     from types import FrameType
 
     from fusee.timing.durations import Duration
 
-_MOST_LINKS = 40
+_SYMLINK_LIMIT = 40
 
-_locks: list[_UntilExit] = []
+_locks: list[_LockUntilExit] = []
 
 
 def single_instance(wait: bool | Duration = 0, replace: bool = False) -> Holder | None:
@@ -32,15 +32,16 @@ def single_instance(wait: bool | Duration = 0, replace: bool = False) -> Holder 
     """
     until = time.monotonic() + patience(wait)
     if not _locks and not _is_multiprocessing_child():
-        _take(sorted(script_names(_script())), until, replace)  # in one order, so no deadlock
+        # Every run takes its names in the same order, so two runs cannot deadlock.
+        _acquire_all(sorted(script_names(_script())), until=until, replace=replace)
     return next((each.previous for each in _locks if each.previous), None)
 
 
-def _take(names: list[str], until: float, replace: bool) -> None:
-    events = _OneDeath()
+def _acquire_all(names: list[str], *, until: float, replace: bool) -> None:
+    events = _ReportOneDeath()
     try:
         for name in names:
-            each = _UntilExit(name, replace=replace)
+            each = _LockUntilExit(name, replace=replace)
             each.events = events
             _locks.append(each.acquire(until=until))
     except BaseException as error:
@@ -48,39 +49,42 @@ def _take(names: list[str], until: float, replace: bool) -> None:
             _locks.pop().release()
         if not isinstance(error, LockHeld):
             raise
-        complain(error)
+        print_error(error)
         raise SystemExit(EXIT_HELD) from None
     atexit.register(_at_exit)
 
 
-class _OneDeath(Events):
+class _ReportOneDeath(Events):
     """A run that died has left its record under each of the script's names."""
 
-    _told = False
+    _reported = False
 
     def died(self, name: str, holder: Holder) -> None:
-        if not self._told:
+        if not self._reported:
             super().died(name, holder)
-        self._told = True
+        self._reported = True
 
     def replaced(self, name: str, holder: Holder | None) -> None:
-        self._told = True
+        self._reported = True
         super().replaced(name, holder)
 
 
-class _UntilExit(lock):
-    def finish(self) -> None:
-        # Other exit handlers may have work left, such as waiting for children. The kernel unlocks.
-        for file, hold in self._held:
-            if hold.fd >= 0 and isinstance(file, NamedFile):
-                file.mark_released(hold)
-                self.events.released(file.name)
+class _LockUntilExit(lock):
+    def mark_released(self) -> None:
+        """Records a normal end, but leaves the unlocking to the kernel at the exit.
+
+        Other exit handlers may still have work to do, such as waiting for children.
+        """
+        for target, file in self._held:
+            if not file.is_closed and isinstance(target, NamedFile):
+                target.mark_released(file)
+                self.events.released(target.name)
 
 
 def _at_exit() -> None:
     if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         for each in _locks:
-            each.finish()
+            each.mark_released()
 
 
 def _is_multiprocessing_child() -> bool:
@@ -121,17 +125,19 @@ def script_names(script: str) -> set[str]:
     real = os.path.realpath(script)
     starts = [script]
     # Python knows only the real current directory. The shell remembers the way that led there.
-    if os.path.isabs(way := os.environ.get("PWD", "")):
-        here = os.path.join(os.path.realpath(way), "")
-        if script.startswith(here):
-            starts.append(os.path.join(way, script.removeprefix(here)))
+    shell_folder = os.environ.get("PWD", "")
+    if os.path.isabs(shell_folder):
+        real_folder = os.path.join(os.path.realpath(shell_folder), "")
+        if script.startswith(real_folder):
+            starts.append(os.path.join(shell_folder, script.removeprefix(real_folder)))
     names = {real}
     for start in starts:
         path: str | None = start
-        for _ in range(_MOST_LINKS):
+        for _ in range(_SYMLINK_LIMIT):
             if path is None:
                 break
-            if os.path.realpath(name := os.path.normpath(path)) == real:
+            name = os.path.normpath(path)
+            if os.path.realpath(name) == real:
                 names.add(name)
             path = _follow_first_link(path)
     return {os.path.normcase(name) for name in names}
@@ -140,6 +146,7 @@ def script_names(script: str) -> set[str]:
 def _follow_first_link(path: str) -> str | None:
     parts = path.split(os.sep)
     for count in range(2, len(parts) + 1):
-        if os.path.islink(link := os.sep.join(parts[:count])):
+        link = os.sep.join(parts[:count])
+        if os.path.islink(link):
             return os.path.join(os.path.dirname(link), os.readlink(link), *parts[count:])
     return None

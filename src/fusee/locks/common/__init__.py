@@ -1,0 +1,1 @@
+"""What local locks and cluster locks share."""

@@ -1,0 +1,1 @@
+"""Types and helpers that both `posix/` and `windows/` build on."""

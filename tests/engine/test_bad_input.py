@@ -14,6 +14,7 @@ from pathlib import Path
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -190,6 +191,11 @@ def test_a_result_with_a_nan_or_an_infinity_is_refused(app, result):
 def test_a_result_that_only_resembles_a_nan_is_kept(app, result):
     job = app.task(name="work")(lambda: result).enqueue()
     assert app.drain() == 1 and job.result() == result
+
+
+def test_a_result_may_hold_raw_json_beside_a_null(app):
+    job = app.task(name="work")(lambda: [msgspec.Raw(b"null"), 10**30]).enqueue()
+    assert app.drain() == 1 and job.result() == [None, 10**30]
 
 
 def test_a_job_whose_stored_arguments_no_longer_fit_fails_at_once(app):

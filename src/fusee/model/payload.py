@@ -74,7 +74,9 @@ def encode_result(value: object) -> str:
     """
     text = encode(value, RESULT)
     if "null" in text and _may_hold_non_finite(value):
-        _refuse_non_finite(msgspec.to_builtins(value, enc_hook=_to_json))
+        _refuse_non_finite(
+            msgspec.to_builtins(value, builtin_types=[msgspec.Raw], enc_hook=_to_json)
+        )
     return text
 
 

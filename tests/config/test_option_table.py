@@ -6,8 +6,8 @@ import pytest
 from support import option_tables
 
 from fusee.cli import flags
-from fusee.cli.commands.define import add, edit
-from fusee.cli.commands.enqueue import enqueue
+from fusee.cli.commands.jobs.enqueue import enqueue
+from fusee.cli.commands.schedules.define import add, edit
 from fusee.model import options as opts
 from fusee.node.settings import SETTINGS, Hosting, Settings, parse_options
 from fusee.timing import rule

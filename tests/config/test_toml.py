@@ -6,8 +6,8 @@ import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fusee.config import toml_file
-from fusee.config.toml_lines import key_lines
+from fusee.config.toml import toml_file
+from fusee.config.toml.key_lines import key_lines
 from fusee.errors import UsageError
 
 CLEAN = '''\

@@ -6,7 +6,7 @@ A page asks for a table with `<!-- options: NAME -->` and `<!-- end of options -
 import re
 
 from fusee.cli import flags
-from fusee.config.file_settings import FILE_SETTINGS
+from fusee.config.toml.settings import FILE_SETTINGS
 from fusee.model import options as opts
 from fusee.node.settings import SETTINGS
 from support.manual import ROOT

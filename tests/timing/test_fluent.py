@@ -7,7 +7,7 @@ import pytest
 
 from fusee.errors import UsageError
 from fusee.timing import fluent as f
-from fusee.timing.moments import parse_time
+from fusee.timing.wall_clock import parse_time
 
 
 def in_every_order(*calls):

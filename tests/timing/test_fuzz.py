@@ -8,8 +8,9 @@ import pytest
 
 from fusee.errors import UsageError
 from fusee.timing.durations import parse_duration, parse_rate
-from fusee.timing.moments import now, parse_time
+from fusee.timing.moments import now
 from fusee.timing.rule import Rule
+from fusee.timing.wall_clock import parse_time
 from fusee.timing.zones import zone_name
 
 PIECES = [

@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from fusee.errors import UsageError
-from fusee.timing.moments import from_micros, parse_time, to_micros
+from fusee.timing.moments import from_micros, to_micros
+from fusee.timing.wall_clock import parse_time
 from fusee.timing.zones import zone_name
 
 
@@ -71,8 +72,8 @@ def test_a_bad_zone_is_refused_with_a_way_out(value, cause):
 @pytest.mark.skipif(os.name == "nt", reason="Windows takes its zone from the registry")
 def test_without_a_zone_the_systems_is_used():
     code = (
-        "from fusee.timing import fluent, moments;"
-        "print(fluent.daily().next_after(moments.parse_time('2027-01-01 12:00')))"
+        "from fusee.timing import fluent, wall_clock;"
+        "print(fluent.daily().next_after(wall_clock.parse_time('2027-01-01 12:00')))"
     )
     env = os.environ | {"TZ": "Asia/Kolkata"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from fusee.errors import UsageError
-from fusee.timing.moments import DAY, SECOND, parse_time, to_micros
+from fusee.timing.moments import DAY, SECOND, to_micros
 from fusee.timing.rule import Rule
+from fusee.timing.wall_clock import parse_time
 
 REFERENCE = Path(__file__).parents[3] / "shared/cron/next_times.json"
 NEW_YEAR = to_micros(parse_time("2027-01-01", "UTC"))  # a Friday

@@ -7,7 +7,7 @@ import pytest
 from fusee.admin.listings import browsing
 from fusee.admin.operations import switches
 from fusee.store.queries import job_search
-from fusee.web.changes import HARMLESS
+from fusee.web.security.changes import HARMLESS
 
 SHOP = """
     @app.task(name="add")

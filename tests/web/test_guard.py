@@ -19,7 +19,7 @@ from fusee.web import address, dashboard, routing
 
 ROUTES = [
     (one.method, one.path.format(id=1, name="tick") + "?name=tick")
-    for one in [*routing._OPERATIONS, *routing._OTHERS]
+    for one in [*routing._API, *routing._UNDESCRIBED]
 ]
 
 

@@ -17,7 +17,7 @@ class Context:
     """Nothing is imported or opened until a command asks for it."""
 
     def __init__(self) -> None:
-        self.settings: dict[str, str] = {}  # app, db and name, as far as they were given
+        self.settings: dict[str, str] = {}  # Those of app, db and name that were given.
         self._database: Database | None = None
 
     @cached_property
@@ -26,14 +26,14 @@ class Context:
 
         return Target(**self.settings)
 
-    def database(self, create: bool = False) -> "Database":
+    def database(self, *, create: bool = False) -> "Database":
         """The first call decides whether a missing database is made, or is an error."""
         if self._database is None:
-            self._database = self.target.database(create)
-            if self.target.lodger and self.has_database():
+            self._database = self.target.database(create=create)
+            if self.target.file_without_database and self.has_database():
                 from fusee.node.cluster import neighbours
 
-                neighbours.refuse_other(self._database, self.target.lodger)
+                neighbours.refuse_other(self._database, self.target.file_without_database)
         return self._database
 
     def has_database(self) -> bool:
@@ -50,8 +50,11 @@ class Context:
 
         database = self.database()
         app = "" if database.app == "default" else f"app {database.app} in "
-        (output.say if data is None else output.warn)(f"{what} ({app}{database.shown}).")
-        if data is not None:
+        report = f"{what} ({app}{database.shown})."
+        if data is None:
+            output.say(report)
+        else:
+            output.warn(report)
             output.print_json(data)
         if not nodes.alive(database):
             output.warn(f"No node is alive to act on it. Start one with `{self.command('run')}`.")
@@ -64,8 +67,10 @@ class Context:
         from fusee.model.addresses import without_password
 
         flags = {"app": "-A", "db": "--db", "name": "--app-name"}
-        given = (f"{flags[key]} {quote(without_password(v))}" for key, v in self.settings.items())
-        return " ".join(["fusee", *given])
+        words = ["fusee"]
+        for setting, value in self.settings.items():
+            words += [flags[setting], quote(without_password(value))]
+        return " ".join(words)
 
     def command(self, *words: object) -> str:
         from shlex import join

@@ -1,12 +1,12 @@
-"""The console script. `lock` and `heartbeat` run very often, so they go round the main parser."""
+"""The console script. `lock` and `heartbeat` run very often, so they skip the main parser."""
 
 import sys
 
-GLOBAL_OPTIONS = {"-A": "app", "--app": "app", "--db": "db", "--app-name": "name"}
+from fusee.cli import GLOBAL_OPTIONS
 
 
 def main() -> int:
-    settings, words = _split(sys.argv[1:])
+    settings, words = _split_global_options(sys.argv[1:])
     if words[:1] == ["lock"]:
         from fusee.cli import lock
         from fusee.system.processes.foreground import leave
@@ -21,7 +21,7 @@ def main() -> int:
     return main()
 
 
-def _split(words: list[str]) -> tuple[dict[str, str], list[str]]:
+def _split_global_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
     """The values of `app`, `db` and `name`, and the words from the command's name on."""
     settings = {}
     while words:

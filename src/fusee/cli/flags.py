@@ -15,7 +15,6 @@ from fusee.model import options as opts
 from fusee.model import paths, retry
 from fusee.model.options import Option
 from fusee.timing.durations import format_duration, seconds
-from fusee.timing.moments import parse_time
 
 Decorator = Callable[[Any], Any]
 
@@ -56,6 +55,10 @@ EXTRA_FLAGS = {
         ),
     ],
 }
+
+system_crontab = click.option(
+    "--system", is_flag=True, help="A crontab with a user column, as /etc/crontab."
+)
 
 
 def flag(name: str, metavar: str, text: str, **more: Any) -> Decorator:
@@ -208,6 +211,8 @@ def time_or_duration(text: str, what: str, zone: str | None = None) -> datetime 
     """A time that begins with its year, or seconds from now."""
     text = text.strip()
     if text[:4].isdecimal() and text[4:5] in ("-", "/"):
+        from fusee.timing.wall_clock import parse_time
+
         return parse_time(text, zone)
     if text.lower() == "now":
         return 0.0

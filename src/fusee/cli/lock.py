@@ -28,7 +28,7 @@ def main(words: list[str], settings: dict[str, str]) -> int:
     except (FuseeError, OSError) as error:
         print_error(error)
         return 2 if isinstance(error, UsageError) else 1
-    except KeyboardInterrupt:  # while waiting
+    except KeyboardInterrupt:  # Ctrl-C came during the wait for the lock.
         return _EXIT_INTERRUPTED
 
 

@@ -12,7 +12,9 @@ from fusee.store.database import Database
 from fusee.system.clock import lease_clock
 
 
-class _Home(NamedTuple):
+class _StoreOwner(NamedTuple):
+    """Stands in for an `App`, of which a cluster lock needs only the store."""
+
     store: Database
 
 
@@ -27,7 +29,7 @@ class ClusterCommandLock(ClusterLock):
         return {"FUSEE_LOCK_TOKEN": str(self.token)}
 
     def orphaned(self, pid: int) -> None:
-        pass  # nobody renews it now, so the command has until the last deadline
+        pass  # Nobody renews the lease now, so the command has until the last deadline.
 
 
 def names_database(target: Target) -> bool:
@@ -36,10 +38,11 @@ def names_database(target: Target) -> bool:
 
 def cluster_lock(options: Options, settings: dict[str, str]) -> ClusterCommandLock:
     target = Target(**settings)
-    if not names_database(target):  # each machine would use a file of its own, and exclude nobody
+    if not names_database(target):
+        # Each machine would use a file of its own, and so exclude nobody.
         raise UsageError(
             "--cluster needs the database that the machines share. Write "
             "`fusee --db URL lock --cluster ...`, or set FUSEE_DB."
         )
-    home = _Home(target.database())
-    return ClusterCommandLock(home, options.name, replace=options.replace, lease=options.lease)
+    owner = _StoreOwner(target.database())
+    return ClusterCommandLock(owner, options.name, replace=options.replace, lease=options.lease)

@@ -2,7 +2,7 @@
 
 from getopt import GetoptError, getopt
 
-from fusee.cli.entry import GLOBAL_OPTIONS
+from fusee.cli import GLOBAL_OPTIONS
 from fusee.errors import UsageError, suggest
 from fusee.locks.common.holder import EXIT_HELD, printable
 from fusee.locks.common.waiting import FOREVER, GRACE, LEASE, patience
@@ -43,6 +43,7 @@ The exit code is the command's, or 128 plus the signal that ended it.
 """
 
 _SHORT = "nw:E:qc:sxeovhA:"
+# Each long option as getopt wants it, and the short one that means the same, if there is one.
 _LONG = {
     "nonblock": "-n",
     "nb": "-n",
@@ -65,7 +66,8 @@ _LONG = {
     "db=": "",
     "app-name=": "",
 }
-_SAME = {"-e": "-x"} | {f"--{long.rstrip('=')}": short for long, short in _LONG.items() if short}
+_SYNONYMS = {f"--{long.rstrip('=')}": short for long, short in _LONG.items() if short}
+_SYNONYMS["-e"] = "-x"
 _EXAMPLE = "Write: fusee lock NAME -- COMMAND"
 
 
@@ -73,11 +75,13 @@ class Options:
     def __init__(self, words: list[str]) -> None:
         self._given: dict[str, str] = {}
         # Options may stand on either side of the name. The command starts at the next plain word.
-        rest, dashes = self._read(words)
+        rest, after_dashes = self._read(words)
         self.help = "-h" in self._given
         if self.help:
             return
-        if not rest or not rest[0] or (dashes and rest[1:2] not in (["--"], ["-c"])):
+        # A word after `--` is the command, and not a name, unless the command still follows it.
+        begins_with_command = after_dashes and rest[1:2] not in (["--"], ["-c"])
+        if not rest or not rest[0] or begins_with_command:
             raise UsageError(f"The lock has no name. {_EXAMPLE}")
         self.name = rest[0]
         self.argv, _ = self._read(rest[1:])
@@ -97,7 +101,7 @@ class Options:
         self.timeout = self._seconds("--timeout", FOREVER)
         self.grace = self._seconds("--grace", GRACE)
         self.wait = self._seconds("-w", FOREVER if "--wait" in given else 0.0)
-        if "-n" in given:  # wins over -w, as in flock(1)
+        if "-n" in given:  # It wins over -w, as in flock(1).
             self.wait = 0.0
         if not self.help:
             self._check()
@@ -111,11 +115,12 @@ class Options:
             hint = "" if f"--{error.opt}" in known else suggest(f"--{error.opt}", known)
             raise UsageError(f"{printable(error.msg)}.{hint} See fusee lock --help.") from None
         for option, value in pairs:
-            option = _SAME.get(option, option)
+            option = _SYNONYMS.get(option, option)
             if option == "-x":
                 self._given.pop("-s", None)
             self._given[option] = value
-        return rest, words[: len(words) - len(rest)][-1:] == ["--"]
+        taken = words[: len(words) - len(rest)]
+        return rest, taken[-1:] == ["--"]
 
     def _seconds(self, option: str, default: float) -> float:
         return patience(self._given[option], option) if option in self._given else default

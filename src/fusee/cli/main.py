@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from importlib import import_module
-from typing import Any
+from typing import NamedTuple
 
 import click
 
@@ -15,39 +15,39 @@ from fusee.errors import FuseeError, UsageError, suggest
 
 EXIT_INTERRUPTED = 130
 
-# By section of the help: each command's `module:attribute`, imported only when it is used.
+# Each command's `module:attribute`, by section of the help. It is imported only when it is used.
 _SECTIONS = {
     "Run": {
-        "run": "commands.run:run",
-        "tick": "commands.run:tick",
-        "daemon": "commands.daemon:daemon",
-        "web": "commands.web:web",
+        "run": "commands.running.run:run",
+        "tick": "commands.running.run:tick",
+        "daemon": "commands.running.daemon:daemon",
+        "web": "commands.running.web:web",
     },
     "Schedules": {
-        "add": "commands.define:add",
-        "edit": "commands.define:edit",
-        "remove": "commands.define:remove",
-        "on": "commands.switch:on",
-        "off": "commands.switch:off",
-        "stop": "commands.switch:stop",
-        "trigger": "commands.switch:trigger",
-        "status": "commands.status:status",
-        "why": "commands.status:why",
-        "logs": "commands.logs:logs",
-        "next": "commands.preview:next_",
-        "import": "commands.files:import_",
-        "export": "commands.files:export",
-        "check": "commands.files:check",
+        "add": "commands.schedules.define:add",
+        "edit": "commands.schedules.define:edit",
+        "remove": "commands.schedules.define:remove",
+        "on": "commands.schedules.switch:on",
+        "off": "commands.schedules.switch:off",
+        "stop": "commands.schedules.switch:stop",
+        "trigger": "commands.schedules.switch:trigger",
+        "status": "commands.schedules.status:status",
+        "why": "commands.schedules.why:why",
+        "logs": "commands.schedules.logs:logs",
+        "next": "commands.schedules.preview:next_",
+        "import": "commands.files.importing:import_",
+        "export": "commands.files.export:export",
+        "check": "commands.files.check:check",
     },
     "Jobs and queues": {
-        "enqueue": "commands.enqueue:enqueue",
-        "jobs": "commands.jobs:jobs",
-        "show": "commands.jobs:show",
-        "retry": "commands.control:retry",
-        "cancel": "commands.control:cancel",
-        "queues": "commands.queues:queues",
-        "pause": "commands.queues:pause",
-        "resume": "commands.queues:resume",
+        "enqueue": "commands.jobs.enqueue:enqueue",
+        "jobs": "commands.jobs.listing:jobs",
+        "show": "commands.jobs.listing:show",
+        "retry": "commands.jobs.control:retry",
+        "cancel": "commands.jobs.control:cancel",
+        "queues": "commands.jobs.queues:queues",
+        "pause": "commands.jobs.queues:pause",
+        "resume": "commands.jobs.queues:resume",
         "heartbeat": "main:heartbeat",
     },
     "Locks": {
@@ -55,41 +55,60 @@ _SECTIONS = {
         "locks": "commands.locks:locks",
     },
     "Upkeep": {
-        "nodes": "commands.queues:nodes",
-        "health": "commands.health:health",
-        "metrics": "commands.health:metrics",
-        "notify": "commands.health:notify",
-        "backup": "commands.health:backup",
-        "migrate": "commands.migrate:migrate",
+        "nodes": "commands.upkeep.nodes:nodes",
+        "health": "commands.upkeep.health:health",
+        "metrics": "commands.upkeep.health:metrics",
+        "notify": "commands.upkeep.notify:notify",
+        "backup": "commands.upkeep.backup:backup",
+        "migrate": "commands.upkeep.migrate:migrate",
     },
 }
-COMMANDS = {name: home for section in _SECTIONS.values() for name, home in section.items()}
+COMMANDS = {name: path for section in _SECTIONS.values() for name, path in section.items()}
+
+
+class _TargetOption(NamedTuple):
+    setting: str
+    flags: list[str]
+    metavar: str
+    help: str
+
+    def remember(self, ctx: click.Context, _: click.Parameter, value: str | None) -> None:
+        if value is not None:
+            ctx.ensure_object(Context).settings[self.setting] = value
+
 
 _TARGET_OPTIONS = (
-    ("app", ["-A", "--app"], "APP", "shop.py, pkg.module[:app] or fusee.toml. Also FUSEE_APP."),
-    ("db", ["--db"], "URL", "A SQLite file, or a server's URL. Also FUSEE_DB."),
-    ("name", ["--app-name"], "NAME", "One of the apps in a database. Also FUSEE_APP_NAME."),
+    _TargetOption(
+        "app", ["-A", "--app"], "APP", "shop.py, pkg.module[:app] or fusee.toml. Also FUSEE_APP."
+    ),
+    _TargetOption("db", ["--db"], "URL", "A SQLite file, or a server's URL. Also FUSEE_DB."),
+    _TargetOption(
+        "name", ["--app-name"], "NAME", "One of the apps in a database. Also FUSEE_APP_NAME."
+    ),
 )
 
 
-def _add_target_options(command: click.Command, hidden: bool = True) -> None:
+def _add_target_options(command: click.Command, *, hidden: bool = True) -> None:
     """They may follow a command's name too, unless it has an option that is spelt the same."""
     taken = {flag for param in command.params for flag in param.opts}
-    for key, flags, metavar, text in _TARGET_OPTIONS:
+    for option in _TARGET_OPTIONS:
+        if taken.isdisjoint(option.flags):
+            command.params.append(
+                click.Option(
+                    [*option.flags, f"target_{option.setting}"],
+                    callback=option.remember,
+                    expose_value=False,
+                    metavar=option.metavar,
+                    help=option.help,
+                    hidden=hidden,
+                )
+            )
+    if isinstance(command, click.Group):
+        for child in command.commands.values():
+            _add_target_options(child)
 
-        def keep(ctx: click.Context, _: object, value: str | None, key: str = key) -> None:
-            if value is not None:
-                ctx.ensure_object(Context).settings[key] = value
 
-        if taken.isdisjoint(flags):
-            names = [*flags, f"target_{key}"]
-            shown: dict[str, Any] = {"metavar": metavar, "help": text, "hidden": hidden}
-            command.params.append(click.Option(names, callback=keep, expose_value=False, **shown))
-    for child in getattr(command, "commands", {}).values():
-        _add_target_options(child)
-
-
-class _Lazy(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -108,21 +127,24 @@ class _Lazy(click.Group):
             ctx.exit(main([*args[1:], "--help"]))
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
             ctx.fail(f"There is no command {args[0]!r}.{suggest(args[0], list(COMMANDS))}")
-        if ctx.params.get("as_json"):  # given before the command, whose option it is
+        if ctx.params.get("as_json"):  # --json came before the command that it belongs to.
             end = args.index("--") if "--" in args else len(args)
             args = [*args[:end], "--json", *args[end:]]
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in _SECTIONS.items():
-            found = {name: self.get_command(ctx, name) for name in names}
-            rows = [(name.ljust(9), c.get_short_help_str(66)) for name, c in found.items() if c]
+            rows = []
+            for name in names:
+                if command := self.get_command(ctx, name):
+                    rows.append((name.ljust(9), command.get_short_help_str(66)))
             with formatter.section(title):
                 formatter.write_dl(rows)
 
 
 @click.group(
-    cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, message="fusee %(version)s")
 @click.option("--json", "as_json", is_flag=True, hidden=True)
@@ -144,7 +166,7 @@ def cli(ctx: click.Context, as_json: bool) -> None:
 _add_target_options(cli, hidden=False)
 
 
-def _quick(name: str, text: str) -> click.Command:
+def _stand_in(name: str, text: str) -> click.Command:
     """Stands in the help for a command that the console script starts without this parser."""
 
     @click.pass_context
@@ -152,18 +174,20 @@ def _quick(name: str, text: str) -> click.Command:
         settings = ctx.ensure_object(Context).settings
         ctx.exit(import_module(f"fusee.cli.{name}").main(ctx.args, settings))
 
-    untouched = {"ignore_unknown_options": True, "allow_extra_args": True}
-    return click.Command(name, untouched, start, help=text, add_help_option=False)
+    pass_everything_on = {"ignore_unknown_options": True, "allow_extra_args": True}
+    return click.Command(
+        name, context_settings=pass_everything_on, callback=start, help=text, add_help_option=False
+    )
 
 
-lock = _quick("lock", "Run a command unless another run holds the lock.")
-heartbeat = _quick("heartbeat", "From inside a running command: say that it is alive.")
+lock = _stand_in("lock", "Run a command unless another run holds the lock.")
+heartbeat = _stand_in("heartbeat", "From inside a running command: say that it is alive.")
 
 
 def main(words: list[str] | None = None) -> int:
     sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115
     for name in ("stdout", "stderr"):
-        if (stream := getattr(sys, name)) is None:  # the caller has closed it
+        if (stream := getattr(sys, name)) is None:  # The caller has closed it.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
         elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

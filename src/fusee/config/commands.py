@@ -32,13 +32,14 @@ class Commands:
 
     def add(self, name: str, options: Mapping[str, Any], line: int) -> None:
         try:
-            self.commands.append(Command(*command_specs(name, options), line))
+            task, schedule = command_specs(name, options)
+            self.commands.append(Command(task, schedule, line))
         except UsageError as error:
-            self.blame(line, error)
+            self.add_problem(line, error)
 
-    def blame(self, line: int, cause: object) -> None:
+    def add_problem(self, line: int, cause: object) -> None:
         self.problems.append(Problem(self.source, line, str(cause)))
 
     def declarations(self) -> Declarations:
-        schedules = [one.schedule for one in self.commands if one.schedule]
-        return Declarations([one.task for one in self.commands], schedules, self.notify)
+        schedules = [command.schedule for command in self.commands if command.schedule]
+        return Declarations([command.task for command in self.commands], schedules, self.notify)

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusee.config.crontab.variables import home_of
 from fusee.errors import UsageError
@@ -22,43 +22,51 @@ _BUILT_IN = re.compile(
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 
 
-def lacks(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each option at fault, and the cause."""
-    user, folder = options.get("user"), options.get("cwd") or os.getcwd()
+class Missing(NamedTuple):
+    option: str  # The option that names what is missing.
+    cause: str
+
+
+def missing_for(options: Mapping[str, Any]) -> Iterator[Missing]:
+    user = options.get("user")
+    folder = options.get("cwd") or os.getcwd()
     if user and not home_of(user):
-        yield "user", f"This machine has no user {shown(user)}."
+        yield Missing("user", f"This machine has no user {shown(user)}.")
     if not os.path.isdir(folder):
-        yield "cwd", f"There is no folder {shown(folder)} to run in."
+        yield Missing("cwd", f"There is no folder {shown(folder)} to run in.")
     path = options.get("env", {}).get("PATH")
     if path is None:
         inherits = opts.get(options, "inherit_env")
         path = os.environ.get("PATH", os.defpath) if inherits else os.defpath
     for option, program in _programs(options):
-        if cause := _missing(program, folder, path):
-            yield option, cause
-    yield from (("notify", cause) for cause in alert_faults(options.get("notify", ())))
+        if cause := _why_not_runnable(program, folder, path):
+            yield Missing(option, cause)
+    if cause := missing_for_alerts(options.get("notify", ())):
+        yield Missing("notify", cause)
 
 
-def alert_faults(notify: list[str]) -> Iterator[str]:
+def missing_for_alerts(notify: list[str]) -> str | None:
     try:
         targets.require_apprise(notify)
     except UsageError as error:
-        yield str(error)
+        return str(error)
+    return None
 
 
 def _programs(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each option that names a program, with that program."""
     command, shell = options.get("command", ""), options.get("shell")
     if not isinstance(command, str):
         yield "command", command[0]
         return
     if shell:
         yield "shell", shell
-    is_known = os.path.basename(shell or shutil.which("sh") or "") in _SHELLS
-    if is_known and (found := _PROGRAM.match(command)) and not _BUILT_IN.fullmatch(found[1]):
+    is_known_shell = os.path.basename(shell or shutil.which("sh") or "") in _SHELLS
+    if is_known_shell and (found := _PROGRAM.match(command)) and not _BUILT_IN.fullmatch(found[1]):
         yield "command", found[1]
 
 
-def _missing(program: str, folder: str, path: str) -> str | None:
+def _why_not_runnable(program: str, folder: str, path: str) -> str | None:
     if not os.path.dirname(program):
         search = os.pathsep.join(os.path.join(folder, part) for part in path.split(os.pathsep))
         found = program == "fusee" or shutil.which(program, path=search)

@@ -8,16 +8,17 @@ from fusee.model.messages import Source
 
 
 def source_from(text: str, folder: str) -> Source:
-    where, colon, attribute = text.rpartition(":")
-    if not (colon and attribute.isidentifier() and len(where) > 1):  # not C:shop
-        where, attribute = text, ""
-    is_module = all(part.isidentifier() for part in where.split("."))
-    if where.lower().endswith((".db", ".sqlite", ".sqlite3")) or "://" in text:
+    location, colon, attribute = text.rpartition(":")
+    # A single letter before the colon is a drive on Windows, as in C:shop.
+    if not (colon and attribute.isidentifier() and len(location) > 1):
+        location, attribute = text, ""
+    is_module = all(part.isidentifier() for part in location.split("."))
+    if location.lower().endswith((".db", ".sqlite", ".sqlite3")) or "://" in text:
         shown = addresses.without_password(text)
         raise UsageError(f"The app is {shown!r}, which looks like a database; use --db.")
-    if is_module and not where.lower().endswith(".py"):
-        return Source(module=where, attribute=attribute, path=[folder], argv=[where])
-    file = paths.absolute(where, folder)
+    if is_module and not location.lower().endswith(".py"):
+        return Source(module=location, attribute=attribute, path=[folder], argv=[location])
+    file = paths.absolute(location, folder)
     if not os.path.isfile(file):
         raise UsageError(
             f"The app is {text!r}, and there is no such file. Name a Python file (shop.py), "

@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 DEFAULT_FILE = "fusee.toml"
 
 
+def _given_or_variable(given: str | None, variable: str) -> str | None:
+    if given is not None:
+        return given
+    return os.environ.get(variable) or None
+
+
 class Target:
     """The database is `db`, else the app's own, else FUSEE_DB, else the user's own.
 
@@ -31,11 +37,11 @@ class Target:
         self, app: str | None = None, db: str | None = None, name: str | None = None
     ) -> None:
         self.folder = paths.here()
-        self.app = app if app is not None else os.environ.get("FUSEE_APP") or None
+        self.app = _given_or_variable(app, "FUSEE_APP")
         if self.app is None and os.path.isfile(DEFAULT_FILE):
             self.app = DEFAULT_FILE
         self.db = None if db is None else addresses.resolve(db, self.folder)
-        self.name = name if name is not None else os.environ.get("FUSEE_APP_NAME") or None
+        self.name = _given_or_variable(name, "FUSEE_APP_NAME")
         if self.name is not None:
             check_name(self.name, "The app's name", limits.SHORT_NAME)
 
@@ -50,7 +56,7 @@ class Target:
         from fusee.node.settings import Program
 
         if self.toml_file:
-            from fusee.config import toml_file
+            from fusee.config.toml import toml_file
 
             program = toml_file.load(self.toml_file)
         else:
@@ -60,9 +66,11 @@ class Target:
             source.database = self.db or source.database
             source.app = self.name or source.app
         elif database is None:
-            named = os.environ.get("FUSEE_DB")
-            database = addresses.resolve(named, self.folder) if named else addresses.own_database()
-            program = replace(program, lodger=None if named else self.toml_file)
+            if named := os.environ.get("FUSEE_DB"):
+                database = addresses.resolve(named, self.folder)
+            else:
+                database = addresses.own_database()
+                program = replace(program, lodger=self.toml_file)
         return replace(program, database=database, name=self.name or program.name)
 
     @cached_property
@@ -70,7 +78,8 @@ class Target:
         return self.program()
 
     @property
-    def lodger(self) -> str | None:
+    def file_without_database(self) -> str | None:
+        """The TOML file, if it names no database and so shares the user's own."""
         return self._program.lodger
 
     @cached_property
@@ -80,7 +89,7 @@ class Target:
             return None
         from fusee.worker.loading.apps import load
 
-        with contextlib.redirect_stdout(sys.stderr):  # what it prints is no part of a listing
+        with contextlib.redirect_stdout(sys.stderr):  # What it prints is no part of a listing.
             return load(self._program.source)
 
     @cached_property
@@ -88,7 +97,7 @@ class Target:
         declared = self._program.declarations
         return declared.plus(self.registry.declarations()) if self.registry else declared
 
-    def database(self, create: bool = False) -> Database:
+    def database(self, *, create: bool = False) -> Database:
         app = self.registry or self._program
         address = app.database or self._program.database
         if address is None:

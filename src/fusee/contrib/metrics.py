@@ -45,7 +45,7 @@ class FuseeCollector:
         self._parse = text_string_to_metric_families
 
     def describe(self) -> list[Any]:
-        return []  # or else registering would open the database
+        return []  # Without this method, registering would open the database.
 
     def collect(self) -> list[Any]:
         return list(self._parse(render(self._database)))
@@ -55,16 +55,16 @@ def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
-def _head(name: str, kind: str, what: str) -> str:
-    return f"# HELP fusee_{name} {what}\n# TYPE fusee_{name} {kind}\n"
+def _header(name: str, kind: str, description: str) -> str:
+    return f"# HELP fusee_{name} {description}\n# TYPE fusee_{name} {kind}\n"
 
 
 def _samples(name: str, values: Iterable[tuple[str, float]]) -> str:
     return "".join([f"fusee_{name}{{{labels}}} {value}\n" for labels, value in values])
 
 
-def _gauge(name: str, what: str, values: Iterable[tuple[str, float]]) -> str:
-    return _head(name, "gauge", what) + _samples(name, values)
+def _gauge(name: str, description: str, values: Iterable[tuple[str, float]]) -> str:
+    return _header(name, "gauge", description) + _samples(name, values)
 
 
 def _queues(db: Session, app: str) -> Iterator[str]:
@@ -81,43 +81,45 @@ def _queues(db: Session, app: str) -> Iterator[str]:
 
 
 def _tasks(db: Session, app: str) -> Iterator[str]:
-    ours = f"app={_quoted(app)},task="
-    tasks = [(ours + _quoted(task), sums) for task, sums in queue_queries.totals(db, app).items()]
-    yield _head("outcomes_total", "counter", "Jobs that ended, and retries.")
+    prefix = f"app={_quoted(app)},task="
+    tasks = [(prefix + _quoted(task), sums) for task, sums in queue_queries.totals(db, app).items()]
+    yield _header("outcomes_total", "counter", "Jobs that ended, and retries.")
     for outcome in _OUTCOMES:
-        counts = ((f'{its},outcome="{outcome}"', getattr(sums, outcome)) for its, sums in tasks)
+        counts = (
+            (f'{labels},outcome="{outcome}"', getattr(sums, outcome)) for labels, sums in tasks
+        )
         yield _samples("outcomes_total", counts)
-    attempts = [(its, sums.done + sums.failed + sums.retried) for its, sums in tasks]
-    for name, field, what in (
+    attempts = [(labels, sums.done + sums.failed + sums.retried) for labels, sums in tasks]
+    for name, field, description in (
         ("run_seconds", "ran", "Run time of attempts."),
         ("lateness_seconds", "waited", "From an attempt's due time to its start."),
     ):
-        yield _head(name, "summary", what) + _samples(f"{name}_count", attempts)
-        yield _samples(f"{name}_sum", ((its, getattr(sums, field) / SECOND) for its, sums in tasks))
+        yield _header(name, "summary", description) + _samples(f"{name}_count", attempts)
+        yield _samples(
+            f"{name}_sum", ((labels, getattr(sums, field) / SECOND) for labels, sums in tasks)
+        )
 
 
 def _schedules(db: Session, app: str) -> Iterator[str]:
-    now, ours = db.now(), f"app={_quoted(app)},schedule="
+    now, prefix = db.now(), f"app={_quoted(app)},schedule="
     rows = db.query(
         "SELECT name, wish, halted, failures, next_run, last_success FROM fusee_schedule "
         "WHERE app = ? AND retired = 0",
         app,
     )
-    labels = [ours + _quoted(row[0]) for row in rows]
-    gauges: dict[tuple[str, str], list[float]] = {
-        ("active", "1 while it is on and not halted."): [
-            int(r[1] == ON and not r[2]) for r in rows
-        ],
-        ("failures", "Failed runs in a row."): [row[3] for row in rows],
-        ("late_seconds", "Since it was due, if no node has fired it yet."): [
-            max(0, now - (row[4] or now)) // SECOND for row in rows
-        ],
-        ("last_success_timestamp_seconds", "When a run last succeeded, or 0."): [
-            (row[5] or 0) // SECOND for row in rows
-        ],
-    }
-    for (name, what), values in gauges.items():
-        yield _gauge(f"schedule_{name}", what, zip(labels, values, strict=True))
+    active, failing, late, succeeded = [], [], [], []
+    for name, wish, halted, failures, next_run, last_success in rows:
+        labels = prefix + _quoted(name)
+        active.append((labels, int(wish == ON and not halted)))
+        failing.append((labels, failures))
+        late.append((labels, max(0, now - (next_run or now)) // SECOND))
+        succeeded.append((labels, (last_success or 0) // SECOND))
+    yield _gauge("schedule_active", "1 while it is on and not halted.", active)
+    yield _gauge("schedule_failures", "Failed runs in a row.", failing)
+    yield _gauge("schedule_late_seconds", "Since it was due, if no node has fired it yet.", late)
+    yield _gauge(
+        "schedule_last_success_timestamp_seconds", "When a run last succeeded, or 0.", succeeded
+    )
 
 
 def _nodes(db: Session, database: Database) -> Iterator[str]:

@@ -23,7 +23,18 @@ _UNITS = {
     }.items()
     for name in names.split()
 }
-_UNEVEN = ("mo", "mon", "mos", "month", "months", "y", "yr", "yrs", "year", "years")
+_UNITS_OF_NO_FIXED_LENGTH = (
+    "mo",
+    "mon",
+    "mos",
+    "month",
+    "months",
+    "y",
+    "yr",
+    "yrs",
+    "year",
+    "years",
+)
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _PART = rf"({_NUMBER}) ?([A-Za-z]+)(?:,? (?:and )?)?"
 _EXAMPLES = "Write it like 500ms, 90s, 1h30m or '2 days'."
@@ -35,6 +46,7 @@ def parse_duration(value: object, what: str = "duration") -> timedelta:
         total = value.total_seconds()
     elif isinstance(value, str):
         total = _read(short_text(value, what), f"{what} {shown(value)}")
+    # A NaN is the only number that is not equal to itself.
     elif isinstance(value, int | float) and not isinstance(value, bool) and value == value:
         total = value
     else:
@@ -71,7 +83,7 @@ def _unit(unit: str, subject: str) -> float:
     name = unit.lower()
     if name in _UNITS:
         return _UNITS[name]
-    if name in _UNEVEN:
+    if name in _UNITS_OF_NO_FIXED_LENGTH:
         raise UsageError(
             f"{subject} has no fixed length, since months and years differ. "
             "Write days, as in 30d, or use a cron rule such as @monthly."

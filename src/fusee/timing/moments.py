@@ -12,7 +12,7 @@ DAY = 86400 * SECOND
 MICROSECOND = timedelta(microseconds=1)
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_YEARS = range(1900, 9001)  # well inside what datetime can add to and convert
+_YEARS = range(1900, 9001)  # These are well inside what datetime can add to and convert.
 
 
 def now() -> int:
@@ -32,20 +32,6 @@ def to_micros(value: datetime, what: str = "time") -> int:
 
 def from_micros(micros: int) -> datetime:
     return _EPOCH + timedelta(microseconds=micros)
-
-
-def parse_time(text: str, zone: str | None = None) -> datetime:
-    """An ISO 8601 time. Without an offset it is read in `zone`, else in the system's.
-
-    A time that a clock change repeats means its first pass; one that it skips, the gap's end.
-    """
-    value = parse_iso(text)
-    if value.tzinfo is not None:
-        return value
-    from fusee.timing import wall, zones
-
-    tz = zones.load_zone(zone)
-    return from_micros(wall.first_instant(value, tz)).astimezone(tz)
 
 
 def parse_iso(text: object, what: str = "time") -> datetime:

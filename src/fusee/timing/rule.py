@@ -10,22 +10,23 @@ from zoneinfo import ZoneInfo
 
 from fusee.errors import UsageError, suggest
 from fusee.timing import moments
-from fusee.timing.backlog import backlog
-from fusee.timing.cron import Cron, next_cron, parse_cron
 from fusee.timing.durations import parse_duration
-from fusee.timing.interval import next_interval
 from fusee.timing.moments import DAY, MICROSECOND, SECOND, from_micros, parse_iso, to_micros
+from fusee.timing.recurrence.backlog import backlog
+from fusee.timing.recurrence.cron import Cron, next_cron, parse_cron
+from fusee.timing.recurrence.descriptions import describe_hours, describe_times
+from fusee.timing.recurrence.interval import next_interval
+from fusee.timing.recurrence.weekdays import EVERY_DAY, day_names, parse_days
+from fusee.timing.recurrence.windows import Hours, parse_windows, window_pairs
 from fusee.timing.typed import shown
-from fusee.timing.wall import first_instant
-from fusee.timing.weekdays import EVERY_DAY, day_names, parse_days
-from fusee.timing.windows import Hours, parse_windows, window_pairs
-from fusee.timing.words import describe_hours, describe_times
+from fusee.timing.wall_clock import first_instant, parse_time
 from fusee.timing.zones import load_zone, zone_name
 
 KEYS = ("cron", "every", "start", "timezone", "between", "unless_between", "days")
 MIN_INTERVAL = SECOND // 10
-MAX_TRIES = 3000  # each passes at least one closed stretch: eight years of a daily window
-_END_OF_TIME = 7500 * 365 * DAY  # datetime ends in the year 9999
+# Each try skips at least one closed stretch, so this covers eight years of a daily window.
+MAX_TRIES = 3000
+_END_OF_TIME = 7500 * 365 * DAY  # A datetime ends in the year 9999.
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Rule:
             "timezone": self.timezone,
             "between": window_pairs(self.hours.between),
             "unless_between": window_pairs(self.hours.unless_between),
-            "days": self.hours.days != EVERY_DAY and day_names(self.hours.days),
+            "days": None if self.hours.days == EVERY_DAY else day_names(self.hours.days),
         }
         return {key: value for key, value in data.items() if value}
 
@@ -105,14 +106,16 @@ class Rule:
             return 0, []
         second = self.next_micros(cursor)
         if second is None or second > now:
-            return 1, [cursor][:keep]
+            return 1, [cursor] if keep else []
         if self.every and self.every % DAY and not self.hours.narrows:
             grid = range(second, now + 1, self.every)
-            return len(grid) + 1, [cursor, *grid] if keep > len(grid) else [
-                *grid[len(grid) - keep :]
-            ]
-        # Rounded down to the grid, schedules that differ only in offset ask one cached question.
-        until = now - (now - second) % self._grain - self.offset
+            count = len(grid) + 1
+            if keep >= count:
+                return count, [cursor, *grid]
+            return count, list(grid[len(grid) - keep :])
+        # The end is rounded down to the grid, so that schedules that differ only in their offset
+        # share one entry of the cache.
+        until = now - (now - second) % self._resolution - self.offset
         count, last = _backlog(replace(self, offset=0), cursor - self.offset, until, keep)
         return count, [due + self.offset for due in last]
 
@@ -144,10 +147,11 @@ class Rule:
         return to_micros(start) if start.tzinfo else first_instant(start, self.zone)
 
     @property
-    def _grain(self) -> int:
+    def _resolution(self) -> int:
         """A length of which the distance between any two due times is a multiple."""
         if self.cron is not None:
-            return SECOND if self.cron.count(" ") == 5 else 60 * SECOND
+            has_seconds = len(self.cron.split()) == 6
+            return SECOND if has_seconds else 60 * SECOND
         return self.every if self.every and self.every % DAY else 1
 
     def _next_slot(self, after: int) -> int | None:
@@ -198,7 +202,7 @@ def _start(value: object, timezone: str | None) -> str:
     if not isinstance(value, datetime):
         value = parse_iso(value.isoformat() if isinstance(value, date) else value, "start")
         if value.tzinfo is None and timezone is None:
-            return value.isoformat()  # the app may yet supply the zone
+            return value.isoformat()  # The app may yet supply the zone.
         if value.tzinfo is None:
-            value = moments.parse_time(value.isoformat(), timezone)
+            value = parse_time(value.isoformat(), timezone)
     return from_micros(to_micros(value, "start")).isoformat()

@@ -63,7 +63,9 @@ def _look_up(text: str) -> str:
         return names[key]
     if re.fullmatch(r"(utc|gmt)?_?[+-][0-9:]+", key):
         raise UsageError(f"timezone {text!r} is an offset, not a zone. {_ADVICE}")
-    cities = {known.rpartition("/")[2]: name for known, name in sorted(names.items())[::-1]}
+    cities: dict[str, str] = {}
+    for known, name in sorted(names.items()):
+        cities.setdefault(known.rpartition("/")[2], name)
     city = cities.get(key.rpartition("/")[2])
     hint = f" Did you mean {city!r}?" if city else suggest(text.title(), list(names.values()))
     raise UsageError(f"timezone {shown(text)} is not known.{hint or ' ' + _ADVICE}")

@@ -31,15 +31,15 @@ def dashboard(
     from fusee.model import addresses
     from fusee.store.database import Database
     from fusee.web import routing
-    from fusee.web.access import ADMIN, ENQUEUE, READ, Access
+    from fusee.web.security.access import ADMIN, ENQUEUE, READ, Access
     from fusee.web.site import Site
 
     access = Access({ADMIN: token, READ: read_token, ENQUEUE: enqueue_token}, hosts)
     if isinstance(app, App):
-        site = Site(lambda: app.store, access, app.registry.handlers, allow_commands)
+        site = Site(lambda: app.store, access, app.registry.handlers, allow_commands=allow_commands)
     else:
         database = Database(addresses.resolve(app, os.getcwd()), create=False)
-        site = Site(lambda: database, access, {}, allow_commands)
+        site = Site(lambda: database, access, {}, allow_commands=allow_commands)
     return routing.application(site)
 
 

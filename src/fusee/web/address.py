@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from fusee.errors import UsageError
-from fusee.web.access import LOOPBACK
+from fusee.web.security.access import LOOPBACK
 
 DEFAULT_PORT = 8765
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}

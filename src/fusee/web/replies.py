@@ -7,7 +7,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fusee.web.masking import without_passwords
+from fusee.web.security.masking import without_passwords
 
 
 class Refusal(Exception):
@@ -34,11 +34,14 @@ def prefix_of(request: Request) -> str:
 def local_path(request: Request) -> str:
     path: str = request.scope["path"]
     root = request.scope.get("root_path", "").rstrip("/")
-    return path[len(root) :] or "/" if f"{path}/".startswith(f"{root}/") else path
+    if f"{path}/".startswith(f"{root}/"):
+        return path.removeprefix(root) or "/"
+    return path
 
 
 def is_api(request: Request) -> bool:
-    return local_path(request).split("/")[1:2] in (["api"], ["metrics"], ["healthz"])
+    first_segment = local_path(request).partition("/")[2].partition("/")[0]
+    return first_segment in ("api", "metrics", "healthz")
 
 
 def wants_json(request: Request) -> bool:

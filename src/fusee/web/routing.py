@@ -11,42 +11,46 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fusee.admin.operations.idempotency import KeyReused
 from fusee.errors import DatabaseError, FuseeError, NotFound, UsageError
-from fusee.web import rendering
-from fusee.web.access import ADMIN, ENQUEUE, READ
 from fusee.web.api import jobs, openapi, schedules, system
 from fusee.web.api.operations import Operation
-from fusee.web.guard import Guard
+from fusee.web.html import rendering
 from fusee.web.pages import actions, lists, overview, timeline
 from fusee.web.pages import jobs as job_pages
 from fusee.web.pages import schedules as schedule_pages
 from fusee.web.replies import Refusal, as_json, problem, wants_json
+from fusee.web.security.access import ADMIN, ENQUEUE, READ
+from fusee.web.security.guard import Guard
 from fusee.web.site import Call, Site
 
 _STATIC = Path(__file__).with_name("static")
-_TYPES = {"fusee.css": "text/css", "fusee.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_MEDIA_TYPES = {"fusee.css": "text/css", "fusee.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _STATUSES = ((NotFound, 404), (KeyReused, 409), (UsageError, 400), (DatabaseError, 503))
-_MAY = {
+_LIMITS_OF_ROLE = {
     READ: "This token can only read.",
     ENQUEUE: "This token can only enqueue, and follow its own jobs at the url that it was given.",
 }
-_OPERATIONS = [*jobs.OPERATIONS, *schedules.OPERATIONS, *system.OPERATIONS]
+_API = [*jobs.OPERATIONS, *schedules.OPERATIONS, *system.OPERATIONS]
 
 
 def _static(call: Call) -> Response:
-    if call.name not in _TYPES:
+    if call.name not in _MEDIA_TYPES:
         raise NotFound("There is no such file.")
-    kept = {"cache-control": "private, max-age=86400"}  # its address changes with the release
-    return Response((_STATIC / call.name).read_bytes(), 200, kept, _TYPES[call.name])
+    # Browsers may keep the file, since its address changes with each release.
+    headers = {"cache-control": "private, max-age=86400"}
+    content = (_STATIC / call.name).read_bytes()
+    return Response(content, headers=headers, media_type=_MEDIA_TYPES[call.name])
 
 
 def _description(call: Call) -> Response:
-    return as_json(openapi.document(_OPERATIONS, call.prefix))
+    return as_json(openapi.document(_API, call.prefix))
 
 
-_OTHERS = [
+# The routes that the OpenAPI description leaves out.
+_UNDESCRIBED = [
     Operation("GET", "/", overview.page),
     Operation("GET", "/schedules", schedule_pages.table),
-    Operation("GET", "/schedule", schedule_pages.one),  # a name may be ".." or hold a slash
+    # The name goes in the query, since it may be ".." or hold a slash.
+    Operation("GET", "/schedule", schedule_pages.one),
     Operation("GET", "/schedule/edit", schedule_pages.form),
     Operation("GET", "/timeline", timeline.page),
     Operation("GET", "/jobs", job_pages.table),
@@ -60,38 +64,42 @@ _OTHERS = [
     Operation("POST", "/jobs/{id}", actions.change_job),
     Operation("POST", "/queues", actions.switch_queue),
     Operation("GET", "/static/{name}", _static),
-    Operation("GET", "/api/openapi.json", _description, also=ENQUEUE),
+    Operation("GET", "/api/openapi.json", _description, extra_role=ENQUEUE),
 ]
 
 
 def application(site: Site) -> ASGIApp:
     # Where a name may hold a slash, the longer paths must be tried first.
-    operations = sorted([*_OPERATIONS, *_OTHERS], key=lambda one: one.path.endswith("}"))
+    operations = sorted([*_API, *_UNDESCRIBED], key=lambda one: one.path.endswith("}"))
     routes = [
         Route(one.path.replace("{name}", "{name:path}"), _endpoint(site, one), methods=[one.method])
         for one in operations
     ]
-    return Guard(Router(routes, redirect_slashes=False, default=_nowhere), site.access)
+    return Guard(Router(routes, redirect_slashes=False, default=_not_found), site.access)
 
 
 def _endpoint(site: Site, operation: Operation) -> Callable[[Request], Response]:
-    reads = operation.method == "GET"
-    allowed = (None, ADMIN, operation.also, READ if reads else ADMIN)  # None passed as public
+    is_read = operation.method == "GET"
+    # The guard gives no role only to a request for a public path.
+    allowed = {None, ADMIN, operation.extra_role}
+    if is_read:
+        allowed.add(READ)
 
     def answer(request: Request) -> Response:
         began = time.perf_counter()
         try:
             call = Call(site, request)
             if call.role not in allowed:
-                raise Refusal(403, _MAY[call.role or ""])
-            response = operation.answer(call)
+                raise Refusal(403, _LIMITS_OF_ROLE[call.role or ""])
+            response = operation.handler(call)
         except Refusal as refusal:
             return _refused(request, refusal)
         except FuseeError as error:
             status = next((code for kind, code in _STATUSES if isinstance(error, kind)), 503)
             return _refused(request, Refusal(status, str(error)))
-        if not reads and operation.also is None:  # a stream of enqueues must not empty the cache
-            site.forget()
+        # A stream of enqueues must not keep the cache empty.
+        if not is_read and operation.extra_role != ENQUEUE:
+            site.clear_cache()
         response.headers["server-timing"] = f"app;dur={(time.perf_counter() - began) * 1000:.1f}"
         return response
 
@@ -104,6 +112,6 @@ def _refused(request: Request, refusal: Refusal) -> Response:
     return rendering.refusal(request, refusal)
 
 
-async def _nowhere(scope: Scope, receive: Receive, send: Send) -> None:
+async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
     refusal = Refusal(404, "There is nothing at this address.")
     await _refused(Request(scope), refusal)(scope, receive, send)

@@ -6,6 +6,7 @@ import secrets
 import socket
 import sys
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -14,21 +15,31 @@ from fusee.errors import FuseeError, UsageError
 from fusee.model.registry import Handler
 from fusee.store.database import Database
 from fusee.system.processes import identity
-from fusee.web import rendering, routing
-from fusee.web.access import ADMIN, VARIABLES, Access, from_environment
+from fusee.web import routing
 from fusee.web.address import Address
+from fusee.web.html import rendering
+from fusee.web.security.access import ADMIN, VARIABLES, Access, from_environment
 from fusee.web.site import Site
 
-_SHORTEST = 16  # characters of a token that other machines can try
+_MIN_TOKEN_LENGTH = 16  # This applies where other machines can try to guess a token.
+
+
+class _Node(NamedTuple):
+    pid: int
+    started: float
 
 
 class _Server(uvicorn.Server):
     """As a node's companion it ends with that node, also where the system does not see to it."""
 
-    node: tuple[int, float] | None = None
+    node: _Node | None = None
 
     async def on_tick(self, counter: int) -> bool:
-        if self.node and counter % 10 == 0 and not identity.is_alive(*self.node):
+        if (
+            self.node
+            and counter % 10 == 0
+            and not identity.is_alive(self.node.pid, self.node.started)
+        ):
             return True
         return await super().on_tick(counter)
 
@@ -37,6 +48,7 @@ def serve(
     database: Database,
     handlers: Mapping[str, Handler],
     address: Address,
+    *,
     hosts: list[str],
     prefix: str,
     allow_commands: bool,
@@ -48,17 +60,19 @@ def serve(
     own = [] if address.is_loopback else [socket.gethostname()]
     access = Access({ADMIN: generated}, [address.host, *own, *hosts])
     for role, token in access.tokens.items():
-        if not address.is_loopback and len(token) < _SHORTEST:
+        if not address.is_loopback and len(token) < _MIN_TOKEN_LENGTH:
             raise UsageError(
                 f"{VARIABLES[role]} has {len(token)} characters, and other machines can reach "
-                f"{address}; give it {_SHORTEST} or more, as from `openssl rand -hex 24`."
+                f"{address}; give it {_MIN_TOKEN_LENGTH} or more, as from `openssl rand -hex 24`."
             )
-    database.read(lambda db: db.now())  # a wrong database is an error now, not on every page
-    app = routing.application(Site(lambda: database, access, handlers, allow_commands))
+    database.read(lambda db: db.now())  # A wrong database fails now, and not on every page.
+    app = routing.application(
+        Site(lambda: database, access, handlers, allow_commands=allow_commands)
+    )
     config = uvicorn.Config(
-        _under(prefix, app) if prefix else app,
+        _mounted_at(prefix, app) if prefix else app,
         log_level="warning",
-        access_log=False,  # the link has the token in it
+        access_log=False,  # The link has the token in it.
         server_header=False,
         lifespan="off",
         ws="none",
@@ -66,9 +80,11 @@ def serve(
     )
     server = _Server(config)
     if (node := os.environ.get("FUSEE_NODE_PID", "")).isdecimal():
-        server.node = int(node), identity.start_time(int(node))
+        server.node = _Node(int(node), identity.start_time(int(node)))
     with _listen(address) as listener:
-        link = address._replace(port=listener.getsockname()[1]).url() + f"{prefix}/"[1:]
+        link = (
+            address._replace(port=listener.getsockname()[1]).url().removesuffix("/") + f"{prefix}/"
+        )
         ending = f"?token={generated}" if generated else f" (sign in with {VARIABLES[ADMIN]})"
         print(f"The dashboard is at {link}{ending}", flush=True)
         if not address.is_loopback:
@@ -91,12 +107,12 @@ def _listen(address: Address) -> socket.socket:
             f"The dashboard cannot listen on {address}: {reason}. Give another address, such as "
             f"{address.port % 65535 + 1}, or 0 for any free port."
         ) from None
-    # Inherited by each connection; without it the body waits 40 ms behind the headers.
+    # Each connection inherits this. Without it, the body waits 40 ms behind the headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
-def _under(prefix: str, app: ASGIApp) -> ASGIApp:
+def _mounted_at(prefix: str, app: ASGIApp) -> ASGIApp:
     """It works whether or not the proxy strips the prefix."""
 
     async def mounted(scope: Scope, receive: Receive, send: Send) -> None:

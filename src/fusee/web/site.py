@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import urlencode
 
 from starlette.requests import Request
@@ -17,11 +17,26 @@ from fusee.model.registry import Handler
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries.job_queries import Filter
-from fusee.web.access import Access
 from fusee.web.replies import prefix_of
+from fusee.web.security.access import Access
 
 T = TypeVar("T")
-_DEAR, _REUSE, _LONGEST = 0.005, 100, 10.0
+# A read that takes longer than this is cached, for a multiple of the time that it took.
+_SLOW_SECONDS = 0.005
+_CACHE_FACTOR = 100
+_MAX_CACHE_SECONDS = 10.0
+
+
+class _Cached(NamedTuple):
+    value: Any
+    expires: float
+
+
+class Admitted(NamedTuple):
+    """What the guard has learned of a request that it lets through."""
+
+    role: str | None  # None is for a public path.
+    body: bytes
 
 
 class Site:
@@ -30,6 +45,7 @@ class Site:
         database: Callable[[], Database],
         access: Access,
         handlers: Mapping[str, Handler],
+        *,
         allow_commands: bool,
     ) -> None:
         self.database = database
@@ -37,42 +53,52 @@ class Site:
         self.allow_commands = allow_commands
         self._handlers = handlers
         self._loaded = time.time()
-        self._kept: dict[object, tuple[float, Any]] = {}
-        self._guards: dict[object, threading.Lock] = {}
+        self._cache: dict[object, _Cached] = {}
+        self._cache_locks: dict[object, threading.Lock] = {}
 
     def handler(self, task: str) -> Handler | None:
         """None once its file has changed: a node that reloads then knows the task better."""
         handler = self._handlers.get(task)
-        module = sys.modules.get(getattr(handler and handler.function, "__module__", ""))
+        if handler is None or self._has_changed(handler):
+            return None
+        return handler
+
+    def _has_changed(self, handler: Handler) -> bool:
+        module = sys.modules.get(getattr(handler.function, "__module__", ""))
         try:
-            changed = os.path.getmtime(getattr(module, "__file__", None) or "") > self._loaded
+            return os.path.getmtime(getattr(module, "__file__", None) or "") > self._loaded
         except OSError:
-            changed = False
-        return None if changed else handler
+            return False
 
     def shared(self, read: Callable[[Database], T]) -> T:
-        """A dear summary is reused for a while, so that many open pages cost what one does."""
-        with self._guards.setdefault(read, threading.Lock()):
-            kept, began = self._kept, time.monotonic()
-            until, value = kept.get(read, (0.0, None))
-            if began >= until:
-                value = read(self.database())
-                if (cost := time.monotonic() - began) > _DEAR:
-                    kept[read] = began + min(cost * _REUSE, _LONGEST), value
-            return value  # type: ignore[no-any-return]
+        """A slow read is reused for a while, so that many open pages cost what one does."""
+        with self._cache_locks.setdefault(read, threading.Lock()):
+            # If the cache is cleared during the read, the stale value goes into the old dict.
+            cache = self._cache
+            began = time.monotonic()
+            if read in cache and began < cache[read].expires:
+                return cast(T, cache[read].value)
+            value = read(self.database())
+            took = time.monotonic() - began
+            if took > _SLOW_SECONDS:
+                cache[read] = _Cached(value, began + min(took * _CACHE_FACTOR, _MAX_CACHE_SECONDS))
+            return value
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Whoever has changed something sees it at once."""
-        self._kept = {}
+        self._cache = {}
 
 
 class Call:
+    """One request that has passed the guard, as every page and API handler gets it."""
+
     def __init__(self, site: Site, request: Request) -> None:
         self.site = site
         self.request = request
         self.database = site.database()
-        self.role: str | None = request.scope["fusee"][0]
-        self.body: bytes = request.scope["fusee"][1]
+        admitted: Admitted = request.scope["fusee"]
+        self.role = admitted.role
+        self.body = admitted.body
         self.query = {name: value for name, value in request.query_params.items() if value}
         self.prefix = prefix_of(request)
 
@@ -90,9 +116,9 @@ class Call:
 
     def url(self, path: str, /, **query: object) -> str:
         given = urlencode({name: value for name, value in query.items() if value})
-        return f"{self.prefix}{path}{'?' * bool(given)}{given}"
+        return f"{self.prefix}{path}?{given}" if given else f"{self.prefix}{path}"
 
-    def number(self, name: str, default: int, low: int, high: int) -> int:
+    def number(self, name: str, *, default: int, low: int, high: int) -> int:
         text = self.query.get(name, str(default))
         if not re.fullmatch(r"[0-9]{1,9}", text) or not low <= int(text) <= high:
             raise UsageError(f"{name} is {text[:50]!r}; give a whole number, {low} to {high}.")
@@ -117,5 +143,5 @@ def job_filter(given: Mapping[str, str]) -> Filter:
     state, task, queue, search = (given.get(key) or None for key in ("state", "task", "queue", "q"))
     state = state and state.lower()
     if state == "retrying":
-        return Filter("scheduled", task, queue, True, search)
-    return Filter(state, task, queue, False, search)
+        return Filter("scheduled", task=task, queue=queue, retrying=True, search=search)
+    return Filter(state, task=task, queue=queue, search=search)

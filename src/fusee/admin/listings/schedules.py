@@ -22,7 +22,7 @@ from fusee.store.queries.schedule_queries import ScheduleView
 from fusee.store.schedules import schedule_rows
 from fusee.timing import moments
 from fusee.timing.durations import format_duration
-from fusee.timing.words import describe_hours
+from fusee.timing.recurrence.descriptions import describe_hours
 from fusee.timing.zones import system_zone
 
 MANUAL = "only when triggered or enqueued"

@@ -9,16 +9,16 @@ from fusee.store.database import Database
 from fusee.system.files import access
 
 
-def backup(database: Database, path: str, replace: bool = False) -> int:
+def backup(database: Database, path: str, *, replace: bool = False) -> int:
     """Returns the copy's size. It appears under its name whole and checked, or not at all."""
     if database.dialect.is_server:
         raise UsageError(f"{database.shown} is on a server; use pg_dump or mysqldump for it.")
-    _check_place(os.path.realpath(database.address), path, replace)
+    _check_destination(os.path.realpath(database.address), path, replace=replace)
     draft = os.path.abspath(f"{path}.{os.urandom(4).hex()}.part")
-    database.read(lambda db: db.now())  # a missing store is reported before any file is made
+    database.read(lambda db: db.now())  # This reports a missing store before a file is made.
     try:
         access.create_private(draft)
-        # One snapshot, which no writer waits for. A plain copy would miss what is in the WAL.
+        # This takes one snapshot, and no writer waits. A file copy would miss what is in the WAL.
         database.read(lambda db: db.execute("VACUUM INTO ?", draft))
         with contextlib.closing(sqlite3.connect(draft)) as copy:
             [verdict] = copy.execute("PRAGMA quick_check(1)").fetchone()
@@ -35,12 +35,12 @@ def backup(database: Database, path: str, replace: bool = False) -> int:
     return os.path.getsize(path)
 
 
-def _check_place(store: str, path: str, replace: bool) -> None:
+def _check_destination(store: str, path: str, *, replace: bool) -> None:
     if os.path.isdir(path):
         raise UsageError(f"{path} is a folder; give the path of the file to make.")
     if os.path.realpath(path) in (store, f"{store}-wal", f"{store}-shm"):
         raise UsageError(f"{path} is the database itself; give another path.")
-    if os.path.exists(f"{path}-wal"):  # SQLite would apply that log to the new file
+    if os.path.exists(f"{path}-wal"):  # SQLite would apply that log to the new file.
         raise UsageError(
             f"{path} is a database in use, since {path}-wal exists; give another path."
         )

@@ -21,26 +21,31 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
     """The text, and a sentence for each schedule or command that it cannot hold."""
     import tomli_w
 
-    known = {task.name: task for task in declared.tasks}
+    declared_tasks = {task.name: task for task in declared.tasks}
     tables, left_out = {}, []
-    timed = {spec.name: spec.options for spec in declared.schedules}
-    entries = {name: Entry(task, DECLARED, None) for name, task in known.items()}
+    declared_schedules = {spec.name: spec.options for spec in declared.schedules}
+    entries = {name: Entry(task, DECLARED, None) for name, task in declared_tasks.items()}
     entries |= database.read(lambda db: stored_commands.entries(db, database.app))
     for name, entry in sorted(entries.items()):
-        if entry.is_retired and (entry.row or name not in known):
+        if entry.is_retired and (entry.row or name not in declared_tasks):
             continue
         if entry.task.kind != COMMAND:
-            left_out += [f"{name} is left out: it is Python code."] * bool(
-                entry.row or name in timed
-            )
+            if entry.row or name in declared_schedules:
+                left_out.append(f"{name} is left out: it is Python code.")
         elif entry.origin == STORED or "env" not in entry.task.options:
-            tables[name] = _table(entry, timed.get(name, {}))
-        elif name in known:  # the database does not hold a declared command's variables
-            tables[name] = _table(entry._replace(task=known[name]), timed.get(name, {}))
+            tables[name] = _table(entry, declared_schedules.get(name, {}))
+        elif name in declared_tasks:  # The database does not hold a declared command's variables.
+            tables[name] = _table(
+                entry._replace(task=declared_tasks[name]), declared_schedules.get(name, {})
+            )
         else:
             left_out.append(f"{name} is left out: name the file that declares it with -A.")
-    top = {"notify": declared.notify} if declared.notify else {}
-    return tomli_w.dumps(top | ({"commands": tables} if tables else {})), left_out
+    document: dict[str, Any] = {}
+    if declared.notify:
+        document["notify"] = declared.notify
+    if tables:
+        document["commands"] = tables
+    return tomli_w.dumps(document), left_out
 
 
 def _table(entry: Entry, unstored: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,8 +65,9 @@ def _table(entry: Entry, unstored: Mapping[str, Any]) -> dict[str, Any]:
 
 def _readable(name: str, options: Mapping[str, Any]) -> Any:
     value = options[name]
-    if opts.is_duration(name) and seconds(text := format_duration(value)) == value:
-        return text
+    if opts.is_duration(name):
+        text = format_duration(value)
+        return text if seconds(text) == value else value  # The short form may have been rounded.
     if name in ("between", "unless_between"):
         return ", ".join("-".join(pair) for pair in value)
     return value

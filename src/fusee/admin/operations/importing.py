@@ -19,22 +19,40 @@ NEW, CHANGED, UNCHANGED = "new", "changed", "unchanged"
 
 
 class Step(NamedTuple):
+    """What an import does with one command."""
+
     command: Command
     action: str
-    enabled: bool | None  # while no operator has switched it: whether it is to be on
-    switches_on: bool
-    status: str | None  # afterwards; None for a command without a time
+    enabled: bool | None = None  # Whether it is to be on, as long as no operator has switched it.
+    switches_on: bool = False
+    status: str | None = None  # Its status afterwards, or None for a command without a time.
 
 
 class Outcome(NamedTuple):
     steps: list[Step]
-    stale: list[str]  # from an earlier import of this file, and no longer in it
+    stale: list[str]  # These came from an earlier import of this file, and are no longer in it.
+
+
+class _ImportMark(NamedTuple):
+    """Where a stored command came from. It is kept among the task's options, as a list."""
+
+    source: str
+    digest: str  # Of the options that the file gave it.
+
+
+def _mark_of(task: TaskSpec) -> _ImportMark | None:
+    stored = task.options.get(IMPORTED)
+    return _ImportMark(source=stored[0], digest=stored[-1]) if stored else None
+
+
+def _marked(task: TaskSpec, mark: _ImportMark) -> TaskSpec:
+    return task._replace(options=task.options | {IMPORTED: list(mark)})
 
 
 class Import(NamedTuple):
     found: Commands
-    place: str  # tells this file from others
-    on: bool
+    source: str  # Tells this file from others.
+    switch_on: bool
 
     def preview(self, database: Database | None) -> Outcome:
         have = (
@@ -42,7 +60,7 @@ class Import(NamedTuple):
         )
         return self._plan(have)
 
-    def apply(self, database: Database, prune: bool) -> Outcome:
+    def apply(self, database: Database, *, prune: bool) -> Outcome:
         """All or nothing."""
 
         def store(change: Change) -> Outcome:
@@ -56,62 +74,70 @@ class Import(NamedTuple):
             for step in outcome.steps:
                 if step.switches_on:
                     switches.switch(change, step.command.task.name, ON, by="an import")
-            for name in outcome.stale if prune else ():
-                stored_commands.remove(change, name)
+            if prune:
+                for name in outcome.stale:
+                    stored_commands.remove(change, name)
             return outcome
 
         return database.change(store)
 
     def _plan(self, have: dict[str, Entry]) -> Outcome:
-        commands = {one.task.name: one for one in self.found.commands}
-        refuse(
-            Problem(
-                self.found.source,
-                one.line,
-                f"{name!r} is already declared in code or a file; change it there, or rename this.",
-            )
-            for name, one in commands.items()
-            if name in have and have[name].is_declared
-        )
+        commands = {command.task.name: command for command in self.found.commands}
+        problems = []
+        for name, command in commands.items():
+            if name in have and have[name].is_declared:
+                cause = (
+                    f"{name!r} is already declared in code or a file; change it there, "
+                    "or rename this."
+                )
+                problems.append(Problem(self.found.source, command.line, cause))
+        refuse(problems)
         stored = {name: entry for name, entry in have.items() if entry.origin == STORED}
-        stale = [
-            name
-            for name, entry in stored.items()
-            if name not in commands and entry.task.options.get(IMPORTED, [None])[0] == self.place
-        ]
-        return Outcome([self._step(one, stored.get(name)) for name, one in commands.items()], stale)
+        stale = []
+        for name, entry in stored.items():
+            mark = _mark_of(entry.task)
+            if name not in commands and mark and mark.source == self.source:
+                stale.append(name)
+        steps = [self._step(command, stored.get(name)) for name, command in commands.items()]
+        return Outcome(steps, stale)
 
     def _step(self, command: Command, entry: Entry | None) -> Step:
-        wanted = self.on and opts.get(command.options, "enabled")
-        action = NEW if entry is None else UNCHANGED if self._same(command, entry) else CHANGED
+        if entry is None:
+            action = NEW
+        elif self._same(command, entry):
+            action = UNCHANGED
+        else:
+            action = CHANGED
         if command.schedule is None:
-            return Step(command, action, None, False, None)
+            return Step(command, action)
+        wanted = self.switch_on and opts.get(command.options, "enabled")
         if entry is None or entry.row is None:
-            return Step(command, action, wanted, False, "ON" if wanted else "OFF")
+            return Step(command, action, enabled=wanted, status="ON" if wanted else "OFF")
         enabled = entry.row.plan.options.get("enabled")
         switches_on = wanted and enabled is False
-        return Step(
-            command, action, enabled, switches_on, "ON" if switches_on else entry.row.wish.upper()
-        )
+        status = "ON" if switches_on else entry.row.wish.upper()
+        return Step(command, action, enabled=enabled, switches_on=switches_on, status=status)
 
     def _same(self, command: Command, entry: Entry) -> bool:
         """An operator's edits stand for as long as the file says what it said."""
         options = self._options(command)
-        if entry.task.options.get(IMPORTED, [None])[-1] == keys.digest(options):
+        mark = _mark_of(entry.task)
+        if mark and mark.digest == keys.digest(options):
             return True
         zone = {"timezone": entry.row.zone} if entry.row else {}
         before = opts.merged(zone, stored_options(entry.task, entry.row), {"enabled": None})
-        if entry.row and command.schedule:  # a start without an offset is read in that zone
+        if entry.row and command.schedule:  # A start without an offset is read in that zone.
             return check_rule(before) == check_rule(zone | options)
         return before == options
 
     def _moved(self, tasks: list[TaskSpec]) -> list[TaskSpec]:
-        """Those that came from another file, as this one's: pruning the other must leave them."""
-        return [
-            task._replace(options=task.options | {IMPORTED: [self.place, mark[-1]]})
-            for task in tasks
-            if (mark := task.options.get(IMPORTED)) and mark[0] != self.place
-        ]
+        """Marks tasks from another file as this one's, so that pruning the other leaves them."""
+        moved = []
+        for task in tasks:
+            mark = _mark_of(task)
+            if mark and mark.source != self.source:
+                moved.append(_marked(task, mark._replace(source=self.source)))
+        return moved
 
     def _options(self, command: Command) -> dict[str, Any]:
         shared = {"notify": self.found.notify or None} if command.schedule else {}
@@ -121,5 +147,4 @@ class Import(NamedTuple):
         options = self._options(step.command)
         off = {"enabled": False} if step.enabled is False else {}
         task, schedule = command_specs(step.command.task.name, options | off)
-        task.options[IMPORTED] = [self.place, keys.digest(options)]
-        return task, schedule
+        return _marked(task, _ImportMark(self.source, keys.digest(options))), schedule

@@ -15,12 +15,14 @@ from fusee.system import services
 from fusee.system.files import lockfolder
 from fusee.system.services import Service, Setup
 
-_AFTER_DRAIN = 30  # seconds for the jobs' grace, and for the last write to the database
-_KEPT = ("PATH", "PYTHONPATH", "FUSEE_LOCK_DIR", "FUSEE_SENDMAIL")
+# Seconds beyond the shutdown timeout, for the jobs' grace and the last write to the database.
+_STOP_MARGIN = 30
+_KEPT_VARIABLES = ("PATH", "PYTHONPATH", "FUSEE_LOCK_DIR", "FUSEE_SENDMAIL")
 
 
 def service_of(
     target: Target,
+    *,
     kind: str,
     name: str | None,
     user: str | None,
@@ -32,12 +34,12 @@ def service_of(
     name = name or _default_name(target)
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
         raise UsageError(f"The service's name is {name!r}; use letters, digits, '.', '_' and '-'.")
+    named = target.db or os.environ.get("FUSEE_DB")
+    is_installers_own = not named and database.address == addresses.own_database()
     address: str | None = database.address
-    named = bool(target.db or os.environ.get("FUSEE_DB")) or address != addresses.own_database()
-    if user and not named:  # that user's own database, and not the one of whoever installs
-        homeless = not os.path.isdir(os.path.expanduser(f"~{user}")) and kind == "systemd"
-        address = f"{services.state_folder(name)}/fusee.db" if homeless else None
-    where = [word for word in target.arguments() if not word.startswith("--db=")]
+    if user and is_installers_own:
+        address = _database_of_user(user, kind=kind, service=name)
+    target_flags = [word for word in target.arguments() if not word.startswith("--db=")]
     secrets = {}
     if address and addresses.without_password(address) != address:
         if target.app and target.db:
@@ -45,27 +47,37 @@ def service_of(
                 "--db has a password, which every user could read in the service's command line. "
                 "Give the URL in the app or in FUSEE_DB instead."
             )
-        if target.db or os.environ.get("FUSEE_DB"):
-            secrets["FUSEE_DB"] = target.db or os.environ["FUSEE_DB"]
-    elif address and (target.db or not named or os.environ.get("FUSEE_DB")):
-        where.append(f"--db={address}")
-    files = []
+        if named:
+            secrets["FUSEE_DB"] = named
+    elif address and (named or is_installers_own):  # Otherwise the app names its database.
+        target_flags.append(f"--db={address}")
+    file_flags = []
     if address and (kind != "systemd" or not database.dialect.is_server):
-        files.append(f"--pidfile={default_path(address, database.app, 'pid')}")
-    if address and kind != "systemd":  # which has the journal
-        files.append(f"--log-file={default_path(address, database.app, 'log')}")
+        file_flags.append(f"--pidfile={default_path(address, database.app, 'pid')}")
+    if address and kind != "systemd":  # systemd keeps the log in its journal.
+        file_flags.append(f"--log-file={default_path(address, database.app, 'log')}")
     folder = target.folder if target.app or options else os.path.abspath(os.sep)
-    linked = {"PWD": folder} if folder != os.path.realpath(folder) else {}  # a reload follows it
+    env = {key: os.environ[key] for key in _KEPT_VARIABLES if key in os.environ}
+    if folder != os.path.realpath(folder):
+        env["PWD"] = folder  # A reload then follows the link, which a deploy may have moved.
     return Service(
-        name,
-        [sys.executable, "-P", "-m", "fusee", *where, "run", *files, *options],
-        folder,
-        {key: os.environ[key] for key in _KEPT if key in os.environ} | linked,
-        secrets,
-        user,
-        bool(user) or services.is_administrator(),
-        int(shutdown_timeout) + _AFTER_DRAIN,
+        name=name,
+        argv=[sys.executable, "-P", "-m", "fusee", *target_flags, "run", *file_flags, *options],
+        folder=folder,
+        env=env,
+        secrets=secrets,
+        user=user,
+        system=bool(user) or services.is_administrator(),
+        stop_timeout=int(shutdown_timeout) + _STOP_MARGIN,
     )
+
+
+def _database_of_user(user: str, *, kind: str, service: str) -> str | None:
+    """None lets the node find the user's own database, for which the user needs a home folder."""
+    has_home = os.path.isdir(os.path.expanduser(f"~{user}"))
+    if kind == "systemd" and not has_home:
+        return f"{services.state_folder(service)}/fusee.db"
+    return None
 
 
 def _default_name(target: Target) -> str:
@@ -79,10 +91,9 @@ def write(setup: Setup) -> None:
         draft = f"{path}.{os.urandom(4).hex()}"
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(
-                lockfolder.create(draft, 0o600 if path in setup.private else 0o644), "wb"
-            ) as f:
-                f.write(text.encode(setup.encoding))
+            mode = 0o600 if path in setup.private else 0o644
+            with open(lockfolder.create(draft, mode), "wb") as file:
+                file.write(text.encode(setup.encoding))
             os.replace(draft, path)
         except OSError as error:
             raise FuseeError(

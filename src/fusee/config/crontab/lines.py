@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fusee.config.crontab.names import digest
 from fusee.errors import UsageError
-from fusee.timing.cron import MAX_CRON, without_names
+from fusee.timing.recurrence.cron import MAX_CRON, without_names
 from fusee.timing.rule import Rule
 from fusee.timing.typed import short_text, shown
 
@@ -14,10 +15,24 @@ _USER = re.compile(r"[\w][\w.@-]{0,63}\$?")
 # No program has such a name, so the line has a time field too many.
 _TIME_FIELD = re.compile(r"[*?0-9][*?0-9,/#-]*|((mon|tue|wed|thu|fri|sat|sun)[-,]?)+", re.I)
 _ACCOUNTS = ("root", "www-data", "nobody")
-# Where ~ has no ends of its own. Days stop at 28, so that no month is left out.
-_RANDOM_ENDS = ((0, 59), (0, 23), (1, 28), (1, 12), (0, 6))
 _RANDOM = re.compile(r"([0-9]{0,2})~([0-9]{0,2})(?:/([1-9][0-9]?))?")
 _NOT_PROSE = re.compile(r"([*0-9][^ ]* ){2}([^ ]+ ){2}[*0-9]|@[a-z]+ |m(in(ute)?)? h(our)? ", re.I)
+
+
+class _FieldRange(NamedTuple):
+    lowest: int
+    highest: int
+    highest_drawn: int  # The end of a ~ that names none.
+
+
+# Days are drawn up to 28, so that no month is left out. Weekday 7 would be a second Sunday.
+_FIELD_RANGES = (
+    _FieldRange(0, 59, highest_drawn=59),
+    _FieldRange(0, 23, highest_drawn=23),
+    _FieldRange(1, 31, highest_drawn=28),
+    _FieldRange(1, 12, highest_drawn=12),
+    _FieldRange(0, 7, highest_drawn=6),
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +46,7 @@ class Entry:
 
 
 def parse_entry(line: str, *, system: bool) -> Entry:
-    line = line.removeprefix("-").lstrip(" \t")  # cronie's "do not log this"
+    line = line.removeprefix("-").lstrip(" \t")  # To cronie, a dash means "do not log this".
     count = 1 if line.startswith("@") else 5
     *fields, rest = _BLANKS.split(line, count)
     _check_fields(fields, count, line)
@@ -39,9 +54,11 @@ def parse_entry(line: str, *, system: bool) -> Entry:
     notes = []
     if any("~" in field for field in fields):
         notes.append(f"~ is drawn once and then kept, which gives {shown(cron)}.")
-    user, rest = _user(rest, system)
-    if mail_only_on_failure := _first_word(rest)[0] == "-n":
-        rest = _first_word(rest)[1]
+    user, rest = _user(rest, system=system)
+    word, after_word = _first_word(rest)
+    mail_only_on_failure = word == "-n"
+    if mail_only_on_failure:
+        rest = after_word
         notes.append("-n means mail only on failure, as in cronie. Debian's cron would run it.")
     typed, stdin = _split_input(rest)
     command = re.sub(r"\\([\\%])", r"\1", typed)
@@ -103,18 +120,19 @@ def _draw(term: str, index: int, seed: str) -> str:
     if "~" not in term:
         return term
     if found := _RANDOM.fullmatch(term):
-        least, most = _RANDOM_ENDS[index]
-        limit = (59, 23, 31, 12, 7)[index]
-        low = int(found[1] or least)
-        high = int(found[2] or (limit if low > most else most))
-        if least <= low <= high <= limit:
+        field = _FIELD_RANGES[index]
+        low = int(found[1] or field.lowest)
+        default_high = field.highest if low > field.highest_drawn else field.highest_drawn
+        high = int(found[2] or default_high)
+        if field.lowest <= low <= high <= field.highest:
+            # With a step, only the first value is drawn, from within the first step.
             choices = range(low, high + 1)[: int(found[3] or 60)]
             value = choices[int(digest(seed, str(index), term), 16) % len(choices)]
             return f"{value}-{high}/{found[3]}" if found[3] else str(value)
     raise UsageError(f"{shown(term)} is not a random range that fits its field. Write ~ or 10~20.")
 
 
-def _user(text: str, system: bool) -> tuple[str | None, str]:
+def _user(text: str, *, system: bool) -> tuple[str | None, str]:
     word, rest = _first_word(text)
     if not system:
         if word in _ACCOUNTS and rest:
@@ -143,12 +161,19 @@ def _split_input(text: str) -> tuple[str, str | None]:
 
 
 def _command_notes(typed: str, stdin: str | None) -> list[str]:
-    notes = {
-        "the command ends in &, so the job ends at once, and Fusee cannot see its result or keep "
-        "two runs apart. Remove the &.": typed.endswith("&") and not typed.endswith("\\&"),
-        "as in cron, % ends the command and the rest is its input. "
-        r"Write \% for a percent sign.": stdin is not None,
-        r"\\ becomes \, as in Debian's cron. cronie would keep both.": "\\\\" in typed,
-        "as in cron, a backslash at the end does not continue the line.": typed.endswith("\\"),
-    }
-    return [note for note, applies in notes.items() if applies]
+    notes = []
+    if typed.endswith("&") and not typed.endswith("\\&"):
+        notes.append(
+            "the command ends in &, so the job ends at once, and Fusee cannot see its result or "
+            "keep two runs apart. Remove the &."
+        )
+    if stdin is not None:
+        notes.append(
+            r"as in cron, % ends the command and the rest is its input. "
+            r"Write \% for a percent sign."
+        )
+    if "\\\\" in typed:
+        notes.append(r"\\ becomes \, as in Debian's cron. cronie would keep both.")
+    if typed.endswith("\\"):
+        notes.append("as in cron, a backslash at the end does not continue the line.")
+    return notes

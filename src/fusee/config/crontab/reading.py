@@ -65,7 +65,7 @@ def parse_crontab(
     """
     if cause := _unreadable(data):
         return Crontab(problems=[Problem(source, 0, cause)])
-    reader = _Reader(system, owner or own_name(), Counter() if names is None else names)
+    reader = _Reader(owner or own_name(), Counter() if names is None else names, system=system)
     problems = []
     for number, line in enumerate(data.decode("utf-8-sig", "replace").split("\n"), 1):
         try:
@@ -93,17 +93,18 @@ def _unreadable(data: bytes) -> str | None:
 class _Reader:
     """Goes down the file, keeping the variables and the comment that apply to the next job."""
 
-    def __init__(self, system: bool, owner: str | None, names: Counter[str]) -> None:
+    def __init__(self, owner: str | None, names: Counter[str], *, system: bool) -> None:
         self.jobs: list[CronJob] = []
         self._system = system
         self._owner = owner
         self._variables = Variables()
         self._comment = ""
         self._names = names
-        self._noted: dict[str, list[int]] = defaultdict(list)
+        self._lines_by_note: dict[str, list[int]] = defaultdict(list)
 
     def read(self, number: int, line: str) -> None:
-        above, self._comment = self._comment, ""
+        above = self._comment
+        self._comment = ""
         if len(line) > MAX_LINE:
             raise UsageError(f"The line is longer than the limit of {MAX_LINE:,} characters.")
         if "\r" in line:
@@ -123,7 +124,7 @@ class _Reader:
         for job in self.jobs:
             groups[job.group].append(job.line)
         joined = "the command is the same, so one does not start while another runs."
-        noted = [(lines, note) for note, lines in self._noted.items()]
+        noted = [(lines, note) for note, lines in self._lines_by_note.items()]
         noted += [(lines, joined) for lines in groups.values() if len(lines) > 1]
         return [f"{_places(lines)}: {note}" for lines, note in sorted(noted)]
 
@@ -157,10 +158,11 @@ class _Reader:
 
     def _note(self, number: int, notes: list[str]) -> None:
         for note in notes:
-            self._noted[note].append(number)
+            self._lines_by_note[note].append(number)
 
 
 def _places(lines: list[int]) -> str:
     listed = ", ".join(map(str, lines[:10]))
     more = f" and {len(lines) - 10:,} more" if len(lines) > 10 else ""
-    return f"Line{'s' * (len(lines) > 1)} {listed}{more}"
+    noun = "Lines" if len(lines) > 1 else "Line"
+    return f"{noun} {listed}{more}"

@@ -9,7 +9,8 @@ from fusee.config.commands import Commands
 from fusee.config.crontab import reading
 from fusee.config.crontab.reading import CronJob
 from fusee.config.crontab.variables import home_of
-from fusee.config.problems import read_bytes, refuse, source_name
+from fusee.config.files import read_bytes, source_name
+from fusee.config.problems import refuse
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.tasks import Declarations
@@ -19,12 +20,13 @@ _AS_CRON = {"at_most_once": True, "on_error": "continue", "missed": "skip", "inh
 _SPOOL = re.compile(r"/var/(?:spool/cron(?:/crontabs|/tabs)?|cron/tabs|at/tabs)/([^/]+)")
 
 
-def declarations(paths: list[str], system: bool = False) -> Declarations:
+def declarations(paths: list[str], *, system: bool = False) -> Declarations:
     """The lines of files that run together. Raises UsageError, which names each bad line."""
     declared = Declarations([], [], [])
     names: Counter[str] = Counter()
-    for path in {os.path.realpath(path): path for path in paths}.values():
-        found = parse(read_bytes(path, reading.MAX_BYTES), path, system, names=names)
+    distinct = {os.path.realpath(path): path for path in paths}
+    for path in distinct.values():
+        found = parse(read_bytes(path, reading.MAX_BYTES), path, system=system, names=names)
         refuse(found.problems)
         declared = declared.plus(found.declarations())
     return declared
@@ -33,6 +35,7 @@ def declarations(paths: list[str], system: bool = False) -> Declarations:
 def parse(
     data: bytes,
     path: str,
+    *,
     system: bool = False,
     user: str | None = None,
     names: Counter[str] | None = None,
@@ -49,7 +52,7 @@ def parse(
     found = Commands(source, notes=table.notes, problems=table.problems)
     for job in table.jobs:
         if not system and (word := _user_column(job)):
-            found.blame(
+            found.add_problem(
                 job.line,
                 f"The command begins with {word!r}, which is a user and no program. Read the file "
                 "with --system, or give the program's full path.",
@@ -60,9 +63,11 @@ def parse(
 
 
 def _user_column(job: CronJob) -> str | None:
-    word = re.match(r"([a-z][\w-]*)[ \t]+[^-\s]", job.command)
-    is_user = word and home_of(word[1]) and not shutil.which(word[1], path=job.env["PATH"])
-    return word[1] if word and is_user else None
+    """The command's first word, if that is a user of this machine and no program."""
+    found = re.match(r"([a-z][\w-]*)[ \t]+[^-\s]", job.command)
+    if found and home_of(found[1]) and not shutil.which(found[1], path=job.env["PATH"]):
+        return found[1]
+    return None
 
 
 def _options(job: CronJob, owner: str | None) -> opts.Options:
@@ -74,7 +79,7 @@ def _options(job: CronJob, owner: str | None) -> opts.Options:
         "spread": job.spread,
         "description": job.description,
         "group": job.group,
-        # Always named: a node that root runs later must not run a user's line as root.
+        # The user is always named: a node that root runs later must not run a user's line as root.
         "user": job.user or owner,
         # Debian's cron carries on where a home is missing, as that of www-data often is.
         "cwd": job.cwd if job.cwd and os.path.isdir(job.cwd) else os.path.abspath(os.sep),

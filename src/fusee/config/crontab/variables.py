@@ -9,7 +9,7 @@ from fusee.timing.typed import shown
 from fusee.timing.zones import zone_name
 
 MAX_VARIABLES = 200
-MAX_ENVIRONMENT = 32_000  # characters; every job carries its own copy
+MAX_ENVIRONMENT = 32_000  # In characters. Every job carries its own copy.
 
 _CRON_PATH = "/usr/bin:/bin"
 _UBUNTU_PATH = (
@@ -69,7 +69,8 @@ class Variables:
             self.spread = _delay(value)
         elif name == "SHELL" and not value:
             raise UsageError("SHELL is empty. Name a shell, or remove the line to use /bin/sh.")
-        self._values[name], self._size = value, size
+        self._values[name] = value
+        self._size = size
         notes = [_NOTES[name]] if name in _NOTES and value else []
         if re.search(r"\$[{A-Za-z_]|(^|:)~/", value):
             notes.append("as in cron, $NAME and ~ in a variable's value are not expanded.")
@@ -100,7 +101,8 @@ def default_path() -> str:
 def _delay(value: str) -> float | None:
     if not re.fullmatch("[0-9]{0,4}", value) or int(value or 0) > 1440:
         raise UsageError(f"RANDOM_DELAY {shown(value)} must be whole minutes, from 0 to 1440.")
-    return int(value or 0) * 60.0 or None
+    minutes = int(value or 0)
+    return minutes * 60.0 if minutes else None
 
 
 def home_of(user: str | None) -> str | None:

@@ -14,19 +14,19 @@ from fusee.model import options as opts
 from fusee.model import payload
 from fusee.store import catalog
 from fusee.store.queries.job_queries import STATE_NAMES
-from fusee.web import changes
-from fusee.web.access import ENQUEUE
 from fusee.web.api import shapes
-from fusee.web.api.operations import MOST, PAGING, Operation, body_of, paged, text
+from fusee.web.api.operations import PAGING, Operation, body_of, page_size, paged, text
+from fusee.web.html.wording import brief
 from fusee.web.replies import Refusal, as_json
+from fusee.web.security import changes
+from fusee.web.security.access import ENQUEUE
 from fusee.web.site import Call, job_filter
-from fusee.web.wording import brief
 
 
 def _add(call: Call) -> Response:
     new = body_of(call, shapes.NewJob)
     task, database = opts.check_name(new.task, "task"), call.database
-    changes.refuse_courier(task)
+    changes.refuse_delivery_task(task)
     handler = call.site.handler(task)
     if handler is None and call.read(catalog.find, task) is None:
         names = [] if call.role == ENQUEUE else call.read(catalog.names)[:2000]
@@ -43,22 +43,22 @@ def _add(call: Call) -> Response:
     else:
         made = enqueue_once(database, key, task, args, options, handler)
     job, created = made["id"], made["created"]
-    receipt = call.role == ENQUEUE and call.site.access.receipt(job)
+    receipt = call.site.access.receipt(job) if call.role == ENQUEUE else None
     url = call.url(f"/api/jobs/{job}", receipt=receipt)
     answer = {"id": job, "created": created, "url": url}
     return as_json(answer, 201 if created else 200, {"location": url})
 
 
 def _list(call: Call) -> Response:
-    limit, after = call.number("limit", 100, 1, MOST), call.query.get("after")
+    limit, after = page_size(call), call.query.get("after")
     found, more = browsing.find_jobs(call.database, job_filter(call.query), limit, after)
-    for job in found:  # only their start was read
+    for job in found:  # Only the start of each long value was read.
         del job["args"], job["result"]
         job["error"] = job["error"] and brief(job["error"], 280)
     return paged(call, "/api/jobs", found, more)
 
 
-def _whole(call: Call, job: int) -> Record:
+def _full_record(call: Call, job: int) -> Record:
     record = jobs.get(call.database, job)
     outputs = [attempt.pop("output") for attempt in record["history"]]
     last = record["history"][-1] if outputs else {}
@@ -70,19 +70,19 @@ def _show(call: Call) -> Response:
     receipt = call.query.get("receipt", "")
     if call.role == ENQUEUE and not call.site.access.is_receipt(receipt, call.job):
         raise Refusal(403, "This token follows only its own jobs, at the url that it was given.")
-    return as_json(_whole(call, call.job))
+    return as_json(_full_record(call, call.job))
 
 
 def _retry(call: Call) -> Response:
-    return as_json(_whole(call, jobs.retry(call.database, call.job)))
+    return as_json(_full_record(call, jobs.retry(call.database, call.job)))
 
 
 def _cancel(call: Call) -> Response:
     jobs.cancel(call.database, call.job)
-    return as_json(_whole(call, call.job))
+    return as_json(_full_record(call, call.job))
 
 
-def _many(verb: str, call: Call) -> Response:
+def _change_many(verb: str, call: Call) -> Response:
     chosen = opts.merged(structs.asdict(body_of(call, shapes.Selection)))
     if "ids" not in chosen:
         wanted, after = job_filter(chosen), chosen.get("after")
@@ -104,20 +104,43 @@ _RECEIPT = {"receipt": text("For the enqueue-only token: part of the url that it
 _ALL, _ONE = "/api/jobs", "/api/jobs/{id}"
 
 OPERATIONS = [
-    Operation("POST", _ALL, _add, "Enqueue a job", shapes.Enqueued, shapes.NewJob, also=ENQUEUE),
-    Operation("GET", _ALL, _list, "List jobs", list[shapes.JobSummary], query=_FILTERS | PAGING),
-    Operation("GET", _ONE, _show, "A job's state and result", shapes.Job, None, _RECEIPT, ENQUEUE),
-    Operation("POST", f"{_ONE}/retry", _retry, "Run a job again, or now", shapes.Job),
-    Operation("POST", f"{_ONE}/cancel", _cancel, "Cancel a job", shapes.Job),
-    *(
-        Operation(
-            "POST",
-            f"{_ALL}/{verb}",
-            partial(_many, verb),
-            f"{verb.capitalize()} up to {browsing.BATCH} jobs",
-            shapes.Changed,
-            shapes.Selection,
-        )
-        for verb in ("retry", "cancel")
+    Operation(
+        "POST",
+        _ALL,
+        _add,
+        "Enqueue a job",
+        response=shapes.Enqueued,
+        body=shapes.NewJob,
+        extra_role=ENQUEUE,
+    ),
+    Operation(
+        "GET", _ALL, _list, "List jobs", response=list[shapes.JobSummary], query=_FILTERS | PAGING
+    ),
+    Operation(
+        "GET",
+        _ONE,
+        _show,
+        "A job's state and result",
+        response=shapes.Job,
+        query=_RECEIPT,
+        extra_role=ENQUEUE,
+    ),
+    Operation("POST", f"{_ONE}/retry", _retry, "Run a job again, or now", response=shapes.Job),
+    Operation("POST", f"{_ONE}/cancel", _cancel, "Cancel a job", response=shapes.Job),
+    Operation(
+        "POST",
+        f"{_ALL}/retry",
+        partial(_change_many, "retry"),
+        f"Retry up to {browsing.BATCH} jobs",
+        response=shapes.Changed,
+        body=shapes.Selection,
+    ),
+    Operation(
+        "POST",
+        f"{_ALL}/cancel",
+        partial(_change_many, "cancel"),
+        f"Cancel up to {browsing.BATCH} jobs",
+        response=shapes.Changed,
+        body=shapes.Selection,
     ),
 ]

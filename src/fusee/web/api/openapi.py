@@ -21,13 +21,21 @@ _REFUSALS = {
 
 
 def document(operations: list[Operation], prefix: str) -> dict[str, Any]:
-    types = [shapes.Error, *(kind for one in operations for kind in (one.gives, one.takes))]
-    (error, *schemas), components = msgspec.json.schema_components(
+    types: list[Any] = [shapes.Error]
+    for operation in operations:
+        types += [operation.response, operation.body]
+    schemas, components = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
+    schema_of = dict(zip(map(id, types), schemas, strict=True))  # Not every type can be hashed.
     paths: dict[str, dict[str, Any]] = {}
-    for one, gives, takes in zip(operations, schemas[::2], schemas[1::2], strict=True):
-        paths.setdefault(one.path, {})[one.method.lower()] = _describe(one, gives, takes, error)
+    for operation in operations:
+        paths.setdefault(operation.path, {})[operation.method.lower()] = _describe(
+            operation,
+            response=schema_of[id(operation.response)],
+            body=schema_of[id(operation.body)],
+            error=schema_of[id(shapes.Error)],
+        )
     return {
         "openapi": "3.1.0",
         "info": {"title": "Fusee", "version": __version__},
@@ -41,32 +49,50 @@ def document(operations: list[Operation], prefix: str) -> dict[str, Any]:
     }
 
 
-def _describe(one: Operation, gives: Any, takes: Any, error: Any) -> dict[str, Any]:
-    def content(schema: Any, plain: bool = False) -> dict[str, Any]:
-        return {"content": {"text/plain" if plain else "application/json": {"schema": schema}}}
+def _content(schema: Any, media_type: str = "application/json") -> dict[str, Any]:
+    return {media_type: {"schema": schema}}
 
-    parameters = [
-        {"name": name, "in": "path", "required": True, "schema": schema}
-        for name, schema in _IN_PATH.items()
-        if f"{{{name}}}" in one.path
-    ]
-    parameters += [{"name": name, "in": "query", "schema": s} for name, s in one.query.items()]
-    answers = {"200": {"description": "Done.", **content(gives, one.gives is str)}}
-    refusals = dict(_REFUSALS)
-    if one.gives is shapes.Enqueued:
+
+def _describe(operation: Operation, *, response: Any, body: Any, error: Any) -> dict[str, Any]:
+    """The keyword arguments are JSON schemas."""
+    words = [word.strip("{}") for word in operation.path.split("/") if word not in ("", "api")]
+    description: dict[str, Any] = {
+        "operationId": "_".join([operation.method.lower(), *words]),
+        "summary": operation.summary,
+        "parameters": _parameters(operation),
+    }
+    if operation.body:
+        description["requestBody"] = {"required": True, "content": _content(body)}
+    if operation.response is shapes.Alive:
+        description["security"] = []
+    description["responses"] = _responses(operation, response, error)
+    return description
+
+
+def _parameters(operation: Operation) -> list[dict[str, Any]]:
+    parameters: list[dict[str, Any]] = []
+    for name, schema in _IN_PATH.items():
+        if "{" + name + "}" in operation.path:
+            parameters.append({"name": name, "in": "path", "required": True, "schema": schema})
+    for name, schema in operation.query.items():
+        parameters.append({"name": name, "in": "query", "schema": schema})
+    if operation.response is shapes.Enqueued:
         key = text("A repeat with this key gives the first job, even after it has finished.")
         parameters.append({"name": "Idempotency-Key", "in": "header", "schema": key})
-        answers["201"] = answers["200"] | {"description": "A new job was made."}
-        answers["200"]["description"] = "An earlier job stands for this one."
+    return parameters
+
+
+def _responses(operation: Operation, response: Any, error: Any) -> dict[str, Any]:
+    content = _content(response, "text/plain" if operation.response is str else "application/json")
+    refusals = dict(_REFUSALS)
+    if operation.response is shapes.Enqueued:
+        responses = {
+            "200": {"description": "An earlier job stands for this one.", "content": content},
+            "201": {"description": "A new job was made.", "content": content},
+        }
     else:
+        responses = {"200": {"description": "Done.", "content": content}}
         del refusals["409"]
-    words = (word.strip("{}") for word in one.path.split("/") if word not in ("", "api"))
-    return {
-        "operationId": "_".join([one.method.lower(), *words]),
-        "summary": one.summary,
-        "parameters": parameters,
-        **({"requestBody": {"required": True, **content(takes)}} if one.takes else {}),
-        **({"security": []} if one.gives is shapes.Alive else {}),
-        "responses": answers
-        | {code: {"description": said, **content(error)} for code, said in refusals.items()},
-    }
+    for status, meaning in refusals.items():
+        responses[status] = {"description": meaning, "content": _content(error)}
+    return responses

@@ -12,18 +12,19 @@ from fusee.web.replies import as_json
 from fusee.web.site import Call
 
 T = TypeVar("T")
-MOST = 500
+_MAX_PAGE_SIZE = 500
+_DEFAULT_PAGE_SIZE = 100
 
 
 class Operation(NamedTuple):
     method: str
     path: str
-    answer: Callable[[Call], Response]
+    handler: Callable[[Call], Response]
     summary: str = ""
-    gives: Any = None  # the type of its answer; `str` is plain text
-    takes: Any = None  # the type of its body
-    query: Mapping[str, Any] = {}  # the JSON schema of each parameter
-    also: str | None = None  # a role that may call it, besides admin and, for a GET, read
+    response: Any = None  # The type of its answer. `str` means plain text.
+    body: Any = None  # The type of the request's body.
+    query: Mapping[str, Any] = {}  # The JSON schema of each parameter.
+    extra_role: str | None = None  # A role that may call it, besides admin and, for a GET, read.
 
 
 def text(description: str) -> dict[str, Any]:
@@ -31,9 +32,18 @@ def text(description: str) -> dict[str, Any]:
 
 
 PAGING = {
-    "limit": {"type": "integer", "minimum": 1, "maximum": MOST, "default": 100},
+    "limit": {
+        "type": "integer",
+        "minimum": 1,
+        "maximum": _MAX_PAGE_SIZE,
+        "default": _DEFAULT_PAGE_SIZE,
+    },
     "after": text('Where to go on. The `Link: <…>; rel="next"` header has the whole address.'),
 }
+
+
+def page_size(call: Call) -> int:
+    return call.number("limit", default=_DEFAULT_PAGE_SIZE, low=1, high=_MAX_PAGE_SIZE)
 
 
 def body_of(call: Call, shape: type[T]) -> T:
@@ -46,5 +56,7 @@ def body_of(call: Call, shape: type[T]) -> T:
 
 
 def paged(call: Call, path: str, records: list[Record], more: str | None) -> Response:
-    following = call.url(path, **call.query | {"after": more or ""})
-    return as_json(records, headers={"link": f'<{following}>; rel="next"'} if more else None)
+    if not more:
+        return as_json(records)
+    next_page = call.url(path, **call.query | {"after": more})
+    return as_json(records, headers={"link": f'<{next_page}>; rel="next"'})

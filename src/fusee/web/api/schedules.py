@@ -11,10 +11,10 @@ from fusee.admin.listings.records import Record
 from fusee.admin.operations import switches
 from fusee.store import catalog
 from fusee.store.queries.schedule_search import STATUSES
-from fusee.web import changes, masking
 from fusee.web.api import shapes
-from fusee.web.api.operations import MOST, PAGING, Operation, body_of, paged, text
+from fusee.web.api.operations import PAGING, Operation, body_of, page_size, paged, text
 from fusee.web.replies import as_json
+from fusee.web.security import changes, masking
 from fusee.web.site import Call
 
 
@@ -22,13 +22,13 @@ def described(call: Call, name: str) -> Record:
     """A schedule with its task's options and its "why", and with no secret."""
     record, task = schedules.get(call.database, name), call.read(catalog.find, name)
     options = masking.options((task.options if task else {}) | record["options"])
-    told = why.explain(call.database, name)
-    return record | {"command": options.get("command"), "options": options, "why": told}
+    sentences = why.explain(call.database, name)
+    return record | {"command": options.get("command"), "options": options, "why": sentences}
 
 
 def _list(call: Call) -> Response:
     search, after = call.query.get("q", ""), call.query.get("after", "")
-    status, limit = call.query.get("status"), call.number("limit", 100, 1, MOST)
+    status, limit = call.query.get("status"), page_size(call)
     found, more = browsing.find_schedules(call.database, search, status, limit, after)
     return paged(call, "/api/schedules", found, more)
 
@@ -37,19 +37,19 @@ def _show(call: Call) -> Response:
     return as_json(described(call, call.name))
 
 
-def _switch(wish: str, call: Call) -> Response:
-    switches.switch(call.database, call.name, wish)
+def _switch(state: str, call: Call) -> Response:
+    switches.switch(call.database, call.name, state)
     return _show(call)
 
 
 def _trigger(call: Call) -> Response:
-    changes.refuse_courier(call.name)
+    changes.refuse_delivery_task(call.name)
     return as_json(switches.trigger(call.database, call.name))
 
 
 def _edit(call: Call) -> Response:
     changes.edit(call, call.name, body_of(call, dict[str, Any]))
-    if not schedules.exists(call.database, call.name):  # a command with no time
+    if not schedules.exists(call.database, call.name):  # It is a command with no time.
         return as_json({"name": call.name})
     return _show(call)
 
@@ -68,7 +68,7 @@ def _remove(call: Call) -> Response:
 
 _ALL, _ONE = "/api/schedules", "/api/schedules/{name}"
 _FILTERS = {"q": text("Text in the name."), "status": {"type": "string", "enum": list(STATUSES)}}
-_WISHES = {
+_SWITCHES = {
     "on": "Switch it on, and clear its error",
     "off": "Switch it off; a running job may finish",
     "stop": "Switch it off, and end a running job",
@@ -76,17 +76,38 @@ _WISHES = {
 
 OPERATIONS = [
     Operation(
-        "GET", _ALL, _list, "List schedules", list[shapes.ScheduleSummary], query=_FILTERS | PAGING
+        "GET",
+        _ALL,
+        _list,
+        "List schedules",
+        response=list[shapes.ScheduleSummary],
+        query=_FILTERS | PAGING,
     ),
     Operation(
-        "POST", _ALL, _add, "Add a command; needs --allow-commands", shapes.Named, shapes.NewCommand
+        "POST",
+        _ALL,
+        _add,
+        "Add a command; needs --allow-commands",
+        response=shapes.Named,
+        body=shapes.NewCommand,
     ),
-    Operation("GET", _ONE, _show, "A schedule, and why it did or did not run", shapes.Schedule),
-    Operation("PATCH", _ONE, _edit, "Edit it, and give it as GET does", shapes.Named, shapes.Edits),
-    Operation("DELETE", _ONE, _remove, "Remove a stored command", shapes.Named),
-    Operation("POST", f"{_ONE}/trigger", _trigger, "Run it now", shapes.Triggered),
+    Operation(
+        "GET", _ONE, _show, "A schedule, and why it did or did not run", response=shapes.Schedule
+    ),
+    Operation(
+        "PATCH",
+        _ONE,
+        _edit,
+        "Edit it, and give it as GET does",
+        response=shapes.Named,
+        body=shapes.Edits,
+    ),
+    Operation("DELETE", _ONE, _remove, "Remove a stored command", response=shapes.Named),
+    Operation("POST", f"{_ONE}/trigger", _trigger, "Run it now", response=shapes.Triggered),
     *(
-        Operation("POST", f"{_ONE}/{wish}", partial(_switch, wish), summary, shapes.Schedule)
-        for wish, summary in _WISHES.items()
+        Operation(
+            "POST", f"{_ONE}/{state}", partial(_switch, state), summary, response=shapes.Schedule
+        )
+        for state, summary in _SWITCHES.items()
     ),
 ]

@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct, field
 
 from fusee.model import options as opts
 from fusee.model.options import Option
-from fusee.web.changes import EDITABLE
+from fusee.web.security.changes import EDITABLE
 
 Id = Annotated[int, Meta(ge=1, lt=1 << 62)]
 State = Literal["scheduled", "blocked", "ready", "running", "done", "failed", "cancelled"]

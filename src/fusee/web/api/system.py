@@ -1,7 +1,5 @@
 """Queues, nodes, locks, health and metrics."""
 
-from functools import partial
-
 from starlette.responses import Response
 
 from fusee.admin.explain import health
@@ -10,10 +8,10 @@ from fusee.admin.listings.records import Record
 from fusee.errors import DatabaseError
 from fusee.model.variables import without_values
 from fusee.store.database import Database
-from fusee.web import masking
 from fusee.web.api import shapes
 from fusee.web.api.operations import Operation
 from fusee.web.replies import as_json
+from fusee.web.security import masking
 from fusee.web.site import Call
 
 
@@ -26,9 +24,14 @@ def _queues(call: Call) -> Response:
     return as_json(queues.listed(call.database))
 
 
-def _pause(paused: bool, call: Call) -> Response:
-    (queues.pause if paused else queues.resume)(call.database, call.name)
-    return as_json({"name": call.name, "paused": paused})
+def _pause(call: Call) -> Response:
+    queues.pause(call.database, call.name)
+    return as_json({"name": call.name, "paused": True})
+
+
+def _resume(call: Call) -> Response:
+    queues.resume(call.database, call.name)
+    return as_json({"name": call.name, "paused": False})
 
 
 def _nodes(call: Call) -> Response:
@@ -60,17 +63,24 @@ def _metrics(call: Call) -> Response:
 
 
 OPERATIONS = [
-    Operation("GET", "/api/queues", _queues, "List queues", list[shapes.Queue]),
-    *(
-        Operation("POST", f"/api/queues/{{name}}/{verb}", answer, summary, shapes.Switched)
-        for verb, answer, summary in (
-            ("pause", partial(_pause, True), "Start no more of a queue's jobs"),
-            ("resume", partial(_pause, False), "Let a queue go on"),
-        )
+    Operation("GET", "/api/queues", _queues, "List queues", response=list[shapes.Queue]),
+    Operation(
+        "POST",
+        "/api/queues/{name}/pause",
+        _pause,
+        "Start no more of a queue's jobs",
+        response=shapes.Switched,
     ),
-    Operation("GET", "/api/nodes", _nodes, "List nodes", list[shapes.Node]),
-    Operation("GET", "/api/locks", _locks, "List the locks that are held", list[shapes.Lock]),
-    Operation("GET", "/api/health", _health, "What `fusee health` says", shapes.Health),
-    Operation("GET", "/metrics", _metrics, "Prometheus metrics", str),
-    Operation("GET", "/healthz", _alive, "Whether this server reaches its database", shapes.Alive),
+    Operation(
+        "POST", "/api/queues/{name}/resume", _resume, "Let a queue go on", response=shapes.Switched
+    ),
+    Operation("GET", "/api/nodes", _nodes, "List nodes", response=list[shapes.Node]),
+    Operation(
+        "GET", "/api/locks", _locks, "List the locks that are held", response=list[shapes.Lock]
+    ),
+    Operation("GET", "/api/health", _health, "What `fusee health` says", response=shapes.Health),
+    Operation("GET", "/metrics", _metrics, "Prometheus metrics", response=str),
+    Operation(
+        "GET", "/healthz", _alive, "Whether this server reaches its database", response=shapes.Alive
+    ),
 ]

@@ -8,25 +8,25 @@ from fusee.admin.explain import why
 from fusee.admin.listings import browsing, jobs, schedules
 from fusee.store.change import MINUTE
 from fusee.store.queries import trends
-from fusee.web import rendering
+from fusee.web.html import rendering
 from fusee.web.pages.overview import job_counts
 from fusee.web.site import Call, job_filter
 
-_PAGE = 50
+_PAGE_SIZE = 50
 
 
 def table(call: Call) -> Response:
     wanted = job_filter(call.query)
     if named := re.fullmatch(r"#([0-9]+)", wanted.search or ""):
         return RedirectResponse(call.url(f"/jobs/{named[1]}"), 303)
-    found, more = browsing.find_jobs(call.database, wanted, _PAGE, call.query.get("after"))
+    found, more = browsing.find_jobs(call.database, wanted, _PAGE_SIZE, call.query.get("after"))
     filters = {key: call.query[key] for key in ("task", "queue", "q") if key in call.query}
     return rendering.page(
         call,
         "jobs",
         jobs=found,
         more=more,
-        short=len(found) < _PAGE,
+        short=len(found) < _PAGE_SIZE,
         state="retrying" if wanted.retrying else wanted.state,
         filters=filters,
         counts={} if filters else call.site.shared(job_counts),
@@ -37,7 +37,7 @@ def table(call: Call) -> Response:
 def one(call: Call) -> Response:
     job = jobs.get(call.database, call.job)
     attempts = {attempt["number"]: attempt for attempt in job["history"]}
-    number = call.number("attempt", max(attempts, default=0), 0, 999_999_999)
+    number = call.number("attempt", default=max(attempts, default=0), low=0, high=999_999_999)
     waits = job["state"] in ("scheduled", "blocked", "ready")
     return rendering.page(
         call,

@@ -1,5 +1,7 @@
 """The first page: what needs attention, then how the work is flowing."""
 
+from typing import NamedTuple
+
 from starlette.responses import Response
 
 from fusee.admin.explain import attention
@@ -8,13 +10,23 @@ from fusee.store.database import Database
 from fusee.store.queries import schedule_search, trends
 from fusee.store.queries.job_queries import Filter
 from fusee.store.queries.trends import Sums
-from fusee.web import charts, rendering
-from fusee.web.charts import Chart, Column
+from fusee.web.html import charts, rendering
+from fusee.web.html.charts import Chart, Column
+from fusee.web.html.wording import clock, count, span
 from fusee.web.site import Call
-from fusee.web.wording import clock, count, span
 
-_RANGES = {"1h": (1, 60), "6h": (5, 72), "24h": (20, 72)}  # minutes in a bar, and bars
-_SHOWN = 6
+
+class _Range(NamedTuple):
+    minutes_per_bar: int
+    bars: int
+
+
+_RANGES = {
+    "1h": _Range(minutes_per_bar=1, bars=60),
+    "6h": _Range(minutes_per_bar=5, bars=72),
+    "24h": _Range(minutes_per_bar=20, bars=72),
+}
+_ROWS_SHOWN = 6
 
 
 def job_counts(database: Database) -> dict[str, int]:
@@ -36,9 +48,9 @@ def page(call: Call) -> Response:
         step=step,
         sums=trends.added(list(series.values())),
         charts=_charts(series),
-        running=browsing.find_jobs(database, Filter("running"), _SHOWN, None)[0],
-        upcoming=call.read(schedule_search.upcoming, _SHOWN),
-        events=schedules.events(database, None, _SHOWN - 2),
+        running=browsing.find_jobs(database, Filter("running"), _ROWS_SHOWN, None)[0],
+        upcoming=call.read(schedule_search.upcoming, _ROWS_SHOWN),
+        events=schedules.events(database, None, _ROWS_SHOWN - 2),
     )
 
 
@@ -55,7 +67,7 @@ def _charts(series: dict[int, Sums]) -> dict[str, Chart]:
     return {
         "done": charts.bars(done, marks, count),
         "failed": charts.bars(failed, marks, count),
-        "wait": charts.bars(waits, marks, span, charts.round_time),
+        "wait": charts.bars(waits, marks, span, ceiling=charts.round_time),
     }
 
 
@@ -64,7 +76,7 @@ def _link(call: Call, item: attention.Item) -> str:
     if kind in ("halted", "overdue", "late", "failing"):
         if subject:
             return call.url("/schedule", name=subject)
-        return call.url("/schedules", status="ERROR" * (kind in ("halted", "failing")))
+        return call.url("/schedules", status="ERROR" if kind in ("halted", "failing") else None)
     if kind in ("failed", "retrying", "unknown task"):
         return call.url("/jobs", state="ready" if kind == "unknown task" else kind, task=subject)
     return call.url("/queues" if kind in ("waiting", "paused") else "/nodes")

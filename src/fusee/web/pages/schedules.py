@@ -15,24 +15,31 @@ from fusee.store.queries.schedule_search import PastRun
 from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing.zones import system_zone
-from fusee.web import charts, rendering
 from fusee.web.api.schedules import described
-from fusee.web.charts import Chart, Column
+from fusee.web.html import charts, rendering
+from fusee.web.html.charts import Chart, Column
+from fusee.web.html.wording import clock, span
 from fusee.web.site import Call
-from fusee.web.wording import clock, span
 
-_PAGE, _COMMANDS, _STRIP, _RUNS = 50, 20, 20, 60
-_TIGHT = 0.75  # of its interval
+_PAGE_SIZE = 50
+_COMMANDS_SHOWN = 20
+_RUNS_IN_STRIP = 20
+_RUNS_IN_CHART = 60
+_TIGHT_SHARE = 0.75  # The page warns once runs take this share of their interval.
 
 
 def table(call: Call) -> Response:
     search, after = call.query.get("q", ""), call.query.get("after", "")
     status = call.query.get("status", "").upper()
-    found, more = browsing.find_schedules(call.database, search, status, _PAGE, after)
+    found, more = browsing.find_schedules(call.database, search, status, _PAGE_SIZE, after)
     is_last = not (status or more)
-    untimed = call.read(schedule_search.untimed_commands, search, _COMMANDS) if is_last else []
+    untimed = (
+        call.read(schedule_search.untimed_commands, search, _COMMANDS_SHOWN) if is_last else []
+    )
     untimed = [name for name in untimed if not is_courier(name)]
-    runs = call.read(schedule_search.recent_runs, [s["name"] for s in found] + untimed, _STRIP)
+    runs = call.read(
+        schedule_search.recent_runs, [s["name"] for s in found] + untimed, _RUNS_IN_STRIP
+    )
     return rendering.page(
         call,
         "schedules",
@@ -49,8 +56,8 @@ def table(call: Call) -> Response:
 def _strip(runs: list[PastRun]) -> dict[str, tuple[int, str]]:
     """For each state, how many runs and one SVG path of them. A longer run is a taller bar."""
     longest = max([1, *(run.length for run in runs)])
-    paths = {"none": [f"M{place * 6} 15h4v3h-4z" for place in range(_STRIP - len(runs))]}
-    for place, run in enumerate(runs, _STRIP - len(runs)):
+    paths = {"none": [f"M{place * 6} 15h4v3h-4z" for place in range(_RUNS_IN_STRIP - len(runs))]}
+    for place, run in enumerate(runs, _RUNS_IN_STRIP - len(runs)):
         height = 6 + 12 * run.length // longest
         paths.setdefault(states.NAMES[run.state], []).append(f"M{place * 6} 18h4v-{height}h-4z")
     return {state: (len(parts), "".join(parts)) for state, parts in paths.items() if parts}
@@ -59,7 +66,7 @@ def _strip(runs: list[PastRun]) -> dict[str, tuple[int, str]]:
 def one(call: Call) -> Response:
     name = call.query.get("name", "")
     schedule = described(call, name)
-    runs = call.read(schedule_search.recent_runs, [name], _RUNS)[name]
+    runs = call.read(schedule_search.recent_runs, [name], _RUNS_IN_CHART)[name]
     interval = _interval(call.read(schedule_rows.named, name), call.now)
     lengths = [run.length for run in runs if run.started]
     lately = median(lengths[-3:]) if lengths else 0
@@ -72,7 +79,7 @@ def one(call: Call) -> Response:
         interval=interval,
         usual=median(lengths) if lengths else None,
         lately=lately,
-        tight=bool(interval and lately >= interval * _TIGHT),
+        tight=bool(interval and lately >= interval * _TIGHT_SHARE),
         events=schedules.events(call.database, name, 10),
     )
 
@@ -88,7 +95,7 @@ def _interval(row: ScheduleRow, now: int) -> int | None:
 
 
 def _run_times(call: Call, runs: list[PastRun], interval: int | None) -> Chart:
-    columns = [Column([], "")] * max(0, _RUNS // 2 - len(runs))
+    columns = [Column([], "")] * max(0, _RUNS_IN_CHART // 2 - len(runs))
     for run in runs:
         state, when = states.NAMES[run.state], clock(run.started or run.finished, "%d %b %H:%M:%S")
         title = f"{when} · {state} after {span(run.length)}"
@@ -96,7 +103,9 @@ def _run_times(call: Call, runs: list[PastRun], interval: int | None) -> Chart:
     # An interval far above every run would flatten them all.
     near = interval and interval <= 10 * max(run.length for run in runs)
     marks = ["earlier", clock(runs[-1].finished, "%d %b %H:%M")]
-    return charts.bars(columns, marks, span, charts.round_time, interval if near else None)
+    return charts.bars(
+        columns, marks, span, ceiling=charts.round_time, limit=interval if near else None
+    )
 
 
 def form(call: Call) -> Response:

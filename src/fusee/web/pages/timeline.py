@@ -6,15 +6,15 @@ from fusee.admin.explain import timeline
 from fusee.store.change import MINUTE
 from fusee.store.queries import schedule_search
 from fusee.timing.moments import DAY, from_micros, to_micros
-from fusee.web import rendering
+from fusee.web.html import rendering
 from fusee.web.site import Call
 
 _LANES = 40
-_WIDTH = DAY // MINUTE  # the drawings' unit is a minute
+_WIDTH = DAY // MINUTE  # The unit of the drawings is a minute.
 
 
 def page(call: Call) -> Response:
-    day = call.number("day", 0, 0, 366)
+    day = call.number("day", default=0, low=0, high=366)
     hour = from_micros(call.now).astimezone().replace(minute=0, second=0, microsecond=0)
     start = to_micros(hour) + day * DAY
     rows, total = call.read(schedule_search.longest, call.query.get("q", ""), _LANES)

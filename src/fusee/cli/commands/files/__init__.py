@@ -1,0 +1,1 @@
+"""Commands that read or write a crontab or a TOML file."""

@@ -1,0 +1,1 @@
+"""Commands that start and control a node or the dashboard."""

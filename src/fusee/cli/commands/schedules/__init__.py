@@ -1,0 +1,1 @@
+"""Commands that define, switch and explain schedules."""

@@ -1,0 +1,1 @@
+"""Commands that watch over an installation and its database."""

@@ -1,0 +1,212 @@
+"""Reads fusee.toml: a few settings, and a table for each command."""
+
+import contextlib
+import re
+import tomllib
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from fusee.config.commands import Commands
+from fusee.config.files import folder_of, read_bytes, source_name
+from fusee.config.problems import refuse
+from fusee.config.sources import source_from
+from fusee.config.toml.key_lines import KeyPath, key_lines
+from fusee.config.toml.settings import FILE_SETTINGS
+from fusee.errors import UsageError, suggest
+from fusee.model import addresses, paths, schedules
+from fusee.model import options as opts
+from fusee.node.settings import Program
+from fusee.timing.rule import Rule
+from fusee.timing.typed import shown
+
+MAX_BYTES = 8 * 1024 * 1024
+MAX_LINES = 500_000
+MAX_COMMANDS = 20_000
+_MAX_KEYS = 200  # The most in one table of settings or options.
+_SETTINGS = (*FILE_SETTINGS, "commands")
+_OPTIONS = opts.JOB | opts.COMMAND | opts.SCHEDULE
+
+
+def load(path: str) -> Program:
+    """Raises UsageError, which names each bad line."""
+    file = TomlFile(read_bytes(path, MAX_BYTES), path)
+    refuse(file.found.problems)
+    return file.program()
+
+
+class _Entry(NamedTuple):
+    key: str  # As it was typed, which is how its line is found.
+    value: Any
+
+
+class TomlFile:
+    """Goes on after a problem, so that `found.problems` has them all."""
+
+    def __init__(self, data: bytes, path: str) -> None:
+        self.found = Commands(source_name(path))
+        self.settings: dict[str, Any] = {}
+        self._folder = folder_of(path)
+        self._files = (paths.absolute(path),)
+        self._lines: dict[KeyPath, int] = {}
+        top = self._entries(self._parse(data), ())
+        for name, entry in top.items():
+            with self._reporting_at(entry.key):
+                self.settings[name] = self._setting(name, entry.value)
+        self.found.notify = self.settings.get("notify", [])
+        for name, table in self.settings.pop("commands", {}).items():
+            self._command(name, table, (top["commands"].key, name))
+        self.found.problems.sort(key=lambda problem: problem.line)
+
+    def program(self) -> Program:
+        settings = self.settings
+        if source := settings.get("app"):
+            source.database = settings.get("database")
+            source.app = settings.get("name", "")
+        given = opts.only(settings, ("database", "name", "durability"))
+        return Program(source, self.found.declarations(), files=self._files, **given)
+
+    def line_of(self, *path: str) -> int:
+        """The line of a key, or else of the nearest table that holds it, or else 0."""
+        while path and path not in self._lines:
+            path = path[:-1]
+        return self._lines.get(path, 0)
+
+    @contextlib.contextmanager
+    def _reporting_at(self, *path: str) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            self.found.add_problem(self.line_of(*path), error)
+
+    def _parse(self, data: bytes) -> dict[str, Any]:
+        if cause := _exceeded_limit(data):
+            self.found.add_problem(0, cause)
+            return {}
+        try:
+            text = data.decode("utf-8-sig")
+            document = tomllib.loads(text)
+        except UnicodeError as error:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            self.found.add_problem(line, "This is not UTF-8 text. Save the file as UTF-8.")
+        except (ValueError, RecursionError) as error:
+            self.found.add_problem(*_syntax_problem(str(error), text))
+        else:
+            self._lines = key_lines(text)
+            return document
+        return {}
+
+    def _entries(self, table: dict[str, Any], path: KeyPath) -> dict[str, _Entry]:
+        """By plain name. Keys may be typed in any case, and with a dash as on the command line."""
+        entries: dict[str, _Entry] = {}
+        if len(table) > _MAX_KEYS:
+            cause = f"A table has {len(table):,} keys; each command needs its own [commands.NAME]."
+            self.found.add_problem(self.line_of(*path), cause)
+            return entries
+        for key, value in table.items():
+            with self._reporting_at(*path, key):
+                name = key.lower().replace("-", "_")
+                if name in entries:
+                    raise UsageError(f"{shown(key)} repeats {shown(entries[name].key)}; keep one.")
+                entries[name] = _Entry(key, value)
+        return entries
+
+    def _setting(self, name: str, value: Any) -> Any:
+        if name == "commands":
+            return _command_tables(value)
+        if name not in FILE_SETTINGS:
+            raise _not_a_setting(name, value)
+        value = FILE_SETTINGS[name](value, name)
+        # These two may be relative paths, which count from the file's folder.
+        if name == "database":
+            return addresses.resolve(value, self._folder)
+        if name == "app":
+            return source_from(value, self._folder)
+        return value
+
+    def _command(self, name: str, table: Any, path: KeyPath) -> None:
+        found = self.found
+        line = self.line_of(*path)
+        if not isinstance(table, dict):
+            found.add_problem(line, f"{shown(name)} must be a table, as [commands.backup].")
+            return
+        problems_before = len(found.problems)
+        options = {}
+        for option, entry in self._entries(table, path).items():
+            with self._reporting_at(*path, entry.key):
+                options[option] = _option(option, entry.value)
+        if len(found.problems) > problems_before:
+            return
+        options["cwd"] = paths.absolute(options.get("cwd", ""), self._folder)
+        if "timezone" in self.settings and ("cron" in options or "every" in options):
+            options.setdefault("timezone", self.settings["timezone"])
+        found.add(name, options, line)
+
+
+def _command_tables(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError("Give each command a table of its own, as [commands.backup].")
+    if len(value) > MAX_COMMANDS:
+        raise UsageError(f"There are {len(value):,} commands; the limit is {MAX_COMMANDS:,}.")
+    return value
+
+
+def _not_a_setting(name: str, value: object) -> UsageError:
+    if isinstance(value, dict | list) or name in _OPTIONS:
+        hint = " A command and its options go in a table such as [commands.backup]."
+    else:
+        hint = suggest(name, _SETTINGS) or f" The settings are {', '.join(_SETTINGS)}."
+    return UsageError(f"{shown(name)} is not a setting.{hint}")
+
+
+def _exceeded_limit(data: bytes) -> str | None:
+    if len(data) > MAX_BYTES:
+        return f"The file is larger than the limit of {MAX_BYTES >> 20} MiB."
+    if data.count(b"\n") > MAX_LINES:
+        return f"The file has more than the limit of {MAX_LINES:,} lines."
+    # The time that tomllib takes grows as the square of the dots in a key.
+    if re.search(rb"(?m)^(?:[^=.#\n]*+\.){1000}", data):
+        return "A key has more than the limit of 1,000 dots."
+    return None
+
+
+def _option(name: str, value: Any) -> Any:
+    """Checks one option by itself, so that a problem is told with that option's line."""
+    if name not in _OPTIONS and name in _SETTINGS:
+        raise UsageError(f"{name} is a setting of the whole file; put it above the first table.")
+    if name not in _OPTIONS and isinstance(value, dict) and not suggest(name, ["env", "retry"]):
+        raise UsageError(
+            f'{shown(name)} is not an option. Quote a name that has a dot: [commands."a.b"].'
+        )
+    if isinstance(value, datetime):  # Without an offset, it is in the schedule's zone.
+        value = value.isoformat()
+    opts.parse({name: value}, _OPTIONS)
+    if name in opts.RULE:
+        # A rule needs a time, so any interval is added to check a window or a zone alone.
+        any_time = {} if name in schedules.TIMED else {"every": 1}
+        Rule.from_data(any_time | {name: value})
+    return value
+
+
+def _syntax_problem(message: str, text: str) -> tuple[int, str]:
+    """The line and the cause, from tomllib's message, which is all that it gives before 3.14."""
+    cause, _, place = message.partition(" (at ")
+    lines = text.split("\n")
+    numbered = re.match(r"line (\d+)", place)
+    number = int(numbered[1]) if numbered else 0
+    line = lines[number - 1] if number else ""
+    if re.search("[\u2018\u2019\u201c\u201d\xa0]", line):
+        hint = "It has curly quotes or a no-break space; type those again."
+    elif "\r" in line.rstrip():
+        hint = "End lines with LF or CRLF, not with a carriage return alone."
+    elif line.startswith("```"):
+        hint = "Remove the ``` lines that were copied with it."
+    elif "\\" in line:
+        hint = "Put text that has backslashes in 'single quotes'."
+    elif "=" in line and cause.startswith(("Invalid value", "Expected newline")):
+        hint = 'Text needs quotes, as in every = "10s".'
+    else:
+        hint = ""
+    if place and not numbered:  # The place is the end of the document.
+        number = len(text.rstrip().split("\n"))
+    return number, f"This is not valid TOML: {cause}. {hint}".rstrip()

@@ -1,0 +1,110 @@
+"""How the pages write times, numbers and users' text."""
+
+import json
+import shlex
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from markupsafe import Markup
+
+from fusee.model import options as opts
+from fusee.model.text import first_line, printable, storable
+from fusee.timing.durations import format_duration
+from fusee.timing.moments import SECOND, from_micros, to_micros
+from fusee.web.security.masking import without_passwords
+
+Time = int | str  # The store has microseconds, and a record has ISO text.
+_LONGEST = 20_000  # The most characters that are shown of arguments or a result.
+
+
+def plain(text: str) -> str:
+    """Line breaks and tabs stay. Every other control character is spelt out."""
+    if not text.isprintable():
+        lines = storable(text, len(text)).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        text = "\n".join(map(printable, lines))
+    return without_passwords(text)
+
+
+def brief(text: str | None, longest: int = 160) -> str:
+    """Passwords go before the cut, which could part one from the `@` that gives it away."""
+    line = without_passwords(first_line(text))
+    return line if len(line) <= longest else f"{line[:longest]}…"
+
+
+def micros(time: Time) -> int:
+    return time if isinstance(time, int) else to_micros(datetime.fromisoformat(time))
+
+
+def span(length: float | None) -> str:
+    if length is None:
+        return "\N{EN DASH}"
+    seconds = length / SECOND
+    return "<1ms" if 0 < seconds < 0.001 else format_duration(seconds)
+
+
+def clock(time: Time, form: str = "%H:%M") -> str:
+    return format(from_micros(micros(time)).astimezone(), form)
+
+
+def stamp(time: Time) -> str:
+    return clock(time, "%Y-%m-%d %H:%M:%S %Z")
+
+
+def ago(time: Time | None, now: int) -> str:
+    if time is None:
+        return "\N{EN DASH}"
+    seconds = round((micros(time) - now) / SECOND)
+    distance = abs(seconds)
+    if distance >= 120:
+        distance -= distance % 60
+    if seconds == 0:
+        words = "now"
+    elif seconds > 0:
+        words = f"in {format_duration(distance)}"
+    else:
+        words = f"{format_duration(distance)} ago"
+    return Markup('<time title="{}">{}</time>').format(stamp(time), words)
+
+
+def took(record: dict[str, Any], now: int) -> str:
+    """How long a job or an attempt ran, or has been running."""
+    running = "running" in (record.get("state"), record.get("outcome"))
+    end = record["finished"] or (now if running else None)
+    if not (record["started"] and end):
+        return span(None)
+    return span(max(0, micros(end) - micros(record["started"])))
+
+
+def count(number: float) -> str:
+    return f"{number:,.0f}" if number == int(number) else f"{number:,.2f}"
+
+
+def as_text(value: object, indent: int | None = None) -> str:
+    text = without_passwords(json.dumps(value, indent=indent, ensure_ascii=False))
+    left = len(text) - _LONGEST
+    return text if left <= 0 else f"{text[:_LONGEST]}\n… and {left:,} more characters"
+
+
+def arguments(value: object) -> str:
+    """In a listing, long ones come as text that was cut."""
+    if not value:
+        return ""
+    return brief(value if isinstance(value, str) else as_text(value))
+
+
+def option(value: object, name: str) -> str:
+    if opts.is_duration(name) and isinstance(value, int | float):
+        return format_duration(value)
+    if name == "retry" and isinstance(value, dict):
+        return f"{value['retries']} times, {value['policy']}" if value["retries"] else "never"
+    if name == "env" and isinstance(value, dict):
+        return " ".join(f"{variable}={hidden}" for variable, hidden in value.items())
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        return shlex.join(value) if name == "command" else ", ".join(value)
+    return value if isinstance(value, str) else as_text(value)
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    f.__name__: f for f in (brief, span, clock, stamp, ago, took, count, as_text, arguments, option)
+}

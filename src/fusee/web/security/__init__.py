@@ -1,0 +1,1 @@
+"""Who may reach the dashboard, what they may change, and which secrets they never see."""

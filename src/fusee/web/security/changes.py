@@ -1,0 +1,45 @@
+"""What the web may change of a schedule."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fusee.admin.listings import schedules
+from fusee.admin.operations import switches
+from fusee.alerts.couriers import is_courier
+from fusee.errors import UsageError
+from fusee.model import options as opts
+from fusee.timing.wall_clock import parse_time
+from fusee.web.replies import Refusal
+from fusee.web.site import Call
+
+# What the web may set without --allow-commands.
+HARMLESS = [name for name, option in opts.OPTIONS.items() if option.web_edit]
+EDITABLE = opts.SCHEDULE | opts.LOOP | opts.JOB | opts.COMMAND
+
+
+def require_commands(call: Call, what: str) -> None:
+    if not call.site.allow_commands:
+        raise Refusal(
+            403,
+            f"The web cannot {what}, since it could then run any program or send data anywhere. "
+            "Use the command line, or start with `fusee web --allow-commands`.",
+        )
+
+
+def refuse_delivery_task(task: str) -> None:
+    if is_courier(task):
+        raise Refusal(403, f"{task} delivers Fusee's own alerts and mail, and takes no other job.")
+
+
+def edit(call: Call, name: str, values: Mapping[str, Any]) -> None:
+    options = dict(values)
+    next_run = options.pop("next_run", None)
+    if not options and next_run is None:
+        raise UsageError("Nothing was changed; give an option such as every, cron or next_run.")
+    for option in options.keys() - HARMLESS:
+        if option not in EDITABLE:
+            raise opts.not_an_option(option, HARMLESS)
+        require_commands(call, f"set {option}")
+    if isinstance(next_run, str) and next_run[4:5] == "-":  # A time begins with its year.
+        next_run = parse_time(next_run, schedules.zone_of(call.database, name, options))
+    switches.edit(call.database, name, options, next_run)

@@ -2,6 +2,7 @@
 
 `with Postgres() as server:` gives a private server; `shared("postgres")` gives the one that the
 whole process uses. Test servers skip syncing; `durable=True` keeps the server's own defaults.
+They offer TLS only if given a `certificate`, as PEM text with its key and its authority.
 """
 
 import atexit
@@ -51,8 +52,9 @@ class Server:
     stop_signal = "TERM"
     abort_signal = "KILL"
 
-    def __init__(self, durable=False):
+    def __init__(self, durable=False, certificate=None):
         self.durable = durable
+        self.certificate = certificate
         self.port = free_port()
         self.password = secrets.token_hex(8)
         self.process = None
@@ -92,9 +94,9 @@ class Server:
     def admin(self, sql, parameters=None):
         return query(self.url(self.admin_database), sql, parameters)
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"db_{secrets.token_hex(6)}"
-        self.admin(f"CREATE DATABASE {name}")
+        self.admin(f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
     def start(self):
@@ -167,6 +169,13 @@ class Server:
         path.chmod(0o644)  # for the server's account; the folder keeps others out
         return path
 
+    def _write_certificate(self):
+        path = self._write("server.pem", self.certificate)
+        path.chmod(0o600)  # PostgreSQL refuses a key that others can read
+        if self._account:
+            shutil.chown(path, self._account["user"])
+        return path
+
     def _failure(self, what):
         tail = self.log.read_text(errors="replace")[-3000:]
         return RuntimeError(f"{type(self).__name__} {what}:\n{tail}")
@@ -193,6 +202,9 @@ class Postgres(Server):
         options += ["--unix_socket_directories=", "--dynamic_shared_memory_type=mmap"]
         if not self.durable:
             options += ["--fsync=off", "--full_page_writes=off", "--shared_buffers=32MB"]
+        if self.certificate:
+            pem = self._write_certificate()
+            options += ["--ssl=on", f"--ssl_cert_file={pem}", f"--ssl_key_file={pem}"]
         return [program("postgres"), "-D", self.data, *options]
 
     def drop_database(self, url):
@@ -227,10 +239,14 @@ class MySQL(Server):
         options = [*self._options, f"--init-file={grants}", "--character-set-server=utf8mb4"]
         options += [f"--bind-address={HOST}", f"--port={self.port}", "--skip-name-resolve"]
         options += [f"--socket={self.folder}/socket", "--max-connect-errors=1000000"]
-        # No TLS, so that the test proxy can read the protocol.
+        if self.certificate:
+            pem = self._write_certificate()
+            options += [f"--ssl-cert={pem}", f"--ssl-key={pem}", f"--ssl-ca={pem}"]
+        else:  # so that the test proxy can read the protocol
+            options += ["--tls-version=" if self._mysqld else "--skip-ssl"]
         if self._mysqld:
-            return [program(self._mysqld), *options, "--tls-version=", "--mysqlx=OFF"]
-        return [program("mariadbd"), *options, "--skip-ssl"]
+            return [program(self._mysqld), *options, "--mysqlx=OFF"]
+        return [program("mariadbd"), *options]
 
     def drop_database(self, url):
         import pymysql

@@ -10,7 +10,7 @@ from fusee.errors import DatabaseError, UsageError
 from fusee.store.change import Change
 from fusee.store.db import migrations
 from fusee.store.db.caller_connection import driver_connection
-from fusee.store.db.connection_pool import Sessions
+from fusee.store.db.connection_pool import SERVER_CONNECTIONS, Sessions
 from fusee.store.db.dialects.base import Conflict, Session
 from fusee.store.db.drivers import driver_for
 from fusee.store.db.drivers.driver import Driver
@@ -37,7 +37,9 @@ class Database:
         self.shown = self.dialect.shown
         self.patience = patience or (10.0 if self.dialect.is_server else 60.0)
         self._connector = _Connector(self.dialect, create, self.patience, lease)
-        self._sessions = Sessions(self._connector.connect)
+        # On SQLite a reader must never wait behind writers, and connections cost nobody else.
+        limit = SERVER_CONNECTIONS if self.dialect.is_server else None
+        self._sessions = Sessions(self._connector.connect, limit=limit, patience=self.patience)
         self._commits = SharedCommits()
         self._identity: object = None
         self._prompt: dict[float, Database] = {}

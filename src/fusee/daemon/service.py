@@ -56,6 +56,8 @@ class _Service:
         self._pidfile: PidFile | None = None
         self._announced = False
         self._standing: tuple[int, int, bool] | None = None
+        if hosting.detach:  # someone is waiting to hear how the start went
+            node.server_patience = 10
         node.code.before_start = self._open_files
         node.on_step.append(self._step)
 

@@ -1,6 +1,7 @@
 """A node's one loop. It runs no user code, and it alone claims and records."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable
@@ -37,6 +38,7 @@ class Node:
         self._make_monitor = make_monitor
         self.poller = Poller()
         self.on_step: list[Callable[[], None]] = []  # called once it is ready, and after each step
+        self.server_patience = math.inf  # how long, at its start, it waits for a server
         self._results = Results()
         self._crew = Crew(self.poller, self._hear)
         self._pool = Pool(self.poller, self._crew, self._results, settings)
@@ -65,9 +67,9 @@ class Node:
             stops = dict.fromkeys(("SIGTERM", "SIGINT", "SIGBREAK"), self.stop)
             self.poller.on_signals(stops | {"SIGHUP": self.reload, "SIGCHLD": self._child_changed})
             try:
-                if not (release := self._load()):
+                release = self._load()
+                if not release or not self._open(release, cleanup):
                     return
-                self._open(release, cleanup)
             except OSError as error:
                 raise FuseeError(
                     f"The node could not start: {error}. Check the free disk space, and the limits "
@@ -96,7 +98,8 @@ class Node:
                 raise FuseeError("The node's keeper died at its start; its output may say why.")
             self.poller.wait(1)
 
-    def _open(self, release: Release, cleanup: contextlib.ExitStack) -> None:
+    def _open(self, release: Release, cleanup: contextlib.ExitStack) -> bool:
+        """False if the node was told to stop while it waited for its database."""
         settings, crew = self.settings, self._crew
         database = Database(
             release.database,
@@ -111,7 +114,8 @@ class Node:
         lodger = self.code.program.lodger if self.code.program else None
         shown |= {"queues": queues, **neighbours.info(lodger)}
         member = self.member = Membership(database, settings.lease, shown)
-        self._join(patience=10 if database.dialect.is_server else 60)
+        if not self._join(patience=self.server_patience if database.dialect.is_server else 60):
+            return False
         try:
             if lodger:
                 neighbours.refuse_other(database, lodger, before=member.id)
@@ -128,16 +132,24 @@ class Node:
         self._shutdown = Shutdown(crew, self._pool, self._exchange.turns, settings)
         crew.attach(member.presence, settings.freeze_limit)
         self._wait_for(lambda: crew.attached)
+        return True
 
-    def _join(self, patience: float) -> None:
-        deadline = time.monotonic() + patience
-        while True:
+    def _join(self, patience: float) -> bool:
+        began = time.monotonic()
+        has_warned = False
+        while not self.stopping:
             try:
-                return self.member.join()
-            except DatabaseUnavailable:
-                if time.monotonic() > deadline or self.stopping:
+                self.member.join()
+                return True
+            except DatabaseUnavailable as error:
+                waited = time.monotonic() - began
+                if waited > patience:
                     raise
-                self.poller.wait(0.2)
+                if not has_warned:
+                    journal.warn(f"waiting for the database: {error}")
+                    has_warned = True
+                self.poller.wait(0.2 if waited < 5 else 1.0)
+        return False
 
     def _hear(self, notice: m.Notice) -> None:
         if isinstance(notice, m.CommandNews | m.Exited):

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="runs sh")
 def follow(cli, page):
     python, shell = ("".join(manual.examples(page, language)) for language in ("python", "sh"))
     (cli.folder / "shop.py").write_text(python)
-    return cli.run("sh", "-ec", shell, env={"PATH": manual.path_with_fusee()})
+    env = {"PATH": manual.path_with_fusee(), "GROUP": str(os.getgid())}
+    return cli.run("sh", "-ec", shell, env=env)
 
 
 def test_the_examples_of_running_a_node_work(cli):

@@ -52,5 +52,7 @@ def own_database() -> str:
 def without_password(address: str) -> str:
     if "://" not in address:
         return address
-    address = re.sub(r"(?i)([?&][a-z_]*(?:password|passwd)=)[^&]*", r"\1***", address)
+    secret_option = r"(?i)([?&](?:[a-z_]*(?:password|passwd|secret)|scram_[a-z]+_key)=)[^&]*"
+    address = re.sub(secret_option, r"\1***", address)
+    # A password may hold an "@" that was not encoded, so all is hidden up to the last one.
     return re.sub(r"(?s)^([^:]*://[^:/]*):.*@", r"\1:***@", address)

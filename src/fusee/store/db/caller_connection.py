@@ -37,8 +37,6 @@ async def through_async(given: Any, work: Callable[[Any], T]) -> T:
     """Runs `work` in a thread, with a stand-in that hands each statement to the event loop."""
     import asyncio
 
-    from fusee.store.db.bridge import Bridge
-
     if hasattr(given, "get_bind"):  # a SQLAlchemy session
         given = await given.connection()
     if hasattr(given, "get_raw_connection"):
@@ -51,6 +49,8 @@ async def through_async(given: Any, work: Callable[[Any], T]) -> T:
             f"connection leads to a {kind}, and the only asynchronous driver that Fusee joins is "
             "psycopg (postgresql+psycopg:// in SQLAlchemy). Use that, or enqueue after the commit."
         )
+    from fusee.store.db.bridge import Bridge  # which imports psycopg
+
     bridge = Bridge(given, asyncio.get_running_loop())
     try:
         return await asyncio.to_thread(work, bridge)

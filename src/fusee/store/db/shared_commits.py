@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from fusee.errors import CommitUnknown, DatabaseError
+from fusee.errors import CommitUnknown, DatabaseError, DataRefused
 from fusee.store.db.dialects.base import Session
 
 Work = Callable[[Session], Any]
@@ -20,7 +20,7 @@ class _Entry:
         self.value: Any = None
         self.error: BaseException | None = None
         self.finished = False
-        self.turn = threading.Lock()
+        self.turn = threading.Lock()  # released when it is finished, or is first in line
         self.turn.acquire()
 
 
@@ -58,29 +58,35 @@ class SharedCommits:
         return entry.value
 
     def _leave(self, entry: _Entry) -> None:
+        """The first in line wakes those whose work it has done, and the one who leads next."""
         with self._guard:
-            line = self._line
-            if line == [entry]:
+            if self._line == [entry]:
                 self._line = []
                 return
-            if line[:1] != [entry]:  # interrupted while it waited
-                self._line = [other for other in line if other is not entry]
+            was_first = self._line[:1] == [entry]
+            others = [other for other in self._line if other is not entry]
+            if not was_first:  # it was interrupted while it waited
+                self._line = others
                 return
-            self._line = [other for other in line[1:] if not other.finished]
-            for other in [other for other in line[1:] if other.finished] + self._line[:1]:
+            finished = [other for other in others if other.finished]
+            self._line = [other for other in others if not other.finished]
+            for other in finished + self._line[:1]:
                 other.turn.release()
 
 
 def _lead(entries: list[_Entry], transact: Runner) -> None:
+    """Runs the entries' work in one transaction, and gives each entry its outcome."""
     try:
         values = transact(lambda db: [entry.work(db) for entry in entries])
-    except DatabaseError as error:
-        for entry in entries:
-            entry.error, entry.finished = type(error)(*error.args), True
-    except Exception:  # one entry's own fault must not fail its neighbours
-        if len(entries) == 1:
+    except Exception as error:
+        if isinstance(error, DatabaseError) and not isinstance(error, DataRefused):
+            for entry in entries:
+                entry.error = type(error)(*error.args)  # each thread raises a copy of its own
+                entry.finished = True
+        elif len(entries) == 1:
             raise
-        _lead(entries[:1], transact)
+        else:  # one entry is at fault, and must not fail the others; they stay in line
+            _lead(entries[:1], transact)
     except BaseException:
         # Ctrl-C may have come just after the commit, so the others must not run again.
         for entry in entries[1:]:
@@ -91,4 +97,5 @@ def _lead(entries: list[_Entry], transact: Runner) -> None:
         raise
     else:
         for entry, value in zip(entries, values, strict=True):
-            entry.value, entry.finished = value, True
+            entry.value = value
+            entry.finished = True

@@ -2,19 +2,21 @@
 
 import contextlib
 import re
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from msgspec.json import decode, encode
+from msgspec.json import decode
 
+from fusee.errors import DataRefused
 from fusee.model.states import BLOCKED
 from fusee.store.db import schema
 from fusee.store.db.dialects.base import Conflict, Session, T
 from fusee.store.db.dialects.dialect import Dialect
-from fusee.store.db.dialects.rows import Joined, Row, batches, tuples
+from fusee.store.db.dialects.rows import Joined, Row, as_json, batches, tuples
 from fusee.store.db.schema import Table
 
-_PACKET = 3 << 20
+_TEXT = "LONGTEXT CHARACTER SET utf8mb4"
 # A claim fills two NULL columns. InnoDB's pages are full, and a row that grew would split its own.
 _ROOM = "room VARBINARY(16) AS (IF(owner IS NULL, '................', '')) STORED"
 
@@ -39,12 +41,13 @@ class MySQLSession(Session):
     id_range = "({0} BETWEEN ? AND ? - 1 OR {0} = ?)"
     joins = "STRAIGHT_JOIN"
 
-    def __init__(self, dialect: Dialect, connection: Any) -> None:
+    def __init__(self, dialect: Dialect, connection: Any, *, server_version: str) -> None:
         super().__init__(dialect)
         self.connection = connection
         self._first_id = 0
         self._id_step = 0
-        self._is_maria = "mariadb" in connection.get_server_info().lower()
+        self._is_maria = "mariadb" in server_version.lower()
+        self.batch_bytes = 3 << 20  # of rows in one statement; MariaDB allows 16 MB by default
 
     def translate(self, sql: str) -> str:
         # An index that does not give the order would make SKIP LOCKED lock every candidate.
@@ -53,22 +56,26 @@ class MySQLSession(Session):
         return re.sub(r"INDEXED BY (\w+)", r"FORCE INDEX (\1)", sql).replace("?", "%s")
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
+        # A list is for `IN ?`. SQL has no empty list, and one of NULL alone matches nothing.
+        values = [tuple(value or [None]) if type(value) is list else value for value in values]
         with contextlib.closing(self.connection.cursor()) as cursor:
-            cursor.execute(sql, [tuple(v or [None]) if type(v) is list else v for v in values])
+            self._execute(cursor, sql, values)
             self._first_id = cursor.lastrowid
-            return tuples(cursor.fetchall()), cursor.rowcount
+            rows = tuples(cursor.fetchall()) if cursor.description else []
+            return rows, cursor.rowcount
+
+    @abstractmethod
+    def _execute(self, cursor: Any, sql: str, values: list[Any]) -> None: ...
 
     def records(self, kind: type[T], columns: str, rest: str, *values: Any) -> list[T]:
         """PyMySQL reads each field in Python, so a row comes as one."""
         rows = self.column(f"SELECT JSON_ARRAY({columns}) {rest}", *values)
+        if None in rows:  # which is how the server says that one is too long
+            raise DataRefused(f"A row of {self.dialect.shown} exceeds its max_allowed_packet.")
         return decode(f"[{','.join(rows)}]", type=list[kind])  # type: ignore[valid-type]
 
     def identity(self) -> object:
         return self.value("SELECT CONCAT_WS(' ', DATABASE(), @@hostname, @@port, @@datadir)")
-
-    def join(self) -> bool:
-        in_transaction = getattr(self.connection, "server_status", 1) & 1
-        return bool(in_transaction or not self.connection.get_autocommit())
 
     def has_table(self, name: str) -> bool:
         sql = (
@@ -120,17 +127,19 @@ class MySQLSession(Session):
         fields = ", ".join(f"c{n} {kind} PATH '$[{n}]'" for n, kind in enumerate(kinds))
         source = f"JSON_TABLE(?, '$[*]' COLUMNS ({fields})) v"
         columns = {name: f"v.c{n}" for n, name in enumerate(names)}
-        for batch in batches(rows, 2000, _PACKET):
-            yield Joined(source, "t.id = v.c0", columns, [encode(batch).decode()])
+        for batch in batches(rows, 2000, self.batch_bytes):
+            yield Joined(source, "t.id = v.c0", columns, [as_json(batch)])
 
     def _update_from(self, table: str, sets: str, values: list[Any], joined: Joined) -> None:
         sql = f"UPDATE {joined.source} {self.joins} {table} t NOT INDEXED ON {joined.on} SET {sets}"
         self.execute(sql, *joined.values, *values)
 
     def _on_conflict(self, table: str, merges: Mapping[str, str]) -> str:
-        first = next(iter(schema.BY_NAME[table].columns))
+        if not merges:  # INSERT IGNORE would pass over other errors too
+            column = next(iter(schema.BY_NAME[table].columns))
+            return f" ON DUPLICATE KEY UPDATE {column} = {column}"
         sets = (f"{name} = {how.format(new=f'VALUES({name})')}" for name, how in merges.items())
-        return f" ON DUPLICATE KEY UPDATE {', '.join(sets) or f'{first} = {first}'}"
+        return f" ON DUPLICATE KEY UPDATE {', '.join(sets)}"
 
     def _insert(
         self,
@@ -142,11 +151,12 @@ class MySQLSession(Session):
         ids: bool,
     ) -> list[int]:
         names = [*shared, *columns]
-        marks, fixed = f"({', '.join(['%s'] * len(names))})", tuple(shared.values())
+        marks = f"({', '.join(['%s'] * len(names))})"
+        fixed = tuple(shared.values())
         if ids and len(rows) > 1 and not self._id_step:
             self._id_step = self.value("SELECT @@auto_increment_increment")
         found: list[int] = []
-        for batch in batches(rows, 2000, _PACKET):
+        for batch in batches(rows, 2000, self.batch_bytes):
             values = [value for row in batch for value in (*fixed, *row)]
             lines = ", ".join([marks] * len(batch))
             self.run(f"INSERT INTO {table} ({', '.join(names)}) VALUES {lines}{ending}", values)
@@ -154,6 +164,3 @@ class MySQLSession(Session):
                 step = self._id_step or 1
                 found += range(self._first_id, self._first_id + len(batch) * step, step)
         return found
-
-
-_TEXT = "LONGTEXT CHARACTER SET utf8mb4"

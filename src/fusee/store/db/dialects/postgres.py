@@ -5,13 +5,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from msgspec.json import encode
+from psycopg.pq import TransactionStatus
 
+from fusee.errors import DatabaseError
 from fusee.model.states import BLOCKED
 from fusee.store.db import bridge, schema
+from fusee.store.db.dialects import postgres_text
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.dialect import Dialect
-from fusee.store.db.dialects.rows import Joined, Row, batches
+from fusee.store.db.dialects.rows import Joined, Row, as_json, batches
 from fusee.store.db.schema import Table
 
 CHANNEL = "fusee"
@@ -38,7 +40,7 @@ class Postgres(Dialect):
 
 def array(values: list[Any]) -> str:
     """An array's text. JSON's quoting agrees with it for numbers and printable names."""
-    return f"{{{encode(values).decode()[1:-1]}}}"
+    return "{" + as_json(values)[1:-1] + "}"
 
 
 class PostgresSession(Session):
@@ -65,8 +67,25 @@ class PostgresSession(Session):
     @contextlib.contextmanager
     def schema_lock(self) -> Iterator[None]:
         self.execute("SET LOCAL lock_timeout = 0")
+        self.execute("SET LOCAL statement_timeout = 0")
         self.query("SELECT pg_advisory_xact_lock(440107115877)")
+        if not self.has_table("fusee_meta"):
+            self._refuse_second_set_of_tables()
         yield
+
+    def _refuse_second_set_of_tables(self) -> None:
+        """The default search path differs for each role, so two may each get tables by accident.
+
+        A path that names only fixed schemas is someone's choice, and gets its own tables.
+        """
+        schemas = self.column("SELECT schemaname FROM pg_tables WHERE tablename = 'fusee_meta'")
+        if schemas and "$user" in self.value("SELECT current_setting('search_path')"):
+            raise DatabaseError(
+                f"{self.dialect.shown} has Fusee's tables in the schema {', '.join(schemas)}, "
+                "which this role does not see, so its jobs and nodes would never meet the others. "
+                "Grant the role that schema and its tables, and name it with ALTER ROLE ... SET "
+                "search_path. For separate tables, set search_path to another schema alone."
+            )
 
     def create_table(self, table: Table) -> Iterator[str]:
         yield from super().create_table(table)
@@ -103,23 +122,25 @@ class PostgresSession(Session):
         ids: bool,
     ) -> list[int]:
         head = f"INSERT INTO {table} ({', '.join([*shared, *columns])})"
-        marks, fixed = "?, " * len(shared), shared.values()
-        ending += " RETURNING id" * ids
-        if ids and self.notify:  # in the same statement, to save a round trip
-            ending, self.notify = f"{ending}, (SELECT pg_notify('{CHANNEL}', ''))::text", False
+        shared_marks = ["?"] * len(shared)
+        if ids:
+            ending += " RETURNING id"
+            if self.notify:  # in the same statement, to save a round trip
+                ending += f", (SELECT pg_notify('{CHANNEL}', ''))::text"
+                self.notify = False
         if len(rows) == 1:
-            sql = f"{head} VALUES ({marks}{'?, ' * (len(columns) - 1)}?){ending}"
+            sql = f"{head} VALUES ({', '.join(shared_marks + ['?'] * len(columns))}){ending}"
             parts: Iterable[Row] = rows
         else:
-            casts = ", ".join(_cast(table, name) for name in columns)
-            sql = f"{head} SELECT {marks}{casts} FROM {_source(columns)}{ending}"
+            casts = [_cast(table, name) for name in columns]
+            sql = f"{head} SELECT {', '.join(shared_marks + casts)} FROM {_source(columns)}{ending}"
             parts = map(_by_column, batches(rows, 10_000, 1 << 24))
         found = []
         for part in parts:
             if ids:
-                found += self.column(sql, *fixed, *part)
+                found += self.column(sql, *shared.values(), *part)
             else:
-                self.send(sql, *fixed, *part)
+                self.send(sql, *shared.values(), *part)
         return found
 
     def announce(self) -> None:
@@ -127,6 +148,7 @@ class PostgresSession(Session):
 
 
 def _source(columns: Sequence[str]) -> str:
+    """A table `v`, made from one JSON array for each column."""
     arrays = ", ".join(["json_array_elements_text(?::json)"] * len(columns))
     return f"ROWS FROM ({arrays}) v({', '.join(columns)})"
 
@@ -136,20 +158,32 @@ def _cast(table: str, column: str) -> str:
 
 
 def _by_column(rows: Sequence[Row]) -> list[str]:
-    return [encode(column).decode() for column in zip(*rows, strict=True)]
+    return [as_json(column) for column in zip(*rows, strict=True)]
 
 
 class GuestSession(PostgresSession):
     def __init__(self, dialect: Dialect, connection: Any) -> None:
         super().__init__(dialect)
         self.connection = connection
+        self._narrow_codec = postgres_text.narrow_codec(connection)
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
-        values = [array(v) if type(v) is list else v for v in values]
-        return bridge.run(self.connection, sql.replace("?", "%s"), values)
+        values = [self._adapt(value) for value in values]
+        rows, count = bridge.run(self.connection, sql.replace("?", "%s"), values)
+        if self._narrow_codec:
+            rows = postgres_text.unescape_rows(rows)
+        return rows, count
+
+    def _adapt(self, value: Any) -> Any:
+        if type(value) is list:
+            value = array(value)
+        if self._narrow_codec and isinstance(value, str):
+            return postgres_text.escape(value, self._narrow_codec)
+        return value
 
     def join(self) -> bool:
-        return not self.connection.autocommit or self.connection.info.transaction_status != 0
+        in_transaction = self.connection.info.transaction_status != TransactionStatus.IDLE
+        return in_transaction or not self.connection.autocommit
 
     def announce(self) -> None:
         self.execute(f"NOTIFY {CHANNEL}")  # sent when the caller commits

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from msgspec.msgpack import encode
+from msgspec import json, msgpack
+
+from fusee.errors import DataRefused
 
 Row = Sequence[Any]
 ONE_STATEMENT = 1000  # every dialect inserts this many small rows with a single statement
@@ -24,10 +26,14 @@ def split_shared(
     """Takes out the columns, past the first, that are the same in every row: most of them are."""
     if len(columns) == 1:
         return {}, list(columns), rows
-    first, *rest = zip(columns, zip(*rows, strict=True), strict=True)
-    shared = {name: values[0] for name, values in rest if values.count(values[0]) == len(rows)}
-    own = dict([first, *(column for column in rest if column[0] not in shared)])
-    return shared, list(own), list(zip(*own.values(), strict=True))
+    shared = {}
+    varying = {}
+    for name, values in zip(columns, zip(*rows, strict=True), strict=True):
+        if name != columns[0] and values.count(values[0]) == len(rows):
+            shared[name] = values[0]
+        else:
+            varying[name] = values
+    return shared, list(varying), list(zip(*varying.values(), strict=True))
 
 
 def batches(rows: Sequence[Row], most: int, size: int) -> Iterator[Sequence[Row]]:
@@ -37,11 +43,33 @@ def batches(rows: Sequence[Row], most: int, size: int) -> Iterator[Sequence[Row]
 
 
 def _halves(rows: Sequence[Row], size: int) -> Iterator[Sequence[Row]]:
-    if len(rows) > 1 and len(encode(rows)) > size:
+    if len(rows) > 1 and _bytes_in(rows) > size:
         yield from _halves(rows[: len(rows) // 2], size)
         yield from _halves(rows[len(rows) // 2 :], size)
     else:
         yield rows
+
+
+def _bytes_in(rows: Sequence[Row]) -> int:
+    try:
+        return len(msgpack.encode(rows))
+    except UnicodeEncodeError as error:
+        raise invalid_text(error) from None
+    except OverflowError:
+        raise DataRefused("A number is too large for the database.") from None
+
+
+def as_json(values: Sequence[Any]) -> str:
+    """Many values as one, which the database takes apart again."""
+    try:
+        return json.encode(values).decode()
+    except UnicodeEncodeError as error:
+        raise invalid_text(error) from None
+
+
+def invalid_text(error: UnicodeEncodeError) -> DataRefused:
+    character = error.object[error.start]
+    return DataRefused(f"Text with {character!r} cannot be stored, since it is not valid Unicode.")
 
 
 def tuples(rows: Sequence[Any]) -> list[Any]:

@@ -7,12 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from msgspec.json import encode
-
 from fusee.model.states import BLOCKED
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.dialect import Dialect
-from fusee.store.db.dialects.rows import Joined, Row, batches
+from fusee.store.db.dialects.rows import Joined, Row, as_json, batches
 from fusee.store.db.schema import Table
 from fusee.timing import moments
 
@@ -54,12 +52,18 @@ class SQLiteSession(Session):
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
         if "json_each" in sql:
-            values = [encode(v).decode() if type(v) is list else v for v in values]
+            values = [as_json(value) if type(value) is list else value for value in values]
         if _NOW in sql:
-            now, given = self.now(), iter(values)
-            values = [now if rest.startswith(_NOW) else next(given) for rest in sql.split("?")[1:]]
+            values = self._with_time(sql, values)
         cursor = self._cursor.execute(sql, values)
         return cursor.fetchall(), cursor.rowcount
+
+    def _with_time(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        """The values, with the time put in for each mark that stands for NOW."""
+        now = self.now()
+        given = iter(values)
+        after_each_mark = sql.split("?")[1:]
+        return [now if text.startswith(_NOW) else next(given) for text in after_each_mark]
 
     def run_many(self, sql: str, rows: Any) -> None:
         self._cursor.executemany(sql, rows)
@@ -77,7 +81,9 @@ class SQLiteSession(Session):
     def join(self) -> bool:
         connection = self.connection
         if not connection.in_transaction:
-            if connection.isolation_level is None or getattr(connection, "autocommit", 0) is True:
+            # Since Python 3.12, `autocommit` can ask for the same as no isolation level.
+            autocommit = getattr(connection, "autocommit", None)
+            if connection.isolation_level is None or autocommit is True:
                 return False
             self.begin()  # as the driver would at our first insert
         return True
@@ -96,9 +102,7 @@ class SQLiteSession(Session):
     def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:
         columns = {name: f"json_extract(v.value, '$[{n}]')" for n, name in enumerate(names)}
         for batch in batches(rows, 10_000, 1 << 24):
-            yield Joined(
-                "json_each(?) v", f"t.id = {columns['id']}", columns, [encode(batch).decode()]
-            )
+            yield Joined("json_each(?) v", f"t.id = {columns['id']}", columns, [as_json(batch)])
 
     def _insert(
         self,
@@ -111,11 +115,11 @@ class SQLiteSession(Session):
     ) -> list[int]:
         fixed = tuple(shared.values())
         if len(columns) == 1 and len(rows) > 1:  # one statement, and twice as fast
-            sql = _insertion(table, (*shared, *columns), ending, True)
+            sql = _insertion(table, (*shared, *columns), ending, from_list=True)
             for batch in batches(rows, 10_000, 1 << 24):
                 self.run(sql, (*fixed, [row[0] for row in batch]))
         else:
-            sql = _insertion(table, (*shared, *columns), ending, False)
+            sql = _insertion(table, (*shared, *columns), ending, from_list=False)
             if len(rows) > 1:
                 self.run_many(sql, ((*fixed, *row) for row in rows[:-1]))
             self.run(sql, (*fixed, *rows[-1]))
@@ -131,7 +135,7 @@ class SQLiteSession(Session):
 
 
 @lru_cache(maxsize=256)
-def _insertion(table: str, names: tuple[str, ...], ending: str, from_list: bool) -> str:
+def _insertion(table: str, names: tuple[str, ...], ending: str, *, from_list: bool) -> str:
     marks = "?, " * (len(names) - 1)
     rows = (
         f"SELECT {marks}value FROM json_each(?) WHERE true" if from_list else f"VALUES ({marks}?)"

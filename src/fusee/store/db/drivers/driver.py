@@ -15,3 +15,8 @@ class Driver(Dialect):
     @abstractmethod
     def visit(self, connection: Any) -> Session | None:
         """A session on the caller's connection, or None if that is of another kind."""
+
+
+def class_names(connection: object) -> set[tuple[str, str]]:
+    """The package and name of each class of a connection, so that no package need be imported."""
+    return {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(connection).mro()}

@@ -1,62 +1,91 @@
-"""Our own connections to MySQL."""
+"""Our own connections to MySQL: their settings and transactions."""
 
 import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import pymysql
+from pymysql.constants import CLIENT
 
-from fusee.errors import DatabaseError, DatabaseUnavailable
-from fusee.store.db.dialects.base import Conflict
+from fusee.errors import DatabaseError, DataRefused
 from fusee.store.db.dialects.mysql import MySQLSession
-from fusee.store.db.drivers.server import ServerDriver
+from fusee.store.db.dialects.rows import invalid_text
+from fusee.store.db.drivers.mysql import address, errors
+from fusee.store.db.drivers.server import ANSWER_MARGIN, CONNECT_TIMEOUT, ServerDriver, commits
 from fusee.system.ipc.pipes import wait_for
 
-_GONE = {0, 1053, 1152, 1158, 1159, 1160, 1161, 1290, 1317, 1836, 1927, 4031}  # and all 2xxx
-# A lock's timeout, and the ways in which a full disk fails a file or a query's temporary table.
-_PASSING = {1205, 1, 3, 126, 1004, 1021, 1026, 1030, 1034, 1114, 1194, 1195, 3675}
+# A server's defaults for these could lose a job, change a value or hide rows.
+_SETTINGS = {
+    "autocommit": "1",
+    "completion_type": "'NO_CHAIN'",  # else a COMMIT begins a transaction that nobody commits
+    "sql_mode": "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'",
+    "sql_auto_is_null": "0",
+    "sql_big_selects": "1",
+    "sql_safe_updates": "0",
+    "sql_select_limit": str(2**64 - 1),
+    "unique_checks": "1",
+}
+_PACKET_HEADER = 16  # bytes that count against max_allowed_packet beside the statement, or fewer
+_GROWTH = 5  # a quote takes four bytes once it is escaped for JSON and then for SQL
 
 
 class OwnSession(MySQLSession):
     dialect: ServerDriver
 
-    def __init__(
-        self, dialect: ServerDriver, connection: Any, patience: float, lease: float
-    ) -> None:
-        super().__init__(dialect, connection)
+    def __init__(self, dialect: ServerDriver, patience: float, lease: float) -> None:
+        connection = _connect(dialect, timeout=patience + ANSWER_MARGIN)
+        super().__init__(dialect, connection, server_version=connection.get_server_info())
         self._in_transaction = False
-        settings = [
-            f"innodb_lock_wait_timeout = {max(1, int(patience))}",
-            "sql_mode = 'STRICT_ALL_TABLES'",
-        ]
+        self._packet_limit = 1024  # the least that a server allows, until we have asked this one
+        try:
+            self._set_up(patience, lease)
+        except BaseException:
+            self.close()
+            raise
+
+    def _set_up(self, patience: float, lease: float) -> None:
+        lock_wait = max(1, int(patience))
+        settings = _SETTINGS | {
+            "innodb_lock_wait_timeout": lock_wait,  # for a row
+            "lock_wait_timeout": lock_wait,  # for a table
+        }
         if lease:  # frees the row locks of a node that is cut off in the middle of a transaction
-            settings.append(f"wait_timeout = {max(1, int(lease / 2))}")
+            settings["wait_timeout"] = max(1, int(lease / 2))
         if self._is_maria:  # it would turn a long list of ids into a join, and scan the table
-            settings.append("in_predicate_conversion_threshold = 0")
+            settings["in_predicate_conversion_threshold"] = 0
+        self.execute("SET " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
         # Under REPEATABLE READ a claim's gap locks would block enqueues.
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        self.execute(f"SET {', '.join(settings)}")
+        self._packet_limit = self.value("SELECT @@max_allowed_packet")
+        self.batch_bytes = min(self.batch_bytes, self._packet_limit // _GROWTH)
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
         try:
             return super().run(sql, values)
+        except UnicodeEncodeError as error:
+            raise invalid_text(error) from None
         except pymysql.Error as error:
-            commits = sql == "COMMIT" or (not self._in_transaction and sql.startswith("INSERT"))
-            raise self._explain(error, commits) from None
+            committing = commits(sql, in_transaction=self._in_transaction)
+            raise self._explain(error, committing=committing) from None
 
-    def _explain(self, error: Exception, commits: bool) -> DatabaseError:
-        code, message = error.args[0] if len(error.args) > 1 else 0, error.args[-1]
-        gone = code in _GONE or 2000 <= code < 3000
-        if gone and not isinstance(error, pymysql.ProgrammingError):  # the driver's own has no code
+    def _execute(self, cursor: Any, sql: str, values: list[Any]) -> None:
+        # The server hangs up on a statement that is too large, which would look like an outage.
+        statement = cursor.mogrify(sql, values).encode()
+        if len(statement) + _PACKET_HEADER > self._packet_limit:
+            raise DataRefused(
+                f"{self.dialect.shown} takes statements of up to {self._packet_limit:,} bytes, and "
+                f"this one has {len(statement):,}. Raise the server's max_allowed_packet."
+            )
+        cursor.execute(statement)
+
+    def _explain(self, error: pymysql.Error, *, committing: bool) -> DatabaseError:
+        found = errors.ServerError.of(error)
+        if found.number is None and isinstance(error, pymysql.ProgrammingError):
+            return DatabaseError(f"{self.dialect.shown}: {error}")  # the statement was never sent
+        failure = found.classify(is_mariadb=self._is_maria)
+        if failure.ends_connection:
             self.close()
-            cause = message or "the connection was lost"
-            return (self.dialect.commit_unknown if commits else self.dialect.unreachable)(cause)
-        text = f"{self.dialect.shown}: {message}"
-        if code in (1020, 1062, 1213):
-            return Conflict(text)
-        if code == 1665:
-            text += " Fusee needs READ COMMITTED; set the server's binlog_format to ROW or MIXED."
-        return (DatabaseUnavailable if code in _PASSING else DatabaseError)(text)
+        return self.dialect.statement_failed(failure, found.with_advice(), committing=committing)
 
     def begin(self, durable: bool | None = None) -> None:
         super().begin()
@@ -78,3 +107,19 @@ class OwnSession(MySQLSession):
     def close(self) -> None:
         with contextlib.suppress(pymysql.Error):
             self.connection.close()
+
+
+def _connect(driver: ServerDriver, timeout: float) -> Any:
+    arguments = address.parse(driver)
+    try:
+        return pymysql.connect(
+            **arguments,
+            autocommit=True,
+            charset="utf8mb4",
+            client_flag=CLIENT.FOUND_ROWS,  # else a renewal that changes nothing looks lost
+            connect_timeout=CONNECT_TIMEOUT,
+            read_timeout=timeout,
+            write_timeout=timeout,
+        )
+    except (pymysql.Error, OSError) as error:
+        raise errors.connection_failed(driver, error) from None

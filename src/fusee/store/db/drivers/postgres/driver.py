@@ -5,10 +5,12 @@ from typing import Any
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.dialect import Listener
 from fusee.store.db.dialects.postgres import GuestSession, Postgres
-from fusee.store.db.drivers.postgres.session import OwnSession, listen
+from fusee.store.db.drivers.driver import class_names
+from fusee.store.db.drivers.postgres import listener
+from fusee.store.db.drivers.postgres.session import OwnSession
 from fusee.store.db.drivers.server import ServerDriver
 
-_GUESTS = {("psycopg", "Connection"), ("psycopg2", "connection"), ("fusee", "Bridge")}
+_CALLER_CONNECTIONS = {("psycopg", "Connection"), ("psycopg2", "connection"), ("fusee", "Bridge")}
 
 
 class PostgresDriver(ServerDriver, Postgres):
@@ -16,12 +18,9 @@ class PostgresDriver(ServerDriver, Postgres):
         return OwnSession(self, patience, lease)
 
     def visit(self, connection: Any) -> Session | None:
-        kinds = {
-            (kind.__module__.partition(".")[0], kind.__name__) for kind in type(connection).mro()
-        }
-        if kinds.isdisjoint(_GUESTS):
-            return None
-        return GuestSession(self, connection)
+        if class_names(connection) & _CALLER_CONNECTIONS:
+            return GuestSession(self, connection)
+        return None
 
     def listen(self, key: str) -> Listener | None:
-        return listen(self)
+        return listener.listen(self)

@@ -15,6 +15,7 @@ from fusee.store.db.drivers.sqlite.session import OwnSession
 from fusee.system.files import access
 from fusee.system.ipc import doorbell
 
+_OLDEST_VERSION = (3, 33)  # the first with UPDATE ... FROM
 _RING_GAP = 0.001  # a node that was woken looks again soon, so it misses nothing
 
 
@@ -23,14 +24,15 @@ class SQLiteDriver(Driver, SQLite):
         super().__init__(durable)
         self.shown = path
         self.path = os.path.realpath(path)
-        self._folder = self.path + "-run"
-        self._rang = 0.0
+        self._run_folder = self.path + "-run"
+        self._last_rung = 0.0
 
     def connect(self, create: bool, patience: float, lease: float) -> Session:
+        _check_version()
         try:
             self._check_place()
             if not os.path.exists(self.path):
-                self._create(create)
+                self._create(allowed=create)
             return OwnSession(self, self.path, patience, for_node=bool(lease))
         except (OSError, sqlite3.Error) as error:
             raise errors.explain(error, self.shown) from None
@@ -48,7 +50,7 @@ class SQLiteDriver(Driver, SQLite):
         if unopened and not os.access(self.path, os.W_OK):
             raise PermissionError("it is read-only")
 
-    def _create(self, allowed: bool) -> None:
+    def _create(self, *, allowed: bool) -> None:
         if not allowed:
             raise DatabaseError(
                 f"There is no database at {self.shown}. Check the path, or make it with "
@@ -60,19 +62,29 @@ class SQLiteDriver(Driver, SQLite):
     def visit(self, connection: Any) -> Session | None:
         if not isinstance(connection, sqlite3.Connection):
             return None
+        _check_version()
         return SQLiteSession(self, connection)
 
     def run_folder(self) -> str:
-        access.make_side_folder(self._folder, self.path)
-        return self._folder
+        access.make_side_folder(self._run_folder, self.path)
+        return self._run_folder
 
     def listen(self, key: str) -> Listener | None:
         return doorbell.Doorbell(self.run_folder(), key)
 
     def ring(self) -> None:
-        if (now := time.perf_counter()) - self._rang > _RING_GAP:
-            self._rang = now
-            doorbell.ring(self._folder)
+        if (now := time.perf_counter()) - self._last_rung > _RING_GAP:
+            self._last_rung = now
+            doorbell.ring(self._run_folder)
 
     def is_private(self) -> bool:
         return not access.others_can_write(self.path)
+
+
+def _check_version() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+        raise DatabaseError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and Fusee needs "
+            f"{'.'.join(map(str, _OLDEST_VERSION))} or newer. Use a Python with a newer one, such "
+            "as uv's or conda-forge's, or use PostgreSQL or MySQL."
+        )

@@ -2,35 +2,53 @@
 
 import sqlite3
 
-from fusee.errors import DatabaseError, DatabaseUnavailable
+from fusee.errors import DatabaseError, DatabaseUnavailable, DataRefused
+from fusee.store.db.dialects.rows import invalid_text
 from fusee.system.files import access
+
+# The driver raises the last two itself, for a value that it cannot pass on.
+STATEMENT_ERRORS = (sqlite3.Error, UnicodeEncodeError, OverflowError)
+
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+_BAD_VALUE = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_MISMATCH)
+_FORBIDDEN = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM)
+_SHORTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
 
 def explain(error: Exception, path: str) -> DatabaseError:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if isinstance(error, sqlite3.IntegrityError):
+    extended_code = getattr(error, "sqlite_errorcode", 0)
+    code = extended_code & 0xFF  # the low byte is the primary code
+    if isinstance(error, UnicodeEncodeError):
+        return invalid_text(error)
+    if extended_code == sqlite3.SQLITE_CONSTRAINT_TRIGGER:  # the rule is the user's, not ours
         return DatabaseError(f"{path} refused a change: {error}.")
-    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
+    if code in _BAD_VALUE or isinstance(error, OverflowError):
+        return DataRefused(f"{path} refused a change: {error}.")
+    if code in _BUSY:
         return busy(path)
     if code == sqlite3.SQLITE_NOTADB:
         return DatabaseError(f"{path} is not a SQLite database; give another path.")
     if code == sqlite3.SQLITE_CORRUPT:
         return DatabaseError(
-            f"{path} is damaged ({error}). Restore a backup, or save what is left with "
-            "the sqlite3 program's .recover command."
+            f"{path} is damaged ({error}). Restore a backup, or save what is left with the "
+            "sqlite3 program's .recover command."
         )
-    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM) or isinstance(error, PermissionError):
+    if code in _FORBIDDEN or isinstance(error, PermissionError):
         return DatabaseError(
-            f"{path} cannot be written ({error}). This user needs to write the file, "
-            "its folder, and any -wal and -shm files beside it."
+            f"{path} cannot be written ({error}). This user needs to write the file, its folder, "
+            f"any -wal and -shm files beside it, and the folder {path}-run with all that is in it."
         )
-    passing = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
-    if code in passing or access.is_shortage(error):
+    if code in _SHORTAGES or access.is_shortage(error):
         return DatabaseUnavailable(
-            f"{path} cannot be used now ({error}). Check the free disk space, the limit "
-            "on open files, and that this user may write the file and its folder."
+            f"{path} cannot be used now ({error}). Check the free disk space, the limit on open "
+            "files, and that this user may write the file and its folder."
         )
     return DatabaseError(f"{path}: {error}")
+
+
+def is_undecodable_row(error: Exception) -> bool:
+    """It is the one OperationalError that comes from the driver, and so has no code of SQLite's."""
+    return isinstance(error, sqlite3.OperationalError) and not hasattr(error, "sqlite_errorcode")
 
 
 def busy(path: str) -> DatabaseError:

@@ -20,7 +20,7 @@ _SETTINGS = (
     "secure_delete = FAST",  # Debian's build would write out zeros for every freed page
     "temp_store = MEMORY",
 )
-_NODE_SETTINGS = ("wal_autocheckpoint = 4000",)  # one full turn can write the usual 1,000 pages
+_NODE_SETTING = "wal_autocheckpoint = 4000"  # one full turn can write the usual 1,000 pages
 
 
 class OwnSession(SQLiteSession):
@@ -32,19 +32,20 @@ class OwnSession(SQLiteSession):
 
     def __init__(self, dialect: Dialect, path: str, patience: float, *, for_node: bool) -> None:
         self._path = path
-        self._file = access.identity(path)
+        self._file_identity = access.identity(path)
         self._patience = patience
-        self._lock: int | None = None
-        self._synced = dialect.durable
+        self._lock_file: int | None = None
         self._in_wal = False
         connection = sqlite3.connect(
             path, timeout=patience, isolation_level=None, check_same_thread=False
         )
         super().__init__(dialect, connection)
         try:
-            self.run(f"PRAGMA synchronous = {'FULL' if self._synced else 'NORMAL'}", ())
-            for setting in _SETTINGS + _NODE_SETTINGS * for_node:
+            self._set_durable(dialect.durable)
+            for setting in _SETTINGS:
                 self.run(f"PRAGMA {setting}", ())
+            if for_node:
+                self.run(f"PRAGMA {_NODE_SETTING}", ())
         except BaseException:
             connection.close()
             raise
@@ -52,89 +53,105 @@ class OwnSession(SQLiteSession):
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
         try:
             return super().run(sql, values)
-        except sqlite3.Error as error:
-            if not str(error).startswith("Could not decode"):
+        except errors.STATEMENT_ERRORS as error:
+            if self.connection.text_factory is not str or not errors.is_undecodable_row(error):
                 raise errors.explain(error, self.dialect.shown) from None
-        # Another program has stored bytes that are no UTF-8. They come out as lone surrogates.
+        # Another program has stored bytes that are not UTF-8. They come out as lone surrogates.
         self.connection.text_factory = lambda data: data.decode(errors="surrogateescape")
         try:
-            return super().run(sql, values)
+            return self.run(sql, values)
         finally:
             self.connection.text_factory = str
 
     def run_many(self, sql: str, rows: Any) -> None:
         try:
             super().run_many(sql, rows)
-        except sqlite3.Error as error:
+        except errors.STATEMENT_ERRORS as error:
             raise errors.explain(error, self.dialect.shown) from None
 
     def begin(self, durable: bool | None = None) -> None:
-        lock = self._take_lock(durable)
+        self._lock_for_writing(self.dialect.durable if durable is None else durable)
         try:
             super().begin()
         except BaseException:
-            filelock.unlock(lock)
+            self._unlock()
             raise
 
     def alone(self, work: Callable[[Session], T]) -> T:
-        lock = self._take_lock(None)
+        self._lock_for_writing(self.dialect.durable)
         try:
             return work(self)
         finally:
-            filelock.unlock(lock)
-
-    def _take_lock(self, durable: bool | None) -> int:
-        if self._lock is None:
-            try:
-                path = os.path.join(self.dialect.run_folder(), "write.lock")
-                self._lock = access.open_side_file(path, self._path)
-            except OSError as error:
-                raise errors.explain(error, self.dialect.shown) from None
-        deadline = time.monotonic() + self._patience
-        pause = 0.00005
-        while not filelock.try_lock(self._lock):
-            self._pause(pause, deadline)
-            pause = min(pause * 2, 0.001) if pause < 0.001 else min(pause * 1.01, 0.02)
-        try:
-            while not self._in_wal:
-                self._enter_wal(deadline)
-            if self._synced != (durable := self.dialect.durable if durable is None else durable):
-                self.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", ())
-                self._synced = durable
-        except BaseException:
-            filelock.unlock(self._lock)
-            raise
-        return self._lock
-
-    def _enter_wal(self, deadline: float) -> None:
-        try:
-            self.run("PRAGMA journal_mode = WAL", ())
-            self._in_wal = True
-        except DatabaseUnavailable:  # this switch can fail at once, whatever the busy timeout
-            self._pause(0.01, deadline)
-
-    def _pause(self, seconds: float, deadline: float) -> None:
-        if time.monotonic() > deadline:
-            raise errors.busy(self.dialect.shown)
-        time.sleep(seconds)
+            self._unlock()
 
     def commit(self) -> None:
         self.run("COMMIT", ())
-        filelock.unlock(self._lock or 0)
+        self._unlock()
 
     def rollback(self) -> None:
         try:
             if self.connection.in_transaction:
                 self.run("ROLLBACK", ())
         finally:
-            filelock.unlock(self._lock or 0)
+            self._unlock()
+
+    def _lock_for_writing(self, durable: bool) -> None:
+        if self._lock_file is None:
+            self._lock_file = self._open_lock_file()
+        deadline = time.monotonic() + self._patience
+        pause = 0.00005
+        while not filelock.try_lock(self._lock_file):
+            self._sleep(pause, deadline)
+            # Most writes end within a millisecond. A longer wait slows its polling only gently.
+            pause = min(pause * 2, 0.001) if pause < 0.001 else min(pause * 1.01, 0.02)
+        try:
+            while not self._in_wal:
+                self._enter_wal(deadline)
+            if durable != self._durable:
+                self._set_durable(durable)
+        except BaseException:
+            self._unlock()
+            raise
+
+    def _open_lock_file(self) -> int:
+        try:
+            path = os.path.join(self.dialect.run_folder(), "write.lock")
+            lock_file = access.open_side_file(path, self._path)
+            # The database may have been shared with other users since this file was made. A file
+            # that has content or a second name is not our lock, and someone may have planted it.
+            found = os.fstat(lock_file)
+            if found.st_size == 0 and found.st_nlink == 1:
+                access.share_like(lock_file, self._path)
+        except OSError as error:
+            raise errors.explain(error, self.dialect.shown) from None
+        return lock_file
+
+    def _unlock(self) -> None:
+        if self._lock_file is not None:
+            filelock.unlock(self._lock_file)
+
+    def _set_durable(self, durable: bool) -> None:
+        self.run(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", ())
+        self._durable = durable
+
+    def _enter_wal(self, deadline: float) -> None:
+        try:
+            self.run("PRAGMA journal_mode = WAL", ())
+            self._in_wal = True
+        except DatabaseUnavailable:  # this switch can fail at once, whatever the busy timeout
+            self._sleep(0.01, deadline)
+
+    def _sleep(self, seconds: float, deadline: float) -> None:
+        if time.monotonic() > deadline:
+            raise errors.busy(self.dialect.shown)
+        time.sleep(seconds)
 
     def usable(self) -> bool:
         """A deleted or replaced file would take our commits and show them to nobody."""
-        return access.identity(self._path) == self._file
+        return access.identity(self._path) == self._file_identity
 
     def close(self) -> None:
         self.connection.close()
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        if self._lock_file is not None:
+            os.close(self._lock_file)
+            self._lock_file = None

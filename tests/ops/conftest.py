@@ -64,6 +64,7 @@ class Web(ThreadingHTTPServer):
         self.host = f"127.0.0.1:{self.server_port}"
         self.seen = []  # path, JSON body and headers
         self.refusals = 0
+        self.answer = b""
 
     def wait(self, count):
         until(lambda: len(self.seen) >= count, 60, f"{count} requests")
@@ -79,6 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.seen.append((self.path, body and json.loads(body), self.headers))
         self.send_response(503 if refused else 200)
         self.end_headers()
+        self.wfile.write(self.server.answer)
 
     do_POST = do_GET
 

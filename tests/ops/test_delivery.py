@@ -5,10 +5,13 @@ import email.policy
 import json
 import os
 import socket
+import subprocess
 import sys
 
 import pytest
 from support.waiting import until
+
+from fusee.alerts import couriers
 
 FAILS = "app.task(name='bad', retry=0)(lambda: 1 / 0)"
 
@@ -128,6 +131,28 @@ def test_pings_tell_start_success_and_failure_in_order(local, web):
     ends = ("/start", "", "/start", "/fail")
     assert [path for path, _, _ in web.wait(4)] == [f"/ping/abc{end}?create=1" for end in ends]
     assert web.seen[0][2]["Authorization"] == "Basic bWU6cHc="
+
+
+@pytest.mark.parametrize(
+    ("answer", "code", "message"),
+    [
+        ("OK", 0, ""),
+        ("OK (not found)", couriers.HOPELESS, "knows no check at this URL"),
+        ("OK (rate limited)", 1, "too many"),
+    ],
+)
+def test_a_ping_that_healthchecks_ignores_has_failed(web, answer, code, message):
+    web.answer = answer.encode()
+    task = couriers.task_of(couriers.PING, f"http://{web.host}/s3cret")
+    done = subprocess.run(
+        task.options["command"],
+        env=os.environ | task.options["env"],
+        input='{"event": "success"}',
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, len(web.seen)) == (code, 1)
+    assert message in done.stderr and "s3cret" not in done.stderr
 
 
 def test_a_loop_does_not_ping_at_each_call(local, web):

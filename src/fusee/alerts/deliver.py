@@ -20,6 +20,9 @@ from fusee.system.mail import NO_SENDMAIL, find_sendmail
 from fusee.system.processes.accounts import own_name
 
 _PING_PATHS = {"start": "/start", "success": "", "fail": "/fail"}
+_ANSWER_LIMIT = 100  # No more bytes than this are read of a monitor's answer.
+# sendmail takes a word that starts so for an option, a program or a file.
+_NOT_AN_ADDRESS = ("-", "|", "/", '"', "'", ":")
 
 
 class Alert(msgspec.Struct):
@@ -45,8 +48,7 @@ def send_alert(url: str, alert: Alert) -> None:
 
     import apprise
 
-    kinds = apprise.NotifyType
-    kind = {"recovered": kinds.SUCCESS, "test": kinds.INFO}.get(alert.kind, kinds.FAILURE)
+    types = {"recovered": apprise.NotifyType.SUCCESS, "test": apprise.NotifyType.INFO}
     service = apprise.Apprise()
     capture: Any = apprise.LogCapture
     with capture(level=logging.WARNING, fmt="%(message)s") as log:
@@ -54,17 +56,17 @@ def send_alert(url: str, alert: Alert) -> None:
         sent = known and service.notify(
             body=f"{alert.message}\n\nSeen on {alert.host}.",
             title=printable(alert.title),
-            notify_type=kind,
-            body_format=apprise.NotifyFormat.TEXT,  # so that it is escaped where HTML is sent
+            notify_type=types.get(alert.kind, apprise.NotifyType.FAILURE),
+            body_format=apprise.NotifyFormat.TEXT,  # Services that send HTML then escape it.
         )
-        said = _scrubbed(" ".join(log.getvalue().split()), url)
+        details = _without_url(" ".join(log.getvalue().split()), url)
     if not known:
-        raise UsageError(f"apprise cannot use {masked(url)}; for a webhook use jsons://. {said}")
+        raise UsageError(f"apprise cannot use {masked(url)}; for a webhook use jsons://. {details}")
     if not sent:
-        raise FuseeError(f"{masked(url)} did not take the alert. {said}")
+        raise FuseeError(f"{masked(url)} did not take the alert. {details}")
 
 
-def _scrubbed(text: str, url: str) -> str:
+def _without_url(text: str, url: str) -> str:
     """apprise repeats parts of a URL in its messages, and any part may be the secret."""
     parts = re.split(r"[/:@?&=#,;\s]+", url.partition("://")[2])
     forms = {form for part in parts for form in (part, unquote(part)) if len(form) > 2}
@@ -76,6 +78,7 @@ def _scrubbed(text: str, url: str) -> str:
 def send_ping(url: str, ping: Ping) -> None:
     import base64
     import http.client
+    import urllib.error
     import urllib.request
 
     if ping.event not in _PING_PATHS or urlsplit(url).scheme not in ("http", "https"):
@@ -90,10 +93,18 @@ def send_ping(url: str, ping: Ping) -> None:
         secret = base64.b64encode(unquote(login).encode()).decode()
         request.add_unredirected_header("Authorization", f"Basic {secret}")
     try:
-        urllib.request.urlopen(request, timeout=10).close()
+        with urllib.request.urlopen(request, timeout=10) as response:
+            answer = response.read(_ANSWER_LIMIT).strip()
+    except urllib.error.HTTPError as error:
+        raise FuseeError(f"The monitor did not take the ping: it answered {error.code}") from None
     except (OSError, ValueError, http.client.HTTPException) as error:
-        said = f"it answered {error.code}" if hasattr(error, "code") else _scrubbed(str(error), url)
-        raise FuseeError(f"The monitor did not take the ping: {said}") from None
+        details = _without_url(str(error), url)
+        raise FuseeError(f"The monitor did not take the ping: {details}") from None
+    # healthchecks.io answers 200 even to a ping that it ignores, and says so only in the body.
+    if answer == b"OK (not found)":
+        raise UsageError("The monitor knows no check at this URL. Correct the schedule's `ping`.")
+    if answer == b"OK (rate limited)":
+        raise FuseeError("The monitor ignored the ping, since it has had too many for this check.")
 
 
 def send_mail(to: str, mail: Mail) -> None:
@@ -102,11 +113,13 @@ def send_mail(to: str, mail: Mail) -> None:
     import subprocess
     from email.message import EmailMessage
 
-    recipients, sender = to.replace(",", " ").split(), os.environ.get(SENDER)
-    # sendmail takes these for an option, a program and a file.
-    if not recipients or any(word[0] in "-|/\"':" for word in (*recipients, sender or "x")):
+    recipients = to.replace(",", " ").split()
+    sender = os.environ.get(SENDER)
+    addresses = [*recipients, sender] if sender else recipients
+    if not recipients or any(address.startswith(_NOT_AN_ADDRESS) for address in addresses):
         raise UsageError(f"{to!r} must be users or mail addresses, with commas between them.")
-    if not (program := find_sendmail()):
+    program = find_sendmail()
+    if not program:
         raise FuseeError(f"The output was not mailed: {NO_SENDMAIL}")
     me = own_name() or "root"
     message = EmailMessage()
@@ -117,8 +130,9 @@ def send_mail(to: str, mail: Mail) -> None:
     )
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(mail.output)
-    argv = [program, "-i", *(["-f", sender] if sender else []), *recipients]
-    if code := subprocess.run(argv, input=bytes(message)).returncode:
+    options = ["-i", "-f", sender] if sender else ["-i"]
+    code = subprocess.run([program, *options, *recipients], input=bytes(message)).returncode
+    if code != 0:
         raise FuseeError(f"{program} exited with code {code}.")
 
 
@@ -128,9 +142,11 @@ def main(kind: str) -> int:
         PING: (send_ping, Ping),
         MAIL: (send_mail, Mail),
     }
-    send, shape = senders[kind]
+    send, message_type = senders[kind]
     try:
-        send(os.environ.pop(ADDRESS), msgspec.json.decode(sys.stdin.buffer.read(), type=shape))
+        send(
+            os.environ.pop(ADDRESS), msgspec.json.decode(sys.stdin.buffer.read(), type=message_type)
+        )
     except (FuseeError, msgspec.MsgspecError) as error:
         print(error, file=sys.stderr)
         return HOPELESS if isinstance(error, UsageError | msgspec.MsgspecError) else 1

@@ -48,7 +48,7 @@ def parse_notify(value: object, what: str) -> list[str]:
         if not _is_target(target):
             raise UsageError(
                 f"{what} has an entry that is no alert target; give an apprise URL such as "
-                "mailto://user:password@example.com, or task:NAME for a task or command."
+                "mailtos://user:password@example.com, or task:NAME for a task or command."
             )
     return targets
 

@@ -16,6 +16,7 @@ from fusee.model.messages import Source
 from fusee.model.options import BOOLEAN, DURATION, Option, ValueType, whole_number
 from fusee.model.tasks import Declarations
 from fusee.store.jobs.pruning import Retention
+from fusee.system.cpus import usable_cores
 from fusee.timing.durations import seconds
 from fusee.timing.typed import shown
 
@@ -32,9 +33,7 @@ _SIZE_UNITS = {"k": 1 << 10, "m": _MEGABYTE, "g": 1 << 30}
 
 
 def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return usable_cores()
 
 
 @dataclass(frozen=True)

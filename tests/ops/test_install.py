@@ -72,6 +72,37 @@ def test_the_launchd_and_windows_files_parse_and_carry_the_command(cli, tmp_path
     assert task.findtext(".//{*}ExecutionTimeLimit") == "PT0S"
 
 
+def test_launchd_is_told_not_to_throttle_the_node(cli):
+    plist = plistlib.loads(cli("daemon", "install", "--print", "--format=launchd").encode())
+    assert plist["ProcessType"] == "Interactive"
+
+
+def test_the_windows_task_starts_its_node_through_the_restarter(cli, tmp_path):
+    cli("daemon", "install", "--format=windows", "--dir", tmp_path)
+    arguments = ElementTree.parse(tmp_path / "fusee.xml").findtext(".//{*}Arguments")
+    restarter, _, node = arguments.partition(" -P -m fusee ")
+    assert "-m fusee.system.services.restart " in restarter and " run " in node
+
+
+def test_systemd_allows_for_a_long_migration_at_the_start(cli):
+    unit = settings(cli("daemon", "install", "--print", "--format=systemd"))
+    assert unit["TimeoutStartSec"] == "30min"
+
+
+def test_a_name_with_the_ending_of_another_kind_of_unit_still_names_the_service(cli, tmp_path):
+    said = cli("daemon", "install", "--format=systemd", "--name=shop.timer", "--dir", tmp_path)
+    assert said.endswith(" start shop.timer.service\n")
+
+
+@linux
+@pytest.mark.parametrize("name", ["blank ", "backslash\\"])
+def test_a_folder_s_last_character_survives_in_the_unit(cli, name):
+    cli.folder = cli.folder / name
+    cli.folder.mkdir()
+    unit = settings(cli("daemon", "install", "--print", "--", "--workers=1"))
+    assert unit["WorkingDirectory"] == f"{cli.folder}/"
+
+
 @pytest.mark.parametrize(
     ("words", "why"),
     [

@@ -140,6 +140,23 @@ def test_systemd_hears_ready_watchdog_and_stopping_and_jobs_cannot_speak(local, 
 
 
 @linux
+def test_ready_is_sent_again_if_systemd_s_queue_was_full(local):
+    local.load()
+    address = str(local.folder / "s")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(address)
+        manager.settimeout(10)
+        with pytest.raises(BlockingIOError):
+            while True:  # Each sender is new, so it is the receiver's queue that fills.
+                with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as other_service:
+                    other_service.sendto(b"STATUS=busy", socket.MSG_DONTWAIT, address)
+        local.start(env={"NOTIFY_SOCKET": address}, pidfile="node.pid")
+        until(lambda: '"running"' in (local.folder / "node.pid.state").read_text())
+        while not manager.recv(999).startswith(b"READY=1\n"):
+            pass
+
+
+@linux
 def test_as_pid_1_a_thousand_commands_report_their_exit_codes_and_leave_no_zombie(local):
     unshare = [need("unshare"), "--map-root-user", "--pid", "--kill-child", "--mount-proc"]
     if subprocess.run([*unshare, "true"]).returncode:

@@ -141,7 +141,7 @@ def test_a_log_is_rotated_while_someone_follows_it(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="compares with /proc")
 def test_the_process_table_of_macos_agrees_with_linux_s(echo):
-    from fusee.system.posix import processes as portable
+    from fusee.system.posix import bsd as portable
 
     found = portable.find(echo.pid)
     assert found[:3] == identity.find(echo.pid)[:3] and found == portable.find(echo.pid)
@@ -149,3 +149,10 @@ def test_the_process_table_of_macos_agrees_with_linux_s(echo):
     assert portable.variable(echo.pid, "FUSEE_LOCK_DIR") == os.environ["FUSEE_LOCK_DIR"]
     echo.kill()
     until(lambda: portable.find(echo.pid) is None)
+
+
+def test_the_restarter_runs_a_command_again_after_a_crash_and_not_after_a_clean_exit(tmp_path):
+    crash_once = "import sys; runs = open('runs', 'a'); sys.exit(runs.write('x') == runs.tell())"
+    restarter = [sys.executable, "-m", "fusee.system.services.restart"]
+    subprocess.run([*restarter, sys.executable, "-c", crash_once], cwd=tmp_path, check=True)
+    assert (tmp_path / "runs").read_text() == "xx"

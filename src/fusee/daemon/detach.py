@@ -1,7 +1,7 @@
 """Starts a node in the background, and waits to hear how its start went.
 
-The node is a new process. Its first standard output is a pipe to the caller, down which it
-sends one verdict before it lets go of it.
+The node is a new process. At first its standard output is a pipe to the caller. It sends one
+`StartReport` down that pipe, and then closes it.
 """
 
 import contextlib
@@ -16,16 +16,22 @@ from fusee.node.settings import Program
 from fusee.system.processes import background
 
 _VARIABLE = "FUSEE_DETACHED"
-_MARK = "\0fusee "
+_REPORT_PREFIX = "\0fusee "  # It tells the report from whatever else the node prints.
+_LINES_SHOWN = 40
 
 
-class Verdict(msgspec.Struct):
-    lines: list[str]  # for the user to read
+class StartOrder(msgspec.Struct):
+    program: Program
+    options: dict[str, Any]
+
+
+class StartReport(msgspec.Struct):
+    lines: list[str]  # These are for the user to read.
     failed: bool = False
-    misused: bool = False
+    is_usage_error: bool = False
 
-    def __str__(self) -> str:
-        return f"\n{_MARK}{msgspec.json.encode(self).decode()}"
+    def encode(self) -> str:
+        return f"\n{_REPORT_PREFIX}{msgspec.json.encode(self).decode()}"
 
 
 def is_detached() -> bool:
@@ -34,41 +40,32 @@ def is_detached() -> bool:
 
 
 def launch(program: Program | None, options: dict[str, Any]) -> list[str]:
-    """Without a program, this process's own command line is run again."""
-    if program:  # by standard input: anyone can read a password in a process's arguments
-        words = ["-P", "-m", "fusee.daemon.detach"]
-        order = msgspec.json.encode((program, options))
+    """Returns the lines to show. Without a program, this process's command line is run again."""
+    if program:
+        # The order goes by standard input, since anyone can read a process's arguments.
+        arguments = ["-P", "-m", "fusee.daemon"]
+        order = msgspec.json.encode(StartOrder(program, options))
     else:
-        words, order = sys.orig_argv[1:], b""
-    said, verdict = [], None
-    with background.start([sys.executable, *words], {**os.environ, _VARIABLE: "1"}) as process:
+        arguments = sys.orig_argv[1:]
+        order = b""
+    output = []
+    report = None
+    with background.start([sys.executable, *arguments], {**os.environ, _VARIABLE: "1"}) as process:
         assert process.stdin and process.stdout
         with contextlib.suppress(OSError), process.stdin:
             process.stdin.write(order)
-        for line in (raw.decode(errors="replace") for raw in process.stdout):
-            if line.startswith(_MARK):
-                verdict = msgspec.json.decode(line.removeprefix(_MARK), type=Verdict)
-                if not verdict.failed:
-                    background.let_go(process)
-                    return verdict.lines
-            else:
-                said.append(line)
-    if verdict:
-        raise (UsageError if verdict.misused else FuseeError)("\n".join(verdict.lines))
-    raise FuseeError(f"The daemon ended before it was ready.\n{''.join(said[-40:])}".strip())
-
-
-def _main() -> None:
-    from fusee.daemon.service import serve
-
-    program, options = msgspec.json.decode(
-        sys.stdin.buffer.read(), type=tuple[Program, dict[str, Any]]
-    )
-    try:
-        serve(program, **options)
-    except FuseeError as error:
-        sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    _main()
+        # After a failure we read on to the end, so that the node is gone when we return.
+        for data in process.stdout:
+            line = data.decode(errors="replace")
+            if not line.startswith(_REPORT_PREFIX):
+                output.append(line)
+                continue
+            report = msgspec.json.decode(line.removeprefix(_REPORT_PREFIX), type=StartReport)
+            if not report.failed:
+                background.leave_running(process)
+                return report.lines
+    if report is None:
+        last_lines = "".join(output[-_LINES_SHOWN:])
+        raise FuseeError(f"The daemon ended before it was ready.\n{last_lines}".strip())
+    message = "\n".join(report.lines)
+    raise UsageError(message) if report.is_usage_error else FuseeError(message)

@@ -1,4 +1,4 @@
-"""Where a node's log goes when it is JSON or a file: there it takes in all its children print."""
+"""A node's log when it is JSON or a file. It then also takes in all that the children print."""
 
 import contextlib
 import io
@@ -18,12 +18,13 @@ from fusee.system.processes import background
 OLD_FILES = 5
 _OUTPUT = {"event": "output"}
 _LONGEST_LINE = 1 << 16
+_OUTPUT_KEPT = 4000
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
     """Output arrives many lines to a record, which keeps a chatty job cheap for the supervisor."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, *, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
 
@@ -39,19 +40,19 @@ class _Lines(logging.Formatter):
         return "\n".join(json.dumps({**common, "message": line}) for line in lines)
 
 
-class _Quiet(logging.Handler):
+class _QuietHandler(logging.Handler):
     def handleError(self, record: logging.LogRecord) -> None:
         """A complaint about a full disk would be printed, and so come back here without end."""
 
 
-class _Console(_Quiet, logging.StreamHandler):  # type: ignore[type-arg]
+class _ConsoleHandler(_QuietHandler, logging.StreamHandler):  # type: ignore[type-arg]
     pass
 
 
-class _File(_Quiet, RotatingFileHandler):
+class _FileHandler(_QuietHandler, RotatingFileHandler):
     def emit(self, record: logging.LogRecord) -> None:
         if self.stream and access.identity(self.baseFilename) != self._identity:
-            with contextlib.suppress(OSError):  # logrotate or a person has moved it away
+            with contextlib.suppress(OSError):  # logrotate or a person has moved the file away.
                 self.stream.close()
             self.stream = None
         super().emit(record)
@@ -73,26 +74,27 @@ class _File(_Quiet, RotatingFileHandler):
 
 
 class Logs:
-    def __init__(self, as_json: bool, to_file: bool, size: int) -> None:
+    def __init__(self, *, as_json: bool, to_file: bool, size: int) -> None:
         """With `to_file`, lines are held until `open` names the file."""
         self.path: str | None = None
         self._size = size
-        self._format = _Lines(as_json)
-        self._diversion = background.Diversion()
+        self._formatter = _LineFormatter(as_json=as_json)
+        self._redirect = background.OutputRedirect()
         self._console = open(  # noqa: SIM115
-            self._diversion.stderr, "w", encoding="utf-8", errors="backslashreplace"
+            self._redirect.original_stderr, "w", encoding="utf-8", errors="backslashreplace"
         )
-        self._handler = MemoryHandler(1)
+        self._handler = MemoryHandler(capacity=1)  # It buffers only while it has no target.
         if not to_file:
-            self._aim(_Console(self._console))
-        self.early = b""  # the end of what was printed, for the report of a failed start
-        self._propagated, journal.log.propagate = journal.log.propagate, False
+            self._set_target(_ConsoleHandler(self._console))
+        self.last_output = b""  # The report of a failed start shows this.
+        self._propagated = journal.log.propagate
+        journal.log.propagate = False
         journal.log.addHandler(self._handler)
-        self._pump = threading.Thread(target=self._copy, name="fusee-output", daemon=True)
-        self._pump.start()
+        self._copier = threading.Thread(target=self._copy_output, name="fusee-output", daemon=True)
+        self._copier.start()
 
-    def _aim(self, target: logging.Handler) -> None:
-        target.setFormatter(self._format)
+    def _set_target(self, target: logging.Handler) -> None:
+        target.setFormatter(self._formatter)
         self._handler.setTarget(target)
         self._handler.flush()
 
@@ -101,7 +103,7 @@ class Logs:
             if os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(1)):
                 raise UsageError(f"{path} is the node's own output; for that, give no log file.")
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-            self._aim(_File(path, maxBytes=self._size, backupCount=OLD_FILES))
+            self._set_target(_FileHandler(path, maxBytes=self._size, backupCount=OLD_FILES))
         except OSError as error:
             raise UsageError(
                 f"The log file {path} cannot be written: {error.strerror}. Give a file in a "
@@ -109,10 +111,10 @@ class Logs:
             ) from None
         self.path = path
 
-    def _copy(self) -> None:
+    def _copy_output(self) -> None:
         rest = b""
-        while data := os.read(self._diversion.reader, 1 << 16):
-            self.early = (self.early + data)[-4000:]
+        while data := os.read(self._redirect.reader, 1 << 16):
+            self.last_output = (self.last_output + data)[-_OUTPUT_KEPT:]
             whole, newline, rest = (rest + data).rpartition(b"\n")
             if newline:
                 _log_output(whole)
@@ -121,20 +123,20 @@ class Logs:
                 rest = b""
         if rest:
             _log_output(rest)
-        os.close(self._diversion.reader)
+        os.close(self._redirect.reader)
 
     def to_console(self, line: str) -> None:
-        with contextlib.suppress(OSError):  # whoever started us may have gone
+        with contextlib.suppress(OSError):  # Whoever started us may have gone.
             print(line, file=self._console, flush=True)
 
     def leave_console(self) -> None:
-        background.silence(self._diversion.stdout)
-        background.silence(self._diversion.stderr)
+        background.silence(self._redirect.original_stdout)
+        background.silence(self._redirect.original_stderr)
 
     def drain(self) -> None:
         """Takes the last output in, once the children are gone."""
-        self._diversion.undo()
-        self._pump.join(0.5)  # a daemon that a job left behind may hold the pipe for ever
+        self._redirect.undo()
+        self._copier.join(0.5)  # A daemon that a job left behind may hold the pipe for ever.
 
     def close(self) -> None:
         journal.log.removeHandler(self._handler)
@@ -145,7 +147,7 @@ class Logs:
         self._handler.close()
         with contextlib.suppress(OSError):
             self._console.close()
-        os.close(self._diversion.stdout)
+        os.close(self._redirect.original_stdout)
 
 
 def _log_output(data: bytes) -> None:

@@ -20,14 +20,14 @@ _STATE = ".state"
 
 
 class State(msgspec.Struct):
-    file: str  # the PID file
+    file: str  # This is the path of the PID file.
     pid: int
-    started: float  # on the process clock
-    phase: str = "starting"  # then "running", then "stopping"
+    started: float  # This is a time on the process clock.
+    phase: str = "starting"  # Later it is "running", and then "stopping".
     node: int | None = None
     log: str | None = None
     shutdown_timeout: float | None = None
-    load_began: int = 0  # on the slice clock: the last load that has ended
+    load_began: int = 0  # When the last finished load of the app began, in `ticks`.
     load_error: str | None = None
 
     @property
@@ -58,7 +58,7 @@ class PidFile:
         self.publish()
 
     def _lock(self) -> int:
-        deadline = time.monotonic() + 0.3  # `daemon status` holds the lock for an instant
+        deadline = time.monotonic() + 0.3  # `daemon status` holds the lock for an instant.
         while True:
             with contextlib.suppress(FileExistsError):
                 os.close(lockfolder.create(self.path, 0o644))
@@ -84,7 +84,7 @@ class PidFile:
             with open(lockfolder.create(draft, 0o600), "wb") as file:
                 file.write(msgspec.json.encode(self.state))
             access.replace(draft, path)
-        except OSError:  # a full disk must not end the node
+        except OSError:  # A full disk must not end the node.
             with contextlib.suppress(OSError):
                 os.unlink(draft)
 
@@ -98,10 +98,12 @@ class PidFile:
 
 
 def _read_pid(fd: int) -> int:
-    text = os.read(fd, 64).strip() if stat.S_ISREG(os.fstat(fd).st_mode) else b"?"
-    if text and not (text.isdigit() and len(text) < 11):
-        raise OSError(0, "it holds something other than a PID")
-    return int(text or 0)
+    """Returns 0 for an empty file."""
+    if stat.S_ISREG(os.fstat(fd).st_mode):
+        text = os.read(fd, 64).strip() or b"0"
+        if text.isdigit() and len(text) <= 10:
+            return int(text)
+    raise OSError(0, "it holds something other than a PID")
 
 
 def _unusable(path: str, error: OSError) -> UsageError:
@@ -115,7 +117,8 @@ def read_state(path: str) -> State | None:
     return None
 
 
-def _pointer(origin: Source | str) -> str:
+def _pointer_file(origin: Source | str) -> str:
+    """The file that names the PID file last used for an app's module or for one of its files."""
     named: object = origin
     if isinstance(origin, Source):
         named = [origin.file or [origin.module, origin.path[:1]], origin.attribute]
@@ -123,15 +126,18 @@ def _pointer(origin: Source | str) -> str:
 
 
 def remember(program: Program, path: str) -> None:
-    """Only an app's files tell its database, and broken ones must not hide its daemon."""
+    """Notes where this app's PID file is, so that its daemon is found while its code is broken.
+
+    The default path depends on the database, which only a working app can name.
+    """
     for origin in filter(None, (program.source, *program.files)):
-        with contextlib.suppress(OSError), open(_pointer(origin), "wb") as file:
+        with contextlib.suppress(OSError), open(_pointer_file(origin), "wb") as file:
             file.write(os.fsencode(path))
 
 
 def last_used(origin: Source | str) -> str | None:
     """The PID file of the last daemon that ran this module or file."""
-    with contextlib.suppress(OSError), open(_pointer(origin), "rb") as file:
+    with contextlib.suppress(OSError), open(_pointer_file(origin), "rb") as file:
         return os.fsdecode(file.read())
     return None
 
@@ -140,17 +146,19 @@ def running(path: str) -> State | None:
     """The daemon that holds the file. No PID comes from here that the kernel has not confirmed."""
     try:
         with open(lockfolder.open_existing(path), "rb", buffering=0) as file:
-            pid, found = _read_pid(file.fileno()), os.fstat(file.fileno())
+            pid = _read_pid(file.fileno())
+            status = os.fstat(file.fileno())
             if filelock.try_lock(file.fileno(), shared=True):
                 return None
     except FileNotFoundError:
         return None
     except OSError as error:
         raise _unusable(path, error) from None
-    for _ in range(20):  # it writes its PID and its state just after it has taken the lock
+    # A daemon writes its PID and its state just after it has taken the lock, so we may be early.
+    for _ in range(20):
         state = read_state(path)
-        agrees = state and pid in (0, state.pid) and state.is_alive
-        if state and agrees and lockowners.holds(state.pid, path, found):
+        pid_agrees = state is not None and pid in (0, state.pid)
+        if state and pid_agrees and state.is_alive and lockowners.holds(state.pid, path, status):
             return state
         if not os.path.exists(path):
             return None

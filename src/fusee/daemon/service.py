@@ -5,7 +5,7 @@ import logging
 import traceback
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusee.alerts.watch import Alerts
 from fusee.daemon import detach
@@ -41,6 +41,14 @@ def serve(provide: Program | Callable[[], Program], **options: Any) -> None:
     print("\n".join(detach.launch(None if callable(provide) else provide, plain)), flush=True)
 
 
+class _Status(NamedTuple):
+    """When any of these changes, systemd and the state file are told."""
+
+    loads: int
+    node_id: int
+    stopping: bool
+
+
 class _Service:
     """What surrounds a node's loop: its files, its companions, and those who wait to hear of it."""
 
@@ -48,22 +56,23 @@ class _Service:
         self, provide: Callable[[], Program], settings: Settings, hosting: Hosting
     ) -> None:
         self._hosting = hosting
-        self._node = node = Node(provide, settings, Alerts)
+        node = Node(provide, settings, Alerts)
+        self._node = node
         self._companions = [Companion(argv, node.poller) for argv in hosting.companions]
         self._watcher = Watcher() if hosting.reload else None
-        self._manager = sd_notify.Manager()
+        self._systemd = sd_notify.Notifier()
         self._logs: Logs | None = None
         self._pidfile: PidFile | None = None
         self._announced = False
-        self._standing: tuple[int, int, bool] | None = None
-        if hosting.detach:  # someone is waiting to hear how the start went
+        self._published: _Status | None = None
+        if hosting.detach:  # Someone is waiting to hear how the start went.
             node.server_patience = 10
         node.code.before_start = self._open_files
         node.on_step.append(self._step)
 
     def run(self) -> None:
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(lambda: self._pidfile.release() if self._pidfile else None)
+            cleanup.callback(self._release_pidfile)
             self._start_log(cleanup)
             try:
                 with contextlib.ExitStack() as children:
@@ -73,24 +82,30 @@ class _Service:
                         children.callback(companion.stop)
                     self._node.run()
             except Exception as error:
-                self._report(error)
+                self._report_failure(error)
                 raise
             if self._node.code.running:
-                self._announce()  # a short `drain` can end before its companions have spoken
+                self._announce()  # A short `drain` can end before its companions have printed.
+
+    def _release_pidfile(self) -> None:
+        if self._pidfile:
+            self._pidfile.release()
 
     def _start_log(self, cleanup: contextlib.ExitStack) -> None:
-        hosting, log = self._hosting, journal.log
-        to_file, as_json = bool(hosting.detach or hosting.log_file), hosting.log_format == "json"
+        hosting = self._hosting
+        log = journal.log
+        to_file = bool(hosting.detach or hosting.log_file)
+        as_json = hosting.log_format == "json"
         if log.level == logging.NOTSET:
             log.setLevel(logging.INFO)
         if hosting.detach:
-            background.silence(0)
+            background.silence(background.STDIN)
         if to_file or as_json:
             from fusee.daemon.logs import Logs
 
-            self._logs = Logs(as_json, to_file, hosting.log_size)
+            self._logs = Logs(as_json=as_json, to_file=to_file, size=hosting.log_size)
             cleanup.callback(self._logs.close)
-        elif not log.hasHandlers():  # a program that has set up logging keeps its own
+        elif not log.hasHandlers():  # A program that has set up logging keeps its own handlers.
             handler = logging.StreamHandler()
             handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
             log.addHandler(handler)
@@ -99,67 +114,83 @@ class _Service:
         """Their default places follow from the database, which only the loaded app can name."""
         hosting = self._hosting
 
-        def place(given: str | None, suffix: str) -> str | None:
+        def path_for(given: str | None, suffix: str) -> str | None:
             if given or not hosting.detach:
                 return given
             return default_path(release.database, release.name, suffix)
 
-        if not self._pidfile and (path := place(hosting.pidfile, "pid")):
+        if not self._pidfile and (path := path_for(hosting.pidfile, "pid")):
             self._pidfile = PidFile(path)
             if program := self._node.code.program:
                 remember(program, path)
-        if self._logs and not self._logs.path and (path := place(hosting.log_file, "log")):
+        if self._logs and not self._logs.path and (path := path_for(hosting.log_file, "log")):
             self._logs.open(path)
 
     def _step(self) -> None:
         node, code = self._node, self._node.code
-        self._manager.feed_watchdog()
+        self._systemd.step()
         for companion in self._companions:
             companion.check(may_start=not node.stopping)
         if self._watcher and code.program and (paths := self._watcher.changed(code.program)):
             journal.say(f"{paths[0]} has changed")
             node.reload()
-        if (standing := (code.loads, node.member.id, node.stopping)) != self._standing:
-            self._standing = standing
+        status = _Status(code.loads, node.member.id, node.stopping)
+        if status != self._published:
+            self._published = status
             self._publish()
-        if not self._announced and all(one.has_spoken for one in self._companions):
+        if not self._announced and all(one.first_lines_are_complete for one in self._companions):
             self._announce()
 
     def _publish(self) -> None:
         node, code = self._node, self._node.code
-        status = "the last reload failed" if code.error else f"node {node.member.id} is running"
-        self._manager.tell("STOPPING=1" if node.stopping else f"READY=1\nSTATUS={status}")
+        if node.stopping:
+            self._systemd.stopping()
+        elif code.error:
+            self._systemd.ready("the last reload failed")
+        else:
+            self._systemd.ready(f"node {node.member.id} is running")
         if self._pidfile:
             state = self._pidfile.state
             state.phase = "stopping" if node.stopping else "running"
-            state.node, state.log = node.member.id, self._logs.path if self._logs else None
+            state.node = node.member.id
+            state.log = self._logs.path if self._logs else None
             state.shutdown_timeout = node.settings.shutdown_timeout
             state.load_began, state.load_error = code.ended
             self._pidfile.publish()
 
     def _announce(self) -> None:
-        logs, again, self._announced = self._logs, self._announced, True
-        if again or not logs or not logs.path:
+        """Tells whoever started the node that it runs, if the log does not go to their console."""
+        if self._announced:
+            return
+        self._announced = True
+        logs = self._logs
+        if not logs or not logs.path:
             return
         lines = [printable(line) for one in self._companions for line in one.first_lines]
         if self._hosting.detach and self._pidfile:
             started = f"The daemon is running as PID {self._pidfile.state.pid}."
-            logs.to_console(str(detach.Verdict([f"{started} Its log is {logs.path}.", *lines])))
+            report = detach.StartReport([f"{started} Its log is {logs.path}.", *lines])
+            logs.to_console(report.encode())
             logs.leave_console()
         else:
             for line in lines:
                 logs.to_console(line)
 
-    def _report(self, error: Exception) -> None:
+    def _report_failure(self, error: Exception) -> None:
         """Where nobody watches the console, the error would otherwise be lost."""
-        if not (logs := self._logs):
+        logs = self._logs
+        if not logs:
             return
         text = str(error) if isinstance(error, FuseeError) else traceback.format_exc()
-        printed = logs.early.decode(errors="replace").splitlines()
+        printed = logs.last_output.decode(errors="replace").splitlines()
         if logs.path:
             journal.say(f"the node has ended: {text}", logging.ERROR, event="ended")
         if self._hosting.detach and not self._announced:
-            lines = [text, *(["It printed:", *map(printable, printed)] if printed else [])]
-            logs.to_console(str(detach.Verdict(lines, True, isinstance(error, UsageError))))
+            lines = [text]
+            if printed:
+                lines += ["It printed:", *map(printable, printed)]
+            is_usage_error = isinstance(error, UsageError)
+            report = detach.StartReport(lines, failed=True, is_usage_error=is_usage_error)
+            logs.to_console(report.encode())
         elif printed and self._hosting.log_file and not logs.path:
             logs.to_console("\n".join(printed))

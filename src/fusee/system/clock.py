@@ -1,24 +1,25 @@
-"""Clocks that every process on the machine reads alike."""
+"""Clocks that every process on the machine reads alike, and that nobody can set."""
 
 import sys
 import time
 
 
 def ticks() -> int:
-    """The slice clock: microseconds that stand still in suspend and never jump."""
+    """The time in microseconds, for deadlines within a node. It stands still during suspend."""
     return time.perf_counter_ns() // 1000
 
 
 if sys.platform == "linux":
 
     def lease_clock() -> float:
-        """Seconds that run on through suspend, as a lease in a database does."""
+        """The time in seconds. It runs on during suspend, as a lease in a database does."""
         return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 elif sys.platform == "darwin":
 
     def lease_clock() -> float:
-        return time.clock_gettime(time.CLOCK_MONOTONIC)  # here it is the one that counts sleep
+        # On macOS this clock counts suspend, while `time.monotonic` does not.
+        return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 else:
 

@@ -1,33 +1,59 @@
 """Tells systemd how a node is doing, by the datagrams of sd_notify(3)."""
 
-import contextlib
 import os
 import socket
 import sys
 import time
 
 VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
+_PINGS_PER_PERIOD = 4
 
 
-class Manager:
+class Notifier:
+    """It does nothing unless systemd started this process, and it never blocks."""
+
     def __init__(self) -> None:
-        address = os.environ.get("NOTIFY_SOCKET", "")
-        self._address = "\0" + address[1:] if address.startswith("@") else address
-        period = os.environ.get("WATCHDOG_USEC", "")
-        ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
-        self._every = int(period) / 4e6 if ours and period.isdecimal() else None
-        self._fed = float("-inf")
+        self._address = os.environ.get("NOTIFY_SOCKET", "")
+        if self._address.startswith("@"):  # This stands for a name in the abstract namespace.
+            self._address = "\0" + self._address[1:]
+        self._ping_interval = _watchdog_interval()
+        self._last_ping = float("-inf")
+        self._unsent_state: str | None = None
 
-    def tell(self, message: str) -> None:
+    def ready(self, status: str) -> None:
+        self._set_state(f"READY=1\nSTATUS={status}")
+
+    def stopping(self) -> None:
+        self._set_state("STOPPING=1")
+
+    def step(self) -> None:
+        """Call it from the node's loop itself, so that a stuck loop gets the node restarted."""
+        if self._unsent_state:
+            self._set_state(self._unsent_state)
+        now = time.monotonic()
+        ping_is_due = self._ping_interval and now - self._last_ping >= self._ping_interval
+        if ping_is_due and self._send("WATCHDOG=1"):
+            self._last_ping = now
+
+    def _set_state(self, message: str) -> None:
+        # systemd kills a service that never says READY, so a message is kept until it is sent.
+        self._unsent_state = None if self._send(message) else message
+
+    def _send(self, message: str) -> bool:
+        """Returns False if it should be tried again, as when systemd's queue is full."""
         if sys.platform != "win32" and self._address:
-            with (
-                contextlib.suppress(OSError),
-                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock,
-            ):
-                sock.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
+            try:
+                with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+                    sock.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
+            except OSError:
+                return False
+        return True
 
-    def feed_watchdog(self) -> None:
-        """Call it from the loop itself, so that a stuck loop gets the node restarted."""
-        if self._every is not None and time.monotonic() - self._fed >= self._every:
-            self._fed = time.monotonic()
-            self.tell("WATCHDOG=1")
+
+def _watchdog_interval() -> float | None:
+    """The seconds between pings, or None if no watchdog is set for this process."""
+    period = os.environ.get("WATCHDOG_USEC", "")
+    own_pid = str(os.getpid())
+    if not period.isdecimal() or os.environ.get("WATCHDOG_PID", own_pid) != own_pid:
+        return None
+    return int(period) / 1e6 / _PINGS_PER_PERIOD

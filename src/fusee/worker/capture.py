@@ -10,14 +10,17 @@ from typing import Any, TextIO
 
 from fusee.worker.context import running
 
-_ECHO = 1 << 20  # bytes a second that also reach the node's own streams
+# What jobs print also reaches the node's own streams, up to this many bytes a second.
+_ECHO_LIMIT = 1 << 20
 
 
 class _Tee(io.RawIOBase):
+    """Writes both to the running job's output and to the real stream."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._second = 0
-        self._room = _ECHO
+        self._echo_left = _ECHO_LIMIT
 
     def writable(self) -> bool:
         return True
@@ -29,21 +32,25 @@ class _Tee(io.RawIOBase):
         return self._stream.fileno()
 
     def write(self, data: Any) -> int:
-        data, job = bytes(data), running()
+        data = bytes(data)
+        job = running()
         if job is not None:
             job._print(data)
-            if (second := int(time.monotonic())) != self._second:
-                self._second, self._room = second, _ECHO
-            self._room -= len(data)
-        if job is None or self._room >= 0:
+            second = int(time.monotonic())
+            if second != self._second:
+                self._second = second
+                self._echo_left = _ECHO_LIMIT
+            self._echo_left -= len(data)
+        if job is None or self._echo_left >= 0:
             try:  # noqa: SIM105  (`suppress` would double the cost of a print)
                 self._stream.write(data.decode(errors="replace"))
-            except OSError:  # a node whose log is gone still runs its jobs
+            except OSError:  # A node whose log is gone still runs its jobs.
                 pass
         return len(data)
 
     def flush(self) -> None:
-        if (job := running()) is not None and job._line:
+        job = running()
+        if job is not None and job._line:
             job._print(b"", flush=True)
         with contextlib.suppress(OSError, ValueError):
             self._stream.flush()
@@ -58,23 +65,29 @@ class _LogCopy(logging.Handler):
     """Copies the records that no handler already sends through our streams."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        logger: logging.Logger | None = logging.getLogger(record.name)
-        others = []
-        while logger:
-            others += [
-                h for h in logger.handlers if h is not self and type(h) is not logging.NullHandler
-            ]
-            logger = logger.parent
-        streams = [h for h in others if isinstance(getattr(h, "stream", None), _Stream)]
-        if any(record.levelno >= handler.level for handler in streams):
-            return
+        others = self._other_handlers(record)
+        for handler in others:
+            is_captured = isinstance(getattr(handler, "stream", None), _Stream)
+            if is_captured and record.levelno >= handler.level:
+                return
         try:
-            if not others:  # we have put Python's handler of last resort out of work
+            if not others:
+                # Python prints a record that has no handler at all, but this one now prevents that.
                 print(self.format(record), file=sys.stderr)
             elif job := running():
                 job.log(self.format(record))
         except Exception:
             self.handleError(record)
+
+    def _other_handlers(self, record: logging.LogRecord) -> list[logging.Handler]:
+        others = []
+        logger: logging.Logger | None = logging.getLogger(record.name)
+        while logger:
+            for handler in logger.handlers:
+                if handler is not self and type(handler) is not logging.NullHandler:
+                    others.append(handler)
+            logger = logger.parent
+        return others
 
 
 def capture_streams() -> None:
@@ -82,12 +95,14 @@ def capture_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, write_through=False, errors="backslashreplace")
-    sys.stdout, sys.stderr = _Stream(sys.stdout), _Stream(sys.stderr)
+    sys.stdout = _Stream(sys.stdout)
+    sys.stderr = _Stream(sys.stderr)
 
 
 def capture_logging() -> logging.Handler:
     """Call it after the import, since `basicConfig` does nothing once the root has a handler."""
-    root, handler = logging.getLogger(), _LogCopy()
+    root = logging.getLogger()
+    handler = _LogCopy()
     handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
     if not root.handlers and root.level == logging.WARNING:
         root.setLevel(logging.INFO)
@@ -97,9 +112,10 @@ def capture_logging() -> logging.Handler:
 
 @contextlib.contextmanager
 def captured() -> Iterator[None]:
-    """The same for a while, in a process that is not ours."""
+    """Captures streams and logging for a while, for jobs that run in their caller's process."""
     root = logging.getLogger()
-    level, handler = root.level, capture_logging()
+    level = root.level
+    handler = capture_logging()
     try:
         with (
             contextlib.redirect_stdout(_Stream(sys.stdout)),

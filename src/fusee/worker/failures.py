@@ -1,4 +1,4 @@
-"""Puts an exception in words."""
+"""Describes an exception, as a job's error text."""
 
 import os
 import traceback
@@ -9,18 +9,19 @@ from fusee.model import limits
 from fusee.model.text import storable
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_KEPT = 64
+_CACHE_SIZE = 64
 
 
-class _Stack(list[str]):
+class _FormattedStack(list[str]):
     """Stands in for a StackSummary that is formatted already."""
 
     def format(self, **options: object) -> list[str]:
         return self
 
 
-# Python parses each frame's source to underline it, and in an outage all jobs fail at one place.
-_stacks: dict[tuple[object, ...], _Stack] = {}
+# Formatting a stack is slow, since Python parses each frame's source to underline it. In an outage
+# all jobs fail at the same place, so the text is cached by the positions of the frames.
+_cache: dict[tuple[object, ...], _FormattedStack] = {}
 
 
 def describe(error: BaseException) -> str:
@@ -28,27 +29,41 @@ def describe(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
         frames = frames.tb_next
-    told = traceback.TracebackException(type(error), error, frames, limit=0, compact=True)
-    parts: list[tuple[Any, Any]] = [(told, error)]
-    for part, raised in parts:
-        part.stack = _stack(frames if part is told else raised.__traceback__)
-        chained = (part.__cause__, raised.__cause__), (part.__context__, raised.__context__)
-        parts += [pair for pair in chained if pair[0]]
-        if part.exceptions:
-            parts += zip(part.exceptions, raised.exceptions, strict=True)
-    line = f"{type(error).__name__}: {told}".partition("\n")[0].removesuffix(": ")
-    trace = storable("".join(told.format()), limits.ERROR - 2 * limits.NOTE)
-    return f"{storable(line, limits.NOTE)}\n{trace}"
+    # With a limit of 0 the summary gets no frames. They are filled in from the cache.
+    summary = traceback.TracebackException(type(error), error, frames, limit=0, compact=True)
+    _fill_stacks(summary, error, frames)
+    first_line, _, _ = f"{type(error).__name__}: {summary}".partition("\n")
+    headline = storable(first_line.removesuffix(": "), limits.NOTE)
+    trace = storable("".join(summary.format()), limits.ERROR - 2 * limits.NOTE)
+    return f"{headline}\n{trace}"
 
 
-def _stack(frames: TracebackType | None) -> _Stack:
-    places, step = [], frames
-    while step:
-        code = step.tb_frame.f_code
-        places.append((code.co_filename, code.co_name, step.tb_lineno, step.tb_lasti))
-        step = step.tb_next
-    if (found := _stacks.get(key := tuple(places))) is None:
-        if len(_stacks) >= _KEPT:
-            _stacks.clear()
-        found = _stacks[key] = _Stack(traceback.format_tb(frames))
-    return found
+def _fill_stacks(summary: Any, error: Any, frames: TracebackType | None) -> None:
+    """Gives a stack to the summary, and to those of the exceptions chained to it or inside it."""
+    pending = [(summary, error, frames)]  # A chain can be too long for recursion.
+    while pending:
+        summary, error, frames = pending.pop()
+        summary.stack = _formatted_stack(frames)
+        related = [(summary.__cause__, error.__cause__), (summary.__context__, error.__context__)]
+        if summary.exceptions:
+            related += zip(summary.exceptions, error.exceptions, strict=True)
+        for other_summary, other_error in related:
+            if other_summary:
+                pending.append((other_summary, other_error, other_error.__traceback__))
+
+
+def _formatted_stack(frames: TracebackType | None) -> _FormattedStack:
+    positions = []
+    entry = frames
+    while entry:
+        code = entry.tb_frame.f_code
+        positions.append((code.co_filename, code.co_name, entry.tb_lineno, entry.tb_lasti))
+        entry = entry.tb_next
+    key = tuple(positions)
+    stack = _cache.get(key)
+    if stack is None:
+        if len(_cache) >= _CACHE_SIZE:
+            _cache.clear()
+        stack = _FormattedStack(traceback.format_tb(frames))
+        _cache[key] = stack
+    return stack

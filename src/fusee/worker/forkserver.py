@@ -15,11 +15,13 @@ from fusee.worker import capture
 from fusee.worker import main as worker
 from fusee.worker.loading import apps, pinning
 
+_WARM_UP_LIMIT = 2000  # With more tasks than this, warming all up would delay the start.
+_WORKER_HANDLES = 3  # A worker gets its channel, its report pipe and its lifeline.
+
 
 def _load(channel: Channel[Load | StartWorker], order: Load) -> Registry | None:
-    """The app, if workers can be forked from this process."""
-    forks = order.may_fork
-    before = forking.open_descriptors() if forks else set()
+    """Imports the app and answers the keeper. Returns the app if it is safe to fork workers."""
+    before = forking.open_descriptors() if order.may_fork else set()
     capture.capture_streams()
     try:
         with pinning.importing() as modules:
@@ -29,47 +31,54 @@ def _load(channel: Channel[Load | StartWorker], order: Load) -> Registry | None:
         return None
     capture.capture_logging()
     registry.close()
-    reason = forking.fork_hazard(before) if forks else "forking is off"
+    spawn_reason = forking.fork_hazard(before) if order.may_fork else "forking is off"
     declared = registry.declarations()
-    app = registry.name, registry.database, registry.durability
-    channel.send(Loaded(*app, declared, reason, pinning.pin(modules) if reason else b""))
-    return None if reason else registry
+    pinned_code = pinning.pin(modules) if spawn_reason else b""
+    loaded = Loaded(
+        registry.name, registry.database, registry.durability, declared, spawn_reason, pinned_code
+    )
+    channel.send(loaded)
+    return None if spawn_reason else registry
 
 
 def _warm_up(registry: Registry) -> None:
-    """Work that each worker would otherwise repeat."""
-    forking.prepare()
+    """Does once the work that each worker would otherwise repeat."""
+    forking.marker_memory()
     tasks = (one for name, one in registry.handlers.items() if name not in registry.schedules)
-    for handler in itertools.islice(tasks, 2000):
-        with contextlib.suppress(Exception):  # its first job will say what is wrong
+    for handler in itertools.islice(tasks, _WARM_UP_LIMIT):
+        with contextlib.suppress(Exception):  # The task's first job will say what is wrong.
             handler.signature.warm_up()
 
 
 def serve(handles: list[int]) -> None:
+    channel_handle, *lifeline = handles
     channel = Channel[Load | StartWorker](
-        open_handle(handles[0]), Load | StartWorker, blocking=True
+        open_handle(channel_handle), Load | StartWorker, blocking=True
     )
-    spawn.hold_lifeline(handles[1:])
+    spawn.hold_lifeline(lifeline)
     registry = None
     while True:
         for order in channel.receive():
             if isinstance(order, Load):
-                if (registry := _load(channel, order)) is None:
+                registry = _load(channel, order)
+                if registry is None:
                     return
                 _warm_up(registry)
                 titles.show("fork server")
-                gc.freeze()  # a collection in a worker would copy every page that it looks at
-            elif len(given := channel.take_handles(3)) == 3 and forking.fork_for_keeper():
-                close_handles([*handles[1:], *channel.take_handles(1 << 30)])
+                gc.freeze()  # A collection in a worker would copy every page that it looks at.
+                continue
+            worker_handles = channel.take_handles(_WORKER_HANDLES)
+            if len(worker_handles) == _WORKER_HANDLES and forking.fork_for_keeper():
+                # This is the new worker. It must not keep the handles of the workers after it.
+                close_handles([*lifeline, *channel.take_handles()])
                 channel.close()
                 forking.set_marker(order.marker)
-                worker.main(order, given, registry)
-            else:
-                close_handles(given)
+                worker.main(order, worker_handles, registry)
+            close_handles(worker_handles)
 
 
 if __name__ == "__main__":
     with contextlib.suppress(EOFError):
         serve(spawn.inherited_handles(sys.argv[1:]))
     sys.stdout.flush()
-    os._exit(0)  # the app's threads and exit handlers belong to its workers
+    os._exit(0)  # The app's threads and exit handlers belong to its workers.

@@ -16,7 +16,7 @@ from fusee.system.processes import ledger
 
 
 class Link:
-    """Enough for a job that runs in its caller's own process."""
+    """The link of a job that runs in its caller's own process, where there is no keeper."""
 
     def __init__(self, report: Callable[[Report], None]) -> None:
         self.report = report
@@ -26,7 +26,7 @@ class Link:
         self.terminating = False
 
     def ring(self) -> None:
-        """Has the supervisor read the reports now."""
+        """Wakes the supervisor, so that it reads the reports now."""
 
     def clock(self) -> float:
         return ledger.job_clock(self.keeper)
@@ -40,45 +40,47 @@ class NodeLink(Link):
     ) -> None:
         super().__init__(self._write)
         try:
-            book = ledger.Ledger(path)
-        except FileNotFoundError:  # as when it is born just as another node buries its own
+            node_ledger = ledger.Ledger(path)
+        except FileNotFoundError:  # Another node may be cleaning up after this worker's dead node.
             raise UsageError(
                 f"A worker did not start, since {path} is gone. Its node has died, or the file was "
                 "deleted; if that node still runs, restart it."
             ) from None
-        self.slot, self.keeper = book.slot(slot), book.keeper
+        self.slot = node_ledger.slot(slot)
+        self.keeper = node_ledger.keeper
         self.marker = marker
         self.channel = channel
         self._pipe = PipeWriter(pipe, self.ring)
         self._lock = threading.RLock()
-        self._writer = 0
-        self._interrupt = False
+        self._writing_thread = 0
+        self._interrupt_pending = False
         self._detached = False
 
     def _write(self, report: Report) -> None:
         data = encode(report) + b"\n"
         with self._lock:
-            self._writer = threading.get_ident()
+            self._writing_thread = threading.get_ident()
             self._pipe.write(data)
-            self._writer = 0
-            if self._interrupt:
-                self._interrupt = False
+            self._writing_thread = 0
+            if self._interrupt_pending:
+                self._interrupt_pending = False
                 raise Terminated
 
     def interrupt(self) -> None:
-        """Raises in the main thread, though never in the middle of a report."""
-        if self._writer != threading.get_ident():
+        """Raises `Terminated` from a signal handler. If a report is half written, that waits."""
+        if self._writing_thread != threading.get_ident():
             raise Terminated
-        self._interrupt = True
+        self._interrupt_pending = True
 
     def ring(self) -> None:
         with contextlib.suppress(OSError):
             self.channel.socket.send(b".")
 
     def detach(self) -> None:
-        """In a process that a job forked: it may print, but never report or take a job."""
+        """Call it in a process that a job forked. That may print, but not report or take jobs."""
 
         def refuse(report: Report) -> None:
+            # Such a report means that the child has returned from the job into the worker's loop.
             if isinstance(report, int | Returned | Ended | SliceOver):
                 os._exit(0)
 

@@ -109,19 +109,21 @@ class Keeper:
             return _IDLE
         children, runs, freezer = self._children, self._runs, self._freezer
         children.note_exits(exits)
+        children.remember_descendants()
         waits = [freezer.check(), _WATCHING if time.monotonic() < self._watch_until else _IDLE]
         if not freezer.frozen:
-            for _ in range(min(len(self._starts), 32)):  # a few at a time: deadlines come first
+            # Only a few start in one step, so that no deadline is missed meanwhile.
+            for _ in range(min(len(self._starts), 32)):
                 self._start(*self._starts.popleft())
             waits += [children.check_deadlines(), 0 if self._starts else None]
         for exited in children.finish():
             for news in runs.last_news(exited.serial):
                 self._channel.send(news)
             self._channel.send(exited)
-        if not self._channel.unsent:  # a stalled supervisor gets only the latest, later
+        if not self._channel.unsent:  # A stalled supervisor gets only the latest news, later.
             for news in runs.news():
                 self._channel.send(news)
-        waits += [children.next_look(), NEWS_EVERY if runs.has_news else None]
+        waits += [children.seconds_until_due(), NEWS_EVERY if runs.has_news else None]
         return min(wait for wait in waits if wait is not None)
 
     def kill_all(self) -> None:
@@ -138,7 +140,8 @@ def main(handle: int) -> None:
     signals.resume_when_parent_dies()
     titles.show("keeper")
     poller = Poller()
-    # Only the supervisor decides when to stop. An ignored signal would be inherited; these are not.
+    # Only the supervisor decides when to stop. These signals get a handler that does nothing, since
+    # children would inherit SIG_IGN.
     poller.on_signals(dict.fromkeys(("SIGCHLD", "SIGTERM", "SIGINT", "SIGHUP"), lambda: None))
     keeper = Keeper(Channel(open_handle(handle), m.Request), poller)
     try:

@@ -1,4 +1,8 @@
-"""The keeper's children, and how each is ended."""
+"""The keeper's children, and how each is ended.
+
+A child that exits normally is reported at once, and what it leaves running is left alone. A child
+that is terminated or that crashes is reported only when its whole process tree is dead.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,141 +13,198 @@ from fusee.model.messages import Exited
 from fusee.model.outcome import Outcome
 from fusee.system.clock import lease_clock, ticks
 from fusee.system.processes import ledger, tree
+from fusee.system.processes.identity import Process
 from fusee.system.processes.spawn import Lifeline
 from fusee.timing.moments import SECOND
 
-_RECHECK = 20_000  # between looks at a tree that is dying
+# Reading the process table is slow, so it is read at most this often.
+_DYING_SCAN_INTERVAL = SECOND // 50
+_RUNNING_SCAN_INTERVAL = SECOND
 
 
 class Child:
-    def __init__(self, serial: int, index: int, slot: "memoryview[float]", is_worker: bool) -> None:
+    def __init__(
+        self, serial: int, index: int, slot: "memoryview[float]", *, is_worker: bool
+    ) -> None:
         self.serial = serial
-        self.index = index
+        self.index = index  # This is the number of its slot in the ledger.
         self.slot = slot
         self.is_worker = is_worker
         self.lifeline = Lifeline()
-        self.code: int | None = None
-        self.finished = 0
-        self.outcome: Outcome | None = None
-        self.culprit = 0
-        self.kill_at: int | None = None  # set once its whole tree must end
-        self.asked = False
-        slot[ledger.SERIAL] = serial  # before it starts, so that recovery knows its marker
+        self.exit_code: int | None = None
+        self.exited_at = 0
+        self.outcome: Outcome | None = None  # Why the keeper ended it, if it did.
+        self.culprit = 0  # The job that this outcome is about.
+        self.kill_at: int | None = None  # It is set once the child's whole tree must end.
+        self.term_sent = False
+        self.seen: list[Process] = []  # The members of its tree at the last scan.
+        # The serial is written before the child starts, so that recovery can find it by its marker.
+        slot[ledger.SERIAL] = serial
+
+    @property
+    def pid(self) -> int:
+        """It is 0 until the process has started."""
+        return int(self.slot[ledger.PID])
+
+    @property
+    def job(self) -> int:
+        return int(self.slot[ledger.JOB])
+
+    @property
+    def has_exited(self) -> bool:
+        return self.exit_code is not None
+
+    def must_be_killed(self, now: int) -> bool:
+        return self.kill_at is not None and self.kill_at <= now
+
+    def needs_scan(self, now: int) -> bool:
+        """A dying child needs none while it has had its TERM and is still using its grace."""
+        if self.kill_at is None:
+            return False
+        return not self.term_sent or self.has_exited or self.must_be_killed(now) or not self.pid
 
 
 class Children:
-    def __init__(self, key: str, book: ledger.Ledger) -> None:
+    def __init__(self, key: str, node_ledger: ledger.Ledger) -> None:
         self.key = key
-        self.ledger = book
+        self.ledger = node_ledger
         self.by_serial: dict[int, Child] = {}
-        self._free = list(range(ledger.SLOTS - 1, 0, -1))
-        self._next_look = 0
+        self._free_slots = list(range(ledger.SLOTS - 1, 0, -1))  # The last one is used next.
+        self._next_dying_scan = 0
+        self._next_running_scan = 0
 
     def add(self, serial: int, is_worker: bool) -> Child:
-        index = self._free[-1]
-        child = self.by_serial[serial] = Child(serial, index, self.ledger.slot(index), is_worker)
-        self._free.pop()
+        index = self._free_slots[-1]
+        child = Child(serial, index, self.ledger.slot(index), is_worker=is_worker)
+        self._free_slots.pop()  # This comes second, since making a child can raise OSError.
+        self.by_serial[serial] = child
         return child
 
     def trees(self, children: list[Child] | None = None) -> list[tree.Tree]:
         chosen = self.by_serial.values() if children is None else children
-        return [ledger.tree_of(self.key, child.slot) for child in chosen]
+        return [ledger.tree_of(self.key, child.slot)._replace(seen=child.seen) for child in chosen]
 
     def note_exits(self, exits: list[tuple[int, int]]) -> None:
+        """`exits` has the PID and the exit code of each process that has ended."""
         codes = dict(exits)
         for child in self.by_serial.values():
-            if child.code is None and (code := codes.get(int(child.slot[ledger.PID]))) is not None:
-                child.code, child.finished = code, ticks()
-                # What a job leaves behind on a normal exit is left on purpose.
-                cut_short = code != 0 or child.slot[ledger.JOB] if child.is_worker else code < 0
-                if cut_short and child.kill_at is None:
-                    child.kill_at, child.asked = 0, True
-                self._next_look = 0
+            code = codes.get(int(child.slot[ledger.PID]))
+            if code is None or child.has_exited:
+                continue
+            child.exit_code = code
+            child.exited_at = ticks()
+            if child.kill_at is None and _is_crash(child, code):
+                # What it leaves behind gets no TERM and no grace.
+                child.kill_at = 0
+                child.term_sent = True
+            self._next_dying_scan = 0
 
     def terminate(self, child: Child, outcome: Outcome, grace: float, culprit: int = 0) -> None:
-        """TERM now and KILL after the grace. A second call can only bring the KILL forward."""
+        """Orders TERM now and KILL after the grace. A second call can only bring KILL forward."""
         kill_at = ticks() + int(grace * SECOND)
-        if child.kill_at is None and child.code is None:
-            child.outcome, child.culprit, child.kill_at = outcome, culprit, kill_at
-        elif child.kill_at is not None:
+        if child.kill_at is not None:
             child.kill_at = min(child.kill_at, kill_at)
-        self._next_look = 0
+        elif not child.has_exited:
+            child.outcome = outcome
+            child.culprit = culprit
+            child.kill_at = kill_at
+        self._next_dying_scan = 0
 
     def check_deadlines(self) -> float | None:
-        """Seconds until the next one."""
-        now, soonest = ledger.job_clock(self.ledger.keeper), None  # the clock first; see the worker
+        """Terminates each child that is past a deadline. Returns the seconds until the next one."""
+        # The clock is read before the slots. A worker clears its deadline and then reads the clock,
+        # so if we see a job as late, its worker does too and starts no other job.
+        now = ledger.job_clock(self.ledger.keeper)
+        waits = []
         for child in self.by_serial.values():
             slot = child.slot
-            if ends := slot[ledger.LOCK_ENDS]:
-                if (left := ends - lease_clock()) <= 0:
-                    lost = Outcome(
-                        kinds.INTERRUPTED, "ended: a lock that it held could not be renewed"
-                    )
-                    self.terminate(child, lost, 0)
+            if lock_ends := slot[ledger.LOCK_ENDS]:
+                lock_time_left = lock_ends - lease_clock()
+                if lock_time_left > 0:
+                    waits.append(lock_time_left)
                 else:
-                    soonest = min(soonest or left, left)
-            if child.kill_at is not None or not (at := slot[ledger.DEADLINE]):
+                    reason = "ended: a lock that it held could not be renewed"
+                    self.terminate(child, Outcome(kinds.INTERRUPTED, reason), grace=0)
+            at = slot[ledger.DEADLINE]
+            if not at or child.kill_at is not None:
                 continue
-            if at < now:
-                outcome = Deadline(at, bool(slot[ledger.STALLS]), slot[ledger.LENGTH]).outcome()
-                culprit = int(slot[ledger.CULPRIT] or slot[ledger.JOB])
-                self.terminate(child, outcome, slot[ledger.GRACE], culprit)
+            if at >= now:
+                waits.append((at - now) / SECOND + 0.001)
             else:
-                soonest = min(soonest or at, (at - now) / SECOND + 0.001)
-        return soonest
+                deadline = Deadline(
+                    at, stalls=bool(slot[ledger.STALLS]), length=slot[ledger.LENGTH]
+                )
+                culprit = int(slot[ledger.CULPRIT]) or child.job
+                self.terminate(child, deadline.outcome(), slot[ledger.GRACE], culprit)
+        return min(waits, default=None)
+
+    def remember_descendants(self) -> None:
+        """Notes each running job's processes, where an orphan cannot be known by its marker."""
+        if not tree.MARKER_MAY_BE_HIDDEN or ticks() < self._next_running_scan:
+            return
+        busy = [child for child in self.by_serial.values() if child.job]
+        if busy:
+            with contextlib.suppress(OSError):  # No descriptor is left to read the process table.
+                self._scan(busy)
+            self._next_running_scan = ticks() + _RUNNING_SCAN_INTERVAL
 
     def finish(self) -> Iterator[Exited]:
-        """Signals those that must end, and yields each child that is wholly dead."""
-        now, everyone = ticks(), list(self.by_serial.values())
-        over = [child for child in everyone if child.code is not None and child.kill_at is None]
-        dying = [
-            child
-            for child in everyone
-            if child.kill_at is not None
-            and (
-                not child.asked
-                or child.code is not None
-                or child.kill_at <= now
-                or not child.slot[ledger.PID]
-            )
-        ]
-        if dying and now >= self._next_look:
-            with contextlib.suppress(OSError):  # no descriptor to read the process table with
-                over += self._press(dying, now)
-            self._next_look = ticks() + _RECHECK
-        for child in over:
-            job = int(child.slot[ledger.JOB])
+        """Signals the children that must end. Reports and removes each one that is finished."""
+        now = ticks()
+        everyone = list(self.by_serial.values())
+        finished = [child for child in everyone if child.has_exited and child.kill_at is None]
+        dying = [child for child in everyone if child.needs_scan(now)]
+        if dying and now >= self._next_dying_scan:
+            with contextlib.suppress(OSError):  # No descriptor is left to read the process table.
+                finished += self._signal(dying, now)
+            self._next_dying_scan = ticks() + _DYING_SCAN_INTERVAL
+        for child in finished:
+            exited_at = child.exited_at or now
             yield Exited(
-                child.serial, child.code, child.finished or now, child.outcome, child.culprit, job
+                child.serial, child.exit_code, exited_at, child.outcome, child.culprit, child.job
             )
             self.remove(child)
 
-    def _press(self, dying: list[Child], now: int) -> list[Child]:
-        if overdue := [child for child in dying if (child.kill_at or 0) <= now]:
-            tree.kill(self.trees(overdue), 0.02)
+    def _signal(self, dying: list[Child], now: int) -> list[Child]:
+        """Sends the TERM or KILL that is due, and returns the children whose whole tree is dead."""
+        overdue = [child for child in dying if child.must_be_killed(now)]
+        if overdue:
+            tree.kill(self.trees(overdue), patience=0.02)
+        self._scan(dying)
         dead = []
-        for child, alive in zip(dying, tree.members(self.trees(dying)), strict=True):
-            if not child.asked:
-                child.asked = True
-                tree.ask_to_end(alive)
-            if not alive and (child.code is not None or not child.slot[ledger.PID]):
+        for child in dying:
+            if not child.term_sent:
+                child.term_sent = True
+                tree.ask_to_end(child.seen)
+            if not child.seen and (child.has_exited or not child.pid):
                 dead.append(child)
         return dead
 
-    def next_look(self) -> float | None:
-        """Seconds until `finish` has something to do."""
-        waits = [
-            _RECHECK
-            if child.code is not None or not child.asked
-            else max(_RECHECK, child.kill_at - ticks())
-            for child in self.by_serial.values()
-            if child.kill_at is not None
-        ]
+    def _scan(self, children: list[Child]) -> None:
+        for child, members in zip(children, tree.members(self.trees(children)), strict=True):
+            child.seen = members
+
+    def seconds_until_due(self) -> float | None:
+        """How long it is until `finish` has something to do, if no child exits meanwhile."""
+        waits = []
+        for child in self.by_serial.values():
+            if child.kill_at is None:
+                continue
+            if child.has_exited or not child.term_sent:
+                waits.append(_DYING_SCAN_INTERVAL)
+            else:
+                waits.append(max(_DYING_SCAN_INTERVAL, child.kill_at - ticks()))
         return min(waits) / SECOND if waits else None
 
     def remove(self, child: Child) -> None:
         del self.by_serial[child.serial]
         child.lifeline.release()
         ledger.clear(child.slot)
-        # Last in line: a worker that never started may yet write here.
-        self._free.insert(0, child.index)
+        # The slot is reused last, since a worker that never started may yet write to it.
+        self._free_slots.insert(0, child.index)
+
+
+def _is_crash(child: Child, exit_code: int) -> bool:
+    if child.is_worker:
+        return exit_code != 0 or child.job != 0
+    return exit_code < 0  # A command may fail with any code, and has crashed only if it was killed.

@@ -8,61 +8,68 @@ from fusee.system.processes import ledger, tree
 from fusee.system.processes.identity import Process
 from fusee.timing.durations import format_duration
 
-_LOOK_AGAIN = 0.1
-_FREEZE_AGAIN = 300_000  # microseconds: anyone's SIGCONT, as a service manager's, thaws a job
+_CHECK_INTERVAL = 0.1  # This is in seconds, and applies while the jobs are frozen.
+# Anyone's SIGCONT thaws a job, as a service manager's does. So all are frozen again this often.
+_REFREEZE_MICROSECONDS = 300_000
 
 
 class Freezer:
     def __init__(self, children: Children, limit: float) -> None:
+        """Jobs that have been frozen for `limit` seconds are ended."""
+        self.frozen = False
         self._children = children
         self._limit = limit
-        self._until: float | None = None  # None where there are no leases
-        self._stopped: list[Process] | None = None
-        self._since = self._all_frozen_at = 0
-
-    @property
-    def frozen(self) -> bool:
-        return self._stopped is not None
+        self._safe_until: float | None = None  # It stays None on SQLite, which has no leases.
+        self._stopped: dict[int, Process] = {}
+        self._frozen_at = 0
+        self._all_frozen_at = 0
 
     def extend(self, until: float) -> None:
-        self._until = until
-        if self._stopped is not None and lease_clock() < until:
-            self._children.ledger.keeper[ledger.FROZEN] += ticks() - self._since
-            self._kill_lapsed_holders()
-            tree.thaw(self._stopped)
-            self._stopped = None
+        """The supervisor has renewed its lease, so jobs may run until this time."""
+        self._safe_until = until
+        if self.frozen and lease_clock() < until:
+            self._children.ledger.keeper[ledger.FROZEN] += ticks() - self._frozen_at
+            self._kill_holders_of_expired_locks()
+            tree.thaw(list(self._stopped.values()))
+            self._stopped = {}
+            self.frozen = False
 
-    def _kill_lapsed_holders(self) -> None:
+    def _kill_holders_of_expired_locks(self) -> None:
         """A frozen job renews no lock, and must not run one more step beside the next holder."""
-        children, now = self._children, lease_clock()
-        lapsed = [c for c in children.by_serial.values() if 0 < c.slot[ledger.LOCK_ENDS] <= now]
-        if lapsed:
-            children.check_deadlines()  # gives them their reason
-            tree.kill(children.trees(lapsed))
+        now = lease_clock()
+        everyone = self._children.by_serial.values()
+        expired = [child for child in everyone if 0 < child.slot[ledger.LOCK_ENDS] <= now]
+        if expired:
+            self._children.check_deadlines()  # This records why they were ended.
+            tree.kill(self._children.trees(expired))
 
     def check(self) -> float | None:
-        """Seconds until it must look again."""
-        if self._until is None:
+        """Freezes the jobs if the time has come. Returns the seconds until it must be called."""
+        if self._safe_until is None:
             return None
-        left = self._until - lease_clock()
-        if left > 0:
-            return left
-        if self._stopped is None:
-            self._since, self._stopped = ticks(), []
-        # A worker that the fork server was still making appears only after the first round.
-        known = {process.pid: process for process in self._stopped}
-        awake = list(self._children.by_serial.values())
-        if ticks() - self._all_frozen_at > _FREEZE_AGAIN:
-            self._all_frozen_at = ticks()
-        else:
-            awake = [child for child in awake if child.slot[ledger.PID] not in known]
-        if awake:
-            known |= {process.pid: process for process in tree.freeze(self._children.trees(awake))}
-            self._stopped = list(known.values())
-        if -left < self._limit:
-            return min(self._limit + left, _LOOK_AGAIN)
+        now = lease_clock()
+        if now < self._safe_until:
+            return self._safe_until - now
+        if not self.frozen:
+            self.frozen = True
+            self._frozen_at = ticks()
+        self._freeze()
+        give_up_at = self._safe_until + self._limit
+        if now < give_up_at:
+            return min(give_up_at - now, _CHECK_INTERVAL)
         # Frozen jobs keep their own locks and transactions, which others may be waiting for.
         reason = f"ended: its node could not reach the database for {format_duration(self._limit)}"
         for child in self._children.by_serial.values():
-            self._children.terminate(child, Outcome(kinds.INTERRUPTED, reason), 0)
+            self._children.terminate(child, Outcome(kinds.INTERRUPTED, reason), grace=0)
         return None
+
+    def _freeze(self) -> None:
+        children = list(self._children.by_serial.values())
+        if ticks() - self._all_frozen_at > _REFREEZE_MICROSECONDS:
+            self._all_frozen_at = ticks()
+        else:
+            # A worker that the fork server was still making appears only after the first round.
+            children = [child for child in children if child.pid not in self._stopped]
+        if children:
+            for process in tree.freeze(self._children.trees(children)):
+                self._stopped[process.pid] = process

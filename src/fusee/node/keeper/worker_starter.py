@@ -23,7 +23,9 @@ from fusee.system.processes import ledger, spawn, tree
 from fusee.system.processes.identity import start_time
 
 
-class _Server:
+class _ForkServer:
+    """The process that imports the app. It exits after its answer if it is not safe to fork."""
+
     def __init__(self, order: Load) -> None:
         self.source = order.source
         env = {**os.environ, tree.MARKER: ledger.keyless_marker(0)}
@@ -43,52 +45,55 @@ class _Server:
         self.is_open = True
 
     @property
-    def forks(self) -> bool:
+    def can_fork(self) -> bool:
         return self.is_open and isinstance(self.answer, Loaded) and not self.answer.spawn_reason
 
 
 class WorkerStarter:
-    def __init__(self, poller: Poller, tell: Callable[[Notice], None]) -> None:
+    def __init__(self, poller: Poller, notify: Callable[[Notice], None]) -> None:
         self._poller = poller
-        self._tell = tell
-        self._current: _Server | None = None
-        self._next: _Server | None = None  # loaded, or loading, but not yet adopted
+        self._notify = notify
+        self._current: _ForkServer | None = None
+        self._next: _ForkServer | None = None  # It has new code that is not yet in use.
 
     @property
     def source(self) -> Source | None:
         return self._current.source if self._current else None
 
     def load(self, order: Load) -> None:
+        """Imports the app in a new process. Workers keep to the old code until `adopt`."""
         self._close(self._next)
         try:
-            server = self._next = _Server(order)
+            server = _ForkServer(order)
         except OSError as error:
-            self._tell(LoadFailed(f"No process could be started to import the app: {error}."))
+            self._notify(LoadFailed(f"No process could be started to import the app: {error}."))
         else:
-            self._poller.watch(server.channel, lambda: self._hear(server))
+            self._next = server
+            self._poller.watch(server.channel, lambda: self._receive(server))
 
     def adopt(self) -> None:
         if self._next:
             self._close(self._current)
-            self._current, self._next = self._next, None
+            self._current = self._next
+            self._next = None
 
-    def _hear(self, server: _Server) -> None:
+    def _receive(self, server: _ForkServer) -> None:
         try:
             for answer in server.channel.receive():
                 server.answer = answer
-                self._tell(answer)
+                self._notify(answer)
         except EOFError:
-            forked = server.forks
+            could_fork = server.can_fork
             self._close(server)
             if server.answer is None:
                 where = server.source.module or server.source.file
-                self._tell(
+                self._notify(
                     LoadFailed(f"The process that imported {where} died; its output may say why.")
                 )
-            elif forked:
-                self._tell(ServerGone())
+            elif could_fork:
+                self._notify(ServerGone())
 
-    def _close(self, server: _Server | None) -> None:
+    def _close(self, server: _ForkServer | None) -> None:
         if server and server.is_open:
             server.is_open = False
             self._poller.forget(server.channel)
@@ -97,7 +102,7 @@ class WorkerStarter:
             tree.kill_one(server.pid, server.started)
 
     def start(self, child: Child, order: StartWorker, handles: list[int]) -> None:
-        if self._current and self._current.forks:
+        if self._current and self._current.can_fork:
             self._current.channel.send(order, handles)
             return
         encode = msgspec.json.encode

@@ -1,4 +1,4 @@
-"""Messages on a stream socket, each after its length."""
+"""Messages on a stream socket, each preceded by its length."""
 
 import contextlib
 import socket
@@ -9,13 +9,17 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 T = TypeVar("T")
+
+_HEADER_SIZE = 4
+_READ_SIZE = 1 << 18
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Framed(Generic[T]):
-    """On a non-blocking socket `send` never waits: what does not fit stays for `flush`."""
+class FramedSocket(Generic[T]):
+    """On a non-blocking socket `send` never waits. What does not fit stays for `flush`."""
 
-    def __init__(self, sock: socket.socket, incoming: Any, blocking: bool = False) -> None:
+    def __init__(self, sock: socket.socket, incoming: Any, *, blocking: bool = False) -> None:
+        """`incoming` is the type of the messages that this end receives."""
         sock.setblocking(blocking)
         self.socket = sock
         self.unsent: deque[tuple[memoryview, Sequence[int]]] = deque()
@@ -29,7 +33,7 @@ class Framed(Generic[T]):
     def send(self, message: object, handles: Sequence[int] = ()) -> None:
         """The handles pass to the other process, and are closed here."""
         data = _encode(message)
-        self.unsent.append((memoryview(len(data).to_bytes(4) + data), handles))
+        self.unsent.append((memoryview(len(data).to_bytes(_HEADER_SIZE) + data), handles))
         self.flush()
 
     def flush(self) -> None:
@@ -39,9 +43,9 @@ class Framed(Generic[T]):
                 sent = self._write(data, handles) if handles else self.socket.send(data)
             except BlockingIOError:
                 return
-            except OSError:  # the other side is gone, which `receive` will tell
+            except OSError:  # The other side is gone, which `receive` will report.
                 sent = len(data)
-            self._let_go(handles)
+            self._close_sent_handles(handles)
             if sent < len(data):
                 self.unsent[0] = (data[sent:], ())
             else:
@@ -50,31 +54,38 @@ class Framed(Generic[T]):
     def receive(self) -> list[T]:
         """The messages that one read completes. Raises EOFError once the other side is gone."""
         try:
-            data = self._read(1 << 18)
+            data = self._read(_READ_SIZE)
         except BlockingIOError:
             return []
         except ConnectionError:
             raise EOFError from None
         if not data:
             raise EOFError
-        buffer, messages = self._received, []
+        buffer = self._received
         buffer += data
-        while len(buffer) >= 4 and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
-            messages.append(self._decode(buffer[4:end]))
+        messages = []
+        while len(buffer) >= _HEADER_SIZE:
+            end = _HEADER_SIZE + int.from_bytes(buffer[:_HEADER_SIZE])
+            if len(buffer) < end:
+                break
+            messages.append(self._decode(buffer[_HEADER_SIZE:end]))
             del buffer[:end]
         return messages
 
-    def take_handles(self, count: int) -> list[int]:
-        """Fewer come if this process had no descriptors left."""
-        return [self._handles.popleft() for _ in range(min(count, len(self._handles)))]
+    def take_handles(self, count: int | None = None) -> list[int]:
+        """The next `count` handles received, or all. Some are lost if descriptors ran out."""
+        if count is None or count > len(self._handles):
+            count = len(self._handles)
+        return [self._handles.popleft() for _ in range(count)]
 
     def close(self) -> None:
         while self.unsent:
-            self._let_go(self.unsent.pop()[1])
+            _, handles = self.unsent.pop()
+            self._close_sent_handles(handles)
         with contextlib.suppress(OSError):
             self.socket.close()
 
-    # For a system whose sockets carry handles beside the bytes.
+    # A system whose sockets carry handles beside the bytes overrides these three methods.
 
     def _read(self, size: int) -> bytes:
         return self.socket.recv(size)
@@ -82,5 +93,5 @@ class Framed(Generic[T]):
     def _write(self, data: memoryview, handles: Sequence[int]) -> int:
         return self.socket.send(data)
 
-    def _let_go(self, handles: Sequence[int]) -> None:
+    def _close_sent_handles(self, handles: Sequence[int]) -> None:
         pass

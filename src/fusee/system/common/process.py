@@ -7,4 +7,4 @@ class Process(NamedTuple):
     pid: int
     parent: int
     session: int
-    started: float  # on the clock of `process_clock`
+    started: float  # This is a time on the clock of `identity.process_clock`.

@@ -1,4 +1,8 @@
-"""Who owns a file, who may write it, and what it lies on."""
+"""Who owns a file, who may write it, and which file system it lies on.
+
+A side file is one that Fusee keeps beside a database, such as a lock file. Everyone who may use the
+database must be able to use it too, so it copies its permissions from another file, the `model`.
+"""
 
 import errno
 import os
@@ -22,14 +26,15 @@ network_file_system = _platform.network_file_system
 def open_side_file(path: str, model: str) -> int:
     """Opens a file to lock, and makes it if it is missing."""
     try:
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | _platform.SAFE, 0o600)
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | _platform.SAFE_FLAGS, 0o600)
     except FileExistsError:
-        return os.open(path, os.O_RDONLY | _platform.SAFE)
+        return os.open(path, os.O_RDONLY | _platform.SAFE_FLAGS)
     share_like(fd, model)
     return fd
 
 
 def identity(path: str) -> tuple[int, int] | None:
+    """A value that changes when the file at `path` is replaced, or None if there is no file."""
     try:
         found = os.stat(path)
     except OSError:
@@ -39,8 +44,8 @@ def identity(path: str) -> tuple[int, int] | None:
 
 def is_shortage(error: BaseException) -> bool:
     """Whether the system is out of something that may come back."""
-    lacks = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT)
-    return isinstance(error, OSError) and error.errno in lacks
+    codes = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT)
+    return isinstance(error, OSError) and error.errno in codes
 
 
 def state_folder(name: str) -> str:
@@ -50,8 +55,9 @@ def state_folder(name: str) -> str:
     import platformdirs
 
     base = os.environ.get("FUSEE_STATE_DIR") or platformdirs.user_state_dir("fusee")
+    path = os.path.join(base, name)
     try:
-        os.makedirs(path := os.path.join(base, name), 0o700, exist_ok=True)
+        os.makedirs(path, 0o700, exist_ok=True)
     except OSError:
         return tempfile.mkdtemp(prefix="fusee-")
     return path

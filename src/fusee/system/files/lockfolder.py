@@ -1,4 +1,4 @@
-"""Files in a folder that every user can write to, where any entry may be a trap."""
+"""Opens files in a folder that every user can write to, where anyone may have planted a link."""
 
 import os
 import sys
@@ -21,22 +21,23 @@ after_fork = _platform.after_fork
 
 def open_existing(path: str) -> int:
     """Opens a file to read it, and follows no symlink."""
-    return os.open(path, os.O_RDONLY | _platform.SAFE)
+    return os.open(path, os.O_RDONLY | _platform.SAFE_FLAGS)
 
 
 def create(path: str, mode: int) -> int:
     """Makes a new file. Anything already there, a dangling symlink too, is an error."""
-    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | _platform.SAFE, mode)
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | _platform.SAFE_FLAGS, mode)
 
 
-def open_shared(path: str, likely_there: bool) -> int:
+def open_shared(path: str, *, likely_there: bool) -> int:
     """Opens or creates a file that every user can lock, and follows no symlink."""
     refusals = 0
     while True:
         try:
-            # Two calls, since Linux's protected_regular refuses O_CREAT on another user's file.
+            # Opening and creating are separate calls, since Linux's protected_regular refuses
+            # O_CREAT on another user's file.
             if likely_there:
-                return os.open(path, os.O_RDWR | _platform.SAFE)
+                return os.open(path, os.O_RDWR | _platform.SAFE_FLAGS)
             fd = create(path, _platform.EVERYONE)
             _platform.open_to_all(fd)
             return fd
@@ -51,7 +52,7 @@ def open_shared(path: str, likely_there: bool) -> int:
             refusals += 1
             if refusals > 100:
                 if os.path.lexists(path):
-                    return open_existing(path)  # enough to lock it
+                    return open_existing(path)  # Reading is enough to lock it.
                 raise
             time.sleep(0.001)
 
@@ -60,6 +61,6 @@ def _make_folder(folder: str) -> None:
     try:
         os.makedirs(folder)
     except FileExistsError:
-        os.stat(folder)  # raises for a dangling symlink, which would be tried for ever
+        os.stat(folder)  # This raises for a dangling symlink, which would be tried for ever.
     else:
         os.chmod(folder, 0o1777)

@@ -19,22 +19,31 @@ if sys.platform == "linux":
         return [pid for pid in identity.all_pids() if holds(pid, path, file)]
 
     def takers(file: os.stat_result) -> list[int]:
-        """The PIDs that took the lock, of any user. Not to be signalled: they may be reused."""
-        return [pid for pid, inode in _table() if inode == file.st_ino]
+        """The PIDs that took the lock, of any user. They may have been reused, so signal none."""
+        return [lock.pid for lock in _kernel_locks() if lock.inode == file.st_ino]
 
     def locked_inodes() -> set[int]:
         """Every file that may be locked. In a container the table omits what a dead PID took."""
         inherited = {file.st_ino for pid in identity.all_pids() for file in _locked_by(pid)}
-        return inherited | {inode for _, inode in _table()}
+        return inherited | {lock.inode for lock in _kernel_locks()}
 
-    def _table() -> list[tuple[int, int]]:
-        # Devices are left out: btrfs and overlayfs give stat another one than this table.
+    class _KernelLock:
+        """A line of /proc/locks, such as `1: FLOCK ADVISORY WRITE 4211 08:01:1837 0 EOF`."""
+
+        def __init__(self, line: str) -> None:
+            pid, device_and_inode = line.split()[4:6]
+            self.pid = int(pid)
+            # The device is of no use, since on btrfs and overlayfs `stat` reports another one.
+            self.inode = int(device_and_inode.rpartition(":")[2])
+
+    def _kernel_locks() -> list[_KernelLock]:
         try:
             with open("/proc/locks") as table:
-                rows = [line.split() for line in table if " FLOCK " in line and "->" not in line]
-        except OSError:  # some sandboxes hide it
+                lines = table.readlines()
+        except OSError:  # Some sandboxes hide this file.
             return []
-        return [(int(row[4]), int(row[5].rpartition(":")[2])) for row in rows]
+        # An arrow marks a process that only waits for the lock.
+        return [_KernelLock(line) for line in lines if " FLOCK " in line and "->" not in line]
 
     def _locked_by(pid: int) -> Iterator[os.stat_result]:
         try:
@@ -60,17 +69,18 @@ if sys.platform == "linux":
 else:
     import psutil
 
-    KNOWS_LOCKS = False  # these kernels tell who has a file open, and no more
+    KNOWS_LOCKS = False  # These kernels tell only who has a file open.
 
     def holds(pid: int, path: str, file: os.stat_result) -> bool:
         wanted = os.path.normcase(os.path.realpath(path))
         try:
-            return any(os.path.normcase(f.path) == wanted for f in psutil.Process(pid).open_files())
+            open_files = psutil.Process(pid).open_files()
+            return any(os.path.normcase(each.path) == wanted for each in open_files)
         except (psutil.Error, OSError):
             return False
 
     def holders(path: str, file: os.stat_result) -> list[int]:
-        return []  # a search would find waiters and readers too
+        return []  # A search of open files would find waiters and readers too.
 
     def takers(file: os.stat_result) -> list[int]:
         return []
@@ -88,7 +98,7 @@ else:
 def host_name() -> str:
     if sys.platform == "win32":
         return os.environ.get("COMPUTERNAME", "")
-    return os.uname().nodename  # socket is slow to import
+    return os.uname().nodename  # This avoids `socket`, which is slow to import.
 
 
 def wall_time(started: float) -> float:

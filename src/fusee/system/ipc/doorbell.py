@@ -1,4 +1,8 @@
-"""Wakes the nodes of one SQLite file. It is only a hint: they also poll."""
+"""Wakes the nodes of one SQLite file when there is new work.
+
+Each node listens on a doorbell in the run folder, and a producer rings all that it finds there.
+This is only a hint, since nodes also poll.
+"""
 
 import contextlib
 import os

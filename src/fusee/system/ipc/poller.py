@@ -27,11 +27,12 @@ class Watchable(Protocol):
 class Poller:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
-        self._channels: dict[Channel[Any], bool] = {}  # whether it is watched for writing too
-        self._bell, self._ringer = socket.socketpair()
-        self._ringer.setblocking(False)
+        # For each channel, this says whether it is watched for writing as well as for reading.
+        self._channels: dict[Channel[Any], bool] = {}
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
         self._restore = contextlib.ExitStack()
-        self.watch(self._bell, lambda: self._bell.recv(4096))
+        self.watch(self._wake_reader, lambda: self._wake_reader.recv(4096))
 
     def watch(self, source: Watchable, on_readable: Callable[[], object]) -> None:
         self._selector.register(source, selectors.EVENT_READ, on_readable)
@@ -45,10 +46,10 @@ class Poller:
             self._channels.pop(source, None)
 
     def on_signals(self, handlers: Mapping[str, Callable[[], object]]) -> None:
-        """Handlers by signal name, where this system has it. They should only set flags."""
+        """Installs a handler for each named signal that exists here. It should only set flags."""
         if threading.current_thread() is not threading.main_thread():
             return
-        old = signal.set_wakeup_fd(self._ringer.fileno(), warn_on_full_buffer=False)
+        old = signal.set_wakeup_fd(self._wake_writer.fileno(), warn_on_full_buffer=False)
         self._restore.callback(signal.set_wakeup_fd, old)
         for name, handler in handlers.items():
             self._restore.callback(signals.listen(name, handler, self.wake))
@@ -56,25 +57,29 @@ class Poller:
     def wake(self) -> None:
         """Cuts the wait short, from any thread."""
         with contextlib.suppress(OSError):
-            self._ringer.send(b".")
+            self._wake_writer.send(b".")
 
     def wait(self, timeout: float) -> None:
         selector = self._selector
-        for channel, writing in self._channels.items():
-            if writing != bool(channel.unsent):
-                self._channels[channel] = not writing
-                events = selectors.EVENT_READ | (0 if writing else selectors.EVENT_WRITE)
+        for channel, watched_for_writing in self._channels.items():
+            has_unsent = bool(channel.unsent)
+            if has_unsent != watched_for_writing:
+                self._channels[channel] = has_unsent
+                events = selectors.EVENT_READ
+                if has_unsent:
+                    events |= selectors.EVENT_WRITE
                 selector.modify(channel, events, selector.get_key(channel).data)
         for key, events in selector.select(max(0.0, timeout)):
             if selector.get_map().get(key.fd) is not key:
-                continue  # an earlier callback of this round has closed it
+                continue  # An earlier callback of this round has closed it.
             if events & selectors.EVENT_WRITE and isinstance(key.fileobj, Channel):
                 key.fileobj.flush()
             if events & selectors.EVENT_READ:
-                key.data()
+                on_readable = key.data
+                on_readable()
 
     def close(self) -> None:
         self._restore.close()
         self._selector.close()
-        self._bell.close()
-        self._ringer.close()
+        self._wake_reader.close()
+        self._wake_writer.close()

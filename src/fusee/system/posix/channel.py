@@ -7,12 +7,12 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from fusee.system.common.framing import Framed, T
+from fusee.system.common.framing import FramedSocket, T
 
 assert sys.platform != "win32"
 
-# macOS may discard a socket in flight once its sender has closed it.
-_IN_FLIGHT = 5.0 if sys.platform == "darwin" else 0
+# macOS may discard a socket in flight once its sender has closed it, so closing waits there.
+_CLOSE_DELAY = 5.0 if sys.platform == "darwin" else 0
 
 
 def channel_pair() -> tuple[socket.socket, int]:
@@ -31,7 +31,7 @@ def close_handles(handles: Sequence[int]) -> None:
         os.close(handle)
 
 
-class Channel(Framed[T]):
+class Channel(FramedSocket[T]):
     def _read(self, size: int) -> bytes:
         data, handles, _, _ = socket.recv_fds(self.socket, size, 16)
         for handle in handles:
@@ -43,13 +43,13 @@ class Channel(Framed[T]):
         try:
             return socket.send_fds(self.socket, [data], handles)
         except OSError as error:
-            if error.errno in (errno.EMSGSIZE, errno.ENOBUFS):  # how macOS says that it is full
+            if error.errno in (errno.EMSGSIZE, errno.ENOBUFS):  # So macOS reports a full buffer.
                 raise BlockingIOError from None
             raise
 
-    def _let_go(self, handles: Sequence[int]) -> None:
-        if _IN_FLIGHT and handles:
-            timer = threading.Timer(_IN_FLIGHT, close_handles, [handles])
+    def _close_sent_handles(self, handles: Sequence[int]) -> None:
+        if _CLOSE_DELAY and handles:
+            timer = threading.Timer(_CLOSE_DELAY, close_handles, [handles])
             timer.daemon = True
             timer.start()
         else:

@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 
-from fusee.system.files.access import share_like
+from fusee.system.posix import files
 
 assert sys.platform != "win32"
 
@@ -17,7 +17,7 @@ class Doorbell:
             os.unlink(self._path)
         os.mkfifo(self._path, 0o600)
         self._fd = os.open(self._path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
-        share_like(self._fd, os.path.dirname(path))
+        files.share_like(self._fd, os.path.dirname(path))
 
     def fileno(self) -> int:
         return self._fd
@@ -33,7 +33,7 @@ class Doorbell:
 
 
 def ring(path: str) -> None:
-    # Opened for reading too, so that a dead node's pipe cannot raise SIGPIPE in the caller.
+    # It is opened for reading too, so that a dead node's pipe cannot raise SIGPIPE in the caller.
     with contextlib.suppress(OSError):
         fd = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:

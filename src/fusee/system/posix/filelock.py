@@ -6,7 +6,7 @@ import sys
 assert sys.platform != "win32"
 
 
-def try_lock(fd: int, shared: bool = False) -> bool:
+def try_lock(fd: int, *, shared: bool = False) -> bool:
     """Takes the lock if it is free, and says whether it was."""
     try:
         fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
@@ -15,7 +15,7 @@ def try_lock(fd: int, shared: bool = False) -> bool:
     return True
 
 
-def wait_lock(fd: int, shared: bool = False) -> None:
+def wait_lock(fd: int, *, shared: bool = False) -> None:
     """Blocks until the lock is taken."""
     fcntl.flock(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
 

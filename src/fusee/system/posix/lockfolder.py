@@ -9,13 +9,13 @@ assert sys.platform != "win32"
 
 EVERYONE = 0o666
 _READ_SIZE = 16384
-SAFE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # a planted FIFO must not block
+SAFE_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # A planted FIFO must not block us.
 WAIT_IS_INTERRUPTIBLE = True
 write = os.pwrite
 
 
 def default_folder() -> str:
-    """Depends on modes alone, never on the user or the environment, so that all agree.
+    """The choice depends on permissions alone, so that every user and environment agrees.
 
     Fusee makes no subfolder: its first user would own it, and could remove anyone's lock.
     """
@@ -33,20 +33,20 @@ def remove_held(path: str) -> bool:
     """Removes a file before it is unlocked: any later, and it may have a new holder."""
     try:
         os.unlink(path)
-    except OSError:  # a sticky folder keeps another user's file
+    except OSError:  # In a sticky folder we cannot remove another user's file.
         return False
     return True
 
 
 def remove_closed(path: str) -> None:
-    pass
+    """Does nothing, since here a file is removed while it is held."""
 
 
 def open_to_all(fd: int) -> None:
-    os.fchmod(fd, EVERYONE)  # whatever the umask
+    os.fchmod(fd, EVERYONE)  # The umask has narrowed the mode that it was created with.
 
 
-def open_read_only(path: str, create: bool) -> int:
+def open_read_only(path: str, *, create: bool) -> int:
     """Opens a file or folder of the user's own choice, as flock(1) does."""
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
     return os.open(path, flags | (os.O_CREAT | os.O_EXCL if create else 0), EVERYONE)

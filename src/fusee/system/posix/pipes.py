@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 assert sys.platform != "win32"
 
-_USUAL, _LARGEST = 1 << 16, 1 << 19
+_USUAL_SIZE = 1 << 16
+_LARGEST_SIZE = 1 << 19
 
 
 class PipeReader:
@@ -17,8 +18,9 @@ class PipeReader:
         os.set_blocking(fd, False)
         self._fd = fd
         self.ended = False
-        self._size = _USUAL
-        self._resize(_USUAL)  # where pages are larger so is a pipe, and one read would not empty it
+        self._size = _USUAL_SIZE
+        # Where pages are larger a pipe is larger too, and one read would not empty it.
+        self._resize(_USUAL_SIZE)
 
     def _resize(self, size: int) -> None:
         if sys.platform == "linux":
@@ -35,8 +37,9 @@ class PipeReader:
         except BlockingIOError:
             return b""
         self.ended = not data
-        # Its writer may have had to wait. Few pipes grow, since all of a user's share a budget.
-        if len(data) > self._size // 2 and self._size < _LARGEST:
+        # A pipe grows only if its writer may have had to wait, since all the pipes of one user
+        # share a budget.
+        if len(data) > self._size // 2 and self._size < _LARGEST_SIZE:
             self._resize(self._size * 2)
         return data
 
@@ -45,7 +48,7 @@ class PipeReader:
 
     def abandon(self) -> None:
         """Closes it. A process that still writes gets another reader, or SIGPIPE would end it."""
-        if self.read():
+        if self.read():  # If there was data, only a second read can see the end.
             self.read()
         if not self.ended:
             import subprocess
@@ -64,7 +67,7 @@ class PipeReader:
 
 class PipeWriter:
     def __init__(self, handle: int, on_full: Callable[[], None]) -> None:
-        """`on_full` calls the reader, who does not watch the pipe."""
+        """`on_full` must wake the reader, which does not watch the pipe."""
         os.set_inheritable(handle, False)
         os.set_blocking(handle, False)
         self._fd = handle
@@ -95,4 +98,5 @@ def wait_for(fd: int, timeout: float | None, write: bool = False) -> bool:
     """Whether the descriptor became ready, or broke, in time."""
     poll = select.poll()
     poll.register(fd, select.POLLOUT if write else select.POLLIN)
-    return bool(poll.poll(None if timeout is None else max(0.0, timeout) * 1000))
+    milliseconds = None if timeout is None else max(0.0, timeout) * 1000
+    return bool(poll.poll(milliseconds))

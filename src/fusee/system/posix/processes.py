@@ -1,26 +1,16 @@
-"""The process table of macOS and the BSDs."""
+"""The process table, from /proc on Linux and from psutil elsewhere."""
 
-import os
 import sys
-
-import psutil
-
-from fusee.system.common import psutil_table
-from fusee.system.common.process import Process
 
 assert sys.platform != "win32"
 
-all_pids, variable = psutil_table.all_pids, psutil_table.variable
-process_clock, pid_space = psutil_table.process_clock, psutil_table.pid_space
+if sys.platform == "linux":
+    from fusee.system.posix import procfs as _table
+else:
+    from fusee.system.posix import bsd as _table
 
-
-def find(pid: int) -> Process | None:
-    try:
-        process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE:
-            return None
-        # On macOS `create_time` moves when the clock is set, and so would name another process.
-        started = process._ident[1]  # type: ignore[attr-defined]
-        return Process(pid, process.ppid(), os.getsid(pid), started)
-    except (psutil.Error, OSError):
-        return None
+find = _table.find
+all_pids = _table.all_pids
+variable = _table.variable
+process_clock = _table.process_clock
+pid_space = _table.pid_space

@@ -9,7 +9,14 @@ from fusee.system.common.process import Process
 
 assert sys.platform == "linux"
 
-_TICKS = os.sysconf("SC_CLK_TCK")
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+# These are positions in /proc/PID/stat, counted from the field after the program's name.
+_STATE = 0
+_PARENT = 1
+_SESSION = 3
+_THREADS = 17
+_START_TIME = 19
 
 
 def process_clock() -> float:
@@ -24,10 +31,17 @@ def find(pid: int) -> Process | None:
             fields = file.read(1024).rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
-    # A main thread that has exited shows as a zombie while its other threads still run.
-    if not fields or (fields[0] in b"ZX" and fields[17] in b"01"):
+    if not fields:
         return None
-    return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]) / _TICKS)
+    # A process whose main thread has exited shows as a zombie, though its other threads still run.
+    if fields[_STATE] in (b"Z", b"X") and int(fields[_THREADS]) <= 1:
+        return None
+    return Process(
+        pid,
+        parent=int(fields[_PARENT]),
+        session=int(fields[_SESSION]),
+        started=int(fields[_START_TIME]) / _TICKS_PER_SECOND,
+    )
 
 
 def all_pids() -> list[int]:

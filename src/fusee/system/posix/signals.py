@@ -11,7 +11,7 @@ assert sys.platform != "win32"
 
 
 def send(process: Process, name: str) -> None:
-    """SIGTERM or SIGHUP. Raises ProcessLookupError or PermissionError."""
+    """Sends SIGTERM or SIGHUP. Raises ProcessLookupError or PermissionError."""
     os.kill(process.pid, getattr(signal, name))
 
 
@@ -19,8 +19,10 @@ def listen(
     name: str, handler: Callable[[], object], wake: Callable[[], None]
 ) -> Callable[[], object]:
     """Returns the call that undoes it. `wake` is for a system that has no wake-up of its own."""
-    if not (number := getattr(signal, name, None)):
+    number = getattr(signal, name, None)
+    if number is None:
         return lambda: None
     before = signal.signal(number, lambda *_: handler())
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])  # a blocked mask is inherited over exec
+    # Whoever started this process may have blocked the signal, and that is inherited.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     return lambda: signal.signal(number, before or signal.SIG_DFL)

@@ -9,20 +9,26 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fusee.system.ipc.channel import close_handles
-from fusee.system.ipc.pipes import PipeReader, pipe
+from fusee.system.posix import channel, pipes
 
 assert sys.platform != "win32"
 
+CAN_FORK = sys.platform == "linux"  # The frameworks of macOS crash after a fork without exec.
 
-CAN_FORK = sys.platform == "linux"  # macOS frameworks crash after a fork without exec
+_PR_SET_CHILD_SUBREAPER = 36
+_RESERVED_DESCRIPTORS = 32
+_DESCRIPTORS_PER_CHILD = 4
 
 
 class Lifeline:
-    """Has the kernel kill a child's process group if its keeper dies. Only Linux can."""
+    """Has the kernel kill a child's process group if its keeper dies. Only Linux can do that.
+
+    It is a pipe whose reading end the child keeps open. When the keeper's end closes, the pipe
+    becomes readable, and the signal for asynchronous I/O, which is set to SIGKILL, is sent.
+    """
 
     def __init__(self) -> None:
-        self.reader, self._writer = os.pipe()  # the child keeps `reader` open
+        self.reader, self._writer = os.pipe()
 
     def arm(self, pid: int) -> None:
         arm_lifeline(self.reader, pid)
@@ -30,10 +36,10 @@ class Lifeline:
     def release(self) -> None:
         """Lets go of the group without killing what is left of it."""
         fcntl.fcntl(self.reader, fcntl.F_SETFL, 0)
-        close_handles([self.reader, self._writer])
+        channel.close_handles([self.reader, self._writer])
 
     def handles(self) -> list[int]:
-        """For a Python child, which calls `hold_lifeline`."""
+        """The handles to pass to a Python child, which gives them to `hold_lifeline`."""
         return [os.dup(self.reader)]
 
 
@@ -68,7 +74,7 @@ def start_python(
             start_new_session=True,
         )
     finally:
-        close_handles(handles)
+        channel.close_handles(handles)
 
 
 def inherited_handles(words: Sequence[str]) -> list[int]:
@@ -77,8 +83,8 @@ def inherited_handles(words: Sequence[str]) -> list[int]:
 
 
 def hand_to_reaper(process: "subprocess.Popen[bytes]") -> int:
-    """Its PID. From now on `reap` alone waits for it, so no exit code is lost in a race."""
-    process.returncode = 0
+    """Returns its PID. From now on only `reap` waits for it, so no exit code is lost in a race."""
+    process.returncode = 0  # `subprocess` never waits for a process that it believes has ended.
     return process.pid
 
 
@@ -91,10 +97,10 @@ def start_command(
     user: str | None,
     stdin: bytes,
     lifeline: Lifeline | None,
-) -> "tuple[subprocess.Popen[bytes], PipeReader]":
+) -> "tuple[subprocess.Popen[bytes], pipes.PipeReader]":
     argv = [shell or "/bin/sh", "-c", command] if isinstance(command, str) else command
-    with _input(stdin) as source:
-        output, sink = pipe()
+    with _input_file(stdin) as source:
+        output, sink = pipes.pipe()
         try:
             process = subprocess.Popen(
                 argv,
@@ -117,12 +123,12 @@ def start_command(
     return process, output
 
 
-def _input(data: bytes) -> Any:
-    """A file and no pipe, so that a command that reads nothing blocks nobody."""
+def _input_file(data: bytes) -> Any:
+    """A pipe will not do, since a command that reads nothing would block whoever fills it."""
     if hasattr(os, "memfd_create"):  # Python from conda-forge or uv lacks it, even on Linux.
         file = open(os.memfd_create("stdin"), "w+b")  # noqa: SIM115
     else:
-        import tempfile  # it costs every process a megabyte
+        import tempfile  # It is imported late, since it costs a megabyte of memory.
 
         file = tempfile.TemporaryFile()  # noqa: SIM115
     file.write(data)
@@ -162,15 +168,18 @@ def adopt_orphans() -> None:
     if sys.platform == "linux":
         import ctypes
 
-        ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def reap() -> list[tuple[int, int]]:
     """The PID and exit code of each child that has ended; a signal's number is negative."""
     ended = []
     with contextlib.suppress(ChildProcessError):
-        while (found := os.waitpid(-1, os.WNOHANG))[0]:
-            ended.append((found[0], os.waitstatus_to_exitcode(found[1])))
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if pid == 0:
+                break
+            ended.append((pid, os.waitstatus_to_exitcode(status)))
     return ended
 
 
@@ -178,15 +187,18 @@ def room_for_children() -> int:
     """How many children fit under the limit on open files, at a few descriptors each."""
     import resource
 
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return 1 << 20 if limit < 0 else max(4, (limit - 32) // 4)
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if limit == resource.RLIM_INFINITY:
+        return 1 << 20
+    return max(4, (limit - _RESERVED_DESCRIPTORS) // _DESCRIPTORS_PER_CHILD)
 
 
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
     names = {member.value: member.name for member in signal.Signals}
-    return f"was killed by {names.get(-code, f'signal {-code}')}"
+    name = names.get(-code, f"signal {-code}")
+    return f"was killed by {name}"
 
 
 def was_killed(code: int) -> bool:

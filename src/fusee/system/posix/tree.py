@@ -1,4 +1,4 @@
-"""A tree's members are known by their sessions, and moved by signals."""
+"""A tree's members are known by their sessions, and controlled by signals."""
 
 import os
 import signal
@@ -6,17 +6,17 @@ import sys
 from collections.abc import Mapping
 
 from fusee.system.common.process import Process
-from fusee.system.processes import identity
+from fusee.system.posix import processes
 
 assert sys.platform != "win32"
 
 
 def table() -> dict[int, Process]:
-    return {pid: found for pid in identity.all_pids() if (found := identity.find(pid))}
+    return {pid: found for pid in processes.all_pids() if (found := processes.find(pid))}
 
 
-def also_enclosed(root: int, table: Mapping[int, Process]) -> list[Process]:
-    """What the kernel keeps with this root, outside its session."""
+def job_object_members(root: int, table: Mapping[int, Process]) -> list[Process]:
+    """Only Windows has Job Objects."""
     return []
 
 

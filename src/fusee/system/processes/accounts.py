@@ -5,9 +5,9 @@ import sys
 
 
 def own_name() -> str | None:
-    """From the kernel's number, since `su` and containers leave LOGNAME wrong.
+    """The name for the effective user id. LOGNAME will not do: `su` and containers leave it wrong.
 
-    None for a number without a name, and on Windows, where a node cannot switch users.
+    Returns None for an id without a name, and on Windows, where a node cannot switch users.
     """
     if sys.platform == "win32":
         return None

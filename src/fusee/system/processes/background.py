@@ -1,4 +1,4 @@
-"""Starts a process with no console, and takes over a process's own standard streams."""
+"""Starts a process with no console, and redirects this process's own standard streams."""
 
 import contextlib
 import os
@@ -11,7 +11,11 @@ if sys.platform == "win32":
 else:
     from fusee.system.posix import background as _platform
 
-let_go = _platform.let_go
+STDIN = 0
+_STDOUT = 1
+_STDERR = 2
+
+leave_running = _platform.leave_running
 
 
 def start(argv: Sequence[str], env: Mapping[str, str]) -> "subprocess.Popen[bytes]":
@@ -20,29 +24,31 @@ def start(argv: Sequence[str], env: Mapping[str, str]) -> "subprocess.Popen[byte
 
 
 def silence(fd: int) -> None:
+    """Redirects a descriptor to the null device."""
     null = os.open(os.devnull, os.O_RDWR)
-    if fd <= 2:
-        _platform.point(fd, null)
+    if fd <= _STDERR:
+        _platform.redirect(fd, null)
     else:
         os.dup2(null, fd, inheritable=False)
     os.close(null)
 
 
-class Diversion:
-    """Sends all that this process and its children print into a pipe."""
+class OutputRedirect:
+    """Sends all that this process and its children print into a pipe, whose end is `reader`."""
 
     def __init__(self) -> None:
         _flush()
-        self.stdout, self.stderr = os.dup(1), os.dup(2)  # where it went before
+        self.original_stdout = os.dup(_STDOUT)
+        self.original_stderr = os.dup(_STDERR)
         self.reader, writer = os.pipe()
-        _platform.point(1, writer)
-        _platform.point(2, writer)
+        _platform.redirect(_STDOUT, writer)
+        _platform.redirect(_STDERR, writer)
         os.close(writer)
 
     def undo(self) -> None:
         _flush()
-        _platform.point(1, self.stdout)
-        _platform.point(2, self.stderr)
+        _platform.redirect(_STDOUT, self.original_stdout)
+        _platform.redirect(_STDERR, self.original_stderr)
 
 
 def _flush() -> None:

@@ -22,4 +22,6 @@ def fill_standard_streams() -> None:
 
 def leave(status: int) -> NoReturn:
     """Exits at once: Python's orderly shutdown would add a tenth to a short run."""
-    os._exit(status - 2**32 if status >= 2**31 else status)  # Windows has unsigned codes
+    if status >= 2**31:  # Exit codes are unsigned on Windows, and `_exit` takes a signed number.
+        status -= 2**32
+    os._exit(status)

@@ -1,12 +1,11 @@
 """Tells processes apart: a PID alone may have been given to another process since."""
 
 import sys
+from collections.abc import Iterable
 
 from fusee.system.common.process import Process as Process
 
-if sys.platform == "linux":
-    from fusee.system.posix import procfs as _platform
-elif sys.platform == "win32":
+if sys.platform == "win32":
     from fusee.system.windows import processes as _platform
 else:
     from fusee.system.posix import processes as _platform
@@ -43,3 +42,7 @@ def resident_memory() -> int:
 def is_alive(pid: int, started: float) -> bool:
     process = find(pid)
     return process is not None and process.started == started
+
+
+def still_alive(processes: Iterable[Process]) -> list[Process]:
+    return [process for process in processes if is_alive(process.pid, process.started)]

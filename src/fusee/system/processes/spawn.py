@@ -1,4 +1,8 @@
-"""Starts children so that all they start can be found, and collects their exits."""
+"""Starts children so that all they start can be found, and collects their exit codes.
+
+Each child can be given a lifeline. That is a handle which its parent keeps open, and whose closing
+makes the kernel kill the child. So children die with their parent even if it gets SIGKILL.
+"""
 
 import sys
 
@@ -17,7 +21,7 @@ start_python = _platform.start_python
 start_command = _platform.start_command
 account = _platform.account
 
-# In a Python child.
+# A Python child calls these two when it starts.
 inherited_handles = _platform.inherited_handles
 hold_lifeline = _platform.hold_lifeline
 

@@ -8,7 +8,7 @@ from functools import cache
 
 @cache
 def _setter() -> Callable[[str], None]:
-    if sys.platform != "linux":  # Windows has no titles, and macOS takes milliseconds to set one
+    if sys.platform != "linux":  # Windows has no titles, and macOS takes milliseconds to set one.
         return lambda title: None
     # The library would make room by wiping the environment that the process began with, where
     # recovery reads our marker. Without that, a title is cut to the length of the command line.
@@ -16,7 +16,7 @@ def _setter() -> Callable[[str], None]:
     try:
         from setproctitle import getproctitle, setproctitle
 
-        getproctitle()  # reads the variable
+        getproctitle()  # The first call reads the variable.
     finally:
         del os.environ["SPT_NOENV"]
     return setproctitle

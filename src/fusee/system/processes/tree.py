@@ -1,8 +1,8 @@
 """Finds and signals everything that a process started.
 
-A process group misses `setsid` and `timeout(1)`, and descent misses orphans. So a tree is its
-root's session (on Windows, its Job Object), whatever carries its marker in the environment, and
-all their descendants.
+A process group misses children that call `setsid`, as timeout(1) does, and following parents misses
+orphans. So a tree consists of its root's session (on Windows, its Job Object), every process that
+carries the tree's marker in its environment, and all the descendants of those.
 """
 
 import contextlib
@@ -23,92 +23,119 @@ else:
 
 MARKER = "FUSEE_RUN"
 
+# macOS shows nobody the environment of its own programs, such as /bin/sleep. An orphan of that kind
+# in a new session can be found only if it was seen earlier; see `Tree.seen`.
+MARKER_MAY_BE_HIDDEN = sys.platform == "darwin"
+
 
 class Tree(NamedTuple):
-    pid: int = 0  # the root, or 0 if only the marker is known
+    pid: int = 0  # The root's PID, or 0 if only the marker is known.
     started: float = 0.0
-    marker: str = ""  # the value of `variable`
-    since: float = 0.0  # other sessions older than this were left on purpose by an earlier job
+    marker: str = ""  # Members have this value in the environment variable `variable`.
+    since: float = 0.0  # Other sessions that are older than this were left by an earlier job.
     variable: str = MARKER
+    seen: Sequence[Process] = ()  # These were members at an earlier look, and count as roots too.
 
 
 def members(trees: Sequence[Tree]) -> list[list[Process]]:
     """The live processes of each tree, from one pass over the process table."""
-    me = os.getpid()
-    table = _platform.table()
-    children: dict[int, list[Process]] = defaultdict(list)
-    sessions: dict[int, list[Process]] = defaultdict(list)
-    marked: dict[tuple[str, str | None], list[Process]] = defaultdict(list)
-    names = {tree.variable for tree in trees if tree.marker}
-    oldest = min((tree.started for tree in trees), default=0.0)
-    for process in table.values():
-        children[process.parent].append(process)
-        sessions[process.session].append(process)
-        if process.started >= oldest:
-            for name in names:
-                marked[name, identity.variable(process.pid, name)].append(process)
+    snapshot = _Snapshot(trees)
+    return [snapshot.members_of(tree) for tree in trees]
 
-    def collect(tree: Tree) -> list[Process]:
-        root = table.get(tree.pid)
-        todo = list(marked[tree.variable, tree.marker]) if tree.marker else []
-        # The kernel reuses no PID that still names a session, so only a live root can be false.
-        ours = tree.pid > 1 and (root is None or root.started == tree.started)
-        if ours:
-            enclosed = sessions[tree.pid] + _platform.also_enclosed(tree.pid, table)
-            todo += [p for p in enclosed if p.started >= tree.started]
-            todo += [root] if root else []
+
+class _Snapshot:
+    """The process table, indexed by each of the ways in which a process can belong to a tree."""
+
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self._by_pid = _platform.table()
+        self._by_parent: dict[int, list[Process]] = defaultdict(list)
+        self._by_session: dict[int, list[Process]] = defaultdict(list)
+        self._by_marker: dict[tuple[str, str | None], list[Process]] = defaultdict(list)
+        variables = {tree.variable for tree in trees if tree.marker}
+        oldest_root = min((tree.started for tree in trees), default=0.0)
+        for process in self._by_pid.values():
+            self._by_parent[process.parent].append(process)
+            self._by_session[process.session].append(process)
+            if process.started >= oldest_root:  # Reading an environment is slow.
+                for name in variables:
+                    self._by_marker[name, identity.variable(process.pid, name)].append(process)
+
+    def members_of(self, tree: Tree) -> list[Process]:
+        pending = self._root_and_session(tree.pid, tree.started)
+        for process in tree.seen:
+            pending += self._root_and_session(process.pid, process.started)
+        if tree.marker:
+            pending += self._by_marker[tree.variable, tree.marker]
+        own_pid = os.getpid()
         found: dict[int, Process] = {}
-        while todo:
-            process = todo.pop()
-            if process.pid not in found and process.pid != me and not spared(process, tree):
-                found[process.pid] = process
-                # Windows goes on naming a dead parent, whose PID may now be this process's.
-                todo += [p for p in children[process.pid] if p.started >= process.started]
+        while pending:
+            process = pending.pop()
+            if process.pid in found or process.pid == own_pid or self._is_leftover(process, tree):
+                continue
+            found[process.pid] = process
+            # Windows goes on naming a dead parent, whose PID may now be this process's.
+            children = self._by_parent[process.pid]
+            pending += [child for child in children if child.started >= process.started]
         return list(found.values())
 
-    def spared(process: Process, tree: Tree) -> bool:
+    def _root_and_session(self, pid: int, started: float) -> list[Process]:
+        """The root comes last, so that it is visited, and so signalled, before its children."""
+        root = self._by_pid.get(pid)
+        # The kernel reuses no PID that still names a session, so only a live root can be another's.
+        if pid <= 1 or (root and root.started != started):
+            return []
+        session = self._by_session[pid] + _platform.job_object_members(pid, self._by_pid)
+        found = [process for process in session if process.started >= started]
+        if root:
+            found.append(root)
+        return found
+
+    def _is_leftover(self, process: Process, tree: Tree) -> bool:
+        """Whether an earlier job of the same worker left this process running on purpose."""
         if not tree.since or tree.pid in (process.pid, process.session):
             return False
-        return min(p.started for p in sessions[process.session]) < tree.since
-
-    return [collect(tree) for tree in trees]
+        return min(other.started for other in self._by_session[process.session]) < tree.since
 
 
-def _each(act: Callable[[Process], None], targets: Sequence[Process]) -> None:
-    for process in targets:
+def _apply(action: Callable[[Process], None], processes: Sequence[Process]) -> None:
+    for process in processes:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            act(process)
+            action(process)
 
 
 def freeze(trees: Sequence[Tree]) -> list[Process]:
-    """Stops the trees, again and again until no member has forked meanwhile."""
+    """Stops the trees. It looks again until it finds no member that was forked meanwhile."""
     stopped: dict[int, Process] = {}
-    while fresh := [p for found in members(trees) for p in found if p.pid not in stopped]:
-        _each(_platform.suspend, fresh)
-        stopped.update((process.pid, process) for process in fresh)
-    return list(stopped.values())
+    while True:
+        everyone = [process for found in members(trees) for process in found]
+        running = [process for process in everyone if process.pid not in stopped]
+        if not running:
+            return list(stopped.values())
+        _apply(_platform.suspend, running)
+        stopped.update((process.pid, process) for process in running)
 
 
 def thaw(stopped: Sequence[Process]) -> None:
-    _each(_platform.resume, [p for p in stopped if identity.is_alive(p.pid, p.started)])
+    _apply(_platform.resume, identity.still_alive(stopped))
 
 
 def kill_one(pid: int, started: float) -> None:
-    if pid > 1 and (found := identity.find(pid)) and found.started == started:
-        _each(_platform.kill, [found])
+    process = identity.find(pid) if pid > 1 else None
+    if process and process.started == started:
+        _apply(_platform.kill, [process])
 
 
-def ask_to_end(targets: Sequence[Process]) -> None:
-    _each(_platform.ask_to_end, targets)
+def ask_to_end(processes: Sequence[Process]) -> None:
+    _apply(_platform.ask_to_end, processes)
 
 
 def kill(trees: Sequence[Tree], patience: float = 0.0) -> bool:
-    """Kills the trees, and says whether all members were dead within `patience` seconds."""
+    """Kills the trees, and returns whether all members were dead within `patience` seconds."""
     deadline = time.monotonic() + patience
     # Stopping first keeps each parent alive, and so its children findable, until all are known.
-    while doomed := freeze(trees):
-        _each(_platform.kill, doomed)
-        while any(identity.is_alive(p.pid, p.started) for p in doomed):
+    while stopped := freeze(trees):
+        _apply(_platform.kill, stopped)
+        while stopped := identity.still_alive(stopped):
             if time.monotonic() >= deadline:
                 return False
             time.sleep(0.001)

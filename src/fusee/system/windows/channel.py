@@ -8,12 +8,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from fusee.system.common.framing import Framed, T
+from fusee.system.common.framing import FramedSocket, T
 from fusee.system.windows import kernel
 
 assert sys.platform == "win32"
 
-_DUPLICATE = 0x40
+_PROCESS_DUP_HANDLE = 0x40
 _PROTOCOL_INFO_SIZE = 628
 _share = kernel.function("WSADuplicateSocketW", "ws2_32")
 
@@ -42,9 +42,10 @@ def close_handles(handles: Sequence[int]) -> None:
         kernel.close(handle)
 
 
-class Channel(Framed[T]):
-    def __init__(self, sock: socket.socket, incoming: Any, blocking: bool = False) -> None:
-        super().__init__(sock, tuple[int, list[int], incoming], blocking)
+class Channel(FramedSocket[T]):
+    def __init__(self, sock: socket.socket, incoming: Any, *, blocking: bool = False) -> None:
+        # Each message travels with its sender's PID and the handles to fetch from that process.
+        super().__init__(sock, tuple[int, list[int], incoming], blocking=blocking)
 
     def send(self, message: object, handles: Sequence[int] = ()) -> None:
         super().send((os.getpid(), handles, message))
@@ -58,7 +59,7 @@ class Channel(Framed[T]):
 
     def _fetch(self, sender: int, handles: list[int]) -> None:
         with (
-            contextlib.suppress(OSError),  # the sender is gone, which the next read will tell
-            kernel.closing(kernel.open_process(sender, _DUPLICATE)) as owner,
+            contextlib.suppress(OSError),  # If the sender is gone, the next read reports it.
+            kernel.closing(kernel.open_process(sender, _PROCESS_DUP_HANDLE)) as owner,
         ):
             self._handles += [kernel.duplicate(handle, owner, move=True) for handle in handles]

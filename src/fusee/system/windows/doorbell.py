@@ -9,12 +9,12 @@ from fusee.system.windows import events
 assert sys.platform == "win32"
 
 
-class Doorbell(events.Bell):
+class Doorbell(events.WakeupSocket):
     def __init__(self, path: str) -> None:
         open(path, "wb").close()
         super().__init__()
         self._path = path
-        self._stop = events.listen(os.path.basename(path), self.ring)
+        self._stop = events.listen(os.path.basename(path), self.wake)
 
     def close(self) -> None:
         self._stop()

@@ -11,8 +11,8 @@ from fusee.system.windows import kernel
 
 assert sys.platform == "win32"
 
-_PREFIX = "Global\\fusee-"  # a service and a terminal are in different login sessions
-_MODIFY = 2
+_PREFIX = "Global\\fusee-"  # A service and a terminal are in different login sessions.
+_EVENT_MODIFY_STATE = 2
 _create = kernel.checked("CreateEventW", returns=c_void_p)
 _open = kernel.checked("OpenEventW", returns=c_void_p)
 _set = kernel.function("SetEvent")
@@ -20,16 +20,17 @@ _set = kernel.function("SetEvent")
 
 def fire(name: str) -> None:
     """Raises FileNotFoundError if nobody listens, and PermissionError if another user does."""
-    with kernel.closing(_open(_MODIFY, False, _PREFIX + name)) as event:
+    with kernel.closing(_open(_EVENT_MODIFY_STATE, False, _PREFIX + name)) as event:
         _set(event)
 
 
 def listen(name: str, action: Callable[[], object]) -> Callable[[], None]:
     """Calls `action` in a thread each time that the event is fired. Returns the call to stop."""
-    event, listening = _create(None, False, False, _PREFIX + name), True
+    event = _create(None, False, False, _PREFIX + name)
+    listening = True
 
     def relay() -> None:
-        while not kernel.wait(event, kernel.FOREVER) and listening:
+        while kernel.wait(event, kernel.FOREVER) == kernel.SIGNALLED and listening:
             action()
 
     def stop() -> None:
@@ -44,8 +45,8 @@ def listen(name: str, action: Callable[[], object]) -> Callable[[], None]:
     return stop
 
 
-class Bell:
-    """Readable once rung. Windows' `select` takes only sockets, so this one talks to itself."""
+class WakeupSocket:
+    """A socket that sends to itself, since on Windows `select` waits only for sockets."""
 
     def __init__(self) -> None:
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -56,7 +57,7 @@ class Bell:
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.send(b".")
 

@@ -9,9 +9,11 @@ from fusee.system.windows import kernel
 
 assert sys.platform == "win32"
 
-_FAIL_IMMEDIATELY, _EXCLUSIVE = 1, 2
+_FAIL_IMMEDIATELY = 1
+_EXCLUSIVE = 2
 _LOCK_VIOLATION = 33
-_lock, _unlock = kernel.checked("LockFileEx"), kernel.function("UnlockFileEx")
+_lock_file = kernel.checked("LockFileEx")
+_unlock_file = kernel.function("UnlockFileEx")
 
 
 class _Overlapped(ctypes.Structure):
@@ -30,23 +32,35 @@ def _far_byte() -> object:
     return ctypes.byref(_Overlapped(offset_high=1 << 30))
 
 
-def try_lock(fd: int, shared: bool = False) -> bool:
-    flags = _FAIL_IMMEDIATELY | (0 if shared else _EXCLUSIVE)
+def _lock(fd: int, *, shared: bool, block: bool) -> None:
+    flags = 0 if shared else _EXCLUSIVE
+    if not block:
+        flags |= _FAIL_IMMEDIATELY
+    _lock_file(msvcrt.get_osfhandle(fd), flags, 0, 1, 0, _far_byte())
+
+
+def _unlock(fd: int) -> bool:
+    """Returns whether we had a lock."""
+    return bool(_unlock_file(msvcrt.get_osfhandle(fd), 0, 1, 0, _far_byte()))
+
+
+def try_lock(fd: int, *, shared: bool = False) -> bool:
     try:
-        _lock(msvcrt.get_osfhandle(fd), flags, 0, 1, 0, _far_byte())
+        _lock(fd, shared=shared, block=False)
     except OSError as error:
         if error.winerror != _LOCK_VIOLATION:
             raise
-        # Our own shared lock may be in the way. flock too lets go of it first.
-        had_one = _unlock(msvcrt.get_osfhandle(fd), 0, 1, 0, _far_byte())
-        return bool(had_one) and try_lock(fd, shared)
+        # Our own shared lock may be in the way. flock too releases that one first.
+        if _unlock(fd):
+            return try_lock(fd, shared=shared)
+        return False
     return True
 
 
-def wait_lock(fd: int, shared: bool = False) -> None:
-    _lock(msvcrt.get_osfhandle(fd), 0 if shared else _EXCLUSIVE, 0, 1, 0, _far_byte())
+def wait_lock(fd: int, *, shared: bool = False) -> None:
+    _lock(fd, shared=shared, block=True)
 
 
 def unlock(fd: int) -> None:
-    # As with flock, unlocking what is not locked is no error.
-    _unlock(msvcrt.get_osfhandle(fd), 0, 1, 0, _far_byte())
+    """As with flock, it is no error to unlock what is not locked."""
+    _unlock(fd)

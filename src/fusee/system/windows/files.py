@@ -13,14 +13,28 @@ from fusee.system.windows import kernel
 
 assert sys.platform == "win32"
 
-SAFE = os.O_BINARY
+SAFE_FLAGS = os.O_BINARY
 
-# SYSTEM, Administrators, and the two that stand for whoever owns the file.
+# These ids are SYSTEM, Administrators, and the two that stand for whoever owns the file.
 _TRUSTED = {"S-1-5-18", "S-1-5-32-544", "S-1-3-0", "S-1-3-4"}
-# Write or add, append, delete a child, delete, change the list, take ownership; generic all, write.
-_CHANGES = 0x2 | 0x4 | 0x40 | 0x10000 | 0x40000 | 0x80000 | 0x10000000 | 0x40000000
-_FILE, _OWNER_AND_LIST, _ALLOWS = 1, 5, 0
-_TOKEN_QUERY, _TOKEN_USER, _REMOTE_DRIVE = 8, 1, 4
+_WRITE_RIGHTS = (
+    0x2  # FILE_WRITE_DATA
+    | 0x4  # FILE_APPEND_DATA
+    | 0x40  # FILE_DELETE_CHILD
+    | 0x10000  # DELETE
+    | 0x40000  # WRITE_DAC
+    | 0x80000  # WRITE_OWNER
+    | 0x10000000  # GENERIC_ALL
+    | 0x40000000  # GENERIC_WRITE
+)
+_SE_FILE_OBJECT = 1
+_OWNER_AND_ACCESS_LIST = 0x1 | 0x4
+_ACCESS_ALLOWED_ACE_TYPE = 0
+_SID_OFFSET = 8  # In an entry of an access list, the id follows a header and the rights.
+_TOKEN_QUERY = 8
+_TOKEN_USER = 1
+_DRIVE_REMOTE = 4
+
 _security = kernel.function("GetNamedSecurityInfoW", "advapi32")
 _entry = kernel.function("GetAce", "advapi32")
 _sid_text = kernel.checked("ConvertSidToStringSidW", "advapi32")
@@ -67,45 +81,47 @@ def rotate(source: str, target: str) -> None:
 def others_can_write(path: str) -> bool:
     for name in (path, path + "-wal", os.path.dirname(path)):
         try:
-            if not set(_writers(name)) <= {_me(), *_TRUSTED}:
+            if not set(_writers(name)) <= {_own_sid(), *_TRUSTED}:
                 return True
         except FileNotFoundError:
             continue
-        except OSError:  # its list is hidden from us, or its file system keeps none
+        except OSError:  # Its access list is hidden from us, or its file system keeps none.
             return True
     return False
 
 
 def is_ours(path: str) -> bool:
-    return next(_writers(path)) in {_me(), *_TRUSTED}
+    owner = next(_writers(path))
+    return owner in {_own_sid(), *_TRUSTED}
 
 
 def network_file_system(path: str) -> str | None:
-    return "a share" if _drive_type(os.path.splitdrive(path)[0] + "\\") == _REMOTE_DRIVE else None
+    drive, _ = os.path.splitdrive(path)
+    return "a share" if _drive_type(drive + "\\") == _DRIVE_REMOTE else None
 
 
 def _writers(path: str) -> Iterator[str]:
     """The owner, and then everyone who is allowed to change it."""
-    owner, entries, whole, entry = c_void_p(), c_void_p(), c_void_p(), c_void_p()
-    places = byref(owner), None, byref(entries), None, byref(whole)
-    if error := _security(path, _FILE, _OWNER_AND_LIST, *places):
+    owner, entries, descriptor, entry = c_void_p(), c_void_p(), c_void_p(), c_void_p()
+    outputs = byref(owner), None, byref(entries), None, byref(descriptor)
+    if error := _security(path, _SE_FILE_OBJECT, _OWNER_AND_ACCESS_LIST, *outputs):
         raise ctypes.WinError(error)
     try:
         yield _text(owner)
-        if not entries:  # no list means no limits
+        if not entries:  # A file with no access list is open to all.
             yield "everyone"
         index = 0
         while entries and _entry(entries, index, byref(entry)) and entry.value:
-            head, rights = (wintypes.DWORD * 2).from_address(entry.value)
-            if head & 0xFF == _ALLOWS and rights & _CHANGES:
-                yield _text(c_void_p(entry.value + 8))
+            header, rights = (wintypes.DWORD * 2).from_address(entry.value)
+            if header & 0xFF == _ACCESS_ALLOWED_ACE_TYPE and rights & _WRITE_RIGHTS:
+                yield _text(c_void_p(entry.value + _SID_OFFSET))
             index += 1
     finally:
-        _free(whole)
+        _free(descriptor)
 
 
 @cache
-def _me() -> str:
+def _own_sid() -> str:
     token, user = c_void_p(), (c_void_p * 64)()
     _open_token(kernel.THIS_PROCESS, _TOKEN_QUERY, byref(token))
     with kernel.closing(token.value or 0):

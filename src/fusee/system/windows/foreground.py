@@ -21,12 +21,16 @@ class Foreground:
         # The wrapper joins first, so that the command is in the job from its start.
         self._job = jobs.Job()
         self._job.enclose(os.getpid(), kernel.THIS_PROCESS)
-        for number in signal.SIGINT, signal.SIGBREAK:  # the console tells the command too
+        for number in signal.SIGINT, signal.SIGBREAK:  # The console tells the command too.
             signal.signal(number, self._note_interrupt)
-        command = argv[-1] if list(argv) == shell_command(argv[-1]) else argv
+        # cmd.exe has its own rules for quotes, so its text must not be quoted as an argument.
+        is_shell_text = list(argv) == shell_command(argv[-1])
+        command = argv[-1] if is_shell_text else argv
         env = os.environ | variables
         try:
-            self._process = subprocess.Popen(shell.line(command, None, env, ""), env=env)
+            self._process = subprocess.Popen(
+                shell.command_line(command, shell=None, env=env, cwd=""), env=env
+            )
         except OSError:
             self.close()
             raise
@@ -36,7 +40,7 @@ class Foreground:
         self.interrupted = True
 
     def start_guard(self, fds: Sequence[int], take_over: Callable[[float], None]) -> None:
-        pass
+        """No guard is needed, since the command dies with its wrapper."""
 
     def tell_guard(self, deadline: float) -> None:
         pass
@@ -48,7 +52,7 @@ class Foreground:
             return None
 
     def close(self) -> None:
-        self._job.release()  # what the command left running on purpose may go on
+        self._job.release()  # What the command left running on purpose may go on.
 
     def repeat_ctrl_c(self) -> None:
         pass

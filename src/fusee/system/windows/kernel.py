@@ -12,21 +12,27 @@ assert sys.platform == "win32"
 THIS_PROCESS = -1
 SYNCHRONIZE = 0x100000
 FOREVER = -1
+SIGNALLED = 0  # `wait` returns this if the object was signalled in time.
 
 
 def function(name: str, library: str = "kernel32", returns: Any = c_int) -> Callable[..., Any]:
     """Numbers are passed at a pointer's width, which suits both handles and DWORDs."""
     call = ctypes.WinDLL(library, use_last_error=True)[name]
     call.restype = returns
-    return lambda *args: call(*(c_void_p(a) if isinstance(a, int) else a for a in args))
+
+    def call_with_wide_numbers(*args: Any) -> Any:
+        return call(*(c_void_p(arg) if isinstance(arg, int) else arg for arg in args))
+
+    return call_with_wide_numbers
 
 
 def checked(name: str, library: str = "kernel32", returns: Any = c_int) -> Callable[..., Any]:
-    """The same, for a function that returns zero when it fails. Raises OSError instead."""
+    """Like `function`, for one that returns zero when it fails. That raises OSError instead."""
     call = function(name, library, returns)
 
     def check(*args: Any) -> Any:
-        if not (result := call(*args)):
+        result = call(*args)
+        if not result:
             raise ctypes.WinError(ctypes.get_last_error())
         return result
 
@@ -35,10 +41,12 @@ def checked(name: str, library: str = "kernel32", returns: Any = c_int) -> Calla
 
 _open_process = checked("OpenProcess", returns=c_void_p)
 _duplicate = checked("DuplicateHandle")
-_CLOSE_SOURCE, _SAME_ACCESS, _NO_SUCH_PID = 1, 2, 87
+_CLOSE_SOURCE = 1
+_SAME_ACCESS = 2
+_INVALID_PARAMETER = 87  # This is the error for a PID that does not exist.
 
 close = function("CloseHandle")
-wait = function("WaitForSingleObject")  # 0 once it is signalled
+wait = function("WaitForSingleObject")
 
 
 @contextlib.contextmanager
@@ -53,11 +61,14 @@ def open_process(pid: int, access: int) -> int:
     try:
         return int(_open_process(access, False, pid))
     except OSError as error:
-        raise ProcessLookupError(pid) if error.winerror == _NO_SUCH_PID else error from None
+        if error.winerror == _INVALID_PARAMETER:
+            raise ProcessLookupError(pid) from None
+        raise
 
 
-def duplicate(handle: int, owner: int = THIS_PROCESS, move: bool = False) -> int:
+def duplicate(handle: int, owner: int = THIS_PROCESS, *, move: bool = False) -> int:
     """Our own copy of a handle of the process `owner`."""
-    copy, how = c_void_p(), _SAME_ACCESS | (_CLOSE_SOURCE if move else 0)
-    _duplicate(owner, handle, THIS_PROCESS, ctypes.byref(copy), 0, False, how)
+    copy = c_void_p()
+    options = _SAME_ACCESS | _CLOSE_SOURCE if move else _SAME_ACCESS
+    _duplicate(owner, handle, THIS_PROCESS, ctypes.byref(copy), 0, False, options)
     return copy.value or 0

@@ -9,8 +9,8 @@ assert sys.platform == "win32"
 
 EVERYONE = 0o666
 _READ_SIZE = 16384
-SAFE = os.O_BINARY
-WAIT_IS_INTERRUPTIBLE = False  # Ctrl-C does not end a blocking LockFileEx
+SAFE_FLAGS = os.O_BINARY
+WAIT_IS_INTERRUPTIBLE = False  # Ctrl-C does not end a blocking LockFileEx.
 
 
 def default_folder() -> str:
@@ -28,19 +28,19 @@ def write(fd: int, data: bytes, offset: int) -> int:
 
 
 def remove_held(path: str) -> bool:
-    return False  # an open file cannot be removed
+    return False  # An open file cannot be removed.
 
 
 def remove_closed(path: str) -> None:
-    with contextlib.suppress(OSError):  # it fails, as it must, if anyone else has it open
+    with contextlib.suppress(OSError):  # It fails, as it must, if anyone else has it open.
         os.unlink(path)
 
 
 def open_to_all(fd: int) -> None:
-    pass  # a file takes its rights from the folder
+    """Does nothing, since a file takes its rights from the folder."""
 
 
-def open_read_only(path: str, create: bool) -> int:
+def open_read_only(path: str, *, create: bool) -> int:
     return os.open(path, os.O_RDONLY | (os.O_CREAT | os.O_EXCL if create else 0), EVERYONE)
 
 

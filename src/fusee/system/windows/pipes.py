@@ -14,44 +14,50 @@ from fusee.system.windows import events, kernel
 assert sys.platform == "win32"
 
 _SIZE = 1 << 16
-_PIECE = 4096  # a pipe that does not wait takes all of a write or none of it
-_NO_WAIT, _LOCAL_ONLY = 1, 8
+_PIECE = 4096  # A pipe that does not wait takes all of a write or none of it.
+_NO_WAIT = 1
+_LOCAL_ONLY = 8
+_FILE_READ_ATTRIBUTES = 0x80
+
+
+def _read(handle: int, size: int) -> bytes:
+    operation, _ = _winapi.ReadFile(handle, size, overlapped=True)
+    operation.GetOverlappedResult(True)
+    return operation.getbuffer() or b""
 
 
 class PipeReader:
     def __init__(self, handle: int) -> None:
         self._handle = handle
-        self._bell: events.Bell | None = None
+        self._wakeup: events.WakeupSocket | None = None
         self._was_read = threading.Event()
         self.ended = False
 
     def fileno(self) -> int:
         """A socket that is readable when the pipe is."""
-        if self._bell is None:
-            self._bell = events.Bell()
-            watched = kernel.duplicate(self._handle), self._bell
+        if self._wakeup is None:
+            self._wakeup = events.WakeupSocket()
+            watched = kernel.duplicate(self._handle), self._wakeup
             threading.Thread(target=self._watch, args=watched, daemon=True).start()
-        return self._bell.fileno()
+        return self._wakeup.fileno()
 
-    def _watch(self, handle: int, bell: events.Bell) -> None:
+    def _watch(self, handle: int, wakeup: events.WakeupSocket) -> None:
         with kernel.closing(handle):
             while not self.ended:
-                with contextlib.suppress(OSError):  # reading nothing waits for data, and takes none
-                    _winapi.ReadFile(handle, 0, overlapped=True)[0].GetOverlappedResult(True)
+                # A read of zero bytes waits until there is data, and takes none of it.
+                with contextlib.suppress(OSError):
+                    _read(handle, 0)
                 self._was_read.clear()
-                bell.ring()
+                wakeup.wake()
                 if not self.ended:
                     self._was_read.wait()
 
     def read(self) -> bytes:
-        if self._bell:
-            self._bell.clear()
+        if self._wakeup:
+            self._wakeup.clear()
         try:
-            if not (size := _winapi.PeekNamedPipe(self._handle)[0]):
-                return b""
-            reading = _winapi.ReadFile(self._handle, int(size), overlapped=True)[0]
-            reading.GetOverlappedResult(True)
-            return reading.getbuffer() or b""
+            available = int(_winapi.PeekNamedPipe(self._handle)[0])
+            return _read(self._handle, available) if available else b""
         except BrokenPipeError:
             self.ended = True
             return b""
@@ -62,10 +68,10 @@ class PipeReader:
         self.ended = True
         self._was_read.set()
         kernel.close(self._handle)
-        if self._bell:
-            self._bell.close()
+        if self._wakeup:
+            self._wakeup.close()
 
-    abandon = close  # a write to a broken pipe only fails here, and ends no process
+    abandon = close  # Here a write to a broken pipe only fails, and ends no process.
 
 
 class PipeWriter:
@@ -78,7 +84,8 @@ class PipeWriter:
     def write(self, data: bytes) -> None:
         sent = 0
         while sent < len(data):
-            if not (taken := _winapi.WriteFile(self._handle, data[sent : sent + _PIECE])[0]):
+            taken, _ = _winapi.WriteFile(self._handle, data[sent : sent + _PIECE])
+            if not taken:
                 self._on_full()
                 time.sleep(0.001)
             sent += taken
@@ -93,7 +100,8 @@ def pipe() -> tuple[PipeReader, int]:
     mode |= _winapi.FILE_FLAG_FIRST_PIPE_INSTANCE
     reader = _winapi.CreateNamedPipe(name, mode, _LOCAL_ONLY, 1, 0, _SIZE, 0, 0)
     try:
-        access = _winapi.GENERIC_WRITE | 0x80  # runtimes ask for their output's attributes
+        # The runtimes of some languages ask for the attributes of their standard output.
+        access = _winapi.GENERIC_WRITE | _FILE_READ_ATTRIBUTES
         writer = _winapi.CreateFile(name, access, 0, 0, _winapi.OPEN_EXISTING, 0, 0)
     except OSError:
         kernel.close(reader)
@@ -103,4 +111,6 @@ def pipe() -> tuple[PipeReader, int]:
 
 def wait_for(fd: int, timeout: float | None, write: bool = False) -> bool:
     readers, writers = ([], [fd]) if write else ([fd], [])
-    return any(select.select(readers, writers, [fd], timeout and max(0.0, timeout)))
+    if timeout is not None:
+        timeout = max(0.0, timeout)
+    return any(select.select(readers, writers, [fd], timeout))

@@ -16,11 +16,14 @@ assert sys.platform == "win32"
 def watch_in_loop(
     loop: Any, sock: socket.socket, on_readable: Callable[[], None]
 ) -> Callable[[], object]:
-    bell, was_read, watching = events.Bell(), threading.Semaphore(0), True
+    """Waits for the socket in a thread instead. Returns the call that stops it."""
+    wakeup = events.WakeupSocket()
+    was_read = threading.Semaphore(0)
+    watching = True
 
     def watch() -> None:
-        with contextlib.closing(bell):
-            while select.select([sock.fileno(), bell.fileno()], [], []) and watching:
+        with contextlib.closing(wakeup):
+            while select.select([sock.fileno(), wakeup.fileno()], [], []) and watching:
                 loop.call_soon_threadsafe(read)
                 was_read.acquire()
 
@@ -34,7 +37,7 @@ def watch_in_loop(
     def stop() -> None:
         nonlocal watching
         watching = False
-        bell.ring()
+        wakeup.wake()
         was_read.release()
 
     threading.Thread(target=watch, daemon=True).start()

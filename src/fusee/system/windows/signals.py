@@ -27,7 +27,7 @@ def listen(
         handler()
         wake()
 
-    if name in ("SIGINT", "SIGBREAK"):  # from the console
+    if name in ("SIGINT", "SIGBREAK"):  # These two do exist, and come from the console.
         number = getattr(signal, name)
         before = signal.signal(number, lambda *_: handle())
         return lambda: signal.signal(number, before or signal.SIG_DFL)
@@ -46,11 +46,11 @@ def child_exited() -> None:
 
 def deliver_sigterm() -> None:
     """From now on a request to end calls this process's SIGTERM handler, as it would on POSIX."""
-    signal.signal(signal.SIGINT, lambda *_: None)  # the only signal that cuts `time.sleep` short
+    signal.signal(signal.SIGINT, lambda *_: None)  # Only SIGINT cuts `time.sleep` short.
     listen(
         "SIGTERM",
-        lambda: signal.raise_signal(signal.SIGTERM),
-        lambda: signal.raise_signal(signal.SIGINT),
+        handler=lambda: signal.raise_signal(signal.SIGTERM),
+        wake=lambda: signal.raise_signal(signal.SIGINT),
     )
 
 

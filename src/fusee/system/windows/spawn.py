@@ -19,20 +19,20 @@ assert sys.platform == "win32"
 
 CAN_FORK = False
 _SUSPENDED = 4
-_ESSENTIAL = ("SYSTEMROOT", "COMSPEC", "PATHEXT")  # without them much cannot even start
+_ESSENTIAL = ("SYSTEMROOT", "COMSPEC", "PATHEXT")  # Many programs cannot start without these.
 _console_code_page = kernel.function("GetConsoleCP")
 _ended: deque[tuple[int, int]] = deque()
 
 
 class Lifeline(jobs.Job):
     def handles(self) -> list[int]:
-        return [_Enclosure(self)]
+        return [_JobHandle(self)]
 
 
-class _Enclosure(int):
+class _JobHandle(int):
     """Stands for a job among the handles given to `start_python`."""
 
-    def __new__(cls, job: jobs.Job) -> "_Enclosure":
+    def __new__(cls, job: jobs.Job) -> "_JobHandle":
         self = super().__new__(cls, 0)
         self.job = job
         return self
@@ -41,7 +41,7 @@ class _Enclosure(int):
 
 
 def hold_lifeline(handles: Sequence[int]) -> None:
-    """Its keeper has done that. What is left is to listen to the keeper."""
+    """The keeper has put this process in its Job Object, so it only starts to listen for TERM."""
     signals.deliver_sigterm()
 
 
@@ -50,18 +50,19 @@ def after_fork(action: Callable[[], None]) -> None:
 
 
 def adopt_orphans() -> None:
-    pass  # they stay in their job
+    """Does nothing, since orphans stay in their Job Object."""
 
 
 def start_python(
     module: str, handles: Sequence[int], env: Mapping[str, str], *args: str
 ) -> "subprocess.Popen[bytes]":
-    job = next((handle.job for handle in handles if isinstance(handle, _Enclosure)), None)
-    passed = [handle for handle in handles if not isinstance(handle, _Enclosure)]
+    job = next((handle.job for handle in handles if isinstance(handle, _JobHandle)), None)
+    passed = [handle for handle in handles if not isinstance(handle, _JobHandle)]
     python, env = interpreter(env)
     # In our console, if there is one, it can print there; in a group of its own it gets no Ctrl-C.
     flags = subprocess.CREATE_NEW_PROCESS_GROUP
-    flags |= 0 if _console_code_page() else subprocess.CREATE_NO_WINDOW
+    if not _console_code_page():
+        flags |= subprocess.CREATE_NO_WINDOW
     try:
         for handle in passed:
             os.set_handle_inheritable(handle, True)
@@ -81,7 +82,7 @@ def interpreter(env: Mapping[str, str]) -> tuple[str, Mapping[str, str]]:
 
 
 def inherited_handles(words: Sequence[str]) -> list[int]:
-    signal.signal(signal.SIGBREAK, signal.SIG_IGN)  # Ctrl-Break is meant for the supervisor
+    signal.signal(signal.SIGBREAK, signal.SIG_IGN)  # Ctrl-Break is meant for the supervisor.
     return [int(word) for word in words]
 
 
@@ -114,7 +115,7 @@ def start_command(
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), cwd)
     essential = {name: os.environ[name] for name in _ESSENTIAL if name in os.environ}
     env = essential | {name.upper(): value for name, value in env.items()}
-    line = shells.line(command, shell, env, cwd or "")
+    line = shells.command_line(command, shell=shell, env=env, cwd=cwd or "")
     with tempfile.TemporaryFile() as source:
         source.write(stdin)
         source.seek(0)
@@ -138,7 +139,9 @@ def account(user: str | None) -> dict[str, str] | None:
 def hand_to_reaper(process: "subprocess.Popen[bytes]") -> int:
     def wait() -> None:
         code = process.wait()
-        _ended.append((process.pid, code - 2**32 if _is_abrupt(code) else code))
+        if _is_abrupt(code):
+            code -= 2**32
+        _ended.append((process.pid, code))
         signals.child_exited()
 
     threading.Thread(target=wait, daemon=True).start()
@@ -151,11 +154,12 @@ def reap() -> list[tuple[int, int]]:
 
 
 def room_for_children() -> int:
-    return 400  # `select` watches at most 512 sockets
+    return 400  # `select` watches at most 512 sockets.
 
 
 def _is_abrupt(code: int) -> bool:
-    return code % 2**32 >> 28 == 0xC  # the kernel's own error codes
+    """Whether it is one of the kernel's own error codes, which a crash or a kill gives."""
+    return 0xC0000000 <= code % 2**32 <= 0xCFFFFFFF
 
 
 def describe_exit(code: int) -> str:

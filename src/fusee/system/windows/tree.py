@@ -1,4 +1,4 @@
-"""A tree's members are known by their Job Object, and moved through their handles."""
+"""A tree's members are known by their Job Object, and controlled through their handles."""
 
 import contextlib
 import sys
@@ -9,8 +9,9 @@ from fusee.system.windows import jobs, kernel, processes, signals
 
 assert sys.platform == "win32"
 
-KILLED = 0xC000013A  # the exit code that Windows itself gives for Ctrl-C
-_TERMINATE, _SUSPEND_RESUME = 0x1, 0x800
+KILLED = 0xC000013A  # Windows itself gives this exit code for Ctrl-C.
+_TERMINATE = 0x1
+_SUSPEND_RESUME = 0x800
 _terminate = kernel.function("TerminateProcess")
 _suspend = kernel.function("NtSuspendProcess", "ntdll")
 resume_handle = kernel.function("NtResumeProcess", "ntdll")
@@ -25,15 +26,18 @@ def table() -> dict[int, Process]:
                 found[pid] = process
     for root in jobs.by_root:
         branches: dict[int, int] = {}
-        for process in sorted(also_enclosed(root, found), key=lambda process: process.started):
-            branches[process.pid] = session = branches.get(process.parent, process.pid)
+        for process in sorted(job_object_members(root, found), key=lambda process: process.started):
+            session = branches.get(process.parent, process.pid)
+            branches[process.pid] = session
             found[process.pid] = process._replace(session=session)
     return found
 
 
-def also_enclosed(root: int, table: Mapping[int, Process]) -> list[Process]:
+def job_object_members(root: int, table: Mapping[int, Process]) -> list[Process]:
     job = jobs.by_root.get(root)
-    return [table[pid] for pid in job.pids() if pid in table and pid != root] if job else []
+    if job is None:
+        return []
+    return [table[pid] for pid in job.pids() if pid in table and pid != root]
 
 
 def suspend(process: Process) -> None:
@@ -52,7 +56,7 @@ def ask_to_end(process: Process) -> None:
         signals.send(process, "SIGTERM")
     except ProcessLookupError:
         kill(process)
-        if job := jobs.by_root.get(process.pid):  # with any child that it was just starting
+        if job := jobs.by_root.get(process.pid):  # This gets a child that it was just starting.
             job.kill(KILLED)
 
 

@@ -22,21 +22,21 @@ def load(source: Source) -> Registry:
     sys.path[:0] = [folder for folder in source.path if folder not in sys.path]
     sys.argv = source.argv or sys.argv
     where = source.module or source.file
-    first, module = len(registries.made), None
+    made_before = len(registries.made)
     registries.loading.append(source)
     try:
         try:
             module = _import(source)
-        except RunReached as reached:  # a script that calls app.run() with no guard
+        except RunReached as reached:  # The script calls app.run() with no guard.
             found = reached.registry
         else:
-            found = _find(module, source, registries.made[first:])
+            found = _find(module, source, registries.made[made_before:])
         found.import_included()
     except FuseeError as error:
-        raise UsageError(f"{where} could not be loaded: {error}{_frames(error)}") from None
+        raise UsageError(f"{where} could not be loaded: {error}{_users_frames(error)}") from None
     except (Exception, SystemExit) as error:
         what = "".join(traceback.format_exception_only(error)).strip()
-        raise UsageError(f"{where} failed to import: {what}{_frames(error)}") from None
+        raise UsageError(f"{where} failed to import: {what}{_users_frames(error)}") from None
     finally:
         registries.loading.pop()
     found.database = source.database or found.database
@@ -53,48 +53,64 @@ def _import(source: Source) -> ModuleType:
         sys.path.insert(0, root)
     if "." in name:
         return importlib.import_module(name)
-    if (loaded := sys.modules.get(name)) and getattr(loaded, "__file__", None) == source.file:
+    loaded = sys.modules.get(name)
+    if loaded and getattr(loaded, "__file__", None) == source.file:
         return loaded
+    # A script named like another module, such as queue.py, must not take that module's place.
     taken = name in sys.modules or name in sys.stdlib_module_names
     loader = importlib.machinery.SourceFileLoader(SCRIPT if taken else name, source.file)
     spec = importlib.util.spec_from_file_location(loader.name, source.file, loader=loader)
     assert spec is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     loader.exec_module(module)
     return module
 
 
 def _find(module: ModuleType, source: Source, made: list[Registry]) -> Registry:
-    if source.attribute:
-        value = getattr(module, source.attribute, None)
-        if hasattr(value, "make_app"):  # a Daemon class
-            value = value.make_app(source.setup)  # type: ignore[union-attr]
-        found = [getattr(value, "registry", None)]
-    else:
-        values = [v for v in vars(module).values() if isinstance(v, registries.HasRegistry)]
-        chosen = [v for v in values if v is getattr(module, "app", None)]
-        candidates = values if source.app else chosen or values
-        found = list(dict.fromkeys(v.registry for v in candidates)) or list(made)
-        found = found or [kind.make_app(source.setup).registry for kind in _daemons(module)]
-    apps = [one for one in found if isinstance(one, Registry) and source.app in ("", one.name)]
+    """`made` has the apps that were created during the import, in any module."""
+    found = _named_app(module, source) if source.attribute else _candidates(module, source, made)
+    apps = [app for app in found if source.app in ("", app.name)]
     if len(apps) > 1:
         raise UsageError("it has several apps; name one, as in module:app.")
     if not apps:
+        named = f" named {source.attribute}" if source.attribute else ""
         raise UsageError(
-            f"it has no fusee.App{f' named {source.attribute}' if source.attribute else ''}. "
+            f"it has no fusee.App{named}. "
             "Workers import the module to find the app, so create it at the top level."
         )
     return apps[0]
 
 
-def _daemons(module: ModuleType) -> list[Any]:
+def _named_app(module: ModuleType, source: Source) -> list[Registry]:
+    value: Any = getattr(module, source.attribute, None)
+    if hasattr(value, "make_app"):  # It is a Daemon class.
+        value = value.make_app(source.setup)
+    registry = getattr(value, "registry", None)
+    return [registry] if isinstance(registry, Registry) else []
+
+
+def _candidates(module: ModuleType, source: Source, made: list[Registry]) -> list[Registry]:
+    """The module's own apps, or else those that its import made, or else its Daemon classes."""
+    apps = [value for value in vars(module).values() if isinstance(value, registries.HasRegistry)]
+    called_app = getattr(module, "app", None)
+    if not source.app and isinstance(called_app, registries.HasRegistry):
+        apps = [called_app]
+    if apps:
+        return list(dict.fromkeys(app.registry for app in apps))  # One app may have two names.
+    if made:
+        return made
+    return [daemon.make_app(source.setup).registry for daemon in _daemon_classes(module)]
+
+
+def _daemon_classes(module: ModuleType) -> list[Any]:
     """The Daemon classes that it defines, less those that are only a base of another."""
-    classes = {v for v in vars(module).values() if isinstance(v, type) and hasattr(v, "make_app")}
-    own = [kind for kind in classes if kind.__module__ == module.__name__]
-    return [kind for kind in own if not any(kind in other.__bases__ for other in own)]
+    classes = {value for value in vars(module).values() if isinstance(value, type)}
+    own = [cls for cls in classes if hasattr(cls, "make_app") and cls.__module__ == module.__name__]
+    return [cls for cls in own if not any(cls in other.__bases__ for other in own)]
 
 
-def _frames(error: BaseException) -> str:
+def _users_frames(error: BaseException) -> str:
     ours = os.path.dirname(fusee.__file__)
     frames = [
         f"\n  {frame.filename}, line {frame.lineno}: {frame.line}"

@@ -13,9 +13,9 @@ from types import CodeType
 
 import fusee
 
-_MOST = 16 << 20  # bytes; a larger app is imported from disk
+_SIZE_LIMIT = 16 << 20  # An app whose code has more bytes than this is imported from disk.
 
-Modules = dict[str, CodeType | None]  # by the path of their source
+Modules = dict[str, CodeType | None]  # The key is the path of the module's source.
 
 
 @contextlib.contextmanager
@@ -37,13 +37,15 @@ def importing(pinned: bytes = b"") -> Iterator[Modules]:
 
 
 def pin(modules: Modules) -> bytes:
-    """The user's own modules. Libraries are left to the disk."""
-    ours, standard = os.path.dirname(fusee.__file__), os.path.dirname(os.__file__)
-    own = {
-        path: code
-        for path, code in modules.items()
-        if not path.startswith((ours + os.sep, standard + os.sep))
-        and {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
-    }
-    data = marshal.dumps(own)
-    return data if len(data) <= _MOST else b""
+    """The code of the user's own modules. Libraries are left to be read from disk."""
+    data = marshal.dumps({path: code for path, code in modules.items() if not _is_library(path)})
+    return data if len(data) <= _SIZE_LIMIT else b""
+
+
+def _is_library(path: str) -> bool:
+    fusee_folder = os.path.dirname(fusee.__file__) + os.sep
+    standard_library = os.path.dirname(os.__file__) + os.sep
+    if path.startswith((fusee_folder, standard_library)):
+        return True
+    folders = path.split(os.sep)
+    return "site-packages" in folders or "dist-packages" in folders

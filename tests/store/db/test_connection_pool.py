@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.waiting import until
 
-from fusee.errors import DatabaseUnavailable
+from fusee.errors import DatabaseError, DatabaseUnavailable
 from fusee.store.database import Database
+from fusee.store.db import connection_pool
 from fusee.store.db.connection_pool import SERVER_CONNECTIONS
 
 postgres = pytest.mark.databases("postgres")
@@ -92,15 +93,13 @@ def test_nested_use_of_a_full_pool_does_not_wait(store, threads):
 def test_a_failed_connection_frees_its_place(server_database):
     store = Database(f"{server_database}_missing", patience=1)
     for _ in range(SERVER_CONNECTIONS + 1):
-        with pytest.raises(Exception, match="refused the connection"):
+        with pytest.raises(DatabaseError, match="refused the connection"):
             store.read(connection_id)
 
 
 @postgres
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_does_not_wait_behind_its_parent_s_threads(store, threads):
-    from fusee.store.db import connection_pool
-
     freed = occupy(store, threads)
     waiting = [threads.submit(store.read, connection_id) for _ in range(3)]
     wait_in_line(store, 3)

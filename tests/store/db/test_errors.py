@@ -2,6 +2,8 @@
 
 import contextlib
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from urllib.parse import urlsplit
 
 import pytest
@@ -123,9 +125,6 @@ def test_a_value_that_cannot_be_stored_is_the_fault_of_its_statement(database, o
 
 
 def test_refused_data_fails_no_other_thread_s_share_of_a_commit():
-    from concurrent.futures import ThreadPoolExecutor
-    from threading import Event
-
     commits, go = SharedCommits(), Event()
 
     def run(work):
@@ -175,6 +174,52 @@ def test_a_statement_timeout_stores_nothing_and_ends_no_node(cluster, set_defaul
     assert not cluster.notes("ran", "refused")
 
 
+def test_a_statement_timeout_spares_a_migration(server_database, set_default, open_app):
+    if server_database.startswith("postgres"):
+        set_default("statement_timeout", 200)
+        slow = "SELECT 1 FROM pg_sleep(0.4)"
+    else:
+        if is_mariadb(server_database):
+            set_default("max_statement_time", 0.2)
+        else:
+            set_default("max_execution_time", 200)
+        slow = "SELECT 1 FROM fusee_meta WHERE SLEEP(0.4) = 0 LIMIT 1"
+
+    def migrate(db):
+        with db.schema_lock():
+            return db.value(slow)
+
+    store = open_app(server_database).store
+    assert store.transact(migrate) == 1
+    assert type(error_of(lambda: store.read(lambda db: db.value(slow)))) is DatabaseUnavailable
+
+
+@postgres
+def test_a_name_in_a_message_does_not_decide_what_it_means(server, make_user, open_app):
+    url = make_user("CONNECTION LIMIT 0")
+    role = urlsplit(url).username
+    server.admin(f"ALTER ROLE {role} RENAME TO certificate_{role}")
+    server.admin(f"ALTER ROLE certificate_{role} PASSWORD '{server.password}'")
+    error = error_of(lambda: open_app(url.replace(role, f"certificate_{role}")).enqueue("work"))
+    assert type(error) is DatabaseUnavailable and "too many connections" in str(error)
+
+
+@postgres
+def test_a_transaction_in_which_a_statement_failed_is_not_taken_for_committed(database, open_app):
+    def work(db):
+        with contextlib.suppress(DataRefused):
+            db.query("SELECT 1 / 0")
+
+    with pytest.raises(DatabaseError, match="nothing was stored"):
+        open_app(database).store.transact(work)
+
+
+@postgres
+def test_text_is_not_cut_at_a_nul(database, open_app):
+    with pytest.raises(DataRefused, match="NUL"):
+        open_app(database).store.read(lambda db: db.value("SELECT ?::text", "a\0b"))
+
+
 def test_a_read_only_spell_stores_nothing_and_ends_no_node(cluster, server, set_default):
     shop = cluster.load(SHOP)
     running = cluster.start(workers=1, lease=2)
@@ -208,6 +253,13 @@ def test_a_starting_node_waits_for_a_free_connection(server_kind, make_user, mak
             node.logged("waiting for the database")
         assert stopped.stop() == 0
     waiting.logged("is ready")
+
+
+def test_a_detached_start_gives_up_with_the_cause(make_project):
+    project = make_project(f"postgresql://user@{servers.HOST}:{servers.free_port()}/shop")
+    project.write(SHOP)
+    node = project.start(ready=False, detach=True)
+    assert node.wait() == 1 and "cannot be reached" in node.log()
 
 
 @postgres

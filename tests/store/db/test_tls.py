@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import trustme
+from django.core.exceptions import ImproperlyConfigured
 from support import servers
 from support.tools import need
 
@@ -217,7 +218,5 @@ def test_django_s_settings_get_the_tls_that_they_ask_for(
     [{"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}, {"ssl": {"pin": "x"}}, {"tls_pin": "x"}],
 )
 def test_a_django_tls_option_that_cannot_be_passed_on_is_refused(options):
-    from django.core.exceptions import ImproperlyConfigured
-
     with pytest.raises(ImproperlyConfigured, match=r"FUSEE\['DATABASE'\]"):
         django_address("mysql://user:password@127.0.0.1:1/shop", "pymysql", options)

@@ -30,7 +30,7 @@ def driver_connection(given: Any) -> Any:
         if not given.in_transaction():
             given.begin()  # or its commit() would see nothing to commit
         given = given.connection
-    return getattr(given, "dbapi_connection", given)
+    return getattr(given, "dbapi_connection", given)  # inside SQLAlchemy's pool wrapper
 
 
 async def through_async(given: Any, work: Callable[[Any], T]) -> T:
@@ -39,7 +39,7 @@ async def through_async(given: Any, work: Callable[[Any], T]) -> T:
 
     if hasattr(given, "get_bind"):  # a SQLAlchemy session
         given = await given.connection()
-    if hasattr(given, "get_raw_connection"):
+    if hasattr(given, "get_raw_connection"):  # a SQLAlchemy connection
         if not given.in_transaction():
             await given.begin()
         given = (await given.get_raw_connection()).driver_connection

@@ -85,9 +85,8 @@ class Session(ABC):
         """The ids of up to `count` jobs at the front of each gate."""
 
     @abstractmethod
-    def _joined(
-        self, table: str, names: Sequence[str], rows: Sequence[Row]
-    ) -> Iterator[Joined]: ...
+    def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:
+        """The rows in batches, each of which one statement can join to `table`."""
 
     @abstractmethod
     def _insert(
@@ -111,10 +110,11 @@ class Session(ABC):
         raise NotImplementedError
 
     def _sql(self, sql: str) -> str:
-        cache = self.dialect.translated
-        if (found := cache.get(sql)) is None:
-            found = cache[sql] = self.translate(sql.replace("NOW", self.dialect.now_sql()))
-        return found
+        translated = self.dialect.translated.get(sql)
+        if translated is None:
+            translated = self.translate(sql.replace("NOW", self.dialect.now_sql()))
+            self.dialect.translated[sql] = translated
+        return translated
 
     def query(self, sql: str, *values: Any) -> list[Any]:
         return self.run(self._sql(sql), values)[0]
@@ -141,6 +141,7 @@ class Session(ABC):
     def among(self, column: str, ids: list[int]) -> tuple[str, list[Any]]:
         """A condition and its values. Jobs mostly come in runs, and a range is one lookup."""
         if len(ids) > 8 and ids == list(range(ids[0], ids[0] + len(ids))):
+            # The range's first mark takes the first id, and each further mark takes the last.
             ends = [ids[0]] + [ids[-1]] * (self.id_range.count("?") - 1)
             return self.id_range.format(column), ends
         return f"{column} IN ?", [ids]
@@ -167,7 +168,7 @@ class Session(ABC):
         if not rows:
             return
         shared, names, rows = split_shared(columns, rows)
-        if len(names) == 1:
+        if len(names) == 1:  # only the ids differ
             sets = ", ".join(f"{name} = ?" for name in shared)
             sql = f"UPDATE {table} NOT INDEXED SET {sets} WHERE id IN ?"
             self.send(sql, *shared.values(), [row[0] for row in rows])

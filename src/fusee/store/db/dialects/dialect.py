@@ -6,6 +6,8 @@ from typing import ClassVar, Protocol
 
 
 class Listener(Protocol):
+    """Becomes readable when there may be new work for a node."""
+
     def fileno(self) -> int: ...
     def clear(self) -> None: ...
     def close(self) -> None: ...
@@ -13,8 +15,8 @@ class Listener(Protocol):
 
 class Dialect(ABC):
     name: ClassVar[str]
-    clock: ClassVar[str]
-    types: ClassVar[Mapping[str, str]]
+    clock: ClassVar[str]  # SQL for the microseconds since 1970
+    types: ClassVar[Mapping[str, str]]  # the SQL for each type that schema.py uses
     byte_length: ClassVar[str] = "octet_length(args)"
     is_server: ClassVar[bool] = True
     shown: str  # its address, without a password
@@ -22,7 +24,7 @@ class Dialect(ABC):
     def __init__(self, durable: bool) -> None:
         self.durable = durable
         self.skew = 0  # microseconds by which a test has moved the clock on
-        self.translated: dict[str, str] = {}
+        self.translated: dict[str, str] = {}  # the store's statements, in this dialect
 
     def now_sql(self) -> str:
         return f"({self.clock} + {self.skew})"
@@ -32,6 +34,7 @@ class Dialect(ABC):
         """Where this machine's nodes keep their lock files."""
 
     def listen(self, key: str) -> Listener | None:
+        """None if this database cannot wake a node, which then only polls."""
         return None
 
     def ring(self) -> None:  # noqa: B027

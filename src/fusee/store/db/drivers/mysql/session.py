@@ -1,7 +1,7 @@
 """Our own connections to MySQL: their settings and transactions."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pymysql
@@ -58,6 +58,18 @@ class OwnSession(MySQLSession):
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         self._packet_limit = self.value("SELECT @@max_allowed_packet")
         self.batch_bytes = min(self.batch_bytes, self._packet_limit // _GROWTH)
+
+    @contextlib.contextmanager
+    def schema_lock(self) -> Iterator[None]:
+        """A server's time limit for statements would stop a large migration at every attempt."""
+        limit = "max_statement_time" if self._is_maria else "max_execution_time"
+        self.execute(f"SET {limit} = 0")
+        try:
+            with super().schema_lock():
+                yield
+        finally:
+            if self.connection.open:
+                self.execute(f"SET {limit} = DEFAULT")
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
         try:

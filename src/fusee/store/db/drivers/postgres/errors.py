@@ -1,5 +1,7 @@
 """Tells what an error from PostgreSQL means, by the appendix "Error Codes" of its manual."""
 
+import re
+
 from fusee.errors import DatabaseError, UsageError
 from fusee.store.db.drivers.server import Failure, ServerDriver
 
@@ -28,6 +30,7 @@ _BY_CLASS = {
 
 # libpq gives no code for a connection that fails, so here its words are all that there is. A
 # message in another language counts as a server out of reach, and is tried again.
+_QUOTED_NAME = re.compile("\"[^\"]*\"|(?<= )'[^']*'")  # of a host, a user or a database
 _BAD_OPTION_WORDS = (
     ' value: "',
     "invalid integer value",
@@ -55,10 +58,11 @@ def classify(code: str, severity: str) -> Failure:
 
 def connection_failed(driver: ServerDriver, error: Exception) -> DatabaseError | UsageError:
     message = str(error)
-    if any(words in message for words in _BAD_OPTION_WORDS):
+    wording = _QUOTED_NAME.sub('""', message)
+    if any(words in wording for words in _BAD_OPTION_WORDS):
         return driver.invalid_url(f"libpq says: {message.splitlines()[0]}.")
-    if any(words in message for words in _TLS_WORDS):
+    if any(words in wording for words in _TLS_WORDS):
         return driver.insecure(message)
-    if any(words in message for words in _REFUSAL_WORDS):
+    if any(words in wording for words in _REFUSAL_WORDS):
         return driver.refused(message)
     return driver.unreachable(message)

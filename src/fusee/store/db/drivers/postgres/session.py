@@ -59,13 +59,13 @@ class OwnSession(PostgresSession):
         )
         self.is_pooled = pid != self.wire.libpq.backend_pid  # a pooler makes up a PID for clients
         # Every value but "off" syncs. The server's own is kept, since it may wait for replicas.
-        self._synced = "on" if usual_sync == "off" else usual_sync
+        self._sync_level = "on" if usual_sync == "off" else usual_sync
         settings: dict[str, object] = {
             **_PLANNER_SETTINGS,
             "lock_timeout": int(patience * 1000),
             # Frees the row locks of a process that is cut off in the middle of a transaction.
             "idle_in_transaction_session_timeout": int(lease / 2 * 1000) if lease else 60_000,
-            "synchronous_commit": self._synced if self.dialect.durable else "off",
+            "synchronous_commit": self._sync_level if self.dialect.durable else "off",
         }
         if role:
             settings["role"] = role
@@ -94,9 +94,8 @@ class OwnSession(PostgresSession):
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
         committing = commits(sql, in_transaction=self._in_transaction)
-        if not self._in_transaction and (
-            self._writes_need_transaction if committing else self._reads_need_transaction
-        ):
+        wrap = self._writes_need_transaction if committing else self._reads_need_transaction
+        if wrap and not self._in_transaction:
             return self._run_in_own_transaction(sql, values)
         statements = [*self._held_back, Statement(sql, values)]
         self._held_back = []
@@ -114,7 +113,7 @@ class OwnSession(PostgresSession):
 
     def begin(self, durable: bool | None = None) -> None:
         if durable and not self.dialect.durable:
-            sync = self._script("SET LOCAL", {"synchronous_commit": self._synced})
+            sync = self._script("SET LOCAL", {"synchronous_commit": self._sync_level})
             self.wire.run_script(f"{self._begin_script}; {sync}")
         elif self._can_pipeline:
             self._held_back = [Statement(self._begin_script, ())]

@@ -92,9 +92,11 @@ class Wire:
         except psycopg.OperationalError as error:
             raise self._fail(Failure.CONNECTION_LOST, str(error), committing=False) from None
         except DataRefused as error:  # a setting's value, such as a role that does not exist
-            raise self._close_for(DatabaseError(*error.args)) from None
-        except DatabaseError as error:
-            raise self._close_for(error) from None
+            self.close()
+            raise DatabaseError(*error.args) from None
+        except DatabaseError:
+            self.close()
+            raise
 
     def quote(self, value: object) -> str:
         return psycopg.sql.quote(str(value), self._connection)
@@ -176,10 +178,6 @@ class Wire:
         if failure.ends_connection:
             self.close()
         return self._driver.statement_failed(failure, cause, committing=committing)
-
-    def _close_for(self, error: DatabaseError) -> DatabaseError:
-        self.close()
-        return error
 
     @property
     def is_open(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from fusee.errors import UsageError
@@ -16,12 +17,11 @@ from fusee.locks.local.files.open_file import OpenLockFile
 from fusee.locks.local.files.paths import PathFile
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from fusee.locks.local.acquisition import Acquisition
     from fusee.timing.durations import Duration
 
-Function = TypeVar("Function", bound="Callable[..., Any]")
+# The bound is not quoted, since compiling a quoted type adds a millisecond to the start.
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class lock:

@@ -68,16 +68,10 @@ def overlaps(ledger, edges=False):
         inside = []
         for first, last, holding in sorted(spans, key=lambda span: span[0]):
             inside = [span for span in inside if span[1] > first]
-            if len(inside) >= holding.room and (edges or not _lease_cut(ledger, key, inside[0])):
+            if len(inside) >= holding.room:
                 others = " and ".join(span[2].copy.name for span in inside)
                 yield Breach(OVERLAP, f"{holding.copy.name} ran beside {others} at {key}", first)
             inside.append((first, last, holding))
-
-
-def _lease_cut(ledger, key, span):
-    """A step forward of the database's clock ends the lease of an `app.lock` early."""
-    began, last = span[2].copy.lines[0], span[1]
-    return key == "app.lock" and any(began < line < last for line in ledger.clock_steps)
 
 
 def _stale(ledger, store):

@@ -51,7 +51,7 @@ class Ledger:
         self.copies = {}
         self.holdings = defaultdict(list)  # by key; each copy holds its own job
         self.accepted, self.unsure, self.refused = {}, set(), set()
-        self.clock_steps, self.killed, self.faults = [], [], []
+        self.killed, self.faults = [], []
         self._edges = defaultdict(int)
         for number, line in enumerate(text.splitlines(), 1):
             self._read(number, *line.split())
@@ -72,8 +72,6 @@ class Ledger:
                 getattr(self, verb).add(ticket)
             case "edge" | "edge-over", kind, node:
                 self._edges[kind, node] += 1 if verb == "edge" else -1
-            case "clock", seconds if float(seconds) > 0:
-                self.clock_steps.append(number)
             case "killed", pid:
                 self.killed.append(int(pid))
             case "fault", *_:

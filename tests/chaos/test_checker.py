@@ -65,7 +65,7 @@ def test_each_kind_of_breach_is_named(promise, change):
         ("limit 1", "edge unkept a; ", "stray 1.1.7", 0),
         ("limit 1", "edge unkept a; ", "step 1.1.7", 1),
         ("limit 1", "clock 60; ", "step 1.1.7", 1),
-        ("app.lock 1", "clock 60; ", "step 1.1.7", 0),
+        ("app.lock 1", "clock 60; ", "step 1.1.7", 1),
         ("app.lock 1", "clock -60; ", "step 1.1.7", 1),
     ],
 )

@@ -2,15 +2,15 @@
 
 import pytest
 
-from fusee.node.cluster.lease_expiry import Lapses
-from fusee.store.owners import Owner
+from fusee.node.cluster.lease_expiry import LeaseExpiry
+from fusee.store.nodes import Owner
 
 SECOND = 1_000_000
 
 
 def first_lapse(looks, renewal, database_time=lambda clock: clock):
     """The first of the looks at which a node with a lease of 15 s has lapsed."""
-    lapses = Lapses()
+    lapses = LeaseExpiry()
     for clock in looks:
         renewed = int(database_time(renewal(clock)) * SECOND)
         owner = Owner(7, "", "", 0, 0, renewed, renewed + 15 * SECOND, "{}")

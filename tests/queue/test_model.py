@@ -17,7 +17,7 @@ from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.results import Results
 from fusee.node.settings import Settings
 from fusee.node.turns import Turn, Turns
-from fusee.store import owners
+from fusee.store import nodes
 from fusee.store.jobs import outcomes, pruning
 from fusee.store.queries.job_queries import Filter, find
 from fusee.worker.calls import Calls
@@ -277,7 +277,7 @@ class Run:
         dead, held, jobs = self.member, self.running, self.model.jobs
         self.join()
         [row] = [o for o in self.app.store.read(self.owners) if o.id == dead.id]
-        self.member.change(lambda change: owners.reap(change, row, "died", False))
+        self.member.change(lambda change: nodes.reap(change, row, "died", False))
         dead.presence.remove()
         suspects = [id for id in held if jobs[id].suspect]
         for id in held:
@@ -286,7 +286,7 @@ class Run:
         assert not self.app.store.change(lambda change: outcomes.record(change, dead.id, late))
 
     def owners(self, db):
-        return owners.listed(db, self.app.name)
+        return nodes.listed(db, self.app.name)
 
     def cancel(self):
         if id := self.pick():

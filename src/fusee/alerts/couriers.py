@@ -5,16 +5,17 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fusee.model import keys, states
+from fusee.model import keys
+from fusee.model import options as opts
+from fusee.model.lanes import ALERTS_QUEUE, LaneKind
 from fusee.model.targets import TASK
 from fusee.model.tasks import COMMAND, TaskSpec
 from fusee.store.catalog import canonical
-from fusee.store.change import Change
-from fusee.timing.moments import SECOND, from_micros
+from fusee.store.jobs.change import Change
+from fusee.store.jobs.insert import Draft, insert_jobs
+from fusee.timing.moments import from_micros
 
-QUEUE = keys.ALERTS
-# Like a schedule's job it needs no room in the pool, and with no queue any node serves it.
-LANE = keys.SCHEDULES
+QUEUE = ALERTS_QUEUE
 ALERT, PING, MAIL = "alert", "ping", "mail"
 ADDRESS, SENDER = "FUSEE_DELIVER_TO", "FUSEE_DELIVER_FROM"
 HOPELESS = 78  # the exit code after which another try would change nothing
@@ -40,6 +41,7 @@ def task_of(kind: str, address: str, schedule: str = "", sender: str = "") -> Ta
         "env": {ADDRESS: address, SENDER: sender},
         "timeout": 120.0,
         "halt_exit": HOPELESS,
+        "limit": 1,  # for each address: they keep their order, and a storm starts few processes
     }
     return TaskSpec(name_of(kind, address, schedule), COMMAND, options)
 
@@ -67,40 +69,19 @@ def post_alert(change: Change, targets: Iterable[str], alert: Mapping[str, Any])
         if not target.startswith(TASK):
             jobs.append(post(change, name, alert))
             continue
-        task = change.task(name)
-        gate = task and keys.job_gate(task, task.options)
-        gate = keys.UNKEYED if gate and task and task.keyed else gate
+        task = change.catalog.task(change.db, name)
         args = alert if task and task.kind == COMMAND else [alert]
-        jobs.append(_insert(change, name, args, gate, _DAY, None))
+        jobs.append(post(change, name, args))
     return jobs
 
 
 def post(
-    change: Change, courier: str, data: Mapping[str, Any], life: int = _DAY, options: str = ""
+    change: Change, name: str, data: object, life: int = _DAY, retries: int | None = None
 ) -> int:
-    """One at a time for each address: they keep their order, and a storm starts few processes."""
-    return _insert(change, courier, data, keys.gate_name(courier, 1), life, options or None)
-
-
-def _insert(
-    change: Change, task: str, data: object, gate: str | None, life: int, options: str | None
-) -> int:
-    args = canonical(data)
-    row = {
-        "app": change.app,
-        "task": task,
-        "queue": QUEUE,
-        "priority": 0,
-        "lane": LANE,
-        "state": states.BLOCKED if gate else states.READY,
-        "gate": gate,
-        "created": change.now,
-        "expires": change.now + life * SECOND,
-        "options": options,
-        "size": len(args),
-        "args": args,
-    }
-    if gate:
-        change.gates.add(gate)
+    task = change.catalog.task(change.db, name) or TaskSpec(name, COMMAND, {})
+    given = opts.parse({"queue": QUEUE, "priority": 0, "expires": life}, (*opts.JOB, *opts.CALL))
+    if retries is not None:
+        given |= opts.parse({"retry": retries}, opts.JOB)
+    draft = Draft(change.app, name, task, given, LaneKind.ALERTS)
     change.readied = True
-    return change.db.insert("fusee_job", list(row), [tuple(row.values())], ids=True)[0]
+    return insert_jobs(change.db, draft, [canonical(data)])[0]

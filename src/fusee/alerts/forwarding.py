@@ -8,9 +8,11 @@ import msgspec
 from fusee.alerts import couriers
 from fusee.alerts.routes import Routes
 from fusee.model import states
-from fusee.store.change import Change
+from fusee.model.lanes import LaneKind
 from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import archive, control
+from fusee.store.db.schema import whole_args
+from fusee.store.jobs import control, transitions
+from fusee.store.jobs.change import Change
 
 Alert = dict[str, Any]
 
@@ -18,11 +20,10 @@ Alert = dict[str, Any]
 def stranded(db: Session, app: str, routes: Routes) -> dict[int, Alert]:
     """By job. Every alert expires, and few other jobs do."""
     rows = db.query(
-        "SELECT id, task, args FROM fusee_job INDEXED BY fusee_job_expires "
-        "WHERE expires > NOW AND app = ? AND queue = ? AND substr(lane, 1, 1) = ?",
+        f"SELECT id, task, {whole_args('fusee_job')} FROM fusee_job INDEXED BY fusee_job_expires "
+        "WHERE expires > NOW AND app = ? AND lane_kind = ?",
         app,
-        couriers.QUEUE,
-        couriers.LANE,  # which no enqueue can choose
+        int(LaneKind.ALERTS),  # which no enqueue can choose
     )
     current, found = set(map(couriers.task_for, routes.everyone)), {}
     for job, task, args in rows:
@@ -36,7 +37,7 @@ def stranded(db: Session, app: str, routes: Routes) -> dict[int, Alert]:
 
 
 def forward(change: Change, routes: Routes, found: dict[int, Alert]) -> None:
-    for job in archive.lock(change, list(found)):
+    for job in transitions.lock(change, list(found)):
         if job.state != states.RUNNING:
-            control.cancel(change, [job.id], "its address is no longer an alert target")
+            control.withdraw(change, [job.id], "its address is no longer an alert target")
             couriers.post_alert(change, routes.targets(found[job.id]["subject"]), found[job.id])

@@ -9,16 +9,12 @@ from fusee.model import states
 from fusee.model.settle import Settled
 from fusee.model.text import first_line
 from fusee.model.variables import without_values
-from fusee.store.catalog import canonical
-from fusee.store.change import Change
+from fusee.store.jobs.change import Change
 from fusee.timing.moments import SECOND
 
 # A ping that comes late tells the monitor something false, so it is soon given up.
 _PING_LIFE = 300
-_TRIES = {
-    event: canonical(opts.parse({"retry": retries}, opts.JOB))
-    for event, retries in (("start", 0), ("success", 3), ("fail", 3))
-}
+_RETRIES = {"start": 0, "success": 3, "fail": 3}
 _LOOP_PINGS = 60 * SECOND
 
 
@@ -50,16 +46,19 @@ class Reports:
                 return
             self._pinged[name, event] = change.now
         data = {"schedule": name, "event": event}
-        couriers.post(change, couriers.name_of(couriers.PING, url), data, _PING_LIFE, _TRIES[event])
+        couriers.post(
+            change, couriers.name_of(couriers.PING, url), data, _PING_LIFE, _RETRIES[event]
+        )
 
 
 def _mail(change: Change, settled: Settled, options: opts.Options) -> None:
     name, printed = settled.attempt.claim.task, settled.attempt.output or b""
     text = printed.decode(errors="replace")
     if options.get("mail_on") == "failure":
-        text = (text or first_line(settled.after.error)) * (settled.after.state == states.FAILED)
+        has_failed = settled.after.state == states.FAILED
+        text = (text or first_line(settled.after.error)) if has_failed else ""
     if text:
-        own = task.options if (task := change.task(name)) else {}
+        own = task.options if (task := change.catalog.task(change.db, name)) else {}
         command = without_values(own.get("command", name))  # a job's arguments are no secret
         shown = command if isinstance(command, str) else " ".join(command)
         data = {"command": shown[:500], "user": own.get("user"), "output": text}

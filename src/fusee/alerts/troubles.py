@@ -1,6 +1,5 @@
 """Reads a transaction for what has gone wrong, and for what has worked."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from fusee.model import outcome as kinds
 from fusee.model import states
 from fusee.model.settle import Settled
 from fusee.model.text import storable
-from fusee.store.change import Change
+from fusee.store.jobs.change import Change
 from fusee.store.schedules import schedule_rows
 from fusee.timing.moments import SECOND
 
@@ -39,11 +38,9 @@ def troubles(change: Change, routes: Routes) -> Iterator[Trouble]:
     for task, (job, error) in change.failures.items():
         if job not in deliveries and not couriers.is_courier(task) and routes.targets(task):
             yield Trouble("failed", task, f"{task} has failed", _about(job, error), job)
-    for event in change.events:
-        if event.kind == NODE_DIED and routes.everyone:
-            host = found[1] if (found := re.search(r" on (\S+)\)", event.detail)) else ""
-            since = change.now - _SAME_CAUSE
-            yield Trouble(NODE_DIED, host, f"a node on {host} has died", event.detail, None, since)
+    for death in change.deaths if routes.everyone else ():
+        title, since = f"a node on {death.host} has died", change.now - _SAME_CAUSE
+        yield Trouble(NODE_DIED, death.host, title, death.message, None, since)
 
 
 def _of_attempt(change: Change, settled: Settled) -> Iterator[Trouble]:
@@ -72,7 +69,7 @@ def succeeded(settled: Settled) -> bool:
 
 def successes(change: Change) -> set[str]:
     """The tasks that have had a success here, and no failure."""
-    done = {name for name, tally in change.by_task.items() if tally.done}
+    done = {name for name, tally in change.tallies.by_task.items() if tally.done}
     done -= {s.attempt.claim.task for s in change.settled if s.outcome.kind == kinds.SKIPPED}
     done |= {s.attempt.claim.task for s in change.settled if succeeded(s)}
-    return done - {name for name, tally in change.by_task.items() if tally.failed}
+    return done - {name for name, tally in change.tallies.by_task.items() if tally.failed}

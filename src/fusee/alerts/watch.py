@@ -10,11 +10,11 @@ from fusee.alerts.routes import Routes
 from fusee.alerts.troubles import NODE_DIED, OVERDUE, Trouble, successes, troubles
 from fusee.model.tasks import Declarations, TaskSpec
 from fusee.node import journal
-from fusee.node.cluster.membership import LAPSED, Membership
+from fusee.node.cluster.membership import Membership
 from fusee.store import incidents
-from fusee.store.change import Change
 from fusee.store.db.dialects.base import Session
 from fusee.store.incidents import Incident
+from fusee.store.jobs.change import Change
 from fusee.store.schedules import overdue, schedule_rows
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
@@ -60,7 +60,7 @@ class Alerts:
         if not routes.everyone:
             return
         found = list(troubles(change, routes))
-        self._saw_lapse |= any(one.kind == NODE_DIED and LAPSED in one.message for one in found)
+        self._saw_lapse |= any(death.by_lease for death in change.deaths)
         self._raise(change, routes, found)
         if well := successes(change) - {trouble.subject for trouble in found}:
             unresolved = incidents.unresolved(change.db, self._app)

@@ -91,11 +91,8 @@ class Actions:
         from fusee.store.queries import job_queries
 
         app, call = self._app, _stored(thing)
-        keys = [
-            task.handler.keys(app.name, options, (), call)[1] or ""
-            for task in self._of(thing).values()
-            for options in (_UNIQUE, {"unique": True})
-        ]
+        each = [task.handler.keys(app.name, _UNIQUE, (), call) for task in self._of(thing).values()]
+        keys = [key for one in each for key in (one.unique, *one.former) if key]
         return [Job(app, job) for job in app.store.read(lambda db: job_queries.with_keys(db, keys))]
 
 

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fusee.errors import JobFailed, NotFound, ResultTimeout, UsageError
 from fusee.model import states
 from fusee.model.awaiting import Handle
-from fusee.model.payload import RESULT
 from fusee.model.raises import Snooze
 from fusee.model.signature import Call, Signature
-from fusee.store.change import Change
-from fusee.store.jobs import control, links
+from fusee.model.states import EndReason
+from fusee.store.jobs import control
+from fusee.store.jobs.change import Change
+from fusee.store.jobs.rules import dependencies
 from fusee.store.queries import job_queries
 from fusee.store.queries.job_queries import AttemptRow, JobRow
 from fusee.timing.durations import Duration, format_duration, seconds
@@ -72,7 +73,8 @@ class Job(Handle):
         return hash(self.id)
 
     def _row(self, whole: bool = False) -> JobRow:
-        return self.app.store.read(lambda db: job_queries.get(db, self.app.name, self.id, whole))
+        """Its own, or that of the job that it was merged into after its transaction's commit."""
+        return self.app.store.read(lambda db: job_queries.follow(db, self.app.name, self.id, whole))
 
     @property
     def state(self) -> str:
@@ -172,7 +174,7 @@ class Job(Handle):
         row = self._row(whole=True)
         if row.state != states.DONE:
             raise JobFailed(self._failure(row))
-        if row.error and row.error.startswith(RESULT):
+        if row.end_reason == EndReason.RESULT_REFUSED:
             raise JobFailed(f"Job {self.id} ({row.task}) is done, but has no result. {row.error}")
         if row.result is None:
             return None
@@ -183,8 +185,8 @@ class Job(Handle):
     def _failure(self, row: JobRow) -> str:
         ended = "was cancelled" if row.state == states.CANCELLED else "failed"
         text = f"Job {row.id} ({row.task}) {ended}: {row.error}"
-        if (row.error or "").startswith(links.BROKEN_BY):
-            first = self.app.store.read(lambda db: links.first_failure(db, row.id))
+        if row.end_reason == EndReason.DEPENDENCY_FAILED:
+            first = self.app.store.read(lambda db: dependencies.first_failure(db, row.id))
             if first != row.id:
                 with contextlib.suppress(NotFound):  # pruned
                     text += f". {self._failure(Job(self.app, first)._row())}"
@@ -192,27 +194,27 @@ class Job(Handle):
 
     def cancel(self) -> bool:
         """False if it had already finished. A running job is cancelled once it is ended."""
-        if self.app.store.change(lambda change: control.cancel(change, [self.id], control.BY_HAND)):
-            return True
-        self._row()  # raises NotFound
-        return False
+        job = self._row().id
+        return bool(self.app.store.change(lambda change: control.cancel(change, [job])))
 
     def retry(self) -> "Job":
-        """Runs it again now. Returns it, or the unfinished twin that has its unique key."""
-        found = self.app.store.change(lambda change: control.retry(change, [self.id]))
-        if self.id not in found:
+        """Runs it again now. Returns it, or the unfinished job that has its unique key."""
+        job = self._row().id
+        found = self.app.store.change(lambda change: control.retry(change, [job]))
+        if job not in found:
             raise UsageError(
                 f"Job {self.id} is {self.state}; only a finished job, "
                 "or one that waits for its time, can be retried."
             )
-        return Job(self.app, found[self.id])
+        return Job(self.app, found[job])
 
     def reschedule(self, when: Duration | datetime) -> None:
         """Gives a waiting job a new time: a duration from now, or a time."""
-        later = Snooze(when)
+        job, later = self._row().id, Snooze(when)
 
         def move(change: Change) -> list[int]:
-            return control.reschedule(change, [self.id], later.time(change.now))
+            due = later.time(change.now)
+            return control.reschedule(change, [job], due, is_duration=later.at is None)
 
         if not self.app.store.change(move):
             raise UsageError(

@@ -8,8 +8,8 @@ from fusee.api import declaring
 from fusee.api.sending import Prepared
 from fusee.api.task import Task
 from fusee.errors import UsageError
-from fusee.model import keys
 from fusee.model import options as opts
+from fusee.model.keys import CallKeys
 from fusee.model.registry import Function
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class _Feeder:
         app, name = self._task.app, self._task.name
         return app.store.read(lambda db: unsettled_keys(db, app.name, name))
 
-    def _key(self, item: Any) -> str:
+    def _keys(self, item: Any) -> CallKeys:
         from fusee.model.rows import plain_row
 
         if self._unique is None:
@@ -77,25 +77,26 @@ class _Feeder:
                 key = self._unique(item)
             except TypeError:  # SQLAlchemy's rows and named tuples have no row["id"]
                 key = self._unique(plain_row(item))
-        return keys.unique_key(self._task.app.name, self._task.name, key, None)
+        return self._task.handler.keys_for(self._task.app.name, key)
 
     def _prepare(self, busy: set[str], fetched: object) -> tuple[Prepared, Exception | None]:
         handler, refused = self._task.handler, None
         texts: list[str] = []
-        keyed: list[tuple[str | None, str | None]] = []
+        keyed: list[CallKeys] = []
         for item in _items(fetched):  # each at once, since a generator may change what it yielded
             try:
-                if (key := self._key(item)) in busy:
+                keys = self._keys(item)
+                if not busy.isdisjoint((keys.unique, *keys.former)):
                     continue
-                busy.add(key)
+                busy.add(keys.unique or "")
                 text = handler.signature.encode([item], {})
                 call = handler.signature.decode(text) if handler.key else ([], {})
-                gate = handler.keys(self._task.app.name, handler.spec.options, *call)[0]
+                limit = handler.keys(self._task.app.name, handler.spec.options, *call).limit
             except Exception as error:  # of the user's unique= or key=, too
                 refused = error
                 continue
             texts.append(text)
-            keyed.append((gate, key))
+            keyed.append(keys._replace(limit=limit))
         return Prepared(texts, keyed), refused
 
     def _store(self, prepared: Prepared, refused: Exception | None) -> None:

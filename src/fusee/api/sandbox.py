@@ -94,8 +94,7 @@ class Sandbox:
             if began >= end:
                 return ran
             found = self.app.store.read(lambda db: outlook.look(db, self.app.name))
-            times = (found.next_job, found.next_hold, found.next_expiry)
-            self._move_to(min(filter(None, (*times, schedules and found.next_schedule, end))))
+            self._move_to(min(found.next_due(with_schedules=schedules) or end, end))
 
     def enqueued(self, task: str | Task[..., Any] | None = None) -> list[Job]:
         """The jobs that wait, oldest first."""

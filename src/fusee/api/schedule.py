@@ -9,10 +9,11 @@ from fusee.errors import NotFound
 from fusee.model import options as opts
 from fusee.model.raises import Snooze
 from fusee.model.schedules import OFF, ON, STOP
-from fusee.store.change import Change
+from fusee.store.introductions import introduce
+from fusee.store.jobs.change import Change
 from fusee.store.queries import schedule_queries
 from fusee.store.queries.schedule_queries import ScheduleView
-from fusee.store.schedules import declarations, schedule_rows, stored_commands, switches
+from fusee.store.schedules import schedule_rows, stored_commands, switches
 from fusee.timing.durations import Duration
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ class Schedules(Mapping[str, Schedule]):
         app = self._app
         opts.check_name(name, "The schedule's name")
         if name in app.registry.schedules:
-            declarations.introduce(app.store, app.registry.declarations(), [name])
+            introduce(app.store, app.registry.declarations(), name)
         elif name in app.registry.handlers and name not in self._names():
             raise NotFound(f"{name!r} is a task with no schedule; enqueue it, or give it a time.")
         app.store.read(lambda db: schedule_rows.named(db, app.name, name))

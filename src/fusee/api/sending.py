@@ -7,11 +7,13 @@ from fusee.api.job import Job
 from fusee.errors import ArgumentError, UsageError
 from fusee.model import keys, registry
 from fusee.model import options as opts
+from fusee.model.keys import CallKeys
 from fusee.model.registry import Handler
 from fusee.model.signature import Signature
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.rows import ONE_STATEMENT
-from fusee.store.jobs.enqueue import INLINE, Draft, Keys, insert_jobs
+from fusee.store.jobs import barriers
+from fusee.store.jobs.insert import INLINE, Draft, insert_jobs
 from fusee.timing.typed import shown
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ _DEFAULT = object()
 
 class Prepared(NamedTuple):
     payloads: list[str]
-    keyed: list[Keys]
+    keys: list[CallKeys]
 
 
 class Sender:
@@ -45,10 +47,7 @@ class Sender:
         self.draft = Draft(
             app.name, name, handler.spec if handler else None, opts.parse(options, _OPTIONS)
         )
-        merged = self.draft.options
-        self._keyed = bool(
-            merged.get("unique") or (handler and keys.is_gated(handler.spec, merged))
-        )
+        self._keyed = bool(self.draft.options.get("unique") or self.draft.gate)
         if self.after:
             self.refuse_unique()
 
@@ -56,21 +55,19 @@ class Sender:
         if self.draft.options.get("unique"):
             raise UsageError(
                 f"A job of {self._name} cannot be unique and also wait for other jobs, since a "
-                "twin would not wait for them; add using(unique=False)."
+                "duplicate would not wait for them; add using(unique=False)."
             )
 
     def prepare(self, call: Call) -> Prepared:
         return Prepared([self._signature.encode(*call)], [self._keys(*call)] if self._keyed else [])
 
-    def _keys(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Keys:
+    def _keys(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallKeys:
         options = self.draft.options
         if self._handler:
             return self._handler.keys(self.app.name, options, args, kwargs)
         if options["unique"] is True:  # only the task's signature says which calls are the same
-            return None, None
-        return None, keys.unique_key(
-            self.app.name, self._name, options["unique"], options.get("unique_until")
-        )
+            return CallKeys()
+        return CallKeys(unique=keys.unique_key(self.app.name, self._name, options["unique"]))
 
     def connection(self) -> Any:
         if registry.loading and registry.loading[-1].is_script:
@@ -82,8 +79,11 @@ class Sender:
             return self._connection
         return self.app.connection() if self.app.connection else None
 
-    def insert(self, db: Session, prepared: Prepared, after: Sequence[int] = ()) -> list[int]:
-        return insert_jobs(db, self.draft, *prepared, [*self.after, *after])
+    def insert(self, db: Session, prepared: Prepared) -> list[int]:
+        ids = insert_jobs(db, self.draft, *prepared, has_dependencies=bool(self.after))
+        if self.after:
+            barriers.attach(db, self.app.name, ids, fresh=(), older=self.after)
+        return ids
 
     def send(self, call: Call) -> Job:
         return self.store(self.prepare(call), self.connection())[0]
@@ -95,7 +95,7 @@ class Sender:
         small = (
             len(prepared.payloads) <= ONE_STATEMENT and max(map(len, prepared.payloads)) <= INLINE
         )
-        single = small and not (prepared.keyed or self.after)
+        single = small and not (prepared.keys or self.after)
         ids = app.store.add(
             lambda db: self.insert(db, prepared), single=single, connection=connection
         )

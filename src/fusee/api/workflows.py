@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,17 +11,16 @@ from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
 from fusee.model import states
 from fusee.model.awaiting import Handle
-from fusee.store.change import Change
+from fusee.store import bulk
 from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import control
+from fusee.store.jobs import barriers, control
+from fusee.store.jobs.insert import insert_jobs
 from fusee.store.queries import job_queries
 from fusee.timing.durations import Duration, seconds
 from fusee.timing.typed import shown
 
 if TYPE_CHECKING:
     from fusee.api.app import App
-
-_LINKS = 1_000_000  # between two stages
 
 
 class Step(NamedTuple):
@@ -70,22 +70,17 @@ class Workflow(Handle):
         return last if self._ends_in_group else last[0]
 
     def cancel(self) -> None:
-        ids = [job.id for job in self.jobs]
-        self._app.store.change(lambda change: control.cancel(change, ids, control.BY_HAND))
+        bulk.cancel_these(self._app.store, [job.id for job in self.jobs])
 
     def retry(self) -> None:
         """Runs its failed and cancelled steps again, in their order. Those that are done stay."""
-        ids, only = [job.id for job in self.jobs], (states.FAILED, states.CANCELLED)
-
-        def again(change: Change) -> None:
-            if job := control.first_ending(change.db, ids):
-                raise UsageError(
-                    f"Job {job} was cancelled and has not ended yet, so it would take the retried "
-                    "steps with it. Retry the workflow once that job's state is cancelled."
-                )
-            control.retry(change, ids, only)
-
-        self._app.store.change(again)
+        store, ids = self._app.store, [job.id for job in self.jobs]
+        if job := store.read(lambda db: control.first_ending(db, ids)):
+            raise UsageError(
+                f"Job {job} was cancelled and has not ended yet, so it would take the retried "
+                "steps with it. Retry the workflow once that job's state is cancelled."
+            )
+        bulk.retry_these(store, ids, only=(states.FAILED, states.CANCELLED))
 
 
 def _countdown(timeout: Duration | None) -> Callable[[], float | None]:
@@ -104,11 +99,6 @@ def start(app: "App", given: Sequence[Step | Iterable[Step]]) -> Workflow:
         if not isinstance(step, Step) or step.sender.app is not app:
             raise UsageError(f"{shown(step)} is no step of this app; write task.step(arguments).")
         step.sender.refuse_unique()
-    filled = [stage for stage in stages if stage]
-    if any(len(one) * len(other) > _LINKS for one, other in itertools.pairwise(filled)):
-        raise UsageError(
-            f"Two groups in a row would need over {_LINKS:,} links; put one step between them."
-        )
     if not given:
         raise UsageError("A workflow needs at least one step.")
 
@@ -116,8 +106,7 @@ def start(app: "App", given: Sequence[Step | Iterable[Step]]) -> Workflow:
         stored: list[list[int]] = []
         before: list[int] = []
         for stage in stages:
-            batches = _batches(stage)
-            ids = [job for sender, batch in batches for job in sender.insert(db, batch, before)]
+            ids = _insert_stage(db, app.name, stage, before)
             stored.append(ids)
             before = ids or before
         return stored
@@ -125,6 +114,20 @@ def start(app: "App", given: Sequence[Step | Iterable[Step]]) -> Workflow:
     stored = app.store.add(insert, connection=_connection(list(itertools.chain(*stages))))
     jobs = [[Job(app, job) for job in ids] for ids in stored]
     return Workflow(app, jobs, ends_in_group=not isinstance(given[-1], Step))
+
+
+def _insert_stage(db: Session, app: str, stage: list[Step], before: list[int]) -> list[int]:
+    ids: list[int] = []
+    by_own_needs: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for sender, batch in _batches(stage):
+        waits = bool(before or sender.after)
+        jobs = insert_jobs(db, sender.draft, *batch, has_dependencies=waits)
+        ids += jobs
+        if waits:
+            by_own_needs[tuple(sender.after)] += jobs
+    for own_needs, jobs in by_own_needs.items():
+        barriers.attach(db, app, jobs, fresh=before, older=own_needs)
+    return ids
 
 
 def _connection(steps: list[Step]) -> Any:
@@ -142,5 +145,5 @@ def _connection(steps: list[Step]) -> Any:
 def _batches(stage: list[Step]) -> Iterable[tuple[Sender, Prepared]]:
     for sender, run in itertools.groupby(stage, lambda step: step.sender):
         calls = [step.prepared for step in run]
-        keyed = [key for call in calls for key in call.keyed]
+        keyed = [key for call in calls for key in call.keys]
         yield sender, Prepared([call.payloads[0] for call in calls], keyed)

@@ -11,7 +11,7 @@ from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.schedules import ON
 from fusee.node.cluster.membership import is_gone
-from fusee.store import owners
+from fusee.store import nodes
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import queue_queries
@@ -123,6 +123,6 @@ def _schedules(db: Session, app: str) -> Iterator[str]:
 
 
 def _nodes(db: Session, database: Database) -> Iterator[str]:
-    now, listed = db.now(), owners.listed(db, database.app)
+    now, listed = db.now(), nodes.listed(db, database.app)
     alive = sum(node.expires >= now and not is_gone(database, node) for node in listed)
     yield _gauge("nodes", "Nodes that are taking turns.", [(f"app={_quoted(database.app)}", alive)])

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from fusee.model.keys import CallKeys
+
 # Told by the job itself.
 DONE = "done"
 SKIPPED = "skipped"
@@ -10,6 +12,7 @@ ABORTED = "aborted"
 SNOOZED = "snoozed"
 AGAIN = "again"
 KEYED = "keyed"  # it did not run: a worker only computed its keys
+UNFIT = "unfit"  # it did not run: the worker's code does not accept its arguments
 # Told by the node.
 TIMEOUT = "timeout"
 STALLED = "stalled"
@@ -19,9 +22,11 @@ INTERRUPTED = "interrupted"  # a shutdown, a lost lease or a neighbour ended it
 CANCELLED = "cancelled"
 RETURNED = "returned"  # it never started
 
+NOT_STARTED = (RETURNED, KEYED, UNFIT)
 
-class Claim(Struct, array_like=True, gc=False):
-    """The fields stand in the order of the claim's query."""
+
+class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
+    """The fields stand in the order of the claim's query, which fills all but the last three."""
 
     id: int
     task: str
@@ -30,13 +35,26 @@ class Claim(Struct, array_like=True, gc=False):
     attempt: int
     due: int
     queue: str
-    options: str | None
-    gate: str | None
-    unique_key: str | None
-    schedule: int | None
-    suspect: int
-    expires: int | None
+    options: str | None = None
+    suspect: int = 0
+    gate: int | None = None
+    limit_key: int | None = None
+    unique_key: str | None = None
+    expires: int | None = None
+    schedule: int | None = None
     slot: int | None = None  # the schedule's time that it stands for, which no retry moves
+    by_hand: int | None = None
+    # A worker that cannot start it by then hands it back. It is on the database's clock until the
+    # job is dispatched, and on the slice clock from then on.
+    start_by: int | None = None
+    charge: int | None = None  # the row that counts its start against a rate
+    keys_only: bool = False  # a worker is to compute its keys, and not to run it
+
+    def is_too_late(self, now: int) -> bool:
+        return self.start_by is not None and now > self.start_by
+
+    def must_start_by(self, moment: int) -> None:
+        self.start_by = moment if self.start_by is None else min(self.start_by, moment)
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):
@@ -47,8 +65,8 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     at: int | None = None
     exit_code: int | None = None
     halt: bool = False  # if the job fails for good, its schedule halts
-    gate: str | None = None
-    unique_key: str | None = None
+    keys: CallKeys | None = None  # of KEYED
+    newer_code: bool = False  # of UNFIT: the call looks like one for a later version of its task
 
 
 class Beat(Struct, omit_defaults=True, gc=False):

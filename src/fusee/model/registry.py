@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fusee.errors import UsageError
 from fusee.model import keys
 from fusee.model.awaiting import is_pending
+from fusee.model.gates import NO_KEY
+from fusee.model.keys import CallKeys
 from fusee.model.tasks import Declarations, ScheduleSpec, TaskSpec
 
 if TYPE_CHECKING:
@@ -51,7 +53,7 @@ class Handler:
         return Signature(self.spec.name, self.returned_by) if self.returned_by else self.signature
 
     def with_key(self, key: object) -> "Handler":
-        """For `using(key=)`. The job's gate is stored with it, so no worker needs this key."""
+        """For `using(key=)`. The key is stored with the job, so no worker needs this function."""
         import copy
 
         if key is not None and not callable(key):
@@ -64,16 +66,22 @@ class Handler:
 
     def keys(
         self, app: str, options: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[str | None, str | None]:
-        """The gate and the unique key of one call."""
-        key = ""
-        if self.key and keys.is_gated(self.spec, options):
-            key = keys.digest(self.key(*args, **kwargs))
-        unique = options.get("unique") or None
-        if unique is not None:
-            same = self.signature.named(args, kwargs) if unique is True else unique
-            unique = keys.unique_key(app, self.spec.name, same, options.get("unique_until"))
-        return keys.job_gate(self.spec, options, key), unique
+    ) -> CallKeys:
+        """The keys of one call. Every way of adding a job gets them here, so they all agree."""
+        spec, limit = self.spec, None
+        if (self.key or spec.keyed) and spec.gate_for(options):
+            limit = keys.number_for(self.key(*args, **kwargs)) if self.key else NO_KEY
+        unique = options.get("unique")
+        if not unique:
+            return CallKeys(limit)
+        same = self.signature.named(args, kwargs) if unique is True else unique
+        return self.keys_for(app, same, limit)
+
+    def keys_for(self, app: str, identity: object, limit: int | None = None) -> CallKeys:
+        """The keys of a call that is a duplicate of all others with this `identity`."""
+        spec = self.spec
+        former = tuple([keys.unique_key(app, alias, identity) for alias in spec.names[1:]])
+        return CallKeys(limit, keys.unique_key(app, spec.own_name, identity), former)
 
 
 class Registry:
@@ -94,6 +102,8 @@ class Registry:
             made.append(self)
 
     def add(self, handler: Handler, *aliases: str, schedule: ScheduleSpec | None = None) -> None:
+        if aliases:
+            handler.spec = handler.spec._replace(names=(handler.spec.name, *aliases))
         for name in (handler.spec.name, *aliases):
             if name in self.handlers:
                 raise UsageError(

@@ -5,16 +5,18 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusee.errors import UsageError
-from fusee.model import keys
+from fusee.model import gates
 from fusee.model import options as opts
+from fusee.model.lanes import Lane, LaneKind
 from fusee.model.options import Options
 from fusee.model.tasks import JobRules, ScheduleSpec, TaskSpec, command_spec
 from fusee.timing.moments import SECOND
+from fusee.timing.starts import has_windows
 
 if TYPE_CHECKING:
     from fusee.timing.rule import Rule
 
-ON, OFF, STOP = "on", "off", "stop"  # the operator's wish
+ON, OFF, STOP = "on", "off", "stop"  # the positions of a schedule's switch
 
 JOB_OPTIONS = ("queue", "priority", "limit", *JobRules._fields)
 NO_RETRY = opts.JOB["retry"](0, "retry")
@@ -33,6 +35,23 @@ class Plan(NamedTuple):
     def loops(self) -> bool:
         return "idle" in self.options
 
+    @property
+    def lane(self) -> Lane:
+        return Lane(LaneKind.SCHEDULES, self.options.get("queue", "default"))
+
+    @property
+    def priority(self) -> int:
+        return int(self.options.get("priority", 0))
+
+    @property
+    def binds_starts(self) -> bool:
+        """Whether a run that is due may still have to wait, or be given up."""
+        return not self.loops and ("max_late" in self.options or has_windows(self.rule))
+
+    def latest_start(self, due: int) -> int | None:
+        max_late = self.options.get("max_late")
+        return due + int(max_late * SECOND) if max_late else None
+
     def rule_for(self, name: str) -> "Rule | None":
         spread = self.options.get("spread")
         return self.rule.spread(name, spread) if self.rule and spread else self.rule
@@ -47,12 +66,6 @@ class Plan(NamedTuple):
 
 def is_given(value: object) -> bool:
     return value is not None and value is not False
-
-
-def gate_of(name: str, options: Mapping[str, Any]) -> str | None:
-    limit = options.get("limit") if options.get("overlap") == "allow" else options.get("workers", 1)
-    group = options.get("group")
-    return keys.gate_name(group or name, limit, key="group" if group else "") if limit else None
 
 
 def check_rule(options: Mapping[str, Any]) -> Options:
@@ -86,7 +99,7 @@ def schedule_specs(task: TaskSpec, options: Options) -> tuple[TaskSpec, Schedule
     job = opts.merged({"retry": NO_RETRY}, task.options, opts.only(options, opts.JOB))
     # All that an operator can edit is in the schedule, so that a change to it ends the edits.
     own |= {name: job[name] for name in JOB_OPTIONS if job.get(name, NO_RETRY) != NO_RETRY}
-    scheduled = task._replace(options=job, gate=gate_of(task.name, own))
+    scheduled = task._replace(options=job, gate=gates.of_schedule(task.name, own))
     return scheduled, ScheduleSpec(task.name, own)
 
 
@@ -111,6 +124,30 @@ def with_edits(options: Mapping[str, Any], edits: Mapping[str, Any]) -> Options:
     return {**options, **(dict.fromkeys(TIMED) if retimed else {}), **edits}
 
 
+def switch_of(declared: Mapping[str, Any], wish: str | None) -> str:
+    """An operator's wish decides for as long as there is one, whatever is deployed."""
+    if wish is not None:
+        return wish
+    return ON if declared.get("enabled", True) else OFF
+
+
+def surviving_edits(
+    edits: Mapping[str, Any], before: Mapping[str, Any], after: Mapping[str, Any]
+) -> Options:
+    """The edits that outlast a new declaration: those of the options that it leaves alone."""
+    changed = {name for name in (*before, *after) if before.get(name) != after.get(name)}
+    if changed.intersection(TIMED):
+        changed.update(TIMED)
+    if ("idle" in before) != ("idle" in after):  # a loop takes other options than a schedule
+        return {}
+    kept = {name: value for name, value in edits.items() if name not in changed}
+    try:
+        check_rule(opts.merged(after, kept))
+    except UsageError:  # such as an edited window in which the new times never fall
+        return {name: value for name, value in kept.items() if name not in (*opts.RULE, *TIMED)}
+    return kept
+
+
 @lru_cache(maxsize=20_000)
 def plan_of(declared: str, edits: str | None, zone: str) -> Plan:
     import msgspec
@@ -122,5 +159,5 @@ def plan_of(declared: str, edits: str | None, zone: str) -> Plan:
     rule = None if options.get("reboot") else Rule.from_data(opts.only(options, opts.RULE))
     job = opts.only(edited, JobRules._fields)
     if "idle" in options:  # a loop's job keeps to its pause and its window by itself
-        job |= opts.only(options, (*opts.RULE, "idle"))
+        job |= opts.only(options, (*opts.RULE, *opts.LOOP))
     return Plan(rule, options, msgspec.json.encode(job).decode() if job else None)

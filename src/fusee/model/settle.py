@@ -6,11 +6,12 @@ from typing import NamedTuple
 from fusee.model import limits, states
 from fusee.model import outcome as kinds
 from fusee.model.outcome import Attempt, Claim, Outcome
+from fusee.model.states import EndReason, WaitReason
 from fusee.model.tasks import JobRules
 from fusee.timing.moments import SECOND
 
 EXPIRED = "expired before it could run"
-_UNCOUNTED = (kinds.RETURNED, kinds.KEYED, kinds.AGAIN)
+_NO_ATTEMPT = (*kinds.NOT_STARTED, kinds.AGAIN)
 
 
 class Standing(NamedTuple):
@@ -23,6 +24,28 @@ class Standing(NamedTuple):
     crashes: int
     suspect: int  # deaths that it was near, since it last ended on its own
     error: str | None
+    wait_reason: WaitReason | None = None
+    waiting_since: int | None = None
+    end_reason: EndReason | None = None
+
+    def ended(self, reason: EndReason, error: str | None) -> "Standing":
+        return self._replace(
+            state=reason.state, end_reason=reason, error=error, wait_reason=None, waiting_since=None
+        )
+
+    def waiting(self, reason: WaitReason, now: int, delay: int) -> "Standing":
+        if delay <= 0:
+            return self._replace(state=states.READY, due=now)
+        return self._replace(
+            state=states.SCHEDULED, due=now + delay, wait_reason=reason, waiting_since=now
+        )
+
+
+class Stop(NamedTuple):
+    """A cancel that was asked for while the job ran."""
+
+    reason: EndReason
+    message: str
 
 
 class Settled(NamedTuple):
@@ -37,66 +60,82 @@ def settle(
     rules: JobRules,
     now: int,
     *,
-    stop: str | None = None,
+    stop: Stop | None = None,
     expires: int | None = None,
 ) -> Standing:
-    """`stop` is the reason of a cancel that was asked for while the job ran."""
+    if outcome.kind == kinds.CANCELLED:
+        return job.ended(stop.reason if stop else EndReason.BY_HAND, outcome.error)
     after = _follow(job, outcome, rules, now)
-    if after.state in states.FINISHED:
+    if after.end_reason:
         return after
     if stop is not None:
-        return after._replace(state=states.CANCELLED, error=stop)
-    if rules.at_most_once and outcome.kind not in _UNCOUNTED:
+        return after.ended(stop.reason, stop.message)
+    if rules.at_most_once and outcome.kind not in _NO_ATTEMPT:
         cause, newline, rest = (outcome.error or outcome.kind).partition("\n")
         error = f"{cause} (at_most_once, so it is not started again){newline}{rest}"
-        return after._replace(state=states.FAILED, due=job.due, error=error)
+        return after._replace(due=job.due).ended(EndReason.NOT_REPEATED, error)
     if expires is not None and max(after.due, now) > expires:
         error = f"{EXPIRED} again: {after.error}" if after.error else EXPIRED
-        return after._replace(state=states.CANCELLED, error=error)
+        return after.ended(EndReason.EXPIRED, error)
     return after
 
 
 def _follow(job: Standing, outcome: Outcome, rules: JobRules, now: int) -> Standing:
-    kind, error = outcome.kind, outcome.error
-    _, due, attempt, failures, crashes, suspect, _ = job
-    match kind:
-        case kinds.DONE | kinds.SKIPPED:
-            return Standing(states.DONE, due, attempt, failures, crashes, 0, error)
+    """Where the outcome leads if no cancel, `at_most_once` or expiry has a say."""
+    error = outcome.error
+    match outcome.kind:
+        case kinds.DONE:
+            return job.ended(EndReason.RESULT_REFUSED if error else EndReason.SUCCEEDED, error)
+        case kinds.SKIPPED:
+            return job.ended(EndReason.SKIPPED, error)
         case kinds.ABORTED:
-            return Standing(states.FAILED, due, attempt, failures, crashes, 0, error)
-        case kinds.CANCELLED:
-            return job._replace(state=states.CANCELLED, error=error)
+            return job.ended(EndReason.ABORTED, error)
         case kinds.RETURNED if outcome.delay:
-            return job._replace(
-                state=states.SCHEDULED, due=now + outcome.delay, attempt=attempt - 1
-            )
+            unstarted = job._replace(attempt=job.attempt - 1)
+            return unstarted.waiting(WaitReason.SHORTAGE, now, outcome.delay)
         case kinds.RETURNED | kinds.KEYED:
-            return job._replace(state=states.READY, attempt=attempt - 1)
+            return job._replace(state=states.READY, attempt=job.attempt - 1)
+        case kinds.UNFIT:
+            return job._replace(state=states.READY, attempt=job.attempt - 1, error=error)
         case kinds.INTERRUPTED:
             return job._replace(state=states.READY, error=error)
         case kinds.LOST:
-            return job._replace(state=states.READY, suspect=suspect + 1, error=error)
-        case kinds.CRASHED if crashes + 1 < limits.CRASHES:
-            return job._replace(state=states.READY, crashes=crashes + 1, error=error)
+            return job._replace(state=states.READY, suspect=job.suspect + 1, error=error)
         case kinds.CRASHED:
-            error = f"crashed {crashes + 1} times; the last time, {error}"
-            return job._replace(state=states.FAILED, crashes=crashes + 1, error=error)
-        case kinds.SNOOZED | kinds.AGAIN:
-            due = now + outcome.delay if outcome.at is None else outcome.at
-            attempt -= kind == kinds.AGAIN
-            return Standing(_waiting(due, now), due, attempt, failures, 0, 0, None)
-    failures += 1
-    if failures > rules.retry.retries:
-        return Standing(states.FAILED, due, attempt, failures, crashes, 0, error)
-    due = now + round(rules.retry.wait(failures).total_seconds() * SECOND)
-    return Standing(_waiting(due, now), due, attempt, failures, crashes, 0, error)
+            return _crashed(job._replace(crashes=job.crashes + 1), error)
+        case kinds.SNOOZED:
+            return _paused(job, WaitReason.SNOOZE, outcome, now)
+        case kinds.AGAIN:
+            uncounted = job._replace(attempt=job.attempt - 1)
+            return _paused(uncounted, WaitReason.LOOP_PAUSE, outcome, now)
+    failed = job._replace(failures=job.failures + 1, suspect=0, error=error)
+    if failed.failures > rules.retry.retries:
+        return failed.ended(EndReason.RETRIES_SPENT, error)
+    delay = round(rules.retry.wait(failed.failures).total_seconds() * SECOND)
+    return failed.waiting(WaitReason.RETRY, now, delay)
+
+
+def _crashed(job: Standing, error: str | None) -> Standing:
+    if job.crashes < limits.CRASHES:
+        return job._replace(state=states.READY, error=error)
+    return job.ended(EndReason.CRASHED, f"crashed {job.crashes} times; the last time, {error}")
+
+
+def _paused(job: Standing, reason: WaitReason, outcome: Outcome, now: int) -> Standing:
+    cleared = job._replace(crashes=0, suspect=0, error=None)
+    if outcome.at is None:
+        return cleared.waiting(reason, now, outcome.delay)
+    # A time that the job named stays as it is when the clock is stepped.
+    return cleared.waiting(reason, now, outcome.at - now)._replace(
+        due=outcome.at, waiting_since=None
+    )
 
 
 def blame(claims: Sequence[Claim], error: str) -> list[Outcome]:
-    """Outcomes for jobs that died together. Only a death with one suspect near it counts."""
-    alone = sum(claim.suspect > 0 for claim in claims) == 1
-    return [Outcome(kinds.CRASHED if alone and c.suspect else kinds.LOST, error) for c in claims]
+    """Outcomes for jobs that died together, when nobody knows which of them was the cause.
 
-
-def _waiting(due: int, now: int) -> int:
-    return states.SCHEDULED if due > now else states.READY
+    A crash counts against a job only if it was the only one that was already under suspicion.
+    """
+    suspects = [claim for claim in claims if claim.suspect]
+    culprit = suspects[0] if len(suspects) == 1 else None
+    return [Outcome(kinds.CRASHED if claim is culprit else kinds.LOST, error) for claim in claims]

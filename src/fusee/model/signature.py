@@ -22,6 +22,10 @@ _split_list = msgspec.json.Decoder(list[Raw]).decode
 _BAD_JSON = (msgspec.MsgspecError, RecursionError, UnicodeError)
 
 
+class UnknownArgument(ArgumentError):
+    """A call has an argument that this version of its task has no parameter for."""
+
+
 def _anything(*args: Any, **kwargs: Any) -> None:
     """The signature of a command, and of a task that is known by name only."""
 
@@ -122,9 +126,8 @@ class Signature:
         try:
             self._signature.bind(*range(count), **dict.fromkeys(names))
         except TypeError as error:
-            raise ArgumentError(
-                f"{self.task}{self._signature} was called wrongly: {error}."
-            ) from None
+            kind = ArgumentError if self._has_room(count, names) else UnknownArgument
+            raise kind(f"{self.task}{self._signature} was called wrongly: {error}.") from None
         every = list(self._signature.parameters.values())
         in_order = [p for p in every if p.kind <= p.VAR_POSITIONAL]
         by_name = {p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
@@ -136,6 +139,14 @@ class Signature:
             self._readers.clear()
         readers = self._readers[count, *names] = [(name, decoders[p.name]) for name, p in found]
         return readers
+
+    def _has_room(self, count: int, names: list[str]) -> bool:
+        """Whether there is a parameter for each argument, though some may get none."""
+        try:
+            self._signature.bind_partial(*range(count), **dict.fromkeys(names))
+        except TypeError:
+            return False
+        return True
 
     def _reader(self, parameter: inspect.Parameter) -> "msgspec.json.Decoder[Any]":
         hint = self._hint(parameter.annotation)

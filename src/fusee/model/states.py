@@ -1,23 +1,117 @@
-"""A job's states as stored. The numbers are part of the database format."""
+"""A job's states, the moves between them, and the reasons why it waits or has ended.
 
+All numbers here are part of the database format.
+"""
+
+from enum import Enum, IntEnum
+from typing import NamedTuple
+
+# Plain numbers, since a turn compares thousands of them.
 READY = 1
 RUNNING = 2
-SCHEDULED = 3  # waits for its time
-BLOCKED = 4  # waits for a place at its gate
-WAITING = 5  # waits for other jobs
+SCHEDULED = 3  # waits for a time
+BLOCKED = 4  # waits for something else
 DONE = 6
 FAILED = 7
 CANCELLED = 8
 
+WAITING = (SCHEDULED, BLOCKED)
+IDLE = (*WAITING, READY)  # unfinished, and not running
+UNFINISHED = (*IDLE, RUNNING)
 FINISHED = (DONE, FAILED, CANCELLED)
 
 NAMES = {
     SCHEDULED: "scheduled",
     BLOCKED: "blocked",
-    WAITING: "blocked",
     READY: "ready",
     RUNNING: "running",
     DONE: "done",
     FAILED: "failed",
     CANCELLED: "cancelled",
 }
+
+
+class Move(NamedTuple):
+    sources: tuple[int, ...]
+    targets: tuple[int, ...]
+
+
+class Transition(Enum):
+    """Every way in which a job's state can change. `store/jobs/` has a function for each."""
+
+    INSERT = "insert"
+    ADMIT = "admit"
+    RELEASE = "release"
+    POSTPONE = "postpone"
+    CLAIM = "claim"
+    UNCLAIM = "unclaim"
+    WAIT = "wait"
+    FINISH = "finish"
+    END = "end"
+    REVIVE = "revive"
+    PRUNE = "prune"
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        return MOVES[self].sources
+
+
+MOVES = {
+    Transition.INSERT: Move((), IDLE),
+    Transition.ADMIT: Move((READY,), IDLE),
+    Transition.RELEASE: Move(WAITING, IDLE),
+    Transition.POSTPONE: Move(IDLE, WAITING),
+    Transition.CLAIM: Move((READY,), (RUNNING,)),
+    Transition.UNCLAIM: Move((RUNNING,), IDLE),
+    Transition.WAIT: Move((RUNNING,), IDLE),
+    Transition.FINISH: Move((RUNNING,), FINISHED),
+    Transition.END: Move(IDLE, (FAILED, CANCELLED)),
+    Transition.REVIVE: Move(FINISHED, IDLE),
+    Transition.PRUNE: Move(FINISHED, ()),
+}
+
+
+class WaitReason(IntEnum):
+    """Why a job is scheduled or blocked."""
+
+    DELAY = 1  # it was enqueued for later, or given a new time
+    RETRY = 2
+    SNOOZE = 3
+    LOOP_PAUSE = 4
+    WINDOW = 5  # its schedule does not allow a start at this time of day
+    PROBATION = 6  # it and other jobs are suspected of killing their node, and start one by one
+    SHORTAGE = 7  # its machine could not start a process
+    GATE = 20  # a limit or a rate has no room
+    DEPENDENCIES = 21
+    DUPLICATE_RUNNING = 22  # an earlier job with its unique key is still running
+
+    @property
+    def state(self) -> int:
+        return SCHEDULED if self < WaitReason.GATE else BLOCKED
+
+
+class EndReason(IntEnum):
+    """Why a job has finished."""
+
+    SUCCEEDED = 1
+    SKIPPED = 2  # its own condition said that there was nothing to do
+    RESULT_REFUSED = 3  # the work is done, but JSON cannot hold its result
+    RETRIES_SPENT = 20
+    ABORTED = 21
+    CRASHED = 22
+    NOT_REPEATED = 23  # it is `at_most_once`, and its one attempt did not succeed
+    MALFORMED = 24
+    BY_HAND = 40
+    EXPIRED = 41
+    TOO_LATE = 42  # its schedule's `max_late` has passed
+    DEPENDENCY_FAILED = 43
+    DUPLICATE = 44  # it was inserted by name or by SQL, and another job has its unique key
+    MERGED = 45  # the same for a job whose caller holds a `Job`, which follows the other
+    REPLACED = 46  # a later job with its unique key does its work
+    WITHDRAWN = 47  # its schedule, command, lock or alert address no longer wants it
+
+    @property
+    def state(self) -> int:
+        if self < EndReason.RETRIES_SPENT:
+            return DONE
+        return FAILED if self < EndReason.BY_HAND else CANCELLED

@@ -5,7 +5,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fusee.errors import UsageError
+from fusee.model import gates
 from fusee.model import options as opts
+from fusee.model.gates import Gate
 from fusee.model.options import Options
 from fusee.model.retry import DEFAULT, Policy, policy_from
 
@@ -17,7 +19,17 @@ class TaskSpec(NamedTuple):
     kind: str
     options: dict[str, Any]  # job options, and a command's own
     keyed: bool = False  # it has a `key` function, which only a worker can call
-    gate: str | None = None  # a schedule's task passes that schedule's gate, however enqueued
+    gate: Gate | None = None  # a schedule's task passes that schedule's gate, however enqueued
+    names: tuple[str, ...] = ()  # if it has aliases: its own name, and then those
+
+    @property
+    def own_name(self) -> str:
+        """An alias is declared as a task too, but shares its limits and keys with this name."""
+        return self.names[0] if self.names else self.name
+
+    def gate_for(self, merged: Mapping[str, Any]) -> Gate | None:
+        """The gate of a job whose options, with the task's beneath them, these are."""
+        return self.gate or gates.of_task(self.own_name, self.options, merged)
 
 
 class ScheduleSpec(NamedTuple):

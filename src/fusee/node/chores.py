@@ -1,12 +1,12 @@
-"""What a node does now and then, between turns: recovery, retiring and pruning."""
+"""What a node does now and then, between turns: recovery and pruning."""
 
 import contextlib
 import time
 
 from fusee.node.cluster.membership import Membership
 from fusee.node.settings import Settings
-from fusee.store.change import Change
 from fusee.store.jobs import pruning
+from fusee.store.jobs.change import Change
 from fusee.store.queries.outlook import Outlook
 from fusee.store.schedules import declarations
 from fusee.system.processes import identity
@@ -20,7 +20,7 @@ _MOST_BATCHES = 4  # between two turns
 class Chores:
     def __init__(self, member: Membership, settings: Settings) -> None:
         self._member = member
-        self._settings = settings
+        self._pruner = pruning.Pruner(settings.retention)
         self._nodes = {member.id}
         self._recover_at = self.prune_at = 0.0
         self._slack = max(settings.keep_rows // 4, 2 * pruning.BATCH)  # rows past the cap
@@ -45,25 +45,29 @@ class Chores:
         if now >= self._recover_at and (found.nodes > 1 or len(self._nodes) > 1):
             self._recover_at = now + _RECOVER_EVERY
             left = member.recover()
-            if gone := bool(self._nodes - left or found.nodes > len(left)):
-                member.tell(declarations.retire)
+            gone = bool(self._nodes - left) or found.nodes > len(left)
             self._nodes = left
         if now >= self.prune_at or self._finished >= self._slack:
             self._prune(busy)
         return gone
 
     def _prune(self, busy: bool) -> None:
-        member, retention = self._member, self._settings.retention
+        member = self._member
         with contextlib.suppress(OSError):
             member.presence.hold()
         # A turn can finish more jobs than one batch deletes, and pruning must not lose that race.
         for _ in range(min(_MOST_BATCHES, 1 + self._finished // pruning.BATCH)):
-            behind = member.tell(lambda change: pruning.prune(change, retention))
+            behind = member.tell(self._pruner.prune)
             if behind < self._slack:
                 break
         # Jobs come first, unless the history has run well past its cap.
-        wait = 0.01 if not busy else 0.1 if behind < self._slack else 0.0
-        self.prune_at, self._finished = time.monotonic() + (wait if behind else _PRUNE_EVERY), 0
+        if not behind:
+            wait = _PRUNE_EVERY
+        elif not busy:
+            wait = 0.01
+        else:
+            wait = 0.1 if behind < self._slack else 0.0
+        self.prune_at, self._finished = time.monotonic() + wait, 0
 
     def _count(self, change: Change) -> None:
-        self._finished += max(0, change.kept.done + change.kept.failed)
+        self._finished += max(0, change.tallies.kept.done + change.tallies.kept.failed)

@@ -12,7 +12,7 @@ from fusee.model import messages as m
 from fusee.model.targets import require_apprise
 from fusee.model.tasks import Declarations
 from fusee.node import journal
-from fusee.node.keeper.client import Crew
+from fusee.node.keeper.client import KeeperClient
 from fusee.node.settings import Program
 from fusee.system.clock import ticks
 from fusee.system.processes.spawn import CAN_FORK
@@ -37,9 +37,11 @@ class Release(NamedTuple):
 
 
 class Code:
-    def __init__(self, provide: Callable[[], Program], crew: Crew, may_fork: bool) -> None:
+    def __init__(
+        self, provide: Callable[[], Program], keeper: KeeperClient, may_fork: bool
+    ) -> None:
         self._provide = provide
-        self._crew = crew
+        self._keeper = keeper
         self._may_fork = may_fork and CAN_FORK
         self._program: Program | None = None  # while it is being loaded
         self._retry_at: float | None = None
@@ -62,7 +64,7 @@ class Code:
             if program.source:
                 if self.running and program.source.file:
                     forget_bytecode(program.source.file)
-                self._crew.send(m.Load(program.source, self._may_fork))
+                self._keeper.send(m.Load(program.source, self._may_fork))
             else:
                 self._finish(program, None)
         except FuseeError as error:
@@ -118,7 +120,7 @@ class Code:
             journal.warn(f"the reload failed, and the old code keeps running: {error}")
 
     def adopt(self) -> None:
-        self._crew.send(m.Adopt())
+        self._keeper.send(m.Adopt())
         self.running, self.fresh, self._needed = self.fresh, None, False
         self.loads, self.ended = self.loads + 1, (self._began, None)
 

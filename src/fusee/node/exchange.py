@@ -12,13 +12,14 @@ from fusee.node.cluster.membership import Membership
 from fusee.node.code import Code, Release
 from fusee.node.dispatch.pool import Pool
 from fusee.node.dispatch.results import Results
-from fusee.node.keeper.client import Crew
+from fusee.node.keeper.client import KeeperClient
 from fusee.node.monitor import Monitor
 from fusee.node.pacing import Pacing
 from fusee.node.settings import Settings
 from fusee.node.turns import Turn, Turns
-from fusee.store import catalog, owners
+from fusee.store import catalog, nodes
 from fusee.store.db.dialects.base import Session
+from fusee.store.jobs.rules import probation
 from fusee.store.schedules import schedule_rows
 from fusee.system.clock import lease_clock, ticks
 from fusee.timing.moments import SECOND
@@ -29,14 +30,14 @@ class Exchange:
         self,
         member: Membership,
         pacing: Pacing,
-        crew: Crew,
+        keeper: KeeperClient,
         code: Code,
         pool: Pool,
         results: Results,
         settings: Settings,
         monitor: Monitor,
     ) -> None:
-        self._member, self._pacing, self._crew, self._code = member, pacing, crew, code
+        self._member, self._pacing, self._keeper, self._code = member, pacing, keeper, code
         self._pool, self._results, self._settings = pool, results, settings
         self._leased = member.database.dialect.is_server
         self._chores = Chores(member, settings)
@@ -50,42 +51,45 @@ class Exchange:
         try:
             sleep = self._talk()
             self._pacing.succeeded()
-        except owners.Reaped:
+            self._member.stuck_since = None
+        except nodes.Reaped:
             journal.warn(
                 "other nodes took this one for dead, and run its jobs now; ending ours and "
                 "joining again"
             )
             self.was_reaped, sleep = True, 0.0
-            self._crew.dismiss()
+            self._keeper.dismiss()
         except DatabaseUnavailable as error:
             self._pacing.failed(error)
             sleep = self._pacing.retry_at - time.monotonic()
             # A turn that waits for somebody's row lock must not cost the lease.
             if self._leased and not self.turns.in_doubt and not self.was_reaped:
-                with contextlib.suppress(DatabaseError, owners.Reaped):
+                self._member.stuck_since = self._member.stuck_since or lease_clock()
+                with contextlib.suppress(DatabaseError, nodes.Reaped):
                     self._member.change(lambda change: None)
         self._extend_lease()
         return sleep
 
     def _extend_lease(self) -> None:
         until = self._member.safe_until
-        if self._leased and until - self._crew.leased_until > self._member.lease / 30:
-            self._crew.leased_until = until
-            self._crew.send(Lease(until))
+        if self._leased and until - self._keeper.leased_until > self._member.lease / 30:
+            self._keeper.leased_until = until
+            self._keeper.send(Lease(until))
 
     def _talk(self) -> float:
         pool, turns, pacing = self._pool, self.turns, self._pacing
         if self.was_reaped:
             self._join_again()
         pacing.listen()
-        if self._code.fresh and self._crew.attached and not turns.in_doubt:
+        if self._code.fresh and self._keeper.attached and not turns.in_doubt:
             self._adopt(self._code.fresh)
         began, found = ticks(), turns.look()
-        pool.learn(self._member.known)
-        turn = turns.take(found, pool.seating)
+        pool.learn(self._member.catalog.known)
+        turn = turns.take(found, pool.new_plan)
         if turn:
-            self._dispatch(turn)
+            self._dispatch(turn, clock_offset=found.now - began)
             pool.costs.note_turn(ticks() - began)
+            turns.length = int(pool.costs.turn)
         if turns.claims:
             pool.grow()
         active = turn is not None and turn.did_something
@@ -104,7 +108,8 @@ class Exchange:
             waits.append(left if due > found.now else 0.005)
         return min(waits)
 
-    def _dispatch(self, turn: Turn) -> None:
+    def _dispatch(self, turn: Turn, clock_offset: int) -> None:
+        """The database's clock is ahead of the slice clock by `clock_offset` at most."""
         self._extend_lease()
         claimed = turn.change.claimed
         # The commit's answer can come so late that the jobs are another node's by now.
@@ -112,6 +117,9 @@ class Exchange:
             self._results.returned(claimed)
             claimed = []
         else:
+            for claim in claimed:
+                if claim.start_by is not None:
+                    claim.start_by -= clock_offset
             self._pool.dispatch()
         journal.turn(turn.batch.streaks, turn.change, claimed)
 
@@ -119,7 +127,7 @@ class Exchange:
         first, member = self._code.running is None, self._member
         if first:
             self._chores.at_start()
-        self.turns.declare(release.declarations)
+        self.turns.knowledge.declare(release.declarations)
         if first and self.turns.fires:
             self._chores.fire_boot_schedules()
         tasks, schedules = member.database.read(
@@ -141,9 +149,10 @@ class Exchange:
 
     def _join_again(self) -> None:
         self._acquit += self._results.discard()
-        self.turns.forget()
+        self.turns.forget_doubt()
         self._member.join()
-        self._member.change(lambda change: owners.acquit(change.db, self._acquit))
+        self._member.change(lambda change: probation.acquit(change, self._acquit))
+        self.turns.knowledge.declare_again()
         self.was_reaped, self._acquit = False, []
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from fusee.model import messages as m
 from fusee.model import outcome as kinds
+from fusee.model.lanes import Lane
 from fusee.model.outcome import Claim, Outcome
 from fusee.model.registry import Registry, call_hooks
 from fusee.model.tasks import COMMAND
@@ -15,7 +16,7 @@ from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.results import Results
 from fusee.node.keeper import commands
 from fusee.node.settings import Settings
-from fusee.node.turns import Turn, Turns
+from fusee.node.turns import Turns
 from fusee.store.database import Database
 from fusee.system.clock import ticks
 from fusee.system.ipc.pipes import wait_for
@@ -28,18 +29,16 @@ _LEASE = 86400.0  # nothing renews it while a job runs
 Wait = Callable[[Awaitable[Any]], Any]
 
 
-class _OneSeat:
-    taken = False
+class _RoomForOne:
+    def __init__(self) -> None:
+        self._is_taken = False
 
-    def wanted(self, lane: str) -> int:
-        return int(not self.taken)
+    def wanted(self, lane: Lane) -> int:
+        return 0 if self._is_taken else 1
 
-    def place(self, lane: str, claims: list[Claim]) -> list[Claim]:
-        self.taken |= bool(claims)
+    def assign(self, lane: Lane, claims: list[Claim]) -> list[Claim]:
+        self._is_taken |= bool(claims)
         return claims[:1]
-
-    def may_start_suspect(self) -> bool:
-        return True
 
 
 class _Inline:
@@ -60,7 +59,8 @@ class _Inline:
                 self.results.batch.edits.append(report)
 
     def run(self, claim: Claim) -> Outcome:
-        self._claim, started, task = claim, ticks(), self._member.known[claim.task]
+        self._claim, started, task = claim, ticks(), self._member.catalog.known[claim.task]
+        claim.start_by = None  # it starts at once, and the clock may be one that a test moves
         outcome = Outcome(kinds.INTERRUPTED, "interrupted: app.drain() was cut short")
         try:
             if task.kind == COMMAND:
@@ -92,7 +92,7 @@ def drain(
     registry: Registry, database: Database, settings: Settings, wait: Wait | None = None
 ) -> int:
     """How many attempts ran. Nothing here can end a job, so timeouts do not apply."""
-    member = _join(database)
+    member = _join(database, settings.queues)
     ran = 0
     with _event_loop() as own_wait, capture.captured():
         wait = wait or own_wait
@@ -100,37 +100,40 @@ def drain(
         turns = Turns(member, settings, inline.results)
         try:
             member.recover()
-            turns.declare(registry.declarations())
+            turns.knowledge.declare(registry.declarations())
             call_hooks(registry.on_start, wait)
             until = turns.look().now  # else a quick schedule or loop would never let it end
             while True:
                 found = turns.look()
                 turns.fires &= (found.next_schedule or until + 1) <= until
-                turn = turns.take(found, _OneSeat)
-                if not isinstance(turn, Turn):
+                turn = turns.take(found, _RoomForOne)
+                if turn is None:
                     break
-                if not (turn.did_something or found.is_due(found.next_hold)):
+                if not (
+                    turn.did_something or turn.change.passed_over or found.is_due(found.next_rate)
+                ):
                     break
-                ran += sum(inline.run(claim).kind != kinds.KEYED for claim in turn.change.claimed)
+                outcomes = [inline.run(claim) for claim in turn.change.claimed]
+                ran += sum(outcome.kind not in kinds.NOT_STARTED for outcome in outcomes)
             call_hooks(registry.on_stop, wait)
         finally:
             turns.claims = turns.fires = False
-            turns.take(turns.look(), _OneSeat)
+            turns.take(turns.look(), _RoomForOne)
             member.leave()
     return ran
 
 
 def declare(registry: Registry, database: Database) -> None:
     """Stores the tasks and schedules as a starting node would, and runs nothing."""
-    member = _join(database)
+    member = _join(database, None)
     try:
         member.declare(registry.declarations())
     finally:
         member.leave()
 
 
-def _join(database: Database) -> Membership:
-    member = Membership(database, _LEASE, {"workers": 1, "queues": None})
+def _join(database: Database, queues: frozenset[str] | None) -> Membership:
+    member = Membership(database, _LEASE, {"workers": 1, "queues": queues and sorted(queues)})
     member.join()
     return member
 

@@ -12,18 +12,18 @@ from collections.abc import Iterable, Sequence
 from fusee.model import outcome as kinds
 from fusee.model import states
 from fusee.model.due import BACKOFF, OVERLAP
-from fusee.model.keys import UNKEYED
 from fusee.model.outcome import Claim, Streak
 from fusee.model.settle import Settled
+from fusee.model.tasks import job_options
 from fusee.model.text import first_line, printable
-from fusee.store.change import Change, Event
+from fusee.store.jobs.change import Change, Event
 from fusee.store.jobs.outcomes import BULK
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 
 log = logging.getLogger("fusee")
 _LINES = 50  # of each sort, in one second
-_LOUD = ("failed", "halted", "node died", "malformed", "missed")
+_LOUD = ("failed", "halted", "node died", "malformed", "missed", "clock")
 
 
 class _Budget:
@@ -53,7 +53,7 @@ def warn(message: str, **fields: object) -> None:
 
 
 def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
 
 
 def flush(force: bool = False) -> None:
@@ -80,8 +80,10 @@ def turn(streaks: Iterable[Streak], change: Change, claimed: Sequence[Claim]) ->
 
 def _started(claims: Sequence[Claim]) -> None:
     for claim in claims[: _budget.take("started", len(claims))]:
-        is_loop = claim.schedule and '"idle":' in (claim.options or "")  # it starts all the time
-        if not is_loop and claim.gate != UNKEYED:  # of that one, a worker only computes the keys
+        is_loop = claim.schedule and "idle" in job_options(
+            {}, claim.options
+        )  # it starts all the time
+        if not is_loop and not claim.keys_only:
             again = f" (attempt {claim.attempt})" if claim.attempt > 1 else ""
             _job(claim, f"started{again}", "started")
 
@@ -98,6 +100,11 @@ def ended(settled: Settled) -> None:
         outcome.kind in (kinds.AGAIN, kinds.KEYED, kinds.RETURNED)
         and after.state not in states.FINISHED
     ):
+        return
+    if outcome.kind == kinds.UNFIT and after.state not in states.FINISHED:
+        if _budget.take("set aside"):
+            what = f"waits for code that takes its arguments: {first_line(outcome.error)}"
+            _job(attempt.claim, what, "unfit", logging.WARNING)
         return
     sort = "done" if after.state == states.DONE else "ended otherwise"
     if not _budget.take(sort):
@@ -146,10 +153,3 @@ def _is_repeat(event: Event) -> bool:
         return True
     _skips[event.subject] = event.first_at, event.last_at
     return False
-
-
-def distrusted(names: Sequence[str]) -> None:
-    warn(
-        f"not running the stored commands {', '.join(names[:10])}: others can write this database, "
-        "and so could add any command. If you trust them all, pass --allow-stored-commands."
-    )

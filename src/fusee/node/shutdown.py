@@ -5,7 +5,7 @@ import time
 from fusee.model.messages import Drain
 from fusee.node import journal
 from fusee.node.dispatch.pool import Pool
-from fusee.node.keeper.client import Crew
+from fusee.node.keeper.client import KeeperClient
 from fusee.node.settings import Settings
 from fusee.node.turns import Turns
 from fusee.timing.durations import format_duration
@@ -17,8 +17,8 @@ _SHUT_DOWN = "interrupted: its node was shut down"
 
 
 class Shutdown:
-    def __init__(self, crew: Crew, pool: Pool, turns: Turns, settings: Settings) -> None:
-        self._crew, self._pool, self._turns = crew, pool, turns
+    def __init__(self, keeper: KeeperClient, pool: Pool, turns: Turns, settings: Settings) -> None:
+        self._keeper, self._pool, self._turns = keeper, pool, turns
         self._timeout = settings.shutdown_timeout
         self._ends_at = None if settings.duration is None else time.monotonic() + settings.duration
         self._claims_end: float | None = None
@@ -57,7 +57,7 @@ class Shutdown:
     def _begin(self, now: float) -> None:
         self._turns.fires = self._turns.claims = False
         self._interrupt_at = now + self._timeout
-        self._crew.send(Drain())
+        self._keeper.send(Drain())
         if running := len(self._pool.held()):
             journal.say(
                 f"stopping: waiting up to {format_duration(self._timeout)} for "

@@ -15,7 +15,7 @@ from fusee.node.code import Code, Release
 from fusee.node.dispatch.pool import Pool
 from fusee.node.dispatch.results import Results
 from fusee.node.exchange import Exchange
-from fusee.node.keeper.client import Crew
+from fusee.node.keeper.client import KeeperClient
 from fusee.node.monitor import MakeMonitor
 from fusee.node.pacing import Pacing
 from fusee.node.settings import Program, Settings
@@ -40,9 +40,9 @@ class Node:
         self.on_step: list[Callable[[], None]] = []  # called once it is ready, and after each step
         self.server_patience = math.inf  # how long, at its start, it waits for a server
         self._results = Results()
-        self._crew = Crew(self.poller, self._hear)
-        self._pool = Pool(self.poller, self._crew, self._results, settings)
-        self.code = Code(provide, self._crew, not settings.spawn)
+        self._keeper = KeeperClient(self.poller, self._hear)
+        self._pool = Pool(self.poller, self._keeper, self._results, settings)
+        self.code = Code(provide, self._keeper, not settings.spawn)
         self._reload = False
         self._stop_requests = 0
         self._sleep = 0.0
@@ -63,7 +63,7 @@ class Node:
     def run(self) -> None:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self.poller.close)
-            cleanup.callback(self._crew.dismiss)
+            cleanup.callback(self._keeper.dismiss)
             stops = dict.fromkeys(("SIGTERM", "SIGINT", "SIGBREAK"), self.stop)
             self.poller.on_signals(stops | {"SIGHUP": self.reload, "SIGCHLD": self._child_changed})
             try:
@@ -80,12 +80,12 @@ class Node:
             self._close()
 
     def _child_changed(self) -> None:
-        self._crew.rouse()
+        self._keeper.rouse()
         if os.getpid() == 1:  # in a container, every orphan is ours
             spawn.reap()
 
     def _load(self) -> Release | None:
-        self._crew.start()
+        self._keeper.start()
         self.code.load()
         self._wait_for(lambda: self.code.fresh or self.code.error)
         if self.code.error:
@@ -94,13 +94,13 @@ class Node:
 
     def _wait_for(self, condition: Callable[[], object]) -> None:
         while not condition() and not self.stopping:
-            if not self._crew.alive:
+            if not self._keeper.alive:
                 raise FuseeError("The node's keeper died at its start; its output may say why.")
             self.poller.wait(1)
 
     def _open(self, release: Release, cleanup: contextlib.ExitStack) -> bool:
         """False if the node was told to stop while it waited for its database."""
-        settings, crew = self.settings, self._crew
+        settings, keeper = self.settings, self._keeper
         database = Database(
             release.database,
             release.name,
@@ -127,11 +127,11 @@ class Node:
         cleanup.callback(pacing.close)
         monitor = self._make_monitor(member)
         self._exchange = Exchange(
-            member, pacing, crew, self.code, self._pool, self._results, settings, monitor
+            member, pacing, keeper, self.code, self._pool, self._results, settings, monitor
         )
-        self._shutdown = Shutdown(crew, self._pool, self._exchange.turns, settings)
-        crew.attach(member.presence, settings.freeze_limit)
-        self._wait_for(lambda: crew.attached)
+        self._shutdown = Shutdown(keeper, self._pool, self._exchange.turns, settings)
+        keeper.attach(member.presence, settings.freeze_limit)
+        self._wait_for(lambda: keeper.attached)
         return True
 
     def _join(self, patience: float) -> bool:
@@ -167,9 +167,9 @@ class Node:
         self.code.check()
         if self._shutdown.is_over(self._stop_requests):
             return False
-        self._pool.check(self._exchange.turns.stops)
+        self._pool.check(self._exchange.turns.knowledge.stops)
         sleep = self._pacing.retry_at - time.monotonic()
-        if sleep <= 0 and (self._crew.alive or self._replace_crew()):
+        if sleep <= 0 and (self._keeper.alive or self._replace_keeper()):
             sleep = self._exchange.step()
         wakes = [self._pool.next_deadline(), self._results.live_due() if sleep > 0.2 else None]
         self._sleep = min([sleep, *((wake - ticks()) / SECOND + 0.001 for wake in wakes if wake)])
@@ -178,25 +178,25 @@ class Node:
             hook()
         return True
 
-    def _replace_crew(self) -> bool:
+    def _replace_keeper(self) -> bool:
         """After the keeper's death, or the loss of our jobs to other nodes."""
-        crew, presence = self._crew, self.member.presence
-        crew.dismiss()
+        keeper, presence = self._keeper, self.member.presence
+        keeper.dismiss()
         with contextlib.suppress(OSError):  # out of something; it is tried again
             if presence.end_processes():
                 if self._pool.can_start and not self._exchange.was_reaped:
                     journal.warn("the keeper died, and its jobs with it; starting another")
                 self._pool.abandon("its node's keeper died")
-                crew.start()
-                crew.attach(presence, self.settings.freeze_limit)
+                keeper.start()
+                keeper.attach(presence, self.settings.freeze_limit)
                 self.code.load(needed=True)
                 return True
-        crew.dismiss()
+        keeper.dismiss()
         self._pacing.retry_at = time.monotonic() + 0.5
         return False
 
     def _close(self) -> None:
-        self._crew.dismiss()
+        self._keeper.dismiss()
         journal.flush(force=True)
         try:
             if not self._exchange.turns.all_stored:

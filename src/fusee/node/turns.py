@@ -1,31 +1,33 @@
-"""A turn is one transaction: record outcomes, fire schedules, promote due jobs, claim."""
+"""A turn is one transaction: record outcomes, fire schedules, release due jobs, admit, claim."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-from fusee.errors import CommitUnknown, DatabaseError, FuseeError
-from fusee.model import keys
+from fusee.errors import CommitUnknown, DatabaseError, DataRefused, FuseeError
+from fusee.model.coverage import Coverage
+from fusee.model.lanes import Lane, LaneKind
 from fusee.model.messages import EditSchedule
 from fusee.model.outcome import Claim
 from fusee.model.schedules import OFF, ON
-from fusee.model.tasks import Declarations, TaskSpec, job_rules
-from fusee.node import journal
+from fusee.model.tasks import job_rules
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.results import Batch, Results
+from fusee.node.knowledge import BuiltIn, Knowledge
 from fusee.node.settings import Settings
-from fusee.store import catalog, owners
-from fusee.store.change import Change
+from fusee.store import backlog, clock, nodes
 from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import admission, claims, control, gates, outcomes, waiting
-from fusee.store.jobs.claims import Lanes, Seats
+from fusee.store.jobs import admission, claims, transitions
+from fusee.store.jobs.change import Change
+from fusee.store.jobs.claims import Room
 from fusee.store.queries import outlook
 from fusee.store.queries.outlook import Outlook
-from fusee.store.schedules import firing, switches
+from fusee.store.queries.ready_lanes import ReadyLanes
+from fusee.store.schedules import firing, runs, switches
+from fusee.store.todo import Todo, TodoKind
 from fusee.system.clock import lease_clock
 
-# Gives the tasks that deliver alerts, from the declarations and whether the store is trusted.
-BuiltIn = Callable[[Session, Declarations, bool], list[TaskSpec]]
-_KINDS = (keys.SCHEDULES, keys.COMMANDS, keys.WORKERS)
+_CLAIM_ORDER = (LaneKind.ALERTS, LaneKind.SCHEDULES, LaneKind.COMMANDS, LaneKind.FUNCTIONS)
+_ADMISSIONS = 4  # batches in one turn
 
 
 class Turn(NamedTuple):
@@ -35,7 +37,16 @@ class Turn(NamedTuple):
     @property
     def did_something(self) -> bool:
         change = self.change
-        return bool(change.claimed or self.batch or change.readied or change.events)
+        has_moved = change.claimed or change.readied or change.tallies.by_task
+        return bool(has_moved or self.batch or change.events or change.has_left_todos)
+
+
+class _Doubt(NamedTuple):
+    """A turn whose commit got no answer."""
+
+    turn: int
+    batch: Batch
+    claimed: list[Claim]
 
 
 class Turns:
@@ -48,188 +59,205 @@ class Turns:
     ) -> None:
         self._member = member
         self._database = member.database
-        self._settings = settings
         self._results = results
+        self.knowledge = Knowledge(member, settings, built_in)
         self.fires = not settings.drain
         self.claims = True
-        self.stops: dict[int, str] = {}  # running jobs that an operator has cancelled
-        self._declared = Declarations([], [], [])
-        self._built_in = built_in
-        self._paused: set[str] = set()
-        self._seen: tuple[int | None, int | None] = (-1, -1)
-        self._served = dict.fromkeys(_KINDS, "")  # each kind's last lane, so that all get a turn
-        self._unsure: tuple[int, Batch, list[Claim]] | None = None
-        self._distrusted: set[str] = set()
-
-    def declare(self, declared: Declarations) -> None:
-        self._member.declare(declared)
-        self._declared, self._seen = declared, (-1, -1)
+        self.length = 0  # how long its turns have been taking, in microseconds
+        self._ready_lanes = ReadyLanes(member.database.app)
+        self._served_last = dict.fromkeys(LaneKind, -1)  # so that every lane gets its turn
+        self._doubt: _Doubt | None = None
 
     @property
     def in_doubt(self) -> bool:
         """Until it is settled, no other transaction may change the number of the last turn."""
-        return self._unsure is not None
+        return self._doubt is not None
 
     @property
     def all_stored(self) -> bool:
         return not self._results.batch and not self.in_doubt
 
-    def forget(self) -> None:
+    def forget_doubt(self) -> None:
         """After the node was given up for dead."""
-        self._unsure, self._seen, self.stops = None, (-1, -1), {}
+        self._doubt = None
 
     def look(self) -> Outlook:
-        if self._unsure:
-            self._settle_doubt(*self._unsure)
-        found = self._database.read(self._look)
+        if self._doubt:
+            self._settle_doubt(self._doubt)
+        found = self.knowledge.look()
         self._results.set_clock(found.now)
         return found
 
-    def _look(self, db: Session) -> Outlook:
-        app = self._database.app
-        found = outlook.look(db, app)
-        if found.version != self._seen[0]:
-            self._learn_tasks(db)
-        if found.signals != self._seen[1]:
-            self._paused = control.paused_queues(db, app)
-            self.stops = control.stop_requests(db, app, self._member.id)
-        if self._seen != (found.version, found.signals):
-            self._seen = found.version, found.signals
-            found = found._replace(now=db.now())
-        return found
-
-    def _learn_tasks(self, db: Session) -> None:
-        stored = catalog.stored(db, self._database.app)
-        trusted = self._settings.allow_stored_commands or db.dialect.is_private()
-        if not trusted:
-            if fresh := {task.name for task in stored} - self._distrusted:
-                journal.distrusted(sorted(fresh))
-            self._distrusted |= fresh
-            stored = []
-        tasks = (*stored, *self._declared.tasks, *self._built_in(db, self._declared, trusted))
-        self._member.known = {task.name: task for task in tasks}
-
-    def _settle_doubt(self, turn: int, batch: Batch, claimed: list[Claim]) -> None:
-        """A commit's answer was lost. The number in our own row says whether it took effect."""
-        if self._database.transact(lambda db: owners.last_turn(db, self._member.id)) == turn:
-            self._results.returned(claimed)
+    def _settle_doubt(self, doubt: _Doubt) -> None:
+        """The number in our own row says whether the commit took effect."""
+        if self._database.transact(lambda db: nodes.last_turn(db, self._member.id)) == doubt.turn:
+            self._results.returned(doubt.claimed)
         else:
-            self._results.put_back(batch)
-        self._unsure = None
+            self._results.put_back(doubt.batch)
+        self._doubt = None
 
-    def serves(self, queue: str | None, task: str = "") -> bool:
-        queues = self._settings.queues
-        wanted = queue not in self._paused and (queues is None or not queue or queue in queues)
-        return wanted and (not task or task in self._member.known)
-
-    def _lanes(self, lanes: Lanes, kind: str) -> Iterator[str]:
-        for lane in lanes.of_kind(kind, self._served.get(kind, "")):
-            if self.serves(*keys.lane_parts(lane)[1:]):
-                yield lane
+    # Whether there is anything to do.
 
     def next_due(self, found: Outlook) -> int | None:
-        times = (
-            found.next_job,
-            found.next_hold,
-            found.next_expiry,
-            found.next_schedule if self.fires else None,
-        )
-        return min((time for time in times if time is not None), default=None)
+        if self.knowledge.gates_to_open or self.knowledge.has_clock_stepped_back:
+            return found.now
+        return found.next_due(with_schedules=self.fires)
 
-    def has_ready(self, found: Outlook, seats: Seats | None = None) -> bool:
-        """Whether a job waits that this node could run; with `seats`, that it has room for."""
+    def _own(self, lanes: list[Lane]) -> list[Lane]:
+        """Those that this node serves."""
+        catalog = self._member.catalog
+        coverage = Coverage([catalog.reach] if catalog.reach else [], catalog.paused)
+        return [lane for lane in lanes if coverage.covers(lane)]
 
-        def check(db: Session) -> bool:
-            lanes = Lanes(db, self._database.app, found.first_lane, found.last_lane)
-            firsts = (next(self._lanes(lanes, kind), None) for kind in (keys.NEW, *_KINDS))
-            return any(
-                lane and (not seats or lane[0] == keys.NEW or seats.wanted(lane)) for lane in firsts
-            )
-
-        return self.claims and found.first_lane is not None and self._database.read(check)
+    def _lanes_in(self, found: Outlook) -> list[Lane]:
+        if found.first_lane is None or not self.claims:
+            return []
+        first, last = found.first_lane, found.last_lane
+        lanes = self._ready_lanes.without_reading(first, last)
+        return self._own(lanes or self._database.read(self._ready_lanes.read))
 
     def is_drained(self, found: Outlook) -> bool:
-        """Nothing is ready, blocked or running that this node could run."""
+        """Nothing that this node could run is ready, running, or on its way to being either."""
 
-        def busy(db: Session) -> bool:
-            waiting = outlook.pending(db, self._database.app, found.now)
-            return any(self.serves(*job) for job in waiting)
+        def is_under_way(db: Session) -> bool:
+            jobs = outlook.under_way(db, self._database.app, found.now)
+            coverage = self._member.catalog.coverage(db)
+            may_follow = self._own(jobs.dependent) and any(map(coverage.covers, jobs.needed))
+            return bool(may_follow or self._own(jobs.active))
 
-        def calm(found: Outlook) -> bool:
-            return not found.is_due(self.next_due(found)) and not self.has_ready(found)
+        def is_calm(found: Outlook) -> bool:
+            return not found.is_due(self.next_due(found)) and not self._lanes_in(found)
 
-        return calm(found) and not self._database.read(busy) and calm(self.look())
+        return is_calm(found) and not self._database.read(is_under_way) and is_calm(self.look())
 
-    def take(self, found: Outlook, new_seats: Callable[[], Seats]) -> Turn | None:
-        """The turn, if one was needed, once it is committed. The last seats asked for are its."""
+    # Taking it.
+
+    def take(self, found: Outlook, new_room: Callable[[], Room]) -> Turn | None:
+        """The turn, if one was needed, once it is committed. The last room asked for is its."""
+        lanes = self._lanes_in(found)
         batch = self._results.take()
-        due = (
-            batch or found.is_due(self.next_due(found)) or lease_clock() >= self._member.renewal_due
-        )
-        if not due and not self.has_ready(found, new_seats()):
+        is_due = found.is_due(self.next_due(found)) or lease_clock() >= self._member.renewal_due
+        if not (batch or is_due or _has_room_for_any(new_room(), lanes)):
             return None
-        last: list[Change] = []  # of the latest try, since a deadlock runs it again
+        tries: list[Change] = []  # a deadlock runs it again
 
         def work(change: Change) -> None:
-            last[:] = [change]
-            self._turn(change, found, batch, new_seats())
+            tries.append(change)
+            self._turn(change, found, batch, lanes, new_room())
 
         try:
             # A power cut that undoes a claim has ended its job too. It must not undo an outcome.
-            self._member.change(work, found.now, None if batch else False)
+            self._member.change(work, found.now, durable=None if batch else False)
         except CommitUnknown:
-            self._unsure = (self._member.turn, batch, last[0].claimed if last else [])
+            self._doubt = _Doubt(self._member.turn, batch, tries[-1].claimed if tries else [])
+            self.knowledge.forget()
             raise
-        except BaseException:
+        except BaseException as error:
             self._results.put_back(batch)
+            self.knowledge.forget()  # it may have read its own changes
+            if isinstance(error, DataRefused) and self._record_singly():
+                return self.take(self.look(), new_room)
             raise
-        change = last[0]
-        if self.stops:  # a cancelled job may be retried, and come back here
-            for one in (*change.claimed, *(settled.attempt.claim for settled in change.settled)):
-                self.stops.pop(one.id, None)
-        dialect = self._database.dialect
-        if change.claimed and not (dialect.durable and (batch or dialect.is_server)):
-            self._sync(change.claimed)
-        return Turn(batch, change)
+        self._after_commit(tries[-1], batch)
+        return Turn(batch, tries[-1])
 
-    def _sync(self, claimed: list[Claim]) -> None:
-        """A claim that a power cut undid would let an at_most_once job start twice."""
-        kinds = {(claim.task, claim.options) for claim in claimed}
-        if any(
-            job_rules(self._member.known[task].options, own).at_most_once for task, own in kinds
-        ):
-            try:
-                self._member.change(lambda change: None, durable=True)
-            except DatabaseError:
-                self._results.returned(claimed)
-                raise
-
-    def _turn(self, change: Change, found: Outlook, batch: Batch, seats: Seats) -> None:
-        db, owner = change.db, self._member.id
-        outcomes.record(change, owner, batch.attempts, batch.streaks)
+    def _turn(
+        self, change: Change, found: Outlook, batch: Batch, lanes: list[Lane], room: Room
+    ) -> None:
+        change.owner, change.turn_length = self._member.id, self.length
+        runs.record(change, self._member.id, batch.attempts, batch.streaks)
         for edit in batch.edits:
             _edit_schedule(change, edit)
+        self._do_what_is_due(change, found)
+        for lane in self._in_turn(lanes, LaneKind.NEW)[:_ADMISSIONS]:
+            admission.admit(change, lane)
+            self._served_last[lane.kind] = lane.key
+        change.settle()
+        if not self.claims:
+            return
+        if change.readied:
+            lanes = self._own(self._ready_lanes.read(change.db))
+        for kind in _CLAIM_ORDER:
+            for lane in self._in_turn(lanes, kind):
+                if not room.wanted(lane):
+                    break
+                if taken := claims.claim_lane(change, lane, room):
+                    change.claimed += taken
+                    self._served_last[kind] = lane.key
+
+    def _do_what_is_due(self, change: Change, found: Outlook) -> None:
+        if self.knowledge.has_clock_stepped_back:
+            clock.stepped_back(change)
         if self.fires and found.is_due(found.next_schedule):
             firing.fire_due(change)
-        if found.is_due(found.next_expiry):
-            claims.expire(change)
+        if found.is_due(found.next_for_rules):
+            for rule in change.rules:
+                rule.on_time()
         if found.is_due(found.next_job):
-            waiting.promote_due(change)
-        if found.is_due(found.next_hold):
-            gates.end_holds(change)
-        lanes = Lanes(db, change.app, found.first_lane, found.last_lane)
-        for lane in list(self._lanes(lanes, keys.NEW)):
-            admission.admit(change, lane)
-        gates.open_gates(change)
-        if change.readied:
-            lanes = claims.lanes(db, change.app)
-        for kind in _KINDS if self.claims else ():
-            for lane in self._lanes(lanes, kind):
-                if not seats.wanted(lane):
-                    break
-                if taken := claims.claim_lane(change, owner, lane, seats):
-                    change.claimed += taken
-                    self._served[kind] = lane
+            transitions.release_due(change)
+        if found.first_todo is not None:
+            backlog.work_off_oldest(change)
+        if gates := self.knowledge.gates_to_open:
+            backlog.work_off(change, [Todo(TodoKind.OPEN_GATE, gate) for gate in gates])
+
+    def _in_turn(self, lanes: list[Lane], kind: LaneKind) -> list[Lane]:
+        """The lanes of one kind, beginning after the one that was served last."""
+        last = self._served_last[kind]
+        return sorted(
+            (lane for lane in lanes if lane.kind is kind), key=lambda one: one.key <= last
+        )
+
+    def _after_commit(self, change: Change, batch: Batch) -> None:
+        knowledge = self.knowledge
+        knowledge.gates_to_open, knowledge.has_clock_stepped_back = [], False
+        if knowledge.stops:  # a cancelled job may be retried, and come back here
+            for claim in (*change.claimed, *(one.attempt.claim for one in change.settled)):
+                knowledge.stops.pop(claim.id, None)
+        dialect = self._database.dialect
+        was_synced = dialect.durable and (batch or dialect.is_server)
+        if not was_synced and self._any_at_most_once(change.claimed):
+            try:  # a claim that a power cut undid would let such a job start twice
+                self._member.change(lambda change: None, durable=True)
+            except DatabaseError:
+                self._results.returned(change.claimed)
+                raise
+
+    def _any_at_most_once(self, claimed: list[Claim]) -> bool:
+        known = self._member.catalog.known
+        sorts = {(claim.task, claim.options) for claim in claimed}
+        return any(job_rules(known[task].options, own).at_most_once for task, own in sorts)
+
+    def _record_singly(self) -> bool:
+        """The database has refused a value. If an outcome holds it, only that job fails.
+
+        Says whether there was any outcome to try.
+        """
+        parts = self._results.take_singly()
+        try:
+            for index, part in enumerate(parts):
+                try:
+                    self._record(part)
+                except DataRefused as error:
+                    parts[index] = part.refused(error)
+                    self._record(parts[index])
+                parts[index] = Batch()
+        finally:
+            for part in parts:
+                self._results.put_back(part)
+        return bool(parts)
+
+    def _record(self, part: Batch) -> None:
+        def work(change: Change) -> None:
+            runs.record(change, self._member.id, part.attempts)
+            for edit in part.edits:
+                _edit_schedule(change, edit)
+
+        self._member.tell(work)
+
+
+def _has_room_for_any(room: Room, lanes: list[Lane]) -> bool:
+    one_of_each_kind = {lane.kind: lane for lane in lanes}
+    return LaneKind.NEW in one_of_each_kind or any(map(room.wanted, one_of_each_kind.values()))
 
 
 def _edit_schedule(change: Change, edit: EditSchedule) -> None:

@@ -1,51 +1,59 @@
-"""Retries or cancels every job that a filter finds, in short transactions."""
+"""Retries or cancels any number of jobs, in short transactions."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Collection, Iterable, Sized
 from functools import partial
 
 from fusee.errors import UsageError
 from fusee.model import states
-from fusee.store.change import Change
 from fusee.store.database import Database
 from fusee.store.jobs import control
+from fusee.store.jobs.change import Change
 from fusee.store.queries.job_queries import Filter, find_ids
 
 _BATCH = 500
-_UNFINISHED = ("scheduled", "blocked", "ready", "running")  # in the order that jobs pass them
+UNFINISHED = [states.NAMES[state] for state in states.UNFINISHED]  # in the order that jobs pass
 
 
 def retry(database: Database, wanted: Filter) -> int:
     """How many jobs run again. With no state given, the failed ones do."""
     state = wanted.state or ("scheduled" if wanted.retrying else "failed")
     ids = _find(database, wanted._replace(state=state))
-    if state in _UNFINISHED[1:]:
+    if state in UNFINISHED[1:]:
         raise UsageError(
             f"A {state} job cannot be retried; give the state failed, cancelled, done or scheduled."
         )
     # A job may move on between the search and its batch, and must then not run once more.
     only = [number for number, name in states.NAMES.items() if name == state]
-    return _in_batches(database, ids, partial(control.retry, only=only))
+    return retry_these(database, ids, only)
 
 
-def cancel(database: Database, wanted: Filter, reason: str = control.BY_HAND) -> int:
+def retry_these(database: Database, ids: Iterable[int], only: Collection[int]) -> int:
+    """Earlier steps go first, so that later ones find them running again."""
+    return _in_batches(database, sorted(ids), partial(control.retry, only=only))
+
+
+def cancel(database: Database, wanted: Filter) -> int:
     """How many unfinished jobs were cancelled. With no state given, running ones are too."""
     if wanted.state in [states.NAMES[state] for state in states.FINISHED]:
         raise UsageError(
-            f"A {wanted.state} job cannot be cancelled; give one of {', '.join(_UNFINISHED)}."
+            f"A {wanted.state} job cannot be cancelled; give one of {', '.join(UNFINISHED)}."
         )
     if not any(wanted):
         raise UsageError(
             "With no filter every job would be cancelled; give a state, task or queue."
         )
-    names = [wanted.state] if wanted.state else _UNFINISHED
+    names = [wanted.state] if wanted.state else UNFINISHED
     ids = [job for name in names for job in _find(database, wanted._replace(state=name))]
-    # Later steps first: a step that an earlier one took with it would not be counted.
-    ids = sorted(set(ids), reverse=True)
-    return _in_batches(database, ids, partial(control.cancel, reason=reason))
+    return cancel_these(database, ids)
+
+
+def cancel_these(database: Database, ids: Iterable[int]) -> int:
+    """Later steps go first: one that an earlier step took with it would not be counted."""
+    return _in_batches(database, sorted(set(ids), reverse=True), control.cancel)
 
 
 def _find(database: Database, wanted: Filter) -> list[int]:
-    return sorted(database.read(lambda db: find_ids(db, database.app, wanted)))
+    return database.read(lambda db: find_ids(db, database.app, wanted))
 
 
 def _in_batches(

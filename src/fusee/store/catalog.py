@@ -1,10 +1,19 @@
-"""The tasks that nodes have declared and operators have stored."""
+"""The tasks that nodes have declared and operators have stored, and the rules for their jobs."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from fusee.model.tasks import COMMAND, TaskSpec
+from fusee.errors import UsageError
+from fusee.model import gates
+from fusee.model.coverage import Coverage, Reach
+from fusee.model.gates import Gate
+from fusee.model.lanes import Lane
+from fusee.model.schedules import Plan, plan_of
+from fusee.model.tasks import COMMAND, TaskSpec, job_options
+from fusee.store import fleet
 from fusee.store.db.dialects.base import Session
 
 DECLARED, STORED = "declared", "stored"  # in code or a file; or only in the database
@@ -49,8 +58,8 @@ def names(db: Session, app: str) -> list[str]:
     return db.column("SELECT name FROM fusee_task WHERE app = ? ORDER BY name", app)
 
 
-def save(db: Session, app: str, tasks: Sequence[TaskSpec], origin: str) -> bool:
-    """Whether anything changed."""
+def save(db: Session, app: str, tasks: Sequence[TaskSpec], origin: str) -> set[str]:
+    """The names of those that are new or have changed."""
     sql = "SELECT name, origin, spec FROM fusee_task WHERE app = ? AND name IN ?"
     have = {tuple(row) for row in db.query(sql, app, [task.name for task in tasks])}
     rows = [
@@ -59,7 +68,7 @@ def save(db: Session, app: str, tasks: Sequence[TaskSpec], origin: str) -> bool:
     ]
     fresh = sorted((app, *row) for row in rows if row not in have)
     db.upsert("fusee_task", ["app", "name", "origin", "spec"], fresh)
-    return bool(fresh)
+    return {name for _, name, _, _ in fresh}
 
 
 def _public(task: TaskSpec) -> TaskSpec:
@@ -67,3 +76,103 @@ def _public(task: TaskSpec) -> TaskSpec:
     if "env" not in task.options:
         return task
     return task._replace(options=task.options | {"env": dict.fromkeys(task.options["env"], "")})
+
+
+class StartRules(NamedTuple):
+    """What decides when a task's jobs may start. It is the same for every node and producer."""
+
+    task: TaskSpec
+    plan: Plan | None = None  # of its schedule
+
+    @classmethod
+    def of_schedule(cls, name: str, plan: Plan) -> "StartRules":
+        return cls(TaskSpec(name, "", {}, gate=gates.of_schedule(name, plan.options)), plan)
+
+    def gate(self, own_options: str | None) -> Gate | None:
+        return self.task.gate or self.task.gate_for(job_options(self.task.options, own_options))
+
+
+class Catalog:
+    """Remembers what was read of the tasks. A node keeps one until the app's version changes."""
+
+    def __init__(
+        self,
+        app: str,
+        known: Mapping[str, TaskSpec] | None = None,
+        version: int | None = None,
+        reach: Reach | None = None,
+        released: int = 0,
+    ) -> None:
+        """A node gives the tasks that it can run, its reach, and when it loaded its code."""
+        self.app = app
+        self.known = known or {}
+        self.version = version
+        self.reach = reach
+        self.released = released
+        self.paused: Collection[str] = ()
+        self._stored: dict[str, TaskSpec | None] = {}
+        self._rules: dict[str, StartRules | None] = {}
+        self._nodes: list[Reach] | None = None
+        self._covered: dict[tuple[object, ...], bool] = {}
+
+    def forget(self) -> None:
+        self._stored.clear()
+        self._rules.clear()
+        self._covered.clear()
+        self._nodes = None
+
+    def is_current(self, db: Session) -> bool:
+        version: int | None = db.value("SELECT version FROM fusee_app WHERE app = ?", self.app)
+        return version == self.version
+
+    def task(self, db: Session, name: str) -> TaskSpec | None:
+        """The task as this node knows it, or else as some other has declared it."""
+        if found := self.known.get(name):
+            return found
+        if name not in self._stored:
+            self._stored[name] = find(db, self.app, name)
+        return self._stored[name]
+
+    def start_rules(self, db: Session, name: str) -> StartRules | None:
+        """None if nobody has declared the task."""
+        if name not in self._rules:
+            self._read_rules(db, [name])
+        return self._rules[name]
+
+    def start_rules_of(self, db: Session, names: set[str]) -> dict[str, StartRules]:
+        if unread := [name for name in names if name not in self._rules]:
+            self._read_rules(db, unread)
+        return {name: rules for name in names if (rules := self._rules[name])}
+
+    def remember_schedule(self, name: str, plan: Plan) -> None:
+        """Saves a read for a schedule whose row is at hand."""
+        if name not in self._rules:
+            self._rules[name] = StartRules.of_schedule(name, plan)
+
+    def _read_rules(self, db: Session, names: list[str]) -> None:
+        """The stored declaration decides, since this node's own may be an older release's."""
+        tasks = {name: self.known.get(name) for name in names}
+        where = "WHERE app = ? AND name IN ?"
+        for name, spec in db.query(f"SELECT name, spec FROM fusee_task {where}", self.app, names):
+            tasks[name] = _decode(spec)
+        self._rules |= {name: task and StartRules(task) for name, task in tasks.items()}
+        sql = f"SELECT name, declared, edits, zone FROM fusee_schedule {where} AND retired = 0"
+        for name, *stored in db.query(sql, self.app, names):
+            with contextlib.suppress(UsageError):  # firing it reports that
+                self._rules[name] = StartRules.of_schedule(name, plan_of(*stored))
+
+    def coverage(self, db: Session) -> Coverage:
+        if self._nodes is None:
+            self._nodes = list(fleet.reaches(db, self.app).values())
+        return Coverage(self._nodes, self.paused)
+
+    def is_covered(
+        self, db: Session, kind: int, queue: str | None, task: str, refused_by: str | None
+    ) -> bool:
+        """Whether some live node would start a job with these `LANE_FACTS`."""
+        key = (kind, queue, task, refused_by, queue in self.paused)
+        if key not in self._covered:
+            lane = Lane.of_row(kind, queue, task, refused_by)._replace(task=task)
+            own = Coverage([self.reach] if self.reach else [], self.paused)
+            self._covered[key] = own.covers(lane) or self.coverage(db).covers(lane)
+        return self._covered[key]

@@ -4,10 +4,11 @@ import contextlib
 import random
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from fusee.errors import DatabaseError, UsageError
-from fusee.store.change import Change
+from fusee.store import backlog
 from fusee.store.db import migrations
 from fusee.store.db.caller_connection import driver_connection
 from fusee.store.db.connection_pool import SERVER_CONNECTIONS, Sessions
@@ -15,6 +16,8 @@ from fusee.store.db.dialects.base import Conflict, Session
 from fusee.store.db.drivers import driver_for
 from fusee.store.db.drivers.driver import Driver
 from fusee.store.db.shared_commits import SharedCommits
+from fusee.store.jobs import rulebook
+from fusee.store.jobs.change import Change
 
 T = TypeVar("T")
 
@@ -64,18 +67,27 @@ class Database:
         return self.read(lambda db: _transact(db, work, self.patience, durable))
 
     def change(self, work: Callable[[Change], T]) -> T:
-        """Changes jobs or schedules from outside a node, and wakes the nodes."""
+        """Changes jobs or schedules from outside a node, and wakes the nodes.
 
-        def apply(db: Session) -> T:
-            change = Change(db, self.app, db.now())
-            result = work(change)
-            change.close()
-            db.announce()
-            return result
-
-        result = self.transact(apply)
-        self.dialect.ring()
+        What follows from the change may be too much for one transaction. It is then carried on in
+        further ones, here or by a node.
+        """
+        result, left = self._change_once(work)
+        while left:
+            _, left = self._change_once(partial(backlog.work_off_these, ids=left))
         return result
+
+    def _change_once(self, work: Callable[[Change], T]) -> tuple[T, list[int]]:
+        def apply(db: Session) -> tuple[T, list[int]]:
+            change = rulebook.begin(db, self.app)
+            result = work(change)
+            left = change.close()
+            db.announce()
+            return result, left
+
+        done = self.transact(apply)
+        self.dialect.ring()
+        return done
 
     def add(
         self, work: Callable[[Session], T], *, single: bool = False, connection: Any = None
@@ -89,13 +101,24 @@ class Database:
         alone = self._alone if single else self.transact
         result: T
         if connection is not None and (guest := self._visit(connection)):
-            result = announced(guest)
+            result = work(guest)
+            self._wake_ahead()
         elif self.dialect.is_server:
             result = alone(announced)
         else:
             result = self._commits.run(work, self.transact, alone)
         self.dialect.ring()
         return result
+
+    def _wake_ahead(self) -> None:
+        """A node that is woken polls closely for a while, and so soon sees the caller's commit.
+
+        A NOTIFY in the caller's own transaction would make all such commits wait for each other,
+        and would rule out PREPARE TRANSACTION.
+        """
+        if self._only_inserts_for_callers:
+            with contextlib.suppress(DatabaseError):  # it is only a hint
+                self.read(lambda db: db.announce_now())
 
     def _alone(self, work: Callable[[Session], T]) -> T:
         return self.read(lambda db: db.alone(work))
@@ -117,11 +140,16 @@ class Database:
             )
         if not guest.join():
             return None
-        guest.outside = self.read
+        if self._only_inserts_for_callers:
+            guest.outside = self.read
         # The caller may hold SQLite's one write lock, so no connection of ours could set up.
         if not self.dialect.is_server and migrations.version_of(guest) < len(migrations.STEPS):
             migrations.migrate(guest)
         return guest
+
+    @property
+    def _only_inserts_for_callers(self) -> bool:
+        return self.dialect.is_server
 
     def _is_same(self, guest: Session) -> bool:
         if not self.dialect.is_server:

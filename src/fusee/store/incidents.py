@@ -6,8 +6,8 @@ comes back for the second time stays open, and silent, until it has been calm fo
 
 from typing import NamedTuple
 
-from fusee.store.change import Change
 from fusee.store.db.dialects.base import Session
+from fusee.store.jobs.change import Change
 from fusee.timing.moments import SECOND
 
 CALM = 3600 * SECOND

@@ -6,14 +6,16 @@ from functools import lru_cache
 from typing import Any
 
 from fusee.errors import ArgumentError
-from fusee.model import keys, limits, payload
+from fusee.model import limits, payload
 from fusee.model import outcome as kinds
 from fusee.model.awaiting import is_pending
 from fusee.model.outcome import Claim, Outcome
 from fusee.model.raises import Abort, Again, Halt, Refused, Skip, Snooze, Terminated, is_clean_exit
 from fusee.model.registry import Handler, Registry
+from fusee.model.signature import UnknownArgument
 from fusee.model.tasks import JobRules, job_options, job_rules
 from fusee.model.text import storable
+from fusee.system.clock import ticks
 from fusee.worker.context import RunningJob
 from fusee.worker.failures import describe
 
@@ -69,23 +71,32 @@ class Calls:
     def _prepare(self, claim: Claim) -> tuple[Handler, Any, list[Any], dict[str, Any]]:
         handler = self._handlers.get(claim.task)
         if handler is None or handler.function is None:
-            raise RuntimeError(
-                f"The code on disk no longer has the task {claim.task}; reload the node."
-            )
-        if claim.schedule:  # it passes no arguments, and reading a signature takes its time
-            return handler, handler.function, [], {}
-        try:
-            args, kwargs = handler.signature.decode(claim.args or "{}")
-        except ArgumentError as error:
-            raise Abort(str(error)) from None
-        if claim.gate == keys.UNKEYED:
-            options = job_options(handler.spec.options, claim.options)
+            error = f"The code on disk no longer has the task {claim.task}; reload the node."
+            raise _NotRun(Outcome(kinds.UNFIT, error, newer_code=True))
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        if not claim.schedule:  # it passes no arguments, and reading a signature takes its time
             try:
-                found = handler.keys(self._registry.name, options, args, kwargs)
-            except Exception as error:
-                raise Abort(f"its key could not be computed: {describe(error)}") from None
-            raise _Keyed(*found)
+                args, kwargs = handler.signature.decode(claim.args or "{}")
+            except ArgumentError as error:
+                is_newer = isinstance(error, UnknownArgument)
+                raise _NotRun(Outcome(kinds.UNFIT, str(error), newer_code=is_newer)) from None
+        if claim.keys_only:
+            raise _NotRun(self._keys(handler, claim, args, kwargs))
+        if claim.start_by and claim.is_too_late(ticks()):
+            raise _NotRun(Outcome(kinds.RETURNED))
         return handler, handler.function, args, kwargs
+
+    def _keys(
+        self, handler: Handler, claim: Claim, args: list[Any], kwargs: dict[str, Any]
+    ) -> Outcome:
+        options = job_options(handler.spec.options, claim.options)
+        try:
+            return Outcome(
+                kinds.KEYED, keys=handler.keys(self._registry.name, options, args, kwargs)
+            )
+        except Exception as error:
+            return Outcome(kinds.ABORTED, f"its key could not be computed: {describe(error)}")
 
     def _hooks(self, handler: Handler, job: RunningJob) -> contextlib.ExitStack:
         with contextlib.ExitStack() as stack:
@@ -98,8 +109,8 @@ class Calls:
             storable(str(error), limits.ERROR) if isinstance(error, Abort | Skip | Refused) else ""
         )
         match error:
-            case _Keyed():
-                return Outcome(kinds.KEYED, gate=error.args[0], unique_key=error.args[1])
+            case _NotRun():
+                return error.outcome
             case Snooze():
                 return _later(error)
             case Refused() if job._later:
@@ -117,8 +128,11 @@ class Calls:
         return Outcome(kinds.ABORTED if final else kinds.FAILED, describe(error))
 
 
-class _Keyed(Exception):
-    pass
+class _NotRun(Exception):
+    """The job's function is not to be called."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 def _later(snooze: Snooze) -> Outcome:

@@ -6,15 +6,15 @@ import os
 
 def token():
     """A node that was given up for dead carries on under its old claims."""
-    from fusee.store import owners
+    from fusee.store import nodes
 
-    renew = owners.renew
+    renew = nodes.renew
 
     def carry_on(*args, **kwargs):
-        with contextlib.suppress(owners.Reaped):
+        with contextlib.suppress(nodes.Reaped):
             renew(*args, **kwargs)
 
-    owners.renew = carry_on
+    nodes.renew = carry_on
 
 
 def freeze():

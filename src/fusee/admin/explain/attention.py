@@ -9,9 +9,9 @@ from fusee.admin.explain.situation import counted
 from fusee.admin.listings.records import text_of
 from fusee.errors import DatabaseUnavailable
 from fusee.model.text import first_line
+from fusee.store import fleet
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import control
 from fusee.store.queries import job_search, schedule_search
 from fusee.store.queries.job_queries import Filter, JobRow
 from fusee.timing.moments import DAY
@@ -61,7 +61,7 @@ def _failures(db: Session, app: str) -> Iterator[Item]:
     yield from _by_task("failed", unowned, bool(more) and recent == rows, "failed in the last day")
     rows, more = job_search.page(db, app, Filter(retrying=True), _SAMPLE, None, 0)
     yield from _by_task("retrying", rows, bool(more), "waiting for a retry")
-    for queue in sorted(control.paused_queues(db, app)):
+    for queue in sorted(fleet.paused_since(db, app)):
         yield Item("paused", queue, f"Queue {queue} is paused", False)
 
 

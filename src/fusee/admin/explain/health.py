@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 from fusee.alerts.couriers import is_courier
 from fusee.errors import DatabaseError
-from fusee.model import keys
 from fusee.node.cluster.membership import is_gone
-from fusee.store import catalog, owners
+from fusee.store import catalog, fleet, nodes
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import control
 from fusee.store.queries import queue_queries
-from fusee.store.schedules import declarations, overdue, schedule_rows
+from fusee.store.schedules import overdue, schedule_rows
 from fusee.system.processes import identity
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
@@ -67,16 +65,16 @@ def _ago(now: int, moment: int) -> str:
 def _nodes(database: Database, db: Session, local: bool) -> Iterator[Problem]:
     """A node renews its row in the loop that fires and claims, so a fresh row proves both."""
     now = db.now()
-    nodes = [
+    alive = [
         owner
-        for owner in owners.listed(db, database.app)
+        for owner in nodes.listed(db, database.app)
         if not is_gone(database, owner)
         and (not local or json.loads(owner.info).get("space") == identity.pid_space())
     ]
-    if not nodes:
+    if not alive:
         where = " on this machine" * local
         yield Problem("no node", "", f"no node is alive{where}; start one with `fusee run`")
-    for owner in nodes:
+    for owner in alive:
         if owner.expires < now:
             reason = f"{owner} is stuck or gone: its last turn was {_ago(now, owner.renewed)} ago"
             yield Problem("stuck", str(owner.id), reason)
@@ -85,7 +83,7 @@ def _nodes(database: Database, db: Session, local: bool) -> Iterator[Problem]:
 def _schedules(db: Session, app: str) -> Iterator[Problem]:
     now = db.now()
     rest = (
-        "WHERE app = ? AND retired = 0 AND wish = 'on' "
+        "WHERE app = ? AND retired = 0 AND switch = 'on' "
         "AND (halted > 0 OR next_run < ? OR declared LIKE ? OR edits LIKE ?) ORDER BY name"
     )
     for row in schedule_rows.select(db, rest, app, now - _LATE, '%"overdue"%', '%"overdue"%'):
@@ -103,13 +101,13 @@ def _schedules(db: Session, app: str) -> Iterator[Problem]:
 
 def _jobs(database: Database, db: Session, max_wait: float) -> Iterator[Problem]:
     app = database.app
-    now, paused = db.now(), control.paused_queues(db, app)
-    known = set().union(*declarations.of_nodes(db, app))
-    nodes = [json.loads(one.info) for one in owners.listed(db, app) if not is_gone(database, one)]
-    for lane, jobs, since, held in queue_queries.lanes(db, app):
-        _, queue, task = keys.lane_parts(lane)
+    now, paused = db.now(), fleet.paused_since(db, app)
+    known = fleet.declared(db, app).all()
+    infos = [json.loads(one.info) for one in nodes.listed(db, app) if not is_gone(database, one)]
+    for lane, jobs, _, since, held in queue_queries.backlogs(db, app):
+        queue, task = lane.queue, lane.task or ""
         task = "" if task in known else task  # in a rolling deploy, one node knows it and is busy
-        served = any(not queue or not n.get("queues") or queue in n["queues"] for n in nodes)
+        served = any(not queue or not n.get("queues") or queue in n["queues"] for n in infos)
         # A gate may have let it through only just now, and nothing records when.
         oldest = now if since is None or (held and served and not task) else since
         if queue in paused or is_courier(task):  # alerts to an old address just expire

@@ -7,11 +7,9 @@ from fusee.admin.listings import nodes
 from fusee.admin.listings.records import Record
 from fusee.errors import suggest
 from fusee.model.tasks import Declarations
-from fusee.store import catalog
+from fusee.store import catalog, fleet
 from fusee.store.catalog import STORED
 from fusee.store.database import Database
-from fusee.store.queries import queue_queries
-from fusee.store.schedules import declarations
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND, from_micros
 
@@ -74,14 +72,12 @@ class Situation:
         elif all(node["queues"] and queue not in node["queues"] for node in self.nodes):
             start = self.command("run", "--queues", queue)
             found.append(f"No live node serves the queue {queue}. {start} starts one that does.")
-        if since := database.read(lambda db: queue_queries.paused_since(db, database.app)).get(
-            queue
-        ):
+        if since := database.read(lambda db: fleet.paused_since(db, database.app)).get(queue):
             resume = self.command("resume", queue)
             found.append(
                 f"The queue {queue} has been paused for {self.span(since)}. {resume} ends that."
             )
-        names = database.read(lambda db: declarations.of_nodes(db, database.app))
+        names = database.read(lambda db: fleet.declared(db, database.app))
         set_aside &= not any(task in some for some in names)  # another node has it, and will come
         if known and known[1] == STORED:
             if cause := nodes.distrust(database):

@@ -7,12 +7,12 @@ from fusee.admin.explain.situation import Situation, counted, nearest_task, sent
 from fusee.admin.listings import schedules
 from fusee.errors import NotFound
 from fusee.model import due, states
-from fusee.model.schedules import OFF, STOP, gate_of
+from fusee.model.schedules import OFF, STOP
 from fusee.model.tasks import COMMAND, Declarations
 from fusee.model.text import first_line
 from fusee.store import catalog
-from fusee.store.change import Event
 from fusee.store.database import Database
+from fusee.store.jobs.change import Event
 from fusee.store.queries import job_queries, queue_queries, schedule_queries
 from fusee.store.queries.job_queries import Filter
 from fusee.store.queries.schedule_queries import ScheduleView
@@ -67,8 +67,8 @@ def _schedule(situation: Situation, view: ScheduleView) -> Iterator[str]:
     for event in [event for event in events if event.kind in _SKIPS][:_TOLD]:
         yield _skip(situation, event)
     jobs = [run.job for run in view.runs]
-    if gate := gate_of(row.name, row.plan.options):  # held by another of its group, or by hand
-        holders = database.read(lambda db: queue_queries.gate_holders(db, database.app, gate, 1))
+    if gate := row.gate(database.app):  # held by another of its group, or by hand
+        holders = database.read(lambda db: queue_queries.gate_holders(db, gate, 1))
         jobs += [job for job, _, _ in holders if not jobs]
     for job in sorted(jobs)[:_TOLD]:
         yield from why_job.explain(situation, job)
@@ -87,8 +87,8 @@ def _held(situation: Situation, view: ScheduleView, events: list[Event]) -> Iter
             "It is retired, since no live node declares it any more. Declare it again, or drop it "
             f"with {situation.command('remove', row.name)}."
         )
-    elif row.wish in (OFF, STOP):
-        if event := latest.get(row.wish):
+    elif row.switch in (OFF, STOP):
+        if event := latest.get(row.switch):
             yield f"It was {event.detail} {situation.at(event.last_at)}. {on} switches it on."
         else:
             yield f"It has been off for {situation.span(row.changed)}. {on} switches it on."

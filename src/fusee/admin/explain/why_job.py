@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from fusee.admin.explain.situation import Situation, counted, sentence
-from fusee.model import keys, states
+from fusee.model import states
+from fusee.model.gates import Gate
+from fusee.model.states import WaitReason
 from fusee.model.text import first_line
-from fusee.store import catalog
+from fusee.store.catalog import Catalog
 from fusee.store.queries import job_queries, queue_queries
 from fusee.store.queries.job_queries import JobRow
 from fusee.store.queries.queue_queries import Place
@@ -20,7 +22,7 @@ def explain(situation: Situation, job: int) -> list[str]:
     row, place = _read(situation, job)
     found = list(_own(situation, row, place))
     if place and row.state != states.RUNNING:
-        set_aside = bool(keys.lane_parts(place.lane)[2])
+        set_aside = place.lane.task is not None
         found += situation.obstacles(str(row.task), row.queue, set_aside)
         if isinstance(place.expires, int):
             found.append(f"It expires {situation.at(place.expires)}, unless it has started.")
@@ -50,7 +52,7 @@ def _own(situation: Situation, row: JobRow, place: Place | None) -> Iterator[str
             yield f"Its next attempt is due {situation.at(due)}. {now}"
         else:
             yield f"{name} waits for its time: it is due {situation.at(due)}. {now}"
-    elif row.state == states.WAITING:
+    elif row.wait_reason == WaitReason.DEPENDENCIES:
         needs = situation.database.read(lambda db: job_queries.needs(db, row.id))
         left = [other for other, done in needs if not done]
         yield f"{name} has waited {situation.span(row.created)} for other jobs to finish."
@@ -59,8 +61,11 @@ def _own(situation: Situation, row: JobRow, place: Place | None) -> Iterator[str
                 f"{len(left):,} of {len(needs):,} are not done yet. "
                 f"{situation.command('why', left[0])} explains the first."
             )
+    elif row.wait_reason == WaitReason.DUPLICATE_RUNNING:
+        yield f"{name} waits for the end of an earlier job with the same unique key."
     elif row.state == states.BLOCKED:
-        yield from _blocked(situation, f"{name} has been blocked for {situation.span(due)}", place)
+        start = f"{name} has been blocked for {situation.span(due)}"
+        yield from _blocked(situation, start, row, place)
     else:
         yield f"{name} is ready, and has waited {situation.span(due)} to start."
         yield from _crowd(situation, row, place)
@@ -106,15 +111,16 @@ def _running(situation: Situation, name: str, row: JobRow, place: Place) -> Iter
             yield sentence(f"Its last heartbeat was {situation.span(last.beat)} ago{note}")
 
 
-def _blocked(situation: Situation, start: str, place: Place) -> Iterator[str]:
-    database, gate = situation.database, place.gate or keys.UNKEYED
-    limit, rate, key, name = gate.split("|", 3)
-    if not (limit or rate) and (
-        task := database.read(lambda db: catalog.find(db, database.app, name))
-    ):
-        limit, rate = task.options.get("limit", ""), task.options.get("rate", "")
-    holders = database.read(lambda db: queue_queries.gate_holders(db, database.app, gate, 1000))
-    scope = f"the group {name}" if key == "group" else f"{name} with its key" if key else name
+def _blocked(situation: Situation, start: str, row: JobRow, place: Place) -> Iterator[str]:
+    database = situation.database
+    rules = database.read(lambda db: Catalog(database.app).start_rules(db, row.task))
+    gate = (rules and rules.gate(place.options)) or Gate(row.task)
+    limit, rate = gate.limit, gate.rate
+    holders = database.read(lambda db: queue_queries.gate_holders(db, place.gate or 0, 1000))
+    if gate.is_group:
+        scope = f"the group {gate.name}"
+    else:
+        scope = f"{gate.name} with its key" if place.limit_key else gate.name
     if limit and len(holders) >= min(int(limit), 1000):
         named = "; ".join(
             f"job {job}, {states.NAMES[state]} for {situation.span(since)}"

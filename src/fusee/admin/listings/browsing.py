@@ -6,9 +6,9 @@ from fusee.admin.listings import jobs, schedules
 from fusee.admin.listings.records import Record
 from fusee.errors import UsageError
 from fusee.model import states
-from fusee.store.change import Change
 from fusee.store.database import Database
 from fusee.store.jobs import control
+from fusee.store.jobs.change import Change
 from fusee.store.queries import job_search, schedule_queries, schedule_search
 from fusee.store.queries.job_queries import STATE_NAMES, Filter
 

@@ -91,7 +91,7 @@ def retry(database: Database, job: int) -> int:
 def cancel(database: Database, job: int) -> str:
     """Its state afterwards, which is still `running` until its node has ended it."""
     state(database, job)
-    if not database.change(lambda change: control.cancel(change, [job], control.BY_HAND)):
+    if not database.change(lambda change: control.cancel(change, [job])):
         raise UsageError(
             f"Job {job} is already {state(database, job)}; only an unfinished job can be cancelled."
         )

@@ -4,7 +4,7 @@ import json
 
 from fusee.admin.listings.records import Record, iso
 from fusee.node.cluster.membership import is_gone
-from fusee.store import owners
+from fusee.store import nodes
 from fusee.store.database import Database
 from fusee.store.queries import queue_queries
 
@@ -13,7 +13,7 @@ def listed(database: Database) -> list[Record]:
     """A dead node is listed until a live one has taken back its jobs."""
     app = database.app
     now, found, running = database.read(
-        lambda db: (db.now(), owners.listed(db, app), queue_queries.running_by_node(db, app))
+        lambda db: (db.now(), nodes.listed(db, app), queue_queries.running_by_node(db, app))
     )
     records = []
     for owner in found:

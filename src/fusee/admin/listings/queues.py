@@ -3,12 +3,14 @@
 from collections import defaultdict
 
 from fusee.admin.listings.records import Record, iso, text_of
-from fusee.model import keys, states
-from fusee.store.change import MINUTE
+from fusee.model import states
+from fusee.model.lanes import LaneKind
+from fusee.store import fleet
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import control
 from fusee.store.queries import queue_queries
+from fusee.store.tallies import MINUTE
 
 _EMPTY: Record = {
     "paused": False,
@@ -37,22 +39,23 @@ def listed(database: Database) -> list[Record]:
 def counted(db: Session, app: str) -> dict[str, Record]:
     """By name, with the store's own times. Any other name gives an empty queue."""
     queues: dict[str, Record] = defaultdict(_EMPTY.copy)
-    for lane in queue_queries.lanes(db, app):
-        kind, own, task = keys.lane_parts(lane.name)
-        counts: list[tuple[str | None, int]] = [(own, lane.jobs)]
-        if kind == keys.NEW:
-            counts = queue_queries.ready_by_queue(db, app, lane.name)
+    for backlog in queue_queries.backlogs(db, app):
+        lane = backlog.lane
+        counts: list[tuple[str | None, int]] = [(lane.queue, backlog.jobs)]
+        if lane.kind is LaneKind.NEW:
+            counts = queue_queries.ready_by_queue(db, app, lane)
         for name, count in counts:
             queue = queues[text_of(name) or "default"]
             queue["ready"] += count
-            times = filter(None, (queue["waiting_since"], lane.since))
+            times = filter(None, (queue["waiting_since"], backlog.since))
             queue["waiting_since"] = min(times, default=None)
-            queue["unknown_tasks"] += (task,) if task else ()
+            if lane.task is not None and not lane.refused_by:
+                queue["unknown_tasks"] += (lane.task,)
     for name, state, count in queue_queries.unready(db, app):
         queues[text_of(name) or "default"][states.NAMES[state]] += count
     for name, tally in queue_queries.recent(db, app, db.now() - 60 * MINUTE).items():
         queues[name] |= {"done_last_hour": tally.done, "failed_last_hour": tally.failed}
-    for name in control.paused_queues(db, app):
+    for name in fleet.paused_since(db, app):
         queues[name]["paused"] = True
     return queues
 
@@ -64,7 +67,7 @@ def names(database: Database) -> list[str]:
 
 
 def paused(database: Database) -> list[str]:
-    return sorted(database.read(lambda db: control.paused_queues(db, database.app)))
+    return sorted(database.read(lambda db: fleet.paused_since(db, database.app)))
 
 
 def pause(database: Database, queue: str) -> None:

@@ -11,11 +11,10 @@ from fusee.model.schedules import JOB_OPTIONS, NO_RETRY, OFF, ON, Plan, plan_of
 from fusee.model.targets import without_secrets
 from fusee.model.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
 from fusee.model.text import first_line
-from fusee.store import catalog
+from fusee.store import catalog, fleet
 from fusee.store.catalog import DECLARED, STORED, canonical
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import control
 from fusee.store.queries import job_queries, schedule_queries
 from fusee.store.queries.job_queries import JobRow
 from fusee.store.queries.schedule_queries import ScheduleView
@@ -164,7 +163,7 @@ def _planned(name: str, plan: Plan, origin: str) -> Record:
 
 
 def records(database: Database, views: list[ScheduleView]) -> list[Record]:
-    paused = database.read(lambda db: control.paused_queues(db, database.app))
+    paused = database.read(lambda db: fleet.paused_since(db, database.app))
     distrusted = any(view.row.origin == STORED for view in views) and nodes.distrust(database)
     found = [_record(view) for view in views]
     for view, record in zip(views, found, strict=True):

@@ -14,9 +14,9 @@ from fusee.model.registry import Handler
 from fusee.model.signature import Signature
 from fusee.model.tasks import COMMAND, Declarations
 from fusee.store import catalog
-from fusee.store.change import Change
 from fusee.store.database import Database
-from fusee.store.queries import job_queries
+from fusee.store.jobs import unique_keys
+from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations
 
 
@@ -63,14 +63,14 @@ def _text(args: str | bytes, task: str) -> str:
 
 
 def _store(database: Database, sender: Sender, prepared: Prepared) -> tuple[int, bool]:
-    key = prepared.keyed[0][1] if prepared.keyed else None
+    key = prepared.keys[0].unique if prepared.keys else None
     if key is None:
         return database.add(lambda db: sender.insert(db, prepared))[0], True
 
     def insert(change: Change) -> tuple[int, bool]:
         declarations.lock_app(change)  # of two operators, only one is told that it made the job
-        twin = job_queries.holder_of(change.db, key)
+        holder = unique_keys.holders(change.db, [key]).get(key)
         [job] = sender.insert(change.db, prepared)
-        return job, job != twin
+        return job, holder is None or job != holder.id
 
     return database.change(insert)

@@ -52,7 +52,7 @@ def _table(entry: Entry, unstored: Mapping[str, Any]) -> dict[str, Any]:
     """`unstored` is its schedule as declared, for one that no node has stored yet."""
     row, options = entry.row, stored_options(entry.task, entry.row)
     if row:
-        state = {"enabled": None if row.wish == ON else False}
+        state = {"enabled": None if row.switch == ON else False}
         options = opts.merged(options, msgspec.json.decode(row.edits or "{}"), state)
         if not options.get("reboot"):
             options = check_rule({"timezone": row.zone} | options)

@@ -12,9 +12,9 @@ from fusee.errors import UsageError
 from fusee.model.options import check_name
 from fusee.model.registry import Handler
 from fusee.model.signature import Signature
-from fusee.store.change import Change
 from fusee.store.database import Database
-from fusee.store.queries import job_queries, job_search
+from fusee.store.jobs.change import Change
+from fusee.store.queries import job_queries
 from fusee.store.schedules import declarations
 
 
@@ -42,7 +42,7 @@ def enqueue_once(
     def insert(change: Change) -> Record:
         db = change.db
         declarations.lock_app(change)  # so no twin can come and finish between look and insert
-        first = job_search.first_with_key(db, prepared.keyed[0][1] or "")
+        first = min(job_queries.with_keys(db, [prepared.keys[0].unique or ""]), default=None)
         if first is None:
             return {"id": sender.insert(db, prepared)[0], "created": True}
         stored = job_queries.get(db, change.app, first).args or "{}"

@@ -10,8 +10,8 @@ from fusee.model.schedules import ON, check_rule, command_specs
 from fusee.model.tasks import ScheduleSpec, TaskSpec
 from fusee.store import catalog
 from fusee.store.catalog import STORED
-from fusee.store.change import Change
 from fusee.store.database import Database
+from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations, stored_commands, switches
 from fusee.store.schedules.stored_commands import IMPORTED, Entry, stored_options
 
@@ -115,7 +115,7 @@ class Import(NamedTuple):
             return Step(command, action, enabled=wanted, status="ON" if wanted else "OFF")
         enabled = entry.row.plan.options.get("enabled")
         switches_on = wanted and enabled is False
-        status = "ON" if switches_on else entry.row.wish.upper()
+        status = "ON" if switches_on else entry.row.switch.upper()
         return Step(command, action, enabled=enabled, switches_on=switches_on, status=status)
 
     def _same(self, command: Command, entry: Entry) -> bool:

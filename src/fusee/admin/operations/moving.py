@@ -8,7 +8,7 @@ from fusee.locks.cluster.liveness import holder_is_dead, holder_of
 from fusee.locks.common.holder import title
 from fusee.node.cluster.membership import is_gone
 from fusee.node.cluster.presence import Presence
-from fusee.store import cluster_locks, owners
+from fusee.store import cluster_locks, nodes
 from fusee.store.database import Database
 from fusee.store.db import copying
 from fusee.store.db.dialects.base import Session
@@ -36,7 +36,7 @@ def copy_store(source: Database, address: str) -> dict[str, int]:
 
 def _check_idle(source: Database, db: Session) -> None:
     for app in db.column("SELECT app FROM fusee_owner UNION SELECT app FROM fusee_lock"):
-        for owner in owners.listed(db, app):
+        for owner in nodes.listed(db, app):
             # What a dead node has left running could not be found from the new database.
             left = Presence(source.dialect.run_folder(), os.path.basename(owner.presence))
             if not (is_gone(source, owner) and left.end_processes(5)):

@@ -79,7 +79,7 @@ def _send(target: Target, tasks: dict[str, TaskSpec], to: str, alert: dict[str, 
 
 def _run(task: TaskSpec, alert: dict[str, Any]) -> str | None:
     args = catalog.canonical(alert)
-    claim = Claim(0, task.name, args, len(args), 1, 0, couriers.QUEUE, None, None, None, None, 0, 0)
+    claim = Claim(0, task.name, args, size=len(args), attempt=1, due=0, queue=couriers.QUEUE)
     output = Output()
     try:
         process, pipe = commands.launch(claim, task.options, {}, None)

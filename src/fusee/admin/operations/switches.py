@@ -17,8 +17,9 @@ from fusee.model.schedules import OFF, ON, STOP, command_specs
 from fusee.model.tasks import COMMAND, Declarations, TaskSpec
 from fusee.store import catalog
 from fusee.store.catalog import RETIRED, STORED
-from fusee.store.change import Change
 from fusee.store.database import Database
+from fusee.store.introductions import introduce
+from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations, schedule_rows, stored_commands, switches
 from fusee.timing.durations import Duration
 
@@ -131,7 +132,7 @@ def remove(database: Database, name: str, declared: Declarations | None = None) 
 
 def _introduce(database: Database, name: str, declared: Declarations | None) -> None:
     if declared and any(spec.name == name for spec in declared.schedules):
-        declarations.introduce(database, declared, [name])
+        introduce(database, declared, name)
 
 
 def _has_retired(database: Database, name: str, declared: Declarations | None) -> bool:

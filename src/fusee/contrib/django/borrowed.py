@@ -61,6 +61,10 @@ class Borrowed(Database):
     def prompt(self, lease: float) -> Database:
         return _Brief(self.address, self.app) if self.dialect.is_server else self
 
+    @property
+    def _only_inserts_for_callers(self) -> bool:
+        return False  # a test's transaction is never committed, and no node waits for it
+
     def _is_same(self, guest: Session) -> bool:
         return True  # a database in memory has no identity
 

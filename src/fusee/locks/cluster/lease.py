@@ -12,10 +12,10 @@ from fusee.locks.common.holder import title
 from fusee.locks.common.waiting import FOREVER
 from fusee.model.leases import SAFE_PART
 from fusee.store import cluster_locks
-from fusee.store.change import Change
 from fusee.store.cluster_locks import HolderInfo
 from fusee.store.database import Database
-from fusee.store.jobs import archive, control
+from fusee.store.jobs import control, transitions
+from fusee.store.jobs.change import Change
 from fusee.system.clock import lease_clock
 from fusee.system.processes import ledger, threads
 from fusee.worker.context import own_slot, running
@@ -124,8 +124,8 @@ class LockLease:
     def _cancel_job(self, change: Change) -> None:
         """A job that was merely interrupted would run again, and might replace its replacer."""
         job = self._job
-        if job and any(row.task == job.task for row in archive.lock(change, [job.id])):
-            control.cancel(change, [job.id], f"replaced as the holder of {title(self._name)}")
+        if job and any(row.task == job.task for row in transitions.lock(change, [job.id])):
+            control.withdraw(change, [job.id], f"replaced as the holder of {title(self._name)}")
 
     def _tell_keeper(self) -> None:
         """The keeper kills a job whose lock has run out, before another holder can start."""

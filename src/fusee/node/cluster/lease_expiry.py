@@ -7,13 +7,13 @@ others may have been shut out too. So after an outage each has a whole lease in 
 
 from collections.abc import Sequence
 
-from fusee.store.owners import Owner
+from fusee.store.nodes import Owner
 from fusee.timing.moments import SECOND
 
 _SHORTEST_GAP = 1.5  # seconds; an idle node looks about twice a second
 
 
-class Lapses:
+class LeaseExpiry:
     def __init__(self) -> None:
         self._silent: dict[int, tuple[int, float]] = {}  # each node's last renewal, and since when
         self._looked = 0.0

@@ -9,16 +9,18 @@ from typing import Any, TypeVar
 import msgspec
 
 from fusee.model.leases import SAFE_PART
-from fusee.model.tasks import Declarations, TaskSpec
+from fusee.model.tasks import Declarations
 from fusee.node import journal
 from fusee.node.cluster import presence
-from fusee.node.cluster.lease_expiry import Lapses
+from fusee.node.cluster.lease_expiry import LeaseExpiry
 from fusee.node.cluster.presence import Presence
-from fusee.store import owners
-from fusee.store.change import Change
+from fusee.store import nodes
+from fusee.store.catalog import Catalog
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
-from fusee.store.owners import Owner
+from fusee.store.jobs import rulebook
+from fusee.store.jobs.change import Change
+from fusee.store.nodes import Owner, Renewal
 from fusee.store.schedules import declarations
 from fusee.system.clock import lease_clock
 from fusee.system.processes import identity
@@ -46,6 +48,7 @@ def is_gone(database: Database, owner: Owner) -> bool:
 
 class Membership:
     def __init__(self, database: Database, lease: float, info: Mapping[str, Any]) -> None:
+        """`info` has the settings that others can look up."""
         self.database = database
         self.lease = lease
         self.info = {
@@ -53,12 +56,13 @@ class Membership:
             "space": identity.pid_space(),
             "since": identity.start_time(os.getpid()),
         }
-        self.known: dict[str, TaskSpec] = {}  # the tasks that this node can run
+        self.catalog = Catalog(database.app)
+        self.stuck_since: float | None = None  # on the lease clock, while no real turn succeeds
         self.observers: list[Callable[[Change], None]] = []  # called inside each transaction
         self.id = 0
         self.turn = 0
         self._confirmed = 0  # the last turn that is known to be committed
-        self._lapses = Lapses()
+        self._lease_expiry = LeaseExpiry()
         self.renewed = 0.0  # on the lease clock: when the last confirmed renewal was sent
 
     @cached_property
@@ -74,16 +78,21 @@ class Membership:
     def renewal_due(self) -> float:
         return self.renewed + self.lease / 5
 
+    @property
+    def runs_stored_commands(self) -> bool:
+        return bool(self.info.get("allow_stored_commands")) or self.database.dialect.is_private()
+
     def join(self) -> None:
         def insert(db: Session) -> int:
-            change, key = Change(db, self.database.app, db.now(), self.known), self.presence.key
+            change, key = rulebook.begin(db, self.database.app), self.presence.key
             # It has a row already if the answer to its join was lost, or later commits were.
-            for owner in owners.listed(db, change.app):
+            for owner in nodes.listed(db, change.app):
                 if owner.presence == key:
-                    owners.reap(change, owner, "lost commits and joined again", lapsed=False)
+                    nodes.reap(change, owner, "lost commits and joined again", lapsed=False)
             change.close()
+            self.info["runs_stored_commands"] = self.runs_stored_commands
             lease = int(self.lease * SECOND)
-            return owners.join(change, key, socket.gethostname(), os.getpid(), lease, self.info)
+            return nodes.join(change, key, socket.gethostname(), os.getpid(), lease, self.info)
 
         if self.database.dialect.is_server:
             # Ended first: others may take their jobs while we cannot get through, or write a file.
@@ -99,10 +108,10 @@ class Membership:
         sent = lease_clock()
 
         def apply(db: Session) -> tuple[T, Change]:
-            lease = int(self.lease * SECOND)
-            owners.renew(db, self.id, self.presence.key, lease, self.turn, self._confirmed)
-            change = Change(db, self.database.app, now or db.now(), self.known)
+            nodes.renew(db, self._renewal(sent))
+            change = rulebook.begin(db, self.database.app, now, self.catalog)
             result = work(change)
+            change.settle()
             for observer in self.observers:
                 observer(change)
             change.close()
@@ -112,24 +121,32 @@ class Membership:
         self.renewed, self._confirmed = sent, self.turn
         return done
 
+    def _renewal(self, sent: float) -> Renewal:
+        stuck_for = None if self.stuck_since is None else int((sent - self.stuck_since) * SECOND)
+        lease = int(self.lease * SECOND)
+        return Renewal(self.id, self.presence.key, lease, self.turn, self._confirmed, stuck_for)
+
     def tell(self, work: Callable[[Change], T]) -> T:
         """The same, and logs the events that it recorded."""
         result, change = self.change(work)
         journal.events(change.events)
         return result
 
-    def declare(self, declared: Declarations) -> None:
-        self.tell(lambda change: declarations.declare(change, declared, self.id))
+    def declare(self, declared: Declarations) -> tuple[int, int]:
+        """The number of this release of its code, and the time."""
+        return self.tell(
+            lambda change: (declarations.declare(change, declared, self.id), change.now)
+        )
 
     def describe(self, **info: Any) -> None:
         self.info |= info
-        self.change(lambda change: owners.describe(change.db, self.id, self.info))
+        self.change(lambda change: nodes.describe(change.db, self.id, self.info))
 
     def recover(self) -> set[int]:
         """Takes back the jobs of dead nodes. Returns the ids of the nodes that are left."""
         database = self.database
-        now, everyone = database.read(lambda db: (db.now(), owners.listed(db, database.app)))
-        lapsed = self._lapses.see(everyone, now, lease_clock())
+        now, everyone = database.read(lambda db: (db.now(), nodes.listed(db, database.app)))
+        lapsed = self._lease_expiry.see(everyone, now, lease_clock())
         left = {owner.id for owner in everyone}
         for owner in everyone:
             if owner.id == self.id:
@@ -148,7 +165,7 @@ class Membership:
         return left
 
     def _reap(self, owner: Owner, cause: str, lapsed: bool) -> bool:
-        settled = self.tell(lambda change: owners.reap(change, owner, cause, lapsed))
+        settled = self.tell(lambda change: nodes.reap(change, owner, cause, lapsed))
         for one in settled or ():
             journal.ended(one)
         return settled is not None
@@ -156,7 +173,7 @@ class Membership:
     def clear_leftovers(self) -> None:
         """Ends what is left of this machine's dead nodes that others have already given up."""
         for found in self._ended_leftovers(but=self.presence.key):
-            listed = self.database.read(lambda db: owners.listed(db, self.database.app))
+            listed = self.database.read(lambda db: nodes.listed(db, self.database.app))
             if all(owner.presence != found.key for owner in listed):
                 found.remove()
 
@@ -166,5 +183,5 @@ class Membership:
                 yield found
 
     def leave(self) -> None:
-        self.database.transact(lambda db: owners.leave(db, self.id))
+        self.database.change(lambda change: nodes.leave(change, self.id))
         self.presence.remove()

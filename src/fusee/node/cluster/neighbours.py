@@ -7,7 +7,7 @@ import msgspec
 
 from fusee.errors import UsageError
 from fusee.node.cluster.membership import is_gone
-from fusee.store import owners
+from fusee.store import nodes
 from fusee.store.database import Database
 
 
@@ -18,7 +18,7 @@ def info(file: str | None) -> dict[str, str]:
 
 def refuse_other(database: Database, file: str, before: int = 1 << 62) -> None:
     """Of two nodes that start together, the one with the lower id stays."""
-    for owner in database.read(lambda db: owners.listed(db, database.app)):
+    for owner in database.read(lambda db: nodes.listed(db, database.app)):
         other = os.fsdecode(unquote_to_bytes(msgspec.json.decode(owner.info).get("file", "")))
         differs = other and os.path.realpath(other) != os.path.realpath(file)
         if differs and owner.id < before and not is_gone(database, owner):

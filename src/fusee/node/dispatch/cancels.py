@@ -6,7 +6,7 @@ from fusee.model import outcome as kinds
 from fusee.model.messages import CancelAsync, Terminate
 from fusee.model.outcome import Claim, Outcome
 from fusee.node.dispatch.workers import Worker
-from fusee.node.keeper.client import Crew
+from fusee.node.keeper.client import KeeperClient
 from fusee.system.clock import ticks
 from fusee.timing.moments import SECOND
 
@@ -14,8 +14,8 @@ from fusee.timing.moments import SECOND
 class Cancels:
     """It asks again on every step, since a job may not have begun when it was first asked."""
 
-    def __init__(self, crew: Crew, grace_of: Callable[[Claim], float]) -> None:
-        self._crew = crew
+    def __init__(self, keeper: KeeperClient, grace_of: Callable[[Claim], float]) -> None:
+        self._keeper = keeper
         self._grace_of = grace_of
         self._force_at: dict[int, int] = {}  # async jobs are first cancelled in their loop
 
@@ -27,7 +27,7 @@ class Cancels:
     ) -> None:
         def end(serial: int, claim: Claim, grace: float, if_running: bool = False) -> None:
             outcome = Outcome(kinds.CANCELLED, stops[claim.id])
-            self._crew.send(Terminate(serial, outcome, grace, claim.id, if_running))
+            self._keeper.send(Terminate(serial, outcome, grace, claim.id, if_running))
 
         for serial, claim in commands:
             if claim.id in stops:

@@ -1,5 +1,6 @@
 """How long each task's jobs take, in microseconds, and so how many fit in a slice."""
 
+from fusee.model.lanes import Lane
 from fusee.model.outcome import Claim
 
 SLOW = 100_000  # beyond this it makes no difference how slow
@@ -11,22 +12,22 @@ class Costs:
     def __init__(self) -> None:
         self.of: dict[str, float] = {}
         # For a task that has not run here yet: what the last such tasks turned out to cost.
-        self.stranger: float = SLOW
-        self.of_lane: dict[str, float] = {}
-        self._turn = 1000.0
+        self.of_unmeasured: float = SLOW
+        self.of_lane: dict[Lane, float] = {}
+        self.turn = 1000.0
 
     @property
     def budget(self) -> float:
         """A slice's length: a few milliseconds, or more where a turn takes long."""
-        return min(max(2 * self._turn, 5000.0), 25_000.0)
+        return min(max(2 * self.turn, 5000.0), 25_000.0)
 
     def note_turn(self, micros: int) -> None:
-        self._turn += (micros - self._turn) * _WEIGHT
+        self.turn += (micros - self.turn) * _WEIGHT
 
     def note(self, task: str, micros: float, jobs: int = 1) -> None:
         micros = min(max(micros, 1.0), SLOW)
         if (old := self.of.get(task)) is None:
-            self.of[task] = self.stranger = micros
+            self.of[task] = self.of_unmeasured = micros
         else:
             self.of[task] = micros + (old - micros) * (1 - _WEIGHT) ** jobs
 

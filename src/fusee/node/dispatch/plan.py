@@ -1,35 +1,61 @@
-"""Plans one turn's work: which job goes to which worker. It changes nothing until dispatched."""
+"""Plans one turn's work: which job goes to which worker. It changes nothing until dispatched.
 
-from collections import Counter
+A schedule's runs and alerts are *reserved*: they get a worker even when the pool is full.
+"""
+
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
-from fusee.model import keys
+from fusee.model.lanes import Lane, LaneKind
 from fusee.model.outcome import Claim
 from fusee.model.tasks import ASYNC, COMMAND, JobRules, TaskSpec
 from fusee.node.dispatch.costs import Costs
 from fusee.node.dispatch.workers import Worker
 from fusee.node.settings import Settings
-from fusee.store.jobs.claims import SOLO
 
 TURN_JOBS = 2000
-_EXPRESS_READ = 500
+_RESERVED_READ = 500
 _BYTES_A_MICROSECOND = 200  # what carrying a payload costs
+_ALONE = 0.0  # in place of the cost of a job that cannot be in a slice with others
+
+_Sort = tuple[str, str | None]  # a job's task and its own options
 
 
-class Seat:
-    __slots__ = ("claims", "cost", "express", "is_async", "shared", "worker")
+@dataclass(slots=True)
+class Assignment:
+    """The jobs that one worker is to get."""
 
-    def __init__(self, worker: Worker, express: bool, is_async: bool, shared: bool) -> None:
-        self.worker = worker
-        self.express = express
-        self.is_async = is_async
-        self.shared = shared
-        self.claims: list[Claim] = []
-        self.cost = 0.0
+    worker: Worker
+    is_reserved: bool
+    is_async: bool
+    is_shared: bool  # other jobs may join these, or wait behind them
+    claims: list[Claim] = field(default_factory=list)
+    cost: float = 0.0
 
 
-class Seating:
+class CommandStart(NamedTuple):
+    claim: Claim
+    is_reserved: bool
+
+
+@dataclass(slots=True)
+class CommandRoom:
+    queued: int  # for commands that were enqueued
+    total: int  # for those and the reserved ones together
+
+
+@dataclass(slots=True)
+class Shortage:
+    """How often a job found no worker, which tells the pool how to grow."""
+
+    queued: int = 0
+    reserved_slow: int = 0
+    reserved_quick: int = 0
+
+
+class DispatchPlan:
     def __init__(
         self,
         workers: Collection[Worker],
@@ -37,155 +63,178 @@ class Seating:
         rules: Callable[[str, str | None], JobRules],
         costs: Costs,
         settings: Settings,
-        command_room: tuple[int, int],
-        has_suspect: Callable[[], bool],
+        command_room: CommandRoom,
     ) -> None:
-        """`command_room` is for enqueued commands, and for all commands."""
-        self._known, self._rules, self._costs, self._settings = known, rules, costs, settings
-        self._has_suspect = has_suspect
+        self._known = known
+        self._rules = rules
+        self._costs = costs
+        self._settings = settings
+        self._command_room = command_room
         self._budget = costs.budget
-        self._queued_commands, self._commands = command_room
         usable = [worker for worker in workers if worker.usable]
-        # The one that worked last comes first, so that spare ones stay idle and can leave.
+        # The one that worked last is taken first, so that spare ones stay idle and can leave.
         self._idle = sorted((w for w in usable if not w.busy), key=lambda w: w.idle_since)
-        self.pool_room = settings.workers - sum(w.busy and not w.express for w in workers)
-        self._behind = [w for w in usable if len(w.slices) == 1 and w.quick and not w.express]
-        self._loops = [
-            Seat(w, w.express, True, True) for w in usable if w.tasks and not w.exclusive
+        self._nearly_done = [
+            w for w in usable if len(w.slices) == 1 and w.quick and not w.is_reserved
         ]
-        self._open: dict[bool, Seat | None] = {False: None, True: None}
+        self._event_loops = [
+            Assignment(w, w.is_reserved, is_async=True, is_shared=True)
+            for w in usable
+            if w.tasks and not w.exclusive
+        ]
+        self._open_slice: dict[bool, Assignment | None] = {False: None, True: None}  # by reserved
         self._jobs_left = TURN_JOBS
-        self._full: set[str] = set()
-        self._suspect_given = False
-        self.seats: list[Seat] = list(self._loops)
-        self.commands: list[tuple[Claim, bool]] = []
-        self.unseated: Counter[str] = Counter()  # what lacked a worker: "queue", "slow" or "quick"
+        self._is_pool_full = False
+        self.pool_room = settings.workers - sum(w.busy and not w.is_reserved for w in workers)
+        self.assignments = list(self._event_loops)
+        self.commands: list[CommandStart] = []
+        self.shortage = Shortage()
 
-    def may_start_suspect(self) -> bool:
-        allowed, self._suspect_given = not self._suspect_given and not self._has_suspect(), True
-        return allowed
-
-    def wanted(self, lane: str) -> int:
-        kind = lane[0]
-        if self._jobs_left <= 0 or kind in self._full:
+    def wanted(self, lane: Lane) -> int:
+        if self._jobs_left <= 0:
             return 0
-        if kind != keys.WORKERS:
-            room = (
-                _EXPRESS_READ
-                if kind == keys.SCHEDULES
-                else min(self._queued_commands, self._commands)
-            )
-            return max(0, min(room, self._jobs_left))
-        seats = max(0, min(len(self._idle), self.pool_room)) + len(self._behind) * (
-            self.pool_room <= 0
-        )
-        time = seats * self._budget + (
-            self._budget - seat.cost if (seat := self._open[False]) else 0
-        )
-        in_loops = sum(self._loop_room(seat) for seat in self._loops if not seat.express)
+        if _is_reserved(lane):
+            room = _RESERVED_READ
+        elif lane.kind is LaneKind.COMMANDS:
+            room = min(self._command_room.queued, self._command_room.total)
+        else:
+            room = 0 if self._is_pool_full else self._wanted_functions(lane)
+        return max(0, min(room, self._jobs_left))
+
+    def _wanted_functions(self, lane: Lane) -> int:
+        has_room = self.pool_room > 0
+        workers = min(len(self._idle), self.pool_room) if has_room else len(self._nearly_done)
+        time = workers * self._budget
+        if open_slice := self._open_slice[False]:
+            time += self._budget - open_slice.cost
+        in_loops = sum(self._loop_room(one) for one in self._event_loops if not one.is_reserved)
         if not (time or in_loops):
-            self.unseated["queue"] += 1
+            self.shortage.queued += 1
             return 0
-        jobs = max(seats, int(time / self._costs.of_lane.get(lane, self._budget))) + in_loops + 1
-        return min(jobs, self._jobs_left)
+        in_slices = int(time / self._costs.of_lane.get(lane, self._budget))
+        return max(workers, in_slices) + in_loops + 1  # the last shows whether more are needed
 
-    def place(self, lane: str, claims: list[Claim]) -> list[Claim]:
-        express = lane[0] == keys.SCHEDULES
+    def assign(self, lane: Lane, claims: list[Claim]) -> list[Claim]:
+        is_reserved = _is_reserved(lane)
         sorts = {(claim.task, claim.options) for claim in claims}
-        base = {sort: self._sharing_cost(*sort) for sort in sorts}
-        placed: list[Claim] = []
-        spent, place = 0.0, 0
-        while place < len(claims):
-            claim = claims[place]
-            cost = base[claim.task, claim.options]
-            cost += cost and claim.size / _BYTES_A_MICROSECOND
-            before, seat = place, self._open[express]
-            if seat and cost:
-                spent -= seat.cost
-                place = self._fill(seat, claims, place, base)
-                spent += seat.cost
-            if place == before:
-                place += 1
-                if self._seat(claim, express, cost):
+        base_costs = {sort: self._cost_in_slice(*sort) for sort in sorts}
+        assigned: list[Claim] = []
+        spent, index = 0.0, 0
+        while index < len(claims):
+            claim, first = claims[index], index
+            cost = base_costs[claim.task, claim.options]
+            if cost != _ALONE:
+                cost += claim.size / _BYTES_A_MICROSECOND
+                if open_slice := self._open_slice[is_reserved]:
+                    cost_before = open_slice.cost
+                    index = self._fill(open_slice, claims, index, base_costs)
+                    spent += open_slice.cost - cost_before
+            if index == first:
+                index += 1
+                if self._assign_one(claim, is_reserved, cost):
                     spent += min(cost or self._budget, self._budget)
-                elif express:  # a command behind it needs no worker
+                elif is_reserved:  # a command behind it needs no worker
                     continue
                 else:
-                    self._full.add(lane[0])
+                    self._is_pool_full |= lane.kind is LaneKind.FUNCTIONS
                     break
-            placed += claims[before:place]
-        if placed:
-            self._costs.of_lane[lane] = spent / len(placed)
-        self._jobs_left -= len(placed)
-        return placed
+            assigned += claims[first:index]
+        if assigned:
+            self._costs.of_lane[lane] = spent / len(assigned)
+        self._jobs_left -= len(assigned)
+        return assigned
 
     def _fill(
-        self, seat: Seat, claims: list[Claim], start: int, base: dict[tuple[str, str | None], float]
+        self,
+        open_slice: Assignment,
+        claims: list[Claim],
+        start: int,
+        base_costs: dict[_Sort, float],
     ) -> int:
-        """Adds jobs to a slice for as long as they fit. Returns the place of the next one."""
-        room, end = self._budget - seat.cost, start
-        same = next(iter(base.values())) if len(base) == 1 else None
+        """Adds jobs to a slice for as long as they fit. Returns the index of the next one."""
+        room, end = self._budget - open_slice.cost, start
+        only_cost = next(iter(base_costs.values())) if len(base_costs) == 1 else None
         for claim in islice(claims, start, None):
-            rest = same or base[claim.task, claim.options]
-            cost = rest + claim.size / _BYTES_A_MICROSECOND
-            if cost > room or not rest or claim.suspect:
+            base = only_cost or base_costs[claim.task, claim.options]
+            cost = base + claim.size / _BYTES_A_MICROSECOND
+            if cost > room or base == _ALONE or claim.suspect:
                 break
             room -= cost
             end += 1
-        seat.claims += claims[start:end]
-        seat.cost = self._budget - room
+        open_slice.claims += claims[start:end]
+        open_slice.cost = self._budget - room
         return end
 
-    def _sharing_cost(self, task: str, options: str | None) -> float:
-        """The job's cost in a slice, or 0 if it cannot be in one with others."""
+    def _cost_in_slice(self, task: str, options: str | None) -> float:
         if self._known[task].kind in (ASYNC, COMMAND) or self._rules(task, options).at_most_once:
-            return 0
-        return self._costs.of.get(task, self._costs.stranger)
+            return _ALONE
+        return self._costs.of.get(task, self._costs.of_unmeasured)
 
-    def _seat(self, claim: Claim, express: bool, cost: float) -> bool:
+    def _assign_one(self, claim: Claim, is_reserved: bool, cost: float) -> bool:
         kind = self._known[claim.task].kind
         if kind == COMMAND:
-            return self._seat_command(claim, express)
-        if kind == ASYNC:
-            shared = (
-                claim.suspect < SOLO and not self._rules(claim.task, claim.options).at_most_once
-            )
-            loops = (
-                s for s in self._loops if shared and s.express == express and self._loop_room(s)
-            )
-            if seat := next(loops, None):
-                seat.claims.append(claim)
+            return self._assign_command(claim, is_reserved)
+        is_async = kind == ASYNC
+        if is_async:
+            is_shared = not self._rules(claim.task, claim.options).at_most_once
+            if is_shared and self._join_event_loop(claim, is_reserved):
                 return True
         else:
-            shared = bool(cost) and not claim.suspect
-        if self._idle and (express or self.pool_room > 0):
-            worker = self._idle.pop()
-            self.pool_room -= not express
-        elif self._behind and shared and kind != ASYNC and not express and self.pool_room <= 0:
-            worker = self._behind.pop()
+            is_shared = cost != _ALONE and not claim.suspect
+        worker = self._take_worker(is_reserved, may_wait=is_shared and not is_async)
+        if worker is None:
+            self._note_shortage(claim, is_reserved, is_async, is_shared)
+            return False
+        assignment = Assignment(worker, is_reserved, is_async, is_shared, [claim], cost)
+        self.assignments.append(assignment)
+        if is_shared and is_async:
+            self._event_loops.append(assignment)
+        elif is_shared:
+            self._open_slice[is_reserved] = assignment if cost < self._budget else None
+        return True
+
+    def _join_event_loop(self, claim: Claim, is_reserved: bool) -> bool:
+        for assignment in self._event_loops:
+            if assignment.is_reserved == is_reserved and self._loop_room(assignment):
+                assignment.claims.append(claim)
+                return True
+        return False
+
+    def _take_worker(self, is_reserved: bool, may_wait: bool) -> Worker | None:
+        """`may_wait` allows a worker that has only milliseconds of work left."""
+        if is_reserved:
+            return self._idle.pop() if self._idle else None
+        if self.pool_room <= 0:
+            return self._nearly_done.pop() if may_wait and self._nearly_done else None
+        if not self._idle:
+            return None
+        self.pool_room -= 1
+        return self._idle.pop()
+
+    def _note_shortage(
+        self, claim: Claim, is_reserved: bool, is_async: bool, is_shared: bool
+    ) -> None:
+        if not is_reserved:
+            self.shortage.queued += 1
+        elif not is_async and (not is_shared or self._costs.of.get(claim.task, 0) > self._budget):
+            self.shortage.reserved_slow += 1
         else:
-            slow = kind != ASYNC and (
-                not shared or self._costs.of.get(claim.task, 0) > self._budget
-            )
-            self.unseated["queue" if not express else "slow" if slow else "quick"] += 1
+            self.shortage.reserved_quick += 1
+
+    def _assign_command(self, claim: Claim, is_reserved: bool) -> bool:
+        room = self._command_room
+        if room.total <= 0 or (room.queued <= 0 and not is_reserved):
             return False
-        seat = Seat(worker, express, kind == ASYNC, shared)
-        seat.claims.append(claim)
-        seat.cost = cost
-        self.seats.append(seat)
-        if shared and kind == ASYNC:
-            self._loops.append(seat)
-        elif shared:
-            self._open[express] = seat if cost < self._budget else None
+        room.total -= 1
+        if not is_reserved:
+            room.queued -= 1
+        self.commands.append(CommandStart(claim, is_reserved))
         return True
 
-    def _seat_command(self, claim: Claim, express: bool) -> bool:
-        if self._commands <= 0 or not (express or self._queued_commands > 0):
-            return False
-        self._commands -= 1
-        self._queued_commands -= not express
-        self.commands.append((claim, express))
-        return True
+    def _loop_room(self, assignment: Assignment) -> int:
+        taken = len(assignment.worker.tasks) + len(assignment.claims)
+        return max(0, self._settings.concurrency - taken)
 
-    def _loop_room(self, seat: Seat) -> int:
-        return max(0, self._settings.concurrency - len(seat.worker.tasks) - len(seat.claims))
+
+def _is_reserved(lane: Lane) -> bool:
+    return lane.kind in (LaneKind.SCHEDULES, LaneKind.ALERTS)

@@ -15,13 +15,12 @@ from fusee.model.tasks import COMMAND, JobRules, TaskSpec, job_rules
 from fusee.node import journal
 from fusee.node.dispatch.cancels import Cancels
 from fusee.node.dispatch.costs import Costs
-from fusee.node.dispatch.plan import Seating
+from fusee.node.dispatch.plan import CommandRoom, DispatchPlan
 from fusee.node.dispatch.results import Results
 from fusee.node.dispatch.workers import Worker
 from fusee.node.keeper import commands
-from fusee.node.keeper.client import Crew
+from fusee.node.keeper.client import KeeperClient
 from fusee.node.settings import Settings, cores
-from fusee.store.jobs.claims import SOLO
 from fusee.system.clock import ticks
 from fusee.system.ipc.channel import channel_pair, close_handles
 from fusee.system.ipc.pipes import pipe
@@ -37,12 +36,19 @@ _GONE = "it is gone"
 class _Command(NamedTuple):
     claim: Claim
     options: Mapping[str, object]
-    express: bool
+    is_reserved: bool
 
 
 class Pool:
-    def __init__(self, poller: Poller, crew: Crew, results: Results, settings: Settings) -> None:
-        self._poller, self._crew, self._results, self._settings = poller, crew, results, settings
+    def __init__(
+        self, poller: Poller, keeper: KeeperClient, results: Results, settings: Settings
+    ) -> None:
+        self._poller, self._keeper, self._results, self._settings = (
+            poller,
+            keeper,
+            results,
+            settings,
+        )
         self.costs = Costs()
         self.workers: dict[int, Worker] = {}
         self.commands: dict[int, _Command] = {}
@@ -51,7 +57,7 @@ class Pool:
         self._failures = 0  # starts that have failed in a row
         self._start_after = 0
         self._watch_sent = 0
-        self._cancels = Cancels(crew, self._grace_of)
+        self._cancels = Cancels(keeper, self._grace_of)
         self._exit_by: dict[int, int] = {}
         self.can_start = False  # the keeper has code to start workers with
         self.pinned = b""  # that code, where workers are spawned
@@ -78,52 +84,52 @@ class Pool:
         running = [command.claim for command in self.commands.values()]
         return running + [claim for worker in self.workers.values() for claim in worker.held()]
 
-    def seating(self) -> Seating:
+    def new_plan(self) -> DispatchPlan:
         """A fresh plan, which `dispatch` and `grow` then act on."""
-        queued = self._settings.workers - sum(not c.express for c in self.commands.values())
-        self._seating = Seating(
-            self.workers.values(),
-            self._known,
-            self._rules,
-            self.costs,
-            self._settings,
-            (queued, self._room() if self.can_start else 0),
-            lambda: any(claim.suspect >= SOLO for claim in self.held()),
+        enqueued = sum(not command.is_reserved for command in self.commands.values())
+        room = CommandRoom(
+            queued=self._settings.workers - enqueued, total=self._room() if self.can_start else 0
         )
-        return self._seating
+        self._plan = DispatchPlan(
+            self.workers.values(), self._known, self._rules, self.costs, self._settings, room
+        )
+        return self._plan
 
     def _room(self) -> int:
         return self._capacity - len(self.workers) - len(self.commands)
 
     def dispatch(self) -> None:
-        seating = self._seating
-        for claim, express in seating.commands:
+        for claim, is_reserved in self._plan.commands:
             serial, options = next(self._serials), self._known[claim.task].options
-            self.commands[serial] = _Command(claim, options, express)
-            self._crew.send(m.StartCommand(serial, claim, options))
-        for seat in (seat for seat in seating.seats if seat.claims):
-            seat.worker.express, seat.worker.exclusive = seat.express, not seat.shared
-            if seat.is_async:
-                seat.worker.give_async(seat.claims)
+            self.commands[serial] = _Command(claim, options, is_reserved)
+            self._keeper.send(m.StartCommand(serial, claim, options))
+        for assignment in self._plan.assignments:
+            if not assignment.claims:
+                continue
+            worker = assignment.worker
+            worker.is_reserved, worker.exclusive = assignment.is_reserved, not assignment.is_shared
+            if assignment.is_async:
+                worker.give_async(assignment.claims)
             else:
-                seat.worker.give(seat.claims, seat.cost, seat.shared)
+                worker.give(assignment.claims, assignment.cost, assignment.is_shared)
             if ticks() - self._watch_sent > SECOND:
                 self._watch_sent = ticks()
-                self._crew.send(m.Watch())
+                self._keeper.send(m.Watch())
 
     def grow(self) -> None:
         """One worker is kept warm. For jobs that found none, their number doubles each round."""
         workers = [worker for worker in self.workers.values() if worker.leaving is None]
-        seating = self._seating
-        lacking = seating.unseated
-        wanted = min(lacking.get("slow", 0), 32)
-        if lacking.get("quick") and sum(w.quick and w.express for w in workers) < cores():
-            wanted += max(1, sum(w.busy and w.express and not w.quick for w in workers))
-        if lacking.get("queue") and seating.pool_room > 0:
-            wanted += min(seating.pool_room, max(1, self._settings.workers - seating.pool_room))
+        reserved = [worker for worker in workers if worker.is_reserved]
+        shortage, pool_room = self._plan.shortage, self._plan.pool_room
+        wanted = min(shortage.reserved_slow, 32)
+        if shortage.reserved_quick and sum(worker.quick for worker in reserved) < cores():
+            wanted += max(1, sum(worker.busy and not worker.quick for worker in reserved))
+        if shortage.queued and pool_room > 0:
+            wanted += min(pool_room, max(1, self._settings.workers - pool_room))
+        if not workers:
+            wanted = max(wanted, 1)
         # One that died at its start counts until the keeper's word of it has set the back-off.
-        starting = [w for w in self.workers.values() if not w.ready and w.leaving in (None, _GONE)]
-        wanted = max(wanted, not workers) - len(starting)
+        wanted -= sum(not w.ready and w.leaving in (None, _GONE) for w in self.workers.values())
         if self.can_start and self._needs_workers and ticks() >= self._start_after:
             for _ in range(min(1 if self._failures else wanted, wanted, self._room())):
                 self._start_worker()
@@ -144,7 +150,7 @@ class Pool:
         worker = self.workers[serial] = Worker(serial, ours, reader, self._results, self.costs)
         self._poller.watch(worker.channel, lambda: self._answer(worker))
         limits = m.WorkerLimits(self._settings.max_jobs, self._settings.max_memory)
-        self._crew.send(m.StartWorker(serial, limits, bool(self.pinned)), [theirs, writer])
+        self._keeper.send(m.StartWorker(serial, limits, bool(self.pinned)), [theirs, writer])
         if self.pinned:
             worker.channel.send(m.Pinned(self.pinned))
 
@@ -159,7 +165,8 @@ class Pool:
             if worker.channel.socket.recv(4096):
                 was_ready = worker.ready
                 worker.read()
-                self._failures *= was_ready or not worker.ready
+                if worker.ready and not was_ready:
+                    self._failures = 0
                 return
         except BlockingIOError:
             return
@@ -231,7 +238,7 @@ class Pool:
                 self._let_go(worker, "")
         for serial in [serial for serial, time in self._exit_by.items() if time < now]:
             del self._exit_by[serial]
-            self._crew.send(
+            self._keeper.send(
                 m.Terminate(serial, Outcome(kinds.CRASHED, "its worker stopped answering"), 0)
             )
         if stops:
@@ -258,7 +265,7 @@ class Pool:
         }
         for serial, claims in running.items():
             grace = max(map(self._grace_of, claims), default=0)
-            self._crew.send(m.Terminate(serial, outcome, 0 if at_once else grace))
+            self._keeper.send(m.Terminate(serial, outcome, 0 if at_once else grace))
 
     def abandon(self, cause: str) -> None:
         """The keeper is gone, and all its children have been killed."""

@@ -1,9 +1,14 @@
 """What a node has learnt from its children and not yet stored."""
 
+from itertools import chain
+
+from msgspec import structs
+
 from fusee.model import outcome as kinds
 from fusee.model.messages import EditSchedule
 from fusee.model.outcome import Attempt, Beat, Claim, Outcome, Streak
 from fusee.model.output import Output
+from fusee.model.text import first_line
 from fusee.system.clock import ticks
 
 _LIVE_EVERY = 200_000  # microseconds between writes of running jobs' output and heartbeats
@@ -33,6 +38,24 @@ class Batch:
 
     def __bool__(self) -> bool:
         return bool(self.attempts or self.streaks or self.edits)
+
+    def refused(self, error: Exception) -> "Batch":
+        """What is left to store once the database has refused this batch's data.
+
+        The job has run, and what it leads to stands. Only its text, result and output are dropped.
+        """
+        cause = first_line(str(error)).encode("ascii", "backslashreplace").decode()
+        bare = Batch()
+        for attempt in self.attempts:
+            if outcome := attempt.outcome:
+                what = "The result" if outcome.kind == kinds.DONE else "Its error"
+                had_text = outcome.result is not None or outcome.error is not None
+                message = f"{what} could not be stored: {cause}" if had_text else None
+                outcome = structs.replace(outcome, result=None, error=message)
+                bare.attempts.append(
+                    structs.replace(attempt, outcome=outcome, beat=None, output=None)
+                )
+        return bare
 
 
 class Results:
@@ -106,6 +129,18 @@ class Results:
             ]
             self._changed, self._written = set(), ticks()
         return batch
+
+    def take_singly(self) -> list[Batch]:
+        """Everything that is to be stored, as a batch for each job and for each edit."""
+        self._written = 0
+        batch, parts = self.take(), []
+        for attempt in chain(batch.attempts, *(streak.attempts() for streak in batch.streaks)):
+            parts.append(Batch())
+            parts[-1].attempts.append(attempt)
+        for edit in batch.edits:
+            parts.append(Batch())
+            parts[-1].edits.append(edit)
+        return parts
 
     def put_back(self, batch: Batch) -> None:
         """After a turn that did not commit."""

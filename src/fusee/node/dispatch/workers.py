@@ -49,7 +49,7 @@ class Worker:
         self.ready = False
         self.leaving: str | None = None
         self.connected = True
-        self.express = False  # its jobs come from schedules, and do not count against the pool
+        self.is_reserved = False  # its jobs come from schedules, and do not count against the pool
         self.exclusive = False  # its async job shares the worker with no other
         self.idle_since = ticks()
 
@@ -103,10 +103,10 @@ class Worker:
         for late in [s for s in self.slices if not s.overdue and now > s.deadline]:
             late.overdue = True
             waiting = late.claims[late.done :]
-            keeps = bool(waiting) and waiting[0] is running
-            self._results.returned(waiting[keeps:])
-            late.claims = late.claims[: late.done + keeps]
-            if keeps and running and running.task not in self._costs.of:
+            kept = 1 if waiting and waiting[0] is running else 0
+            self._results.returned(waiting[kept:])
+            late.claims = late.claims[: late.done + kept]
+            if kept and running and running.task not in self._costs.of:
                 self._costs.note(running.task, SLOW)
 
     def read(self) -> None:

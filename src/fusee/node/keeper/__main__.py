@@ -83,6 +83,9 @@ class Keeper:
         self._channel.send(m.Exited(serial, None, ticks(), outcome, 0, 0))
 
     def _start(self, order: m.StartWorker | m.StartCommand, handles: list[int]) -> None:
+        if isinstance(order, m.StartCommand) and order.claim.is_too_late(ticks()):
+            self._never_started(order.serial, Outcome(kinds.RETURNED))
+            return
         child = None
         try:
             child = self._children.add(order.serial, isinstance(order, m.StartWorker))

@@ -18,12 +18,12 @@ _HIDDEN = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "FUSEE_HEARTBEAT")
 _GIVE_UP = 10
 
 
-class Crew:
+class KeeperClient:
     def __init__(self, poller: Poller, hear: Callable[[Notice], None]) -> None:
         self._poller = poller
         self._hear = hear
         self._channel: Channel[Notice] | None = None
-        self._keeper: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
         self.alive = False
         self._serial = 0
         self._started = 0.0
@@ -46,7 +46,7 @@ class Crew:
         self._serial = 1 + int.from_bytes(os.urandom(4))
         env[tree.MARKER] = ledger.keyless_marker(self._serial)
         try:
-            self._keeper = spawn.start_python("fusee.node.keeper", [theirs], env)
+            self._process = spawn.start_python("fusee.node.keeper", [theirs], env)
         except OSError:
             ours.close()
             raise
@@ -62,8 +62,8 @@ class Crew:
 
     def rouse(self) -> None:
         """A keeper that lay stopped would hold no deadline, and freeze nothing."""
-        if self._keeper and self._keeper.poll() is None:
-            signals.resume_child(self._keeper.pid)
+        if self._process and self._process.poll() is None:
+            signals.resume_child(self._process.pid)
 
     def send(self, request: Request, handles: Sequence[int] = ()) -> None:
         if self._channel:
@@ -91,10 +91,10 @@ class Crew:
             self._channel.close()
         # Popen.wait would poll ever more slowly, and shutting down should take milliseconds.
         deadline = time.monotonic() + 2
-        while self._keeper and self._keeper.poll() is None and time.monotonic() < deadline:
+        while self._process and self._process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.001)
-        if self._keeper and self._keeper.poll() is None:
-            self._keeper.kill()
+        if self._process and self._process.poll() is None:
+            self._process.kill()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._keeper.wait(2)
-        self._channel = self._keeper = None
+                self._process.wait(2)
+        self._channel = self._process = None

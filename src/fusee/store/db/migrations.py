@@ -20,7 +20,7 @@ def _first_schema(db: Session) -> None:
 
 
 # MySQL commits each statement that changes a table, so a step must be safe to run twice.
-STEPS: list[Callable[[Session], None]] = [_first_schema]
+STEPS: list[Callable[[Session], None]] = [_first_schema, _first_schema]
 
 
 def version_of(db: Session) -> int:
@@ -50,4 +50,4 @@ def migrate(db: Session) -> None:
 
 
 def _stamp(db: Session, version: int) -> None:
-    db.upsert("fusee_meta", ["name", "value"], [("version", version)])
+    db.upsert("fusee_meta", ["name", "value"], [("version", version), ("compatible", 2)])

@@ -1,12 +1,13 @@
 """The tables, written once. Each dialect spells the types and indexes in its own way.
 
-Times are microseconds since 1970 on the database's clock. docs/architecture.md explains the
-tables; the columns of fusee_job that have a default are the documented SQL insert.
+Times are microseconds since 1970 on the database's clock. A flag is 1 or NULL unless it has a
+default. docs/architecture.md explains the tables, and docs/sql-insert.md names the columns of
+fusee_job that other programs may write.
 """
 
 from typing import NamedTuple
 
-from fusee.model.states import READY
+from fusee.model.states import BLOCKED, CANCELLED, DONE, READY, RUNNING, WaitReason
 
 
 class Index(NamedTuple):
@@ -16,11 +17,17 @@ class Index(NamedTuple):
     unique: bool = False
 
 
+class Check(NamedTuple):
+    name: str
+    condition: str
+
+
 class Table(NamedTuple):
     name: str
     columns: dict[str, str]  # a type (serial, int, real, word, name, text, blob), then constraints
     key: str = ""  # the primary key, unless a serial column is
     indexes: tuple[Index, ...] = ()
+    checks: tuple[Check, ...] = ()
 
 
 _COUNT = "int NOT NULL DEFAULT 0"
@@ -37,35 +44,59 @@ JOB = Table(
         "queue": "name",
         "priority": "int",
         "state": f"int NOT NULL DEFAULT {READY}",
-        "lane": "name NOT NULL DEFAULT 'n'",
+        "wait_reason": "int",  # a WaitReason
+        "lane_key": _COUNT,  # this, `lane_kind` and `refused_by` are a Lane's `columns`
+        "lane_kind": _COUNT,
         "place": _COUNT,  # minus the priority: MariaDB 10.6 has no descending index
-        "created": "int NOT NULL DEFAULT (NOW)",
+        "created": "int NOT NULL DEFAULT (NOW)",  # for a run, its schedule's time
         "due": "int",  # NULL: when it was created
+        "waiting_since": "int",  # if `due` was given as a duration: when that began
         "expires": "int",
         "attempt": _COUNT,
         "failures": _COUNT,
         "crashes": _COUNT,
-        "suspect": _COUNT,
+        "suspect": _COUNT,  # deaths that it was near, since it last ended on its own
         "owner": "int",  # the claim token: the id of the node that runs it, never reused
         "started": "int",
-        "finished": "int",  # this and `result` stay NULL; they let both tables be read alike
         "schedule": "int",
-        "gate": "name",
+        "by_hand": "int",  # a person asked for this run, so its schedule's windows do not bind it
+        "checked": "int",  # code that has its task has accepted its arguments
+        "limit_key": "int",  # a hash of what its task's `key` gave; NULL until that is known
+        "gate": "int",  # the id of the Gate at which it waits or has a place
         "unique_key": "word",
+        "holds_key": "int",  # a new call with its unique key is merged into it
         "size": _COUNT,
+        "stop_reason": "int",  # the EndReason of a cancel that came while it ran
+        "stop": "text",  # and that cancel's message
+        "refused_by": "text",
         "options": "text",
-        "stop": "text",
         "error": "text",
-        "result": "text",
         "args": "text",
     },
     indexes=(
-        Index("fusee_job_ready", "app, lane, place, id", f"state = {READY}"),
+        Index("fusee_job_ready", "app, lane_key, place, id", f"state = {READY}"),
         Index("fusee_job_due", "state, app, due", f"state <> {READY}"),
         Index("fusee_job_gate", "gate, state, place, id", "gate IS NOT NULL"),
-        Index("fusee_job_unique", "unique_key", "unique_key IS NOT NULL", unique=True),
+        # NULLs are never equal, so a row that does not hold its key conflicts with nothing. They
+        # also sort first, which keeps such rows clear of the next-key locks that MySQL takes.
+        Index("fusee_job_unique", "holds_key, unique_key", "unique_key IS NOT NULL", unique=True),
         Index("fusee_job_schedule", "schedule", "schedule IS NOT NULL"),
         Index("fusee_job_expires", "expires", "expires IS NOT NULL"),
+    ),
+    checks=(
+        Check("fusee_job_is_unfinished", f"state BETWEEN {READY} AND {BLOCKED}"),
+        Check("fusee_job_runs_iff_owned", f"(state = {RUNNING}) = (owner IS NOT NULL)"),
+        Check("fusee_job_waits_with_reason", f"(state > {RUNNING}) = (wait_reason IS NOT NULL)"),
+        Check(
+            "fusee_job_blocked_at_its_gate",
+            f"(state = {BLOCKED} AND gate IS NOT NULL) = "
+            f"(COALESCE(wait_reason, 0) = {WaitReason.GATE:d})",
+        ),
+        Check(
+            "fusee_job_has_no_place_until_admitted",
+            "lane_kind > 0 OR "
+            "(owner IS NULL AND gate IS NULL AND (lane_key = 0) = (refused_by IS NULL))",
+        ),
     ),
 )
 
@@ -78,6 +109,9 @@ HISTORY = Table(
         "queue": "name",
         "priority": "int",
         "state": _INT,
+        "end_reason": _INT,  # an EndReason
+        "replaced_by": "int",  # the job with the same unique key that does its work
+        "lane_kind": _COUNT,
         "created": _INT,
         "due": "int",
         "attempt": _INT,
@@ -85,7 +119,7 @@ HISTORY = Table(
         "started": "int",
         "finished": _INT,
         "schedule": "int",
-        "gate": "name",
+        "limit_key": "int",
         "unique_key": "word",
         "options": "text",
         "error": "text",
@@ -98,6 +132,7 @@ HISTORY = Table(
         Index("fusee_history_task", "app, task, id"),
         Index("fusee_history_unique", "unique_key", "unique_key IS NOT NULL"),
     ),
+    (Check("fusee_history_is_finished", f"state BETWEEN {DONE} AND {CANCELLED}"),),
 )
 
 ATTEMPT = Table(
@@ -126,38 +161,74 @@ SCHEDULE = Table(
         "id": "serial",
         "app": _WORD,
         "name": _NAME,
+        # What is declared.
         "origin": _NAME,
         "zone": _NAME,
-        "wish": _NAME,
+        "declared": "text NOT NULL",
         "retired": _COUNT,
+        "created": _INT,
+        "changed": _INT,
+        # What an operator wished.
+        "wish": "name",  # on, off or stop; NULL while the declaration's `enabled` decides
+        "edits": "text",
+        # What was observed.
         "halted": _COUNT,
-        "next_run": "int",  # the cursor; NULL while it makes no jobs
         "failures": _COUNT,
         "backoff": _COUNT,
         "skip_kind": "name",
         "skip_since": "int",
         "booted": "int",  # set for a schedule that runs at boot: the last boot that it served
-        "created": _INT,
-        "changed": _INT,
         "last_job": "int",
         "last_run": "int",
         "last_end": "int",
         "last_success": "int",
         "reason": "text",
-        "declared": "text NOT NULL",
-        "edits": "text",
+        # What follows from the three, stored so that SQL can filter by it.
+        "switch": _NAME,  # on, off or stop
+        "next_run": "int",  # the cursor; NULL while it makes no jobs
+        "aimed": "int",  # when the cursor was set; NULL if an operator chose it
     },
     indexes=(
         Index("fusee_schedule_name", "app, name", unique=True),
         Index("fusee_schedule_next", "app, next_run"),
     ),
+    checks=(Check("fusee_schedule_obeys_wish", "wish IS NULL OR switch = wish"),),
+)
+
+# Jobs that wait for the same other jobs stand behind one barrier, so that a group after a group
+# costs the sum of their sizes. A barrier has the id of the first job that stood behind it.
+DEPENDENCIES = (
+    Table("fusee_barrier", {"id": _INT}, "id"),
+    Table(
+        "fusee_need",  # `status`: 0 met, 1 unmet, 2 broken, 3 not looked up yet
+        {"id": "serial", "barrier": _INT, "job": _INT, "status": _INT},
+        indexes=(
+            Index("fusee_need_job", "job, status"),
+            Index("fusee_need_barrier", "barrier, status"),
+        ),
+    ),
+    Table(
+        "fusee_dependent",  # `status`: 0 waiting, 1 passed or gone, 2 cancelled by its barrier
+        {"job": _INT, "barrier": _INT, "status": _INT},
+        "job",
+        (Index("fusee_dependent_barrier", "barrier, status, job"),),
+    ),
 )
 
 TABLES = (
+    # `version` is the format, and `compatible` the oldest format whose code can use this one.
     Table("fusee_meta", {"name": _NAME, "value": _INT}, "name"),
-    # `version` rises when tasks change, `signals` when a queue is paused or a job must stop.
     Table(
-        "fusee_app", {"app": _WORD, "version": _COUNT, "signals": _COUNT, "notify": "text"}, "app"
+        "fusee_app",
+        {
+            "app": _WORD,
+            "version": _COUNT,  # rises when tasks, schedules or nodes change
+            "signals": _COUNT,  # rises when a queue is paused or resumed, or a job must stop
+            "departures": _COUNT,  # rises when a node leaves or is found dead
+            "clock": _COUNT,  # the latest time that such a node has seen
+            "notify": "text",
+        },
+        "app",
     ),
     Table(
         "fusee_owner",
@@ -171,10 +242,17 @@ TABLES = (
             "renewed": _INT,
             "expires": _INT,
             "turn": _COUNT,
+            "stuck_since": "int",  # it renews its lease, but has got no turn through since then
             "info": "text",
         },
     ),
-    Table("fusee_declared", {"owner": _INT, "app": _WORD, "names": "text"}, "owner"),
+    # What each node's code declares. `precedence` numbers that release of the code: among live
+    # nodes that declare one name, the highest decides.
+    Table(
+        "fusee_declared",
+        {"owner": _INT, "app": _WORD, "precedence": _COUNT, "names": "text"},
+        "owner",
+    ),
     Table(
         "fusee_task", {"app": _WORD, "name": _NAME, "origin": _NAME, "spec": "text"}, "app, name"
     ),
@@ -187,18 +265,23 @@ TABLES = (
     SCHEDULE,
     Table("fusee_gate", {"id": _INT}, "id"),  # rows to lock; each stands for many gates
     Table(
-        "fusee_hold",
-        {"id": "serial", "app": _WORD, "gate": _NAME, "ends": _INT, "weight": _INT},
-        indexes=(
-            Index("fusee_hold_ends", "app, ends"),
-            Index("fusee_hold_gate", "gate, ends", "weight > 0"),
-        ),
+        "fusee_start",  # `jobs` starts that count against a gate's rate from `began` until `ends`
+        {"id": "serial", "app": _WORD, "gate": _INT, "began": _INT, "ends": _INT, "jobs": _INT},
+        indexes=(Index("fusee_start_ends", "app, ends"), Index("fusee_start_gate", "gate, ends")),
     ),
+    *DEPENDENCIES,
     Table(
-        "fusee_link",
-        {"job": _INT, "needs": _INT, "met": _COUNT},
-        "job, needs",
-        (Index("fusee_link_needs", "needs"), Index("fusee_link_met", "job, met")),
+        "fusee_todo",  # work that a transaction leaves to a later one
+        {
+            "id": "serial",
+            "app": _WORD,
+            "kind": _INT,  # a TodoKind, which says what the other columns mean
+            "subject": _COUNT,
+            "reached": _COUNT,
+            "task": "name",
+            "message": "text",
+        },
+        indexes=(Index("fusee_todo_app", "app, id"),),
     ),
     Table(
         "fusee_event",
@@ -217,8 +300,13 @@ TABLES = (
     ),
     Table(
         "fusee_tally",
-        {"app": _WORD, "minute": _INT, "name": _NAME}
-        | dict.fromkeys(("done", "failed", "cancelled", "retried", "ran", "waited"), _COUNT),
+        {
+            "app": _WORD,
+            "minute": _INT,
+            "name": _NAME,
+            **dict.fromkeys(("done", "failed", "cancelled", "retried", "ran", "waited"), _COUNT),
+            "failing": _COUNT,  # attempts that have failed since the last one that succeeded
+        },
         "app, minute, name",
     ),
     Table(

@@ -1,51 +1,81 @@
-"""What an operator does to jobs and queues."""
+"""What a person does to jobs and queues."""
 
 from collections.abc import Collection
 
-import msgspec
-
 from fusee.errors import UsageError
-from fusee.model import keys, states
 from fusee.model import options as opts
-from fusee.store.catalog import canonical
-from fusee.store.change import Change
+from fusee.model import states
+from fusee.model.states import EndReason, Transition, WaitReason
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
-from fusee.store.jobs import archive, gates, links, twins, waiting
+from fusee.store.jobs import transitions, unique_keys
+from fusee.store.jobs.change import BATCH, Change
+from fusee.store.jobs.rules import dependencies
+from fusee.store.todo import Todo, TodoKind
 
 BY_HAND = "cancelled by an operator"
-_REVIVED = "id, app, task, queue, priority, created, attempt, schedule, options, args"
-_HISTORY = "FROM fusee_history NOT INDEXED WHERE id IN ?"
+_RUNNING = f"FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.RUNNING)} AND app = ?"
 
 
-def cancel(change: Change, ids: list[int], reason: str) -> list[int]:
+def cancel(
+    change: Change, ids: list[int], message: str = BY_HAND, reason: EndReason = EndReason.BY_HAND
+) -> list[int]:
     """The jobs that were unfinished. A running one is cancelled once its node has ended it."""
-    jobs = archive.lock(change, ids)
-    idle = [job for job in jobs if job.state != states.RUNNING]
-    archive.end_waiting(change, idle, states.CANCELLED, reason)
-    if running := [job.id for job in jobs if job.state == states.RUNNING]:
-        twins.mark_ending(change, running)
-        sql = "UPDATE fusee_job NOT INDEXED SET stop = COALESCE(stop, ?) WHERE id IN ?"
-        change.db.execute(sql, reason, running)
-        change.signals = True
+    jobs = transitions.lock(change, ids)
+    idle = [job for job in jobs if job.state in Transition.END.sources]
+    transitions.end(change, idle, reason, message)
+    transitions.stop(change, [job for job in jobs if job.state == states.RUNNING], reason, message)
     return [job.id for job in jobs]
 
 
-def reschedule(change: Change, ids: list[int], due: int) -> list[int]:
+def withdraw(change: Change, ids: list[int], message: str) -> None:
+    """Cancels jobs because of a change to their schedule, command, lock or alert address."""
+    cancel(change, ids, message, EndReason.WITHDRAWN)
+
+
+def withdraw_task(change: Change, task: str, message: str, *, running_too: bool) -> None:
+    """The same for all the jobs that a task has now. No index finds them, so it goes in batches."""
+    db = change.db
+    if running_too:
+        withdraw(change, db.column(f"SELECT id {_RUNNING} AND task = ?", change.app, task), message)
+    last = db.value("SELECT max(id) FROM fusee_job") or 0
+    go_on_withdrawing(change, Todo(TodoKind.CANCEL_TASK, last, 0, task, message))
+
+
+def go_on_withdrawing(change: Change, todo: Todo) -> None:
+    rows = change.db.query(
+        "SELECT id, task FROM fusee_job NOT INDEXED WHERE id > ? AND id <= ? "
+        f"ORDER BY id LIMIT {BATCH}",
+        todo.reached,
+        todo.subject,
+    )
+    jobs = transitions.lock(
+        change, [job for job, task in rows if task == todo.task], Transition.END
+    )
+    transitions.end(change, jobs, EndReason.WITHDRAWN, todo.message or "")
+    if len(rows) == BATCH:
+        change.todos.append(todo._replace(reached=rows[-1][0]))
+
+
+def reschedule(change: Change, ids: list[int], due: int, *, is_duration: bool) -> list[int]:
     """The jobs that were waiting, and now have this time."""
-    jobs = [job for job in archive.lock(change, ids) if job.state != states.RUNNING]
-    waiting.postpone(change, [(j.id, j.gate) for j in jobs if j.state != states.WAITING], due, None)
-    linked = [(job.id, due) for job in jobs if job.state == states.WAITING]
-    change.db.update("fusee_job", ["id", "due"], linked)
-    twins.stop_waiting(change, moved := [job.id for job in jobs])
-    return moved
+    jobs = transitions.lock(change, ids, Transition.POSTPONE)
+    dependent = [job for job in jobs if job.wait_reason == WaitReason.DEPENDENCIES]
+    since = change.now if is_duration else None
+    rows = [(job.id, due, since) for job in dependent]
+    change.db.update("fusee_job", ["id", "due", "waiting_since"], rows)
+    others = [job for job in jobs if job.wait_reason != WaitReason.DEPENDENCIES]
+    transitions.postpone(change, others, WaitReason.DELAY, due, is_duration=is_duration)
+    if due <= change.now:
+        transitions.release(change, others)
+    return [job.id for job in jobs]
 
 
 def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -> dict[int, int]:
     """For each job that was finished or waiting for its time, the job that now does its work.
 
-    That is the job itself, with all its retries again, unless an unfinished twin has its key.
-    With `only`, jobs in other states are passed over, and so is one that cannot run yet.
+    That is the job itself, with all its retries again, unless an unfinished job holds its unique
+    key. With `only`, jobs in other states are passed over, and so is one that cannot run yet.
     """
     rows = change.db.query(
         "SELECT id, state, unique_key FROM fusee_history NOT INDEXED WHERE id IN ? AND app = ? "
@@ -54,109 +84,107 @@ def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -
         change.app,
     )
     finished = {job: key for job, state, key in rows if only is None or state in only}
-    held = set(links.held_by(change, list(finished), links.BROKEN))
-    if held and len(ids) == 1 and only is None:
-        raise UsageError(
-            f"Job {ids[0]} waits for job {links.first_failure(change.db, ids[0])}, which failed or "
-            "was cancelled. Retry that job, and this one follows."
-        )
-    plain = [job for job, key in finished.items() if not key and job not in held]
-    _revive(change, plain)
-    done_by = dict(zip(plain, plain, strict=True))
-    done_by |= _revive_unique(change, {j: k for j, k in finished.items() if k and j not in held})
-    revived = [job for job, by in done_by.items() if by == job]
-    links.reopen(change, revived)
-    links.release_satisfied(change, revived)
-    mended = list(done_by)
-    while mended := links.mend(change, mended, held):
-        _revive(change, mended, f"{_REVIVED}, due")  # a step that only follows keeps its time
-        links.reopen(change, mended)
-        done_by |= {job: job for job in mended if job in held}
-    links.hand_over(change, {job: by for job, by in done_by.items() if by != job})
-    others = set(ids) - set(finished) if only is None or states.SCHEDULED in only else set()
-    locked = archive.lock(change, [*others, *done_by.values()])
-    sleeping = [job for job in locked if job.state == states.SCHEDULED]
-    waiting.postpone(change, [(job.id, job.gate) for job in sleeping], change.now, None)
-    return {job.id: job.id for job in sleeping if job.id in others} | done_by
+    done_by = _revive(change, _able_to_run(change, finished, refuse=only is None and len(ids) == 1))
+    waiting = set(ids) - set(finished) if only is None or states.SCHEDULED in only else set()
+    holders = [by for job, by in done_by.items() if by != job]
+    started = run_now(change, [*waiting, *holders])
+    return {job: job for job in started if job in waiting} | done_by
 
 
-def _revive(change: Change, ids: list[int], columns: str = _REVIVED) -> None:
-    """Back from the history, to wait for their links and then be admitted like new jobs."""
-    if ids:
-        change.db.execute(
-            f"INSERT INTO fusee_job ({columns}, state) "
-            f"SELECT {columns}, {states.WAITING} {_HISTORY}",
-            ids,
-        )
-        _forget(change, ids)
+def run_now(change: Change, ids: list[int]) -> list[int]:
+    """Frees jobs from their schedule's windows, and returns those that waited for a time."""
+    jobs = transitions.lock(change, ids, Transition.POSTPONE)
+    change.db.update("fusee_job", ["id", "by_hand"], [(job.id, 1) for job in jobs])
+    sleeping = [job for job in jobs if job.state == states.SCHEDULED]
+    change.db.update("fusee_job", ["id", "due"], [(job.id, change.now) for job in sleeping])
+    transitions.release(change, sleeping)
+    return [job.id for job in sleeping]
 
 
-def _revive_unique(change: Change, old_keys: dict[int, str]) -> dict[int, int]:
-    """The unique index decides, since an enqueue may take a key at this very moment."""
-    left = {job: keys.as_enqueued(key) for job, key in old_keys.items()}
-    twins.free_expired(change.db, twins.expired(change, list(left.values())))
-    done_by: dict[int, int] = {}
-    while left:  # again for a key whose twin finished between the two statements
-        rows = change.db.query(f"SELECT {_REVIVED} {_HISTORY} ORDER BY id", list(left))
-        change.db.insert(
-            "fusee_job",
-            [*_REVIVED.split(", "), "unique_key"],
-            [(*row, left[row[0]]) for row in rows],
-            shared={"state": states.WAITING},
-            ignore=True,
-        )
-        holders = twins.holders(change, list(left.values()), lock=True)
-        done_by |= {job: holders[key] for job, key in left.items() if key in holders}
-        left = {job: key for job, key in left.items() if key not in holders}
-    _forget(change, [job for job, by in done_by.items() if by == job])
+def reconsider_windows(change: Change, ids: list[int]) -> None:
+    """After an edit, runs that wait for a window go back to the claim, which knows the new one."""
+    jobs = transitions.lock(change, ids, Transition.RELEASE)
+    waiting = [job for job in jobs if job.wait_reason == WaitReason.WINDOW]
+    change.db.update("fusee_job", ["id", "due"], [(job.id, change.now) for job in waiting])
+    transitions.release(change, waiting)
+
+
+def _able_to_run(
+    change: Change, finished: dict[int, str | None], *, refuse: bool
+) -> dict[int, str | None]:
+    """Without the jobs that need one which has failed, unless that is being retried too."""
+    able = dict(finished)
+    # A job is younger than those that it needs, so these have been judged before it is.
+    for job, needs in sorted(dependencies.broken_needs(change.db, list(finished)).items()):
+        if not all(need in able for need in needs):
+            if refuse:
+                raise UsageError(
+                    f"Job {job} waits for job {dependencies.first_failure(change.db, job)}, which "
+                    "failed or was cancelled. Retry that job, and this one follows."
+                )
+            del able[job]
+    return able
+
+
+def _revive(change: Change, jobs: dict[int, str | None]) -> dict[int, int]:
+    """Takes each job with its unique key. One whose key is held hands its work to the holder."""
+    db = change.db
+    held = unique_keys.holders(db, [key for key in jobs.values() if key], lock=True)
+    unique_keys.release(db, [one.id for one in held.values() if one.has_expired(change.now)])
+    holder_of = {key: one.id for key, one in held.items() if not one.has_expired(change.now)}
+    done_by = {job: holder_of.setdefault(key, job) if key else job for job, key in jobs.items()}
+    merged = {job: by for job, by in done_by.items() if by != job}
+    unique_keys.merge(
+        db, [(one, None) for one in held.values() if one.id in merged.values()], change.now
+    )
+    revived = [job for job in jobs if job not in merged]
+    # A step that a failure cancelled keeps its own time, as it would if it had only followed.
+    followers = dependencies.cancelled_by_need(db, revived)
+    transitions.revive(change, [job for job in revived if job not in followers], keep_time=False)
+    transitions.revive(change, list(followers), keep_time=True)
+    db.update("fusee_history", ["id", "replaced_by"], list(merged.items()))
+    todos = [Todo(TodoKind.UPDATE_NEEDS, job) for job in merged]
+    for rule in change.rules:
+        rule.on_todos(todos)
     return done_by
-
-
-def _forget(change: Change, ids: list[int]) -> None:
-    """Takes revived jobs out of the history. Their gates' keys wait among their options."""
-    if ids:
-        rows = change.db.query(f"SELECT id, gate, options {_HISTORY} AND gate IS NOT NULL", ids)
-        keyed = [
-            (job, canonical(msgspec.json.decode(options or "{}") | {keys.CARRIED: key}))
-            for job, gate, options in rows
-            if (key := keys.key_of(gate))
-        ]
-        change.db.update("fusee_job", ["id", "options"], keyed)
-        sql = f"SELECT state, count(*) {_HISTORY} GROUP BY state"
-        for state, count in change.db.query(sql, ids):
-            change.kept.count(state, -count)
-        change.db.execute(f"DELETE {_HISTORY}", ids)
 
 
 def set_paused(change: Change, queue: str, paused: bool) -> None:
     row = (change.app, opts.JOB["queue"](queue, "The queue"), change.now if paused else 0)
     change.db.upsert("fusee_queue", ["app", "name", "paused"], [row])
-    if paused:  # a ready job has a place at its gate, which a job of another queue could use
-        change.db.execute(
-            f"UPDATE fusee_job INDEXED BY fusee_job_ready SET state = {states.BLOCKED} "
-            f"WHERE state = {states.READY} AND app = ? AND queue = ? AND gate IS NOT NULL",
-            *row[:2],
-        )
-    gates.touch_all(change)
     done = "paused" if paused else "resumed"
     change.note("", done, f"queue {queue} {done}")
     change.signals = True
 
 
-def paused_queues(db: Session, app: str) -> set[str]:
-    return set(db.column("SELECT name FROM fusee_queue WHERE app = ? AND paused > 0", app))
-
-
 def first_ending(db: Session, ids: list[int]) -> int | None:
     """The first of these jobs that was cancelled and still runs."""
-    sql = "SELECT min(id) FROM fusee_job NOT INDEXED WHERE id IN ? AND stop IS NOT NULL"
+    sql = "SELECT min(id) FROM fusee_job NOT INDEXED WHERE id IN ? AND stop_reason IS NOT NULL"
     job: int | None = db.value(sql, ids)
     return job
 
 
 def stop_requests(db: Session, app: str, owner: int) -> dict[int, str]:
-    sql = (
-        f"SELECT id, stop FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.RUNNING)} "
-        "AND app = ? AND owner = ? AND stop IS NOT NULL"
-    )
+    """The message for each of a node's jobs that must end."""
+    sql = f"SELECT id, stop {_RUNNING} AND owner = ? AND stop_reason IS NOT NULL"
     return dict(db.query(sql, app, owner))
+
+
+def restart_future_waits(change: Change, after: int, future: int) -> int | None:
+    """Begins again, in a batch of jobs, the waits that seem to have begun in the future.
+
+    Returns the id that it has reached, or None at the end of the table.
+    """
+    db = change.db
+    rows = db.query(
+        "SELECT id, CASE WHEN waiting_since > ? AND app = ? THEN 1 END FROM fusee_job NOT INDEXED "
+        f"WHERE id > ? ORDER BY id LIMIT {BATCH}",
+        *(future, change.app, after),
+    )
+    # MySQL's assignments see the earlier ones, so `waiting_since` comes last.
+    db.execute(
+        "UPDATE fusee_job NOT INDEXED SET due = due - waiting_since + ?, waiting_since = ? "
+        "WHERE id IN ? AND waiting_since > ?",
+        *(change.now, change.now, [job for job, is_ahead in rows if is_ahead], future),
+    )
+    return rows[-1][0] if len(rows) == BATCH else None

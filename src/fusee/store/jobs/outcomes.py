@@ -1,39 +1,59 @@
-"""Records how attempts ended. Each write carries the claim token, so a stale one does nothing."""
+"""Records how attempts ended: each job finishes, waits again, or is handed back unstarted.
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+Every write carries the claim token, so one from a node that has lost its jobs does nothing.
+"""
 
-from fusee.model import keys, limits, states
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from fusee.model import limits, states
 from fusee.model import outcome as kinds
-from fusee.model.outcome import Attempt, Beat, Claim, Outcome, Streak
-from fusee.model.settle import Settled, Standing, settle
+from fusee.model.gates import NO_KEY
+from fusee.model.lanes import Lane
+from fusee.model.outcome import Attempt, Claim, Outcome, Streak
+from fusee.model.settle import Settled, Standing, Stop, settle
+from fusee.model.states import EndReason, WaitReason
 from fusee.model.tasks import JobRules, job_rules
 from fusee.model.text import storable
-from fusee.store.change import Change
-from fusee.store.jobs import archive, links, twins
-from fusee.store.schedules import schedule_runs
+from fusee.store.jobs import attempts as attempt_rows
+from fusee.store.jobs import transitions
+from fusee.store.jobs.change import Change, Failure
+from fusee.store.jobs.claims import asks_for_unique_key
+from fusee.store.jobs.hooks import Admitted
 
 BULK = 16  # a longer streak is moved as one, and its jobs share its start and end times
 _ANY_RULES = JobRules()
-_NO_BEAT = (None, None, None, None)
-_SILENT = (kinds.DONE, kinds.AGAIN, kinds.RETURNED, kinds.KEYED)  # need no attempt row
 _FAULTS = (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED, kinds.CRASHED)
-_WAITING_COLUMNS = ["id", *Standing._fields, "owner", "started"]
-_FINISHED_COLUMNS = ["id", "state", "attempt", "error", "started", "finished", "result"]
-_ATTEMPT_COLUMNS = [
-    *("job", "number", "owner", "started", "finished", "outcome", "error", "exit_code", "output"),
-    *Beat.__struct_fields__[1:],
-    "beat",
-]
+
+Amend = Callable[[Settled], Standing]  # lets a run's schedule change what becomes of it
+
+
+class _Running(NamedTuple):
+    """What a running job's row says now. A cancel, an edit or a merge may have changed it."""
+
+    id: int
+    attempt: int
+    failures: int
+    crashes: int
+    suspect: int
+    error: str | None
+    stop_reason: int | None
+    stop: str | None
+    created: int
+    started: int
+    expires: int | None
+    gate: int | None
+    checked: int | None
+    lane_kind: int
+    refused_by: str | None
 
 
 def record(
-    change: Change, owner: int, attempts: Sequence[Attempt], streaks: Sequence[Streak] = ()
+    change: Change, owner: int, attempts: Sequence[Attempt], streaks: Sequence[Streak], amend: Amend
 ) -> list[Settled]:
     """Attempts without an outcome only bring their output and heartbeat up to date."""
     attempts = list(attempts)
-    schedules = schedule_runs.lock(change, [a.claim.schedule for a in attempts if a.outcome])
     for streak in streaks:
         if len(streak.claims) < BULK:
             attempts += streak.attempts()
@@ -42,128 +62,176 @@ def record(
     if not attempts:
         return []
     sql = (
-        "SELECT id, attempt, failures, crashes, suspect, error, stop, started, gate, unique_key "
-        "FROM fusee_job NOT INDEXED WHERE id IN ? AND owner = ? FOR UPDATE"
+        f"SELECT {', '.join(_Running._fields)} FROM fusee_job NOT INDEXED "
+        "WHERE id IN ? AND owner = ? FOR UPDATE"
     )
-    rows = {row[0]: row for row in change.db.query(sql, [a.claim.id for a in attempts], owner)}
+    found = change.db.query(sql, [attempt.claim.id for attempt in attempts], owner)
+    rows = {row[0]: _Running(*row) for row in found}
     attempts = [attempt for attempt in attempts if attempt.claim.id in rows]
-    settled = []
     for attempt in attempts:
-        claim, outcome = attempt.claim, attempt.outcome
-        _, number, failures, crashes, suspect, error, stop, started, *now_has = rows[claim.id]
-        attempt.started = attempt.started or started
-        if outcome is None:
-            continue
-        attempt.finished = attempt.finished or change.now
-        if outcome.error:
-            outcome.error = storable(outcome.error, limits.ERROR)
-        before = Standing(states.RUNNING, claim.due, number, failures, crashes, suspect, error)
-        own = _ANY_RULES if outcome.kind == kinds.DONE else _rules(change, claim)
-        after = settle(before, outcome, own, change.now, stop=stop, expires=claim.expires)
-        if claim.schedule in schedules:
-            after = schedules[claim.schedule].observe(change, attempt, outcome, after)
-        claim.gate, claim.unique_key = now_has  # an edit or a cancel may have changed them
-        if outcome.kind == kinds.KEYED and after.state == states.READY:
-            after = _set_keys(change, attempt, outcome, after)
-        settled.append(Settled(attempt, outcome, after))
-    _write_attempts(change, owner, attempts)
-    _write_jobs(change, owner, settled)
-    schedule_runs.save(change, schedules.values())
+        row = rows[attempt.claim.id]
+        attempt.claim.gate = row.gate
+        attempt.started = attempt.started or row.started
+        if attempt.outcome:
+            attempt.finished = max(attempt.finished or change.now, attempt.started)
+    for rule in change.rules:
+        rule.on_outcomes(attempts)
+    settled = [
+        _settle(change, attempt, attempt.outcome, rows[attempt.claim.id], amend)
+        for attempt in attempts
+        if attempt.outcome
+    ]
+    attempt_rows.save(change.db, owner, attempts)
+    _count(change, settled)
+    _wait(change, [one for one in settled if one.after.end_reason is None], rows)
+    _finish(change, [one for one in settled if one.after.end_reason is not None])
     change.settled += settled
     return settled
 
 
-def _rules(change: Change, claim: Claim) -> JobRules:
-    task = change.task(claim.task)  # one that was removed meanwhile would never be retried
-    return job_rules(task.options if task else {"retry": 0}, claim.options)
-
-
 def _record_streak(change: Change, owner: int, streak: Streak) -> None:
+    """The bulk path, for jobs that ran back to back and all succeeded. It reads no row."""
     claims, started, finished = streak.claims, streak.times[0], streak.times[-1]
     ids = [claim.id for claim in claims]
     rows: list[tuple[Any, ...]]
     columns, rows = ["id"], list(zip(ids))
     if streak.results:
         columns, rows = ["id", "result"], list(zip(ids, map(streak.results.get, ids), strict=True))
-    ending = {"state": states.DONE, "started": started, "finished": finished, "error": None}
-    if not archive.move(change, rows, columns, owner, **ending):
+    shared = {"state": states.DONE, "end_reason": int(EndReason.SUCCEEDED), "error": None}
+    shared |= {"started": started, "finished": finished}
+    if not transitions.archive(change, columns, rows, shared, owner):
         return
-    _write_attempts(change, owner, list(streak.told.values()))
+    attempt_rows.save(change.db, owner, streak.told.values())
     ran = (finished - started) // len(ids)
     waited = max(0, started - sum([claim.due for claim in claims]) // len(ids))
     for (task, queue), count in Counter([(claim.task, claim.queue) for claim in claims]).items():
-        change.count(task, queue, states.DONE, count, ran * count, waited * count)
-    if keyed := [claim for claim in claims if claim.gate or claim.unique_key]:
-        change.gates.update([claim.gate for claim in keyed if claim.gate])
-        twins.wake(change, keyed)
-    sql = "SELECT 1 FROM fusee_link INDEXED BY fusee_link_needs WHERE needs BETWEEN ? AND ? LIMIT 1"
-    if change.db.query(sql, min(ids), max(ids)):
-        links.follow(change, ids, states.DONE)
+        change.tallies.count(task, queue, states.DONE, count, ran * count, waited * count)
+    transitions.announce_finish(change, claims, EndReason.SUCCEEDED)
 
 
-def _set_keys(change: Change, attempt: Attempt, outcome: Outcome, after: Standing) -> Standing:
-    job, key = attempt.claim.id, attempt.claim.unique_key or outcome.unique_key
-    if key and (twin := twins.holders(change, [key], lock=True).get(key, job)) != job:
-        links.hand_over(change, {job: twin})
-        return after._replace(state=states.CANCELLED, error=twins.duplicate_of(twin))
-    change.db.update("fusee_job", ["id", "gate", "unique_key"], [(job, outcome.gate, key)])
-    return after
+def _settle(
+    change: Change, attempt: Attempt, outcome: Outcome, row: _Running, amend: Amend
+) -> Settled:
+    claim = attempt.claim
+    if outcome.kind == kinds.UNFIT and not (row.checked or outcome.newer_code):
+        # No code is known to accept these arguments, and they do not look like a later version's.
+        outcome = attempt.outcome = Outcome(kinds.ABORTED, outcome.error)
+    if outcome.error:
+        outcome.error = storable(outcome.error, limits.ERROR)
+    before = Standing(
+        states.RUNNING, claim.due, row.attempt, row.failures, row.crashes, row.suspect, row.error
+    )
+    stop = Stop(EndReason(row.stop_reason), row.stop or "") if row.stop_reason else None
+    rules = _ANY_RULES if outcome.kind == kinds.DONE else _rules(change, claim)
+    after = settle(before, outcome, rules, change.now, stop=stop, expires=row.expires)
+    settled = Settled(attempt, outcome, after)
+    return settled._replace(after=amend(settled)) if claim.schedule else settled
 
 
-def _write_attempts(change: Change, owner: int, attempts: list[Attempt]) -> None:
-    rows: dict[int, tuple[Any, ...]] = {}
-    for attempt in attempts:
-        claim, outcome, beat = attempt.claim, attempt.outcome, attempt.beat
-        if outcome is None:
-            told: tuple[Any, ...] = (None, None, None)
-        elif outcome.kind in _SILENT and not (
-            beat or attempt.output or outcome.exit_code is not None
-        ):
-            continue
-        else:
-            told = (outcome.kind, outcome.error, outcome.exit_code)
-        pulse = (beat.note, beat.done, beat.total, beat.at) if beat else _NO_BEAT
-        times = (attempt.started, attempt.finished)
-        rows[claim.id] = (claim.id, claim.attempt, owner, *times, *told, attempt.output, *pulse)
-        if outcome and claim.attempt > limits.ATTEMPTS:
-            sql = "DELETE FROM fusee_attempt WHERE job = ? AND number <= ?"
-            change.db.execute(sql, claim.id, claim.attempt - limits.ATTEMPTS)
-    change.db.upsert("fusee_attempt", *_filled(_ATTEMPT_COLUMNS, list(rows.values())))
+def _rules(change: Change, claim: Claim) -> JobRules:
+    task = change.catalog.task(change.db, claim.task)
+    # A command that was removed meanwhile would never be run again.
+    return job_rules(task.options if task else {"retry": 0}, claim.options)
 
 
-def _filled(names: list[str], rows: list[tuple[Any, ...]]) -> tuple[list[str], list[Any]]:
-    """Without the columns that are empty in every row, which is most of the cost of a row."""
-    columns = zip(names, zip(*rows, strict=True), strict=False)
-    kept = {name: values for name, values in columns if values.count(None) < len(rows)}
-    return list(kept), list(zip(*kept.values(), strict=True))
-
-
-def _write_jobs(change: Change, owner: int, settled: list[Settled]) -> None:
-    waiting: list[tuple[Any, ...]] = []
-    over: list[tuple[Any, ...]] = []
-    finished: dict[int, list[int]] = {}
+def _count(change: Change, settled: list[Settled]) -> None:
     for attempt, outcome, after in settled:
-        claim, started, ended = attempt.claim, attempt.started or 0, attempt.finished or 0
-        gate = outcome.gate if outcome.kind == kinds.KEYED else claim.gate
-        if gate:
-            change.gates.add(gate)
-        if after.state in states.FINISHED:
-            ending = (after.state, after.attempt, after.error, started, ended, outcome.result)
-            over.append((claim.id, *ending))
-            finished.setdefault(after.state, []).append(claim.id)
-            if after.state == states.FAILED and claim.schedule is None:
-                change.failures[claim.task] = claim.id, after.error or ""
-        else:
-            if after.state == states.READY and gate and gate != keys.UNKEYED:
-                after = after._replace(state=states.BLOCKED)
-            waiting.append((claim.id, *after, None, started))
-            change.readied = True
-        if after.state in states.FINISHED or outcome.kind in _FAULTS:
-            ran, waited = max(0, ended - started), max(0, started - claim.due)
-            change.count(claim.task, claim.queue, after.state, 1, ran, waited)
-    change.db.update("fusee_job", _WAITING_COLUMNS, waiting)
-    if over:
-        archive.move(change, over, _FINISHED_COLUMNS)
-    for state, jobs in finished.items():
-        links.follow(change, jobs, state)
-    twins.wake(change, (one.attempt.claim for one in settled))
+        claim, started, finished = attempt.claim, attempt.started or 0, attempt.finished or 0
+        if after.end_reason or outcome.kind in _FAULTS:
+            ran, waited = finished - started, max(0, started - claim.due)
+            change.tallies.count(claim.task, claim.queue, after.state, 1, ran, waited)
+        if after.state == states.FAILED and claim.schedule is None:
+            change.failures[claim.task] = Failure(claim.id, after.error or "")
+    unstarted = [one.attempt.claim for one in settled if one.outcome.kind in kinds.NOT_STARTED]
+    if unstarted:
+        for rule in change.rules:
+            rule.on_unclaim(unstarted)
+
+
+_WAITING_COLUMNS = (
+    *("id", "owner", "started", "state", "wait_reason"),
+    *("due", "waiting_since", "attempt", "failures", "crashes", "suspect", "error"),
+)
+
+
+def _wait(change: Change, settled: list[Settled], rows: dict[int, _Running]) -> None:
+    if not settled:
+        return
+    updates = []
+    for attempt, _, after in settled:
+        state, reason = after.state, after.wait_reason
+        if state == states.READY and attempt.claim.gate is not None:
+            state, reason = states.BLOCKED, WaitReason.GATE
+        updates.append(
+            (
+                *(attempt.claim.id, None, attempt.started, state, reason and int(reason)),
+                *(after.due, after.waiting_since, after.attempt, after.failures, after.crashes),
+                *(after.suspect, after.error),
+            )
+        )
+    change.db.update("fusee_job", _WAITING_COLUMNS, updates)
+    change.readied = True
+    transitions.announce_leave(change, [one.attempt.claim for one in settled])
+    _set_aside_unfit(change, [one for one in settled if one.outcome.kind == kinds.UNFIT], rows)
+    _store_keys(change, [one for one in settled if one.outcome.kind == kinds.KEYED], rows)
+
+
+def _set_aside_unfit(change: Change, unfit: list[Settled], rows: dict[int, _Running]) -> None:
+    """Notes that this node's code has refused them, so that only other code tries them again."""
+    catalog, by_lane = change.catalog, defaultdict(list)
+    for claim in (one.attempt.claim for one in unfit):
+        row = rows[claim.id]
+        if catalog.reach is None or row.started < catalog.released:
+            continue  # it was the code before a reload that refused it
+        lane = Lane.of_row(row.lane_kind, claim.queue, claim.task, row.refused_by)
+        live = {node.release for node in catalog.coverage(change.db).nodes}
+        refused_by = tuple(sorted({catalog.reach.release, *live.intersection(lane.refused_by)}))
+        by_lane[lane._replace(task=claim.task, refused_by=refused_by)].append(claim)
+    for lane, claims in by_lane.items():
+        transitions.set_aside(change, claims, lane)
+
+
+def _store_keys(change: Change, keyed: list[Settled], rows: dict[int, _Running]) -> None:
+    """A worker has computed what admission could not."""
+    limit_keys, admitted = [], []
+    for attempt, outcome, _ in keyed:
+        claim, row, keys = attempt.claim, rows[attempt.claim.id], outcome.keys
+        assert keys is not None
+        if claim.limit_key is None:
+            limit_keys.append((claim.id, NO_KEY if keys.limit is None else keys.limit))
+        if claim.options and not claim.unique_key and asks_for_unique_key(claim.options):
+            admitted.append(Admitted(claim.id, keys, row.created, row.expires, has_follower=False))
+    change.db.update("fusee_job", ["id", "limit_key"], limit_keys)
+    if admitted:
+        for rule in change.rules:
+            rule.on_admit(admitted)
+
+
+_FINISHED_COLUMNS = (
+    "id",
+    "state",
+    "end_reason",
+    "attempt",
+    "error",
+    "started",
+    "finished",
+    "result",
+)
+
+
+def _finish(change: Change, settled: list[Settled]) -> None:
+    rows = []
+    by_reason: dict[EndReason, list[Claim]] = defaultdict(list)
+    for attempt, outcome, after in settled:
+        assert after.end_reason is not None
+        rows.append(
+            (
+                *(attempt.claim.id, after.state, int(after.end_reason), after.attempt, after.error),
+                *(attempt.started, attempt.finished, outcome.result),
+            )
+        )
+        by_reason[after.end_reason].append(attempt.claim)
+    if rows:
+        transitions.archive(change, _FINISHED_COLUMNS, rows, {})
+    for reason, claims in by_reason.items():
+        transitions.announce_finish(change, claims, reason)

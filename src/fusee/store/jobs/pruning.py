@@ -1,14 +1,23 @@
-"""Deletes old history, one small batch at a time."""
+"""Deletes old history, one small batch at a time.
 
+A finished job is spared for as long as it is its schedule's last run, or a job that waited for it
+is itself unfinished or not yet old.
+"""
+
+import time
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.store.change import KEPT, MINUTE, Change
-from fusee.store.db.dialects.base import Session
+from fusee.store import tallies
+from fusee.store.jobs import barriers
+from fusee.store.jobs.change import Change
+from fusee.store.tallies import MINUTE
 from fusee.timing.moments import SECOND
 
 BATCH = 1000
 _DAY = 86400.0
+_SPARED_A_SECOND = 100  # the pace at which spared rows are looked at again
 
 
 class Retention(NamedTuple):
@@ -17,39 +26,76 @@ class Retention(NamedTuple):
     rows: int = 1_000_000  # of each finished state
 
 
-def kept(db: Session, app: str) -> dict[int, int]:
-    """How many jobs the history holds in each state."""
-    sql = (
-        f"SELECT done, failed, cancelled FROM fusee_tally WHERE app = ? AND minute = {KEPT} AND "
-        "name = ''"
-    )
-    rows = db.query(sql, app)
-    return dict(zip(states.FINISHED, rows[0] if rows else (0, 0, 0), strict=True))
+@dataclass
+class _Pass:
+    """A walk from the oldest row on. It remembers how far it is, so as to read no row twice."""
+
+    began: float = field(default_factory=time.monotonic)
+    reached: int = 0  # all rows that finished earlier were spared
+    spared_there: set[int] = field(default_factory=set)  # and so were these, of that very time
+    spared: int = 0
+    has_freed: bool = False  # a row that was spared may no longer be needed
 
 
-def prune(change: Change, retention: Retention) -> int:
-    """Returns how far behind it is: 0 when nothing more is due, else at least a batch."""
-    db, behind = change.db, 0
-    for state, count in kept(db, change.app).items():
-        age = retention.done if state == states.DONE else retention.failed
-        oldest, excess = change.now - int(age * SECOND), count - retention.rows
-        ids = db.column(
-            "SELECT id FROM fusee_history INDEXED BY fusee_history_state WHERE app = ? "
-            "AND state = ? AND finished < ? ORDER BY finished LIMIT ? FOR UPDATE SKIP LOCKED",
-            change.app,
-            state,
-            change.now + 1 if excess > 0 else oldest,
-            min(excess, BATCH) if excess > 0 else BATCH,
+class Pruner:
+    def __init__(self, retention: Retention) -> None:
+        self._retention = retention
+        self._passes = {state: _Pass() for state in states.FINISHED}
+
+    def prune(self, change: Change) -> int:
+        """Returns how far behind it is: 0 when nothing more is due, else at least a batch."""
+        behind = _prune_records(change, self._retention)
+        for state, count in tallies.kept(change.db, change.app).items():
+            excess = count - self._retention.rows
+            if self._prune_state(change, state, excess):
+                behind = max(behind, BATCH, excess - self._passes[state].spared)
+        return behind
+
+    def _prune_state(self, change: Change, state: int, excess: int) -> bool:
+        """Says whether there is more to do."""
+        db, walk = change.db, self._passes[state]
+        age = self._retention.done if state == states.DONE else self._retention.failed
+        # Spared rows do not count against the cap, or they would push out every newer one.
+        excess -= walk.spared
+        wanted = min(excess, BATCH) if excess > 0 else BATCH
+        rows = db.query(
+            "SELECT id, finished, schedule FROM fusee_history INDEXED BY fusee_history_state "
+            "WHERE app = ? AND state = ? AND finished >= ? AND finished < ? "
+            "ORDER BY finished LIMIT ? FOR UPDATE SKIP LOCKED",
+            *(change.app, state, walk.reached),
+            change.now + 1 if excess > 0 else change.now - int(age * SECOND),
+            wanted + len(walk.spared_there),
         )
-        if ids:
-            for table in ("fusee_attempt", "fusee_link", "fusee_payload"):
+        rows = [row for row in rows if row[0] not in walk.spared_there][:wanted]
+        spared = self._delete_unneeded(change, state, rows) if rows else set()
+        for job, finished, _ in rows:
+            if job in spared:
+                if finished > walk.reached:
+                    walk.reached, walk.spared_there = finished, set()
+                walk.spared_there.add(job)
+        walk.spared += len(spared)
+        if len(rows) == wanted and (spared or wanted == BATCH):
+            return True
+        if walk.has_freed or time.monotonic() - walk.began > walk.spared / _SPARED_A_SECOND:
+            self._passes[state] = _Pass()
+        return walk.has_freed and walk.spared > 0
+
+    def _delete_unneeded(self, change: Change, state: int, rows: list[tuple[int, ...]]) -> set[int]:
+        """Returns the ids of the others."""
+        db, ids = change.db, [job for job, _, _ in rows]
+        if barriers.detach(db, ids):
+            for walk in self._passes.values():
+                walk.has_freed |= walk.spared > 0
+        spared = barriers.needed(db, ids)
+        if schedules := {schedule for _, _, schedule in rows if schedule}:
+            sql = "SELECT last_job FROM fusee_schedule NOT INDEXED WHERE id IN ?"
+            spared.update(set(db.column(sql, list(schedules))).intersection(ids))
+        if ids := [job for job in ids if job not in spared]:
+            for table in "fusee_attempt", "fusee_payload":
                 db.execute(f"DELETE FROM {table} WHERE job IN ?", ids)
-            change.kept.count(
-                state, -db.execute("DELETE FROM fusee_history NOT INDEXED WHERE id IN ?", ids)
-            )
-        if len(ids) == BATCH:
-            behind = max(behind, BATCH, excess)
-    return max(behind, _prune_records(change, retention))
+            deleted = db.execute("DELETE FROM fusee_history NOT INDEXED WHERE id IN ?", ids)
+            change.tallies.kept.count(state, -deleted)
+        return spared
 
 
 def _prune_records(change: Change, retention: Retention) -> int:
@@ -67,4 +113,5 @@ def _prune_records(change: Change, retention: Retention) -> int:
     )
     if times:
         db.execute("DELETE FROM fusee_event WHERE app = ? AND last_at <= ?", app, times[-1])
-    return BATCH * (len(times) == BATCH or (oldest or minute) + 60 < minute)
+    has_more = len(times) == BATCH or (oldest or minute) + 60 < minute
+    return BATCH if has_more else 0

@@ -1,19 +1,23 @@
 """Reads jobs for people and programs. Each listing follows an index, so its cost is its length."""
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fusee.errors import NotFound, UsageError, suggest
-from fusee.model import keys, states
+from fusee.model import states
+from fusee.model.states import EndReason
 from fusee.model.text import storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state, whole_args
-from fusee.store.jobs import links
+from fusee.store.jobs.rules.dependencies import Need
 from fusee.timing.typed import shown
 
-STATE_NAMES = list(dict.fromkeys(states.NAMES.values()))
+STATE_BY_NAME = {name: state for state, name in states.NAMES.items()}
+STATE_NAMES = list(STATE_BY_NAME)
 _PREVIEW = 200
 _ALL = 1 << 62
+_BY_TASK = "INDEXED BY fusee_history_task"
 _FILTERED = {"task": "task", "queue": "COALESCE(queue, 'default')"}
 _STARTED = "(attempt > 0 OR started IS NOT NULL)"  # the calls of a loop count as no attempts
 
@@ -31,6 +35,9 @@ class JobRow(NamedTuple):
     finished: int | None
     schedule: int | None
     owner: int | None
+    wait_reason: int | None
+    end_reason: int | None
+    replaced_by: int | None
     error: str | None
     args: str | None  # in a listing, only the start
     result: str | None
@@ -56,41 +63,63 @@ class Filter(NamedTuple):
     task: str | None = None
     queue: str | None = None
     retrying: bool = False  # waiting for a retry
-    search: str | None = None  # in the arguments or the error
+    search: str | None = None  # in the task, the arguments or the error
 
 
-_HEAD = (
-    "id, task, queue, state, priority, attempt, created, COALESCE(due, created), started, "
-    "finished, schedule, owner, error"
-)
-_BRIEF = f"{_HEAD}, SUBSTR(args, 1, {_PREVIEW}), SUBSTR(result, 1, {_PREVIEW})"
+def columns_of(table: str, cut: int | None = _PREVIEW, error_cut: int | None = None) -> str:
+    """A `JobRow` of either table, with long texts cut to so many characters."""
+
+    def start_of(column: str, length: int | None) -> str:
+        return f"SUBSTR({column}, 1, {length})" if length else column
+
+    args = start_of("args", cut) if cut else whole_args(table)
+    head = "id, task, queue, state, priority, attempt, created, COALESCE(due, created), started"
+    error = start_of("error", error_cut)
+    if table == "fusee_job":
+        return f"{head}, NULL, schedule, owner, wait_reason, NULL, NULL, {error}, {args}, NULL"
+    texts = f"{error}, {args}, {start_of('result', cut)}"
+    return f"{head}, finished, schedule, owner, NULL, end_reason, replaced_by, {texts}"
 
 
 def get(db: Session, app: str, job: int, whole: bool = True) -> JobRow:
     if type(job) is int and 0 < job < _ALL:
         for table in ("fusee_job", "fusee_history", "fusee_job"):  # it may move between two reads
-            columns = f"{_HEAD}, {whole_args(table)}, result" if whole else _BRIEF
-            sql = f"SELECT {columns} FROM {table} WHERE id = ? AND app = ?"
-            if rows := db.query(sql, job, app):
+            columns = columns_of(table, None if whole else _PREVIEW)
+            if rows := db.query(
+                f"SELECT {columns} FROM {table} WHERE id = ? AND app = ?", job, app
+            ):
                 return JobRow(*rows[0])
     raise NotFound(f"There is no job {job!r} in {db.dialect.shown}; old history is pruned.")
+
+
+def follow(db: Session, app: str, job: int, whole: bool = True) -> JobRow:
+    """The job itself, or the one that it was merged into."""
+    row = get(db, app, job, whole)
+    while row.end_reason == EndReason.MERGED and row.replaced_by:
+        row = get(db, app, row.replaced_by, whole)
+    return row
 
 
 def find(
     db: Session, app: str, wanted: Filter, limit: int | None = None, offset: int = 0
 ) -> list[JobRow]:
     """Without a state, newest first. Else waiting jobs in order, and finished ones latest first."""
-    return [JobRow(*row) for row in _select(db, app, _BRIEF, wanted, limit, offset)]
+    return [JobRow(*row) for row in _select(db, app, columns_of, wanted, limit, offset)]
 
 
 def find_ids(db: Session, app: str, wanted: Filter, limit: int | None = None) -> list[int]:
     if limit is not None and not (isinstance(limit, int) and limit >= 0):
         raise UsageError(f"limit is {shown(limit)}; give a whole number from 0, or leave it out.")
-    return [row[0] for row in _select(db, app, "id", wanted, limit, 0)]
+    return [row[0] for row in _select(db, app, lambda table: "id", wanted, limit, 0)]
 
 
 def _select(
-    db: Session, app: str, columns: str, wanted: Filter, limit: int | None, offset: int
+    db: Session,
+    app: str,
+    columns: Callable[[str], str],
+    wanted: Filter,
+    limit: int | None,
+    offset: int,
 ) -> list[Any]:
     where, values = "app = ?", [app]
     for what, value in ("task", wanted.task), ("queue", wanted.queue):
@@ -100,13 +129,13 @@ def _select(
             where += f" AND {_FILTERED[what]} = ?"
             values.append(storable(value, 1000))
     if wanted.search:
-        text = re.sub("[!%_]", r"!\g<0>", storable(wanted.search, 1000))
-        values += [f"%{text}%"] * 2
+        values += search_values(wanted.search)
     end = _ALL if limit is None else min(_ALL, limit + offset)
     rows: dict[int, Any] = {}  # by id, since a job may finish between two of the reads
-    for source, order in _sources(wanted):
-        search = _search(db, source.partition(" ")[0]) if wanted.search else ""
-        sql = f"SELECT {columns} FROM {source} AND {where}{search} ORDER BY {order} LIMIT ?"
+    for source in _sources(wanted):
+        table = source.table
+        search = search_condition(db, table) if wanted.search else ""
+        sql = f"SELECT {columns(table)} FROM {table} {source.start} AND {where}{search} ORDER BY {source.order} LIMIT ?"
         rows.update((row[0], row) for row in db.query(sql, *values, end))
     found = list(rows.values())
     if wanted.state is None and not wanted.retrying:
@@ -114,48 +143,67 @@ def _select(
     return found[offset:end]
 
 
-def _search(db: Session, table: str) -> str:
-    """Without regard to letter case, which SQLite's LIKE has by itself."""
-    like = ("LOWER({}) LIKE LOWER(?)" if db.dialect.is_server else "{} LIKE ?") + " ESCAPE '!'"
-    return f" AND ({like.format(whole_args(table))} OR {like.format('error')})"
+def like(text: str) -> str:
+    """A pattern for `LIKE ? ESCAPE '!'` that finds this text anywhere."""
+    plain = re.sub("[!%_]", r"!\g<0>", storable(text, 1000))
+    return f"%{plain}%"
 
 
-def _sources(wanted: Filter) -> list[tuple[str, str]]:
-    """The tables to read, each with its index, its first condition and its order."""
-    due = "fusee_job INDEXED BY fusee_job_due WHERE"
-    by_lane = "fusee_job INDEXED BY fusee_job_ready WHERE"
-    by_state = "fusee_history INDEXED BY fusee_history_state WHERE"
-    by_task = "fusee_history INDEXED BY fusee_history_task WHERE"
+def search_condition(db: Session, table: str) -> str:
+    """The one search of jobs, whoever asks for it: in the task, the arguments and the error."""
+    # SQLite's LIKE disregards letter case by itself.
+    test = "LOWER({}) LIKE LOWER(?) ESCAPE '!'" if db.dialect.is_server else "{} LIKE ? ESCAPE '!'"
+    return f" AND ({' OR '.join(map(test.format, ('task', whole_args(table), 'error')))})"
+
+
+def search_values(text: str) -> list[str]:
+    return [like(text)] * 3
+
+
+class _Source(NamedTuple):
+    table: str
+    start: str  # its index and its first condition
+    order: str
+
+
+def _sources(wanted: Filter) -> list[_Source]:
     if wanted.state is not None and wanted.state not in STATE_NAMES:
         raise UsageError(
             f"{wanted.state!r} is no state; the states are {', '.join(STATE_NAMES)}."
             + suggest(str(wanted.state).lower(), STATE_NAMES)
         )
+    by_due, by_task = "INDEXED BY fusee_job_due WHERE", f"{_BY_TASK} WHERE"
     if wanted.retrying:
-        possible = wanted.state in (None, "scheduled")
-        return [(f"{due} {in_state(states.SCHEDULED)} AND failures > 0", "due")] * possible
+        retrying = _Source(
+            "fusee_job", f"{by_due} {in_state(states.SCHEDULED)} AND failures > 0", "due"
+        )
+        return [retrying] if wanted.state in (None, "scheduled") else []
     if wanted.state is None:
-        history = by_task if wanted.task is not None else "fusee_history NOT INDEXED WHERE"
-        return [("fusee_job NOT INDEXED WHERE id > 0", "id DESC"), (f"{history} id > 0", "id DESC")]
-    found = []
-    for state in (state for state, name in states.NAMES.items() if name == wanted.state):
-        if state == states.READY:
-            found.append((f"{by_lane} state = {state}", "lane, place, id"))
-        elif state not in states.FINISHED:
-            found.append((f"{due} {in_state(state)}", "due"))
-        elif state == states.DONE and wanted.task is not None:
-            found.append((f"{by_task} state = {state}", "id DESC"))
-        else:
-            found.append((f"{by_state} state = {state}", "finished DESC"))
-    return found
+        history = by_task if wanted.task is not None else "NOT INDEXED WHERE"
+        return [
+            _Source("fusee_job", "NOT INDEXED WHERE id > 0", "id DESC"),
+            _Source("fusee_history", f"{history} id > 0", "id DESC"),
+        ]
+    state = STATE_BY_NAME[wanted.state]
+    if state == states.READY:
+        start = f"INDEXED BY fusee_job_ready WHERE state = {state}"
+        return [_Source("fusee_job", start, "lane_key, place, id")]
+    if state not in states.FINISHED:
+        return [_Source("fusee_job", f"{by_due} {in_state(state)}", "due")]
+    if state == states.DONE and wanted.task is not None:
+        return [_Source("fusee_history", f"{by_task} state = {state}", "id DESC")]
+    start = f"INDEXED BY fusee_history_state WHERE state = {state}"
+    return [_Source("fusee_history", start, "finished DESC")]
 
 
 def latest(db: Session, app: str, task: str, limit: int) -> list[JobRow]:
     """A task's jobs that have started: the newest unfinished and finished ones, oldest first."""
     rows: dict[int, JobRow] = {}
-    for source in ("fusee_job NOT INDEXED", "fusee_history INDEXED BY fusee_history_task"):
-        sql = f"SELECT {_BRIEF} FROM {source} WHERE app = ? AND task = ? AND {_STARTED}"
-        found = db.query(f"{sql} ORDER BY id DESC LIMIT ?", app, storable(task, 1000), limit)
+    for table, index in ("fusee_job", "NOT INDEXED"), ("fusee_history", _BY_TASK):
+        sql = f"SELECT {columns_of(table)} FROM {table} {index} WHERE app = ? AND task = ?"
+        found = db.query(
+            f"{sql} AND {_STARTED} ORDER BY id DESC LIMIT ?", app, storable(task, 1000), limit
+        )
         rows |= {row[0]: JobRow(*row) for row in found}
     return sorted(rows.values(), key=lambda row: (row.started or 0, row.id))
 
@@ -175,7 +223,9 @@ def last_runs(db: Session, app: str, tasks: list[str]) -> dict[str, JobRow]:
     rows = [
         JobRow(*row)
         for table, own in ids.items()
-        for row in db.query(f"SELECT {_BRIEF} FROM {table} NOT INDEXED WHERE id IN ?", own)
+        for row in db.query(
+            f"SELECT {columns_of(table)} FROM {table} NOT INDEXED WHERE id IN ?", own
+        )
     ]
     rows.sort(key=lambda row: (row.state == states.RUNNING, row.started or 0))
     return {row.task: row for row in rows}
@@ -193,8 +243,12 @@ def attempts(db: Session, job: JobRow) -> list[AttemptRow]:
 
 def needs(db: Session, job: int) -> list[tuple[int, bool]]:
     """The jobs that this one waits or waited for, and whether each is done."""
-    rows = db.query("SELECT needs, met FROM fusee_link WHERE job = ? ORDER BY needs", job)
-    return [(other, met == links.MET) for other, met in rows]
+    rows = db.query(
+        "SELECT DISTINCT job, status FROM fusee_need INDEXED BY fusee_need_barrier "
+        "WHERE barrier = (SELECT barrier FROM fusee_dependent WHERE job = ?) ORDER BY job",
+        job,
+    )
+    return list({other: status == Need.MET for other, status in rows}.items())
 
 
 def unsettled_keys(db: Session, app: str, task: str) -> set[str]:
@@ -208,19 +262,19 @@ def unsettled_keys(db: Session, app: str, task: str) -> set[str]:
     return set(db.column(sql, app, task, app, task))
 
 
-def holder_of(db: Session, unique_key: str) -> int | None:
-    sql = "SELECT id FROM fusee_job INDEXED BY fusee_job_unique WHERE unique_key = ?"
-    job: int | None = db.value(sql, unique_key)
-    return job
-
-
 def with_keys(db: Session, unique_keys: list[str]) -> list[int]:
-    """The jobs, newest first, that have or had these keys, which last until started."""
-    both = [*unique_keys, *(key.replace(keys.UNSTARTED, keys.STARTED) for key in unique_keys)]
-    found = set()
-    for table in ("fusee_job", "fusee_history"):
-        sql = f"SELECT id FROM {table} INDEXED BY {table}_unique WHERE unique_key IN ?"
-        found.update(db.column(sql, both))
+    """The jobs, newest first, that have one of these keys, but for those merged into another."""
+    unfinished = "SELECT id FROM fusee_job INDEXED BY fusee_job_unique WHERE unique_key IN ?"
+    found = {
+        *db.column(f"{unfinished} AND holds_key IS NULL", unique_keys),
+        *db.column(f"{unfinished} AND holds_key = 1", unique_keys),
+        *db.column(f"{unfinished} AND holds_key IS NULL", unique_keys),  # it may have just started
+        *db.column(
+            "SELECT id FROM fusee_history INDEXED BY fusee_history_unique WHERE unique_key IN ? "
+            f"AND end_reason <> {EndReason.MERGED:d}",
+            unique_keys,
+        ),
+    }
     return sorted(found, reverse=True)
 
 

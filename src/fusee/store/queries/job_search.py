@@ -7,19 +7,22 @@ stops when its page is full or its time is up. Either way it says where to go on
 import time
 from typing import Any, NamedTuple
 
-from fusee.model import keys, states
+from fusee.model import states
 from fusee.model.text import storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
-from fusee.store.queries.job_queries import Filter, JobRow
+from fusee.store.queries.job_queries import (
+    STATE_BY_NAME,
+    Filter,
+    JobRow,
+    columns_of,
+    search_condition,
+    search_values,
+)
 
 WINDOW = 4000
 PREVIEW = 600
 _FAR = 1 << 62
-_COLUMNS = (
-    "id, task, queue, state, priority, attempt, created, COALESCE(due, created), started, "
-    f"finished, schedule, owner, SUBSTR(error, 1, {PREVIEW}), SUBSTR(args, 1, {PREVIEW}), NULL"
-)
 _FINISHED = {states.NAMES[state]: state for state in states.FINISHED}
 
 Cursor = tuple[int, int]  # the sort key and the id; the next page begins just past them
@@ -31,16 +34,10 @@ class Page(NamedTuple):
 
 
 class _Walk(NamedTuple):
-    sources: list[str]  # each a table, its index, and the conditions that the index serves
+    sources: dict[str, str]  # for each table, its index and the conditions that the index serves
     key: str = "id"
     rest: str = ""  # conditions that the index does not serve
     rising: bool = False
-
-
-def like(text: str) -> str:
-    """A pattern for `LOWER(column) LIKE LOWER(?) ESCAPE '!'` that finds this text anywhere."""
-    plain = storable(text, 1000).replace("!", "!!").replace("%", "!%").replace("_", "!_")
-    return f"%{plain}%"
 
 
 def page(
@@ -51,9 +48,11 @@ def page(
     walk = _walk(wanted)
     key = walk.key
     past, short, order, sign = (">", "<", "ASC", 1) if walk.rising else ("<", ">", "DESC", -1)
-    sources = [(source, _values(source, app, wanted)) for source in walk.sources]
-    filters, values = _filters(db, app, wanted)
-    by = f"{key} {order}" + f", id {order}" * (key != "id")
+    sources = [
+        (table, f"{table} {start}", _values(start, app, wanted))
+        for table, start in walk.sources.items()
+    ]
+    by = f"id {order}" if key == "id" else f"{key} {order}, id {order}"
     at, after = start or (-sign * _FAR, -sign * _FAR)
     rows: dict[int, Any] = {}  # by id, since a job may finish between two reads
     while True:
@@ -64,12 +63,13 @@ def page(
                 *own,
                 at,
             )
-            for source, own in sources
+            for _, source, own in sources
         ]
         edge = sign * min((sign * edge for edge in edges if edge is not None), default=_FAR)
-        for source, own in sources:
+        for table, source, own in sources:
+            filters, values = _filters(db, table, app, wanted)
             sql = (
-                f"SELECT {key}, {_COLUMNS} FROM {source} "
+                f"SELECT {key}, {columns_of(table, PREVIEW, PREVIEW)} FROM {source} "
                 f"AND {key} {past}= ? AND {key} {short}= ? "
                 f"AND ({key} {past} ? OR id {past} ?){walk.rest}{filters} ORDER BY {by} LIMIT ?"
             )
@@ -88,48 +88,36 @@ def page(
 
 def _walk(wanted: Filter) -> _Walk:
     # Any bound on id here could be the one that SQLite scans by, in place of the window's.
-    unfinished = "fusee_job NOT INDEXED WHERE 1 = 1"
-    by_due = "fusee_job INDEXED BY fusee_job_due WHERE app = ? AND "
-    by_task = "fusee_history INDEXED BY fusee_history_task WHERE app = ? AND task = ?"
+    by_id = "NOT INDEXED WHERE 1 = 1"
+    by_due = "INDEXED BY fusee_job_due WHERE app = ? AND "
+    by_task = "INDEXED BY fusee_history_task WHERE app = ? AND task = ?"
     state, named = wanted.state, wanted.task is not None
     if wanted.retrying or state == "scheduled":
-        rest = " AND failures > 0" * wanted.retrying
-        return _Walk([by_due + in_state(states.SCHEDULED)], "due", rest, rising=True)
+        rest = " AND failures > 0" if wanted.retrying else ""
+        return _Walk({"fusee_job": by_due + in_state(states.SCHEDULED)}, "due", rest, rising=True)
     if state is None:
-        return _Walk([unfinished, by_task if named else "fusee_history NOT INDEXED WHERE 1 = 1"])
+        return _Walk({"fusee_job": by_id, "fusee_history": by_task if named else by_id})
     if state == "running":
-        return _Walk([by_due + in_state(states.RUNNING)], "started")
+        return _Walk({"fusee_job": by_due + in_state(states.RUNNING)}, "started")
     if state == "done" and named:
-        return _Walk([by_task], rest=f" AND state + 0 = {states.DONE}")
+        return _Walk({"fusee_history": by_task}, rest=f" AND state + 0 = {states.DONE}")
     if state in _FINISHED:
-        source = "fusee_history INDEXED BY fusee_history_state WHERE app = ? AND state = "
-        return _Walk([f"{source}{_FINISHED[state]}"], "finished")
-    numbers = ", ".join(str(number) for number, name in states.NAMES.items() if name == state)
-    return _Walk([unfinished], rest=f" AND state + 0 IN ({numbers})")
+        start = f"INDEXED BY fusee_history_state WHERE app = ? AND state = {_FINISHED[state]}"
+        return _Walk({"fusee_history": start}, "finished")
+    return _Walk({"fusee_job": by_id}, rest=f" AND state + 0 = {STATE_BY_NAME[state]}")
 
 
 def _values(source: str, app: str, wanted: Filter) -> list[str]:
     return [app, storable(wanted.task or "", 1000)][: source.count("?")]
 
 
-def _filters(db: Session, app: str, wanted: Filter) -> tuple[str, list[str]]:
+def _filters(db: Session, table: str, app: str, wanted: Filter) -> tuple[str, list[str]]:
     sql, values = " AND app = ?", [app]
     for column, value in (("task", wanted.task), ("COALESCE(queue, 'default')", wanted.queue)):
         if value is not None:
             sql += f" AND {column} = ?"
             values.append(storable(value, 1000))
     if wanted.search:
-        test = "LOWER({}) LIKE LOWER(?)" if db.dialect.is_server else "{} LIKE ?"
-        tests = (f"{test.format(column)} ESCAPE '!'" for column in ("task", "args", "error"))
-        sql += f" AND ({' OR '.join(tests)})"
-        values += [like(wanted.search)] * 3
+        sql += search_condition(db, table)
+        values += search_values(wanted.search)
     return sql, values
-
-
-def first_with_key(db: Session, key: str) -> int | None:
-    """The job that has or had a unique key. If it finishes, the second read meets it."""
-    for table in ("fusee_job", "fusee_history"):
-        sql = f"SELECT id FROM {table} INDEXED BY {table}_unique WHERE unique_key IN ?"
-        if found := db.column(sql, [key, keys.ENDING + key]):
-            return int(min(found))
-    return None

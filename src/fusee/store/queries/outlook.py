@@ -1,12 +1,14 @@
 """The one cheap read by which a node learns whether there is anything to do."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from fusee.model import states
+from fusee.model.lanes import LANE_FACTS, Lane
+from fusee.model.states import WaitReason
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
-from fusee.store.jobs import claims
+from fusee.store.jobs.rules.dependencies import Need
+from fusee.store.queries import ready_lanes
 from fusee.timing.moments import SECOND
 
 
@@ -17,13 +19,26 @@ class Outlook(NamedTuple):
     nodes: int
     next_job: int | None
     next_schedule: int | None
-    next_hold: int | None
+    next_rate: int | None  # when a start stops counting against its rate
     next_expiry: int | None
-    first_lane: str | None
-    last_lane: str | None
+    first_todo: int | None
+    first_lane: int | None
+    last_lane: int | None
 
     def is_due(self, moment: int | None) -> bool:
         return moment is not None and moment <= self.now
+
+    @property
+    def next_for_rules(self) -> int | None:
+        times = [time for time in (self.next_rate, self.next_expiry) if time is not None]
+        return min(times, default=None)
+
+    def next_due(self, *, with_schedules: bool) -> int | None:
+        """When there will next be something to do, other than to claim."""
+        if self.first_todo is not None:
+            return self.now
+        times = (self.next_job, self.next_for_rules, self.next_schedule if with_schedules else None)
+        return min((time for time in times if time is not None), default=None)
 
 
 _SQL = f"""SELECT NOW,
@@ -34,22 +49,65 @@ _SQL = f"""SELECT NOW,
   WHERE {in_state(states.SCHEDULED)} AND app = ? ORDER BY due LIMIT 1),
 (SELECT next_run FROM fusee_schedule INDEXED BY fusee_schedule_next
   WHERE app = ? AND next_run IS NOT NULL ORDER BY next_run LIMIT 1),
-(SELECT ends FROM fusee_hold INDEXED BY fusee_hold_ends WHERE app = ? ORDER BY ends LIMIT 1),
+(SELECT ends FROM fusee_start INDEXED BY fusee_start_ends WHERE app = ? ORDER BY ends LIMIT 1),
 (SELECT expires FROM fusee_job INDEXED BY fusee_job_expires
   WHERE expires BETWEEN 1 AND {1 << 62} AND app = ? AND state <> {states.RUNNING}
   ORDER BY expires LIMIT 1),
-{claims.LANE_BOUNDS}"""
+(SELECT id FROM fusee_todo INDEXED BY fusee_todo_app WHERE app = ? ORDER BY id LIMIT 1),
+{ready_lanes.FIRST_AND_LAST}"""
 
 
 def look(db: Session, app: str) -> Outlook:
-    return Outlook(*db.query(_SQL, *[app] * 9)[0])
+    return Outlook(*db.query(_SQL, *[app] * _SQL.count("?"))[0])
 
 
-def pending(db: Session, app: str, now: int) -> Iterator[tuple[str | None, str]]:
-    """The queue and task of jobs that are running, or that wait for anything but their time."""
-    conditions = [in_state(state) for state in (states.RUNNING, states.BLOCKED, states.WAITING)]
-    suspects = f"{in_state(states.SCHEDULED)} AND suspect >= {claims.SOLO} AND due < ?"
-    source = "SELECT DISTINCT queue, task FROM fusee_job INDEXED BY fusee_job_due WHERE app = ?"
-    for condition in conditions:
-        yield from db.query(f"{source} AND {condition}", app)
-    yield from db.query(f"{source} AND {suspects}", app, now + SECOND)
+class Traces(NamedTuple):
+    """What other processes have left behind. It is read when the app's version has changed."""
+
+    departures: int
+    latest_time: int  # if the clock shows less, it has stepped back
+
+
+def traces(db: Session, app: str) -> Traces:
+    rows = db.query("SELECT departures, clock FROM fusee_app WHERE app = ?", app)
+    departures, clock = rows[0] if rows else (0, 0)
+    newest = db.value("SELECT waiting_since FROM fusee_job NOT INDEXED ORDER BY id DESC LIMIT 1")
+    # Until it is admitted, a row that another program put into SQLite may hold anything.
+    return Traces(departures, max(clock, newest if isinstance(newest, int) else 0))
+
+
+class UnderWay(NamedTuple):
+    """Jobs that will move on without anyone's doing, other than by their time coming.
+
+    Each lane names the task of the jobs that it stands for.
+    """
+
+    active: list[Lane]  # they run, or wait for a place
+    dependent: list[Lane]  # they wait for other jobs
+    needed: list[Lane]  # ready or active, and other jobs wait for them
+
+
+def under_way(db: Session, app: str, now: int) -> UnderWay:
+    def lanes(rest: str, *values: object) -> list[Lane]:
+        rows = db.query(f"SELECT DISTINCT {LANE_FACTS} FROM {rest}", *values)
+        return [Lane.of_row(*row)._replace(task=row[2]) for row in rows]
+
+    jobs = "fusee_job INDEXED BY fusee_job_due WHERE app = ?"
+    for_others = f"wait_reason = {WaitReason.DEPENDENCIES:d}"
+    active = lanes(f"{jobs} AND {in_state(states.RUNNING)}", app)
+    active += lanes(f"{jobs} AND {in_state(states.BLOCKED)} AND NOT {for_others}", app)
+    on_probation = f"due < ? AND wait_reason = {WaitReason.PROBATION:d}"
+    active += lanes(
+        f"{jobs} AND {in_state(states.SCHEDULED)} AND {on_probation}", app, now + SECOND
+    )
+    dependent = lanes(f"{jobs} AND {in_state(states.BLOCKED)} AND {for_others}", app)
+    if not dependent:
+        return UnderWay(active, [], [])
+    needed = lanes(
+        "fusee_job j WHERE app = ? AND lane_kind > 0 "
+        f"AND state <> {states.SCHEDULED} AND (wait_reason IS NULL OR NOT {for_others}) "
+        "AND (SELECT job FROM fusee_need INDEXED BY fusee_need_job "
+        f"WHERE job = j.id AND status = {Need.UNMET:d} LIMIT 1) IS NOT NULL",
+        app,
+    )
+    return UnderWay(active, dependent, needed)

@@ -1,62 +1,68 @@
 """Counts jobs by queue and by node. Finished jobs are never counted, only read from tallies."""
 
+from collections import Counter
+from math import inf
 from typing import NamedTuple
 
 import msgspec
 
 from fusee.model import states
+from fusee.model.lanes import LANE_FACTS, Lane
 from fusee.model.tasks import TaskSpec
-from fusee.store.change import MINUTE, TOTAL, Tally
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
-from fusee.store.jobs.claims import READY_ROWS
+from fusee.store.queries.ready_lanes import READY_ROWS
+from fusee.store.tallies import MINUTE, TOTAL, Tally
 
 _BY_STATE = "FROM fusee_job INDEXED BY fusee_job_due WHERE"
 _PRIORITIES = 5000  # whose first jobs are read
 _SUMS = ", ".join(f"sum({name})" for name in Tally.__struct_fields__)
 
 
-class Lane(NamedTuple):
-    name: str
+class Backlog(NamedTuple):
+    """The ready jobs of one lane."""
+
+    lane: Lane
     jobs: int
+    first: int  # a job at its front
     since: int | None  # the earliest due time among the first jobs of each priority
-    held: bool  # that job was behind a limit or a rate, and so has waited on purpose
+    was_gated: bool  # that job was behind a limit or a rate, and so has waited on purpose
 
 
 class Place(NamedTuple):
     """Where an unfinished job stands."""
 
-    lane: str
+    lane: Lane
     place: int
-    gate: str | None
+    options: str | None
+    gate: int | None
+    limit_key: int | None
+    unique_key: str | None
     failures: int
+    suspect: int
     expires: int | None
     stop: str | None
 
 
 def place_of(db: Session, job: int) -> Place | None:
-    rows = db.query(f"SELECT {', '.join(Place._fields)} FROM fusee_job WHERE id = ?", job)
-    return Place(*rows[0]) if rows else None
+    sql = f"SELECT {LANE_FACTS}, {', '.join(Place._fields[1:])} FROM fusee_job WHERE id = ?"
+    rows = db.query(sql, job)
+    return Place(Lane.of_row(*rows[0][:4]), *rows[0][4:]) if rows else None
 
 
 def ahead_of(db: Session, app: str, job: int, own: Place) -> int:
-    sql = f"SELECT count(*) {READY_ROWS} AND lane = ? AND (place < ? OR (place = ? AND id < ?))"
-    return int(db.value(sql, app, own.lane, own.place, own.place, job))
+    sql = f"SELECT count(*) {READY_ROWS} AND lane_key = ? AND (place < ? OR (place = ? AND id < ?))"
+    return int(db.value(sql, app, own.lane.key, own.place, own.place, job))
 
 
-def gate_holders(db: Session, app: str, gate: str, limit: int) -> list[tuple[int, int, int]]:
+def gate_holders(db: Session, gate: int, limit: int) -> list[tuple[int, int, int]]:
     """Id, state and since when, of the jobs that have a place at a gate."""
     return db.query(
         "SELECT id, state, COALESCE(started, created) FROM fusee_job INDEXED BY fusee_job_gate "
-        f"WHERE gate = ? AND state <= {states.RUNNING} AND app = ? LIMIT ?",
+        f"WHERE gate = ? AND state <= {states.RUNNING} LIMIT ?",
         gate,
-        app,
         limit,
     )
-
-
-def paused_since(db: Session, app: str) -> dict[str, int]:
-    return dict(db.query("SELECT name, paused FROM fusee_queue WHERE app = ? AND paused > 0", app))
 
 
 def named_by_tasks(db: Session, app: str) -> set[str]:
@@ -71,37 +77,44 @@ def running_by_node(db: Session, app: str) -> dict[int, int]:
     return dict(db.query(sql, app))
 
 
-def lanes(db: Session, app: str) -> list[Lane]:
-    """It reads the index, and one row for each priority."""
-    groups = db.query(f"SELECT lane, count(*), min(id) {READY_ROWS} GROUP BY lane, place", app)
-    sql = (
-        "SELECT id, COALESCE(due, created), gate IS NOT NULL AND schedule IS NULL "
-        "FROM fusee_job NOT INDEXED WHERE id IN ?"
+def backlogs(db: Session, app: str) -> list[Backlog]:
+    """It reads the index, and one row for each lane and priority."""
+    groups = db.query(
+        f"SELECT lane_key, count(*), min(id) {READY_ROWS} GROUP BY lane_key, place", app
     )
-    rows = db.query(sql, [first for _, _, first in groups[:_PRIORITIES]])
-    # Until it is admitted, a row that another program put into SQLite may hold anything.
-    firsts = {job: (due, bool(held)) for job, due, held in rows if isinstance(due, int)}
-    found: dict[str, Lane] = {}
-    for name, count, first in groups:
-        lane = found.get(name) or Lane(str(name), 0, None, False)
-        due, held = firsts.get(first, (None, False))
-        if due is not None and (lane.since is None or due < lane.since):
-            lane = lane._replace(since=due, held=held)
-        found[name] = lane._replace(jobs=lane.jobs + count)
-    return list(found.values())
+    first_of_lane = {key: first for key, _, first in reversed(groups)}
+    wanted = {*first_of_lane.values(), *(first for _, _, first in groups[:_PRIORITIES])}
+    rows = db.query(
+        f"SELECT id, COALESCE(due, created), gate IS NOT NULL AND schedule IS NULL, {LANE_FACTS} "
+        "FROM fusee_job NOT INDEXED WHERE id IN ?",
+        list(wanted),
+    )
+    fronts = {}
+    for job, due, was_gated, *facts in rows:
+        # Until it is admitted, a row that another program put into SQLite may hold anything.
+        since = due if isinstance(due, int) else None
+        fronts[job] = Backlog(Lane.of_row(*facts), 0, job, since, bool(was_gated))
+    counts: Counter[int] = Counter()
+    oldest: dict[int, Backlog] = {}
+    for key, count, first in groups:
+        counts[key] += count
+        front = fronts.get(first)
+        if front and (key not in oldest or (front.since or inf) < (oldest[key].since or inf)):
+            oldest[key] = front
+    return [backlog._replace(jobs=counts[key]) for key, backlog in oldest.items()]
 
 
-def ready_by_queue(db: Session, app: str, lane: str) -> list[tuple[str | None, int]]:
-    """For a lane of new jobs, whose name does not tell their queue."""
-    sql = f"SELECT queue, count(*) {READY_ROWS} AND lane = ? GROUP BY queue"
-    return db.query(sql, app, lane)
+def ready_by_queue(db: Session, app: str, lane: Lane) -> list[tuple[str | None, int]]:
+    """For a lane of jobs that await admission, which has no queue of its own."""
+    sql = f"SELECT queue, count(*) {READY_ROWS} AND lane_key = ? GROUP BY queue"
+    return db.query(sql, app, lane.key)
 
 
 def unready(db: Session, app: str) -> list[tuple[str | None, int, int]]:
     """Queue, state and count of the unfinished jobs that are not ready."""
     return [
         (queue, state, count)
-        for state in (states.RUNNING, states.SCHEDULED, states.BLOCKED, states.WAITING)
+        for state in (states.RUNNING, *states.WAITING)
         for queue, count in db.query(
             f"SELECT queue, count(*) {_BY_STATE} {in_state(state)} AND app = ? GROUP BY queue", app
         )

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from fusee.model import states
 from fusee.model.schedules import OFF, STOP
-from fusee.store.change import Event
 from fusee.store.db.dialects.base import Session
+from fusee.store.jobs.change import Event
 from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 
@@ -39,8 +39,8 @@ class ScheduleView(NamedTuple):
     @property
     def status(self) -> str:
         row = self.row
-        if row.wish in (OFF, STOP):
-            return row.wish.upper()
+        if row.switch in (OFF, STOP):
+            return row.switch.upper()
         if self.running:
             return "RUNNING"
         return "ERROR" if row.halted or row.failures else "OFF" if row.retired else "ON"

@@ -8,7 +8,7 @@ from fusee.model.tasks import COMMAND
 from fusee.model.text import storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
-from fusee.store.queries.job_search import like
+from fusee.store.queries.job_queries import like
 from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 
@@ -16,7 +16,7 @@ STATUSES = ("ON", "RUNNING", "ERROR", "OFF", "STOP")
 
 # ScheduleView.status, for the database to filter and count by. It takes the running ones' ids.
 _STATUS = (
-    f"CASE WHEN wish = '{OFF}' THEN 'OFF' WHEN wish = '{STOP}' THEN 'STOP' "
+    f"CASE WHEN switch = '{OFF}' THEN 'OFF' WHEN switch = '{STOP}' THEN 'STOP' "
     "WHEN id IN ? THEN 'RUNNING' WHEN halted > 0 OR failures > 0 THEN 'ERROR' ELSE 'ON' END"
 )
 _MATCHING = "app = ? AND retired = 0 AND LOWER(name) LIKE LOWER(?) ESCAPE '!'"
@@ -60,7 +60,7 @@ def page(
 
 def longest(db: Session, app: str, search: str, limit: int) -> tuple[list[ScheduleRow], int]:
     """The active schedules whose last run took longest, and how many are active."""
-    source = f"FROM fusee_schedule WHERE {_MATCHING} AND wish = '{ON}' AND halted = 0"
+    source = f"FROM fusee_schedule WHERE {_MATCHING} AND switch = '{ON}' AND halted = 0"
     order = "ORDER BY COALESCE(last_end - last_run, 0) DESC, name"
     ids = db.column(f"SELECT id {source} {order} LIMIT ?", app, like(search), limit)
     total = (
@@ -92,7 +92,7 @@ def failing(db: Session, app: str, limit: int) -> list[tuple[str, int, str | Non
     """Name, failures in a row and reason of those that are on and not halted, worst first."""
     return db.query(
         "SELECT name, failures, reason FROM fusee_schedule WHERE app = ? AND retired = 0 "
-        f"AND wish = '{ON}' AND halted = 0 AND failures > 0 ORDER BY failures DESC, name LIMIT ?",
+        f"AND switch = '{ON}' AND halted = 0 AND failures > 0 ORDER BY failures DESC, name LIMIT ?",
         app,
         limit,
     )

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from fusee.model import states
 from fusee.model.text import storable
-from fusee.store.change import MINUTE, TOTAL
+from fusee.store import tallies
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
-from fusee.store.jobs import pruning
+from fusee.store.tallies import MINUTE, TOTAL
 
 
 class Sums(NamedTuple):
@@ -71,7 +71,7 @@ def busiest_tasks(db: Session, app: str, limit: int) -> dict[str, Sums]:
 def by_state(db: Session, app: str) -> dict[str, int]:
     """How many jobs there are in each state. It reads indexes alone."""
     found = dict.fromkeys(states.NAMES.values(), 0)
-    kept = pruning.kept(db, app)
+    kept = tallies.kept(db, app)
     for state, name in states.NAMES.items():
         index = "fusee_job_ready" if state == states.READY else "fusee_job_due"
         sql = (

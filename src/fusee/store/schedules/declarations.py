@@ -1,172 +1,201 @@
-"""Brings the stored tasks and schedules in line with what nodes declare."""
+"""Brings the stored tasks and schedules in line with what nodes declare.
+
+A declaration never undoes what a person has done: a switch, a halt, or an edit of an option that
+the declaration leaves alone.
+"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 
-from fusee.model import states
-from fusee.model.schedules import OFF, ON, Plan, gate_of, plan_of
-from fusee.model.tasks import COMMAND, Declarations, ScheduleSpec
-from fusee.store import catalog
+from fusee.model import options as opts
+from fusee.model.schedules import ON, Plan, plan_of, surviving_edits, switch_of
+from fusee.model.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
+from fusee.store import catalog, fleet
 from fusee.store.catalog import DECLARED, RETIRED, STORED, canonical
-from fusee.store.change import Change
-from fusee.store.database import Database
-from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import control, gates
+from fusee.store.fleet import Names
+from fusee.store.jobs import control
+from fusee.store.jobs.change import Change
+from fusee.store.jobs.rules.limits import regate_running
 from fusee.store.schedules import firing, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing.moments import SECOND
 
-_NEW = ["name", "zone", "wish", "next_run", "booted", "declared"]
+_NEW = ["name", "zone", "switch", "next_run", "booted", "declared"]
 
 
-class Names(NamedTuple):
-    schedules: set[str]
-    commands: set[str]  # those with no schedule, as are the functions
-    functions: set[str]
-
-
-def of_nodes(db: Session, app: str) -> Names:
-    """What the nodes declare between them."""
-    texts = db.column("SELECT names FROM fusee_declared WHERE app = ?", app)
-    each = [msgspec.json.decode(text, type=Names) for text in texts]
-    return Names(*({name for one in each for name in one[kind]} for kind in range(3)))
-
-
-def lock_app(change: Change) -> None:
-    """Those who change what is declared take turns."""
+def lock_app(change: Change) -> int:
+    """Those who change what is declared take turns. Returns the app's version."""
     change.db.insert("fusee_app", ["app"], [(change.app,)], ignore=True)
-    change.db.query("SELECT 1 FROM fusee_app WHERE app = ? FOR UPDATE", change.app)
+    sql = "SELECT version FROM fusee_app WHERE app = ? FOR UPDATE"
+    return int(change.db.value(sql, change.app))
 
 
-def declare(change: Change, declared: Declarations, owner: int | None = None) -> None:
-    """With `owner`, these are all that node's declarations, and what none declares retires."""
+def declare(change: Change, declared: Declarations, owner: int) -> int:
+    """Stores all of a node's declarations, and returns the number of this release of its code."""
+    release = lock_app(change) + 1
+    change.version = True
+    timed = {schedule.name for schedule in declared.schedules}
+    others = [task for task in declared.tasks if task.name not in timed]
+    commands = {task.name for task in others if task.kind == COMMAND}
+    functions = {task.name for task in others if task.kind != COMMAND}
+    row = (owner, change.app, release, canonical(Names(timed, commands, functions)))
+    change.db.upsert("fusee_declared", ["owner", "app", "precedence", "names"], [row])
+    reassert(change, declared, release)
+    return release
+
+
+def reassert(change: Change, declared: Declarations, release: int) -> None:
+    """Stores a node's declarations, but for those that a later release on a live node overrides.
+
+    Each node does this again when another has left, so that a withdrawn release leaves no trace.
+    """
     db, app = change.db, change.app
     lock_app(change)
-    save_schedules(change, declared.schedules, DECLARED)
-    if catalog.save(db, app, declared.tasks, DECLARED):
-        change.version = True
-        gates.touch_all(change)
-    if owner is not None:
-        db.execute("UPDATE fusee_app SET notify = ? WHERE app = ?", canonical(declared.notify), app)
-        timed = {schedule.name for schedule in declared.schedules}
-        others = [task for task in declared.tasks if task.name not in timed]
-        manual = [task.name for task in others if task.kind == COMMAND]
-        python = [task.name for task in others if task.kind != COMMAND]
-        names = canonical(Names(timed, set(manual), set(python)))
-        db.upsert("fusee_declared", ["owner", "app", "names"], [(owner, app, names)])
-        retire(change)
+    overridden = fleet.declared(db, app, after=release).all()
+    tasks = [task for task in declared.tasks if task.name not in overridden]
+    save(change, tasks, [one for one in declared.schedules if one.name not in overridden], DECLARED)
+    if db.value("SELECT max(precedence) FROM fusee_declared WHERE app = ?", app) == release:
+        sql = "UPDATE fusee_app SET notify = ? WHERE app = ? AND COALESCE(notify, '') <> ?"
+        notify = canonical(declared.notify)
+        change.version |= bool(db.execute(sql, notify, app, notify))
+    _retire(change)
 
 
-def introduce(database: Database, declared: Declarations, names: Sequence[str]) -> None:
-    """Stores those of these schedules that no node has yet. What one has stored is left alone."""
-
-    def missing(db: Session) -> set[str]:
-        sql = "SELECT name FROM fusee_schedule WHERE app = ? AND name IN ?"
-        return set(names) - set(db.column(sql, database.app, list(names)))
-
-    def store(change: Change) -> None:
-        lock_app(change)
-        new = missing(change.db)
-        tasks = [task for task in declared.tasks if task.name in new]
-        declare(change, Declarations(tasks, [s for s in declared.schedules if s.name in new], []))
-
-    if database.read(missing):
-        database.change(store)
+def introduce(change: Change, declared: Declarations, name: str) -> None:
+    """Stores one schedule, unless a node has been quicker."""
+    lock_app(change)
+    if schedule_rows.find(change.db, change.app, name) is None:
+        tasks = [task for task in declared.tasks if task.name == name]
+        save(change, tasks, [one for one in declared.schedules if one.name == name], DECLARED)
 
 
-def save_schedules(change: Change, specs: Sequence[ScheduleSpec], origin: str) -> bool:
-    """Whether anything changed. Their tasks are saved afterwards."""
-    db, now = change.db, change.now
+def save(
+    change: Change, tasks: Sequence[TaskSpec], schedules: Sequence[ScheduleSpec], origin: str
+) -> bool:
+    """Whether anything changed. The caller has locked the app."""
+    changed = _save_schedules(change, schedules, origin)
+    changed |= catalog.save(change.db, change.app, tasks, origin)
+    rules_changed(change, changed)
+    return bool(changed)
+
+
+def rules_changed(change: Change, tasks: set[str]) -> None:
+    change.version |= bool(tasks)
+    regate_running(change, tasks)
+
+
+def _save_schedules(change: Change, specs: Sequence[ScheduleSpec], origin: str) -> set[str]:
+    """The names of those that are new or have changed."""
+    db = change.db
     texts = {spec.name: canonical(spec.options) for spec in specs}
     sql = "SELECT name, id, declared, origin, retired FROM fusee_schedule"
     found = db.query(f"{sql} WHERE app = ? AND name IN ?", change.app, list(texts))
-    have = {name for name, *_ in found}
     stale = [id for name, id, *stored in found if stored != [texts[name], origin, 0]]
     rows = schedule_rows.locked(db, stale)
-    before = {row.name: row.gate for row in rows}
     for row in rows:
         _redeclare(change, row, texts[row.name], origin)
     schedule_rows.save(db, rows)
-    moved = {row.name: row.gate for row in rows if row.gate != before[row.name]}
-    fresh = []
-    if new := [spec for spec in specs if spec.name not in have]:
-        from fusee.timing.zones import system_zone
+    have = {name for name, *_ in found}
+    new = [spec for spec in specs if spec.name not in have]
+    if new:
+        _insert(change, new, texts, origin)
+    return {row.name for row in rows} | {spec.name for spec in new}
 
-        zone = system_zone()
-        sql = "SELECT name FROM fusee_task WHERE app = ? AND name IN ?"
-        older = set(db.column(sql, change.app, [spec.name for spec in new]))  # and may have jobs
-        moved |= {name: gate_of(name, options) for name, options in new if name in older}
-    gates.move_runs(change, moved)
-    for name, options in new:
-        wish = ON if options.get("enabled", True) else OFF
-        cursor = plan_of(texts[name], None, zone).next_after(name, now) if wish == ON else None
-        fresh.append((name, zone, wish, cursor, _booted(options, origin, now), texts[name]))
-    shared = {"app": change.app, "origin": origin, "created": now, "changed": now}
-    db.insert("fusee_schedule", _NEW, fresh, shared=shared)
-    change.version |= bool(rows or fresh)
-    return bool(rows or fresh)
+
+def _insert(change: Change, specs: list[ScheduleSpec], texts: dict[str, str], origin: str) -> None:
+    from fusee.timing.zones import system_zone
+
+    zone, now, rows = system_zone(), change.now, []
+    for name, options in specs:
+        switch = switch_of(options, None)
+        cursor = plan_of(texts[name], None, zone).next_after(name, now) if switch == ON else None
+        rows.append((name, zone, switch, cursor, _booted(options, origin, now), texts[name]))
+    shared = {"app": change.app, "origin": origin, "created": now, "changed": now, "aimed": now}
+    change.db.insert("fusee_schedule", _NEW, rows, shared=shared)
 
 
 def _booted(options: dict[str, object], origin: str, now: int) -> int | None:
     """As in cron, a line that an operator adds waits for the next boot."""
-    return (now if origin == STORED else 0) if options.get("reboot") else None
+    if not options.get("reboot"):
+        return None
+    return now if origin == STORED else 0
 
 
 def _redeclare(change: Change, row: ScheduleRow, declared: str, origin: str) -> None:
-    before, was_active, taken_over = row.plan, row.active, row.origin != origin
+    before, was_active, is_taken_over = row.plan, row.active, row.origin != origin
     row.retired, row.origin = 0, origin
-    if taken_over and origin == DECLARED:
+    if is_taken_over and origin == DECLARED:
         detail = "a node's declaration replaced the stored command; it retires when no node has it"
         change.note(row.name, "declared", detail)
-    if declared != row.declared or (taken_over and origin == STORED):
-        options = msgspec.json.decode(declared)
-        row.declared, row.edits, row.changed = declared, None, change.now
-        row.booted = (options.get("reboot") and row.booted) or _booted(options, origin, change.now)
-        if origin == DECLARED or taken_over:  # the operator's switch stood for the old declaration
-            row.wish = ON if options.get("enabled", True) else OFF
-            row.halted = row.backoff = 0
-            change.note(row.name, "declared", "its declaration changed, and replaced any edits")
+    if declared != row.declared or (is_taken_over and origin == STORED):
+        _replace_declaration(change, row, declared, is_taken_over)
     if was_active != row.active:
-        row.aim(row.changed)  # the time that it was retired for counts as downtime
+        row.aim(change.now, after=row.changed)  # the time that it was retired for is downtime
     replan(change, row, before)
 
 
+def _replace_declaration(
+    change: Change, row: ScheduleRow, declared: str, is_taken_over: bool
+) -> None:
+    old, new = msgspec.json.decode(row.declared), msgspec.json.decode(declared)
+    edits = msgspec.json.decode(row.edits or "{}")
+    # A stored command has no edits, since an operator changes the command itself.
+    kept = surviving_edits(edits, old, new) if row.origin == DECLARED else {}
+    if row.origin == STORED and not is_taken_over:
+        if switch_of(new, row.wish) != row.switch:  # a new text for it is no switch
+            row.wish = row.switch
+    else:
+        if row.wish == ON and switch_of(old, None) == ON and switch_of(new, None) != ON:
+            row.wish = None  # whoever wrote `enabled = false` has spoken last
+        row.backoff = 0  # the deploy may be the cure
+        replaced = ", ".join(name for name in opts.merged(edits) if name not in kept)
+        ending = f", and replaced the edit of {replaced}" if replaced else ""
+        change.note(row.name, "declared", f"its declaration changed{ending}")
+    row.declared, row.edits, row.changed = declared, canonical(kept) if kept else None, change.now
+    options = row.plan.options
+    if not (options.get("reboot") and row.booted):
+        row.booted = _booted(options, row.origin, change.now)
+    row.update_switch()
+
+
 def replan(change: Change, row: ScheduleRow, before: Plan) -> None:
-    """Moves the cursor if the times have changed, and the runs if the queue has."""
-    plan = row.plan
-    if any(plan.options.get(name) != before.options.get(name) for name in ("queue", "priority")):
+    """Moves the cursor if the times have changed, and the runs if the queue or a window has."""
+    plan, now = row.plan, change.now
+    if (plan.lane, plan.priority) != (before.lane, before.priority):
         firing.requeue(change, row)
     if before.loops and plan != before:  # its pausing jobs carry the old options
         pausing = firing.unfinished(change, row, waiting_only=True)
-        control.cancel(change, pausing, "its loop was changed")
-        row.aim(change.now + int(plan.options.get("idle", 0) * SECOND) * bool(pausing))
+        control.withdraw(change, pausing, "its loop was changed")
+        row.aim(now, after=now + int(plan.options.get("idle", 0) * SECOND) if pausing else now)
     elif (plan.loops, plan.rule_for(row.name)) != (before.loops, before.rule_for(row.name)):
-        row.aim(change.now)
+        row.aim(now)
+        control.reconsider_windows(change, firing.unfinished(change, row, waiting_only=True))
 
 
-def retire(change: Change) -> None:
-    """Puts to rest the declared schedules and commands that no live node declares any more."""
+def _retire(change: Change) -> None:
+    """Puts to rest the declared schedules and commands that no live node declares any more.
+
+    Their jobs stay, since the node that has them may only be restarting.
+    """
     db, app = change.db, change.app
-    lock_app(change)
-    alive, manual, _ = of_nodes(db, app)
+    alive = fleet.declared(db, app)
     sql = "SELECT id, name FROM fusee_schedule WHERE app = ? AND origin = ? AND retired = 0"
-    gone = {row: name for row, name in db.query(sql, app, DECLARED) if name not in alive}
-    if gone:
-        rows = schedule_rows.locked(db, list(gone))
-        for row in rows:  # `changed` keeps the cursor's place, in case it is declared again
-            row.changed = min(change.now, (row.next_run or change.now + 1) - 1)
-            row.retired, row.next_run = 1, None
-        schedule_rows.save(db, rows, ["retired", "next_run", "changed"])
-        sql = f"SELECT id FROM fusee_job WHERE schedule IN ? AND state <> {states.RUNNING}"
-        control.cancel(change, db.column(sql, list(gone)), "its schedule has retired")
-    for name in gone.values():
-        change.note(name, "retired", "retired: no live node declares it")
+    gone = [row for row, name in db.query(sql, app, DECLARED) if name not in alive.schedules]
+    rows = schedule_rows.locked(db, gone)
+    for row in rows:  # `changed` keeps the cursor's place, in case it is declared again
+        row.changed = min(change.now, (row.next_run or change.now + 1) - 1)
+        row.retired, row.next_run = 1, None
+        change.note(row.name, "retired", "retired: no live node declares it")
+        if row.plan.loops:  # its jobs stand for no work of their own
+            pausing = firing.unfinished(change, row, waiting_only=True)
+            control.withdraw(change, pausing, "its loop has retired")
+    schedule_rows.save(db, rows, ["retired", "next_run", "changed"])
+    change.version |= bool(rows)
     sql = "DELETE FROM fusee_schedule WHERE app = ? AND retired = 1 AND name IN ?"
-    db.execute(sql, app, list(manual))  # these have lost only their time
+    db.execute(sql, app, list(alive.commands))  # these have lost only their time
     for task, origin in catalog.unscheduled(db, app):
-        if origin == DECLARED and task.name not in manual:
+        if origin == DECLARED and task.name not in alive.commands:
             sql = "UPDATE fusee_task SET origin = ? WHERE app = ? AND name = ?"
             db.execute(sql, RETIRED, app, task.name)
 

@@ -1,21 +1,22 @@
 """Makes the jobs of due schedules, and moves their cursors in the same transaction."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from fusee.model import due, keys, states
-from fusee.model import options as opts
+from fusee.errors import UsageError
+from fusee.model import due, states
 from fusee.model.due import Busy
-from fusee.store.change import Change, Event
-from fusee.store.db.dialects.rows import split_shared
-from fusee.store.jobs import control, waiting
+from fusee.model.lanes import LaneKind
+from fusee.store.jobs import control, insert, transitions
+from fusee.store.jobs.change import Change, Event
+from fusee.store.jobs.insert import Run
 from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing.moments import SECOND
 
 BATCH = 500
 _LOOP_CHECK = 5 * SECOND  # a loop at full strength looks again, in case a job was cancelled
-# A run is `created` at the time that it stands for.
-_COLUMNS = ["schedule", "task", "created", *schedule_rows.PLACED, "gate", "state", "options"]
+_UNREADABLE_CHECK = 10 * SECOND
+_IDLE = Busy()
 
 
 def fire_due(change: Change) -> None:
@@ -28,86 +29,94 @@ def fire_due(change: Change) -> None:
     )
     if not rows:
         return
-    gates = [row.gate for row in rows]
-    busy = busy_gates(change, [gate for gate in gates if gate])
+    readable = [row for row in rows if _is_readable(change, row)]
+    gates = {row.id: row.gate(change.app) for row in readable}
+    busy = _unfinished_at(change, gates)
     runs = []
-    for row, gate in zip(rows, gates, strict=True):
-        plan, before = row.plan, busy.get(gate, _IDLE)
-        firing = due.fire(row.name, plan, row.next_run or 0, change.now, before, row.backoff)
-        for skipped in firing.skipped:
-            _note_skip(change, row, skipped, before)
-        if firing.runs:
-            row.skip_kind = row.skip_since = None
-            runs += [(row, gate, moment) for moment in firing.runs]
-            if before.oldest and plan.options.get("overlap") == "replace":
-                control.cancel(
-                    change, unfinished(change, row), "replaced by the schedule's next run"
-                )
-        row.next_run = firing.next_run
-        if plan.loops and row.next_run is None:
-            row.next_run = change.now + _LOOP_CHECK
-    # On a server only a gate's lock makes its count sure, and gates are locked later, all at once.
-    idle = () if change.db.dialect.is_server else (g for g in gates if g and g not in busy)
-    insert_runs(change, runs, idle)
-    schedule_rows.save(change.db, rows, ["next_run", "skip_kind", "skip_since"])
+    for row in readable:
+        gate = gates[row.id]
+        for moment in _fire(change, row, busy.get(gate, _IDLE)):
+            runs.append(run_of(row, moment, gate, is_blocked=gate in busy))
+            if gate is not None:
+                busy.setdefault(gate, _IDLE)  # the next run for this gate queues behind this one
+    add_runs(change, runs, by_hand=False)
+    schedule_rows.save(change.db, rows, ["next_run", "aimed", "skip_kind", "skip_since"])
 
 
-_IDLE = Busy()
+def _is_readable(change: Change, row: ScheduleRow) -> bool:
+    """One schedule whose rule this node cannot read, as for want of its zone, stops no other."""
+    try:
+        change.catalog.remember_schedule(row.name, row.plan)
+    except UsageError as error:
+        reason = f"a node could not read its rule: {error}"
+        slot = row.next_run or change.now
+        _note_skip(change, row, due.Skipped(due.MISSED, 1, slot, slot, reason), _IDLE)
+        row.next_run, row.aimed = change.now + _UNREADABLE_CHECK, None
+        return False
+    return True
 
 
-def busy_gates(change: Change, gates: list[str]) -> dict[str | None, Busy]:
-    """The unfinished jobs at each gate, whether a schedule or a person made them."""
-    found: dict[str | None, Busy] = {}
-    for gate, job, state, since in change.db.query(
-        "SELECT gate, id, state, COALESCE(started, created) FROM fusee_job "
-        "INDEXED BY fusee_job_gate WHERE gate IN ? AND app = ?",
-        gates,
-        change.app,
-    ):
-        running, waits, oldest, first = found.get(gate, _IDLE)
-        runs = state == states.RUNNING
-        if not oldest or (runs and not running):
-            oldest, first = job, since
-        found[gate] = Busy(running + runs, waits + (not runs), oldest, first)
+def _fire(change: Change, row: ScheduleRow, busy: Busy) -> list[int]:
+    """Moves its cursor, and returns the times for which it makes a job."""
+    plan = row.plan
+    firing = due.fire(row.name, plan, row.next_run or 0, change.now, busy, row.backoff)
+    for skipped in firing.skipped:
+        _note_skip(change, row, skipped, busy)
+    if firing.runs:
+        row.skip_kind = row.skip_since = None
+        if busy.oldest and plan.options.get("overlap") == "replace":
+            control.withdraw(change, unfinished(change, row), "replaced by the schedule's next run")
+    row.next_run, row.aimed = firing.next_run, change.now
+    if plan.loops and row.next_run is None:
+        row.next_run = change.now + _LOOP_CHECK
+    return firing.runs
+
+
+def _unfinished_at(change: Change, gates: dict[int, int | None]) -> dict[int | None, Busy]:
+    """For the gate of each schedule, the unfinished jobs that are at it or on their way there."""
+    gated = {schedule: gate for schedule, gate in gates.items() if gate is not None}
+    columns = "id, state, COALESCE(started, created) FROM fusee_job INDEXED BY"
+    sql = f"SELECT gate, {columns} fusee_job_gate WHERE gate IN ?"
+    jobs = change.db.query(sql, list(gated.values()))
+    # A run that no node would start has left its gate, and still counts against its own schedule.
+    sql = f"SELECT schedule, {columns} fusee_job_schedule WHERE schedule IN ? AND gate + 0 IS NULL"
+    jobs += [(gated[schedule], *rest) for schedule, *rest in change.db.query(sql, list(gated))]
+    found: dict[int | None, Busy] = {}
+    for gate, job, state, since in jobs:
+        busy, is_running = found.get(gate, _IDLE), state == states.RUNNING
+        if not busy.oldest or (is_running and not busy.running):
+            busy = busy._replace(oldest=job, since=since)
+        if is_running:
+            found[gate] = busy._replace(running=busy.running + 1)
+        else:
+            found[gate] = busy._replace(waiting=busy.waiting + 1)
     return found
+
+
+def run_of(row: ScheduleRow, moment: int, gate: int | None, *, is_blocked: bool) -> Run:
+    plan = row.plan
+    return Run(
+        row.id, row.name, moment, plan.lane, plan.priority, plan.job_options, gate, is_blocked
+    )
+
+
+def add_runs(change: Change, runs: Sequence[Run], *, by_hand: bool) -> list[int]:
+    change.readied |= bool(runs)
+    return insert.insert_runs(change.db, change.app, runs, by_hand=by_hand)
 
 
 def unfinished(change: Change, row: ScheduleRow, waiting_only: bool = False) -> list[int]:
     sql = "SELECT id FROM fusee_job INDEXED BY fusee_job_schedule WHERE schedule = ?"
-    return change.db.column(sql + f" AND state <> {states.RUNNING}" * waiting_only, row.id)
+    if waiting_only:
+        sql += f" AND state <> {states.RUNNING}"
+    return change.db.column(sql, row.id)
 
 
 def requeue(change: Change, row: ScheduleRow) -> None:
     """A run that stayed in a queue which nobody serves would hold up all the later ones."""
-    sql = (
-        "SELECT id, gate, state FROM fusee_job INDEXED BY fusee_job_schedule WHERE schedule = ? "
-        f"AND substr(lane, 1, 1) = '{keys.SCHEDULES}' ORDER BY id FOR UPDATE"
-    )
-    jobs = change.db.query(sql, row.id)
-    rows = [(job, *row.placement) for job, _, _ in jobs]
-    change.db.update("fusee_job", ["id", *schedule_rows.PLACED], rows)
-    # Through its gate again, since either queue may be paused.
-    waiting.release(change, [job[:2] for job in jobs if job[2] in (states.READY, states.BLOCKED)])
-
-
-def insert_runs(
-    change: Change, runs: Sequence[tuple[ScheduleRow, str | None, int]], free: Iterable[str] = ()
-) -> list[int]:
-    """A job for each schedule, gate and due time. The first at a `free` gate passes at once."""
-    if not runs:
-        return []
-    rows, unused = [], set(free)
-    for row, gate, moment in runs:
-        passes = gate is None or gate in unused
-        unused.discard(gate or "")
-        state = states.READY if passes else states.BLOCKED
-        rows.append((row.id, row.name, moment, *row.placement, gate, state, row.plan.job_options))
-        if gate and not passes:
-            change.gates.add(gate)
-    change.readied = True
-    same, columns, own = split_shared(_COLUMNS, rows)
-    shared = {"app": change.app, "args": "{}"} | opts.merged(same)
-    return change.db.insert("fusee_job", columns, own, shared=shared, ids=True)
+    jobs = transitions.lock(change, unfinished(change, row))
+    runs = [job for job in jobs if job.lane_kind == LaneKind.SCHEDULES]
+    transitions.move_to_queue(change, runs, row.plan.lane, row.plan.priority)
 
 
 def _note_skip(change: Change, row: ScheduleRow, skipped: due.Skipped, busy: Busy) -> None:

@@ -9,7 +9,7 @@ from fusee.timing.moments import SECOND
 def overdue_at(row: ScheduleRow) -> int | None:
     """The count starts afresh when the schedule is switched on or changed."""
     limit = row.plan.options.get("overdue")
-    if not limit or row.wish != ON or row.retired:
+    if not limit or row.switch != ON or row.retired:
         return None
     return max(row.last_success or 0, row.changed) + int(limit * SECOND)
 

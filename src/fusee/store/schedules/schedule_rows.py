@@ -1,4 +1,8 @@
-"""A schedule's row."""
+"""A schedule's row: what is declared, what an operator wished, and what was observed.
+
+A deploy writes only the first part, an operator the second, and the runs the third. The pure
+functions `plan_of` and `switch_of` merge them into what the schedule does.
+"""
 
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
@@ -7,59 +11,71 @@ import msgspec
 from msgspec import Struct
 
 from fusee.errors import NotFound, suggest
-from fusee.model import keys
-from fusee.model.schedules import ON, Plan, gate_of, plan_of
+from fusee.model import gates
+from fusee.model.schedules import ON, Plan, plan_of, switch_of
 from fusee.store.db.dialects.base import Session
-
-PLACED = ("queue", "priority", "lane", "place")  # the columns that say where a job waits
 
 
 class ScheduleRow(Struct, array_like=True, gc=False):
     id: int
     name: str
+    # Declared.
     origin: str
     zone: str
-    wish: str
+    declared: str
     retired: int
+    created: int
+    changed: int
+    # Wished.
+    wish: str | None
+    edits: str | None
+    # Observed.
     halted: int
-    next_run: int | None
     failures: int  # runs in a row
     backoff: int  # it makes no job before this time
     skip_kind: str | None  # while times are being skipped: why, and since when
     skip_since: int | None
     booted: int | None
-    created: int
-    changed: int
     last_job: int | None
     last_run: int | None
     last_end: int | None
     last_success: int | None
     reason: str | None
-    declared: str
-    edits: str | None
+    # Derived.
+    switch: str
+    next_run: int | None
+    aimed: int | None
 
     @property
     def plan(self) -> Plan:
         return plan_of(self.declared, self.edits, self.zone)
 
     @property
-    def gate(self) -> str | None:
-        return gate_of(self.name, self.plan.options)
-
-    @property
-    def placement(self) -> tuple[str, int, str, int]:
-        """Its runs' values for `PLACED`."""
-        options = self.plan.options
-        queue, priority = options.get("queue", "default"), options.get("priority", 0)
-        return queue, priority, keys.SCHEDULES + queue, -priority
-
-    @property
     def active(self) -> bool:
-        return self.wish == ON and not self.retired and not self.halted
+        return self.switch == ON and not self.retired and not self.halted
 
-    def aim(self, now: int) -> None:
+    def gate(self, app: str) -> int | None:
+        gate = gates.of_schedule(self.name, self.plan.options)
+        return gate.id(app, None) if gate else None
+
+    def update_switch(self) -> None:
+        """Must follow each change of the declaration or the wish."""
+        self.switch = switch_of(msgspec.json.decode(self.declared), self.wish)
+
+    def aim(self, now: int, after: int | None = None) -> None:
         """Sets the cursor afresh. Times that passed while it was off are not made up for."""
-        self.next_run = self.plan.next_after(self.name, now) if self.active else None
+        self.next_run = self.plan.next_after(self.name, after or now) if self.active else None
+        self.aimed = now
+
+    def rewind(self, now: int) -> None:
+        """After a step back of the clock, an interval or back-off lasts its length at most."""
+        if self.last_end and self.last_end > now:
+            self.backoff = min(self.backoff, now + max(0, self.backoff - self.last_end))
+        rule = self.plan.rule
+        if rule and rule.every and self.next_run and self.aimed and self.aimed > now:
+            cursor = self.next_run
+            self.aim(now, after=now + max(0, cursor - self.aimed - 1))
+            self.next_run = min(cursor, self.next_run or cursor)
 
 
 COLUMNS = ScheduleRow.__struct_fields__
@@ -75,7 +91,7 @@ def locked(db: Session, ids: list[int]) -> list[ScheduleRow]:
 
 
 def find(db: Session, app: str, name: str, lock: bool = False) -> ScheduleRow | None:
-    rest = "WHERE app = ? AND name = ?" + " FOR UPDATE" * lock
+    rest = f"WHERE app = ? AND name = ?{' FOR UPDATE' if lock else ''}"
     rows = select(db, rest, app, name) if name.isprintable() else []
     return rows[0] if rows else None
 

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fusee.errors import NotFound, UsageError, suggest
-from fusee.model import states
 from fusee.model.tasks import ScheduleSpec, TaskSpec
 from fusee.store import catalog
 from fusee.store.catalog import RETIRED, STORED
-from fusee.store.change import Change
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import control
+from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations, firing, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 
@@ -59,11 +58,11 @@ def store_command(change: Change, task: TaskSpec, schedule: ScheduleSpec | None)
 def store_all(change: Change, commands: Sequence[tuple[TaskSpec, ScheduleSpec | None]]) -> bool:
     """The caller has locked the app, and has checked that none of these is declared."""
     timed = [schedule for _, schedule in commands if schedule]
-    changed = declarations.save_schedules(change, timed, STORED)
-    changed |= catalog.save(change.db, change.app, [task for task, _ in commands], STORED)
+    changed = False
     for task, schedule in commands:
         changed |= schedule is None and _drop_schedule(change, task.name)
     change.version |= changed
+    changed |= declarations.save(change, [task for task, _ in commands], timed, STORED)
     return changed
 
 
@@ -76,8 +75,7 @@ def remove(change: Change, name: str) -> None:
         raise NotFound(f"There is no schedule or command {name!r} in {db.dialect.shown}.{hint}")
     _refuse_declared(change, name)
     _drop_schedule(change, name)
-    sql = f"SELECT id FROM fusee_job WHERE app = ? AND task = ? AND state <> {states.RUNNING}"
-    control.cancel(change, db.column(sql, app, name), "its command was removed")
+    control.withdraw_task(change, name, "its command was removed", running_too=False)
     db.execute("DELETE FROM fusee_task WHERE app = ? AND name = ?", app, name)
     change.note(name, "removed", "removed by an operator")
     change.version = True
@@ -86,7 +84,7 @@ def remove(change: Change, name: str) -> None:
 def _drop_schedule(change: Change, name: str) -> bool:
     if row := schedule_rows.find(change.db, change.app, name, lock=True):
         waiting = firing.unfinished(change, row, waiting_only=True)
-        control.cancel(change, waiting, "its schedule was removed")
+        control.withdraw(change, waiting, "its schedule was removed")
         change.db.execute("DELETE FROM fusee_schedule WHERE id = ?", row.id)
     return row is not None
 

@@ -7,12 +7,12 @@ import msgspec
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model import schedules, states, targets
+from fusee.model import schedules, states
 from fusee.model.schedules import OFF, ON, STOP, check_rule, with_edits
 from fusee.store import catalog
 from fusee.store.catalog import STORED, canonical
-from fusee.store.change import Change
-from fusee.store.jobs import control, gates
+from fusee.store.jobs import control
+from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations, firing, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.store.schedules.stored_commands import IMPORTED, store_command, stored_options
@@ -27,29 +27,34 @@ def _locked(change: Change, name: str) -> ScheduleRow:
 def switch(change: Change, name: str, wish: str, by: str = "an operator") -> None:
     row = _locked(change, name)
     was_active, row.wish, row.changed = row.active, wish, change.now
+    row.update_switch()
     if row.origin == STORED:  # it is no longer as it was imported, so `import --on` leaves it
         row.declared = canonical(opts.merged(msgspec.json.decode(row.declared), {"enabled": None}))
     if wish == ON:
         row.halted, row.failures, row.backoff, row.reason = 0, 0, 0, None
     if not (was_active and row.active) or row.plan.loops:
         row.aim(change.now)
-    if wish == STOP or (wish == OFF and row.plan.loops):
-        jobs = firing.unfinished(change, row, waiting_only=wish == OFF)
-        if wish == STOP:  # also those that were enqueued by hand
-            jobs += [job for job, task, _ in _at_gate(change, row) if task == name]
-        control.cancel(change, jobs, f"its schedule was {_DONE[wish]} by {by}")
+    message = f"its schedule was {_DONE[wish]} by {by}"
+    if wish == STOP:
+        control.withdraw(change, firing.unfinished(change, row), message)
+        control.withdraw_task(change, name, message, running_too=True)  # those enqueued by hand
+    elif wish == OFF and row.plan.loops:
+        control.withdraw(change, firing.unfinished(change, row, waiting_only=True), message)
     schedule_rows.save(change.db, [row])
     change.note(name, wish, f"{_DONE[wish]} by {by}")
 
 
-def _at_gate(change: Change, row: ScheduleRow) -> list[tuple[int, str, int]]:
-    """Id, task and state of the jobs that hold or wait for its gate, but for those told to end."""
-    sql = (
-        "SELECT id, task, state FROM fusee_job INDEXED BY fusee_job_gate "
-        "WHERE gate = ? AND app = ? AND stop IS NULL"
+def _pending(change: Change, row: ScheduleRow) -> list[int]:
+    """Its unfinished jobs, however made, but for those told to end. Running ones come first."""
+    columns, db = "SELECT id, state FROM fusee_job INDEXED BY", change.db
+    jobs = db.query(f"{columns} fusee_job_schedule WHERE schedule = ? AND stop IS NULL", row.id)
+    jobs += db.query(
+        f"{columns} fusee_job_gate WHERE gate = ? AND task = ? AND stop IS NULL "
+        "ORDER BY state, place, id LIMIT 100",
+        row.gate(change.app),
+        row.name,
     )
-    rows = change.db.query(sql, row.gate, change.app) if row.gate else []
-    return sorted((job, task, state) for job, task, state in rows)
+    return [job for job, state in sorted(jobs, key=lambda job: (job[1] != states.RUNNING, job[0]))]
 
 
 def retired(name: str) -> str:
@@ -64,16 +69,17 @@ def trigger(change: Change, name: str) -> tuple[int, bool]:
     overlap = row.plan.options.get("overlap", "skip")
     # Where runs may follow or overlap one another, only one that has not started stands in.
     if overlap == "skip":
-        found = sorted(_at_gate(change, row), key=lambda job: job[2] != states.RUNNING)
-        pending = [job for job, task_name, _ in found if task_name == name]
+        pending = _pending(change, row)
     else:
         pending = firing.unfinished(change, row, waiting_only=True)
     if pending:
-        control.retry(change, pending[:1])  # ends a wait for a retry
+        control.run_now(change, pending[:1])
         return pending[0], False
     if overlap == "replace":
-        control.cancel(change, firing.unfinished(change, row), "replaced by a triggered run")
-    [job] = firing.insert_runs(change, [(row, row.gate, change.now)])
+        control.withdraw(change, firing.unfinished(change, row), "replaced by a triggered run")
+    gate = row.gate(change.app)
+    run = firing.run_of(row, change.now, gate, is_blocked=gate is not None)
+    [job] = firing.add_runs(change, [run], by_hand=True)
     change.note(name, "triggered", f"triggered by hand as job {job}", job)
     return job, True
 
@@ -101,10 +107,13 @@ def edit(
                 f"{name!r} makes no jobs now, so it has no next run; switch it on first."
             )
         if row.plan.loops:
-            control.cancel(change, firing.unfinished(change, row, waiting_only=True), "put off")
-        row.next_run, row.backoff, row.changed = next_run, 0, change.now
+            control.withdraw(change, firing.unfinished(change, row, waiting_only=True), "put off")
+        row.next_run, row.aimed, row.backoff, row.changed = next_run, None, 0, change.now
         schedule_rows.save(change.db, [row])
-    if told := [*(values if changed else ()), *["next run"] * (next_run is not None)]:
+    told = list(values) if changed else []
+    if next_run is not None:
+        told.append("next run")
+    if told:
         change.note(name, "edited", f"{', '.join(told)} changed by {by}")
 
 
@@ -129,7 +138,7 @@ def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) 
             f"{row.name!r} is declared in code or a file, so its {fixed[0]} cannot be edited here; "
             "change the declaration and reload."
         )
-    before, old, gate = row.plan, row.edits, row.gate
+    before, old = row.plan, row.edits
     if before.loops:  # a poll calls its pause `every`
         values = {"idle" if name == "every" else name: value for name, value in values.items()}
         schedules.check_loop(values)
@@ -142,9 +151,7 @@ def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) 
         return False
     row.booted = (row.booted or change.now) if checked.get("reboot") else None
     row.changed = change.now
-    change.version |= not parsed.keys().isdisjoint(targets.OPTIONS)  # nodes keep a copy of those
     declarations.replan(change, row, before)
-    if row.gate != gate:
-        gates.move_runs(change, {row.name: row.gate})
     schedule_rows.save(change.db, [row])
+    declarations.rules_changed(change, {row.name})
     return True

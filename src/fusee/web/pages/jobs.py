@@ -6,8 +6,8 @@ from starlette.responses import RedirectResponse, Response
 
 from fusee.admin.explain import why
 from fusee.admin.listings import browsing, jobs, schedules
-from fusee.store.change import MINUTE
 from fusee.store.queries import trends
+from fusee.store.tallies import MINUTE
 from fusee.web.html import rendering
 from fusee.web.pages.overview import job_counts
 from fusee.web.site import Call, job_filter

@@ -3,8 +3,8 @@
 from starlette.responses import Response
 
 from fusee.admin.listings import nodes, queues
-from fusee.store.change import MINUTE
 from fusee.store.queries import trends
+from fusee.store.tallies import MINUTE
 from fusee.web.api.system import held_locks
 from fusee.web.html import rendering
 from fusee.web.site import Call

@@ -3,8 +3,8 @@
 from starlette.responses import Response
 
 from fusee.admin.explain import timeline
-from fusee.store.change import MINUTE
 from fusee.store.queries import schedule_search
+from fusee.store.tallies import MINUTE
 from fusee.timing.moments import DAY, from_micros, to_micros
 from fusee.web.html import rendering
 from fusee.web.site import Call

@@ -7,7 +7,6 @@ import threading
 from collections import deque
 from contextvars import copy_context
 
-from fusee.model import keys
 from fusee.model import outcome as kinds
 from fusee.model.deadlines import Deadline
 from fusee.model.messages import AsyncJobs, CancelAsync, Ended, Order
@@ -94,7 +93,8 @@ class AsyncRunner:
         if not self._wear.jobs_left:  # it was given more than `max_jobs` allows
             self._link.report(Ended(claim.id, ticks(), ticks(), Outcome(kinds.RETURNED)))
             return
-        self._wear.jobs_left -= claim.gate != keys.UNKEYED
+        if not claim.keys_only:
+            self._wear.jobs_left -= 1
         job = RunningJob(self._link, claim, self._calls.rules(claim.task, claim.options))
         entry = self.entries[claim.id] = _Entry(job)
         context = copy_context()

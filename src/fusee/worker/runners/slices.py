@@ -54,14 +54,16 @@ class SliceRunner:
             sure = False
             if claim.task != shown:
                 shown = claim.task
-                titles.show(f"worker: {shown}" + f" (job {claim.id})" * (len(order.claims) == 1))
+                job = f" (job {claim.id})" if len(order.claims) == 1 else ""
+                titles.show(f"worker: {shown}{job}")
             outcome, finished = self.attempt(claim), ticks()
             if outcome.kind != kinds.DONE or outcome.error or claim.schedule:
                 link.report(Ended(claim.id, started, finished, outcome))
             else:
                 link.report(Returned(finished, outcome.result) if outcome.result else finished)
             started = finished
-            wear.jobs_left -= outcome.kind != kinds.KEYED
+            if not claim.keys_only:
+                wear.jobs_left -= 1
         link.slot[ledger.JOB] = 0
         link.slot[ledger.SINCE] = _NEVER
         wear.check()

@@ -33,10 +33,11 @@ class Conflict(DatabaseUnavailable):
 class Session(ABC):
     """One connection."""
 
-    conflict_locks: ClassVar[bool] = False  # an insert that meets a twin locks that twin
     joins: ClassVar[str] = "CROSS JOIN"  # reads the left side first
     id_range: ClassVar[str] = "{0} BETWEEN ? AND ?"
-    outside: Any = None  # of a guest: reads on a connection of our own
+    # Set in a caller's transaction on a server, which may only insert. It reads on a connection of
+    # our own.
+    outside: Any = None
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -81,7 +82,7 @@ class Session(ABC):
     def has_table(self, name: str) -> bool: ...
 
     @abstractmethod
-    def first_blocked(self, app: str, gates: list[str], count: int) -> list[int]:
+    def first_blocked(self, gates: list[int], count: int) -> list[int]:
         """The ids of up to `count` jobs at the front of each gate."""
 
     @abstractmethod
@@ -104,6 +105,9 @@ class Session(ABC):
 
     def announce(self) -> None:  # noqa: B027
         """Asks that the nodes be woken by the next commit."""
+
+    def announce_now(self) -> None:  # noqa: B027
+        """Wakes the nodes from outside any transaction."""
 
     def after_copy(self, table: str, last_id: int) -> None:
         """Makes new ids start above those that were copied in."""
@@ -204,7 +208,8 @@ class Session(ABC):
         else:
             on, values = self.among("t.id", [row[0] for row in rows])
             parts = [Joined("", on, {}, values)]
-        wanted = schema.BY_NAME[target].columns
+        given = {*same, *names, *schema.BY_NAME[source].columns}
+        wanted = [name for name in schema.BY_NAME[target].columns if name in given]
         for part in parts:
             picks = (
                 "?" if name in same else part.columns.get(name, f"t.{name}") for name in wanted
@@ -219,24 +224,32 @@ class Session(ABC):
             )
 
     def upsert(
-        self, table: str, columns: Sequence[str], rows: Sequence[Row], add: Collection[str] = ()
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        add: Collection[str] = (),
+        merge: Mapping[str, str] | None = None,
     ) -> None:
-        """Where the key exists, `add` columns are summed and None keeps the old value."""
+        """Where the key exists, `add` columns are summed, and `merge` gives others' new values as
+        SQL. In the rest, None keeps the old value."""
         keys = schema.BY_NAME[table].key.split(", ")
-        merges = {
-            name: f"{table}.{name} + {{new}}"
-            if name in add
-            else f"COALESCE({{new}}, {table}.{name})"
-            for name in columns
-            if name not in keys
-        }
+        merges = {}
+        for name in (name for name in columns if name not in keys):
+            old, new = f"{table}.{name}", self.inserted(name)
+            merges[name] = f"{old} + {new}" if name in add else f"COALESCE({new}, {old})"
         if rows:
-            self._insert(table, columns, rows, {}, self._on_conflict(table, merges), False)
+            ending = self._on_conflict(table, {**merges, **(merge or {})})
+            self._insert(table, columns, rows, {}, ending, False)
+
+    def inserted(self, column: str) -> str:
+        """In an upsert's `merge`: the value that the row would have been inserted with."""
+        return f"excluded.{column}"
 
     def _on_conflict(self, table: str, merges: Mapping[str, str]) -> str:
         if not merges:
             return " ON CONFLICT DO NOTHING"
-        sets = (f"{name} = {how.format(new=f'excluded.{name}')}" for name, how in merges.items())
+        sets = (f"{name} = {value}" for name, value in merges.items())
         return f" ON CONFLICT ({schema.BY_NAME[table].key}) DO UPDATE SET {', '.join(sets)}"
 
     def create_table(self, table: Table) -> Iterator[str]:
@@ -253,3 +266,5 @@ class Session(ABC):
             yield f"{name} {self.dialect.types[kind]} {rest.replace('NOW', self.dialect.clock)}"
         if table.key:
             yield f"PRIMARY KEY ({table.key})"
+        for check in table.checks:
+            yield f"CONSTRAINT {check.name} CHECK ({check.condition})"

@@ -36,7 +36,6 @@ class MySQL(Dialect):
 
 
 class MySQLSession(Session):
-    conflict_locks = True
     # MariaDB locks the row after a range, so the range stops short of one that is ours.
     id_range = "({0} BETWEEN ? AND ? - 1 OR {0} = ?)"
     joins = "STRAIGHT_JOIN"
@@ -110,15 +109,15 @@ class MySQLSession(Session):
     def after_copy(self, table: str, last_id: int) -> None:
         self.run(f"ALTER TABLE {table} AUTO_INCREMENT = {int(last_id) + 1}", ())
 
-    def first_blocked(self, app: str, gates: list[str], count: int) -> list[int]:
+    def first_blocked(self, gates: list[int], count: int) -> list[int]:
         front = self._sql(
             "(SELECT id FROM fusee_job INDEXED BY fusee_job_gate "
-            f"WHERE gate = ? AND state = {BLOCKED} AND app = ? ORDER BY place, id LIMIT ?)"
+            f"WHERE gate = ? AND state = {BLOCKED} ORDER BY place, id LIMIT ?)"
         )
         found = []
         for start in range(0, len(gates), 100):
             some = gates[start : start + 100]
-            values = [value for gate in some for value in (gate, app, count)]
+            values = [value for gate in some for value in (gate, count)]
             found += self.run(" UNION ALL ".join([front] * len(some)), values)[0]
         return [row[0] for row in found]
 
@@ -134,11 +133,14 @@ class MySQLSession(Session):
         sql = f"UPDATE {joined.source} {self.joins} {table} t NOT INDEXED ON {joined.on} SET {sets}"
         self.execute(sql, *joined.values, *values)
 
+    def inserted(self, column: str) -> str:
+        return f"VALUES({column})"
+
     def _on_conflict(self, table: str, merges: Mapping[str, str]) -> str:
         if not merges:  # INSERT IGNORE would pass over other errors too
             column = next(iter(schema.BY_NAME[table].columns))
             return f" ON DUPLICATE KEY UPDATE {column} = {column}"
-        sets = (f"{name} = {how.format(new=f'VALUES({name})')}" for name, how in merges.items())
+        sets = (f"{name} = {value}" for name, value in merges.items())
         return f" ON DUPLICATE KEY UPDATE {', '.join(sets)}"
 
     def _insert(

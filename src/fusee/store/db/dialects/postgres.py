@@ -89,19 +89,18 @@ class PostgresSession(Session):
 
     def create_table(self, table: Table) -> Iterator[str]:
         yield from super().create_table(table)
-        if table.name in ("fusee_job", "fusee_hold", "fusee_owner"):
+        if table.name in ("fusee_job", "fusee_start", "fusee_todo", "fusee_owner"):
             yield f"ALTER TABLE {table.name} SET ({_EAGER_VACUUM})"
 
     def after_copy(self, table: str, last_id: int) -> None:
         self.query("SELECT setval(pg_get_serial_sequence(?, 'id'), ?)", table, last_id)
 
-    def first_blocked(self, app: str, gates: list[str], count: int) -> list[int]:
+    def first_blocked(self, gates: list[int], count: int) -> list[int]:
         sql = (
-            "SELECT j.id FROM unnest(?::text[]) g(name), LATERAL (SELECT id FROM fusee_job "
-            f"WHERE gate = g.name AND state = {BLOCKED} AND app || '' = ? ORDER BY place, id LIMIT "
-            "?) j"
+            "SELECT j.id FROM unnest(?::bigint[]) g(id), LATERAL (SELECT id FROM fusee_job "
+            f"WHERE gate = g.id AND state = {BLOCKED} ORDER BY place, id LIMIT ?) j"
         )
-        return self.column(sql, gates, app, count)
+        return self.column(sql, gates, count)
 
     def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:
         columns = {name: _cast(table, name) for name in names}
@@ -184,6 +183,3 @@ class GuestSession(PostgresSession):
     def join(self) -> bool:
         in_transaction = self.connection.info.transaction_status != TransactionStatus.IDLE
         return in_transaction or not self.connection.autocommit
-
-    def announce(self) -> None:
-        self.execute(f"NOTIFY {CHANNEL}")  # sent when the caller commits

@@ -91,13 +91,13 @@ class SQLiteSession(Session):
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
-    def first_blocked(self, app: str, gates: list[str], count: int) -> list[int]:
+    def first_blocked(self, gates: list[int], count: int) -> list[int]:
         front = (
             "SELECT id FROM fusee_job INDEXED BY fusee_job_gate WHERE gate = g.value "
-            f"AND state = {BLOCKED} AND app = ? ORDER BY place, id LIMIT ?"
+            f"AND state = {BLOCKED} ORDER BY place, id LIMIT ?"
         )
         sql = f"SELECT j.id FROM json_each(?) g CROSS JOIN fusee_job j WHERE j.id IN ({front})"
-        return self.column(sql, gates, app, count)
+        return self.column(sql, gates, count)
 
     def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:
         columns = {name: f"json_extract(v.value, '$[{n}]')" for n, name in enumerate(names)}
@@ -130,7 +130,9 @@ class SQLiteSession(Session):
         # Each entry of an index ends in its row's id anyway, and sorts by it.
         indexes = [i._replace(columns=i.columns.removesuffix(", id")) for i in table.indexes]
         statements = super().create_table(table._replace(indexes=tuple(indexes)))
-        yield next(statements) + " WITHOUT ROWID" * (table.name in ("fusee_tally", "fusee_link"))
+        yield next(statements) + " WITHOUT ROWID" * (
+            table.name in ("fusee_tally", "fusee_dependent")
+        )
         yield from statements
 
 

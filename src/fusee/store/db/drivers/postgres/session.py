@@ -145,6 +145,12 @@ class OwnSession(PostgresSession):
             self.dialect.last_notified = now
             super().announce()
 
+    def announce_now(self) -> None:
+        self.announce()
+        if self.notify:
+            self.notify = False
+            self.execute(f"NOTIFY {CHANNEL}")
+
     def usable(self) -> bool:
         """An idle connection has something to read only if the server has closed it."""
         return self.wire.is_open and not wait_for(self.wire.libpq.socket, 0)

@@ -7,15 +7,14 @@ joins again under a new one, so nothing that it writes about its old jobs has an
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fusee.model import states
-from fusee.model.outcome import Attempt, Claim
+from fusee.model.outcome import Attempt
 from fusee.model.settle import Settled, blame
 from fusee.store.catalog import canonical
-from fusee.store.change import Change
 from fusee.store.db import migrations
 from fusee.store.db.dialects.base import Session
-from fusee.store.db.schema import in_state
-from fusee.store.jobs import claims, outcomes
+from fusee.store.jobs import claims
+from fusee.store.jobs.change import Change, Death
+from fusee.store.schedules import runs
 
 
 class Reaped(Exception):
@@ -30,6 +29,7 @@ class Owner(NamedTuple):
     started: int
     renewed: int
     expires: int
+    stuck_since: int | None
     info: str
 
     def __str__(self) -> str:
@@ -40,7 +40,7 @@ def join(
     change: Change, presence: str, host: str, pid: int, lease: int, info: Mapping[str, Any]
 ) -> int:
     now = change.now
-    row = (presence, host, pid, now, now, now + lease, canonical(info))
+    row = (presence, host, pid, now, now, now + lease, None, canonical(info))
     shared = {"app": change.app}
     return change.db.insert("fusee_owner", Owner._fields[1:], [row], shared=shared, ids=True)[0]
 
@@ -50,18 +50,29 @@ def listed(db: Session, app: str) -> list[Owner]:
     return [Owner(*row) for row in db.query(sql, app)]
 
 
-def renew(db: Session, owner: int, presence: str, lease: int, turn: int, confirmed: int) -> None:
+class Renewal(NamedTuple):
+    owner: int
+    presence: str
+    lease: int
+    turn: int
+    confirmed: int  # the last turn that the node knows to be committed
+    stuck_for: int | None  # how long it has been unable to get a real turn through
+
+
+def renew(db: Session, renewal: Renewal) -> None:
     """Begins each turn. It holds the node's row, which a reaper must lock, until the commit.
 
-    A row that is behind the `confirmed` turn means that the database has lost commits, in a crash
+    A row that is behind the confirmed turn means that the database has lost commits, in a crash
     or a failover. What it says of this node's jobs is then wrong, and the node must start afresh.
     """
+    owner, presence, lease, turn, confirmed, stuck_for = renewal
     sql = (
-        "UPDATE fusee_owner SET renewed = NOW, expires = NOW + ?, turn = ? "
+        "UPDATE fusee_owner SET renewed = NOW, expires = NOW + ?, stuck_since = NOW - ?, turn = ? "
         "WHERE id = ? AND presence = ? AND turn >= ? "  # a restored backup may reuse the id
-        "AND (SELECT value FROM fusee_meta WHERE name = 'version') <= ?"
+        "AND (SELECT value FROM fusee_meta WHERE name = 'compatible') <= ?"
     )
-    if not db.execute(sql, lease, turn, owner, presence, confirmed, len(migrations.STEPS)):
+    values = (lease, stuck_for, turn, owner, presence, confirmed, len(migrations.STEPS))
+    if not db.execute(sql, *values):
         migrations.version_of(db)  # raises if a newer release has changed the schema
         raise Reaped
 
@@ -80,31 +91,23 @@ def describe(db: Session, owner: int, info: Mapping[str, Any]) -> None:
 
 def reap(change: Change, owner: Owner, cause: str, lapsed: bool) -> list[Settled] | None:
     """Takes back a dead node's jobs. None if it has renewed, or another reaper was first."""
-    db = change.db
     sql = "SELECT renewed FROM fusee_owner WHERE id = ? FOR UPDATE SKIP LOCKED"
-    if (renewed := db.value(sql, owner.id)) is None or (lapsed and renewed != owner.renewed):
+    renewed = change.db.value(sql, owner.id)
+    if renewed is None or (lapsed and renewed != owner.renewed):
         return None
-    held = db.records(
-        Claim,
-        claims.COLUMNS.replace("attempt + 1", "attempt"),
-        f"FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.RUNNING)} "
-        "AND app = ? AND owner = ?",
-        change.app,
-        owner.id,
-    )
-    endings = blame(held, f"{owner} {cause}")
-    settled = outcomes.record(change, owner.id, list(map(Attempt, held, endings)))
-    leave(db, owner.id)
-    change.note("", "node died", f"{owner} {cause}; {len(held)} of its jobs were taken back")
+    held = claims.held_by(change, owner.id)
+    endings = zip(held, blame(held, f"{owner} {cause}"), strict=True)
+    # Its last renewal is the last time that its jobs are known to have been running.
+    attempts = [Attempt(claim, outcome, finished=renewed) for claim, outcome in endings]
+    settled = runs.record(change, owner.id, attempts)
+    leave(change, owner.id, last_seen=renewed)
+    message = f"{owner} {cause}; {len(held)} of its jobs were taken back"
+    change.note("", "node died", message)
+    change.deaths.append(Death(owner.host, lapsed, message))
     return settled
 
 
-def acquit(db: Session, jobs: list[int]) -> None:
-    """A node that was only cut off clears its jobs of the suspicion that its absence raised."""
-    sql = "SELECT id FROM fusee_job NOT INDEXED WHERE id IN ? FOR UPDATE SKIP LOCKED"
-    db.execute("UPDATE fusee_job NOT INDEXED SET suspect = 0 WHERE id IN ?", db.column(sql, jobs))
-
-
-def leave(db: Session, owner: int) -> None:
-    db.execute("DELETE FROM fusee_owner WHERE id = ?", owner)
-    db.execute("DELETE FROM fusee_declared WHERE owner = ?", owner)
+def leave(change: Change, owner: int, last_seen: int = 0) -> None:
+    change.db.execute("DELETE FROM fusee_owner WHERE id = ?", owner)
+    change.db.execute("DELETE FROM fusee_declared WHERE owner = ?", owner)
+    change.departed = max(change.departed or 0, last_seen)

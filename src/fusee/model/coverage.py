@@ -1,0 +1,59 @@
+"""Which jobs the live nodes can start, and what stands in the way of the others.
+
+Nodes, `why`, `health` and the alerts all ask here, so they cannot disagree.
+"""
+
+from collections.abc import Collection, Container, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from fusee.model.lanes import Lane, LaneKind
+
+
+class Obstacle(Enum):
+    PAUSED = "paused"
+    NO_NODE = "no node"
+    UNSERVED_QUEUE = "unserved queue"
+    UNKNOWN_TASK = "unknown task"
+    UNFIT_ARGUMENTS = "unfit arguments"
+
+
+class Reach(NamedTuple):
+    """What one node can start."""
+
+    release: int  # numbers its load of the app's code
+    queues: Collection[str] | None  # None: all
+    tasks: Container[str]
+
+    def serves(self, lane: Lane) -> bool:
+        return self.queues is None or not _has_queue(lane) or lane.queue in self.queues
+
+    def takes(self, lane: Lane) -> bool:
+        knows = lane.task is None or lane.task in self.tasks
+        return self.serves(lane) and knows and self.release not in lane.refused_by
+
+
+class Coverage(NamedTuple):
+    nodes: Sequence[Reach]
+    paused: Container[str]
+
+    def obstacles(self, lane: Lane) -> list[Obstacle]:
+        """Why no node would start the jobs of a lane. To ask about one task, give the lane that."""
+        found = [Obstacle.PAUSED] if _has_queue(lane) and lane.queue in self.paused else []
+        serving = [node for node in self.nodes if node.serves(lane)]
+        if not self.nodes:
+            found.append(Obstacle.NO_NODE)
+        elif not serving:
+            found.append(Obstacle.UNSERVED_QUEUE)
+        elif lane.task is not None and not any(lane.task in node.tasks for node in serving):
+            found.append(Obstacle.UNKNOWN_TASK)
+        elif not any(node.takes(lane) for node in serving):
+            found.append(Obstacle.UNFIT_ARGUMENTS)
+        return found
+
+    def covers(self, lane: Lane) -> bool:
+        return not self.obstacles(lane)
+
+
+def _has_queue(lane: Lane) -> bool:
+    return lane.kind not in (LaneKind.NEW, LaneKind.ALERTS)

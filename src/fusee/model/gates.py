@@ -1,0 +1,44 @@
+"""A gate is what the jobs that share a limit or a rate have to pass before they start."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from fusee.model import keys
+
+NO_KEY = 0  # the limit key of a job whose task has no `key` function
+
+
+class Gate(NamedTuple):
+    name: str  # of a task, or of a group of schedules
+    limit: int | None = None
+    rate: str | None = None
+    is_group: bool = False
+    is_override: bool = False  # `using` gave these numbers, and such jobs are counted apart
+
+    def id(self, app: str, limit_key: int | None) -> int:
+        """Stands for the gate in the index. It stays the same when a deploy changes the numbers."""
+        return _id_of(app, self) ^ (limit_key or NO_KEY)
+
+
+@lru_cache(maxsize=1 << 15)
+def _id_of(app: str, gate: Gate) -> int:
+    numbers = [gate.limit, gate.rate] if gate.is_override else []
+    return keys.number_for([app, gate.name, gate.is_group, *numbers])
+
+
+def of_task(name: str, task: Mapping[str, Any], merged: Mapping[str, Any]) -> Gate | None:
+    """The gate of a job, from its task's options and from those with the job's own on top."""
+    limit, rate = merged.get("limit"), merged.get("rate")
+    if limit is None and rate is None:
+        return None
+    is_override = (limit, rate) != (task.get("limit"), task.get("rate"))
+    return Gate(name, limit, rate, is_override=is_override)
+
+
+def of_schedule(name: str, options: Mapping[str, Any]) -> Gate | None:
+    limit = options.get("limit") if options.get("overlap") == "allow" else options.get("workers", 1)
+    if not limit:
+        return None
+    group = options.get("group")
+    return Gate(group or name, limit, is_group=bool(group))

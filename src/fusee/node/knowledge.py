@@ -1,0 +1,119 @@
+"""What a node knows of its app. It reads that again only when the app's counters have moved."""
+
+import logging
+from collections.abc import Callable
+
+from fusee.model.coverage import Reach
+from fusee.model.tasks import Declarations, TaskSpec
+from fusee.node import journal
+from fusee.node.cluster.membership import Membership
+from fusee.node.settings import Settings
+from fusee.store import catalog, clock, fleet
+from fusee.store.catalog import Catalog
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs import control
+from fusee.store.jobs.rules import limits
+from fusee.store.queries import outlook
+from fusee.store.queries.outlook import Outlook
+from fusee.store.schedules import declarations
+
+# Gives the tasks that deliver alerts, from the declarations and whether the store is trusted.
+BuiltIn = Callable[[Session, Declarations, bool], list[TaskSpec]]
+_UNSEEN = -1
+_BEFORE_ALL_GATES = -1
+
+
+class Knowledge:
+    def __init__(self, member: Membership, settings: Settings, built_in: BuiltIn) -> None:
+        self._member = member
+        self._app = member.database.app
+        self._settings = settings
+        self._built_in = built_in
+        self._declared = Declarations([], [], [])
+        self._release = 0
+        self._released = 0  # when
+        self._version: int | None = _UNSEEN
+        self._signals: int | None = _UNSEEN
+        self._departures: int | None = None
+        self._latest_time = 0
+        self._distrusted: set[str] = set()
+        self._gate_reached: int | None = None
+        self._is_behind_a_departure = False
+        self.has_clock_stepped_back = False
+        self.stops: dict[int, str] = {}  # running jobs that an operator has cancelled
+        # After a change, any gate may have room. They are all looked at, a few in each turn.
+        self.gates_to_open: list[int] = []
+
+    def declare(self, declared: Declarations) -> None:
+        self._release, self._released = self._member.declare(declared)
+        self._declared = declared
+        self.forget()
+
+    def forget(self) -> None:
+        self._version = self._signals = _UNSEEN
+
+    def declare_again(self) -> None:
+        """After the node has joined under a new id."""
+        if self._release:
+            self.declare(self._declared)
+        self.stops = {}
+
+    def look(self) -> Outlook:
+        found = self._member.database.read(self._look)
+        if self._is_behind_a_departure:
+            self._member.tell(
+                lambda change: declarations.reassert(change, self._declared, self._release)
+            )
+            self._is_behind_a_departure = False
+            found = self._member.database.read(self._look)
+        return found
+
+    def _look(self, db: Session) -> Outlook:
+        found = outlook.look(db, self._app)
+        if (found.version, found.signals) != (self._version, self._signals):
+            if found.version != self._version:
+                self._read_tasks(db, found.version)
+            self._read_signals(db)
+            self._version, self._signals = found.version, found.signals
+            found = found._replace(now=db.now())
+        self.has_clock_stepped_back |= found.now < self._latest_time - clock.LEAST_STEP
+        self._latest_time = found.now
+        if self._gate_reached is not None and not self.gates_to_open:
+            self.gates_to_open = limits.gates_after(db, self._gate_reached)
+            self._gate_reached = self.gates_to_open[-1] if self.gates_to_open else None
+        return found
+
+    def _read_tasks(self, db: Session, version: int | None) -> None:
+        stored = catalog.stored(db, self._app)
+        trusted = self._member.runs_stored_commands
+        if not trusted:
+            self._warn_of({task.name for task in stored})
+            stored = []
+        tasks = (*stored, *self._declared.tasks, *self._built_in(db, self._declared, trusted))
+        known = {task.name: task for task in tasks}
+        reach = Reach(self._release, self._settings.queues, known)
+        paused = self._member.catalog.paused
+        self._member.catalog = Catalog(self._app, known, version, reach, self._released)
+        self._member.catalog.paused = paused
+        traces = outlook.traces(db, self._app)
+        self._latest_time = max(self._latest_time, traces.latest_time)
+        self._is_behind_a_departure |= self._departures not in (None, traces.departures)
+        self._departures = traces.departures
+        self._gate_reached = _BEFORE_ALL_GATES
+
+    def _warn_of(self, distrusted: set[str]) -> None:
+        if fresh := sorted(distrusted - self._distrusted):
+            journal.say(
+                f"not running the stored commands {', '.join(fresh[:10])}: others can write this "
+                "database, and so could add any command. If you trust them all, pass "
+                "--allow-stored-commands.",
+                logging.WARNING,
+            )
+        self._distrusted |= distrusted
+
+    def _read_signals(self, db: Session) -> None:
+        self.stops = control.stop_requests(db, self._app, self._member.id)
+        paused = fleet.paused_since(db, self._app).keys()
+        if set(paused) != set(self._member.catalog.paused):
+            self._member.catalog.paused = set(paused)
+            self._gate_reached = _BEFORE_ALL_GATES

@@ -1,0 +1,39 @@
+"""Corrects waits after the database's clock has stepped back.
+
+A wait that was given as a duration remembers when it began. If that now lies in the future, the
+wait begins again from the present, and so lasts its own length at most. A time that somebody named,
+and a cron line's next time, stay as they are. Any node may do this, and more than once.
+"""
+
+from fusee.store.jobs import control, rates
+from fusee.store.jobs.change import BATCH, Change
+from fusee.store.schedules import schedule_rows
+from fusee.store.todo import Todo, TodoKind
+from fusee.timing.moments import SECOND
+
+LEAST_STEP = 2 * SECOND  # a smaller one is waited out
+
+
+def stepped_back(change: Change) -> None:
+    change.db.execute("UPDATE fusee_app SET clock = ? WHERE app = ?", change.now, change.app)
+    change.todos += [Todo(TodoKind.REWIND_SCHEDULES), Todo(TodoKind.REWIND_JOBS)]
+    change.note("", "clock", "the database's clock has stepped back; waits count from now")
+
+
+def rewind_jobs(change: Change, todo: Todo) -> None:
+    has_more_starts = not rates.rewind(change)
+    reached = control.restart_future_waits(change, todo.reached, change.now + LEAST_STEP)
+    if reached is not None or has_more_starts:
+        change.todos.append(todo._replace(reached=reached or todo.reached))
+
+
+def rewind_schedules(change: Change, todo: Todo) -> None:
+    now = change.now
+    rest = f"NOT INDEXED WHERE id > ? AND app = ? ORDER BY id LIMIT {BATCH} FOR UPDATE"
+    rows = schedule_rows.select(change.db, rest, todo.reached, change.app)
+    ahead = [row for row in rows if max(row.aimed or 0, row.last_end or 0) > now + LEAST_STEP]
+    for row in ahead:
+        row.rewind(now)
+    schedule_rows.save(change.db, ahead, ["next_run", "aimed", "backoff"])
+    if len(rows) == BATCH:
+        change.todos.append(todo._replace(reached=rows[-1].id))

@@ -1,0 +1,57 @@
+"""What the nodes declare and can start, as they have told the database."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from fusee.model.coverage import Reach
+from fusee.store.db.dialects.base import Session
+
+
+class Names(NamedTuple):
+    schedules: set[str]
+    commands: set[str]  # those with no schedule, as are the functions
+    functions: set[str]
+
+    def all(self) -> set[str]:
+        return self.schedules | self.commands | self.functions
+
+
+class _Info(msgspec.Struct):
+    queues: frozenset[str] | None = None
+    runs_stored_commands: bool = False
+
+
+_decode_names = msgspec.json.Decoder(Names).decode
+
+
+def declared(db: Session, app: str, after: int = -1) -> Names:
+    """What the nodes declare between them; or only those whose release is later than `after`."""
+    sql = "SELECT names FROM fusee_declared WHERE app = ? AND precedence > ?"
+    merged = Names(set(), set(), set())
+    for text in db.column(sql, app, after):
+        for known, more in zip(merged, _decode_names(text), strict=True):
+            known |= more
+    return merged
+
+
+def reaches(db: Session, app: str) -> dict[int, Reach]:
+    """By node, for those that have loaded their code. A dead one counts until it is reaped."""
+    sql = "SELECT name FROM fusee_task WHERE app = ? AND origin = 'stored'"
+    stored = set(db.column(sql, app))
+    found = {}
+    for node, release, names, info in db.query(
+        "SELECT o.id, d.precedence, d.names, o.info FROM fusee_owner o "
+        "JOIN fusee_declared d ON d.owner = o.id WHERE o.app = ?",
+        app,
+    ):
+        settings, tasks = msgspec.json.decode(info, type=_Info), _decode_names(names).all()
+        if settings.runs_stored_commands:
+            tasks |= stored
+        found[node] = Reach(release, settings.queues, tasks)
+    return found
+
+
+def paused_since(db: Session, app: str) -> dict[str, int]:
+    """The paused queues."""
+    return dict(db.query("SELECT name, paused FROM fusee_queue WHERE app = ? AND paused > 0", app))

@@ -1,0 +1,43 @@
+"""Stores what an attempt has to tell: how it ended, its output and its last heartbeat."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fusee.model import limits
+from fusee.model import outcome as kinds
+from fusee.model.outcome import Attempt
+from fusee.store.db.dialects.base import Session
+
+_UNREMARKABLE = (kinds.DONE, kinds.AGAIN, *kinds.NOT_STARTED)
+_COLUMNS = (
+    *("job", "number", "owner", "started", "finished", "output"),
+    *("outcome", "error", "exit_code"),
+    *("note", "done", "total", "beat"),
+)
+
+
+def save(db: Session, owner: int, attempts: Iterable[Attempt]) -> None:
+    rows: dict[int, tuple[Any, ...]] = {}
+    for attempt in filter(_has_news, attempts):
+        claim, outcome, beat = attempt.claim, attempt.outcome, attempt.beat
+        rows[claim.id] = (
+            *(claim.id, claim.attempt, owner, attempt.started, attempt.finished, attempt.output),
+            *((outcome.kind, outcome.error, outcome.exit_code) if outcome else (None,) * 3),
+            *((beat.note, beat.done, beat.total, beat.at) if beat else (None,) * 4),
+        )
+        if outcome and claim.attempt > limits.ATTEMPTS:
+            sql = "DELETE FROM fusee_attempt WHERE job = ? AND number <= ?"
+            db.execute(sql, claim.id, claim.attempt - limits.ATTEMPTS)
+    if not rows:
+        return
+    # Columns that are empty in every row are left out, which saves most of the cost of a row.
+    by_column = zip(_COLUMNS, zip(*rows.values(), strict=True), strict=True)
+    filled = {name: values for name, values in by_column if values.count(None) < len(rows)}
+    db.upsert("fusee_attempt", list(filled), list(zip(*filled.values(), strict=True)))
+
+
+def _has_news(attempt: Attempt) -> bool:
+    outcome = attempt.outcome
+    if outcome is None or outcome.kind not in _UNREMARKABLE:
+        return True
+    return bool(attempt.beat or attempt.output) or outcome.exit_code is not None

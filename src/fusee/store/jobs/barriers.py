@@ -1,0 +1,85 @@
+"""Puts new jobs behind a barrier, and deletes barriers that are no longer used.
+
+rules/dependencies.py explains barriers, and moves the jobs behind them.
+"""
+
+from collections.abc import Collection, Sequence
+
+from fusee.errors import NotFound
+from fusee.store import todo
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs import rulebook
+from fusee.store.jobs.rules.dependencies import Dependent, Need
+from fusee.store.todo import Todo, TodoKind
+
+
+def attach(
+    db: Session, app: str, jobs: Sequence[int], fresh: Collection[int], older: Collection[int]
+) -> None:
+    """Makes new, blocked jobs wait for the `fresh` jobs of this transaction and `older` ones."""
+    older = sorted(set(older))
+    _check_exist(db, app, older)
+    barrier = jobs[0]
+    db.insert("fusee_barrier", ["id"], [(barrier,)])
+    shared = {"barrier": barrier, "status": int(Dependent.WAITING)}
+    db.insert("fusee_dependent", ["job"], [(job,) for job in jobs], shared=shared)
+    for needs, status in (fresh, Need.UNMET), (older, Need.UNKNOWN):
+        shared = {"barrier": barrier, "status": int(status)}
+        db.insert("fusee_need", ["job"], [(job,) for job in needs], shared=shared)
+    if not older:
+        return
+    if db.outside:  # looking them up would lock them until the caller commits
+        todo.add_each(db, app, TodoKind.UPDATE_NEEDS, older)
+        return
+    change = rulebook.begin(db, app)
+    for rule in change.rules:
+        rule.on_todos([Todo(TodoKind.UPDATE_NEEDS, job) for job in older])
+    change.close()
+
+
+def _check_exist(db: Session, app: str, ids: list[int]) -> None:
+    # A caller's snapshot may lack the latest jobs, and only it has its own.
+    missing = db.outside(lambda own: _missing(own, app, ids)) if db.outside and ids else ids
+    if missing := _missing(db, app, missing):
+        raise NotFound(
+            f"There is no job {missing[0]} to wait for; its history may have been pruned."
+        )
+
+
+def _missing(db: Session, app: str, ids: list[int]) -> list[int]:
+    for table in "fusee_job", "fusee_history", "fusee_job":  # a job may move between two reads
+        if ids:
+            sql = f"SELECT id FROM {table} NOT INDEXED WHERE id IN ? AND app = ?"
+            found = set(db.column(sql, ids, app))
+            ids = [job for job in ids if job not in found]
+    return ids
+
+
+def detach(db: Session, jobs: list[int]) -> bool:
+    """Takes old, finished jobs from behind their barriers. Says whether a barrier was deleted."""
+    barriers = db.column("SELECT DISTINCT barrier FROM fusee_dependent WHERE job IN ?", jobs)
+    if not barriers:
+        return False
+    # Of two nodes that take a barrier's last two dependents, the later then sees that it is empty.
+    source = "FROM fusee_barrier b NOT INDEXED WHERE id IN ?"
+    db.query(f"SELECT id {source} ORDER BY id FOR UPDATE", barriers)
+    db.execute("DELETE FROM fusee_dependent NOT INDEXED WHERE job IN ?", jobs)
+    any_left = (
+        "SELECT job FROM fusee_dependent INDEXED BY fusee_dependent_barrier "
+        "WHERE barrier = b.id ORDER BY status, job LIMIT 1"
+    )
+    empty = db.column(f"SELECT id {source} AND ({any_left}) IS NULL", barriers)
+    if empty:
+        db.execute("DELETE FROM fusee_need INDEXED BY fusee_need_barrier WHERE barrier IN ?", empty)
+        db.execute("DELETE FROM fusee_barrier NOT INDEXED WHERE id IN ?", empty)
+    return bool(empty)
+
+
+def needed(db: Session, jobs: list[int]) -> set[int]:
+    """Those of the finished jobs whose results some other job may still ask for."""
+    any_need = (
+        "SELECT status FROM fusee_need INDEXED BY fusee_need_job WHERE job = h.id "
+        "ORDER BY status LIMIT 1"
+    )
+    sql = f"SELECT id FROM fusee_history h NOT INDEXED WHERE id IN ? AND ({any_need}) IS NOT NULL"
+    return set(db.column(sql, jobs))

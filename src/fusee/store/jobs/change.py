@@ -1,0 +1,124 @@
+"""One transaction's context, and the side records that are written at its end."""
+
+from typing import NamedTuple
+
+from fusee.model import limits
+from fusee.model.outcome import Claim
+from fusee.model.settle import Settled
+from fusee.model.text import storable
+from fusee.store import todo
+from fusee.store.catalog import Catalog
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs.hooks import Hooks
+from fusee.store.tallies import Tallies
+from fusee.store.todo import Todo, TodoKind
+
+BATCH = 2000  # rows that one step of a transaction handles, so that none is long
+
+
+class Event(NamedTuple):
+    """Why something happened or did not. Rows of one subject, first time and kind fold."""
+
+    subject: str  # a schedule's name; "" for the app as a whole
+    first_at: int
+    kind: str
+    last_at: int
+    times: int
+    job: int | None
+    detail: str
+
+
+class Failure(NamedTuple):
+    job: int
+    error: str
+
+
+class Death(NamedTuple):
+    """A node whose jobs were taken back."""
+
+    host: str
+    by_lease: bool  # it was known to be dead only when its lease had run out
+    message: str
+
+
+class Change:
+    """Make one with `rulebook.begin`, which attaches the rules."""
+
+    def __init__(self, db: Session, app: str, now: int, catalog: Catalog) -> None:
+        self.db = db
+        self.app = app
+        self.now = now
+        self.catalog = catalog
+        self.rules: list[Hooks] = []
+        self.tallies = Tallies()
+        self.todos: list[Todo] = []
+        self.budget = BATCH  # the rows that may yet be moved as a consequence of other moves
+
+        # For a node's turn.
+        self.owner: int | None = None
+        self.turn_length = 0  # how long the node's turns have been taking
+        self.readied = False  # some lane may have gained a job
+        self.has_left_todos = False
+        self.passed_over = 0  # jobs that a rule has left in their lanes for a later turn
+
+        # What the nodes must hear of.
+        self.signals = False
+        self.version = False
+        self.departed: int | None = None  # a node has left: the last time that it saw
+
+        # What happened, for the log and the alerts.
+        self.events: list[Event] = []
+        self.failures: dict[str, Failure] = {}  # by task: a job that failed for good
+        self.deaths: list[Death] = []
+        self.claimed: list[Claim] = []
+        self.settled: list[Settled] = []  # all but the jobs of long streaks, which are only counted
+
+    def note(self, subject: str, kind: str, detail: str, job: int | None = None) -> None:
+        detail = storable(detail, limits.NOTE)
+        self.events.append(Event(subject, self.now, kind, self.now, 1, job, detail))
+
+    def settle(self) -> None:
+        for rule in self.rules:
+            rule.settle()
+
+    def close(self) -> list[int]:
+        """Returns the ids of the todos that it leaves and that need no node.
+
+        Shared rows are written last and in one order, so their locks are short and safe.
+        """
+        self.settle()
+        left = [*self.todos, *(one for rule in self.rules for one in rule.unsettled())]
+        self.has_left_todos = bool(left)
+        gates = [one.subject for one in left if one.kind == TodoKind.OPEN_GATE]
+        todo.add_each(self.db, self.app, TodoKind.OPEN_GATE, gates)
+        others = [one for one in left if one.kind != TodoKind.OPEN_GATE]
+        ids = todo.add(self.db, self.app, others, ids=True)
+        self._save_events()
+        self.tallies.save(self.db, self.app, self.now)
+        self._tell_nodes()
+        return ids
+
+    def _save_events(self) -> None:
+        folded: dict[tuple[str, int, str], Event] = {}
+        for event in self.events:
+            key = (event.subject, event.first_at, event.kind)
+            earlier = folded[key].times if key in folded else 0
+            folded[key] = event._replace(times=event.times + earlier)
+        if folded:
+            rows = [(self.app, *folded[key]) for key in sorted(folded)]
+            self.db.upsert("fusee_event", ["app", *Event._fields], rows, add=["times"])
+
+    def _tell_nodes(self) -> None:
+        has_departure = self.departed is not None
+        counters = {
+            "version": int(self.version or has_departure),
+            "signals": int(self.signals),
+            "departures": int(has_departure),
+        }
+        if not any(counters.values()):
+            return
+        clock = self.db.inserted("clock")
+        latest = f"CASE WHEN {clock} > fusee_app.clock THEN {clock} ELSE fusee_app.clock END"
+        row = (self.app, *counters.values(), max(self.now, self.departed or 0))
+        columns = ["app", *counters, "clock"]
+        self.db.upsert("fusee_app", columns, [row], add=counters, merge={"clock": latest})

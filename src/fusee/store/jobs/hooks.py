@@ -1,0 +1,89 @@
+"""The points in a job's life at which a rule has a say.
+
+Every transition calls every rule, so no path can forget one, and no rule knows another. A rule
+lives for one transaction. It is given whole batches, and picks out the jobs that concern it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from fusee.model.keys import CallKeys
+from fusee.model.lanes import Lane
+from fusee.model.outcome import Attempt, Claim
+from fusee.model.states import EndReason
+from fusee.store.todo import Todo
+
+
+class Job(Protocol):
+    """What a transition knows of any job that it moves. It has locked the job's row."""
+
+    @property
+    def id(self) -> int: ...
+    @property
+    def task(self) -> str: ...
+    @property
+    def queue(self) -> str | None: ...
+    @property
+    def options(self) -> str | None: ...
+    @property
+    def gate(self) -> int | None: ...
+    @property
+    def limit_key(self) -> int | None: ...
+    @property
+    def unique_key(self) -> str | None: ...
+
+
+class Admitted(NamedTuple):
+    """A job whose keys have become known after its insert."""
+
+    id: int
+    keys: CallKeys
+    created: int
+    expires: int | None
+    has_follower: bool  # its caller got a `Job` that stands for whichever job does the work
+
+
+class Hooks:
+    def on_admit(self, jobs: Sequence[Admitted]) -> None:
+        """The jobs have their task's defaults and their keys. A rule may end some of them."""
+
+    def on_release(self, jobs: Sequence[Job]) -> None:
+        """The jobs wait for nothing any more but their time or their gate."""
+
+    def may_start(self, lane: Lane, claims: list[Claim]) -> list[Claim]:
+        """Those that may start now. A rule moves the others out of the lane, or passes them by."""
+        return claims
+
+    def on_claim(self, claims: Sequence[Claim]) -> None:
+        """The jobs are running now, as far as the database can tell."""
+
+    def on_unclaim(self, claims: Sequence[Claim]) -> None:
+        """The jobs were handed back before they had started."""
+
+    def on_outcomes(self, attempts: Sequence[Attempt]) -> None:
+        """The outcomes are about to be recorded. A rule may change them."""
+
+    def on_stop(self, jobs: Sequence[Job]) -> None:
+        """The jobs are running, and have been told to end."""
+
+    def on_leave(self, jobs: Sequence[Job]) -> None:
+        """The jobs, which may have been ready or running, now wait or have finished."""
+
+    def on_finish(self, jobs: Sequence[Job], reason: EndReason) -> None:
+        """The jobs are in the history."""
+
+    def on_revive(self, jobs: Sequence[Job]) -> None:
+        """The jobs are back from the history, and ready. A rule may make some of them wait."""
+
+    def on_time(self) -> None:
+        """A time that some rule waits for has come."""
+
+    def on_todos(self, todos: Sequence[Todo]) -> None:
+        """An earlier transaction has left this work. Each rule takes up its own kinds."""
+
+    def settle(self) -> None:
+        """Acts on what the other hooks have noted, as far as the transaction's budget goes."""
+
+    def unsettled(self) -> list[Todo]:
+        """What `settle` has not got to, for a later transaction."""
+        return []

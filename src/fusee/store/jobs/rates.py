@@ -1,0 +1,107 @@
+"""The record of recent starts, against which rates are counted.
+
+A claim is charged before its job starts, and the job may start only until a deadline. So its start
+is counted as if it fell on that deadline, and a job that is handed back gets its charge back.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from fusee.model.outcome import Claim
+from fusee.store.jobs.change import BATCH, Change
+from fusee.timing.durations import parse_rate
+from fusee.timing.moments import SECOND
+
+_LEAST_ALLOWANCE = 50_000
+_MOST_ALLOWANCE = SECOND  # unless the node's turns are slow
+
+_parse = lru_cache(maxsize=1000)(parse_rate)
+
+
+class Starts(NamedTuple):
+    gate: int
+    rate: str
+    claims: list[Claim]
+
+
+def count_of(rate: str) -> int:
+    return _parse(rate)[0]
+
+
+def _period_of(rate: str) -> int:
+    return int(_parse(rate)[1] * SECOND)
+
+
+def charge(change: Change, starts: Sequence[Starts]) -> None:
+    if not starts:
+        return
+    now = change.db.now()  # the turn may have begun a good while ago
+    rows = []
+    for gate, rate, claims in starts:
+        period = _period_of(rate)
+        # The time to start in lengthens the period, so it is a small part of that.
+        allowance = max(
+            min(period // 50, _MOST_ALLOWANCE), _LEAST_ALLOWANCE, 3 * change.turn_length
+        )
+        rows.append((gate, now + allowance, now + allowance + period, len(claims)))
+    columns = ["gate", "began", "ends", "jobs"]
+    ids = change.db.insert("fusee_start", columns, rows, shared={"app": change.app}, ids=True)
+    for row_id, (_, deadline, _, _), one in zip(ids, rows, starts, strict=True):
+        for claim in one.claims:
+            claim.charge = row_id
+            claim.must_start_by(deadline)
+
+
+def refund(change: Change, claims: Sequence[Claim]) -> None:
+    for row_id, jobs in sorted(Counter(claim.charge for claim in claims if claim.charge).items()):
+        change.db.send("UPDATE fusee_start SET jobs = jobs - ? WHERE id = ?", jobs, row_id)
+
+
+def recent_starts(change: Change, rates: Mapping[int, str]) -> dict[int, int]:
+    """By gate. Starts from before a deploy changed the period are counted under the new one."""
+    if not rates:
+        return {}
+    db, starts = change.db, "fusee_start INDEXED BY fusee_start_gate"
+    sql = (
+        f"SELECT gate, sum(jobs), min(ends - began), max(ends - began) FROM {starts} "
+        "WHERE gate IN ? AND ends > ? GROUP BY gate"
+    )
+    rows = db.query(sql, list(rates), change.now)
+    changed = defaultdict(list)
+    for gate, _, shortest, longest in rows:
+        if not shortest == longest == (period := _period_of(rates[gate])):
+            changed[period].append(gate)
+    for period, gates in changed.items():
+        sql = f"UPDATE {starts} SET ends = began + ? WHERE gate IN ? AND ends > ?"
+        db.execute(sql, period, gates, change.now)
+    return {gate: int(jobs) for gate, jobs, _, _ in rows}
+
+
+def forget_old(change: Change) -> list[int]:
+    """Deletes a batch of the starts that count no longer, and returns their gates."""
+    db = change.db
+    rows = db.query(
+        "SELECT id, gate FROM fusee_start INDEXED BY fusee_start_ends WHERE app = ? AND ends <= ? "
+        f"ORDER BY ends LIMIT {BATCH} FOR UPDATE SKIP LOCKED",
+        change.app,
+        change.now,
+    )
+    if rows:
+        db.send("DELETE FROM fusee_start NOT INDEXED WHERE id IN ?", [row[0] for row in rows])
+    return [gate for _, gate in rows]
+
+
+def rewind(change: Change) -> bool:
+    """After a step back of the clock, no start lies in the future. False if more are left to do."""
+    latest = change.now + _MOST_ALLOWANCE
+    ids = change.db.column(
+        "SELECT id FROM fusee_start INDEXED BY fusee_start_ends WHERE app = ? AND ends > ? "
+        f"AND began > ? LIMIT {BATCH}",
+        *(change.app, latest, latest + SECOND),
+    )
+    # MySQL's assignments see the earlier ones, so `began` comes last.
+    sql = "UPDATE fusee_start NOT INDEXED SET ends = ends - began + ?, began = ? WHERE id IN ?"
+    change.db.execute(sql, latest, latest, ids)
+    return len(ids) < BATCH

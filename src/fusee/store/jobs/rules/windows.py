@@ -1,0 +1,50 @@
+"""A schedule's `between`, `unless_between` and `max_late` bind every start of its runs.
+
+That holds for a catch-up, a retry and a run that waited in a paused queue alike. A run that a
+person asked for is free of them, and a loop's job keeps to its window by itself.
+"""
+
+from fusee.model.lanes import Lane
+from fusee.model.outcome import Claim
+from fusee.model.schedules import Plan
+from fusee.model.states import EndReason, WaitReason
+from fusee.store.jobs import transitions
+from fusee.store.jobs.rules.base import Rule, without
+from fusee.timing import starts
+from fusee.timing.durations import format_duration
+from fusee.timing.moments import SECOND
+
+
+class Windows(Rule):
+    def may_start(self, lane: Lane, claims: list[Claim]) -> list[Claim]:
+        runs = [claim for claim in claims if claim.schedule and not claim.by_hand]
+        if not runs:
+            return claims
+        rules = self.change.catalog.start_rules_of(self.db, {run.task for run in runs})
+        withheld = set()
+        for run in runs:
+            plan = rules[run.task].plan
+            if plan and plan.binds_starts and not self._lets_start(run, plan):
+                withheld.add(run.id)
+        return without(claims, withheld)
+
+    def _lets_start(self, run: Claim, plan: Plan) -> bool:
+        change, slot = self.change, run.slot or 0
+        window = starts.next_window(plan.rule_for(run.task), slot, change.now)
+        latest = plan.latest_start(slot)
+        if window is None:
+            message = "not started: its schedule's windows never open again"
+        elif latest is not None and window.opens > latest:
+            limit = format_duration((latest - slot) / SECOND)
+            message = f"not started: it would be more than {limit} late, which is its max_late"
+        elif window.opens > change.now:
+            transitions.postpone(change, [run], WaitReason.WINDOW, window.opens, is_duration=False)
+            return False
+        else:
+            for deadline in window.open_until, latest:
+                if deadline is not None:
+                    run.must_start_by(deadline)
+            return True
+        transitions.end(change, [run], EndReason.TOO_LATE, message)
+        change.note(run.task, "cancelled", f"job {run.id}: {message}", run.id)
+        return False

@@ -1,0 +1,274 @@
+"""The moves of jobs that are not running. Each takes a batch, and tells every rule.
+
+A job's other moves are in insert.py, admission.py, claims.py and outcomes.py. `states.MOVES` lists
+them all.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from fusee.model import limits, states
+from fusee.model.lanes import Lane, LaneKind
+from fusee.model.states import BLOCKED, READY, SCHEDULED, EndReason, Transition, WaitReason
+from fusee.model.text import storable
+from fusee.store.db.dialects.rows import Row
+from fusee.store.db.schema import in_state
+from fusee.store.jobs.change import BATCH, Change, Failure
+from fusee.store.jobs.hooks import Job
+
+
+class Locked(NamedTuple):
+    """An unfinished job whose row this transaction has locked."""
+
+    id: int
+    task: str
+    queue: str | None
+    options: str | None
+    gate: int | None
+    limit_key: int | None
+    unique_key: str | None
+    state: int
+    wait_reason: int | None
+    lane_kind: int
+    refused_by: str | None
+
+    @property
+    def lane(self) -> Lane:
+        return Lane.of_row(self.lane_kind, self.queue, self.task, self.refused_by)
+
+
+class Ending(NamedTuple):
+    job: Job
+    message: str
+    replaced_by: int | None = None
+
+
+_LOCKED = f"SELECT {', '.join(Locked._fields)} FROM fusee_job"
+_GATED_STATE = f"CASE WHEN gate IS NULL THEN {READY} ELSE {BLOCKED} END"
+_GATED_REASON = f"CASE WHEN gate IS NULL THEN NULL ELSE {WaitReason.GATE:d} END"
+
+
+def select(change: Change, rest: str, *values: object) -> list[Locked]:
+    """`rest` is the query past its table."""
+    return list(map(Locked._make, change.db.query(f"{_LOCKED} {rest}", *values)))
+
+
+def lock(change: Change, ids: list[int], to: Transition | None = None) -> list[Locked]:
+    """Those of the jobs that are unfinished; with `to`, only those that may make that move."""
+    if not ids:
+        return []
+    rest = "NOT INDEXED WHERE id IN ? AND app = ? ORDER BY id FOR UPDATE"
+    jobs = select(change, rest, ids, change.app)
+    return [job for job in jobs if to is None or job.state in to.sources]
+
+
+def try_lock(change: Change, ids: list[int]) -> list[Locked]:
+    """The same, without those that another transaction is changing."""
+    rest = "NOT INDEXED WHERE id IN ? FOR UPDATE SKIP LOCKED"
+    return select(change, rest, ids) if ids else []
+
+
+def peek(change: Change, ids: list[int]) -> list[Locked]:
+    """The same without the locks, to find out which jobs are worth locking."""
+    return select(change, "NOT INDEXED WHERE id IN ?", ids) if ids else []
+
+
+def release(change: Change, jobs: Sequence[Job]) -> None:
+    """Ends the jobs' wait. Each becomes ready, or goes on to wait at its gate."""
+    if jobs:
+        change.db.send(
+            f"UPDATE fusee_job NOT INDEXED SET state = {_GATED_STATE}, "
+            f"wait_reason = {_GATED_REASON}, waiting_since = NULL WHERE id IN ?",
+            [job.id for job in jobs],
+        )
+        announce_release(change, jobs)
+
+
+def release_when_due(change: Change, jobs: Sequence[Job]) -> None:
+    """The same for jobs that may have a time of their own, which they then go on to wait for."""
+    if jobs:
+        now = change.now
+        # MySQL's assignments see the earlier ones, so `due` comes last.
+        change.db.send(
+            "UPDATE fusee_job NOT INDEXED SET "
+            f"state = CASE WHEN due > ? THEN {SCHEDULED} ELSE {_GATED_STATE} END, "
+            f"wait_reason = CASE WHEN due > ? THEN {WaitReason.DELAY:d} ELSE {_GATED_REASON} END, "
+            "due = CASE WHEN due > ? THEN due ELSE ? END WHERE id IN ?",
+            *(now, now, now, now),
+            [job.id for job in jobs],
+        )
+        announce_release(change, jobs)
+
+
+def announce_release(change: Change, jobs: Sequence[Job]) -> None:
+    change.readied = True
+    for rule in change.rules:
+        rule.on_release(jobs)
+
+
+def release_due(change: Change) -> None:
+    """Releases a batch of the scheduled jobs whose time has come."""
+    rest = (
+        f"INDEXED BY fusee_job_due WHERE {in_state(SCHEDULED)} AND app = ? AND due <= ? "
+        f"ORDER BY due LIMIT {BATCH} FOR UPDATE SKIP LOCKED"
+    )
+    release(change, select(change, rest, change.app, change.now))
+
+
+def let_through(change: Change, jobs: Sequence[Job], *, with_place: bool) -> None:
+    """Makes jobs at a gate ready. Without a place, they meet the gate again at the claim."""
+    if jobs:
+        gate = "" if with_place else ", gate = NULL"
+        change.db.send(
+            f"UPDATE fusee_job NOT INDEXED SET state = {READY}, wait_reason = NULL{gate} "
+            "WHERE id IN ?",
+            [job.id for job in jobs],
+        )
+        change.readied = True
+
+
+def postpone(
+    change: Change, jobs: Sequence[Job], reason: WaitReason, until: int, *, is_duration: bool
+) -> None:
+    """Makes jobs wait for a time. One that came from a duration follows a step of the clock."""
+    since = change.now if is_duration else None
+    _hold(change, jobs, reason, {"due": until, "waiting_since": since})
+
+
+def block(change: Change, jobs: Sequence[Job], reason: WaitReason) -> None:
+    """Makes jobs wait until a rule releases them. They leave their gates meanwhile."""
+    _hold(change, jobs, reason, {} if reason is WaitReason.GATE else {"gate": None})
+
+
+def _hold(
+    change: Change, jobs: Sequence[Job], reason: WaitReason, columns: Mapping[str, Any]
+) -> None:
+    _set(change, jobs, {"state": reason.state, "wait_reason": int(reason), **columns})
+    announce_leave(change, jobs)
+
+
+def set_aside(change: Change, jobs: Sequence[Job], lane: Lane) -> None:
+    """Moves ready jobs to a lane where they wait for a node that can take them."""
+    _set(change, jobs, {"state": READY, "wait_reason": None, "gate": None, **lane.columns})
+    change.readied = True
+    announce_leave(change, jobs)
+
+
+def move_to_queue(change: Change, jobs: Sequence[Job], lane: Lane, priority: int) -> None:
+    _set(
+        change, jobs, {"queue": lane.queue, "priority": priority, "place": -priority} | lane.columns
+    )
+    announce_release(change, jobs)  # either queue may be paused, which matters at a gate
+
+
+def _set(change: Change, jobs: Sequence[Job], columns: Mapping[str, Any]) -> None:
+    if jobs:
+        assignments = ", ".join(f"{name} = ?" for name in columns)
+        sql = f"UPDATE fusee_job NOT INDEXED SET {assignments} WHERE id IN ?"
+        change.db.send(sql, *columns.values(), [job.id for job in jobs])
+
+
+def announce_leave(change: Change, jobs: Sequence[Job]) -> None:
+    if jobs:
+        for rule in change.rules:
+            rule.on_leave(jobs)
+
+
+def announce_finish(change: Change, jobs: Sequence[Job], reason: EndReason) -> None:
+    announce_leave(change, jobs)
+    for rule in change.rules:
+        rule.on_finish(jobs, reason)
+
+
+def end(change: Change, jobs: Sequence[Job], reason: EndReason, message: str) -> None:
+    """Fails or cancels jobs that are not running."""
+    end_each(change, [Ending(job, message) for job in jobs], reason)
+
+
+def end_each(change: Change, endings: Sequence[Ending], reason: EndReason) -> None:
+    if not endings:
+        return
+    rows = [(job.id, storable(message, limits.ERROR), by) for job, message, by in endings]
+    shared = {"state": reason.state, "end_reason": int(reason), "finished": change.now}
+    archive(change, ["id", "error", "replaced_by"], rows, shared)
+    for job, message, _ in endings:
+        change.tallies.count(job.task, job.queue, reason.state)
+        if reason.state == states.FAILED:
+            change.failures[job.task] = Failure(job.id, message)
+    announce_finish(change, [ending.job for ending in endings], reason)
+
+
+def archive(
+    change: Change,
+    columns: Sequence[str],
+    rows: Sequence[Row],
+    shared: Mapping[str, Any],
+    token: int | None = None,
+) -> int:
+    """Moves rows to the history, and counts them. Columns that are not given are copied.
+
+    With a claim token, only the jobs that still have that owner move.
+    """
+    db = change.db
+    db.copy("fusee_job", "fusee_history", columns, rows, shared, token)
+    where, values = db.among("id", [row[0] for row in rows])
+    if token is not None:
+        where, values = f"{where} AND owner = ?", [*values, token]
+    return db.execute(f"DELETE FROM fusee_job NOT INDEXED WHERE {where}", *values)
+
+
+def stop(change: Change, jobs: Sequence[Job], reason: EndReason, message: str) -> None:
+    """Asks running jobs' nodes to end them. An earlier request stands."""
+    if jobs:
+        change.db.send(
+            "UPDATE fusee_job NOT INDEXED SET stop_reason = ?, stop = ? "
+            "WHERE id IN ? AND stop_reason IS NULL",
+            int(reason),
+            storable(message, limits.ERROR),
+            [job.id for job in jobs],
+        )
+        change.signals = True
+        for rule in change.rules:
+            rule.on_stop(jobs)
+
+
+_REVIVED = (
+    *("id", "app", "task", "queue", "priority", "lane_kind", "created", "attempt", "schedule"),
+    *("limit_key", "unique_key", "options", "args"),
+)
+
+
+def revive(change: Change, ids: list[int], *, keep_time: bool) -> None:
+    """Brings jobs back from the history, with all their retries. Their rows there are locked."""
+    if not ids:
+        return
+    db, history = change.db, "FROM fusee_history NOT INDEXED WHERE id IN ?"
+    columns = ", ".join((*_REVIVED, "due") if keep_time else _REVIVED)
+    # The size only has to say whether the row holds all of the arguments.
+    size = (
+        "COALESCE((SELECT length(p.args) FROM fusee_payload p WHERE p.job = fusee_history.id), "
+        "length(args), 0)"
+    )
+    db.execute(
+        f"INSERT INTO fusee_job ({columns}, size, place, by_hand) "
+        f"SELECT {columns}, {size}, -COALESCE(priority, 0), 1 {history}",
+        ids,
+    )
+    for state, count in db.query(f"SELECT state, count(*) {history} GROUP BY state", ids):
+        change.tallies.kept.count(state, -count)
+    db.execute(f"DELETE {history}", ids)
+    jobs = lock(change, ids)
+    db.update("fusee_job", ["id", "lane_key"], [(job.id, job.lane.key) for job in jobs])
+    for job in jobs:
+        if job.lane_kind == LaneKind.SCHEDULES:
+            _follow_schedule(change, job)
+    change.readied = True
+    for rule in change.rules:
+        rule.on_revive(jobs)
+
+
+def _follow_schedule(change: Change, run: Locked) -> None:
+    """Its schedule may have moved to another queue while the run lay in the history."""
+    rules = change.catalog.start_rules(change.db, run.task)
+    if rules and rules.plan and rules.plan.lane != run.lane:
+        move_to_queue(change, [run], rules.plan.lane, rules.plan.priority)

@@ -1,0 +1,115 @@
+"""What the end of a run does to its schedule: streaks of failures, back-off and halts."""
+
+import math
+from collections.abc import Sequence
+
+from fusee.model import limits, states
+from fusee.model import outcome as kinds
+from fusee.model.outcome import Attempt, Outcome, Streak
+from fusee.model.retry import Fibonacci
+from fusee.model.settle import Settled, Standing
+from fusee.model.states import EndReason, WaitReason
+from fusee.model.text import first_line, storable
+from fusee.store.jobs import control, outcomes
+from fusee.store.jobs.change import Change
+from fusee.store.schedules import firing, schedule_rows
+from fusee.store.schedules.schedule_rows import ScheduleRow
+from fusee.timing.moments import SECOND
+
+_BACKOFF = Fibonacci(cap=600)
+_COLUMNS = (
+    *("halted", "next_run", "aimed", "failures", "backoff", "reason"),
+    *("last_job", "last_run", "last_end", "last_success"),
+)
+
+
+def record(
+    change: Change, owner: int, attempts: Sequence[Attempt], streaks: Sequence[Streak] = ()
+) -> list[Settled]:
+    """Records outcomes, for their jobs and for the schedules that made some of those."""
+    # Schedules are locked before their jobs, here as everywhere.
+    ids = {one.claim.schedule for one in attempts if one.outcome and one.claim.schedule}
+    rows = {row.id: row for row in schedule_rows.locked(change.db, sorted(ids))}
+    were_halted = {row.id for row in rows.values() if row.halted}
+
+    def amend(settled: Settled) -> Standing:
+        row = rows.get(settled.attempt.claim.schedule or 0)
+        return _observe(change, row, settled) if row else settled.after
+
+    settled = outcomes.record(change, owner, attempts, streaks, amend)
+    schedule_rows.save(change.db, rows.values(), _COLUMNS)
+    for row in rows.values():
+        if row.halted and row.id not in were_halted:
+            waiting = firing.unfinished(change, row, waiting_only=True)
+            control.withdraw(change, waiting, "its schedule has halted")
+    return settled
+
+
+def _observe(change: Change, row: ScheduleRow, settled: Settled) -> Standing:
+    attempt, outcome, after = settled
+    job = attempt.claim.id
+    if outcome.kind in kinds.NOT_STARTED:
+        return after
+    if outcome.kind == kinds.SKIPPED:
+        change.note(row.name, "condition", f"skipped: {outcome.error}", job)
+        return after
+    if _retry_is_too_late(row, settled):
+        cause, newline, rest = (after.error or "").partition("\n")
+        error = f"{cause} (a retry would be later than max_late allows){newline}{rest}"
+        after = after._replace(due=attempt.claim.due).ended(EndReason.RETRIES_SPENT, error)
+    row.last_job, row.last_run, row.last_end = job, attempt.started, attempt.finished
+    if after.state == states.DONE or outcome.kind == kinds.AGAIN:
+        _succeeded(change, row, job)
+    elif after.state == states.FAILED:
+        _failed(change, row, job, outcome, first_line(after.error))
+    elif after.state == states.CANCELLED:
+        change.note(row.name, "cancelled", f"job {job}: {first_line(after.error)}", job)
+    return _loop_on(change, row, settled._replace(after=after)) if row.plan.loops else after
+
+
+def _retry_is_too_late(row: ScheduleRow, settled: Settled) -> bool:
+    """The run has then failed, which must count, and not merely been dropped."""
+    claim, after = settled.attempt.claim, settled.after
+    if after.wait_reason is not WaitReason.RETRY or claim.by_hand:
+        return False
+    latest = row.plan.latest_start(claim.slot or 0)
+    return latest is not None and after.due > latest
+
+
+def _loop_on(change: Change, row: ScheduleRow, settled: Settled) -> Standing:
+    """One job serves a loop's worker until the loop is switched off, changed or closed."""
+    attempt, outcome, after = settled
+    plan, now = row.plan, change.now
+    idle = int(plan.options["idle"] * SECOND)
+    if after.end_reason:
+        pause = idle if after.state == states.FAILED else 0
+        row.aim(now, after=now + max(pause, SECOND // 10))
+    elif outcome.kind == kinds.AGAIN:
+        counted = after._replace(attempt=after.attempt + 1)
+        is_unchanged = attempt.claim.options == plan.job_options
+        if is_unchanged and row.active and plan.next_after(row.name, after.due) == after.due:
+            return counted if attempt.output else after  # else the next burst overwrites it
+        row.aim(now, after=now + idle if outcome.delay else now)
+        return counted.ended(EndReason.SUCCEEDED, None)
+    return after
+
+
+def _succeeded(change: Change, row: ScheduleRow, job: int) -> None:
+    row.last_success = change.now
+    if row.failures and not row.halted:
+        change.note(row.name, "recovered", f"job {job} succeeded after {row.failures} failed", job)
+        row.failures, row.backoff, row.reason = 0, 0, None
+
+
+def _failed(change: Change, row: ScheduleRow, job: int, outcome: Outcome, error: str) -> None:
+    policy = row.plan.options.get("on_error", "backoff")
+    row.failures += 1
+    row.reason = storable(f"job {job} failed: {error}", limits.NOTE)
+    change.note(row.name, "failed", row.reason, job)
+    if outcome.halt or policy == "halt":
+        row.halted, row.next_run = 1, None
+        change.note(row.name, "halted", f"halted until it is switched on: {row.reason}", job)
+    elif policy == "backoff":
+        # One outage fails all of a loop's workers at once, and is still only one.
+        rounds = math.ceil(row.failures / row.plan.options.get("workers", 1))
+        row.backoff = change.now + int(_BACKOFF.wait(rounds).total_seconds() * SECOND)

@@ -55,9 +55,11 @@ def _history(db, n, count):
     at, wide = f"{now} - ({n} - i) * {86_400_000_000 // n}", "CAST(0 AS BIGINT)"
     db.execute(
         "INSERT INTO fusee_history (id, app, task, queue, state, created, attempt, started, "
-        f"finished, args) SELECT i + {n}, 'default', CASE WHEN i / 2 * 2 = i THEN 'job' ELSE "
+        "finished, args, end_reason) "
+        f"SELECT i + {n}, 'default', CASE WHEN i / 2 * 2 = i THEN 'job' ELSE "
         f"'s' || ((i - i / {count * 2} * {count * 2}) / 2) END, 'default', "
-        f"CASE WHEN i / 100 * 100 = i THEN 7 ELSE 6 END, {at}, 1, {at}, {at} + 5000, ? "
+        f"CASE WHEN i / 100 * 100 = i THEN 7 ELSE 6 END, {at}, 1, {at}, {at} + 5000, ?, "
+        "CASE WHEN i / 100 * 100 = i THEN 20 ELSE 1 END "
         f"FROM (SELECT {wide} + {number} AS i FROM {tables}) t WHERE i < {n} ORDER BY i",
         json.dumps({"job": job(1)}),
     )

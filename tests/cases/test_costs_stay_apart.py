@@ -51,10 +51,10 @@ def add_history(shop, count):
     def move(change):
         columns = "id, app, task, created, attempt"
         change.db.execute(
-            f"INSERT INTO fusee_history (state, finished, {columns}) "
-            f"SELECT {states.DONE}, 1, {columns} FROM fusee_job"
+            f"INSERT INTO fusee_history (state, end_reason, finished, {columns}) "
+            f"SELECT {states.DONE}, 1, 1, {columns} FROM fusee_job"
         )
-        change.kept.count(states.DONE, change.db.execute("DELETE FROM fusee_job"))
+        change.tallies.kept.count(states.DONE, change.db.execute("DELETE FROM fusee_job"))
 
     shop.plain.enqueue_many([{}] * count)
     shop.app.store.change(move)
@@ -89,7 +89,7 @@ def test_one_step_of_pruning_costs_the_same_however_much_is_due(local, steps):
     shop = local.load(APP)
 
     def prune():
-        assert shop.app.store.change(lambda change: pruning.prune(change, pruning.Retention()))
+        assert shop.app.store.change(pruning.Pruner(pruning.Retention()).prune)
 
     add_history(shop, 2 * pruning.BATCH)
     little = steps(prune)

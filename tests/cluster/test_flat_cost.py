@@ -29,13 +29,13 @@ APP = """
 """
 
 
-class TwoSeats:
+class RoomForTwo:
     room = 2
 
     def wanted(self, lane):
         return self.room
 
-    def place(self, lane, claims):
+    def assign(self, lane, claims):
         placed = claims[: self.room]
         self.room -= len(placed)
         return placed
@@ -47,21 +47,21 @@ def take_turns(shop):
     member = Membership(app.store, 600, {})
     member.join()
     turns = Turns(member, Settings(), results)
-    turns.declare(app.registry.declarations())
+    turns.knowledge.declare(app.registry.declarations())
     for n in range(20):
         task = (shop.plain, shop.gated, shop.plain.using(delay=0.001), shop.single)[n % 4]
         task.using(priority=9).enqueue(*[n] * (task is shop.single))
         app.store.add(lambda db: db.insert("fusee_job", ["task"], [(shop.plain.name,)]))
         began = time.perf_counter()
-        claimed = turns.take(turns.look(), TwoSeats).change.claimed
+        claimed = turns.take(turns.look(), RoomForTwo).change.claimed
         spans.append(time.perf_counter() - began)
         assert claimed
         for claim in claimed:
             results.ended(claim, outcome.Outcome(outcome.DONE), ticks(), ticks())
     turns.claims = False
-    turns.take(turns.look(), TwoSeats)
+    turns.take(turns.look(), RoomForTwo)
     member.recover()
-    member.change(lambda change: pruning.prune(change, Settings(keep_rows=2 * MANY).retention))
+    member.change(pruning.Pruner(Settings(keep_rows=2 * MANY).retention).prune)
     member.leave()
     return sorted(spans)[10]
 
@@ -115,8 +115,8 @@ def test_a_turn_reads_no_more_beside_many_jobs(project, database_kind, run_sql):
     columns = "app, task, created, attempt"
     run_sql(
         project.database,
-        f"INSERT INTO fusee_history (id, state, finished, {columns}) "
-        f"SELECT -id, {states.DONE}, created, {columns} FROM fusee_job",
+        f"INSERT INTO fusee_history (id, state, end_reason, finished, {columns}) "
+        f"SELECT -id, {states.DONE}, 1, created, {columns} FROM fusee_job",
     )
     costs["finished"] = cost(project)
     fill(shop.plain.using(delay="1d"), MANY)

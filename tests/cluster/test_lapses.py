@@ -13,7 +13,7 @@ def first_lapse(looks, renewal, database_time=lambda clock: clock):
     lapses = LeaseExpiry()
     for clock in looks:
         renewed = int(database_time(renewal(clock)) * SECOND)
-        owner = Owner(7, "", "", 0, 0, renewed, renewed + 15 * SECOND, "{}")
+        owner = Owner(7, "", "", 0, 0, renewed, renewed + 15 * SECOND, None, "{}")
         if lapses.see([owner], int(database_time(clock) * SECOND), clock):
             return clock
 

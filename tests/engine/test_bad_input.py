@@ -198,12 +198,13 @@ def test_a_result_may_hold_raw_json_beside_a_null(app):
     assert app.drain() == 1 and job.result() == [None, 10**30]
 
 
-def test_a_job_whose_stored_arguments_no_longer_fit_fails_at_once(app):
+def test_a_job_whose_stored_arguments_no_longer_fit_waits_for_code_that_takes_them(app):
     job = app.task(name="work")(lambda old: None).enqueue(old=1)
     later = fusee.App(app.registry.database)
     later.task(name="work")(lambda new: None)
-    assert later.drain() == 1
-    assert job.state == "failed" and "missing a required argument: 'new'" in job.error
+    assert (later.drain(), job.state, job.attempts) == (0, "ready", 0)
+    assert "missing a required argument: 'new'" in job.error
+    assert (app.drain(), job.state, job.error) == (1, "done", None)
     later.close()
 
 

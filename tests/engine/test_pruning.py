@@ -2,6 +2,7 @@
 
 from support.waiting import until
 
+from fusee.store import tallies
 from fusee.store.jobs import pruning
 
 TASKS = """
@@ -28,7 +29,7 @@ def test_done_jobs_go_after_a_week_and_failed_ones_after_90_days(project):
 
     def after(days):
         app.store.advance_clock(days * DAY)
-        app.store.change(lambda change: pruning.prune(change, pruning.Retention()))
+        app.store.change(pruning.Pruner(pruning.Retention()).prune)
         return app.jobs(), count(app, "fusee_attempt")
 
     assert after(6) == ([waiting, failed, done], 2)
@@ -46,5 +47,5 @@ def test_a_node_keeps_the_history_under_its_cap_newest_first(project):
     project.start(keep_rows=100)
     until(lambda: count(project.app, "fusee_history") == 100)
     assert last in project.app.jobs() and count(project.app, "fusee_attempt") == 100
-    kept = project.app.store.read(lambda db: pruning.kept(db, "default"))
+    kept = project.app.store.read(lambda db: tallies.kept(db, "default"))
     assert sum(kept.values()) == 100

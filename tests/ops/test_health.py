@@ -185,7 +185,7 @@ def test_a_task_that_only_a_busy_node_has_is_not_called_unknown(local):
     local.start(workers=1)
     shop.slow.enqueue()
     local.wait("start")
-    job, lane = shop.work.enqueue(), "SELECT lane FROM fusee_job WHERE id = ?"
-    until(lambda: "|" in shop.app.store.read(lambda db: db.value(lane, job.id)))
+    job, lane = shop.work.enqueue(), "SELECT refused_by FROM fusee_job WHERE id = ?"
+    until(lambda: shop.app.store.read(lambda db: db.value(lane, job.id)))
     shop.app.store.advance_clock(31 * 10**6)
     assert {kind for kind, _ in problems(shop.app)} <= {"stuck"}  # by our clock, leases are over

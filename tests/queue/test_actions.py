@@ -134,7 +134,7 @@ def test_an_object_changed_while_its_action_runs_gets_one_more_run_afterwards(pr
     project.wait("in")
     project.release("edit")
     [second] = {project.app.enqueue_action(shop.Page(1), "index") for _ in range(5)}
-    until(lambda: "running twin" in (second.error or ""))
+    until(lambda: second.state == "blocked")
     project.release("go")
     second.result("20s")
     assert [n.words for n in project.notes()] == [["in", 1], ["out", 1], ["in", 2], ["out", 2]]

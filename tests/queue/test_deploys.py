@@ -46,8 +46,7 @@ def test_a_producer_that_lacks_the_task_meets_the_same_twin(release):
     stranger.app.registry.handlers.clear()
     first = task.using(unique="k").enqueue("a")
     second = stranger.app.enqueue("call", ["a"], unique="k")
-    assert task.app.drain() == 1
-    assert (first.state, second.state) == ("done", "cancelled")
+    assert (task.app.drain(), second.id, first.state) == (1, first.id, "done")
 
 
 def test_jobs_that_are_retried_by_hand_meet_only_the_new_release_s_gate(release):
@@ -61,14 +60,21 @@ def test_jobs_that_are_retried_by_hand_meet_only_the_new_release_s_gate(release)
 
 
 def test_a_job_enqueued_by_hand_follows_its_schedule_into_a_group(database):
-    def declare(**options):
-        app = fusee.App(database, durability="process")
-        return app.schedule(cron="0 0 1 1 *", name="sync", **options)(lambda: None)
+    old, new = (fusee.App(database, durability="process") for _ in range(2))
+    seen = []
+    sync = old.schedule(cron="0 0 1 1 *", name="sync")(lambda: None)
+    new.schedule(cron="0 0 1 1 *", name="sync", group="db")(lambda: None)
 
-    old, new = declare(), declare(group="db")
-    old.app.drain()
-    job = old.using(delay="1h").enqueue()
-    new.app.drain()
-    assert new.app.schedules["sync"].trigger().id == job.id
-    old.app.close()
-    new.app.close()
+    @new.schedule(cron="0 0 1 1 *", group="db")
+    def vacuum():
+        job.retry()
+        new.drain()
+        seen.append(job.state)
+
+    old.drain()
+    job = sync.using(delay="1h").enqueue()
+    new.schedules["vacuum"].trigger()
+    new.drain()
+    assert (seen, job.state) == (["blocked"], "done")
+    old.close()
+    new.close()

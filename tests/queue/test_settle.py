@@ -10,13 +10,14 @@ from fusee.model import limits, states
 from fusee.model import outcome as kinds
 from fusee.model.outcome import Outcome
 from fusee.model.retry import policy_from
-from fusee.model.settle import Standing, settle
+from fusee.model.settle import Standing, Stop, settle
+from fusee.model.states import EndReason
 from fusee.model.tasks import JobRules
 
 NOW = 10**15
 KINDS = [value for name, value in vars(kinds).items() if name.isupper() and isinstance(value, str)]
 FAULTS = (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED)
-NOT_STARTED = (kinds.RETURNED, kinds.KEYED, kinds.AGAIN)
+NOT_STARTED = (*kinds.NOT_STARTED, kinds.AGAIN)
 
 
 def any_rules(pick):
@@ -33,7 +34,10 @@ def test_any_ending_keeps_the_rules():
         rules, kind = any_rules(pick), pick(KINDS)
         failures = pick(range(rules.retry.retries + 1))
         job = Standing(states.RUNNING, NOW - 5, 9, failures, pick([0, 1, 2]), pick([0, 2]), None)
-        stop, expires = pick([None, None, "stop"]), pick([None, NOW - 1, NOW + 12_000_000])
+        stop, expires = (
+            pick([None, None, Stop(EndReason.BY_HAND, "stop")]),
+            pick([None, NOW - 1, NOW + 12_000_000]),
+        )
         outcome = Outcome(kind, "why", delay=pick([0, 20_000_000]))
         after = settle(job, outcome, rules, NOW, stop=stop, expires=expires)
         case = job, outcome, rules, stop, expires, after
@@ -42,6 +46,8 @@ def test_any_ending_keeps_the_rules():
         assert after.failures == failures + (kind in FAULTS), case
         assert after.attempt == 9 - (kind in NOT_STARTED), case
         assert (after.crashes > job.crashes) == (kind == kinds.CRASHED), case
+        assert (after.wait_reason is not None) == (after.state == states.SCHEDULED), case
+        assert (after.end_reason is not None) == (after.state in states.FINISHED), case
         if after.state in (states.FAILED, states.CANCELLED):
             assert after.error, case
         elif after.state != states.DONE:

@@ -154,7 +154,7 @@ def test_recovery_that_meets_a_waiting_twin_runs_the_work_once_more(project):
     first = shop.sync.enqueue()
     project.wait(first.id)
     second = shop.sync.enqueue()
-    until(lambda: second.error)
+    until(lambda: second.state == "blocked")
     node.kill(everything=True)
     project.release("go")
     project.start()
@@ -207,7 +207,7 @@ def test_a_cancelled_twin_takes_no_new_call_with_it_and_never_runs_beside_it(pro
     assert old.cancel() and old.cancel()
     new = export.enqueue("new")
     assert new != old and export.enqueue("third") == new
-    until(lambda: "running twin" in (new.error or ""))
+    until(lambda: new.state == "blocked")
     project.release("cleaned")
     project.wait("start", "new")
     assert [note.words for note in project.notes()][1:] == [["end", "old"], ["start", "new"]]
@@ -217,7 +217,7 @@ def test_a_cancelled_twin_takes_no_new_call_with_it_and_never_runs_beside_it(pro
 def test_a_twin_that_has_expired_takes_no_new_call_with_it(app):
     code = app.task(name="code", unique="user 7")(lambda digits: digits)
     stale = code.using(expires="1m").enqueue(1)
-    assert code.enqueue(2) == stale
+    assert code.using(expires="30s").enqueue(2) == stale
     app.store.advance_clock(61_000_000)
     fresh = code.using(expires="1m").enqueue(3)
     assert code.enqueue(4) == fresh != stale
@@ -232,7 +232,10 @@ def test_an_expired_job_keeps_its_key_for_a_retry_and_stands_in_for_none(app):
     second = code.using(delay="30s").enqueue(2)
     app.drain()
     assert (first.state, first.retry()) == ("cancelled", second)
-    app.store.advance_clock(61_000_000)
-    assert first.retry() == first
+    app.store.advance_clock(
+        61_000_000
+    )  # the retry has no expiry, and so the duplicate has none now
     app.drain()
-    assert (first.result(0), second.state) == (1, "cancelled")
+    assert (second.result(0), first.retry()) == (2, first)
+    app.drain()
+    assert first.result(0) == 1

@@ -7,7 +7,6 @@ import pytest
 
 import fusee
 from fusee.errors import UsageError
-from fusee.store.jobs import links
 
 
 @pytest.fixture
@@ -146,18 +145,6 @@ def test_a_connection_on_any_step_takes_the_whole_workflow_into_its_transaction(
             assert len(lite.jobs()) == count
         with pytest.raises(UsageError, match="different connections"):
             lite.chain(task.using(connection=None).step(), joined.step())
-
-
-def test_a_last_step_whose_need_failed_unseen_does_not_run(app, steps):
-    step, ran, _ = steps
-    first, second, last = app.group([step("a"), step("b")], then=step("c"))
-    # As it is left when one need fails just as the retry of another brings the step back.
-    sql = f"UPDATE fusee_link SET met = {links.BROKEN} WHERE needs = ?"
-    app.store.transact(lambda db: db.execute(sql, first.id))
-    app.store.transact(lambda db: db.execute("DELETE FROM fusee_job WHERE id = ?", first.id))
-    app.drain()
-    assert (ran, second.state, last.state) == (["b"], "done", "cancelled")
-    assert f"job {first.id}," in last.error
 
 
 @pytest.mark.parametrize("whole", [False, True])

@@ -147,7 +147,7 @@ def test_a_task_changes_its_own_interval_and_switches_itself_off(app, clock_of, 
     assert edit.detail == "every changed by its own job"
 
 
-def test_switches_and_edits_stand_until_the_declaration_changes(tmp_path):
+def test_an_edit_stands_until_its_option_is_declared_anew_and_a_switch_stands(tmp_path):
     def release(every, **options):
         app = fusee.App(tmp_path / "own.db")
         app.schedule(every=every, name="job", **options)(lambda: None)
@@ -156,9 +156,9 @@ def test_switches_and_edits_stand_until_the_declaration_changes(tmp_path):
 
     release("1h").edit(description="by hand", enabled=False)
     assert (release("60m").status, release("60m").description) == ("OFF", "by hand")
-    assert (release("2h").status, release("2h").description) == ("ON", None)
-    release("2h").edit(description="by hand", timeout="1s")
-    assert release("2h", timeout="1h").description is None
+    assert (release("2h").status, release("2h").description) == ("OFF", "by hand")
+    assert release("2h", timeout="1h").description == "by hand"
+    assert release("2h", description="in code").description == "in code"
 
 
 def test_remove_is_for_stored_commands_and_cancels_what_waits(project):

@@ -73,8 +73,8 @@ def test_a_daily_job_that_is_late_still_runs_once(app, clock_of, late):
     assert times == ["02 00:00"]
 
 
-def test_a_backward_jump_repeats_no_time(app, clock_of):
-    times = recorded(app, every="1h")
+def test_a_backward_jump_repeats_no_time_of_a_cron_line(app, clock_of):
+    times = recorded(app, cron="0 * * * *")
     clock = clock_of(app)
     clock.follow("job", "2035-01-01T03:30Z")
     for hour in range(5):

@@ -176,8 +176,9 @@ def test_a_run_that_nears_its_interval_is_pointed_out(timed, local):
     client = timed("slow", 8, every="10m")
     assert "close to overlapping" not in client.get("/schedule?name=slow").text
     sql = (
-        "INSERT INTO fusee_history (id, app, task, state, created, attempt, started, finished) "
-        "VALUES (9, 'default', 'slow', 6, 1, 1, 1, 480000001)"
+        "INSERT INTO fusee_history "
+        "(id, app, task, state, end_reason, created, attempt, started, finished) "
+        "VALUES (9, 'default', 'slow', 6, 1, 1, 1, 1, 480000001)"
     )
     local.app.store.transact(lambda db: db.execute(sql))
     assert "80% of its interval, close to overlapping" in client.get("/schedule?name=slow").text

@@ -103,14 +103,14 @@ def _tasks(db: Session, app: str) -> Iterator[str]:
 def _schedules(db: Session, app: str) -> Iterator[str]:
     now, prefix = db.now(), f"app={_quoted(app)},schedule="
     rows = db.query(
-        "SELECT name, wish, halted, failures, next_run, last_success FROM fusee_schedule "
+        "SELECT name, switch, halted, failures, next_run, last_success FROM fusee_schedule "
         "WHERE app = ? AND retired = 0",
         app,
     )
     active, failing, late, succeeded = [], [], [], []
-    for name, wish, halted, failures, next_run, last_success in rows:
+    for name, switch, halted, failures, next_run, last_success in rows:
         labels = prefix + _quoted(name)
-        active.append((labels, int(wish == ON and not halted)))
+        active.append((labels, int(switch == ON and not halted)))
         failing.append((labels, failures))
         late.append((labels, max(0, now - (next_run or now)) // SECOND))
         succeeded.append((labels, (last_success or 0) // SECOND))

@@ -26,6 +26,7 @@ from fusee.worker.link import Link
 from fusee.worker.runners.slices import SliceRunner, Wear
 
 _LEASE = 86400.0  # nothing renews it while a job runs
+_IDLE_TURNS = 20  # a turn achieves nothing if a node beside us is just moving the same jobs
 Wait = Callable[[Awaitable[Any]], Any]
 
 
@@ -103,16 +104,15 @@ def drain(
             turns.knowledge.declare(registry.declarations())
             call_hooks(registry.on_start, wait)
             until = turns.look().now  # else a quick schedule or loop would never let it end
-            while True:
+            idle_turns = 0
+            while idle_turns < _IDLE_TURNS:
                 found = turns.look()
                 turns.fires &= (found.next_schedule or until + 1) <= until
                 turn = turns.take(found, _RoomForOne)
                 if turn is None:
                     break
-                if not (
-                    turn.did_something or turn.change.passed_over or found.is_due(found.next_rate)
-                ):
-                    break
+                has_moved = turn.did_something or found.is_due(found.next_rate)
+                idle_turns = 0 if has_moved else idle_turns + 1
                 outcomes = [inline.run(claim) for claim in turn.change.claimed]
                 ran += sum(outcome.kind not in kinds.NOT_STARTED for outcome in outcomes)
             call_hooks(registry.on_stop, wait)

@@ -44,6 +44,11 @@ class Knowledge:
         # After a change, any gate may have room. They are all looked at, a few in each turn.
         self.gates_to_open: list[int] = []
 
+    @property
+    def has_work_for_a_turn(self) -> bool:
+        is_sweeping = bool(self.gates_to_open) or self._gate_reached is not None
+        return is_sweeping or self.has_clock_stepped_back
+
     def declare(self, declared: Declarations) -> None:
         self._release, self._released = self._member.declare(declared)
         self._declared = declared
@@ -79,8 +84,9 @@ class Knowledge:
         self.has_clock_stepped_back |= found.now < self._latest_time - clock.LEAST_STEP
         self._latest_time = found.now
         if self._gate_reached is not None and not self.gates_to_open:
-            self.gates_to_open = limits.gates_after(db, self._gate_reached)
-            self._gate_reached = self.gates_to_open[-1] if self.gates_to_open else None
+            self.gates_to_open, self._gate_reached = limits.gates_after(
+                db, self._app, self._gate_reached
+            )
         return found
 
     def _read_tasks(self, db: Session, version: int | None) -> None:

@@ -7,7 +7,7 @@ from fusee.errors import CommitUnknown, DatabaseError, DataRefused, FuseeError
 from fusee.model.coverage import Coverage
 from fusee.model.lanes import Lane, LaneKind
 from fusee.model.messages import EditSchedule
-from fusee.model.outcome import Claim
+from fusee.model.outcome import RETURNED, Claim
 from fusee.model.schedules import OFF, ON
 from fusee.model.tasks import job_rules
 from fusee.node.cluster.membership import Membership
@@ -16,7 +16,7 @@ from fusee.node.knowledge import BuiltIn, Knowledge
 from fusee.node.settings import Settings
 from fusee.store import backlog, clock, nodes
 from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import admission, claims, transitions
+from fusee.store.jobs import admission, claims, rates, transitions
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.claims import Room
 from fusee.store.queries import outlook
@@ -64,6 +64,7 @@ class Turns:
         self.fires = not settings.drain
         self.claims = True
         self.length = 0  # how long its turns have been taking, in microseconds
+        self._start_allowance = rates.LEAST_ALLOWANCE
         self._ready_lanes = ReadyLanes(member.database.app)
         self._served_last = dict.fromkeys(LaneKind, -1)  # so that every lane gets its turn
         self._doubt: _Doubt | None = None
@@ -99,7 +100,7 @@ class Turns:
     # Whether there is anything to do.
 
     def next_due(self, found: Outlook) -> int | None:
-        if self.knowledge.gates_to_open or self.knowledge.has_clock_stepped_back:
+        if self.knowledge.has_work_for_a_turn:
             return found.now
         return found.next_due(with_schedules=self.fires)
 
@@ -164,7 +165,8 @@ class Turns:
     def _turn(
         self, change: Change, found: Outlook, batch: Batch, lanes: list[Lane], room: Room
     ) -> None:
-        change.owner, change.turn_length = self._member.id, self.length
+        change.owner = self._member.id
+        change.start_allowance = max(self._start_allowance, 2 * self.length)
         runs.record(change, self._member.id, batch.attempts, batch.streaks)
         for edit in batch.edits:
             _edit_schedule(change, edit)
@@ -213,6 +215,7 @@ class Turns:
         if knowledge.stops:  # a cancelled job may be retried, and come back here
             for claim in (*change.claimed, *(one.attempt.claim for one in change.settled)):
                 knowledge.stops.pop(claim.id, None)
+        self._adapt_allowance(change)
         dialect = self._database.dialect
         was_synced = dialect.durable and (batch or dialect.is_server)
         if not was_synced and self._any_at_most_once(change.claimed):
@@ -221,6 +224,14 @@ class Turns:
             except DatabaseError:
                 self._results.returned(change.claimed)
                 raise
+
+    def _adapt_allowance(self, change: Change) -> None:
+        """On a machine so busy that no job starts in time, none would ever start."""
+        ended = {one.outcome.kind for one in change.settled if one.attempt.claim.charge}
+        if ended == {RETURNED}:
+            self._start_allowance = min(2 * self._start_allowance, rates.MOST_ALLOWANCE)
+        elif ended:
+            self._start_allowance = max(self._start_allowance // 2, rates.LEAST_ALLOWANCE)
 
     def _any_at_most_once(self, claimed: list[Claim]) -> bool:
         known = self._member.catalog.known

@@ -73,6 +73,8 @@ class Calls:
         if handler is None or handler.function is None:
             error = f"The code on disk no longer has the task {claim.task}; reload the node."
             raise _NotRun(Outcome(kinds.UNFIT, error, newer_code=True))
+        if claim.start_by and claim.is_too_late(ticks()):
+            raise _NotRun(Outcome(kinds.RETURNED))
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
         if not claim.schedule:  # it passes no arguments, and reading a signature takes its time
@@ -83,8 +85,6 @@ class Calls:
                 raise _NotRun(Outcome(kinds.UNFIT, str(error), newer_code=is_newer)) from None
         if claim.keys_only:
             raise _NotRun(self._keys(handler, claim, args, kwargs))
-        if claim.start_by and claim.is_too_late(ticks()):
-            raise _NotRun(Outcome(kinds.RETURNED))
         return handler, handler.function, args, kwargs
 
     def _keys(

@@ -4,8 +4,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from fusee.store.tallies import MINUTE
 from fusee.store.schedules.schedule_rows import ScheduleRow
+from fusee.store.tallies import MINUTE
 from fusee.timing.moments import DAY
 from fusee.timing.rule import Rule
 

@@ -56,7 +56,7 @@ class Change:
 
         # For a node's turn.
         self.owner: int | None = None
-        self.turn_length = 0  # how long the node's turns have been taking
+        self.start_allowance = 0  # how long a job under a rate may take from its claim to its start
         self.readied = False  # some lane may have gained a job
         self.has_left_todos = False
         self.passed_over = 0  # jobs that a rule has left in their lanes for a later turn
@@ -96,6 +96,7 @@ class Change:
         self._save_events()
         self.tallies.save(self.db, self.app, self.now)
         self._tell_nodes()
+        self.rules = []  # they point back here, and a node's garbage collector seldom runs
         return ids
 
     def _save_events(self) -> None:

@@ -14,8 +14,9 @@ from fusee.store.jobs.change import BATCH, Change
 from fusee.timing.durations import parse_rate
 from fusee.timing.moments import SECOND
 
-_LEAST_ALLOWANCE = 50_000
-_MOST_ALLOWANCE = SECOND  # unless the node's turns are slow
+# The time to start in lengthens the period, so it is short unless the node's jobs keep missing it.
+LEAST_ALLOWANCE = 50_000
+MOST_ALLOWANCE = 2 * SECOND
 
 _parse = lru_cache(maxsize=1000)(parse_rate)
 
@@ -38,17 +39,13 @@ def charge(change: Change, starts: Sequence[Starts]) -> None:
     if not starts:
         return
     now = change.db.now()  # the turn may have begun a good while ago
-    rows = []
-    for gate, rate, claims in starts:
-        period = _period_of(rate)
-        # The time to start in lengthens the period, so it is a small part of that.
-        allowance = max(
-            min(period // 50, _MOST_ALLOWANCE), _LEAST_ALLOWANCE, 3 * change.turn_length
-        )
-        rows.append((gate, now + allowance, now + allowance + period, len(claims)))
+    deadline = now + max(change.start_allowance, LEAST_ALLOWANCE)
+    rows = [
+        (one.gate, deadline, deadline + _period_of(one.rate), len(one.claims)) for one in starts
+    ]
     columns = ["gate", "began", "ends", "jobs"]
     ids = change.db.insert("fusee_start", columns, rows, shared={"app": change.app}, ids=True)
-    for row_id, (_, deadline, _, _), one in zip(ids, rows, starts, strict=True):
+    for row_id, one in zip(ids, starts, strict=True):
         for claim in one.claims:
             claim.charge = row_id
             claim.must_start_by(deadline)
@@ -95,11 +92,11 @@ def forget_old(change: Change) -> list[int]:
 
 def rewind(change: Change) -> bool:
     """After a step back of the clock, no start lies in the future. False if more are left to do."""
-    latest = change.now + _MOST_ALLOWANCE
+    latest = change.now + LEAST_ALLOWANCE
     ids = change.db.column(
         "SELECT id FROM fusee_start INDEXED BY fusee_start_ends WHERE app = ? AND ends > ? "
         f"AND began > ? LIMIT {BATCH}",
-        *(change.app, latest, latest + SECOND),
+        *(change.app, latest, change.now + 2 * MOST_ALLOWANCE),
     )
     # MySQL's assignments see the earlier ones, so `began` comes last.
     sql = "UPDATE fusee_start NOT INDEXED SET ends = ends - began + ?, began = ? WHERE id IN ?"

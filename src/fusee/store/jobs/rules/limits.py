@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fusee.model.gates import Gate
-from fusee.model.lanes import Lane
+from fusee.model.lanes import Lane, LaneKind
 from fusee.model.outcome import Claim
 from fusee.model.states import READY, RUNNING, WaitReason
 from fusee.store.db import schema
@@ -26,6 +26,7 @@ from fusee.store.jobs.transitions import Locked
 from fusee.store.todo import Todo, TodoKind
 
 _MOST_READY = 2 * BATCH  # at one gate, so that counting them stays cheap under a wide limit
+_SWEEP = 500
 
 
 @dataclass(slots=True)
@@ -77,7 +78,30 @@ class Limits(Rule):
     # Noting where there may be room.
 
     def on_release(self, jobs: Sequence[Job]) -> None:
+        self._touch(jobs)
+        self._send_to_gates([job for job in jobs if job.gate is None])
+
+    def on_revive(self, jobs: Sequence[Job]) -> None:
+        self._send_to_gates(jobs)
+
+    def _touch(self, jobs: Sequence[Job]) -> None:
         self._touched.update([job.gate for job in jobs if job.gate is not None])
+
+    def _send_to_gates(self, jobs: Sequence[Job]) -> None:
+        """The claim would do it too, but by then later jobs could have taken their turn."""
+        gates = self._expected(jobs)
+        ready = [
+            job
+            for job in transitions.peek(self.change, list(gates))
+            if job.state == READY and job.lane_kind != LaneKind.NEW and not self._lacks_key(job)
+        ]
+        self.db.update("fusee_job", ["id", "gate"], [(job.id, gates[job.id]) for job in ready])
+        transitions.block(self.change, ready, WaitReason.GATE)
+        self._touched.update([gates[job.id] for job in ready])
+
+    def _lacks_key(self, job: Job) -> bool:
+        rules = self.change.catalog.start_rules(self.db, job.task)
+        return job.limit_key is None and rules is not None and rules.task.keyed
 
     def on_leave(self, jobs: Sequence[Job]) -> None:
         gates = {job.gate for job in jobs if job.gate is not None}
@@ -126,7 +150,7 @@ class Limits(Rule):
 
     def _regate(self, claims: list[Claim]) -> list[Claim]:
         """Gives jobs the gate that they have now. Returns those that must queue there."""
-        self.on_release(claims)
+        self._touch(claims)
         for claim in claims:
             claim.gate = self._gate_id(claim)
         self.db.update("fusee_job", ["id", "gate"], [(claim.id, claim.gate) for claim in claims])
@@ -294,8 +318,9 @@ def regate_running(change: Change, tasks: Collection[str]) -> None:
     db.update("fusee_job", ["id", "gate"], [(job.id, new_gates[job.id]) for job in moving])
 
 
-def gates_after(db: Session, gate: int) -> list[int]:
-    """The next few gates that have any job, for a node that looks at all of them in turn."""
-    sql = "SELECT gate FROM fusee_job INDEXED BY fusee_job_gate WHERE gate > ? "
-        "ORDER BY gate LIMIT 500"
-    return sorted(set(db.column(sql, gate)))
+def gates_after(db: Session, app: str, gate: int) -> tuple[list[int], int | None]:
+    """For a node that looks at all gates in turn: the app's next few, and where to go on."""
+    sql = "SELECT gate, app FROM fusee_job INDEXED BY fusee_job_gate WHERE gate > ? ORDER BY gate"
+    rows = db.query(f"{sql} LIMIT {_SWEEP}", gate)
+    reached = rows[-1][0] if len(rows) == _SWEEP else None
+    return sorted({gate for gate, owner in rows if owner == app}), reached

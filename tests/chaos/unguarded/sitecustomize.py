@@ -27,7 +27,7 @@ def freeze():
 
 def sweep():
     """Jobs are taken back with no look for what is left of their processes."""
-    from fusee.node.cluster.presence import Presence
+    from fusee.system.processes.presence import Presence
 
     assert Presence.end_processes
     Presence.end_processes = lambda self, *args: True

@@ -7,11 +7,11 @@ from fusee.errors import FuseeError, UsageError
 from fusee.locks.cluster.liveness import holder_is_dead, holder_of
 from fusee.locks.common.holder import title
 from fusee.node.cluster.membership import is_gone
-from fusee.node.cluster.presence import Presence
 from fusee.store import cluster_locks, nodes
 from fusee.store.database import Database
 from fusee.store.db import copying
 from fusee.store.db.dialects.base import Session
+from fusee.system.processes.presence import Presence
 
 _PATIENCE = 300.0  # the one commit may be of gigabytes
 

@@ -6,44 +6,33 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
-import msgspec
-
 from fusee.model.leases import SAFE_PART
 from fusee.model.tasks import Declarations
 from fusee.node import journal
-from fusee.node.cluster import presence
 from fusee.node.cluster.lease_expiry import LeaseExpiry
-from fusee.node.cluster.presence import Presence
 from fusee.store import nodes
 from fusee.store.catalog import Catalog
 from fusee.store.database import Database
+from fusee.store.db import liveness
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import rulebook
 from fusee.store.jobs.change import Change
 from fusee.store.nodes import Owner, Renewal
 from fusee.store.schedules import declarations
 from fusee.system.clock import lease_clock
-from fusee.system.processes import identity
+from fusee.system.processes import identity, presence
+from fusee.system.processes.presence import Presence
 from fusee.timing.moments import SECOND
 
 T = TypeVar("T")
 LAPSED = "stopped renewing its lease"
 
 
-def _presence_of(database: Database, owner: Owner) -> Presence:
-    return Presence(database.dialect.run_folder(), os.path.basename(owner.presence))
-
-
 def is_gone(database: Database, owner: Owner) -> bool:
     """Whether this machine can tell that the node is dead."""
-    if database.dialect.is_server and owner.host != socket.gethostname():
-        return False  # a home folder on the network may show its file, but not its lock
-    found = _presence_of(database, owner)
-    if found.exists() or database.dialect.is_server:
-        return found.is_dead()
-    info = msgspec.json.decode(owner.info)  # its file was deleted, or the database was copied here
-    here = info["space"] == identity.pid_space()
-    return not (here and identity.is_alive(owner.pid, info["since"]))
+    return liveness.is_gone(
+        database.dialect, presence=owner.presence, host=owner.host, pid=owner.pid, info=owner.info
+    )
 
 
 class Membership:
@@ -152,7 +141,7 @@ class Membership:
             if owner.id == self.id:
                 continue
             if is_gone(database, owner):
-                local = _presence_of(database, owner)
+                local = liveness.presence_of(database.dialect, owner.presence)
                 if local.end_processes() and self._reap(owner, "died", lapsed=False):
                     local.remove()
                     left.remove(owner.id)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 
 from fusee.errors import FuseeError
 from fusee.model.messages import Attach, Attached, Notice, Request
-from fusee.node.cluster.presence import Presence
 from fusee.system.ipc.channel import Channel, channel_pair
 from fusee.system.ipc.poller import Poller
 from fusee.system.processes import ledger, signals, spawn, tree
+from fusee.system.processes.presence import Presence
 
 # Meant for the supervisor alone.
 _HIDDEN = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "FUSEE_HEARTBEAT")

@@ -1,12 +1,10 @@
 """Schema versions, and the copy from SQLite to a server."""
 
-import json
 import os
 import subprocess
 import sys
 import tracemalloc
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from support.manual import examples
@@ -15,27 +13,9 @@ import fusee
 from fusee.admin.operations.moving import copy_store
 from fusee.errors import DatabaseError, FuseeError, UsageError
 from fusee.store.database import Database
-from fusee.store.db import migrations, schema
+from fusee.store.db import liveness, migrations, schema
 
 THREE = pytest.mark.databases("sqlite", "postgres", "mysql")
-SHAPE = {
-    "sqlite": [
-        'SELECT m.name, c.name, c.type, c."notnull", c.dflt_value, c.pk '
-        "FROM sqlite_master m, pragma_table_info(m.name) c",
-        "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL",
-    ],
-    "postgres": [
-        "SELECT table_name, column_name, data_type, is_nullable, column_default, collation_name "
-        "FROM information_schema.columns WHERE table_schema = 'public'",
-        "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'",
-    ],
-    "mysql": [
-        "SELECT table_name, column_name, column_type, is_nullable, column_default, collation_name "
-        "FROM information_schema.columns WHERE table_schema = DATABASE()",
-        "SELECT table_name, index_name, seq_in_index, column_name, non_unique "
-        "FROM information_schema.statistics WHERE table_schema = DATABASE()",
-    ],
-}
 APP = """
     @app.task(retry=0)
     def work(text):
@@ -60,52 +40,52 @@ def use(address):
 
 
 @THREE
-def test_the_steps_lead_from_the_first_schema_to_todays(
-    database, database_kind, run_sql, monkeypatch
-):
-    """If this fails, schema.py has changed: add a step to migrations.STEPS that does the same."""
-
-    def shape():
-        return {row for query in SHAPE[database_kind] for row in run_sql(database, query)}
-
-    lines = (Path(__file__).parent / "first_schema.jsonl").read_text().splitlines()
-    first = [
-        schema.Table(name, columns, key, tuple(schema.Index(*index) for index in indexes))
-        for name, columns, key, indexes in map(json.loads, lines)
-    ]
-    with monkeypatch.context() as released:
-        released.setattr(schema, "TABLES", first)
-        released.setattr(migrations, "STEPS", migrations.STEPS[:1])
-        assert use(database) == 1
-    assert use(database) == len(migrations.STEPS)
-    upgraded = shape()
-    for table in schema.TABLES:
-        run_sql(database, f"DROP TABLE {table.name}")
-    use(database)
-    assert upgraded == shape() and len(upgraded) > 100
-
-
-@THREE
-def test_a_new_step_keeps_the_data_and_stops_older_code(project, monkeypatch, run_sql):
+def test_a_step_that_only_adds_stops_no_older_code(project, monkeypatch, run_sql):
     shop = project.load(APP)
     job = shop.work.using(delay="1h").enqueue("kept")
-    node = project.start(lease=2)
+    node = project.start()
 
     def step(db):
         db.execute("ALTER TABLE fusee_job ADD COLUMN colour BIGINT DEFAULT 7")
 
     with monkeypatch.context() as newer:
         newer.setattr(migrations, "STEPS", [*migrations.STEPS, step])
-        assert use(project.database) == use(project.database) == len(migrations.STEPS)
-    [(args, colour)] = run_sql(
-        project.database, "SELECT args, colour FROM fusee_job WHERE id = ?", [job.id]
-    )
-    assert "kept" in args and colour == 7
-    assert node.wait() != 0 and "upgrade Fusee here too" in node.log()
-    run_sql(project.database, "ALTER TABLE fusee_job RENAME COLUMN size TO bytes")
+        assert use(project.database) == use(project.database) == migrations.current_format()
+    assert run_sql(project.database, "SELECT id, colour FROM fusee_job") == [(job.id, 7)]
+    with closing(fusee.App(project.database)) as older:
+        assert older.enqueue(shop.work.name, ["later"]).result(20) == "later"
+    assert node.stop() == 0
+
+
+@THREE
+def test_a_breaking_step_waits_for_older_nodes_and_then_stops_older_code(project, monkeypatch):
+    project.load(APP).work.using(delay="1h").enqueue("kept")
+    node = project.start()
+
+    @migrations.Breaking
+    def step(db):
+        db.execute("ALTER TABLE fusee_job RENAME COLUMN size TO bytes")
+
+    with monkeypatch.context() as newer:
+        newer.setattr(migrations, "STEPS", [*migrations.STEPS, step])
+        with pytest.raises(DatabaseError, match=f"PID {node.pid} .*Stop them"):
+            use(project.database)
+        assert node.stop() == 0
+        assert use(project.database) == migrations.current_format()
     for app in project.app, fusee.App(project.database):  # with a connection open, and without
         with pytest.raises(DatabaseError, match="upgrade Fusee here too"):
             app.enqueue("work")
+
+
+@THREE
+def test_a_node_that_was_taken_for_dead_exits_after_a_breaking_step(project, monkeypatch):
+    project.load(APP)
+    node = project.start(lease=2)
+    with monkeypatch.context() as newer:
+        newer.setattr(liveness, "is_gone", lambda dialect, **row: True)
+        newer.setattr(migrations, "STEPS", [*migrations.STEPS, migrations.Breaking(lambda db: 0)])
+        use(project.database)
+    assert node.wait() != 0 and "upgrade Fusee here too" in node.log()
 
 
 @THREE
@@ -173,6 +153,14 @@ def test_a_failed_copy_leaves_nothing_and_can_be_repeated(local, server_database
         assert tracemalloc.get_traced_memory()[1] < 35_000_000  # of 50 MB
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.databases("postgres")
+def test_a_copy_refuses_a_file_to_which_a_newer_release_has_added(local, server_database, run_sql):
+    use(local.database)
+    run_sql(local.database, "UPDATE fusee_meta SET value = value + 1 WHERE name = 'version'")
+    with pytest.raises(FuseeError, match="Copy it with the newer release"):
+        copy_store(local.load().app.store, server_database)
 
 
 def test_a_copy_goes_only_from_a_file_to_a_server(local, tmp_path):

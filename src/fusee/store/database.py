@@ -20,6 +20,8 @@ from fusee.store.jobs import rulebook
 from fusee.store.jobs.change import Change
 
 T = TypeVar("T")
+_LONGEST_UPGRADE = 86_400.0  # seconds that one of its statements may take
+_UPGRADE_LEASE = 120.0  # if the upgrading process is cut off, the server frees its locks by then
 
 
 class Database:
@@ -142,9 +144,13 @@ class Database:
             return None
         if self._only_inserts_for_callers:
             guest.outside = self.read
-        # The caller may hold SQLite's one write lock, so no connection of ours could set up.
-        if not self.dialect.is_server and migrations.version_of(guest) < len(migrations.STEPS):
-            migrations.migrate(guest)
+        if (
+            not self.dialect.is_server
+            and migrations.version_of(guest) < migrations.current_format()
+        ):
+            from fusee.store.db.migrations import caller_transaction
+
+            caller_transaction.migrate(guest)
         return guest
 
     @property
@@ -207,12 +213,25 @@ class _Connector:
                     f"{self.dialect.shown} has no Fusee tables. Check that it is the right "
                     "database, or set it up with `fusee migrate`."
                 )
-            if version < len(migrations.STEPS):
-                _transact(db, migrations.migrate, 60.0, durable=True)
+            is_behind = version < migrations.current_format()
+            # On a server, this connection gives up on a statement after seconds.
+            needs_long_statements = is_behind and version > 0 and self.dialect.is_server
+            if is_behind and not needs_long_statements:
+                _migrate(db)
         except BaseException:
             db.close()
             raise
-        return db
+        if not needs_long_statements:
+            return db
+        db.close()  # the server would drop a node's connection that lay idle for so long
+        patient = self.dialect.connect(self.create, _LONGEST_UPGRADE, _UPGRADE_LEASE)
+        with contextlib.closing(patient):
+            _migrate(patient)
+        return self.dialect.connect(self.create, self.patience, self.lease)
+
+
+def _migrate(db: Session) -> None:
+    _transact(db, migrations.migrate, 60.0, durable=True)
 
 
 def _transact(

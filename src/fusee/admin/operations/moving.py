@@ -26,6 +26,7 @@ def copy_store(source: Database, address: str) -> dict[str, int]:
             )
 
         def copy(held: Session) -> dict[str, int]:
+            copying.check_format(held)
             _check_idle(source, held)
             target.read(copying.check_empty)
             target.read(lambda db: copying.reserve_ids(held, db))

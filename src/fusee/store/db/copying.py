@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from fusee.errors import DatabaseError, DatabaseUnavailable, FuseeError
-from fusee.store.db import schema
+from fusee.store.db import migrations, schema
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.rows import Row
 from fusee.store.db.dialects.sqlite import SQLiteSession
@@ -26,6 +26,15 @@ def check_empty(target: Session) -> None:
                 f"{target.dialect.shown} is in use already: {table.name} has rows, and ids would "
                 "collide. Copy into a database that no node or producer has used."
             )
+
+
+def check_format(source: Session) -> None:
+    """A newer format may be usable here, but a copy would leave out what it has added."""
+    if (version := migrations.version_of(source)) > migrations.current_format():
+        raise FuseeError(
+            f"{source.dialect.shown} has schema version {version}, and this Fusee can copy only "
+            f"version {migrations.current_format()}. Copy it with the newer release."
+        )
 
 
 def reserve_ids(source: Session, target: Session) -> None:

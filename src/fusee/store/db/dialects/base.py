@@ -262,9 +262,14 @@ class Session(ABC):
 
     def _definitions(self, table: Table) -> Iterator[str]:
         for name, definition in table.columns.items():
-            kind, _, rest = definition.partition(" ")
-            yield f"{name} {self.dialect.types[kind]} {rest.replace('NOW', self.dialect.clock)}"
+            yield self.column_sql(name, definition)
         if table.key:
             yield f"PRIMARY KEY ({table.key})"
-        for check in table.checks:
-            yield f"CONSTRAINT {check.name} CHECK ({check.condition})"
+        yield from map(self.check_sql, table.checks)
+
+    def column_sql(self, name: str, definition: str) -> str:
+        kind, _, rest = definition.partition(" ")
+        return f"{name} {self.dialect.types[kind]} {rest.replace('NOW', self.dialect.clock)}"
+
+    def check_sql(self, check: schema.Check) -> str:
+        return f"CONSTRAINT {check.name} CHECK ({check.condition})"

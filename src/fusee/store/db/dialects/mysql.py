@@ -11,7 +11,7 @@ from msgspec.json import decode
 from fusee.errors import DataRefused
 from fusee.model.states import BLOCKED
 from fusee.store.db import schema
-from fusee.store.db.dialects.base import Conflict, Session, T
+from fusee.store.db.dialects.base import Session, T
 from fusee.store.db.dialects.dialect import Dialect
 from fusee.store.db.dialects.rows import Joined, Row, as_json, batches, tuples
 from fusee.store.db.schema import Table
@@ -33,6 +33,12 @@ class MySQL(Dialect):
         "text": "LONGTEXT",
         "blob": "LONGBLOB",
     }
+
+
+def index_sql(index: schema.Index) -> str:
+    """There are no partial indexes, so one for a single state begins with that column."""
+    columns = f"state, {index.columns}" if index.where.startswith("state = ") else index.columns
+    return f"{'UNIQUE INDEX' if index.unique else 'INDEX'} {index.name} ({columns})"
 
 
 class MySQLSession(Session):
@@ -86,8 +92,9 @@ class MySQLSession(Session):
     @contextlib.contextmanager
     def schema_lock(self) -> Iterator[None]:
         name = "CONCAT('fusee ', CRC32(DATABASE()))"
-        if not self.value(f"SELECT GET_LOCK({name}, 2)"):
-            raise Conflict(f"Another process is still setting up {self.dialect.shown}.")
+        # Another process's upgrade may take minutes, and this connection's answers may not.
+        while not self.value(f"SELECT GET_LOCK({name}, 2)"):
+            pass
         try:
             yield
             self.execute("COMMIT")  # before the next in line reads the version
@@ -96,9 +103,7 @@ class MySQLSession(Session):
 
     def create_table(self, table: Table) -> Iterator[str]:
         parts = list(self._definitions(table)) + [_ROOM] * (table.name == "fusee_job")
-        for name, columns, where, unique in table.indexes:
-            lead = "state, " * where.startswith("state = ")
-            parts.append(f"{'UNIQUE ' * unique}INDEX {name} ({lead}{columns})")
+        parts += map(index_sql, table.indexes)
         # Other collations call "a" and "a " or "A" the same name.
         collation = "utf8mb4_nopad_bin" if self._is_maria else "utf8mb4_0900_bin"
         yield (

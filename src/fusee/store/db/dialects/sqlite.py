@@ -130,9 +130,8 @@ class SQLiteSession(Session):
         # Each entry of an index ends in its row's id anyway, and sorts by it.
         indexes = [i._replace(columns=i.columns.removesuffix(", id")) for i in table.indexes]
         statements = super().create_table(table._replace(indexes=tuple(indexes)))
-        yield next(statements) + " WITHOUT ROWID" * (
-            table.name in ("fusee_tally", "fusee_dependent")
-        )
+        has_small_rows = table.name in ("fusee_tally", "fusee_dependent")
+        yield next(statements) + (" WITHOUT ROWID" if has_small_rows else "")
         yield from statements
 
 

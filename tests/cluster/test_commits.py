@@ -89,7 +89,7 @@ def test_a_callers_long_transaction_holds_up_no_other_job(cluster, machine, twin
     with sql.connect(cluster.database) as caller:
         caller.cursor().execute("BEGIN")
         held = unique.using(connection=caller).enqueue("twin")
-        assert unique.using(connection=caller).enqueue("twin") == held
+        again = unique.using(connection=caller).enqueue("twin")
         gated = shop.work.using(connection=caller, limit=1).enqueue("other")
         if twin != "running":
             insert = "INSERT INTO fusee_job (task, args, options) VALUES (%s, '[\"twin\"]', %s)"
@@ -101,7 +101,7 @@ def test_a_callers_long_transaction_holds_up_no_other_job(cluster, machine, twin
         caller.cursor().execute("COMMIT")
     assert (held.result(20), gated.result(20)) == ("twin", "other")
     assert "for dead" not in nodes[0].log()
-    assert held.attempts == 1
+    assert (held.attempts, again.history) == (1, held.history)
 
 
 @pytest.mark.databases("mysql")

@@ -76,12 +76,13 @@ def test_jobs_appear_with_the_commit_and_vanish_with_a_rollback(project, connect
         for end in caller.rollback, caller.commit:
             jobs = [plain.enqueue("100% é?"), *plain.enqueue_many({"n": n} for n in range(20))]
             jobs += [guarded.enqueue("a"), guarded.using(delay="1h").enqueue(kind)]
-            assert guarded.enqueue_many([{"n": "a"}] * 2) == [jobs[-2]] * 2
+            duplicates = guarded.enqueue_many([{"n": "a"}] * 2)
             assert project.app.jobs() == before
             end()
-        assert set(project.app.jobs()) == {*before, *jobs}
+        assert set(project.app.jobs()) == {*before, *jobs, *duplicates}
         assert project.app.drain() == 22
         assert [job.state for job in jobs] == ["done"] * 22 + ["scheduled"]
+        assert [job.history for job in duplicates] == [jobs[-2].history] * 2
     assert len(project.notes("100% é?")) == 4
 
 
@@ -184,7 +185,8 @@ def test_a_twin_that_only_the_callers_snapshot_still_has_stands_for_nothing(
     unseen = task.enqueue(2)
     second, same = task.using(connection=caller).enqueue_many([{"n": 1}, {"n": 2}])
     caller.commit()
-    assert (second != first, same, project.app.drain()) == (True, unseen, 2)
+    assert (second != first, project.app.drain()) == (True, 2)
+    assert same.history == unseen.history
 
 
 def test_an_expired_twin_gives_up_its_key_with_the_commit(project, connect):
@@ -195,7 +197,8 @@ def test_an_expired_twin_gives_up_its_key_with_the_commit(project, connect):
     plain = shop.plain.using(unique="k", connection=caller)
     for end in caller.rollback, caller.commit:
         fresh = plain.enqueue("fresh")
-        assert plain.enqueue("again") == fresh != stale
+        again = plain.enqueue("again")
         end()
     project.app.drain()
+    assert (stale.state, fresh.state, again.args) == ("cancelled", "done", ["fresh"])
     assert [note.words for note in project.notes()] == [["fresh"]]

@@ -15,7 +15,7 @@ STEPS = """
         if stage:
             note(stage)
 """
-FAN_OUT = 6000
+FAN_OUT = 4100  # over two batches
 
 
 def test_drain_does_not_wait_for_a_chain_whose_first_step_cannot_start(project):

@@ -135,7 +135,10 @@ def _select(
     for source in _sources(wanted):
         table = source.table
         search = search_condition(db, table) if wanted.search else ""
-        sql = f"SELECT {columns(table)} FROM {table} {source.start} AND {where}{search} ORDER BY {source.order} LIMIT ?"
+        sql = (
+            f"SELECT {columns(table)} FROM {table} {source.start} AND {where}{search} "
+            f"ORDER BY {source.order} LIMIT ?"
+        )
         rows.update((row[0], row) for row in db.query(sql, *values, end))
     found = list(rows.values())
     if wanted.state is None and not wanted.retrying:

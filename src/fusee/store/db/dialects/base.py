@@ -204,7 +204,7 @@ class Session(ABC):
         same, names, rows = split_shared(columns, rows)
         same |= shared
         if len(names) > 1:
-            parts = list(self._joined(source, names, rows))
+            parts = list(self._joined(target, names, rows))
         else:
             on, values = self.among("t.id", [row[0] for row in rows])
             parts = [Joined("", on, {}, values)]

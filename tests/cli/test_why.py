@@ -3,9 +3,16 @@
 import os
 import re
 import shlex
+from contextlib import closing
 
 import pytest
+from support import manual
 from support.waiting import until
+
+import fusee
+from fusee.model.coverage import Obstacle
+from fusee.model.states import EndReason, WaitReason
+from fusee.store.database import Database
 
 RARELY = ("--cron", "0 0 29 2 *")
 
@@ -80,7 +87,9 @@ def test_a_limit_a_rate_and_a_needed_job(cli):
     )
     last = cli.json("enqueue", "slow", "--after", second)["id"]
     cli.start()
-    says(cli, rated, "may start 1 job every 1h")
+    answer = says(cli, rated, "The rate is used up")
+    assert "may start 1 job every 1h" in answer
+    assert re.search(r"allows the next start at .* \(in (1h|59m)", answer)
     says(cli, last, f"`fusee why {second}` explains")
     follow_advice(cli, says(cli, second, f"It waits behind job {first}, running"), "cancel")
     says(cli, second, "has been running")
@@ -98,3 +107,108 @@ def test_a_command_that_no_node_trusts(cli):
     cli.start("--allow-stored-commands")
     assert "trusts" not in says(cli, "x", "and succeeded")
     assert cli("add", "y", "--manual", "--", "true").err == ""
+
+
+def change_job(cli, table, job, **columns):
+    """Puts a job's row into a state that would take a rare accident to reach."""
+    with closing(Database(cli.project.database)) as database:
+        row = (job, *columns.values())
+        database.transact(lambda db: db.update(table, ["id", *columns], [row]))
+
+
+WAITS = {
+    WaitReason.DELAY: "waits for its time",
+    WaitReason.RETRY: "Its next attempt is due",
+    WaitReason.SNOOZE: "has snoozed",
+    WaitReason.LOOP_PAUSE: "rests before its next call",
+    WaitReason.WINDOW: "window, which opens",
+    WaitReason.PROBATION: "is on probation",
+    WaitReason.SHORTAGE: "was short of processes",
+    WaitReason.GATE: "Its limit has room",
+    WaitReason.DEPENDENCIES: "for other jobs to finish",
+    WaitReason.DUPLICATE_RUNNING: "has the same unique key",
+}
+ENDS = {
+    EndReason.SUCCEEDED: "was done",
+    EndReason.SKIPPED: "its condition was not met",
+    EndReason.RESULT_REFUSED: "its result could not be stored",
+    EndReason.RETRIES_SPENT: "after 0 attempts",
+    EndReason.ABORTED: "rules out a retry",
+    EndReason.CRASHED: "kept dying",
+    EndReason.NOT_REPEATED: "may start only once",
+    EndReason.MALFORMED: "not inserted correctly",
+    EndReason.BY_HAND: "on request",
+    EndReason.EXPIRED: "within its `expires`",
+    EndReason.TOO_LATE: "no start that late",
+    EndReason.DEPENDENCY_FAILED: "a job that it needs did not succeed",
+    EndReason.DUPLICATE: "as a duplicate",
+    EndReason.MERGED: "was merged",
+    EndReason.REPLACED: "was replaced",
+    EndReason.WITHDRAWN: "what it was made for has changed",
+}
+
+
+def test_every_wait_reason_has_its_own_sentence_and_name(cli):
+    cli("add", "x", "--manual", "--", "true")
+    job = cli.json("enqueue", "x")["id"]
+    for reason in WaitReason:
+        gate = 1 if reason is WaitReason.GATE else None
+        change_job(cli, "fusee_job", job, state=reason.state, wait_reason=int(reason), gate=gate)
+        answer = cli("why", job).out
+        assert [one for one in WaitReason if WAITS[one] in answer] == [reason]
+        assert cli.json("show", job)["wait_reason"] == reason.name.lower()
+        assert f"`{reason.name.lower()}`" in manual.page("monitoring.md")
+
+
+def test_every_end_reason_has_its_own_sentence_and_name(cli):
+    cli("add", "x", "--manual", "--", "true")
+    job = cli.json("enqueue", "x")["id"]
+    cli("cancel", job)
+    for reason in EndReason:
+        change_job(cli, "fusee_history", job, state=reason.state, end_reason=int(reason))
+        answer = cli("why", job).out
+        assert [one for one in EndReason if ENDS[one] in answer] == [reason]
+        assert reason.name.lower() in cli("show", job).out
+        assert f"`{reason.name.lower()}`" in manual.page("monitoring.md")
+
+
+def test_every_obstacle_has_its_own_sentence(any_cli):
+    cli = any_cli
+    shop = cli.project.load("resize = app.task(name='resize')(lambda path: None)")
+    jobs = {Obstacle.NO_NODE: shop.resize.enqueue("a.png")}
+    says(cli, jobs[Obstacle.NO_NODE].id, "No node is alive")
+    cli("pause", "held")
+    cli.project.start(queues="default,held")
+    jobs[Obstacle.PAUSED] = shop.resize.using(queue="held").enqueue("a.png")
+    says(cli, jobs[Obstacle.PAUSED].id, "The queue held has been paused")
+    jobs[Obstacle.UNSERVED_QUEUE] = shop.resize.using(queue="other").enqueue("a.png")
+    says(cli, jobs[Obstacle.UNSERVED_QUEUE].id, "No live node serves the queue other")
+    jobs[Obstacle.UNKNOWN_TASK] = shop.app.enqueue("crop")
+    says(cli, jobs[Obstacle.UNKNOWN_TASK].id, "No live node knows a task 'crop'")
+    with closing(fusee.App(cli.project.database)) as newer:
+        jobs[Obstacle.UNFIT_ARGUMENTS] = newer.enqueue("resize", kwargs={"path": "a", "width": 4})
+    assert "width" in says(cli, jobs[Obstacle.UNFIT_ARGUMENTS].id, "accepts these arguments")
+    assert set(jobs) == set(Obstacle)
+
+
+def test_a_duplicate_names_the_job_that_does_its_work(cli):
+    shop = cli.project.load("sync = app.task(name='sync', unique=True)(lambda: None)")
+    first = shop.sync.using(delay="1h").enqueue()
+    with closing(Database(cli.project.database)) as database:
+        row = ("sync", "{}")
+        [second] = database.transact(
+            lambda db: db.insert("fusee_job", ["task", "args"], [row], ids=True)
+        )
+    cli.project.drain()
+    assert cli.json("show", second)["replaced_by"] == first.id
+    assert f"`fusee why {first.id}` explains the job that does its work" in cli("why", second).out
+
+
+def test_a_job_that_waits_behind_another_suspect_is_said_to_be_on_probation(cli):
+    cli("add", "transcode", "--manual", *cli.holding())
+    first, second = (cli.json("enqueue", "transcode")["id"] for _ in range(2))
+    for job in first, second:
+        change_job(cli, "fusee_job", job, suspect=8)
+    cli.start()
+    says(cli, first, "has been running")
+    assert "each of the last 8 times" in says(cli, second, "is on probation")

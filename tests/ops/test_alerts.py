@@ -3,12 +3,16 @@
 import json
 import sys
 import time
+from contextlib import closing
 
 import pytest
 from support.waiting import until
 
 import fusee
+from fusee.admin.explain import health
 from fusee.store import incidents
+from fusee.store.nodes import Owner
+from fusee.store.queries import live_nodes, problems
 
 TELL = """
 def tell(alert):
@@ -267,3 +271,148 @@ def test_an_alert_that_waits_for_a_mistaken_target_goes_to_the_corrected_one(pro
     node.signal("SIGHUP")
     project.wait("alert")
     assert (told(project), stranded.state) == ([("failed", shop.work.name)], "cancelled")
+
+
+def with_grace(seconds):
+    """Source that makes a node look often, and replaces the minutes of the real grace."""
+    return f"""
+from fusee.alerts import checks
+checks.GRACE, checks.INTERVAL = {seconds}, 0.05
+"""
+
+
+def let_nodes_look():
+    time.sleep(1.2)  # No event shows that a node has looked and has found nothing new.
+
+
+def test_work_that_cannot_start_alerts_once_over_two_nodes_and_recovers(project):
+    shop = project.load(TELL + with_grace(0.3))
+    project.start(queues="default"), project.start(queues="default")
+    shop.app.pause("held")
+    shop.work.using(queue="held").enqueue(True)
+    shop.work.using(queue="videos").enqueue(True)
+    misspelt = shop.app.enqueue("misspelt")
+    with closing(fusee.App(project.database)) as newer:
+        newer.enqueue(shop.work.name, kwargs={"ok": True, "width": 1})
+    project.wait("alert", count=3)
+    let_nodes_look()
+    assert sorted(told(project)) == [
+        ("unfit arguments", shop.work.name),
+        ("unknown task", "misspelt"),
+        ("unserved queue", "videos"),
+    ]
+    misspelt.cancel()
+    project.start(queues="videos")
+    project.wait("alert", "recovered", count=2)
+    assert sorted(told(project)[3:]) == [("recovered", "misspelt"), ("recovered", "videos")]
+
+
+def test_a_queue_that_gets_its_node_within_the_grace_sends_no_alert(local):
+    shop = local.load(TELL + with_grace(60))
+    local.start(queues="default")
+    job = shop.work.using(queue="videos").enqueue(True)
+    let_nodes_look()
+    local.start(queues="videos")
+    finish(job)
+    assert told(local) == []
+
+
+def test_one_job_that_keeps_failing_among_successes_alerts_once_across_a_restart(project):
+    shop = project.load(TELL + with_grace(60))
+    node = project.start()
+    poisoned = shop.work.using(retry=fusee.Fixed("1h")).enqueue(False)
+
+    def fail_and_let_another_succeed(attempt):
+        until(lambda: poisoned.attempts == attempt and poisoned.state == "scheduled")
+        finish(shop.work.enqueue(True))
+
+    for attempt in range(1, 5):
+        fail_and_let_another_succeed(attempt)
+        poisoned.retry()
+    fail_and_let_another_succeed(5)
+    assert "out of paper" in project.wait("alert")[0].words[3]
+    node.stop()
+    project.start()
+    poisoned.retry()
+    fail_and_let_another_succeed(6)
+    let_nodes_look()
+    assert told(project) == [("keeps failing", shop.work.name)]
+    assert [one.kind for one in health.check(shop.app.store).problems] == ["keeps failing"]
+    poisoned.cancel()
+    project.wait("alert", "recovered", shop.work.name)
+    assert len(told(project)) == 2 and health.check(shop.app.store).ok
+
+
+def test_a_task_that_keeps_failing_and_then_gives_a_job_up_recovers_once(local):
+    shop = local.load(TELL + with_grace(60))
+    local.start()
+    job = shop.work.using(retry=fusee.Fixed("1h", retries=5)).enqueue(False)
+    for attempt in range(1, 6):
+        until(lambda attempt=attempt: job.attempts == attempt and job.state == "scheduled")
+        if attempt == 5:
+            local.wait("alert")
+        job.retry()
+    finish(job)
+    finish(shop.work.enqueue(True))
+    local.wait("alert", "recovered")
+    let_nodes_look()
+    assert [kind for kind, _ in told(local)] == ["keeps failing", "failed", "recovered"]
+
+
+def test_health_notify_alerts_once_that_no_node_works_and_the_next_node_recovers(project, cli):
+    pager = """
+def pager(alert):
+    assert released("reachable"), "no signal"
+    note("alert", alert["kind"])
+
+app.registry.notify = app.alert_targets(pager)
+"""
+    app = project.load(pager).app
+
+    def check(code=1):
+        return cli("-A", project.file, "health", "--notify", code=code)
+
+    node = project.start()
+    check(code=0)
+    node.stop()
+    assert "The alert" not in check()  # It may only be restarting.
+    app.store.transact(lambda db: db.execute("UPDATE fusee_app SET clock = clock - 121000000"))
+    assert "FAILED: AssertionError: no signal" in check()
+    project.release("reachable")
+    assert ": sent" in check()
+    assert "The alert" not in check()
+    project.start()
+    project.wait("alert", "recovered")
+    assert [note.words[1] for note in project.notes("alert")] == ["no node", "recovered"]
+
+
+def test_health_notify_refuses_what_could_never_send_an_alert(local, cli):
+    local.load().app.jobs()
+    assert "No alert target" in cli("--db", local.database, "health", "--notify", code=2)
+    assert "leave out --local" in cli("health", "--notify", "--local", code=2)
+
+
+def test_a_node_s_checks_cost_the_same_however_many_jobs_wait(local):
+    shop = local.load(TELL)
+    app = shop.app
+    local.start(queues="default").stop()
+    kinds = set(problems.ProblemKind) - {problems.ProblemKind.WAITING}
+    first = shop.work.enqueue(True)
+
+    def cost_with_more_jobs(count):
+        for options in {"queue": "videos"}, {"delay": "1h"}, {"limit": 1}, {"after": first}:
+            shop.work.using(**options).enqueue_many([{"ok": True}] * count)
+        steps = []
+
+        def check(db):
+            working = Owner(1, "", "", 0, 0, db.now(), db.now() + 10**9, None, "{}")
+            live = live_nodes.read(db, "default", lambda node: False)._replace(nodes=[working])
+            db.connection.set_progress_handler(lambda: steps.append(1), 100)
+            problems.find(db, "default", live, kinds, failed_jobs=[first.id])
+            db.connection.set_progress_handler(None, 0)
+
+        app.store.read(check)
+        return len(steps)
+
+    few, many = cost_with_more_jobs(1000), cost_with_more_jobs(5000)
+    assert 0 < many < few * 1.2

@@ -11,7 +11,8 @@ import sys
 import pytest
 from support.waiting import until
 
-from fusee.alerts import couriers
+from fusee.alerts import outbox
+from fusee.model.targets import PING
 
 FAILS = "app.task(name='bad', retry=0)(lambda: 1 / 0)"
 
@@ -137,13 +138,13 @@ def test_pings_tell_start_success_and_failure_in_order(local, web):
     ("answer", "code", "message"),
     [
         ("OK", 0, ""),
-        ("OK (not found)", couriers.HOPELESS, "knows no check at this URL"),
+        ("OK (not found)", outbox.HOPELESS, "knows no check at this URL"),
         ("OK (rate limited)", 1, "too many"),
     ],
 )
 def test_a_ping_that_healthchecks_ignores_has_failed(web, answer, code, message):
     web.answer = answer.encode()
-    task = couriers.task_of(couriers.PING, f"http://{web.host}/s3cret")
+    task = outbox.delivery_task(PING, f"http://{web.host}/s3cret")
     done = subprocess.run(
         task.options["command"],
         env=os.environ | task.options["env"],

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
+from support import manual
 from support.waiting import until
 
 import fusee
@@ -16,7 +17,10 @@ from fusee.admin.explain import health
 from fusee.admin.operations.backup import backup
 from fusee.contrib import metrics
 from fusee.contrib.metrics import FuseeCollector
+from fusee.model.states import WaitReason
+from fusee.store.queries.problems import ProblemKind
 
+HOUR = 3600 * 10**6
 APP = """
 @app.task(retry=0)
 def work(ok=True):
@@ -54,7 +58,7 @@ def test_health_names_each_thing_that_is_wrong(project):
     app.enqueue("misspelt")
     app.schedules["sync"].trigger()
     found = {("halted", "sync"), ("unknown task", "misspelt")}
-    until(lambda: set(problems(app)) == found)
+    until(lambda: set(problems(app)) == found | {("unserved queue", "unserved")})
     assert problems(app, local=True) == []
     node.kill()
     app.store.advance_clock(7200 * 10**6)
@@ -175,7 +179,7 @@ def test_a_limited_job_in_a_queue_that_no_node_serves_is_a_problem(local):
     local.start(queues="default")
     job = shop.work.using(queue="mail", limit=1).enqueue()
     until(lambda: job.state == "ready")
-    assert problems(shop.app, max_wait=0) == [("waiting", "mail")]
+    assert problems(shop.app) == [("unserved queue", "mail")]
 
 
 def test_a_task_that_only_a_busy_node_has_is_not_called_unknown(local):
@@ -189,3 +193,134 @@ def test_a_task_that_only_a_busy_node_has_is_not_called_unknown(local):
     until(lambda: shop.app.store.read(lambda db: db.value(lane, job.id)))
     shop.app.store.advance_clock(31 * 10**6)
     assert {kind for kind, _ in problems(shop.app)} <= {"stuck"}  # by our clock, leases are over
+
+
+def execute(app, sql, *values):
+    app.store.transact(lambda db: db.execute(sql, *values))
+
+
+def suspend(app, node):
+    """While the test holds the node's row, the node is inside no transaction that holds it."""
+
+    def hold_row(db):
+        db.query("SELECT id FROM fusee_owner FOR UPDATE")
+        psutil.Process(node.pid).suspend()
+
+    app.store.transact(hold_row)
+
+
+def test_a_node_that_only_renews_its_lease_is_stuck(project):
+    app = project.load(APP).app
+    suspend(app, project.start(lease="1h"))
+    assert problems(app) == []
+    execute(app, "UPDATE fusee_owner SET stuck_since = renewed - ?", 2 * HOUR)
+    assert [kind for kind, _ in problems(app, local=True)] == ["stuck"]
+    assert 'fusee_nodes{app="default"} 0' in metrics.render(app.store)
+
+
+def test_a_job_whose_cause_for_waiting_is_gone_is_a_problem(project):
+    shop = project.load(APP)
+    app = shop.app
+    node = project.start(lease="1d", workers=2)
+    holder = shop.slow.using(limit=1).enqueue()
+    project.wait("start")
+    limited = shop.slow.using(limit=1).enqueue()
+    follower = shop.work.using(after=holder).enqueue()
+    first, rated = shop.work.using(rate="1/d").enqueue_many([{}] * 2)
+    first.result(20)
+    shop.report.using(delay="1h").enqueue()
+    until(lambda: not app.store.read(lambda db: db.value("SELECT count(*) FROM fusee_todo")))
+    assert {job.state for job in (limited, follower, rated)} == {"blocked"}
+    suspend(app, node)
+    app.store.advance_clock(HOUR // 2)
+    assert problems(app) == []
+    # Nothing that a user does leads here, so the rows are damaged by hand.
+    execute(app, "DELETE FROM fusee_job WHERE id = ?", holder.id)
+    app.store.advance_clock(HOUR)
+    held_back = {subject for kind, subject in problems(app) if kind == "not released"}
+    assert held_back == {shop.slow.name, shop.work.name, shop.report.name}
+
+
+def test_a_job_that_its_machine_cannot_start_is_a_problem(project):
+    shop = project.load(APP)
+    project.start()
+    shop.work.using(delay="1h").enqueue()
+    assert problems(shop.app) == []
+    execute(shop.app, "UPDATE fusee_job SET wait_reason = ?", int(WaitReason.SHORTAGE))
+    assert problems(shop.app) == [("shortage", shop.work.name)]
+
+
+def test_a_failing_task_stops_counting_after_a_day_or_when_it_is_removed(local):
+    shop = local.load(APP.replace(', overdue="1h"', ""))
+    node = local.start(lease="7d")
+    shop.work.enqueue_many([{"ok": False}] * 5)
+    until(lambda: problems(shop.app) == [("keeps failing", shop.work.name)])
+    execute(shop.app, "UPDATE fusee_history SET finished = finished - ?", 25 * HOUR)
+    assert problems(shop.app) == []
+    shop.work.enqueue(ok=False)
+    until(lambda: problems(shop.app))
+    local.write("")
+    node.signal("SIGHUP")
+    until(lambda: not problems(shop.app))
+
+
+def test_a_schedule_keeps_failing_only_past_its_alert_after_and_while_it_is_on(local):
+    app = local.load("""
+        @app.schedule(cron="0 0 1 1 *", alert_after=7, on_error="continue")
+        def flaky():
+            raise OSError
+    """).app
+    local.start()
+    for runs in range(1, 8):
+        job = app.schedules["flaky"].trigger()
+        until(lambda job=job: job.state == "failed")
+        assert problems(app) == ([("keeps failing", "flaky")] if runs == 7 else [])
+    app.schedules["flaky"].off()
+    assert problems(app) == []
+
+
+def test_a_loop_keeps_failing_only_if_its_calls_fail_in_a_row(local):
+    app = local.load("""
+        @app.loop(name="drip", idle="10ms", on_error="continue")
+        def drip():
+            note("call")
+            calls = len(open(os.path.join(HERE, "notes")).readlines())
+            assert (calls % 2 or calls > 14) and not released("broken")
+    """).app
+    local.start()
+    local.wait("call", count=16)
+    assert problems(app) == []
+    local.release("broken")
+    until(lambda: problems(app) == [("keeps failing", "drip")])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sets a file's mode")
+def test_a_stored_command_that_no_node_trusts_is_a_problem(local, cli):
+    app = local.load().app
+    cli("--db", local.database, "add", "sweep", "--manual", "--", "true")
+    os.chmod(local.database, 0o666)
+    local.start()
+    app.enqueue("sweep")
+    until(lambda: problems(app) == [("untrusted command", "sweep")])
+
+
+def test_the_manual_lists_every_kind_of_problem():
+    page = manual.page("monitoring.md")
+    assert [kind for kind in ProblemKind if f"`{kind}`" not in page] == []
+
+
+def test_a_job_behind_its_running_duplicate_is_no_problem_and_names_it(project, cli):
+    shop = project.load("""
+        @app.task(unique=True, unique_until="started")
+        def sync():
+            note("start")
+            hold("go")
+    """)
+    project.start(lease="1d", workers=2)
+    first = shop.sync.enqueue()
+    project.wait("start")
+    second = shop.sync.enqueue()
+    until(lambda: second.state == "blocked")
+    assert f"the end of job {first.id}," in cli("--db", project.database, "why", str(second.id))
+    shop.app.store.advance_clock(HOUR)
+    assert problems(shop.app) == []

@@ -78,7 +78,7 @@ def test_mistakes_are_named_and_store_nothing(local, connect):
 
 def test_paging_search_and_bulk_changes_miss_no_job(project, connect, monkeypatch):
     monkeypatch.setattr(job_search, "WINDOW", 4)
-    monkeypatch.setattr(browsing, "_PATIENCE", 0)
+    monkeypatch.setattr(browsing, "_SEARCH_SECONDS", 0)
     monkeypatch.setattr(browsing, "BATCH", 5)
     shop = project.load(SHOP)
     client = connect(shop.app)
@@ -211,3 +211,25 @@ def test_a_next_run_is_read_in_its_schedule_s_zone(local, connect):
     switches.add(shop.app.store, "report", options)
     answer = connect(shop.app).patch("/api/schedules/report", json={"next_run": "2040-03-01 09:30"})
     assert answer.json()["next_run"].startswith("2040-03-01T14:30")
+
+
+def test_the_api_and_the_pages_name_why_a_job_waits_or_has_ended(local, connect):
+    shop = local.load(SHOP)
+    client = connect(shop.app)
+    job = shop.add.using(delay="1h").enqueue(1, 2)
+    assert client.get("/api/jobs").json()[0]["wait_reason"] == "delay"
+    assert "<dt>Wait reason</dt><dd>delay</dd>" in client.get(f"/jobs/{job.id}").text
+    job.cancel()
+    record = client.get(f"/api/jobs/{job.id}").json()
+    assert (record["wait_reason"], record["end_reason"]) == (None, "by_hand")
+    assert "<dt>End reason</dt><dd>by_hand</dd>" in client.get(f"/jobs/{job.id}").text
+
+
+def test_the_overview_lists_the_health_check_s_problems_and_links_to_their_jobs(local, connect):
+    shop = local.load(SHOP)
+    client = connect(shop.app)
+    local.start(queues="default")
+    job = shop.fail.enqueue(1)
+    [problem] = client.get("/api/health").json()["problems"]
+    assert (problem["kind"], problem["subject"]) == ("unserved queue", "risky")
+    assert f'href="/jobs/{job.id}">No node serves the queue risky' in client.get("/").text

@@ -12,9 +12,9 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from fusee.alerts.couriers import ADDRESS, ALERT, HOPELESS, MAIL, PING, SENDER
+from fusee.alerts.outbox import ADDRESS, HOPELESS, SENDER
 from fusee.errors import FuseeError, UsageError
-from fusee.model.targets import masked, require_apprise
+from fusee.model.targets import ALERT, MAIL, PING, masked, require_apprise
 from fusee.model.text import printable
 from fusee.system.mail import NO_SENDMAIL, find_sendmail
 from fusee.system.processes.accounts import own_name

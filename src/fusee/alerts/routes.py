@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from fusee.alerts import couriers
+from fusee.alerts import kinds, outbox
 from fusee.errors import UsageError
 from fusee.model import targets
 from fusee.model.tasks import Declarations, TaskSpec
@@ -15,7 +15,10 @@ from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.system.mail import NO_SENDMAIL, find_sendmail
 
-_MENTIONS = " OR ".join(f"{c} LIKE ?" for c in ("declared", "edits") for _ in targets.OPTIONS)
+# These find the few schedules that set any of the options, without decoding all the others.
+_MENTIONS = " OR ".join(
+    f"{column} LIKE ?" for column in ("declared", "edits") for _ in targets.OPTIONS
+)
 _PATTERNS = [f'%"{option}":%' for option in targets.OPTIONS] * 2
 
 
@@ -27,35 +30,47 @@ class Routes:
         rest = f"WHERE app = ? AND retired = 0 AND ({_MENTIONS})"
         self.rows = {row.name: row for row in schedule_rows.select(db, rest, app, *_PATTERNS)}
         self.options = {name: row.plan.options for name, row in self.rows.items()}
-        self.everyone = [*self.default, *(t for o in self.options.values() for t in _notify(o))]
+        self.everyone = list(self.default)
+        for options in self.options.values():
+            self.everyone += _notify(options)
 
-    def __bool__(self) -> bool:
-        return bool(self.default or self.rows)
+    @property
+    def is_empty(self) -> bool:
+        return not (self.default or self.rows)
+
+    def targets_of_alert(self, kind: str, subject: str) -> list[str]:
+        if kind in kinds.OF_WHOLE_APP:
+            return self.default or self.everyone
+        return self.targets(subject)
 
     def targets(self, subject: str) -> list[str]:
         """A schedule's list, even an empty one, replaces the app's. A poll's covers its items."""
-        poll = self.options.get(subject.removesuffix(".item"), {})
-        own = self.options.get(subject, poll if "idle" in poll else {})
-        found: list[str] = own.get("notify", self.default)
+        options = self.options.get(subject)
+        if options is None:
+            poll = self.options.get(subject.removesuffix(".item"), {})
+            options = poll if "idle" in poll else {}
+        found: list[str] = options.get("notify", self.default)
         return found
 
-    def tasks(self, db: Session, app: str, trusted: bool) -> list[TaskSpec]:
+    def delivery_tasks(self, db: Session, app: str, *, trusted: bool) -> list[TaskSpec]:
         """An address that only the database names is trusted as far as a stored command is."""
         declared = self._declared
         plans = [(schedule.name, schedule.options) for schedule in declared.schedules]
-        plans += self.options.items() if trusted else ()
-        commands = [*(catalog.stored(db, app) if trusted and self.rows else ()), *declared.tasks]
+        commands = list(declared.tasks)
+        if trusted and self.rows:
+            plans += self.options.items()
+            commands = [*catalog.stored(db, app), *commands]
         senders = {task.name: task.options.get("env", {}).get("MAILFROM", "") for task in commands}
-        found = list(_couriers("", {"notify": self.default if trusted else declared.notify}))
+        found = list(_delivery_tasks("", {"notify": self.default if trusted else declared.notify}))
         for name, options in plans:
-            found += _couriers(name, options, senders.get(name, ""))
+            found += _delivery_tasks(name, options, senders.get(name, ""))
         return list({task.name: task for task in found}.values())
 
     def warnings(self, db: Session, app: str, tasks: list[TaskSpec]) -> Iterator[str]:
         known = {task.name for task in tasks}
         for name, options in self.options.items():
-            own = all(task.name in known for task in _couriers(name, options))
-            if not own and _by_operator(self.rows[name]):
+            is_trusted = all(task.name in known for task in _delivery_tasks(name, options))
+            if not is_trusted and _is_set_by_operator(self.rows[name]):
                 yield (
                     f"not sending the alerts, pings or mail of {name} to an address that only the "
                     "database names. If you trust all who can write it, pass "
@@ -75,7 +90,7 @@ class Routes:
             yield str(error)
 
 
-def _by_operator(row: ScheduleRow) -> bool:
+def _is_set_by_operator(row: ScheduleRow) -> bool:
     return row.origin == catalog.STORED or row.edits is not None
 
 
@@ -83,11 +98,13 @@ def _notify(options: Mapping[str, Any]) -> list[str]:
     return list(options.get("notify", ()))
 
 
-def _couriers(schedule: str, options: Mapping[str, Any], sender: str = "") -> Iterator[TaskSpec]:
+def _delivery_tasks(
+    schedule: str, options: Mapping[str, Any], sender: str = ""
+) -> Iterator[TaskSpec]:
     for target in _notify(options):
         if not target.startswith(targets.TASK):
-            yield couriers.task_of(couriers.ALERT, target)
+            yield outbox.delivery_task(targets.ALERT, target)
     if url := options.get("ping"):
-        yield couriers.task_of(couriers.PING, url)
+        yield outbox.delivery_task(targets.PING, url)
     if recipients := options.get("mailto"):
-        yield couriers.task_of(couriers.MAIL, recipients, schedule, sender)
+        yield outbox.delivery_task(targets.MAIL, recipients, schedule, sender)

@@ -15,6 +15,7 @@ from fusee.store import nodes
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import queue_queries
+from fusee.store.queries.live_nodes import is_stuck
 from fusee.timing.moments import SECOND
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -68,7 +69,7 @@ def _gauge(name: str, description: str, values: Iterable[tuple[str, float]]) -> 
 
 
 def _queues(db: Session, app: str) -> Iterator[str]:
-    now, found = db.now(), queues.counted(db, app)
+    now, found = db.now(), queues.read_by_name(db, app)
     depths, waits, pauses = [], [], []
     for name in sorted({opts.default("queue"), *found}):
         queue, labels = found[name], f"app={_quoted(app)},queue={_quoted(name)}"
@@ -124,5 +125,5 @@ def _schedules(db: Session, app: str) -> Iterator[str]:
 
 def _nodes(db: Session, database: Database) -> Iterator[str]:
     now, listed = db.now(), nodes.listed(db, database.app)
-    alive = sum(node.expires >= now and not is_gone(database, node) for node in listed)
+    alive = sum(not (is_stuck(node, now) or is_gone(database, node)) for node in listed)
     yield _gauge("nodes", "Nodes that are taking turns.", [(f"app={_quoted(database.app)}", alive)])

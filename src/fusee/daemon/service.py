@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fusee.alerts.watch import Alerts
+from fusee.alerts.monitor import AlertMonitor
 from fusee.daemon import detach
 from fusee.daemon.companions import Companion
 from fusee.daemon.pidfile import PidFile, default_path, remember
@@ -56,7 +56,7 @@ class _Service:
         self, provide: Callable[[], Program], settings: Settings, hosting: Hosting
     ) -> None:
         self._hosting = hosting
-        node = Node(provide, settings, Alerts)
+        node = Node(provide, settings, AlertMonitor)
         self._node = node
         self._companions = [Companion(argv, node.poller) for argv in hosting.companions]
         self._watcher = Watcher() if hosting.reload else None

@@ -9,6 +9,12 @@ from fusee.errors import UsageError
 TASK = "task:"
 # The options of a schedule that decide what is sent, and where.
 OPTIONS = ("notify", "alert_after", "overdue", "ping", "mailto", "mail_on")
+ALERT, PING, MAIL = "alert", "ping", "mail"
+
+
+def is_delivery_task(task: str) -> bool:
+    """Whether the name is reserved for the built-in tasks that deliver to an address."""
+    return task.startswith(tuple(f"fusee.{kind}." for kind in (ALERT, PING, MAIL)))
 
 
 def _is_url(target: str) -> bool:

@@ -19,3 +19,7 @@ def printable(text: str) -> str:
 
 def first_line(text: str | None) -> str:
     return (text or "").partition("\n")[0]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -5,121 +5,66 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fusee.alerts.couriers import is_courier
+from fusee.admin.listings import nodes
+from fusee.alerts import wording
 from fusee.errors import DatabaseError
-from fusee.node.cluster.membership import is_gone
-from fusee.store import catalog, fleet, nodes
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
-from fusee.store.queries import queue_queries
-from fusee.store.schedules import overdue, schedule_rows
+from fusee.store.queries import problems
+from fusee.store.queries.problems import MAX_WAIT, ProblemKind
 from fusee.system.processes import identity
-from fusee.timing.durations import format_duration
-from fusee.timing.moments import SECOND
 
-MAX_WAIT = 300.0
-_LATE = 60 * SECOND  # past its time, with no job made and no skip recorded
-_CLAIM_TIME = 30 * SECOND  # for a node that knows a task to take a job that another passed over
+DATABASE = "database"  # the one kind of problem that the database cannot report
 _LARGE_WAL = 256 << 20
 
 
-class Problem(NamedTuple):
-    kind: str  # database, no node, stuck, halted, overdue, late, waiting or unknown task
+class Finding(NamedTuple):
+    """A problem in words."""
+
+    kind: str
     subject: str
     reason: str
 
 
 class Health(NamedTuple):
-    problems: list[Problem]
+    problems: list[Finding]
     notes: list[str]  # worth knowing, though nothing is wrong yet
 
     @property
     def ok(self) -> bool:
         return not self.problems
 
+    @property
+    def has_reached_database(self) -> bool:
+        return all(problem.kind != DATABASE for problem in self.problems)
+
     def to_data(self) -> dict[str, Any]:
-        problems = [problem._asdict() for problem in self.problems]
-        return {"ok": self.ok, "problems": problems, "notes": self.notes}
+        findings = [problem._asdict() for problem in self.problems]
+        return {"ok": self.ok, "problems": findings, "notes": self.notes}
 
 
-def check(database: Database, max_wait: float = MAX_WAIT, local: bool = False) -> Health:
+def check(database: Database, max_wait: float = MAX_WAIT, *, local: bool = False) -> Health:
     """`local` asks only whether a node on this machine is at work, as a liveness probe should."""
 
-    def look(db: Session) -> list[Problem]:
-        found = list(_nodes(database, db, local))
-        if not local:
-            found += _schedules(db, database.app)
-            found += _jobs(database, db, max_wait)
-        return found
+    def read(db: Session) -> list[Finding]:
+        live = nodes.read_live(db, database)
+        kinds = frozenset(ProblemKind)
+        if local:
+            space = identity.pid_space()
+            here = [node for node in live.nodes if json.loads(node.info).get("space") == space]
+            if not here:
+                reason = "no node is alive on this machine: start one with `fusee run`"
+                return [Finding(ProblemKind.NO_NODE.value, "", reason)]
+            live, kinds = live._replace(nodes=here), problems.OF_NODES
+        return [
+            Finding(problem.kind.value, problem.subject, wording.describe(problem, live.now))
+            for problem in problems.find(db, database.app, live, kinds, max_wait=max_wait)
+        ]
 
     try:
-        return Health(database.read(look), list(_notes(database)))
+        return Health(database.read(read), list(_notes(database)))
     except DatabaseError as error:
-        return Health([Problem("database", database.shown, str(error))], [])
-
-
-def _ago(now: int, moment: int) -> str:
-    return format_duration((now - moment) // SECOND)
-
-
-def _nodes(database: Database, db: Session, local: bool) -> Iterator[Problem]:
-    """A node renews its row in the loop that fires and claims, so a fresh row proves both."""
-    now = db.now()
-    alive = [
-        owner
-        for owner in nodes.listed(db, database.app)
-        if not is_gone(database, owner)
-        and (not local or json.loads(owner.info).get("space") == identity.pid_space())
-    ]
-    if not alive:
-        where = " on this machine" * local
-        yield Problem("no node", "", f"no node is alive{where}; start one with `fusee run`")
-    for owner in alive:
-        if owner.expires < now:
-            reason = f"{owner} is stuck or gone: its last turn was {_ago(now, owner.renewed)} ago"
-            yield Problem("stuck", str(owner.id), reason)
-
-
-def _schedules(db: Session, app: str) -> Iterator[Problem]:
-    now = db.now()
-    rest = (
-        "WHERE app = ? AND retired = 0 AND switch = 'on' "
-        "AND (halted > 0 OR next_run < ? OR declared LIKE ? OR edits LIKE ?) ORDER BY name"
-    )
-    for row in schedule_rows.select(db, rest, app, now - _LATE, '%"overdue"%', '%"overdue"%'):
-        name = row.name
-        if row.halted:
-            yield Problem("halted", name, f"schedule {name} is halted: {row.reason}")
-        elif '"overdue"' in row.declared + (row.edits or "") and (
-            (overdue.overdue_at(row) or now) < now
-        ):
-            yield Problem("overdue", name, f"schedule {name} is overdue: {overdue.explain(row)}")
-        elif row.next_run and row.next_run + _LATE < now:
-            reason = f"schedule {name} was due {_ago(now, row.next_run)} ago, and no node fired it"
-            yield Problem("late", name, reason)
-
-
-def _jobs(database: Database, db: Session, max_wait: float) -> Iterator[Problem]:
-    app = database.app
-    now, paused = db.now(), fleet.paused_since(db, app)
-    known = fleet.declared(db, app).all()
-    infos = [json.loads(one.info) for one in nodes.listed(db, app) if not is_gone(database, one)]
-    for lane, jobs, _, since, held in queue_queries.backlogs(db, app):
-        queue, task = lane.queue, lane.task or ""
-        task = "" if task in known else task  # in a rolling deploy, one node knows it and is busy
-        served = any(not queue or not n.get("queues") or queue in n["queues"] for n in infos)
-        # A gate may have let it through only just now, and nothing records when.
-        oldest = now if since is None or (held and served and not task) else since
-        if queue in paused or is_courier(task):  # alerts to an old address just expire
-            continue
-        count = "1 job" if jobs == 1 else f"{jobs:,} jobs"
-        if task and (oldest + _CLAIM_TIME < now or not catalog.find(db, app, task)):
-            reason = f"no node knows the task {task}, which has {count} waiting"
-            yield Problem("unknown task", task, reason)
-        elif now - oldest > max_wait * SECOND:
-            queue = queue or "default"
-            reason = f"queue {queue} has {count} ready, the oldest for {_ago(now, oldest)}"
-            yield Problem("waiting", queue, reason)
+        return Health([Finding(DATABASE, database.shown, str(error))], [])
 
 
 def _notes(database: Database) -> Iterator[str]:

@@ -4,6 +4,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from fusee.model import options as opts
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.store.tallies import MINUTE
 from fusee.timing.moments import DAY
@@ -31,20 +32,28 @@ class Pile(NamedTuple):
     names: list[str]
 
 
+class _Stretch(NamedTuple):
+    """Frequent due times that are `gap` apart, or a single one, whose gap is 0."""
+
+    start: int
+    end: int
+    gap: int
+
+
 @lru_cache(maxsize=1024)
-def _times(rule: Rule, start: int) -> list[tuple[int, int, int]]:
-    """Each due time with a gap of 0, or a stretch of frequent ones: its start, end and gap."""
-    found: list[tuple[int, int, int]] = []
+def _times(rule: Rule, start: int) -> list[_Stretch]:
+    found: list[_Stretch] = []
     at = rule.next_micros(start - 1)
     while at is not None and at < start + DAY:
         following = rule.next_micros(at)
         if following is None or following - at > _STRIDE // 6:
-            found.append((at, at, 0))
+            found.append(_Stretch(at, at, gap=0))
         else:
-            gap, end = following - at, (at // _STRIDE + 1) * _STRIDE
-            if found and found[-1][2] == gap and at - found[-1][1] <= gap:
-                at = found.pop()[0]
-            found.append((at, end, gap))
+            gap = following - at
+            end = (at // _STRIDE + 1) * _STRIDE
+            if found and found[-1].gap == gap and at - found[-1].end <= gap:
+                at = found.pop().start
+            found.append(_Stretch(at, end, gap))
             following = rule.next_micros(end - 1)
         at = following
     return found
@@ -53,14 +62,15 @@ def _times(rule: Rule, start: int) -> list[tuple[int, int, int]]:
 def lane(row: ScheduleRow, start: int) -> Lane:
     length = max(0, row.last_end - row.last_run) if row.last_run and row.last_end else None
     rule, spans = row.plan.rule_for(row.name), []
-    overlaps, free = row.plan.options.get("overlap") == "allow", 0
+    overlaps = opts.get(row.plan.options, "overlap") == "allow"
+    free_from = 0
     for at, end, gap in _times(rule, start) if rule else ():
         if gap:
             share = 1.0 if row.plan.loops else min(1.0, (length or 0) / gap)
             spans.append(Span(at, min(end, start + DAY), share))
-        elif overlaps or at >= free:
-            free = at + (length or 0)
-            spans.append(Span(at, min(free, start + DAY), 1.0))
+        elif overlaps or at >= free_from:
+            free_from = at + (length or 0)
+            spans.append(Span(at, min(free_from, start + DAY), 1.0))
     return Lane(row.name, length, spans)
 
 

@@ -1,151 +1,258 @@
 """Explains one job."""
 
 from collections.abc import Iterator
+from typing import assert_never
 
-from fusee.admin.explain.situation import Situation, counted, sentence
+from fusee.admin.explain import obstacles
+from fusee.admin.explain.context import Context, sentence
+from fusee.model import options as opts
 from fusee.model import states
+from fusee.model.coverage import Obstacle
 from fusee.model.gates import Gate
-from fusee.model.states import WaitReason
-from fusee.model.text import first_line
+from fusee.model.lanes import LaneKind
+from fusee.model.states import EndReason, WaitReason
+from fusee.model.text import counted, first_line
 from fusee.store.catalog import Catalog
-from fusee.store.queries import job_queries, queue_queries
+from fusee.store.queries import job_queries, problem_queries, queue_queries
 from fusee.store.queries.job_queries import JobRow
 from fusee.store.queries.queue_queries import Place
-from fusee.timing.durations import format_duration
+from fusee.timing.durations import format_duration, parse_rate
 from fusee.timing.moments import SECOND
 
-_NAMED = 3  # jobs that a sentence names
+_JOBS_NAMED = 3
+_MOST_HOLDERS = 1000  # that are read at a gate
 
 
-def explain(situation: Situation, job: int) -> list[str]:
+def explain(context: Context, job: int) -> list[str]:
     """What it is doing, and then whatever keeps all jobs like it from starting."""
-    row, place = _read(situation, job)
-    found = list(_own(situation, row, place))
-    if place and row.state != states.RUNNING:
-        set_aside = place.lane.task is not None
-        found += situation.obstacles(str(row.task), row.queue, set_aside)
-        if isinstance(place.expires, int):
-            found.append(f"It expires {situation.at(place.expires)}, unless it has started.")
-    return found
+    row, place = _read(context, job)
+    if place is None:
+        return list(_finished(context, row))
+    if row.state == states.RUNNING:
+        return list(_running(context, row, place))
+    if row.wait_reason is None:
+        sentences = list(_ready(context, row, place))
+    else:
+        sentences = list(_waiting(context, row, place, WaitReason(row.wait_reason)))
+    task = str(row.task)  # Until it is admitted, a row may hold anything.
+    if place.lane.kind is LaneKind.NEW:
+        sentences += obstacles.of_task(context, task, row.queue)
+    else:
+        sentences += obstacles.of_lane(context, task, place.lane)
+    if isinstance(place.expires, int):
+        sentences.append(f"It expires {context.at(place.expires)}, unless it has started.")
+    return sentences
 
 
-def _read(situation: Situation, job: int) -> tuple[JobRow, Place | None]:
-    database = situation.database
-    place = database.read(lambda db: queue_queries.place_of(db, job))
-    row = database.read(lambda db: job_queries.get(db, database.app, job, whole=False))
+def _read(context: Context, job: int) -> tuple[JobRow, Place | None]:
+    place = context.read(lambda db: queue_queries.place_of(db, job))
+    row = context.read(lambda db: job_queries.get(db, context.app, job, whole=False))
     if row.state in states.FINISHED:
         return row, None
-    return (row, place) if place else _read(situation, job)  # retried between the two reads
+    if place is None:  # It was retried between the two reads.
+        return _read(context, job)
+    return row, place
 
 
-def _own(situation: Situation, row: JobRow, place: Place | None) -> Iterator[str]:
-    name = f"Job {row.id} ({row.task})"
-    due = row.due if isinstance(row.due, int) else situation.now
-    if place is None:
-        yield from _finished(situation, name, row)
-    elif row.state == states.RUNNING:
-        yield from _running(situation, name, row, place)
-    elif row.state == states.SCHEDULED:
-        now = f"{situation.command('retry', row.id)} runs it now."
-        if place.failures:
-            yield sentence(f"{name} failed on attempt {row.attempts}: {first_line(row.error)}")
-            yield f"Its next attempt is due {situation.at(due)}. {now}"
-        else:
-            yield f"{name} waits for its time: it is due {situation.at(due)}. {now}"
-    elif row.wait_reason == WaitReason.DEPENDENCIES:
-        needs = situation.database.read(lambda db: job_queries.needs(db, row.id))
-        left = [other for other, done in needs if not done]
-        yield f"{name} has waited {situation.span(row.created)} for other jobs to finish."
-        if left:
-            yield (
-                f"{len(left):,} of {len(needs):,} are not done yet. "
-                f"{situation.command('why', left[0])} explains the first."
-            )
-    elif row.wait_reason == WaitReason.DUPLICATE_RUNNING:
-        yield f"{name} waits for the end of an earlier job with the same unique key."
-    elif row.state == states.BLOCKED:
-        start = f"{name} has been blocked for {situation.span(due)}"
-        yield from _blocked(situation, start, row, place)
-    else:
-        yield f"{name} is ready, and has waited {situation.span(due)} to start."
-        yield from _crowd(situation, row, place)
+def _name(row: JobRow) -> str:
+    return f"Job {row.id} ({row.task})"
 
 
-def _finished(situation: Situation, name: str, row: JobRow) -> Iterator[str]:
-    at, error = situation.at(row.finished or 0), first_line(row.error)
-    again = f"{situation.command('retry', row.id)} runs it again"
-    if row.state == states.DONE:
-        took = format_duration(((row.finished or 0) - (row.started or 0)) / SECOND)
-        tries = f", on attempt {row.attempts}" * (row.attempts > 1)
-        yield f"{name} was done {at}{tries}. It took {took}."
-        if error:
-            yield sentence(f"It noted: {error}")
-    elif row.state == states.FAILED:
-        yield sentence(
-            f"{name} failed for good {at}, after {counted(row.attempts, 'attempt')}: {error}"
-        )
-        yield f"{situation.command('show', row.id)} has the details, and {again}."
-    else:
-        yield sentence(f"{name} was cancelled {at}: {error}")
-        yield f"{again}."
+def _due(context: Context, row: JobRow) -> int:
+    return row.due if isinstance(row.due, int) else context.now
 
 
-def _running(situation: Situation, name: str, row: JobRow, place: Place) -> Iterator[str]:
-    node = next((node for node in situation.nodes if node["id"] == row.owner), None)
-    if node is None:
-        start = "" if situation.nodes else f" {situation.command('run')} starts one."
+def _ready(context: Context, row: JobRow, place: Place) -> Iterator[str]:
+    yield f"{_name(row)} is ready, and has waited {context.span(_due(context, row))} to start."
+    found = context.coverage.obstacles(place.lane._replace(task=str(row.task)))
+    if Obstacle.UNFIT_ARGUMENTS in found and row.error:
+        yield sentence(f"A node has refused it: {first_line(row.error)}")
+    queue = row.queue or opts.default("queue")
+    if ahead := context.read(lambda db: queue_queries.ahead_of(db, context.app, row.id, place)):
+        yield f"It stands behind {counted(ahead, 'job')} in the queue {queue}."
+    serving = [node for node in context.nodes if not node["queues"] or queue in node["queues"]]
+    are_all_busy = all(node["running"] >= (node["workers"] or 1) for node in serving)
+    if serving and are_all_busy and not found:
+        running = counted(sum(node["running"] for node in serving), "job")
         yield (
-            f"{name} started {situation.at(row.started or 0)} on node {row.owner}, which has died "
-            f"or lost the database. A live node will take the job back.{start}"
+            f"Every worker is busy, with {running} in all. "
+            f"{context.command('jobs', '--state', 'running')} lists them."
+        )
+
+
+def _running(context: Context, row: JobRow, place: Place) -> Iterator[str]:
+    node = next((node for node in context.nodes if node["id"] == row.owner), None)
+    if node is None:
+        advice = "" if context.nodes else f" {context.command('run')} starts one."
+        yield (
+            f"{_name(row)} started {context.at(row.started or 0)} on node {row.owner}, which has "
+            f"died or lost the database. A live node will take the job back.{advice}"
         )
         return
-    ending = f"{situation.command('cancel', row.id)} ends it."
+    if place.stop:
+        ending = sentence(f"It was told to end: {place.stop}")
+    else:
+        ending = f"{context.command('cancel', row.id)} ends it."
     yield (
-        f"{name} has been running for {situation.span(row.started or 0)} on node {row.owner} "
-        f"(PID {node['pid']} on {node['host']}). "
-        + (sentence(f"It was told to end: {place.stop}") if place.stop else ending)
+        f"{_name(row)} has been running for {context.span(row.started or 0)} on node {row.owner} "
+        f"(PID {node['pid']} on {node['host']}). {ending}"
     )
-    for last in situation.database.read(lambda db: job_queries.attempts(db, row))[-1:]:
-        if last.beat:
-            note = f": {last.note}" if last.note else ""
-            yield sentence(f"Its last heartbeat was {situation.span(last.beat)} ago{note}")
+    attempts = context.read(lambda db: job_queries.attempts(db, row))
+    if attempts and (beat := attempts[-1].beat):
+        note = f": {attempts[-1].note}" if attempts[-1].note else ""
+        yield sentence(f"Its last heartbeat was {context.span(beat)} ago{note}")
 
 
-def _blocked(situation: Situation, start: str, row: JobRow, place: Place) -> Iterator[str]:
-    database = situation.database
-    rules = database.read(lambda db: Catalog(database.app).start_rules(db, row.task))
+def _waiting(context: Context, row: JobRow, place: Place, reason: WaitReason) -> Iterator[str]:
+    name, due = _name(row), context.at(_due(context, row))
+    run_now = f"{context.command('retry', row.id)} runs it now."
+    match reason:
+        case WaitReason.DELAY:
+            yield f"{name} waits for its time: it is due {due}. {run_now}"
+        case WaitReason.RETRY:
+            yield sentence(f"{name} failed on attempt {row.attempts}: {first_line(row.error)}")
+            yield f"Its next attempt is due {due}. {run_now}"
+        case WaitReason.SNOOZE:
+            yield f"{name} has snoozed, and asked to run again {due}. {run_now}"
+        case WaitReason.LOOP_PAUSE:
+            yield f"{name} belongs to a loop, which rests before its next call {due}."
+        case WaitReason.WINDOW:
+            yield (
+                f"{name} may not start outside its schedule's window, which opens {due}. {run_now}"
+            )
+        case WaitReason.PROBATION:
+            yield (
+                f"{name} is on probation: it was running each of the last {place.suspect} times "
+                "that its node or worker died. A node starts such jobs one at a time, to find the "
+                "one that is the cause, and this one waits for its turn."
+            )
+        case WaitReason.SHORTAGE:
+            yield (
+                f"{name} could not start, because its machine was short of processes, memory or "
+                f"open files. It is tried again {due}, and has used no attempt."
+            )
+        case WaitReason.GATE:
+            yield from _at_gate(context, row, place)
+        case WaitReason.DEPENDENCIES:
+            yield from _after_others(context, row)
+        case WaitReason.DUPLICATE_RUNNING:
+            key = place.unique_key or ""
+            other = context.read(lambda db: problem_queries.running_duplicate(db, key))
+            earlier = f"job {other}" if other else "an earlier job"
+            yield f"{name} waits for the end of {earlier}, which has the same unique key."
+        case _:
+            assert_never(reason)
+
+
+def _after_others(context: Context, row: JobRow) -> Iterator[str]:
+    needs = context.read(lambda db: job_queries.needs(db, row.id))
+    left = [other for other, is_done in needs if not is_done]
+    yield f"{_name(row)} has waited {context.span(row.created)} for other jobs to finish."
+    if left:
+        yield (
+            f"{len(left):,} of {len(needs):,} are not done yet. "
+            f"{context.command('why', left[0])} explains the first."
+        )
+    else:
+        yield "They are all done, and a node has yet to release it."
+
+
+def _at_gate(context: Context, row: JobRow, place: Place) -> Iterator[str]:
+    rules = context.read(lambda db: Catalog(context.app).start_rules(db, row.task))
     gate = (rules and rules.gate(place.options)) or Gate(row.task)
-    limit, rate = gate.limit, gate.rate
-    holders = database.read(lambda db: queue_queries.gate_holders(db, place.gate or 0, 1000))
     if gate.is_group:
         scope = f"the group {gate.name}"
     else:
         scope = f"{gate.name} with its key" if place.limit_key else gate.name
-    if limit and len(holders) >= min(int(limit), 1000):
-        named = "; ".join(
-            f"job {job}, {states.NAMES[state]} for {situation.span(since)}"
-            for job, state, since in holders[:_NAMED]
-        )
-        yield f"{start}: at most {counted(int(limit), 'job')} of {scope} may run at once."
+    blocked = f"{_name(row)} has been blocked for {context.span(_due(context, row))}"
+    gate_id = place.gate or 0
+    holders = context.read(lambda db: queue_queries.gate_holders(db, gate_id, _MOST_HOLDERS))
+    if gate.limit and len(holders) >= min(gate.limit, _MOST_HOLDERS):
+        yield f"{blocked}: at most {counted(gate.limit, 'job')} of {scope} may run at once."
+        yield _behind(context, holders)
+    elif gate.rate:
+        count, period = parse_rate(gate.rate)
         yield (
-            f"It waits behind {named}{' and more' * (len(holders) > _NAMED)}. "
-            f"{situation.command('cancel', holders[0][0])} frees a place."
+            f"{blocked}: {scope} may start {counted(count, 'job')} every {format_duration(period)}."
         )
-    elif rate and situation.nodes:
-        count, _, period = rate.partition("/")
-        every = format_duration(float(period.removesuffix("s")))
-        yield f"{start}: {scope} may start {counted(int(count), 'job')} every {every}."
+        use = context.read(lambda db: problem_queries.rate_use(db, gate_id, context.now))
+        if use.starts >= count:
+            yield f"The rate is used up, and allows the next start {context.at(use.first_expiry)}."
+        elif holders:
+            yield "The starts that the rate allows now go to jobs that are ahead of it."
+        else:
+            yield "The rate allows a start now, and a node has yet to let the job through."
     else:
-        yield f"{start}, until a node lets it through."
+        yield f"{blocked}. Its limit has room, and a node has yet to let the job through."
 
 
-def _crowd(situation: Situation, row: JobRow, place: Place) -> Iterator[str]:
-    database, nodes = situation.database, situation.nodes
-    if ahead := database.read(lambda db: queue_queries.ahead_of(db, database.app, row.id, place)):
-        yield f"It stands behind {counted(ahead, 'job')} in the queue {row.queue or 'default'}."
-    if nodes and all(node["running"] >= (node["workers"] or 1) for node in nodes):
-        running = counted(sum(node["running"] for node in nodes), "job")
-        yield (
-            f"Every worker is busy, with {running} in all. "
-            f"{situation.command('jobs', '--state', 'running')} lists them."
-        )
+def _behind(context: Context, holders: list[tuple[int, int, int]]) -> str:
+    named = "; ".join(
+        f"job {job}, {states.NAMES[state]} for {context.span(since)}"
+        for job, state, since in holders[:_JOBS_NAMED]
+    )
+    if len(holders) > _JOBS_NAMED:
+        named += " and more"
+    first, _, _ = holders[0]
+    return f"It waits behind {named}. {context.command('cancel', first)} frees a place."
+
+
+def _finished(context: Context, row: JobRow) -> Iterator[str]:
+    assert row.end_reason is not None
+    reason = EndReason(row.end_reason)
+    yield sentence(f"{_name(row)} {_ending(context, row, reason)}")
+    again = f"{context.command('retry', row.id)} runs it again."
+    if row.replaced_by:
+        yield f"{context.command('why', row.replaced_by)} explains the job that does its work."
+    elif reason is EndReason.DEPENDENCY_FAILED:
+        yield "Retry the job that it waited for, and this one follows."
+    elif reason is EndReason.MALFORMED:
+        yield "Correct the program that inserted it, and insert it again."
+    elif row.state == states.FAILED:
+        yield f"{context.command('show', row.id)} has the details, and {again}"
+    elif row.state == states.CANCELLED:
+        yield again
+
+
+def _ending(context: Context, row: JobRow, reason: EndReason) -> str:
+    """The rest of a sentence that begins with the job's name."""
+    at = context.at(row.finished or 0)
+    error = f": {first_line(row.error)}" if row.error else ""
+    failed = f"failed for good {at}"
+    cancelled = f"was cancelled {at}"
+    match reason:
+        case EndReason.SUCCEEDED:
+            took = format_duration(((row.finished or 0) - (row.started or 0)) / SECOND)
+            attempt = f", on attempt {row.attempts}" if row.attempts > 1 else ""
+            return f"was done {at}{attempt}. It took {took}"
+        case EndReason.SKIPPED:
+            return f"was skipped {at}, because its condition was not met{error}"
+        case EndReason.RESULT_REFUSED:
+            return f"did its work {at}, but its result could not be stored{error}"
+        case EndReason.RETRIES_SPENT:
+            return f"{failed}, after {counted(row.attempts, 'attempt')}{error}"
+        case EndReason.ABORTED:
+            return f"{failed}, with an error that rules out a retry{error}"
+        case EndReason.CRASHED:
+            return f"{failed}, because the process that ran it kept dying{error}"
+        case EndReason.NOT_REPEATED:
+            return f"{failed}, because it may start only once and did not succeed{error}"
+        case EndReason.MALFORMED:
+            return f"{failed}, without starting, because it was not inserted correctly{error}"
+        case EndReason.BY_HAND:
+            return f"{cancelled}, on request{error}"
+        case EndReason.EXPIRED:
+            return f"{cancelled}, because it could not start within its `expires`{error}"
+        case EndReason.TOO_LATE:
+            return f"{cancelled}, because its schedule allows no start that late{error}"
+        case EndReason.DEPENDENCY_FAILED:
+            return f"{cancelled}, because a job that it needs did not succeed{error}"
+        case EndReason.DUPLICATE:
+            return f"{cancelled} as a duplicate: job {row.replaced_by} had the same unique key"
+        case EndReason.MERGED:
+            return f"was merged {at} into job {row.replaced_by}, which had the same unique key"
+        case EndReason.REPLACED:
+            return f"was replaced {at} by job {row.replaced_by}, a later one with its unique key"
+        case EndReason.WITHDRAWN:
+            return f"{cancelled}, because what it was made for has changed{error}"
+    assert_never(reason)

@@ -13,8 +13,8 @@ from fusee.store.queries import job_search, schedule_queries, schedule_search
 from fusee.store.queries.job_queries import STATE_NAMES, Filter
 
 BATCH = 500
-_PATIENCE = 0.035  # seconds that one search may take
-_TAKES = {
+_SEARCH_SECONDS = 0.035
+_STATES_FOR = {
     "retry": ("failed", "cancelled", "done", "scheduled"),
     "cancel": ("scheduled", "blocked", "ready", "running"),
 }
@@ -32,7 +32,7 @@ def find_jobs(
             raise UsageError(f"after is {after[:50]!r}; give the value from the last answer.")
         start = int(found[1]), int(found[2])
     rows, more = database.read(
-        lambda db: job_search.page(db, database.app, wanted, limit, start, _PATIENCE)
+        lambda db: job_search.page(db, database.app, wanted, limit, start, _SEARCH_SECONDS)
     )
     return [jobs.record(row) for row in rows], more and f"{more[0]}_{more[1]}"
 
@@ -55,9 +55,9 @@ def change_matching(
     database: Database, verb: str, wanted: Filter, after: str | None
 ) -> tuple[int, str | None]:
     """One batch, and the `after` of the next. A job that fails again is not taken twice."""
-    if wanted.state not in _TAKES[verb]:
+    if wanted.state not in _STATES_FOR[verb]:
         raise UsageError(
-            f"To {verb} jobs, give their ids, or a state: one of {', '.join(_TAKES[verb])}."
+            f"To {verb} jobs, give their ids, or a state: one of {', '.join(_STATES_FOR[verb])}."
         )
     found, more = find_jobs(database, wanted, BATCH, after)
     return change_jobs(database, verb, [job["id"] for job in found], wanted.state), more

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from fusee.admin.listings.records import Record, decoded, iso, progress, text_of
 from fusee.errors import UsageError
+from fusee.model import options as opts
 from fusee.model import states
+from fusee.model.states import EndReason, WaitReason
 from fusee.store import bulk
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
@@ -16,12 +18,25 @@ from fusee.store.queries.job_queries import Filter as Filter
 _UNFINISHED = ("scheduled", "blocked", "ready", "running")
 
 
+def reason_name(reasons: type[WaitReason | EndReason], number: int | None) -> str | None:
+    """A later release may have written a reason that this one does not know."""
+    if number is None:
+        return None
+    try:
+        return reasons(number).name.lower()
+    except ValueError:
+        return "unknown"
+
+
 def record(row: JobRow) -> Record:
     return {
         "id": row.id,
         "task": text_of(row.task),
-        "queue": text_of(row.queue) or "default",
+        "queue": text_of(row.queue) or opts.default("queue"),
         "state": states.NAMES.get(row.state, "unknown"),
+        "wait_reason": reason_name(WaitReason, row.wait_reason),
+        "end_reason": reason_name(EndReason, row.end_reason),
+        "replaced_by": row.replaced_by,
         "priority": row.priority if isinstance(row.priority, int) else 0,
         "attempts": row.attempts,
         "created": iso(row.created),
@@ -78,7 +93,7 @@ def state(database: Database, job: int) -> str:
 
 
 def retry(database: Database, job: int) -> int:
-    """The job that now does its work: itself, or an unfinished twin with its unique key."""
+    """The job that now does its work: itself, or an unfinished job with its unique key."""
     state(database, job)  # raises NotFound
     if found := database.change(lambda change: control.retry(change, [job])).get(job):
         return found

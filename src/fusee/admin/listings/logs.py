@@ -22,6 +22,13 @@ class Piece(NamedTuple):
     data: bytes
 
 
+class _Position(NamedTuple):
+    """How far one attempt's output has been given."""
+
+    size: int = 0
+    finished: int | None = None  # when the attempt ended
+
+
 def unseen(kept: bytes, position: int) -> tuple[bytes, int]:
     """The output from `position` on, and its whole size. Its middle may have been left out."""
     gap = _GAP.match(kept, _HALF) if len(kept) > limits.OUTPUT else None
@@ -43,8 +50,7 @@ class Reader:
         self._database = database
         self._subject = subject
         self._runs: int | None = runs
-        # By job and attempt: how much was given, and when the attempt ended.
-        self._positions: dict[int, dict[int, tuple[int, int | None]]] = {}
+        self._positions: dict[int, dict[int, _Position]] = {}  # by job and attempt
         self._closed: set[tuple[int, int]] = set()  # jobs that finished, with their last attempt
         self.finished = False  # the one job has ended, and all its output was given
 
@@ -73,7 +79,7 @@ class Reader:
     def _pieces(self, job: JobRow) -> Iterator[Piece]:
         positions = self._positions.setdefault(job.id, {})
         for attempt in self._database.read(lambda db: job_queries.attempts(db, job)):
-            position, ended = positions.get(attempt.number, (0, None))
+            position, ended = positions.get(attempt.number, _Position())
             if ended is not None:
                 if ended == attempt.finished:
                     continue
@@ -81,4 +87,4 @@ class Reader:
             data, size = unseen(bytes(attempt.output or b""), position)
             if data or attempt.outcome or attempt.number not in positions:
                 yield Piece(job.id, attempt, data)
-            positions[attempt.number] = size, attempt.finished
+            positions[attempt.number] = _Position(size, attempt.finished)

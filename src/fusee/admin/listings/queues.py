@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from fusee.admin.listings.records import Record, iso, text_of
+from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.lanes import LaneKind
 from fusee.store import fleet
@@ -12,6 +13,7 @@ from fusee.store.jobs import control
 from fusee.store.queries import queue_queries
 from fusee.store.tallies import MINUTE
 
+_DEFAULT: str = opts.default("queue")
 _EMPTY: Record = {
     "paused": False,
     **dict.fromkeys(("ready", "running", "scheduled", "blocked"), 0),
@@ -24,7 +26,7 @@ _EMPTY: Record = {
 
 def listed(database: Database) -> list[Record]:
     """Those that are paused, hold an unfinished job, or have finished one in the last hour."""
-    found = database.read(lambda db: counted(db, database.app))
+    found = database.read(lambda db: read_by_name(db, database.app))
     return [
         {
             "name": name,
@@ -36,7 +38,7 @@ def listed(database: Database) -> list[Record]:
     ]
 
 
-def counted(db: Session, app: str) -> dict[str, Record]:
+def read_by_name(db: Session, app: str) -> dict[str, Record]:
     """By name, with the store's own times. Any other name gives an empty queue."""
     queues: dict[str, Record] = defaultdict(_EMPTY.copy)
     for backlog in queue_queries.backlogs(db, app):
@@ -45,14 +47,14 @@ def counted(db: Session, app: str) -> dict[str, Record]:
         if lane.kind is LaneKind.NEW:
             counts = queue_queries.ready_by_queue(db, app, lane)
         for name, count in counts:
-            queue = queues[text_of(name) or "default"]
+            queue = queues[text_of(name) or _DEFAULT]
             queue["ready"] += count
             times = filter(None, (queue["waiting_since"], backlog.since))
             queue["waiting_since"] = min(times, default=None)
             if lane.task is not None and not lane.refused_by:
                 queue["unknown_tasks"] += (lane.task,)
     for name, state, count in queue_queries.unready(db, app):
-        queues[text_of(name) or "default"][states.NAMES[state]] += count
+        queues[text_of(name) or _DEFAULT][states.NAMES[state]] += count
     for name, tally in queue_queries.recent(db, app, db.now() - 60 * MINUTE).items():
         queues[name] |= {"done_last_hour": tally.done, "failed_last_hour": tally.failed}
     for name in fleet.paused_since(db, app):
@@ -63,7 +65,7 @@ def counted(db: Session, app: str) -> dict[str, Record]:
 def names(database: Database) -> list[str]:
     """Those that are listed, and those that tasks name."""
     named = database.read(lambda db: queue_queries.named_by_tasks(db, database.app))
-    return sorted({"default", *named, *(queue["name"] for queue in listed(database))})
+    return sorted({_DEFAULT, *named, *(queue["name"] for queue in listed(database))})
 
 
 def paused(database: Database) -> list[str]:

@@ -112,7 +112,7 @@ def in_words(name: str, plan: Plan) -> str:
 
 def unstored(spec: ScheduleSpec) -> Record:
     plan = declared_plan(spec)
-    enabled = spec.options.get("enabled", True)
+    enabled = opts.get(spec.options, "enabled")
     return _planned(spec.name, plan, DECLARED) | {
         "status": (ON if enabled else OFF).upper(),
         "next_run": iso(plan.next_after(spec.name, moments.now())) if enabled else None,
@@ -138,7 +138,7 @@ def manual(database: Database, declared: Declarations) -> list[Record]:
 
 def _manual(db: Session, task: TaskSpec, origin: str, job: JobRow | None) -> Record:
     record = _BLANK | {"name": task.name, "status": "ON", "rule": MANUAL, "origin": origin}
-    record |= {"queue": "default"} | opts.only(task.options, ("queue", "description"))
+    record |= {"queue": opts.default("queue")} | opts.only(task.options, ("queue", "description"))
     if job:
         record |= {"last_run": iso(job.started), "last_end": iso(job.finished), "last_job": job.id}
         if job.state == states.RUNNING:
@@ -157,14 +157,14 @@ def _planned(name: str, plan: Plan, origin: str) -> Record:
         "description": plan.options.get("description"),
         "rule": in_words(name, plan),
         "timezone": plan.options.get("timezone"),
-        "queue": plan.options.get("queue", "default"),
+        "queue": opts.get(plan.options, "queue"),
         "origin": origin,
     }
 
 
 def records(database: Database, views: list[ScheduleView]) -> list[Record]:
     paused = database.read(lambda db: fleet.paused_since(db, database.app))
-    distrusted = any(view.row.origin == STORED for view in views) and nodes.distrust(database)
+    distrusted = any(view.row.origin == STORED for view in views) and nodes.why_untrusted(database)
     found = [_record(view) for view in views]
     for view, record in zip(views, found, strict=True):
         if not view.row.active or view.running:

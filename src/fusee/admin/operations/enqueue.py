@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fusee.admin.explain.situation import nearest_task
+from fusee.admin.explain.context import nearest_task
 from fusee.admin.listings.records import Record
 from fusee.api.app import App
 from fusee.api.sending import Prepared, Sender

@@ -1,77 +1,131 @@
-"""Tries each alert target once, here and now, and needs no node."""
+"""Delivers an alert here and now, with no node and no retry."""
 
 import asyncio
 import contextlib
 import inspect
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from fusee.alerts import couriers
+from fusee.admin.listings import nodes
+from fusee.alerts import announce, checks, kinds, outbox
+from fusee.alerts.outbox import Alert
 from fusee.alerts.routes import Routes
 from fusee.config.target import Target
 from fusee.errors import DatabaseError, FuseeError, UsageError, suggest
+from fusee.model.lanes import ALERTS_QUEUE
 from fusee.model.outcome import Claim
 from fusee.model.output import Output
-from fusee.model.targets import TASK, masked, parse_notify, require_apprise
+from fusee.model.targets import ALERT, TASK, masked, parse_notify, require_apprise
 from fusee.model.tasks import COMMAND, TaskSpec
 from fusee.node.keeper import commands
-from fusee.store import catalog
+from fusee.store import catalog, incidents
+from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
+from fusee.store.queries import live_nodes
 from fusee.system.processes import termination
 from fusee.system.processes.identity import start_time
 from fusee.system.processes.tree import Tree
+from fusee.timing import moments
 
 _PATIENCE = 60
+_UNTRUSTED = "only the database names it; to trust it, pass --allow-stored-commands"
+
+
+class Delivery(NamedTuple):
+    target: str  # as it may be shown
+    error: str | None
+
+
+class _Recipients:
+    """The app's alert targets, and the tasks that some of them name."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        declared = target.declarations
+        self._tasks = {task.name: task for task in declared.tasks}
+        self.trusted = list(declared.notify)
+        for schedule in declared.schedules:
+            self.trusted += schedule.options.get("notify", ())
+        self.everyone = list(self.trusted)
+        self.of_app: list[str] = []
+
+    def read_stored(self, db: Session, app: str, *, allow_stored: bool) -> None:
+        routes = Routes(db, app, self._target.declarations)
+        self.everyone += routes.everyone
+        self.of_app = routes.default
+        if allow_stored or db.dialect.is_private():
+            self._tasks = {task.name: task for task in catalog.stored(db, app)} | self._tasks
+            self.trusted += routes.everyone
+
+    def require_any(self) -> None:
+        if not self.everyone:
+            raise UsageError("No alert target is set; give the app or a schedule `notify`.")
+
+    def deliver(self, targets: Sequence[str], alert: dict[str, Any]) -> Iterator[Delivery]:
+        for one in dict.fromkeys(targets):
+            if one not in self.trusted:
+                yield Delivery(masked(one), _UNTRUSTED)
+                continue
+            try:
+                yield Delivery(masked(one), _send(self._target, self._tasks, one, alert))
+            except FuseeError as error:
+                yield Delivery(masked(one), str(error))
 
 
 def send_tests(
     target: Target, given: Sequence[str] = (), trusted: bool = False
-) -> Iterator[tuple[str, str | None]]:
-    """Each target as it may be shown, with its error if it had one."""
-    declared = target.declarations
-    tasks = {task.name: task for task in declared.tasks}
-    found = [
-        *declared.notify,
-        *(t for s in declared.schedules for t in s.options.get("notify", ())),
-    ]
-    distrusted: list[str] = []
+) -> Iterator[Delivery]:
+    recipients = _Recipients(target)
     with contextlib.closing(target.database()) as database:
-
-        def read(db: Session) -> None:
-            nonlocal tasks
-            stored = Routes(db, database.app, declared).everyone
-            if trusted or db.dialect.is_private():
-                tasks = {task.name: task for task in catalog.stored(db, database.app)} | tasks
-                found.extend(stored)
-            else:
-                distrusted.extend(one for one in stored if one not in found)
-
         try:
-            database.read(read)
+            database.read(lambda db: recipients.read_stored(db, database.app, allow_stored=trusted))
         except DatabaseError:
-            if not (found or given):
+            if not (recipients.everyone or given):
                 raise
     if given:
-        found, distrusted = parse_notify(given, "The list of targets"), []
-    if not (found or distrusted):
-        raise UsageError("No alert target is set; give the app or a schedule `notify`.")
-    message = "If you can read this, alerts get through."
-    now = time.time_ns() // 1000
-    alert = couriers.alert_of(database.app, now, "test", "", "a test alert", message)
-    for one in dict.fromkeys(found):
-        try:
-            yield masked(one), _send(target, tasks, one, alert)
-        except FuseeError as error:
-            yield masked(one), str(error)
-    for one in dict.fromkeys(distrusted):
-        yield masked(one), "only the database names it; to trust it, pass --allow-stored-commands"
+        recipients.everyone = recipients.trusted = parse_notify(given, "The list of targets")
+    recipients.require_any()
+    alert = Alert(kinds.TEST, "", "a test alert", "If you can read this, alerts get through.")
+    yield from recipients.deliver(recipients.everyone, alert.to_data(database.app, moments.now()))
+
+
+def alert_if_no_node(target: Target, database: Database, *, allow_stored: bool) -> list[Delivery]:
+    """Sends the alert that no node can, once for each outage. The next node sends the recovery."""
+    recipients = _Recipients(target)
+    database.read(lambda db: recipients.read_stored(db, database.app, allow_stored=allow_stored))
+    recipients.require_any()
+    if not database.read(lambda db: _has_outage(db, database)):
+        return []
+    # The incident is opened first, so that timers on several machines send one alert between them.
+    incident = database.change(lambda change: incidents.report(change, kinds.NO_NODE, ""))
+    if incident is None:
+        return []
+    message = "No job starts and no schedule fires. `fusee health` says more."
+    alert = announce.as_sent(Alert(kinds.NO_NODE, "", "no node is at work", message), incident)
+    deliveries: list[Delivery] = []
+    try:
+        data = alert.to_data(database.app, incident.opened)
+        deliveries.extend(recipients.deliver(recipients.of_app or recipients.everyone, data))
+    finally:
+        if all(delivery.error for delivery in deliveries):
+            database.change(lambda change: incidents.retract(change, incident))
+    return deliveries
+
+
+def _has_outage(db: Session, database: Database) -> bool:
+    """Whether no node has taken a turn for longer than a restart needs."""
+    live = nodes.read_live(db, database)
+    if live.working:
+        return False
+    last_sign_of_life = max(live.last_turn, live_nodes.last_departure(db, database.app))
+    return live.now - last_sign_of_life >= checks.GRACE * moments.SECOND
 
 
 def _send(target: Target, tasks: dict[str, TaskSpec], to: str, alert: dict[str, Any]) -> str | None:
     require_apprise([to])
     name = to.removeprefix(TASK)
-    task = couriers.task_of(couriers.ALERT, to) if name == to else tasks.get(name)
+    task = outbox.delivery_task(ALERT, to) if name == to else tasks.get(name)
     if task is None:
         return f"there is no such task here; name its app with -A.{suggest(name, list(tasks))}"
     return _run(task, alert) if task.kind == COMMAND else _call(target, name, alert)
@@ -79,7 +133,7 @@ def _send(target: Target, tasks: dict[str, TaskSpec], to: str, alert: dict[str, 
 
 def _run(task: TaskSpec, alert: dict[str, Any]) -> str | None:
     args = catalog.canonical(alert)
-    claim = Claim(0, task.name, args, size=len(args), attempt=1, due=0, queue=couriers.QUEUE)
+    claim = Claim(0, task.name, args, size=len(args), attempt=1, due=0, queue=ALERTS_QUEUE)
     output = Output()
     try:
         process, pipe = commands.launch(claim, task.options, {}, None)

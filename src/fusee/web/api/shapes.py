@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
+from fusee.admin.listings.jobs import reason_name
 from fusee.model import options as opts
 from fusee.model.options import Option
+from fusee.model.states import EndReason, WaitReason
 from fusee.web.security.changes import EDITABLE
 
 Id = Annotated[int, Meta(ge=1, lt=1 << 62)]
@@ -18,6 +20,10 @@ _ARGS = Meta(
     description="An object of keyword arguments, or an array of positional ones.",
     extra_json_schema={"type": ["object", "array"]},
 )
+
+
+def _one_of(reasons: type[WaitReason | EndReason]) -> Meta:
+    return Meta(extra_json_schema={"enum": [reason_name(reasons, reason) for reason in reasons]})
 
 
 def _no_arguments() -> Raw:
@@ -107,6 +113,9 @@ class JobSummary(Struct):
     task: str
     queue: str
     state: State
+    wait_reason: Annotated[str, _one_of(WaitReason)] | None
+    end_reason: Annotated[str, _one_of(EndReason)] | None
+    replaced_by: Annotated[int, Meta(description="The job that does this one's work.")] | None
     priority: int
     attempts: int
     created: datetime | None

@@ -7,11 +7,11 @@ from urllib.parse import parse_qsl
 from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import RedirectResponse, Response
 
-from fusee.admin.explain.situation import counted
 from fusee.admin.listings import browsing, jobs, nodes, queues
 from fusee.admin.operations import switches
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model.text import counted
 from fusee.model.variables import HIDDEN
 from fusee.web.replies import as_json, wants_json
 from fusee.web.security import changes

@@ -7,8 +7,9 @@ from starlette.responses import Response
 from fusee.admin.explain import attention
 from fusee.admin.listings import browsing, schedules
 from fusee.store.database import Database
-from fusee.store.queries import schedule_search, trends
+from fusee.store.queries import problems, schedule_search, trends
 from fusee.store.queries.job_queries import Filter
+from fusee.store.queries.problems import ProblemKind
 from fusee.store.queries.trends import Sums
 from fusee.web.html import charts, rendering
 from fusee.web.html.charts import Chart, Column
@@ -73,10 +74,15 @@ def _charts(series: dict[int, Sums]) -> dict[str, Chart]:
 
 def _link(call: Call, item: attention.Item) -> str:
     kind, subject = item.kind, item.subject
-    if kind in ("halted", "overdue", "late", "failing"):
+    if kind in problems.OF_NODES:
+        return call.url("/nodes")
+    if kind in (ProblemKind.WAITING, attention.PAUSED):
+        return call.url("/queues")
+    if kind in problems.OF_SCHEDULES or kind == attention.FAILING:
         if subject:
             return call.url("/schedule", name=subject)
-        return call.url("/schedules", status="ERROR" if kind in ("halted", "failing") else None)
-    if kind in ("failed", "retrying", "unknown task"):
-        return call.url("/jobs", state="ready" if kind == "unknown task" else kind, task=subject)
-    return call.url("/queues" if kind in ("waiting", "paused") else "/nodes")
+        has_error = kind in (ProblemKind.HALTED, attention.FAILING)
+        return call.url("/schedules", status="ERROR" if has_error else None)
+    if kind in (attention.FAILED, attention.RETRYING):
+        return call.url("/jobs", state=kind, task=subject)
+    return call.url(f"/jobs/{item.job}" if item.job else "/jobs")

@@ -6,9 +6,9 @@ from statistics import median
 from starlette.responses import Response
 
 from fusee.admin.listings import browsing, schedules
-from fusee.alerts.couriers import is_courier
 from fusee.model import options as opts
 from fusee.model import states
+from fusee.model.targets import is_delivery_task
 from fusee.store.catalog import STORED
 from fusee.store.queries import schedule_search
 from fusee.store.queries.schedule_search import PastRun
@@ -36,7 +36,7 @@ def table(call: Call) -> Response:
     untimed = (
         call.read(schedule_search.untimed_commands, search, _COMMANDS_SHOWN) if is_last else []
     )
-    untimed = [name for name in untimed if not is_courier(name)]
+    untimed = [name for name in untimed if not is_delivery_task(name)]
     runs = call.read(
         schedule_search.recent_runs, [s["name"] for s in found] + untimed, _RUNS_IN_STRIP
     )

@@ -5,9 +5,9 @@ from typing import Any
 
 from fusee.admin.listings import schedules
 from fusee.admin.operations import switches
-from fusee.alerts.couriers import is_courier
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model.targets import is_delivery_task
 from fusee.timing.wall_clock import parse_time
 from fusee.web.replies import Refusal
 from fusee.web.site import Call
@@ -27,7 +27,7 @@ def require_commands(call: Call, what: str) -> None:
 
 
 def refuse_delivery_task(task: str) -> None:
-    if is_courier(task):
+    if is_delivery_task(task):
         raise Refusal(403, f"{task} delivers Fusee's own alerts and mail, and takes no other job.")
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from fusee.admin.explain.situation import counted
 from fusee.admin.listings import jobs
 from fusee.cli import flags, output
 from fusee.cli.commands.jobs.listing import filter_of, filters
 from fusee.cli.context import Context, pass_context
 from fusee.errors import NotFound, UsageError
+from fusee.model.text import counted
 
 _selection = flags.together(
     click.argument("ids", nargs=-1, type=int, metavar="[ID]..."),

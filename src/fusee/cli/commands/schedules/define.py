@@ -96,7 +96,7 @@ def add(
     context.changed(f"{done}, switched off" if off else done)
     _show_next_run(context, name)
     _warn_of_mistakes(options)
-    if cause := nodes.distrust(database):
+    if cause := nodes.why_untrusted(database):
         output.warn(
             f"Warning: a node will not run it, since {cause}. If you trust them all, start the "
             f"node with `{context.command('run', '--allow-stored-commands')}`."

@@ -1,0 +1,95 @@
+"""The built-in tasks that deliver, and the jobs that are enqueued for them."""
+
+import socket
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from fusee.model import keys
+from fusee.model import options as opts
+from fusee.model.lanes import ALERTS_QUEUE, LaneKind
+from fusee.model.targets import ALERT, TASK
+from fusee.model.tasks import COMMAND, TaskSpec
+from fusee.store.catalog import canonical
+from fusee.store.jobs.change import Change
+from fusee.store.jobs.insert import Draft, insert_jobs
+from fusee.timing.moments import from_micros
+
+ADDRESS, SENDER = "FUSEE_DELIVER_TO", "FUSEE_DELIVER_FROM"
+HOPELESS = 78  # the exit code after which another try would change nothing
+_DAY_IN_SECONDS = 86400
+
+
+class Alert(NamedTuple):
+    kind: str
+    subject: str
+    title: str
+    message: str
+    job: int | None = None
+    not_before: int = 0  # An incident that was last seen before this had another cause.
+
+    def to_data(self, app: str, now: int) -> dict[str, Any]:
+        """What a callback or a command is given."""
+        sender = "Fusee" if app == "default" else f"Fusee {app}"
+        return {
+            "kind": self.kind,
+            "subject": self.subject,
+            "title": f"[{sender}] {self.title}",
+            "message": self.message,
+            "job": self.job,
+            "app": app,
+            "host": socket.gethostname(),
+            "time": from_micros(now).isoformat(timespec="seconds"),
+        }
+
+
+def delivery_task_name(kind: str, address: str, schedule: str = "") -> str:
+    digest = keys.digest([address, schedule])[:10]
+    if kind == ALERT:
+        scheme = address.partition("://")[0].lower()[:30]
+        return f"fusee.{kind}.{scheme}.{digest}"
+    return f"fusee.{kind}.{digest}"
+
+
+def delivery_task(kind: str, address: str, schedule: str = "", sender: str = "") -> TaskSpec:
+    options = {
+        "command": [sys.executable, "-P", "-m", "fusee.alerts.deliver", kind],
+        "env": {ADDRESS: address, SENDER: sender},
+        "timeout": 120.0,
+        "halt_exit": HOPELESS,
+        "limit": 1,  # An address gets its alerts in order, and a storm starts few processes.
+    }
+    return TaskSpec(delivery_task_name(kind, address, schedule), COMMAND, options)
+
+
+def task_name_for(target: str) -> str:
+    if target.startswith(TASK):
+        return target.removeprefix(TASK)
+    return delivery_task_name(ALERT, target)
+
+
+def enqueue_alert(change: Change, targets: Iterable[str], alert: Mapping[str, Any]) -> None:
+    for target in dict.fromkeys(targets):
+        name = task_name_for(target)
+        task = change.catalog.task(change.db, name)
+        # A command reads the alert on standard input, and a function takes it as its argument.
+        is_command = not target.startswith(TASK) or (task is not None and task.kind == COMMAND)
+        enqueue(change, name, alert if is_command else [alert])
+
+
+def enqueue(
+    change: Change,
+    name: str,
+    data: object,
+    *,
+    expires: int = _DAY_IN_SECONDS,
+    retries: int | None = None,
+) -> None:
+    task = change.catalog.task(change.db, name) or TaskSpec(name, COMMAND, {})
+    options = {"queue": ALERTS_QUEUE, "priority": 0, "expires": expires}
+    if retries is not None:
+        options["retry"] = retries
+    parsed = opts.parse(options, (*opts.JOB, *opts.CALL))
+    draft = Draft(change.app, name, task, parsed, LaneKind.ALERTS)
+    insert_jobs(change.db, draft, [canonical(data)])
+    change.readied = True

@@ -1,0 +1,75 @@
+"""What a schedule sends about every run: pings to an outside monitor, and its output by mail."""
+
+from fusee.alerts import outbox
+from fusee.alerts.failures import has_succeeded
+from fusee.alerts.routes import Routes
+from fusee.model import options as opts
+from fusee.model import outcome as outcomes
+from fusee.model import states
+from fusee.model.settle import Settled
+from fusee.model.targets import MAIL, PING
+from fusee.model.text import first_line
+from fusee.model.variables import without_values
+from fusee.store.jobs.change import Change
+from fusee.timing.moments import SECOND
+
+# A ping that comes late tells the monitor something false, so it is soon given up.
+_PING_EXPIRES = 300
+_PING_RETRIES = {"start": 0, "success": 3, "fail": 3}
+_LOOP_PING_INTERVAL = 60 * SECOND
+_COMMAND_IN_SUBJECT = 500  # characters
+
+
+class RunReports:
+    def __init__(self) -> None:
+        self._last_loop_ping: dict[tuple[str, str], int] = {}  # by schedule and event
+
+    def observe(self, change: Change, routes: Routes) -> None:
+        for settled in change.settled:
+            claim = settled.attempt.claim
+            if claim.schedule and (options := routes.options.get(claim.task)):
+                # A run that its own condition skipped is nothing to worry a monitor with.
+                if has_succeeded(settled) or settled.outcome.kind == outcomes.SKIPPED:
+                    self._ping(change, claim.task, options, "success")
+                elif settled.after.state == states.FAILED:
+                    self._ping(change, claim.task, options, "fail")
+                if options.get("mailto"):
+                    _mail(change, settled, options)
+        for claim in change.claimed:
+            if claim.schedule and claim.task in routes.options:
+                self._ping(change, claim.task, routes.options[claim.task], "start")
+
+    def _ping(self, change: Change, name: str, options: opts.Options, event: str) -> None:
+        url = options.get("ping")
+        if not url:
+            return
+        if "idle" in options:  # A loop may be called many times a second.
+            last = self._last_loop_ping.get((name, event), 0)
+            if event == "start" or change.now - last < _LOOP_PING_INTERVAL:
+                return
+            self._last_loop_ping[name, event] = change.now
+        task = outbox.delivery_task_name(PING, url)
+        data = {"schedule": name, "event": event}
+        outbox.enqueue(change, task, data, expires=_PING_EXPIRES, retries=_PING_RETRIES[event])
+
+
+def _mail(change: Change, settled: Settled, options: opts.Options) -> None:
+    name = settled.attempt.claim.task
+    text = (settled.attempt.output or b"").decode(errors="replace")
+    if opts.get(options, "mail_on") == "failure":
+        if settled.after.state != states.FAILED:
+            return
+        text = text or first_line(settled.after.error)
+    if not text:
+        return
+    task = change.catalog.task(change.db, name)
+    task_options = task.options if task else {}
+    # Anyone who can list jobs sees these arguments, so the command's secrets stay out.
+    command = without_values(task_options.get("command", name))
+    shown = command if isinstance(command, str) else " ".join(command)
+    data = {
+        "command": shown[:_COMMAND_IN_SUBJECT],
+        "user": task_options.get("user"),
+        "output": text,
+    }
+    outbox.enqueue(change, outbox.delivery_task_name(MAIL, options["mailto"], name), data)

@@ -1,0 +1,183 @@
+"""The reads behind problems.py and `fusee why`. All but one cost the same at any queue length."""
+
+from typing import NamedTuple
+
+from fusee.model import states
+from fusee.model.lanes import Lane, LaneKind
+from fusee.model.states import WaitReason
+from fusee.store.catalog import STORED
+from fusee.store.db.dialects.base import Session
+from fusee.store.db.schema import in_state
+from fusee.store.queries.ready_lanes import READY_ROWS
+from fusee.store.tallies import TOTAL
+
+_SAMPLE = 1000  # jobs
+_ERROR_LENGTH = 1500
+# A job that awaits admission may hold anything, and an alert about an alert would never end.
+_ORDINARY_JOB = f"lane_kind NOT IN ({LaneKind.NEW:d}, {LaneKind.ALERTS:d})"
+
+
+class WaitingJob(NamedTuple):
+    id: int
+    task: str
+    due: int
+
+
+class FailedJob(NamedTuple):
+    id: int
+    task: str
+    failures: int
+    error: str
+
+
+class RateUse(NamedTuple):
+    starts: int
+    first_expiry: int  # when the oldest of them stops counting
+
+
+def front_of(db: Session, app: str, lane: Lane) -> WaitingJob | None:
+    rows = db.query(
+        f"SELECT id, task, COALESCE(due, created) {READY_ROWS} AND lane_key = ? "
+        "ORDER BY place, id LIMIT 1",
+        app,
+        lane.key,
+    )
+    return WaitingJob(*rows[0]) if rows else None
+
+
+def is_stored_command(db: Session, app: str, task: str) -> bool:
+    sql = "SELECT origin FROM fusee_task WHERE app = ? AND name = ?"
+    return bool(db.value(sql, app, task) == STORED)
+
+
+def scheduled_past_due(db: Session, app: str, before: int) -> list[WaitingJob]:
+    """The first job that still waits for a time earlier than `before`, if there is one."""
+    rows = db.query(
+        "SELECT id, task, due FROM fusee_job INDEXED BY fusee_job_due "
+        f"WHERE {in_state(states.SCHEDULED)} AND app = ? AND due < ? ORDER BY due LIMIT 1",
+        app,
+        before,
+    )
+    return [WaitingJob(*row) for row in rows]
+
+
+def put_off_by_shortage(db: Session, app: str) -> list[WaitingJob]:
+    """Such a job waits for only a second, so it is among the next ones that are due."""
+    rows = db.query(
+        "SELECT id, task, created FROM (SELECT id, task, created, wait_reason FROM fusee_job "
+        f"INDEXED BY fusee_job_due WHERE {in_state(states.SCHEDULED)} AND app = ? "
+        f"ORDER BY due LIMIT {_SAMPLE}) j WHERE wait_reason = {WaitReason.SHORTAGE:d}",
+        app,
+    )
+    return [WaitingJob(*row) for row in rows]
+
+
+def _none_in(rows: str) -> str:
+    return f"(SELECT 1 FROM {rows} LIMIT 1) IS NULL"
+
+
+_NOTHING_HOLDS = {
+    WaitReason.GATE: (
+        _none_in(
+            "fusee_job o INDEXED BY fusee_job_gate "
+            f"WHERE o.gate = j.gate AND o.state <= {states.RUNNING}"
+        )
+        + " AND "
+        + _none_in("fusee_start s INDEXED BY fusee_start_gate WHERE s.gate = j.gate")
+    ),
+    WaitReason.DEPENDENCIES: _none_in(
+        "fusee_dependent d JOIN fusee_need n INDEXED BY fusee_need_barrier "
+        "ON n.barrier = d.barrier AND n.status > 0 "
+        "JOIN fusee_job o ON o.id = n.job WHERE d.job = j.id"
+    ),
+    WaitReason.DUPLICATE_RUNNING: _none_in(
+        "fusee_job o INDEXED BY fusee_job_unique WHERE o.holds_key IS NULL "
+        f"AND o.unique_key = j.unique_key AND o.state = {states.RUNNING}"
+    ),
+}
+
+
+def blocked_without_cause(db: Session, app: str, before: int) -> list[WaitingJob]:
+    """Those of the longest-blocked jobs that were due before `before` and that nothing holds.
+
+    It is one statement, and so one snapshot. The transaction that ends a cause also releases the
+    jobs or leaves a todo, so no snapshot shows a sound job without either.
+    """
+    oldest = (
+        "SELECT id, task, COALESCE(due, created) AS since, wait_reason, gate, unique_key "
+        f"FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.BLOCKED)} AND app = ? "
+        f"ORDER BY due LIMIT {_SAMPLE}"
+    )
+    cases = " ".join(f"WHEN {reason:d} THEN {test}" for reason, test in _NOTHING_HOLDS.items())
+    no_todo = _none_in("fusee_todo INDEXED BY fusee_todo_app WHERE app = ?")
+    rows = db.query(
+        f"SELECT id, task, since FROM ({oldest}) j "
+        f"WHERE since < ? AND {no_todo} AND CASE wait_reason {cases} END ORDER BY since",
+        app,
+        before,
+        app,
+    )
+    return [WaitingJob(*row) for row in rows]
+
+
+def rate_use(db: Session, gate: int, now: int) -> RateUse:
+    [(starts, first_expiry)] = db.query(
+        "SELECT sum(jobs), min(ends) FROM fusee_start INDEXED BY fusee_start_gate "
+        "WHERE gate = ? AND ends > ? AND jobs > 0",
+        gate,
+        now,
+    )
+    return RateUse(int(starts or 0), first_expiry or now)
+
+
+def running_duplicate(db: Session, unique_key: str) -> int | None:
+    job: int | None = db.value(
+        "SELECT id FROM fusee_job INDEXED BY fusee_job_unique WHERE holds_key IS NULL "
+        f"AND unique_key = ? AND state = {states.RUNNING} LIMIT 1",
+        unique_key,
+    )
+    return job
+
+
+def failure_streaks(db: Session, app: str, at_least: int) -> dict[str, int]:
+    """By task, the attempts that have failed since its last success."""
+    sql = (
+        f"SELECT name, failing FROM fusee_tally WHERE app = ? AND minute = {TOTAL} AND failing >= ?"
+    )
+    return dict(db.query(sql, app, at_least))
+
+
+def retrying_jobs(db: Session, app: str, among: list[int] | None) -> dict[str, FailedJob]:
+    """By task, the unfinished job that has failed most often.
+
+    No index finds these jobs, since it would slow every other job down. So without `among` this
+    reads all unfinished jobs.
+    """
+    retrying = (
+        "FROM fusee_job NOT INDEXED "
+        f"WHERE failures > 0 AND error IS NOT NULL AND app = ? AND {_ORDINARY_JOB}"
+    )
+    if among is None:
+        among = db.column(f"SELECT min(id) {retrying} GROUP BY task, failures", app)
+    if not among:
+        return {}
+    rows = db.query(
+        f"SELECT id, task, failures, SUBSTR(error, 1, {_ERROR_LENGTH}) {retrying} AND id IN ?",
+        app,
+        among,
+    )
+    jobs = sorted(map(FailedJob._make, rows), key=lambda job: job.failures)
+    return {job.task: job for job in jobs}
+
+
+def last_failed_job(db: Session, app: str, task: str, since: int) -> FailedJob | None:
+    rows = db.query(
+        f"SELECT id, task, attempt, SUBSTR(COALESCE(error, ''), 1, {_ERROR_LENGTH}) "
+        "FROM fusee_history INDEXED BY fusee_history_state "
+        f"WHERE app = ? AND state = {states.FAILED} AND finished > ? AND task = ? "
+        f"AND lane_kind <> {LaneKind.ALERTS:d} ORDER BY finished DESC LIMIT 1",
+        app,
+        since,
+        task,
+    )
+    return FailedJob(*rows[0]) if rows else None

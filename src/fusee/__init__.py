@@ -19,8 +19,8 @@ _HOMES = {
     "locks.common.holder": "Holder LockError LockHeld",
     "locks.local.machine_lock": "lock",
     "locks.local.single_instance": "single_instance",
-    "model.raises": "Abort Halt Snooze",
-    "model.retry": "Exponential Fibonacci Fixed",
+    "model.jobs.raises": "Abort Halt Snooze",
+    "model.declarations.retry": "Exponential Fibonacci Fixed",
     "worker.context": "RunningJob current",
     "timing.fluent": (
         "When at between cron daily daily_at days days_of_month every every_hours every_minute "

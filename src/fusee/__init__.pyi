@@ -24,12 +24,12 @@ from fusee.locks.common.holder import LockError as LockError
 from fusee.locks.common.holder import LockHeld as LockHeld
 from fusee.locks.local.machine_lock import lock as lock
 from fusee.locks.local.single_instance import single_instance as single_instance
-from fusee.model.raises import Abort as Abort
-from fusee.model.raises import Halt as Halt
-from fusee.model.raises import Snooze as Snooze
-from fusee.model.retry import Exponential as Exponential
-from fusee.model.retry import Fibonacci as Fibonacci
-from fusee.model.retry import Fixed as Fixed
+from fusee.model.declarations.retry import Exponential as Exponential
+from fusee.model.declarations.retry import Fibonacci as Fibonacci
+from fusee.model.declarations.retry import Fixed as Fixed
+from fusee.model.jobs.raises import Abort as Abort
+from fusee.model.jobs.raises import Halt as Halt
+from fusee.model.jobs.raises import Snooze as Snooze
 from fusee.timing.fluent import *  # noqa: F403
 from fusee.worker.context import RunningJob as RunningJob
 from fusee.worker.context import current as current

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.waiting import until
 
 from fusee.admin.listings.logs import unseen
-from fusee.model.output import Output
+from fusee.model.jobs.output import Output
 
 SHOP = """
     @app.task(name="shop.mail", queue="mail", retry=fusee.Fixed("1h", retries=1))

@@ -10,7 +10,7 @@ from support import manual
 from support.waiting import until
 
 import fusee
-from fusee.model.coverage import Obstacle
+from fusee.model.nodes.coverage import Obstacle
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.database import Database
 

@@ -7,7 +7,8 @@ import pytest
 from support import sql
 from support.waiting import until
 
-from fusee.model import outcome, states
+from fusee.model import states
+from fusee.model.jobs import outcome
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.results import Results
 from fusee.node.settings import Settings

@@ -13,7 +13,7 @@ import pytest
 from fusee import App
 from fusee.config.crontab import specs
 from fusee.config.crontab.variables import default_path
-from fusee.model.addresses import own_database
+from fusee.model.text.addresses import own_database
 from fusee.system.processes.accounts import own_name
 
 SHARED = Path(__file__).parents[3] / "shared/cron/crontabs"

@@ -20,7 +20,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fusee
-from fusee.model.signature import Signature
+from fusee.model.calls.signature import Signature
 
 
 @pytest.fixture

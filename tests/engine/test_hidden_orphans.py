@@ -9,7 +9,7 @@ import pytest
 from support.project import alive
 from support.waiting import until
 
-from fusee.model.outcome import TIMEOUT, Outcome
+from fusee.model.jobs.outcome import TIMEOUT, Outcome
 from fusee.node.keeper.children import Children
 from fusee.system.processes import ledger, tree
 

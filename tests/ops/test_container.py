@@ -16,7 +16,7 @@ from support.tools import need, unavailable
 from support.waiting import until
 
 import fusee
-from fusee.model.tasks import JobRules
+from fusee.model.declarations.tasks import JobRules
 from fusee.node.settings import Settings
 from fusee.timing.durations import seconds
 

@@ -12,7 +12,7 @@ import pytest
 from support.waiting import until
 
 from fusee.alerts import outbox
-from fusee.model.targets import PING
+from fusee.model.declarations.targets import PING
 
 FAILS = "app.task(name='bad', retry=0)(lambda: 1 / 0)"
 

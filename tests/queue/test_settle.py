@@ -7,12 +7,12 @@ import pytest
 
 import fusee
 from fusee.model import limits, states
-from fusee.model import outcome as kinds
-from fusee.model.outcome import Outcome
-from fusee.model.retry import policy_from
-from fusee.model.settle import Standing, Stop, settle
+from fusee.model.declarations.retry import policy_from
+from fusee.model.declarations.tasks import JobRules
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Outcome
+from fusee.model.jobs.settle import Standing, Stop, settle
 from fusee.model.states import EndReason
-from fusee.model.tasks import JobRules
 
 NOW = 10**15
 KINDS = [value for name, value in vars(kinds).items() if name.isupper() and isinstance(value, str)]

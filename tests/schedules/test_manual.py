@@ -9,7 +9,7 @@ from support import manual
 
 from fusee import App
 from fusee.model import options
-from fusee.model.addresses import own_database
+from fusee.model.text.addresses import own_database
 
 posix = pytest.mark.skipif(os.name == "nt", reason="the examples are for a POSIX shell")
 

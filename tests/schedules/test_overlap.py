@@ -6,7 +6,7 @@ import os
 import pytest
 from support.waiting import until
 
-from fusee.model.gates import Gate
+from fusee.model.jobs.gates import Gate
 
 EVERY_POLICY = """
     def work():

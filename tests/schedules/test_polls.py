@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.waiting import until
 
 from fusee.errors import UsageError
-from fusee.model.rows import RowSignature
+from fusee.model.calls.rows import RowSignature
 
 TABLE = """
     import contextlib, sqlite3

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 
 from fusee.alerts import announce, kinds
 from fusee.alerts.routes import Routes
-from fusee.model.lanes import LaneKind
-from fusee.model.outcome import Claim
+from fusee.model.jobs.lanes import LaneKind
+from fusee.model.jobs.outcome import Claim
 from fusee.node.cluster.membership import Membership, is_gone
 from fusee.store import incidents
 from fusee.store.db.dialects.base import Session

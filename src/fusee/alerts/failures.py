@@ -7,11 +7,11 @@ from fusee.alerts.outbox import Alert
 from fusee.alerts.routes import Routes
 from fusee.alerts.wording import about_job
 from fusee.model import options as opts
-from fusee.model import outcome as outcomes
 from fusee.model import states
-from fusee.model.lanes import ALERTS_QUEUE
-from fusee.model.settle import Settled
-from fusee.model.targets import is_delivery_task
+from fusee.model.declarations.targets import is_delivery_task
+from fusee.model.jobs import outcome as outcomes
+from fusee.model.jobs.lanes import ALERTS_QUEUE
+from fusee.model.jobs.settle import Settled
 from fusee.store.incidents import Incident
 from fusee.store.jobs.change import Change
 from fusee.store.schedules import schedule_rows

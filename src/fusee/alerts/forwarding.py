@@ -9,7 +9,7 @@ from fusee.alerts import outbox
 from fusee.alerts.checks import NEVER, Result
 from fusee.alerts.routes import Routes
 from fusee.model import states
-from fusee.model.lanes import LaneKind
+from fusee.model.jobs.lanes import LaneKind
 from fusee.node.cluster.membership import Membership
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import whole_args

@@ -7,7 +7,7 @@ from fusee.alerts.checks import Check
 from fusee.alerts.forwarding import Forwarding
 from fusee.alerts.routes import Routes
 from fusee.alerts.run_reports import RunReports
-from fusee.model.tasks import Declarations, TaskSpec
+from fusee.model.declarations.tasks import Declarations, TaskSpec
 from fusee.node import journal
 from fusee.node.cluster.membership import Membership
 from fusee.store import incidents

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from fusee.model import keys
 from fusee.model import options as opts
-from fusee.model.lanes import ALERTS_QUEUE, LaneKind
-from fusee.model.targets import ALERT, TASK
-from fusee.model.tasks import COMMAND, TaskSpec
+from fusee.model.calls import keys
+from fusee.model.declarations.targets import ALERT, TASK
+from fusee.model.declarations.tasks import COMMAND, TaskSpec
+from fusee.model.jobs.lanes import ALERTS_QUEUE, LaneKind
 from fusee.store.catalog import canonical
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.insert import Draft, insert_jobs

@@ -7,8 +7,8 @@ import msgspec
 
 from fusee.alerts import kinds, outbox
 from fusee.errors import UsageError
-from fusee.model import targets
-from fusee.model.tasks import Declarations, TaskSpec
+from fusee.model.declarations import targets
+from fusee.model.declarations.tasks import Declarations, TaskSpec
 from fusee.store import catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.schedules import schedule_rows

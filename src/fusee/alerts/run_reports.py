@@ -4,12 +4,12 @@ from fusee.alerts import outbox
 from fusee.alerts.failures import has_succeeded
 from fusee.alerts.routes import Routes
 from fusee.model import options as opts
-from fusee.model import outcome as outcomes
 from fusee.model import states
-from fusee.model.settle import Settled
-from fusee.model.targets import MAIL, PING
-from fusee.model.text import first_line
-from fusee.model.variables import without_values
+from fusee.model.declarations.targets import MAIL, PING
+from fusee.model.jobs import outcome as outcomes
+from fusee.model.jobs.settle import Settled
+from fusee.model.text.cleaning import first_line
+from fusee.model.text.variables import without_values
 from fusee.store.jobs.change import Change
 from fusee.timing.moments import SECOND
 

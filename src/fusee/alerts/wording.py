@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from fusee.alerts import kinds
-from fusee.model.text import counted, first_line, storable
+from fusee.model.text.cleaning import counted, first_line, storable
 from fusee.store.incidents import Incident
 from fusee.store.queries.problems import Problem, ProblemKind
 from fusee.store.schedules import overdue

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast, overload
 
 from fusee.api.task import Decorator, Task
 from fusee.errors import UsageError
-from fusee.model import addresses, limits
+from fusee.model import limits
+from fusee.model.declarations.registry import HasRegistry, Registry
 from fusee.model.options import check_name, listed
-from fusee.model.registry import HasRegistry, Registry
+from fusee.model.text import addresses
 
 if TYPE_CHECKING:
-    from fusee.api.actions import Actions
     from fusee.api.job import Job
+    from fusee.api.machinery.actions import Actions
     from fusee.api.schedule import Schedules
     from fusee.api.workflows import Step, Workflow
     from fusee.locks.cluster.lock import ClusterLock
@@ -98,14 +99,14 @@ class App(HasRegistry):
     def task(self, /, **options: Any) -> Decorator: ...
     def task(self, target: Any = None, /, **options: Any) -> Any:
         """Makes a task of a function, an `async def`, or a class with `run(self, job)`."""
-        from fusee.api.declaring import add_task
+        from fusee.api.machinery.declaring import add_task
 
         decorate = partial(add_task, self, values=options)
         return decorate if target is None else decorate(target)
 
     def schedule(self, when: When | None = None, /, **options: Any) -> Decorator:
         """Runs a function or a class at set times: a fluent value, `every=` or `cron=`."""
-        from fusee.api import scheduling
+        from fusee.api.machinery import scheduling
 
         when = options.pop("when", when)
         scheduling.check_when(when)
@@ -115,7 +116,7 @@ class App(HasRegistry):
         self, name: str, command: str | Sequence[Any], when: When | None = None, **options: Any
     ) -> Task[..., Any]:
         """Shell text or an argv, run at set times or, without one, when it is enqueued."""
-        from fusee.api import scheduling
+        from fusee.api.machinery import scheduling
 
         return scheduling.add_command(self, name, command, when, options, _caller(self)[1])
 
@@ -125,7 +126,7 @@ class App(HasRegistry):
     def loop(self, /, **options: Any) -> Decorator: ...
     def loop(self, target: Any = None, /, **options: Any) -> Any:
         """Calls a function over and over: at once after a true result, else after `idle`."""
-        from fusee.api.loops import add_loop
+        from fusee.api.machinery.loops import add_loop
 
         decorate = partial(add_loop, self, values=options)
         return decorate if target is None else decorate(target)
@@ -138,7 +139,7 @@ class App(HasRegistry):
         **options: Any,
     ) -> Decorator:
         """Makes one job for each item that `fetch` returns, and pauses for `every`."""
-        from fusee.api.polls import add_poll
+        from fusee.api.machinery.polls import add_poll
 
         return cast(Decorator, partial(add_poll, self, fetch=fetch, unique=unique, values=options))
 
@@ -164,7 +165,7 @@ class App(HasRegistry):
 
     def around_job(self, hook: F) -> F:
         """A generator that takes the job and yields once; the job runs at the `yield`."""
-        from fusee.api.declaring import as_context
+        from fusee.api.machinery.declaring import as_context
 
         self.registry.around.append(as_context(hook))
         return hook
@@ -173,7 +174,7 @@ class App(HasRegistry):
         """URLs as they are, and functions and tasks as `task:NAME`."""
         if not notify:
             return []
-        from fusee.api.declaring import alert_targets
+        from fusee.api.machinery.declaring import alert_targets
 
         return alert_targets(self, notify)
 
@@ -300,7 +301,7 @@ class App(HasRegistry):
 
     def run(self, **options: Any) -> None:
         """Runs a node until it is stopped. The options are those of `fusee run`."""
-        from fusee.api import running
+        from fusee.api.machinery import running
 
         running.run(self, running.source_of(self.module), options)
 
@@ -319,7 +320,7 @@ class App(HasRegistry):
 
     @cached_property
     def _actions(self) -> Actions:
-        from fusee.api.actions import Actions
+        from fusee.api.machinery.actions import Actions
 
         return Actions(self)
 

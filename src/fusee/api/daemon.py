@@ -4,10 +4,11 @@ import inspect
 import os
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from fusee.api import declaring
 from fusee.api.app import App
+from fusee.api.machinery import declaring
 from fusee.errors import UsageError
-from fusee.model import addresses, limits
+from fusee.model import limits
+from fusee.model.text import addresses
 from fusee.timing.durations import Duration
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class Daemon:
         """In a worker: the daemon as `start` described it."""
         import msgspec
 
-        from fusee.model.signature import Signature
+        from fusee.model.calls.signature import Signature
 
         workers, call = msgspec.json.decode(setup) if setup else (1, "{}")
         args, kwargs = Signature(cls.__name__, cls.__init__, 1).decode(call)
@@ -84,8 +85,8 @@ class Daemon:
         """Runs until it is stopped; with `detach=True`, returns once it is in the background."""
         import msgspec
 
-        from fusee.api import running
-        from fusee.model.signature import Signature
+        from fusee.api.machinery import running
+        from fusee.model.calls.signature import Signature
 
         kind = type(self)
         if source := running.source_of(kind.__module__):
@@ -103,7 +104,7 @@ class QueueDaemon(Daemon):
 
     def load(self, id: Any) -> object:
         """The object with this id, or None if it is gone. By default `model.get(id)`."""
-        from fusee.api.actions import default_loader
+        from fusee.api.machinery.actions import default_loader
 
         return default_loader(self.model)(id)
 

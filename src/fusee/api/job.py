@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusee.errors import JobFailed, NotFound, ResultTimeout, UsageError
 from fusee.model import states
-from fusee.model.awaiting import Handle
-from fusee.model.raises import Snooze
-from fusee.model.signature import Call, Signature
+from fusee.model.calls.awaiting import Handle
+from fusee.model.calls.signature import Call, Signature
+from fusee.model.jobs.raises import Snooze
 from fusee.model.states import EndReason
 from fusee.store.jobs import control
 from fusee.store.jobs.change import Change

@@ -11,7 +11,7 @@ from fusee.api.app import App
 from fusee.api.job import Job
 from fusee.api.task import Task
 from fusee.errors import JobFailed, UsageError
-from fusee.model.raises import Snooze
+from fusee.model.jobs.raises import Snooze
 from fusee.node import inline
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from fusee.api.job import Job, optional_time
 from fusee.errors import NotFound
 from fusee.model import options as opts
-from fusee.model.raises import Snooze
-from fusee.model.schedules import OFF, ON, STOP
+from fusee.model.jobs.raises import Snooze
+from fusee.model.schedules.plans import OFF, ON, STOP
 from fusee.store.introductions import introduce
 from fusee.store.jobs.change import Change
 from fusee.store.queries import schedule_queries
@@ -92,7 +92,7 @@ class Schedule:
     ) -> None:
         """The changes stand until the declaration changes. None takes an option away."""
         if when is not None:
-            from fusee.api.scheduling import rule_alone
+            from fusee.api.machinery.scheduling import rule_alone
 
             options = rule_alone(when) | options
         later = None if next_run is None else Snooze(next_run)

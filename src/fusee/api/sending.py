@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusee.api.job import Job
 from fusee.errors import ArgumentError, UsageError
-from fusee.model import keys, registry
 from fusee.model import options as opts
-from fusee.model.keys import CallKeys
-from fusee.model.registry import Handler
-from fusee.model.signature import Signature
+from fusee.model.calls import keys
+from fusee.model.calls.keys import CallKeys
+from fusee.model.calls.signature import Signature
+from fusee.model.declarations import registry
+from fusee.model.declarations.registry import Handler
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.rows import ONE_STATEMENT
 from fusee.store.jobs import barriers

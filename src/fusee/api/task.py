@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fusee.api.job import Job
     from fusee.api.sending import Sender
     from fusee.api.workflows import Step
-    from fusee.model.registry import Handler
+    from fusee.model.declarations.registry import Handler
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)

@@ -10,7 +10,7 @@ from fusee.api.job import Job, Progress
 from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
 from fusee.model import states
-from fusee.model.awaiting import Handle
+from fusee.model.calls.awaiting import Handle
 from fusee.store import bulk
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import barriers, control

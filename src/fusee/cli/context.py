@@ -64,7 +64,7 @@ class Context:
         """`fusee` with the options that the user gave it, for commands that we suggest."""
         from shlex import quote
 
-        from fusee.model.addresses import without_password
+        from fusee.model.text.addresses import without_password
 
         flags = {"app": "-A", "db": "--db", "name": "--app-name"}
         words = ["fusee"]

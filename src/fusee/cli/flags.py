@@ -12,8 +12,9 @@ import click
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model import paths, retry
+from fusee.model.declarations import retry
 from fusee.model.options import Option
+from fusee.model.text import paths
 from fusee.timing.durations import format_duration, seconds
 
 Decorator = Callable[[Any], Any]

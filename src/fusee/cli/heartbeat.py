@@ -5,7 +5,7 @@ import sys
 from getopt import GetoptError, gnu_getopt
 
 from fusee.errors import UsageError
-from fusee.model.text import printable
+from fusee.model.text.cleaning import printable
 from fusee.node.keeper import heartbeats
 
 HELP = """\

@@ -10,7 +10,7 @@ from datetime import datetime
 
 import click
 
-from fusee.model.text import printable
+from fusee.model.text.cleaning import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from fusee.cli import output
-from fusee.model.text import printable
+from fusee.model.text.cleaning import printable
 
 if TYPE_CHECKING:
     from rich.table import Table

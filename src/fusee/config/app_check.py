@@ -12,8 +12,8 @@ from fusee.api.task import Task
 from fusee.config import machine
 from fusee.config.problems import Problem
 from fusee.errors import UsageError
-from fusee.model.messages import Source
-from fusee.model.tasks import COMMAND, Declarations
+from fusee.model.declarations.tasks import COMMAND, Declarations
+from fusee.model.nodes.messages import Source
 from fusee.worker.loading.apps import load
 
 _DECLARING_METHODS = ("task", "schedule", "command", "loop", "poll")

@@ -11,7 +11,7 @@ from fusee.config.problems import Problem
 from fusee.config.toml import toml_file
 from fusee.config.toml.toml_file import TomlFile
 from fusee.errors import UsageError
-from fusee.model.tasks import Declarations
+from fusee.model.declarations.tasks import Declarations
 
 # No line of a crontab begins like this.
 _TOML_TABLE = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+(?:\[|commands(?:\.|[ \t]*=[ \t]*\{))")

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from fusee.config.problems import Problem
 from fusee.errors import UsageError
-from fusee.model.schedules import command_specs
-from fusee.model.tasks import Declarations, ScheduleSpec, TaskSpec
+from fusee.model.declarations.tasks import Declarations, ScheduleSpec, TaskSpec
+from fusee.model.schedules.plans import command_specs
 
 
 class Command(NamedTuple):

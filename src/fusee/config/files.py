@@ -4,8 +4,8 @@ import os
 import sys
 
 from fusee.errors import UsageError
-from fusee.model import paths
-from fusee.model.text import printable
+from fusee.model.text import paths
+from fusee.model.text.cleaning import printable
 
 STANDARD_INPUT = "-"
 

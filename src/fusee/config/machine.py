@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fusee.config.crontab.variables import home_of
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model import targets
+from fusee.model.declarations import targets
 from fusee.timing.typed import shown
 
 # Shell text is judged by its first word, and only if the shell would take that word as it stands.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fusee.errors import UsageError
-from fusee.model.text import printable
+from fusee.model.text.cleaning import printable
 
 _MAX_SHOWN = 20
 

@@ -3,8 +3,8 @@
 import os
 
 from fusee.errors import UsageError
-from fusee.model import addresses, paths
-from fusee.model.messages import Source
+from fusee.model.nodes.messages import Source
+from fusee.model.text import addresses, paths
 
 
 def source_from(text: str, folder: str) -> Source:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from fusee.config.sources import source_from
 from fusee.errors import UsageError
-from fusee.model import addresses, limits, paths
+from fusee.model import limits
+from fusee.model.declarations.registry import Registry
+from fusee.model.declarations.tasks import Declarations
 from fusee.model.options import check_name
-from fusee.model.registry import Registry
-from fusee.model.tasks import Declarations
+from fusee.model.text import addresses, paths
 from fusee.store.database import Database
 
 if TYPE_CHECKING:

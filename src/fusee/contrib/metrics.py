@@ -9,7 +9,7 @@ from typing import Any
 from fusee.admin.listings import queues
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.schedules import ON
+from fusee.model.schedules.plans import ON
 from fusee.node.cluster.membership import is_gone
 from fusee.store import nodes
 from fusee.store.database import Database

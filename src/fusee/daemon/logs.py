@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from logging.handlers import MemoryHandler, RotatingFileHandler
 
 from fusee.errors import UsageError
-from fusee.model.text import printable
+from fusee.model.text.cleaning import printable
 from fusee.node import journal
 from fusee.system.files import access
 from fusee.system.processes import background

@@ -9,8 +9,9 @@ from urllib.parse import quote
 import msgspec
 
 from fusee.errors import FuseeError, UsageError
-from fusee.model import addresses, keys
-from fusee.model.messages import Source
+from fusee.model.calls import keys
+from fusee.model.nodes.messages import Source
+from fusee.model.text import addresses
 from fusee.node.settings import Program
 from fusee.store.db.drivers import driver_for
 from fusee.system.files import access, filelock, lockfolder, lockowners

@@ -13,7 +13,7 @@ from fusee.daemon.companions import Companion
 from fusee.daemon.pidfile import PidFile, default_path, remember
 from fusee.daemon.watching import Watcher
 from fusee.errors import FuseeError, UsageError
-from fusee.model.text import printable
+from fusee.model.text.cleaning import printable
 from fusee.node import journal
 from fusee.node.code import Release
 from fusee.node.settings import Hosting, Program, Settings, parse_options

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fusee.model.modules import module_of_file
+from fusee.model.declarations.modules import module_of_file
 from fusee.node.code import forget_bytecode
 from fusee.node.settings import Program
 

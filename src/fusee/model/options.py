@@ -12,7 +12,8 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from fusee.errors import UsageError, suggest
-from fusee.model import limits, retry, targets
+from fusee.model import limits
+from fusee.model.declarations import retry, targets
 from fusee.timing.durations import parse_rate, seconds
 from fusee.timing.moments import from_micros, to_micros
 from fusee.timing.typed import shown

@@ -8,9 +8,9 @@ from importlib.util import cache_from_source
 from typing import NamedTuple
 
 from fusee.errors import FuseeError, UsageError
-from fusee.model import messages as m
-from fusee.model.targets import require_apprise
-from fusee.model.tasks import Declarations
+from fusee.model.declarations.targets import require_apprise
+from fusee.model.declarations.tasks import Declarations
+from fusee.model.nodes import messages as m
 from fusee.node import journal
 from fusee.node.keeper.client import KeeperClient
 from fusee.node.settings import Program

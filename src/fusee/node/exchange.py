@@ -5,7 +5,7 @@ import gc
 import time
 
 from fusee.errors import DatabaseError, DatabaseUnavailable
-from fusee.model.messages import Lease
+from fusee.model.nodes.messages import Lease
 from fusee.node import journal
 from fusee.node.chores import Chores
 from fusee.node.cluster.membership import Membership

@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from fusee.model import messages as m
-from fusee.model import outcome as kinds
-from fusee.model.lanes import Lane
-from fusee.model.outcome import Claim, Outcome
-from fusee.model.registry import Registry, call_hooks
-from fusee.model.tasks import COMMAND
+from fusee.model.declarations.registry import Registry, call_hooks
+from fusee.model.declarations.tasks import COMMAND
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.outcome import Claim, Outcome
+from fusee.model.nodes import messages as m
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.results import Results
 from fusee.node.keeper import commands

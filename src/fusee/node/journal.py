@@ -9,13 +9,13 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from fusee.model import outcome as kinds
 from fusee.model import states
-from fusee.model.due import BACKOFF, OVERLAP
-from fusee.model.outcome import Claim, Streak
-from fusee.model.settle import Settled
-from fusee.model.tasks import job_options
-from fusee.model.text import first_line, printable
+from fusee.model.declarations.tasks import job_options
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Claim, Streak
+from fusee.model.jobs.settle import Settled
+from fusee.model.schedules.due import BACKOFF, OVERLAP
+from fusee.model.text.cleaning import first_line, printable
 from fusee.store.jobs.change import Change, Event
 from fusee.store.jobs.outcomes import BULK
 from fusee.timing.durations import format_duration

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable
 
-from fusee.model.coverage import Reach
-from fusee.model.tasks import Declarations, TaskSpec
+from fusee.model.declarations.tasks import Declarations, TaskSpec
+from fusee.model.nodes.coverage import Reach
 from fusee.node import journal
 from fusee.node.cluster.membership import Membership
 from fusee.node.settings import Settings

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from fusee.model.tasks import Declarations, TaskSpec
+from fusee.model.declarations.tasks import Declarations, TaskSpec
 from fusee.node.cluster.membership import Membership
 from fusee.store.db.dialects.base import Session
 

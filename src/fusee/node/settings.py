@@ -12,9 +12,9 @@ from typing import Any
 
 from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
-from fusee.model.messages import Source
+from fusee.model.declarations.tasks import Declarations
+from fusee.model.nodes.messages import Source
 from fusee.model.options import BOOLEAN, DURATION, Option, ValueType, whole_number
-from fusee.model.tasks import Declarations
 from fusee.store.jobs.pruning import Retention
 from fusee.system.cpus import usable_cores
 from fusee.timing.durations import seconds

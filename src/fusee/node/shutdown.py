@@ -2,7 +2,7 @@
 
 import time
 
-from fusee.model.messages import Drain
+from fusee.model.nodes.messages import Drain
 from fusee.node import journal
 from fusee.node.dispatch.pool import Pool
 from fusee.node.keeper.client import KeeperClient

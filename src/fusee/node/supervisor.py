@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from fusee.errors import DatabaseUnavailable, FuseeError, UsageError
-from fusee.model import messages as m
+from fusee.model.nodes import messages as m
 from fusee.node import journal
 from fusee.node.cluster import neighbours
 from fusee.node.cluster.membership import Membership

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fusee.errors import CommitUnknown, DatabaseError, DataRefused, FuseeError
-from fusee.model.coverage import Coverage
-from fusee.model.lanes import Lane, LaneKind
-from fusee.model.messages import EditSchedule
-from fusee.model.outcome import RETURNED, Claim
-from fusee.model.schedules import OFF, ON
-from fusee.model.tasks import job_rules
+from fusee.model.declarations.tasks import job_rules
+from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.jobs.outcome import RETURNED, Claim
+from fusee.model.nodes.coverage import Coverage
+from fusee.model.nodes.messages import EditSchedule
+from fusee.model.schedules.plans import OFF, ON
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.results import Batch, Results
 from fusee.node.knowledge import BuiltIn, Knowledge

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import msgspec
 
 from fusee.errors import UsageError
-from fusee.model import gates
-from fusee.model.coverage import Coverage, Reach
-from fusee.model.gates import Gate
-from fusee.model.lanes import Lane
-from fusee.model.schedules import Plan, plan_of
-from fusee.model.tasks import COMMAND, TaskSpec, job_options
+from fusee.model.declarations.tasks import COMMAND, TaskSpec, job_options
+from fusee.model.jobs import gates
+from fusee.model.jobs.gates import Gate
+from fusee.model.jobs.lanes import Lane
+from fusee.model.nodes.coverage import Coverage, Reach
+from fusee.model.schedules.plans import Plan, plan_of
 from fusee.store import fleet
 from fusee.store.db.dialects.base import Session
 

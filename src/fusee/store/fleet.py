@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from fusee.model.coverage import Reach
+from fusee.model.nodes.coverage import Reach
 from fusee.store.db.dialects.base import Session
 
 

@@ -1,6 +1,6 @@
 """Lets an operator act on a schedule that the app declares and that no node has stored yet."""
 
-from fusee.model.tasks import Declarations
+from fusee.model.declarations.tasks import Declarations
 from fusee.store.database import Database
 from fusee.store.schedules import declarations, schedule_rows
 

@@ -7,8 +7,8 @@ joins again under a new one, so nothing that it writes about its old jobs has an
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fusee.model.outcome import Attempt
-from fusee.model.settle import Settled, blame
+from fusee.model.jobs.outcome import Attempt
+from fusee.model.jobs.settle import Settled, blame
 from fusee.store.catalog import canonical
 from fusee.store.db import migrations
 from fusee.store.db.dialects.base import Session

@@ -28,7 +28,7 @@ def dashboard(
     """
     require_extra()
     from fusee.api.app import App
-    from fusee.model import addresses
+    from fusee.model.text import addresses
     from fusee.store.database import Database
     from fusee.web import routing
     from fusee.web.security.access import ADMIN, ENQUEUE, READ, Access

@@ -6,15 +6,25 @@ from functools import lru_cache
 from typing import Any
 
 from fusee.errors import ArgumentError
-from fusee.model import limits, payload
-from fusee.model import outcome as kinds
-from fusee.model.awaiting import is_pending
-from fusee.model.outcome import Claim, Outcome
-from fusee.model.raises import Abort, Again, Halt, Refused, Skip, Snooze, Terminated, is_clean_exit
-from fusee.model.registry import Handler, Registry
-from fusee.model.signature import UnknownArgument
-from fusee.model.tasks import JobRules, job_options, job_rules
-from fusee.model.text import storable
+from fusee.model import limits
+from fusee.model.calls import payload
+from fusee.model.calls.awaiting import is_pending
+from fusee.model.calls.signature import UnknownArgument
+from fusee.model.declarations.registry import Handler, Registry
+from fusee.model.declarations.tasks import JobRules, job_options, job_rules
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Claim, Outcome
+from fusee.model.jobs.raises import (
+    Abort,
+    Again,
+    Halt,
+    Refused,
+    Skip,
+    Snooze,
+    Terminated,
+    is_clean_exit,
+)
+from fusee.model.text.cleaning import storable
 from fusee.system.clock import ticks
 from fusee.worker.context import RunningJob
 from fusee.worker.failures import describe

@@ -8,14 +8,15 @@ from datetime import datetime
 from typing import Any
 
 from fusee.errors import UsageError
-from fusee.model import limits, schedules
+from fusee.model import limits
 from fusee.model import options as opts
-from fusee.model.deadlines import Deadline, deadline
-from fusee.model.messages import EditSchedule, Heartbeat, Printed
-from fusee.model.outcome import Beat, Claim
-from fusee.model.raises import Snooze
-from fusee.model.tasks import JobRules
-from fusee.model.text import storable
+from fusee.model.declarations.tasks import JobRules
+from fusee.model.jobs.deadlines import Deadline, deadline
+from fusee.model.jobs.outcome import Beat, Claim
+from fusee.model.jobs.raises import Snooze
+from fusee.model.nodes.messages import EditSchedule, Heartbeat, Printed
+from fusee.model.schedules import plans
+from fusee.model.text.cleaning import storable
 from fusee.system.clock import ticks
 from fusee.system.processes import ledger
 from fusee.timing.durations import Duration
@@ -134,10 +135,10 @@ class OwnSchedule:
 
     def edit(self, **options: Any) -> None:
         """Changes options as an operator would, such as `every="5m"`."""
-        changes = opts.parse(options, (*schedules.OPTIONS, *opts.LOOP))
+        changes = opts.parse(options, (*plans.OPTIONS, *opts.LOOP))
         if rule := opts.merged(opts.only(changes, opts.RULE)):
             timed = rule if "every" in rule or "cron" in rule else {"every": 60, **rule}
-            changes |= opts.only(schedules.check_rule(timed), rule)
+            changes |= opts.only(plans.check_rule(timed), rule)
         self._link.report(EditSchedule(self.name, changes))
         self._link.ring()
 

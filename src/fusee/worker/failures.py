@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Any
 
 from fusee.model import limits
-from fusee.model.text import storable
+from fusee.model.text.cleaning import storable
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _CACHE_SIZE = 64

@@ -7,8 +7,8 @@ import os
 import sys
 
 from fusee.errors import UsageError
-from fusee.model.messages import Load, Loaded, LoadFailed, StartWorker
-from fusee.model.registry import Registry
+from fusee.model.declarations.registry import Registry
+from fusee.model.nodes.messages import Load, Loaded, LoadFailed, StartWorker
 from fusee.system.ipc.channel import Channel, close_handles, open_handle
 from fusee.system.processes import forking, spawn, titles
 from fusee.worker import capture

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from msgspec.json import encode
 
 from fusee.errors import UsageError
-from fusee.model.messages import Ended, Order, Report, Returned, SliceOver
-from fusee.model.raises import Terminated
+from fusee.model.jobs.raises import Terminated
+from fusee.model.nodes.messages import Ended, Order, Report, Returned, SliceOver
 from fusee.system.ipc.channel import Channel
 from fusee.system.ipc.pipes import PipeWriter
 from fusee.system.processes import ledger

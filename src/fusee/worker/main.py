@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import msgspec
 
 from fusee.errors import UsageError
-from fusee.model.messages import (
+from fusee.model.declarations.registry import Registry, call_hooks
+from fusee.model.jobs.raises import Terminated
+from fusee.model.nodes.messages import (
     SOURCE,
     AsyncJobs,
     Order,
@@ -24,8 +26,6 @@ from fusee.model.messages import (
     StartWorker,
     WorkerLimits,
 )
-from fusee.model.raises import Terminated
-from fusee.model.registry import Registry, call_hooks
 from fusee.system.ipc.channel import Channel, open_handle
 from fusee.system.processes import ledger, spawn, titles
 from fusee.worker import capture

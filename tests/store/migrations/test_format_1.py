@@ -11,7 +11,7 @@ from support.format_1 import JOBS, run_sql
 from support.waiting import until
 
 from fusee.model import states
-from fusee.model.lanes import LaneKind
+from fusee.model.jobs.lanes import LaneKind
 from fusee.model.states import EndReason, WaitReason
 
 pytestmark = pytest.mark.databases("sqlite", "postgres", "mysql")

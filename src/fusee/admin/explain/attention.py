@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fusee.admin.listings import nodes
 from fusee.admin.listings.records import text_of
 from fusee.alerts import wording
-from fusee.model.text import counted, first_line
+from fusee.model.text.cleaning import counted, first_line
 from fusee.store import fleet
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session

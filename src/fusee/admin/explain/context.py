@@ -6,8 +6,8 @@ from shlex import join
 from fusee.admin.listings import nodes
 from fusee.admin.listings.records import Record
 from fusee.errors import suggest
-from fusee.model.coverage import Coverage
-from fusee.model.tasks import Declarations, TaskSpec
+from fusee.model.declarations.tasks import Declarations, TaskSpec
+from fusee.model.nodes.coverage import Coverage
 from fusee.store import catalog
 from fusee.store.database import Database
 from fusee.timing.durations import format_duration

@@ -6,9 +6,9 @@ from typing import assert_never
 from fusee.admin.explain.context import Context
 from fusee.admin.listings import nodes
 from fusee.model import options as opts
-from fusee.model.coverage import Obstacle
-from fusee.model.lanes import Lane, LaneKind
-from fusee.model.targets import is_delivery_task
+from fusee.model.declarations.targets import is_delivery_task
+from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.nodes.coverage import Obstacle
 from fusee.store import fleet
 from fusee.store.queries import problem_queries
 

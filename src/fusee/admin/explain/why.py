@@ -6,12 +6,13 @@ from fusee.admin.explain import obstacles, why_job
 from fusee.admin.explain.context import Context, sentence
 from fusee.admin.listings import schedules
 from fusee.errors import NotFound
-from fusee.model import due, states
 from fusee.model import options as opts
-from fusee.model.schedules import OFF, STOP
+from fusee.model import states
+from fusee.model.declarations.tasks import COMMAND, Declarations
+from fusee.model.schedules import due
+from fusee.model.schedules.plans import OFF, STOP
 from fusee.model.states import EndReason
-from fusee.model.tasks import COMMAND, Declarations
-from fusee.model.text import counted, first_line
+from fusee.model.text.cleaning import counted, first_line
 from fusee.store import catalog
 from fusee.store.database import Database
 from fusee.store.jobs.change import Event

@@ -7,11 +7,11 @@ from fusee.admin.explain import obstacles
 from fusee.admin.explain.context import Context, sentence
 from fusee.model import options as opts
 from fusee.model import states
-from fusee.model.coverage import Obstacle
-from fusee.model.gates import Gate
-from fusee.model.lanes import LaneKind
+from fusee.model.jobs.gates import Gate
+from fusee.model.jobs.lanes import LaneKind
+from fusee.model.nodes.coverage import Obstacle
 from fusee.model.states import EndReason, WaitReason
-from fusee.model.text import counted, first_line
+from fusee.model.text.cleaning import counted, first_line
 from fusee.store.catalog import Catalog
 from fusee.store.queries import job_queries, problem_queries, queue_queries
 from fusee.store.queries.job_queries import JobRow

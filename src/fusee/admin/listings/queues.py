@@ -5,7 +5,7 @@ from collections import defaultdict
 from fusee.admin.listings.records import Record, iso, text_of
 from fusee.model import options as opts
 from fusee.model import states
-from fusee.model.lanes import LaneKind
+from fusee.model.jobs.lanes import LaneKind
 from fusee.store import fleet
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session

@@ -7,10 +7,10 @@ from fusee.admin.listings import nodes
 from fusee.admin.listings.records import Record, iso, progress
 from fusee.model import options as opts
 from fusee.model import states
-from fusee.model.schedules import JOB_OPTIONS, NO_RETRY, OFF, ON, Plan, plan_of
-from fusee.model.targets import without_secrets
-from fusee.model.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
-from fusee.model.text import first_line
+from fusee.model.declarations.targets import without_secrets
+from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
+from fusee.model.schedules.plans import JOB_OPTIONS, NO_RETRY, OFF, ON, Plan, plan_of
+from fusee.model.text.cleaning import first_line
 from fusee.store import catalog, fleet
 from fusee.store.catalog import DECLARED, STORED, canonical
 from fusee.store.database import Database

@@ -8,11 +8,11 @@ from fusee.admin.listings.records import Record
 from fusee.api.app import App
 from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
-from fusee.model import payload
+from fusee.model.calls import payload
+from fusee.model.calls.signature import Signature
+from fusee.model.declarations.registry import Handler
+from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.options import check_name
-from fusee.model.registry import Handler
-from fusee.model.signature import Signature
-from fusee.model.tasks import COMMAND, Declarations
 from fusee.store import catalog
 from fusee.store.database import Database
 from fusee.store.jobs import unique_keys

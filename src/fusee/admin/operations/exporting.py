@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from fusee.model import options as opts
-from fusee.model.schedules import NO_RETRY, ON, check_rule
-from fusee.model.tasks import COMMAND, Declarations
+from fusee.model.declarations.tasks import COMMAND, Declarations
+from fusee.model.schedules.plans import NO_RETRY, ON, check_rule
 from fusee.store.catalog import DECLARED, STORED
 from fusee.store.database import Database
 from fusee.store.schedules import stored_commands

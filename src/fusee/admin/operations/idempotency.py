@@ -9,9 +9,9 @@ from fusee.admin.listings.records import Record
 from fusee.api.app import App
 from fusee.api.sending import Sender
 from fusee.errors import UsageError
+from fusee.model.calls.signature import Signature
+from fusee.model.declarations.registry import Handler
 from fusee.model.options import check_name
-from fusee.model.registry import Handler
-from fusee.model.signature import Signature
 from fusee.store.database import Database
 from fusee.store.jobs.change import Change
 from fusee.store.queries import job_queries

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from fusee.config.commands import Command, Commands
 from fusee.config.problems import Problem, refuse
-from fusee.model import keys
 from fusee.model import options as opts
-from fusee.model.schedules import ON, check_rule, command_specs
-from fusee.model.tasks import ScheduleSpec, TaskSpec
+from fusee.model.calls import keys
+from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec
+from fusee.model.schedules.plans import ON, check_rule, command_specs
 from fusee.store import catalog
 from fusee.store.catalog import STORED
 from fusee.store.database import Database

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from fusee.config.target import Target
 from fusee.daemon.pidfile import default_path
 from fusee.errors import FuseeError, UsageError
-from fusee.model import addresses
+from fusee.model.text import addresses
 from fusee.system import services
 from fusee.system.files import lockfolder
 from fusee.system.services import Service, Setup

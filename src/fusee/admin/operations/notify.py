@@ -13,11 +13,11 @@ from fusee.alerts.outbox import Alert
 from fusee.alerts.routes import Routes
 from fusee.config.target import Target
 from fusee.errors import DatabaseError, FuseeError, UsageError, suggest
-from fusee.model.lanes import ALERTS_QUEUE
-from fusee.model.outcome import Claim
-from fusee.model.output import Output
-from fusee.model.targets import ALERT, TASK, masked, parse_notify, require_apprise
-from fusee.model.tasks import COMMAND, TaskSpec
+from fusee.model.declarations.targets import ALERT, TASK, masked, parse_notify, require_apprise
+from fusee.model.declarations.tasks import COMMAND, TaskSpec
+from fusee.model.jobs.lanes import ALERTS_QUEUE
+from fusee.model.jobs.outcome import Claim
+from fusee.model.jobs.output import Output
 from fusee.node.keeper import commands
 from fusee.store import catalog, incidents
 from fusee.store.database import Database

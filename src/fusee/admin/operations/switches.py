@@ -12,9 +12,9 @@ from fusee.admin.listings.records import Record
 from fusee.admin.operations.enqueue import enqueue
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.raises import Snooze
-from fusee.model.schedules import OFF, ON, STOP, command_specs
-from fusee.model.tasks import COMMAND, Declarations, TaskSpec
+from fusee.model.declarations.tasks import COMMAND, Declarations, TaskSpec
+from fusee.model.jobs.raises import Snooze
+from fusee.model.schedules.plans import OFF, ON, STOP, command_specs
 from fusee.store import catalog
 from fusee.store.catalog import RETIRED, STORED
 from fusee.store.database import Database

@@ -13,7 +13,7 @@ from fusee.config.files import read_bytes, source_name
 from fusee.config.problems import refuse
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.tasks import Declarations
+from fusee.model.declarations.tasks import Declarations
 from fusee.system.processes.accounts import own_name
 
 _AS_CRON = {"at_most_once": True, "on_error": "continue", "missed": "skip", "inherit_env": False}

@@ -14,8 +14,9 @@ from fusee.config.sources import source_from
 from fusee.config.toml.key_lines import KeyPath, key_lines
 from fusee.config.toml.settings import FILE_SETTINGS
 from fusee.errors import UsageError, suggest
-from fusee.model import addresses, paths, schedules
 from fusee.model import options as opts
+from fusee.model.schedules import plans
+from fusee.model.text import addresses, paths
 from fusee.node.settings import Program
 from fusee.timing.rule import Rule
 from fusee.timing.typed import shown
@@ -183,7 +184,7 @@ def _option(name: str, value: Any) -> Any:
     opts.parse({name: value}, _OPTIONS)
     if name in opts.RULE:
         # A rule needs a time, so any interval is added to check a window or a zone alone.
-        any_time = {} if name in schedules.TIMED else {"every": 1}
+        any_time = {} if name in plans.TIMED else {"every": 1}
         Rule.from_data(any_time | {name: value})
     return value
 

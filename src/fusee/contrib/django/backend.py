@@ -21,7 +21,7 @@ from fusee.contrib.django.framework import (
 from fusee.contrib.django.instance import app
 from fusee.errors import NotFound
 from fusee.model import options as opts
-from fusee.model.raises import Snooze, is_clean_exit
+from fusee.model.jobs.raises import Snooze, is_clean_exit
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import job_queries
 

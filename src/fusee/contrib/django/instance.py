@@ -20,7 +20,7 @@ from fusee.contrib.django import tidy
 from fusee.contrib.django.borrowed import Borrowed
 from fusee.contrib.django.databases import address_of
 from fusee.errors import UsageError, suggest
-from fusee.model import addresses
+from fusee.model.text import addresses
 from fusee.store.database import Database
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from django.conf import settings
 from django.utils import timezone
 
 from fusee.contrib.django.framework import base
-from fusee.model import outcome as kinds
 from fusee.model import states
-from fusee.model.signature import Signature
+from fusee.model.calls.signature import Signature
+from fusee.model.jobs import outcome as kinds
 from fusee.store.queries.job_queries import AttemptRow, JobRow
 from fusee.timing.moments import from_micros
 

@@ -10,7 +10,7 @@ from fusee.locks.cluster.liveness import LivenessFile
 from fusee.locks.common.events import Events
 from fusee.locks.common.holder import title
 from fusee.locks.common.waiting import FOREVER
-from fusee.model.leases import SAFE_PART
+from fusee.model.nodes.leases import SAFE_PART
 from fusee.store import cluster_locks
 from fusee.store.cluster_locks import HolderInfo
 from fusee.store.database import Database

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
-from fusee.model.leases import SAFE_PART
-from fusee.model.tasks import Declarations
+from fusee.model.declarations.tasks import Declarations
+from fusee.model.nodes.leases import SAFE_PART
 from fusee.node import journal
 from fusee.node.cluster.lease_expiry import LeaseExpiry
 from fusee.store import nodes

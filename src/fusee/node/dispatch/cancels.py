@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from fusee.model import outcome as kinds
-from fusee.model.messages import CancelAsync, Terminate
-from fusee.model.outcome import Claim, Outcome
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Claim, Outcome
+from fusee.model.nodes.messages import CancelAsync, Terminate
 from fusee.node.dispatch.workers import Worker
 from fusee.node.keeper.client import KeeperClient
 from fusee.system.clock import ticks

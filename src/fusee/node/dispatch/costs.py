@@ -1,7 +1,7 @@
 """How long each task's jobs take, in microseconds, and so how many fit in a slice."""
 
-from fusee.model.lanes import Lane
-from fusee.model.outcome import Claim
+from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.outcome import Claim
 
 SLOW = 100_000  # beyond this it makes no difference how slow
 _COLD = 1000

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from fusee.model.lanes import Lane, LaneKind
-from fusee.model.outcome import Claim
-from fusee.model.tasks import ASYNC, COMMAND, JobRules, TaskSpec
+from fusee.model.declarations.tasks import ASYNC, COMMAND, JobRules, TaskSpec
+from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.jobs.outcome import Claim
 from fusee.node.dispatch.costs import Costs
 from fusee.node.dispatch.workers import Worker
 from fusee.node.settings import Settings

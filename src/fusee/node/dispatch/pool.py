@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from fusee.model import messages as m
-from fusee.model import outcome as kinds
-from fusee.model.outcome import Claim, Outcome
-from fusee.model.settle import blame
-from fusee.model.tasks import COMMAND, JobRules, TaskSpec, job_rules
+from fusee.model.declarations.tasks import COMMAND, JobRules, TaskSpec, job_rules
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Claim, Outcome
+from fusee.model.jobs.settle import blame
+from fusee.model.nodes import messages as m
 from fusee.node import journal
 from fusee.node.dispatch.cancels import Cancels
 from fusee.node.dispatch.costs import Costs

@@ -4,11 +4,11 @@ from itertools import chain
 
 from msgspec import structs
 
-from fusee.model import outcome as kinds
-from fusee.model.messages import EditSchedule
-from fusee.model.outcome import Attempt, Beat, Claim, Outcome, Streak
-from fusee.model.output import Output
-from fusee.model.text import first_line
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Attempt, Beat, Claim, Outcome, Streak
+from fusee.model.jobs.output import Output
+from fusee.model.nodes.messages import EditSchedule
+from fusee.model.text.cleaning import first_line
 from fusee.system.clock import ticks
 
 _LIVE_EVERY = 200_000  # microseconds between writes of running jobs' output and heartbeats

@@ -5,10 +5,10 @@ from collections import deque
 
 import msgspec
 
-from fusee.model import messages as m
-from fusee.model import outcome as kinds
-from fusee.model.outcome import Claim, Outcome, Streak
-from fusee.model.settle import blame
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Claim, Outcome, Streak
+from fusee.model.jobs.settle import blame
+from fusee.model.nodes import messages as m
 from fusee.node.dispatch.costs import SLOW, Costs
 from fusee.node.dispatch.results import Results
 from fusee.system.clock import ticks

@@ -5,9 +5,9 @@ import sys
 import time
 from collections import deque
 
-from fusee.model import messages as m
-from fusee.model import outcome as kinds
-from fusee.model.outcome import Outcome
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Outcome
+from fusee.model.nodes import messages as m
 from fusee.node.keeper import commands
 from fusee.node.keeper.children import Children
 from fusee.node.keeper.freezer import Freezer

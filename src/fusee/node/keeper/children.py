@@ -7,10 +7,10 @@ that is terminated or that crashes is reported only when its whole process tree 
 import contextlib
 from collections.abc import Iterator
 
-from fusee.model import outcome as kinds
-from fusee.model.deadlines import Deadline
-from fusee.model.messages import Exited
-from fusee.model.outcome import Outcome
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.deadlines import Deadline
+from fusee.model.jobs.outcome import Outcome
+from fusee.model.nodes.messages import Exited
 from fusee.system.clock import lease_clock, ticks
 from fusee.system.processes import ledger, tree
 from fusee.system.processes.identity import Process

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from fusee.errors import FuseeError
-from fusee.model.messages import Attach, Attached, Notice, Request
+from fusee.model.nodes.messages import Attach, Attached, Notice, Request
 from fusee.system.ipc.channel import Channel, channel_pair
 from fusee.system.ipc.poller import Poller
 from fusee.system.processes import ledger, signals, spawn, tree

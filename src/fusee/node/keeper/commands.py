@@ -7,8 +7,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from fusee.model import outcome as kinds
-from fusee.model.outcome import Claim, Outcome
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.system.ipc.pipes import PipeReader
 from fusee.system.processes import spawn
 

@@ -1,7 +1,7 @@
 """Stops the node's jobs before its lease runs out, so that no second copy runs beside them."""
 
-from fusee.model import outcome as kinds
-from fusee.model.outcome import Outcome
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Outcome
 from fusee.node.keeper.children import Children
 from fusee.system.clock import lease_clock, ticks
 from fusee.system.processes import ledger, tree

@@ -11,7 +11,7 @@ import socket
 from typing import NamedTuple
 
 from fusee.model import limits
-from fusee.model.text import storable
+from fusee.model.text.cleaning import storable
 
 VARIABLE = "FUSEE_HEARTBEAT"  # Its value is PORT:TOKEN.
 _LARGEST_PORT = 65535

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 
 from fusee.model import limits
-from fusee.model.deadlines import deadline
-from fusee.model.messages import CommandNews, StartCommand
-from fusee.model.outcome import Beat
-from fusee.model.output import Output
-from fusee.model.tasks import job_rules
-from fusee.model.text import storable
+from fusee.model.declarations.tasks import job_rules
+from fusee.model.jobs.deadlines import deadline
+from fusee.model.jobs.outcome import Beat
+from fusee.model.jobs.output import Output
+from fusee.model.nodes.messages import CommandNews, StartCommand
+from fusee.model.text.cleaning import storable
 from fusee.node.keeper import commands, heartbeats
 from fusee.node.keeper.children import Child, Children
 from fusee.system.clock import ticks

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from fusee.model.messages import (
+from fusee.model.nodes.messages import (
     SOURCE,
     Load,
     Loaded,

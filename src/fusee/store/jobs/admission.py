@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fusee.errors import UsageError
-from fusee.model import limits, payload, states
+from fusee.model import limits, states
 from fusee.model import options as opts
-from fusee.model.keys import CallKeys
-from fusee.model.lanes import Lane, LaneKind
-from fusee.model.registry import Handler
+from fusee.model.calls import payload
+from fusee.model.calls.keys import CallKeys
+from fusee.model.declarations.registry import Handler
+from fusee.model.declarations.tasks import COMMAND, TaskSpec
+from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.states import EndReason
-from fusee.model.tasks import COMMAND, TaskSpec
-from fusee.model.text import printable, storable
+from fusee.model.text.cleaning import printable, storable
 from fusee.store.catalog import canonical
 from fusee.store.db.schema import whole_args
 from fusee.store.jobs import transitions

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from fusee.model import limits
-from fusee.model import outcome as kinds
-from fusee.model.outcome import Attempt
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Attempt
 from fusee.store.db.dialects.base import Session
 
 _UNREMARKABLE = (kinds.DONE, kinds.AGAIN, *kinds.NOT_STARTED)

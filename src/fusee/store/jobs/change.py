@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from fusee.model import limits
-from fusee.model.outcome import Claim
-from fusee.model.settle import Settled
-from fusee.model.text import storable
+from fusee.model.jobs.outcome import Claim
+from fusee.model.jobs.settle import Settled
+from fusee.model.text.cleaning import storable
 from fusee.store import todo
 from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session

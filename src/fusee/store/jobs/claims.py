@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import Protocol
 
 from fusee.model import states
-from fusee.model.lanes import Lane
-from fusee.model.outcome import Claim
-from fusee.model.tasks import job_options
+from fusee.model.declarations.tasks import job_options
+from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.outcome import Claim
 from fusee.store.db.schema import in_state, whole_args
 from fusee.store.jobs import transitions
 from fusee.store.jobs.change import BATCH, Change

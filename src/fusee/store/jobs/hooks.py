@@ -7,9 +7,9 @@ lives for one transaction. It is given whole batches, and picks out the jobs tha
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from fusee.model.keys import CallKeys
-from fusee.model.lanes import Lane
-from fusee.model.outcome import Attempt, Claim
+from fusee.model.calls.keys import CallKeys
+from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.outcome import Attempt, Claim
 from fusee.model.states import EndReason
 from fusee.store.todo import Todo
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from fusee.model import options as opts
 from fusee.model import states
-from fusee.model.keys import CallKeys
-from fusee.model.lanes import UNADMITTED, Lane, LaneKind
+from fusee.model.calls.keys import CallKeys
+from fusee.model.declarations.tasks import COMMAND, JobRules, TaskSpec
+from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind
 from fusee.model.states import WaitReason
-from fusee.model.tasks import COMMAND, JobRules, TaskSpec
 from fusee.store import todo
 from fusee.store.catalog import canonical
 from fusee.store.db.dialects.base import Session

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusee.model import limits, states
-from fusee.model import outcome as kinds
-from fusee.model.gates import NO_KEY
-from fusee.model.lanes import Lane
-from fusee.model.outcome import Attempt, Claim, Outcome, Streak
-from fusee.model.settle import Settled, Standing, Stop, settle
+from fusee.model.declarations.tasks import JobRules, job_rules
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.gates import NO_KEY
+from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.outcome import Attempt, Claim, Outcome, Streak
+from fusee.model.jobs.settle import Settled, Standing, Stop, settle
 from fusee.model.states import EndReason, WaitReason
-from fusee.model.tasks import JobRules, job_rules
-from fusee.model.text import storable
+from fusee.model.text.cleaning import storable
 from fusee.store.jobs import attempts as attempt_rows
 from fusee.store.jobs import transitions
 from fusee.store.jobs.change import Change, Failure

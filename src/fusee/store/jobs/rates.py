@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from fusee.model.outcome import Claim
+from fusee.model.jobs.outcome import Claim
 from fusee.store.jobs.change import BATCH, Change
 from fusee.timing.durations import parse_rate
 from fusee.timing.moments import SECOND

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fusee.model import limits, states
-from fusee.model.lanes import Lane, LaneKind
+from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.states import BLOCKED, READY, SCHEDULED, EndReason, Transition, WaitReason
-from fusee.model.text import storable
+from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.rows import Row
 from fusee.store.db.schema import in_state
 from fusee.store.jobs.change import BATCH, Change, Failure

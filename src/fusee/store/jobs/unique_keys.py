@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fusee.model import states
-from fusee.model.keys import CallKeys
+from fusee.model.calls.keys import CallKeys
 from fusee.model.states import WaitReason
 from fusee.store.db.dialects.base import Session
 

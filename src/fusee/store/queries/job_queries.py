@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import states
 from fusee.model.states import EndReason
-from fusee.model.text import storable
+from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state, whole_args
 from fusee.store.jobs.rules.dependencies import Need

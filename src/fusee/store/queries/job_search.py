@@ -8,7 +8,7 @@ import time
 from typing import Any, NamedTuple
 
 from fusee.model import states
-from fusee.model.text import storable
+from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
 from fusee.store.queries.job_queries import (

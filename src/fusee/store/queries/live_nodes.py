@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fusee.model.coverage import Coverage
+from fusee.model.nodes.coverage import Coverage
 from fusee.store import fleet, nodes
 from fusee.store.db.dialects.base import Session
 from fusee.store.nodes import Owner

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.lanes import LANE_FACTS, Lane
+from fusee.model.jobs.lanes import LANE_FACTS, Lane
 from fusee.model.states import WaitReason
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state

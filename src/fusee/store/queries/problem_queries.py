@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.lanes import Lane, LaneKind
+from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.states import WaitReason
 from fusee.store.catalog import STORED
 from fusee.store.db.dialects.base import Session

@@ -9,10 +9,10 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from fusee.model import options as opts
-from fusee.model.coverage import Obstacle
-from fusee.model.lanes import UNADMITTED, Lane
-from fusee.model.schedules import ON
-from fusee.model.targets import is_delivery_task
+from fusee.model.declarations.targets import is_delivery_task
+from fusee.model.jobs.lanes import UNADMITTED, Lane
+from fusee.model.nodes.coverage import Obstacle
+from fusee.model.schedules.plans import ON
 from fusee.store import catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.nodes import Owner

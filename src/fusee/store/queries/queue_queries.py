@@ -7,8 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from fusee.model import states
-from fusee.model.lanes import LANE_FACTS, Lane
-from fusee.model.tasks import TaskSpec
+from fusee.model.declarations.tasks import TaskSpec
+from fusee.model.jobs.lanes import LANE_FACTS, Lane
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
 from fusee.store.queries.ready_lanes import READY_ROWS

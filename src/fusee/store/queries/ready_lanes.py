@@ -3,7 +3,7 @@
 from functools import cache
 
 from fusee.model import states
-from fusee.model.lanes import LANE_FACTS, UNADMITTED, Lane
+from fusee.model.jobs.lanes import LANE_FACTS, UNADMITTED, Lane
 from fusee.store.db.dialects.base import Session
 
 READY_ROWS = f"FROM fusee_job INDEXED BY fusee_job_ready WHERE state = {states.READY} AND app = ?"

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.schedules import OFF, STOP
+from fusee.model.schedules.plans import OFF, STOP
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.change import Event
 from fusee.store.schedules import schedule_rows

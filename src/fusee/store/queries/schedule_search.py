@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.schedules import OFF, ON, STOP
-from fusee.model.tasks import COMMAND
-from fusee.model.text import storable
+from fusee.model.declarations.tasks import COMMAND
+from fusee.model.schedules.plans import OFF, ON, STOP
+from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
 from fusee.store.queries.job_queries import like

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.text import storable
+from fusee.model.text.cleaning import storable
 from fusee.store import tallies
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state

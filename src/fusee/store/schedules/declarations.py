@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import msgspec
 
 from fusee.model import options as opts
-from fusee.model.schedules import ON, Plan, plan_of, surviving_edits, switch_of
-from fusee.model.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
+from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
+from fusee.model.schedules.plans import ON, Plan, plan_of, surviving_edits, switch_of
 from fusee.store import catalog, fleet
 from fusee.store.catalog import DECLARED, RETIRED, STORED, canonical
 from fusee.store.fleet import Names

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from fusee.errors import UsageError
-from fusee.model import due, states
-from fusee.model.due import Busy
-from fusee.model.lanes import LaneKind
+from fusee.model import states
+from fusee.model.jobs.lanes import LaneKind
+from fusee.model.schedules import due
+from fusee.model.schedules.due import Busy
 from fusee.store.jobs import control, insert, transitions
 from fusee.store.jobs.change import Change, Event
 from fusee.store.jobs.insert import Run

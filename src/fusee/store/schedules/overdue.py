@@ -1,6 +1,6 @@
 """When a schedule has gone too long without a success."""
 
-from fusee.model.schedules import ON
+from fusee.model.schedules.plans import ON
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 
 from fusee.model import limits, states
-from fusee.model import outcome as kinds
-from fusee.model.outcome import Attempt, Outcome, Streak
-from fusee.model.retry import Fibonacci
-from fusee.model.settle import Settled, Standing
+from fusee.model.declarations.retry import Fibonacci
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Attempt, Outcome, Streak
+from fusee.model.jobs.settle import Settled, Standing
 from fusee.model.states import EndReason, WaitReason
-from fusee.model.text import first_line, storable
+from fusee.model.text.cleaning import first_line, storable
 from fusee.store.jobs import control, outcomes
 from fusee.store.jobs.change import Change
 from fusee.store.schedules import firing, schedule_rows

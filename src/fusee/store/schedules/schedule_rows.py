@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Struct
 
 from fusee.errors import NotFound, suggest
-from fusee.model import gates
-from fusee.model.schedules import ON, Plan, plan_of, switch_of
+from fusee.model.jobs import gates
+from fusee.model.schedules.plans import ON, Plan, plan_of, switch_of
 from fusee.store.db.dialects.base import Session
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fusee.errors import NotFound, UsageError, suggest
-from fusee.model.tasks import ScheduleSpec, TaskSpec
+from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec
 from fusee.store import catalog
 from fusee.store.catalog import RETIRED, STORED
 from fusee.store.db.dialects.base import Session

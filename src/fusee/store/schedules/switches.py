@@ -7,8 +7,9 @@ import msgspec
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model import schedules, states
-from fusee.model.schedules import OFF, ON, STOP, check_rule, with_edits
+from fusee.model import states
+from fusee.model.schedules import plans
+from fusee.model.schedules.plans import OFF, ON, STOP, check_rule, with_edits
 from fusee.store import catalog
 from fusee.store.catalog import STORED, canonical
 from fusee.store.jobs import control
@@ -124,7 +125,7 @@ def _edit_stored(change: Change, name: str, values: Mapping[str, Any]) -> bool:
         return bool(_locked(change, name))
     options = with_edits(stored_options(old, row), values)
     opts.parse(values, opts.JOB | opts.COMMAND | opts.SCHEDULE)
-    task, schedule = schedules.command_specs(name, opts.merged(options))
+    task, schedule = plans.command_specs(name, opts.merged(options))
     task.options.update(opts.only(old.options, [IMPORTED]))
     if changed := store_command(change, task, schedule):
         sql = "UPDATE fusee_schedule SET changed = ? WHERE app = ? AND name = ?"
@@ -141,9 +142,9 @@ def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) 
     before, old = row.plan, row.edits
     if before.loops:  # a poll calls its pause `every`
         values = {"idle" if name == "every" else name: value for name, value in values.items()}
-        schedules.check_loop(values)
+        plans.check_loop(values)
         values = {k: 1 if v is None and k in opts.LOOP else v for k, v in values.items()}
-    parsed = opts.parse(values, (*schedules.OPTIONS, *(opts.LOOP if before.loops else ())))
+    parsed = opts.parse(values, (*plans.OPTIONS, *(opts.LOOP if before.loops else ())))
     edits = with_edits(msgspec.json.decode(old or "{}"), parsed)
     checked = check_rule(opts.merged(msgspec.json.decode(row.declared), edits))
     row.edits = canonical({name: checked.get(name) for name in edits}) if edits else None

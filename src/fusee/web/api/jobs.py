@@ -11,7 +11,7 @@ from fusee.admin.operations.enqueue import enqueue
 from fusee.admin.operations.idempotency import enqueue_once
 from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import options as opts
-from fusee.model import payload
+from fusee.model.calls import payload
 from fusee.store import catalog
 from fusee.store.queries.job_queries import STATE_NAMES
 from fusee.web.api import shapes

@@ -6,7 +6,7 @@ from fusee.admin.explain import health
 from fusee.admin.listings import locks, nodes, queues
 from fusee.admin.listings.records import Record
 from fusee.errors import DatabaseError
-from fusee.model.variables import without_values
+from fusee.model.text.variables import without_values
 from fusee.store.database import Database
 from fusee.web.api import shapes
 from fusee.web.api.operations import Operation

@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from fusee.model import options as opts
-from fusee.model.text import first_line, printable, storable
+from fusee.model.text.cleaning import first_line, printable, storable
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND, from_micros, to_micros
 from fusee.web.security.masking import without_passwords

@@ -11,8 +11,8 @@ from fusee.admin.listings import browsing, jobs, nodes, queues
 from fusee.admin.operations import switches
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.text import counted
-from fusee.model.variables import HIDDEN
+from fusee.model.text.cleaning import counted
+from fusee.model.text.variables import HIDDEN
 from fusee.web.replies import as_json, wants_json
 from fusee.web.security import changes
 from fusee.web.site import Call, job_filter, job_id

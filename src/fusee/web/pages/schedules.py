@@ -8,7 +8,7 @@ from starlette.responses import Response
 from fusee.admin.listings import browsing, schedules
 from fusee.model import options as opts
 from fusee.model import states
-from fusee.model.targets import is_delivery_task
+from fusee.model.declarations.targets import is_delivery_task
 from fusee.store.catalog import STORED
 from fusee.store.queries import schedule_search
 from fusee.store.queries.schedule_search import PastRun

@@ -7,7 +7,7 @@ from fusee.admin.listings import schedules
 from fusee.admin.operations import switches
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.targets import is_delivery_task
+from fusee.model.declarations.targets import is_delivery_task
 from fusee.timing.wall_clock import parse_time
 from fusee.web.replies import Refusal
 from fusee.web.site import Call

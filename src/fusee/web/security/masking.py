@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fusee.model import targets
-from fusee.model.variables import HIDDEN, without_values
+from fusee.model.declarations import targets
+from fusee.model.text.variables import HIDDEN, without_values
 
 # Both leave the quotes and escapes of JSON text whole. Digits and a slash are a port and a path.
 # PHP writes each slash of a URL as `\/`.

@@ -11,10 +11,10 @@ from typing import Any
 
 import fusee
 from fusee.errors import FuseeError, UsageError
-from fusee.model import registry as registries
-from fusee.model.messages import Source
-from fusee.model.modules import SCRIPT, module_of_file
-from fusee.model.registry import Registry, RunReached
+from fusee.model.declarations import registry as registries
+from fusee.model.declarations.modules import SCRIPT, module_of_file
+from fusee.model.declarations.registry import Registry, RunReached
+from fusee.model.nodes.messages import Source
 
 
 def load(source: Source) -> Registry:

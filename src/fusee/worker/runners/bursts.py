@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from fusee.model import options as opts
-from fusee.model.awaiting import is_pending
-from fusee.model.raises import Again
-from fusee.model.registry import Function
-from fusee.model.tasks import job_options
+from fusee.model.calls.awaiting import is_pending
+from fusee.model.declarations.registry import Function
+from fusee.model.declarations.tasks import job_options
+from fusee.model.jobs.raises import Again
 from fusee.timing import moments
 from fusee.timing.rule import Rule
 from fusee.worker.context import current

@@ -7,10 +7,10 @@ import threading
 from collections import deque
 from contextvars import copy_context
 
-from fusee.model import outcome as kinds
-from fusee.model.deadlines import Deadline
-from fusee.model.messages import AsyncJobs, CancelAsync, Ended, Order
-from fusee.model.outcome import Claim, Outcome
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.deadlines import Deadline
+from fusee.model.jobs.outcome import Claim, Outcome
+from fusee.model.nodes.messages import AsyncJobs, CancelAsync, Ended, Order
 from fusee.system.clock import ticks
 from fusee.system.ipc.poller import watch_in_loop
 from fusee.system.processes import ledger

@@ -1,9 +1,17 @@
 """Runs synchronous jobs, one after another."""
 
-from fusee.model import outcome as kinds
-from fusee.model.messages import Began, Ended, Leaving, Returned, Slice, SliceOver, WorkerLimits
-from fusee.model.outcome import Claim, Outcome
-from fusee.model.raises import Terminated
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Claim, Outcome
+from fusee.model.jobs.raises import Terminated
+from fusee.model.nodes.messages import (
+    Began,
+    Ended,
+    Leaving,
+    Returned,
+    Slice,
+    SliceOver,
+    WorkerLimits,
+)
 from fusee.system.clock import ticks
 from fusee.system.processes import identity, ledger, titles
 from fusee.worker.calls import Calls

@@ -14,8 +14,8 @@ from fusee.cli.context import Context, pass_context
 from fusee.config.files import STANDARD_INPUT
 from fusee.errors import DatabaseError, DatabaseUnavailable, UsageError
 from fusee.model import options as opts
-from fusee.model import paths
-from fusee.model.text import printable
+from fusee.model.text import paths
+from fusee.model.text.cleaning import printable
 from fusee.timing.durations import format_duration
 
 if TYPE_CHECKING:

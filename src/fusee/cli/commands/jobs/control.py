@@ -10,7 +10,7 @@ from fusee.cli import flags, output
 from fusee.cli.commands.jobs.listing import filter_of, filters
 from fusee.cli.context import Context, pass_context
 from fusee.errors import NotFound, UsageError
-from fusee.model.text import counted
+from fusee.model.text.cleaning import counted
 
 _selection = flags.together(
     click.argument("ids", nargs=-1, type=int, metavar="[ID]..."),

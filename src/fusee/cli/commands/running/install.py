@@ -9,7 +9,7 @@ from fusee.cli import output
 from fusee.cli.commands.running.run import run
 from fusee.cli.context import Context, pass_context
 from fusee.errors import UsageError
-from fusee.model.addresses import without_password
+from fusee.model.text.addresses import without_password
 from fusee.node.settings import Settings
 from fusee.system import services
 from fusee.timing.durations import seconds

@@ -10,7 +10,7 @@ import click
 from fusee.cli import flags
 from fusee.cli.context import Context, pass_context
 from fusee.errors import UsageError
-from fusee.model.paths import absolute
+from fusee.model.text.paths import absolute
 from fusee.node import settings
 from fusee.node.settings import Program
 

@@ -12,9 +12,9 @@ from fusee.cli.context import Context, pass_context
 from fusee.config import machine
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model import paths
-from fusee.model.schedules import TIMED
-from fusee.model.targets import require_apprise
+from fusee.model.declarations.targets import require_apprise
+from fusee.model.schedules.plans import TIMED
+from fusee.model.text import paths
 
 _SHELL_OPERATORS = ("|", "||", "&&", ">", ">>", "2>&1")
 _OPTIONS = flags.together(

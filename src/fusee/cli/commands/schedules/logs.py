@@ -12,8 +12,8 @@ from fusee.admin.listings.records import iso
 from fusee.cli import formats, output
 from fusee.cli.context import Context, pass_context
 from fusee.errors import DatabaseUnavailable
-from fusee.model.outcome import AGAIN
-from fusee.model.text import first_line, printable
+from fusee.model.jobs.outcome import AGAIN
+from fusee.model.text.cleaning import first_line, printable
 
 _POLL_SECONDS = 0.2  # Nodes store the output of running jobs this often.
 

@@ -26,7 +26,7 @@ def migrate(context: Context, to: str | None) -> None:
         output.say(f"{database.shown} is up to date, at schema version {version}.")
         return
     from fusee.admin.operations.moving import copy_store
-    from fusee.model import addresses
+    from fusee.model.text import addresses
 
     address = addresses.resolve(to, os.getcwd())
     rows = copy_store(database, address)

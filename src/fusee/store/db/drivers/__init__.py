@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fusee.errors import UsageError
-from fusee.model.addresses import MYSQL, POSTGRES, kind_of
+from fusee.model.text.addresses import MYSQL, POSTGRES, kind_of
 
 if TYPE_CHECKING:
     from fusee.store.db.drivers.driver import Driver

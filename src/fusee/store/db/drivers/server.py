@@ -12,8 +12,8 @@ from fusee.errors import (
     UsageError,
     suggest,
 )
-from fusee.model.addresses import without_password
-from fusee.model.text import first_line
+from fusee.model.text.addresses import without_password
+from fusee.model.text.cleaning import first_line
 from fusee.store.db.dialects.base import Conflict
 from fusee.store.db.drivers.driver import Driver
 from fusee.system.files import access

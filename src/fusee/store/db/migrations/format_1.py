@@ -5,8 +5,8 @@ import re
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.gates import NO_KEY, Gate
-from fusee.model.lanes import LaneKind
+from fusee.model.jobs.gates import NO_KEY, Gate
+from fusee.model.jobs.lanes import LaneKind
 from fusee.model.states import EndReason
 
 WAITING = 5  # the state of a job that waited for other jobs

@@ -16,8 +16,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fusee.model import states
-from fusee.model.gates import Gate
-from fusee.model.lanes import ALERTS_QUEUE, UNADMITTED, Lane, LaneKind
+from fusee.model.jobs.gates import Gate
+from fusee.model.jobs.lanes import ALERTS_QUEUE, UNADMITTED, Lane, LaneKind
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.db import schema
 from fusee.store.db.dialects.base import Session

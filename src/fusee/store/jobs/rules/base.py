@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from fusee.model.outcome import Claim
+from fusee.model.jobs.outcome import Claim
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.hooks import Hooks
 

@@ -1,9 +1,9 @@
 """`expires`: a job that has not started by then is cancelled."""
 
 from fusee.model import states
-from fusee.model.lanes import Lane
-from fusee.model.outcome import Claim
-from fusee.model.settle import EXPIRED
+from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.outcome import Claim
+from fusee.model.jobs.settle import EXPIRED
 from fusee.model.states import EndReason
 from fusee.store.jobs import transitions
 from fusee.store.jobs.change import BATCH

@@ -12,9 +12,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from fusee.model.gates import Gate
-from fusee.model.lanes import Lane, LaneKind
-from fusee.model.outcome import Claim
+from fusee.model.jobs.gates import Gate
+from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.jobs.outcome import Claim
 from fusee.model.states import READY, RUNNING, WaitReason
 from fusee.store.db import schema
 from fusee.store.db.dialects.base import Session

@@ -8,10 +8,10 @@ grows with every further death, until it is longer than the culprit needs.
 
 from collections.abc import Sequence
 
-from fusee.model import outcome as kinds
 from fusee.model import states
-from fusee.model.lanes import Lane
-from fusee.model.outcome import Attempt, Claim, Outcome
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.outcome import Attempt, Claim, Outcome
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.db.schema import in_state
 from fusee.store.jobs import transitions

@@ -9,10 +9,10 @@ earlier job is only waiting again, the successor replaces it, since it does the 
 from collections.abc import Sequence
 
 from fusee.model import states
-from fusee.model.lanes import Lane
-from fusee.model.outcome import Claim
+from fusee.model.declarations.tasks import job_options
+from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.outcome import Claim
 from fusee.model.states import EndReason, WaitReason
-from fusee.model.tasks import job_options
 from fusee.store.jobs import transitions, unique_keys
 from fusee.store.jobs.hooks import Admitted, Job
 from fusee.store.jobs.rules.base import Rule, without

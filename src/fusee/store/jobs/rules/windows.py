@@ -4,9 +4,9 @@ That holds for a catch-up, a retry and a run that waited in a paused queue alike
 person asked for is free of them, and a loop's job keeps to its window by itself.
 """
 
-from fusee.model.lanes import Lane
-from fusee.model.outcome import Claim
-from fusee.model.schedules import Plan
+from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.outcome import Claim
+from fusee.model.schedules.plans import Plan
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.jobs import transitions
 from fusee.store.jobs.rules.base import Rule, without

@@ -7,7 +7,7 @@ from collections.abc import Collection, Container, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from fusee.model.lanes import Lane, LaneKind
+from fusee.model.jobs.lanes import Lane, LaneKind
 
 
 class Obstacle(Enum):

@@ -9,8 +9,8 @@ from uuid import UUID
 import msgspec
 
 from fusee.errors import ArgumentError, UsageError
-from fusee.model import payload
-from fusee.model.signature import Call, Signature
+from fusee.model.calls import payload
+from fusee.model.calls.signature import Call, Signature
 
 _ROW, _TAG = "$row", "$"
 _KINDS: dict[str, Any] = {

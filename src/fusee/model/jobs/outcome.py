@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from fusee.model.keys import CallKeys
+from fusee.model.calls.keys import CallKeys
 
 # Told by the job itself.
 DONE = "done"

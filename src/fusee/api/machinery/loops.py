@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fusee.api import declaring, scheduling
+from fusee.api.machinery import declaring, scheduling
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.schedules import check_loop
+from fusee.model.schedules.plans import check_loop
 from fusee.worker.runners.bursts import repeated
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from fusee.errors import UsageError
-from fusee.model import registry as registries
-from fusee.model.messages import Source
-from fusee.model.modules import MAIN
-from fusee.model.tasks import COMMAND
+from fusee.model.declarations import registry as registries
+from fusee.model.declarations.modules import MAIN
+from fusee.model.declarations.tasks import COMMAND
+from fusee.model.nodes.messages import Source
 from fusee.node.settings import Program
 
 if TYPE_CHECKING:

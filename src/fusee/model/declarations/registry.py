@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fusee.errors import UsageError
-from fusee.model import keys
-from fusee.model.awaiting import is_pending
-from fusee.model.gates import NO_KEY
-from fusee.model.keys import CallKeys
-from fusee.model.tasks import Declarations, ScheduleSpec, TaskSpec
+from fusee.model.calls import keys
+from fusee.model.calls.awaiting import is_pending
+from fusee.model.calls.keys import CallKeys
+from fusee.model.declarations.tasks import Declarations, ScheduleSpec, TaskSpec
+from fusee.model.jobs.gates import NO_KEY
 
 if TYPE_CHECKING:
-    from fusee.model.messages import Source
-    from fusee.model.signature import Signature
+    from fusee.model.calls.signature import Signature
+    from fusee.model.nodes.messages import Source
 
 Function = Callable[..., Any]
 Around = Callable[[Any], AbstractContextManager[Any]]
@@ -42,13 +42,13 @@ class Handler:
 
     @cached_property
     def signature(self) -> "Signature":
-        from fusee.model.signature import Signature
+        from fusee.model.calls.signature import Signature
 
         return Signature(self.spec.name, *(self.typed_by or ()))
 
     @cached_property
     def result_signature(self) -> "Signature":
-        from fusee.model.signature import Signature
+        from fusee.model.calls.signature import Signature
 
         return Signature(self.spec.name, self.returned_by) if self.returned_by else self.signature
 
@@ -117,7 +117,7 @@ class Registry:
     def import_included(self) -> None:
         import importlib
 
-        from fusee.model.modules import share_script
+        from fusee.model.declarations.modules import share_script
 
         for module in self.include:
             share_script(self.module)  # they import the app by its module's name

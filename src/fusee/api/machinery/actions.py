@@ -6,13 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fusee.api import declaring
+from fusee.api.machinery import declaring
 from fusee.api.task import Task
 from fusee.errors import UsageError, suggest
 from fusee.model import limits
+from fusee.model.declarations.registry import Function
+from fusee.model.jobs.raises import Skip
 from fusee.model.options import check_name
-from fusee.model.raises import Skip
-from fusee.model.registry import Function
 from fusee.timing.typed import shown
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fusee.model import limits
-from fusee.model.schedules import Plan
+from fusee.model.schedules.plans import Plan
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from fusee.model import keys
+from fusee.model.calls import keys
 
 ALERTS_QUEUE = "fusee-alerts"
 

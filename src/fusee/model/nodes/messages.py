@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from fusee.model.outcome import Beat, Claim, Outcome
-from fusee.model.tasks import Declarations, JobRules
+from fusee.model.declarations.tasks import Declarations, JobRules
+from fusee.model.jobs.outcome import Beat, Claim, Outcome
 
 SOURCE = "FUSEE_SOURCE"  # a spawned worker's Source; in its arguments others could read a password
 

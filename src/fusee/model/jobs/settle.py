@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusee.model import limits, states
-from fusee.model import outcome as kinds
-from fusee.model.outcome import Attempt, Claim, Outcome
+from fusee.model.declarations.tasks import JobRules
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Attempt, Claim, Outcome
 from fusee.model.states import EndReason, WaitReason
-from fusee.model.tasks import JobRules
 from fusee.timing.moments import SECOND
 
 EXPIRED = "expired before it could run"

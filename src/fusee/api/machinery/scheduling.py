@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fusee.api import declaring
+from fusee.api.machinery import declaring
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model import schedules
-from fusee.model.raises import Skip, Snooze, is_clean_exit
-from fusee.model.registry import Function, Handler
+from fusee.model.declarations.registry import Function, Handler
+from fusee.model.jobs.raises import Skip, Snooze, is_clean_exit
+from fusee.model.schedules import plans
 from fusee.timing.fluent import When
 from fusee.timing.typed import shown
 
@@ -42,7 +42,7 @@ def _timed(app: "App", when: When | None, values: Mapping[str, Any]) -> dict[str
     check_when(when)
     if when is not None:
         rule = when.rule.to_data()
-        if twice := [name for name in options if name in rule or name in schedules.TIMED]:
+        if twice := [name for name in options if name in rule or name in plans.TIMED]:
             raise UsageError(
                 f"The fluent value already says when, and so does {twice[0]}=; keep one."
             )
@@ -66,14 +66,14 @@ def add_function(
     given = _timed(app, when, values)
     name = given.pop("name", None) or declaring.own_name(target)
     retry_on = given.pop("retry_on", None)
-    allowed = (*schedules.OPTIONS, "name", "retry_on", *(opts.LOOP if loop else ()))
+    allowed = (*plans.OPTIONS, "name", "retry_on", *(opts.LOOP if loop else ()))
     options = opts.parse(given, allowed)
-    own = opts.only(inherited, (*schedules.JOB_OPTIONS, "retry_on"))
+    own = opts.only(inherited, (*plans.JOB_OPTIONS, "retry_on"))
     if retry_on:
         own["retry_on"] = retry_on
     handler = declaring.make_handler(loop or target, name, own)
     _refuse_parameters(handler)
-    handler.spec, schedule = schedules.schedule_specs(handler.spec, options)
+    handler.spec, schedule = plans.schedule_specs(handler.spec, options)
     if when and _has_callbacks(when):
         handler.around = [lambda job: _callbacks(when, job)]
     app.registry.add(handler, schedule=schedule)
@@ -91,7 +91,7 @@ def add_command(
         )
     cwd = opts.COMMAND["cwd"](options.get("cwd", folder), "cwd")
     options["cwd"] = os.path.join(folder, os.path.expanduser(cwd))
-    task, schedule = schedules.command_specs(name, options)
+    task, schedule = plans.command_specs(name, options)
     app.registry.add(handler := Handler(task), schedule=schedule)
     return Task(app, handler)
 

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Raw
 
 from fusee.errors import ArgumentError
-from fusee.model import payload
-from fusee.model.payload import STAR
+from fusee.model.calls import payload
+from fusee.model.calls.payload import STAR
 from fusee.timing.typed import shown
 
 Call = tuple[list[Any], dict[str, Any]]

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.awaiting import is_pending
-from fusee.model.modules import stable_name
-from fusee.model.raises import Refused
-from fusee.model.registry import Function, Handler
-from fusee.model.targets import TASK, parse_notify
-from fusee.model.tasks import ASYNC, FUNCTION, TaskSpec
+from fusee.model.calls.awaiting import is_pending
+from fusee.model.declarations.modules import stable_name
+from fusee.model.declarations.registry import Function, Handler
+from fusee.model.declarations.targets import TASK, parse_notify
+from fusee.model.declarations.tasks import ASYNC, FUNCTION, TaskSpec
+from fusee.model.jobs.raises import Refused
 from fusee.timing.typed import shown
 
 if TYPE_CHECKING:

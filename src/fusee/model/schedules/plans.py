@@ -5,11 +5,11 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusee.errors import UsageError
-from fusee.model import gates
 from fusee.model import options as opts
-from fusee.model.lanes import Lane, LaneKind
+from fusee.model.declarations.tasks import JobRules, ScheduleSpec, TaskSpec, command_spec
+from fusee.model.jobs import gates
+from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.options import Options
-from fusee.model.tasks import JobRules, ScheduleSpec, TaskSpec, command_spec
 from fusee.timing.moments import SECOND
 from fusee.timing.starts import has_windows
 

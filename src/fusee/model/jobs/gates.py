@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from fusee.model import keys
+from fusee.model.calls import keys
 
 NO_KEY = 0  # the limit key of a job whose task has no `key` function
 

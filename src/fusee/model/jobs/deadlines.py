@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from fusee.model import outcome as kinds
-from fusee.model.outcome import Outcome
-from fusee.model.tasks import JobRules
+from fusee.model.declarations.tasks import JobRules
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Outcome
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 

@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fusee.api import declaring
+from fusee.api.machinery import declaring
 from fusee.api.sending import Prepared
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.keys import CallKeys
-from fusee.model.registry import Function
+from fusee.model.calls.keys import CallKeys
+from fusee.model.declarations.registry import Function
 
 if TYPE_CHECKING:
     from fusee.api.app import App
@@ -27,7 +27,7 @@ def add_poll(
     values: Mapping[str, Any],
 ) -> Task[..., Any]:
     """The decorated function becomes the task NAME.item, and a loop NAME feeds that task."""
-    from fusee.model.rows import RowSignature
+    from fusee.model.calls.rows import RowSignature
 
     if not callable(fetch) or not (unique is None or callable(unique)):
         raise UsageError(
@@ -68,7 +68,7 @@ class _Feeder:
         return app.store.read(lambda db: unsettled_keys(db, app.name, name))
 
     def _keys(self, item: Any) -> CallKeys:
-        from fusee.model.rows import plain_row
+        from fusee.model.calls.rows import plain_row
 
         if self._unique is None:
             key = plain_row(item)

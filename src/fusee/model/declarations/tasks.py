@@ -5,11 +5,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fusee.errors import UsageError
-from fusee.model import gates
 from fusee.model import options as opts
-from fusee.model.gates import Gate
+from fusee.model.declarations.retry import DEFAULT, Policy, policy_from
+from fusee.model.jobs import gates
+from fusee.model.jobs.gates import Gate
 from fusee.model.options import Options
-from fusee.model.retry import DEFAULT, Policy, policy_from
 
 FUNCTION, ASYNC, COMMAND = "function", "async", "command"
 

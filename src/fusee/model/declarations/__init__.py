@@ -1,0 +1,1 @@
+"""What an app declares: its tasks, their retry policies, and where its alerts go."""

@@ -1,0 +1,1 @@
+"""How a job waits, runs and ends: its lane and gate, its deadline, and its outcome."""

@@ -1,0 +1,1 @@
+"""What nodes share: their messages, their leases, and which jobs they can start."""

@@ -38,6 +38,7 @@ lint: .venv/has-dev
 # Writes the manual's tables of options from their definitions.
 docs: .venv/has-dev
 	PYTHONPATH=tests $(BIN)/python -m support.option_tables
+	PYTHONPATH=tests $(BIN)/python -m support.state_diagram
 
 demo: .venv/has-web
 	$(BIN)/python examples/shop/demo.py $(ARGS)

@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import pytest
+from support import state_diagram
 from support.manual import ROOT, examples, page, path_with_fusee
 from support.tools import need
 
@@ -56,3 +57,12 @@ def test_every_public_name_can_be_imported_and_is_in_the_reference_and_the_stub(
     names = set(fusee.__all__) - set(fluent.__all__)
     assert names <= set(re.findall(r"`(\w+)", page("python.md")))
     assert names == set(re.findall(r" as (\w+)", (ROOT / "src/fusee/__init__.pyi").read_text()))
+
+
+def test_the_architecture_page_has_today_s_state_diagram_and_names_real_files():
+    text = page("architecture.md")
+    assert "ready --> running: claim" in text
+    assert text == state_diagram.fresh_page(), "run `make docs`"
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", text)
+    assert len(paths) > 8
+    assert [path for path in paths if not (ROOT / "src/fusee" / path).exists()] == []

@@ -490,7 +490,7 @@ _TABLE = (
         "max_late",
         "schedule",
         POSITIVE_DURATION,
-        help="Skip a time that is older than this.",
+        help="Start no run later than this after its time.",
         web_edit=True,
     ),
     Option(

@@ -138,3 +138,16 @@ def test_a_large_fan_out_is_released_or_cancelled_over_several_commits(cluster, 
     if state == "ready":
         cluster.drain(workers=2)
         assert len(cluster.app.jobs("done", shop.step)) == FAN_OUT
+
+
+def test_a_chain_that_waits_for_a_failed_job_is_cancelled_whole_and_can_resume(project):
+    shop = project.load(STEPS)
+    project.release("trouble")
+    failed = shop.first.enqueue()
+    project.app.drain()
+    chain = project.app.chain(shop.step.using(after=failed).step(), shop.step.step())
+    assert [job.state for job in chain] == ["cancelled"] * 2
+    project.release("mended")
+    failed.retry()
+    project.app.drain()
+    assert [job.state for job in chain] == ["done"] * 2

@@ -84,6 +84,7 @@ class Sender:
         ids = insert_jobs(db, self.draft, *prepared, has_dependencies=bool(self.after))
         if self.after:
             barriers.attach(db, self.app.name, ids, fresh=(), older=self.after)
+            barriers.look_up(db, self.app.name, self.after)
         return ids
 
     def send(self, call: Call) -> Job:

@@ -109,6 +109,8 @@ def start(app: "App", given: Sequence[Step | Iterable[Step]]) -> Workflow:
             ids = _insert_stage(db, app.name, stage, before)
             stored.append(ids)
             before = ids or before
+        older = [job for stage in stages for step in stage for job in step.sender.after]
+        barriers.look_up(db, app.name, older)
         return stored
 
     stored = app.store.add(insert, connection=_connection(list(itertools.chain(*stages))))

@@ -16,7 +16,10 @@ from fusee.store.todo import Todo, TodoKind
 def attach(
     db: Session, app: str, jobs: Sequence[int], fresh: Collection[int], older: Collection[int]
 ) -> None:
-    """Makes new, blocked jobs wait for the `fresh` jobs of this transaction and `older` ones."""
+    """Makes new, blocked jobs wait for the `fresh` jobs of this transaction and `older` ones.
+
+    The caller must go on to `look_up` the older ones.
+    """
     older = sorted(set(older))
     _check_exist(db, app, older)
     barrier = jobs[0]
@@ -26,6 +29,14 @@ def attach(
     for needs, status in (fresh, Need.UNMET), (older, Need.UNKNOWN):
         shared = {"barrier": barrier, "status": int(status)}
         db.insert("fusee_need", ["job"], [(job,) for job in needs], shared=shared)
+
+
+def look_up(db: Session, app: str, older: Collection[int]) -> None:
+    """Finds out how the older jobs stand that new ones wait for.
+
+    It comes after a workflow's last `attach`, since a step that it cancels takes the rest along.
+    """
+    older = sorted(set(older))
     if not older:
         return
     if db.outside:  # looking them up would lock them until the caller commits

@@ -175,3 +175,21 @@ def test_no_notify_is_sent_in_the_callers_transaction(cluster, connect, tmp_path
     sent = (tmp_path / "trace").read_text(errors="replace").lower().splitlines()
     assert [line for line in sent if "fusee_job" in line]
     assert [line for line in sent if "notify" in line] == []
+
+
+def test_jobs_start_and_end_beside_uncommitted_rows_in_small_tables(cluster, connect):
+    """MariaDB would rather scan a small table than look up most of its rows."""
+    shop = load(cluster)
+    first = shop.empty.enqueue()
+    connection = connect(cluster)
+    late = shop.receipt.using(connection=connection, after=first, limit=1).enqueue()
+    shop.reindex.using(connection=connection).enqueue("large" * 200)
+    jobs = [shop.empty.using(after=first, limit=limit).enqueue() for limit in range(1, 10)]
+    jobs += [shop.reindex.using(unique=False, limit=n).enqueue("large" * 200) for n in (1, 2, 3)]
+    assert cluster.app.cancel_jobs(task=shop.empty) == 10
+    cluster.app.drain()
+    assert {job.state for job in jobs} == {"cancelled", "done"}
+    first.retry()
+    connection.commit()
+    cluster.app.drain()
+    assert late.state == "done"

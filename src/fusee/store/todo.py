@@ -55,5 +55,5 @@ def take_these(db: Session, ids: list[int]) -> list[Todo]:
 def _take(db: Session, rest: str, *values: object) -> list[Todo]:
     rows = db.query(f"SELECT id, {_COLUMNS} FROM fusee_todo {rest} FOR UPDATE SKIP LOCKED", *values)
     if rows:
-        db.send("DELETE FROM fusee_todo NOT INDEXED WHERE id IN ?", [row[0] for row in rows])
+        db.delete("fusee_todo", "id", [row[0] for row in rows])
     return [Todo(*row[1:]) for row in rows]

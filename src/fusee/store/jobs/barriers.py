@@ -74,15 +74,15 @@ def detach(db: Session, jobs: list[int]) -> bool:
     # Of two nodes that take a barrier's last two dependents, the later then sees that it is empty.
     source = "FROM fusee_barrier b NOT INDEXED WHERE id IN ?"
     db.query(f"SELECT id {source} ORDER BY id FOR UPDATE", barriers)
-    db.execute("DELETE FROM fusee_dependent NOT INDEXED WHERE job IN ?", jobs)
+    db.delete("fusee_dependent", "job", jobs)
     any_left = (
         "SELECT job FROM fusee_dependent INDEXED BY fusee_dependent_barrier "
         "WHERE barrier = b.id ORDER BY status, job LIMIT 1"
     )
     empty = db.column(f"SELECT id {source} AND ({any_left}) IS NULL", barriers)
     if empty:
-        db.execute("DELETE FROM fusee_need INDEXED BY fusee_need_barrier WHERE barrier IN ?", empty)
-        db.execute("DELETE FROM fusee_barrier NOT INDEXED WHERE id IN ?", empty)
+        db.delete("fusee_need", "barrier", empty, index="fusee_need_barrier")
+        db.delete("fusee_barrier", "id", empty)
     return bool(empty)
 
 

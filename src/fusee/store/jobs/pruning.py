@@ -91,10 +91,10 @@ class Pruner:
             sql = "SELECT last_job FROM fusee_schedule NOT INDEXED WHERE id IN ?"
             spared.update(set(db.column(sql, list(schedules))).intersection(ids))
         if ids := [job for job in ids if job not in spared]:
-            for table in "fusee_attempt", "fusee_payload":
-                db.execute(f"DELETE FROM {table} WHERE job IN ?", ids)
-            deleted = db.execute("DELETE FROM fusee_history NOT INDEXED WHERE id IN ?", ids)
-            change.tallies.kept.count(state, -deleted)
+            db.execute("DELETE FROM fusee_attempt WHERE job IN ?", ids)
+            db.delete("fusee_payload", "job", ids)
+            db.delete("fusee_history", "id", ids)
+            change.tallies.kept.count(state, -len(ids))
         return spared
 
 

@@ -86,7 +86,7 @@ def forget_old(change: Change) -> list[int]:
         change.now,
     )
     if rows:
-        db.send("DELETE FROM fusee_start NOT INDEXED WHERE id IN ?", [row[0] for row in rows])
+        db.delete("fusee_start", "id", [row[0] for row in rows])
     return [gate for _, gate in rows]
 
 

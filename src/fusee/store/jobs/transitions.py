@@ -211,10 +211,13 @@ def archive(
     """
     db = change.db
     db.copy("fusee_job", "fusee_history", columns, rows, shared, token)
-    where, values = db.among("id", [row[0] for row in rows])
-    if token is not None:
-        where, values = f"{where} AND owner = ?", [*values, token]
-    return db.execute(f"DELETE FROM fusee_job NOT INDEXED WHERE {where}", *values)
+    ids = [row[0] for row in rows]
+    if token is None:
+        db.delete("fusee_job", "id", ids)
+        return len(ids)
+    where, values = db.among("id", ids)
+    sql = f"DELETE FROM fusee_job NOT INDEXED WHERE {where} AND owner = ?"
+    return db.execute(sql, *values, token)
 
 
 def stop(change: Change, jobs: Sequence[Job], reason: EndReason, message: str) -> None:
@@ -256,7 +259,7 @@ def revive(change: Change, ids: list[int], *, keep_time: bool) -> None:
     )
     for state, count in db.query(f"SELECT state, count(*) {history} GROUP BY state", ids):
         change.tallies.kept.count(state, -count)
-    db.execute(f"DELETE {history}", ids)
+    db.delete("fusee_history", "id", ids)
     jobs = lock(change, ids)
     db.update("fusee_job", ["id", "lane_key"], [(job.id, job.lane.key) for job in jobs])
     for job in jobs:

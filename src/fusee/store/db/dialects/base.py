@@ -188,6 +188,12 @@ class Session(ABC):
         sql = f"UPDATE {table} AS t SET {sets} FROM {joined.source} WHERE {joined.on}"
         self.send(sql, *values, *joined.values)
 
+    def delete(self, table: str, column: str, ids: list[int], index: str | None = None) -> None:
+        """Deletes by the primary key or by `index`, and so waits for no other row."""
+        where, values = self.among(column, ids)
+        hint = f"INDEXED BY {index}" if index else "NOT INDEXED"
+        self.send(f"DELETE FROM {table} {hint} WHERE {where}", *values)
+
     def copy(
         self,
         source: str,

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from msgspec.json import decode
+from msgspec.json import decode, encode
 
 from fusee.errors import DataRefused
 from fusee.model.states import BLOCKED
@@ -137,6 +137,17 @@ class MySQLSession(Session):
     def _update_from(self, table: str, sets: str, values: list[Any], joined: Joined) -> None:
         sql = f"UPDATE {joined.source} {self.joins} {table} t NOT INDEXED ON {joined.on} SET {sets}"
         self.execute(sql, *joined.values, *values)
+
+    def delete(self, table: str, column: str, ids: list[int], index: str | None = None) -> None:
+        """MariaDB scans a small table for a DELETE that reads only a key, whatever the hint says.
+
+        It would then wait for the rows that a caller has inserted and not yet committed.
+        """
+        sql = (
+            "DELETE t FROM JSON_TABLE(?, '$[*]' COLUMNS (id BIGINT PATH '$')) v "
+            f"{self.joins} {table} t INDEXED BY {index or 'PRIMARY'} ON t.{column} = v.id"
+        )
+        self.execute(sql, encode(ids).decode())
 
     def inserted(self, column: str) -> str:
         return f"VALUES({column})"

@@ -2,6 +2,8 @@
 
 import pytest
 
+import fusee
+
 pytestmark = pytest.mark.databases("sqlite", "postgres", "mysql")
 
 CLOSED_AT_LUNCH = "unless_between='12:30-14:30'"
@@ -96,3 +98,14 @@ def test_a_run_whose_window_opens_past_max_late_is_cancelled(local, clock_of):
     assert noon.drain_at("13:10") == 0
     assert noon.drain_at("14:32") == 0
     assert noon.states() == ["cancelled"]
+
+
+def test_a_retry_that_is_refused_does_not_free_a_run_from_its_window(project, clock_of):
+    noon = Noon(project, clock_of, CLOSED_AT_LUNCH)
+    project.app.pause()
+    assert noon.drain_at("12:00:01") == 0
+    [run] = project.app.jobs(task="report")
+    with pytest.raises(fusee.UsageError):
+        run.retry()
+    project.app.resume()
+    assert noon.drain_at("13:10") == 0

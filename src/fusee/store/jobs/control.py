@@ -85,20 +85,22 @@ def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -
     )
     finished = {job: key for job, state, key in rows if only is None or state in only}
     done_by = _revive(change, _able_to_run(change, finished, refuse=only is None and len(ids) == 1))
-    waiting = set(ids) - set(finished) if only is None or states.SCHEDULED in only else set()
+    sleeping = []
+    if only is None or states.SCHEDULED in only:
+        others = transitions.lock(change, [job for job in ids if job not in finished])
+        sleeping = [job.id for job in others if job.state == states.SCHEDULED]
     holders = [by for job, by in done_by.items() if by != job]
-    started = run_now(change, [*waiting, *holders])
-    return {job: job for job in started if job in waiting} | done_by
+    run_now(change, [*sleeping, *holders])
+    return {job: job for job in sleeping} | done_by
 
 
-def run_now(change: Change, ids: list[int]) -> list[int]:
-    """Frees jobs from their schedule's windows, and returns those that waited for a time."""
+def run_now(change: Change, ids: list[int]) -> None:
+    """Frees jobs from their schedule's windows, and from any wait for a time."""
     jobs = transitions.lock(change, ids, Transition.POSTPONE)
     change.db.update("fusee_job", ["id", "by_hand"], [(job.id, 1) for job in jobs])
     sleeping = [job for job in jobs if job.state == states.SCHEDULED]
     change.db.update("fusee_job", ["id", "due"], [(job.id, change.now) for job in sleeping])
     transitions.release(change, sleeping)
-    return [job.id for job in sleeping]
 
 
 def reconsider_windows(change: Change, ids: list[int]) -> None:

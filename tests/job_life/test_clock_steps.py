@@ -93,3 +93,16 @@ def test_a_job_for_a_set_time_still_waits_for_that_time(local, clock_of):
         clock.move(minutes=minutes)
         local.app.drain()
         assert job.state == state
+
+
+def test_one_step_back_after_another_does_not_lengthen_an_interval(project, clock_of):
+    project.load("""
+        @app.schedule(every="10m")
+        def tick(): ...
+    """)
+    clock = clock_of(project)
+    for time_of_day in "12:00:30", "11:53:30", "11:46:30", "11:39:30":
+        clock.set(time_of_day)
+        project.app.drain(schedules=True)
+    next_run = project.app.schedules["tick"].next_run
+    assert next_run == datetime(2035, 1, 1, 11, 50, tzinfo=UTC)

@@ -74,7 +74,8 @@ class ScheduleRow(Struct, array_like=True, gc=False):
         rule = self.plan.rule
         if rule and rule.every and self.next_run and self.aimed and self.aimed > now:
             cursor = self.next_run
-            self.aim(now, after=now + max(0, cursor - self.aimed - 1))
+            # The first time on the grid that is not so near as to repeat the last run at once.
+            self.aim(now, after=now + max(0, min(cursor - self.aimed, rule.every // 2) - 1))
             self.next_run = min(cursor, self.next_run or cursor)
 
 

@@ -160,3 +160,17 @@ def test_a_newly_deployed_limit_counts_the_jobs_that_were_already_running(
     assert len(project.notes("start")) == 1
     project.release("go")
     second.result("20s")
+
+
+def test_a_waiting_run_is_still_its_schedules_after_an_edit_of_the_group(project, clock_of):
+    project.load("""
+        @app.schedule(every="10m")
+        def backup(): ...
+    """)
+    clock = clock_of(project)
+    clock.set("12:01")
+    run = project.app.schedules["backup"].trigger()
+    project.app.schedules["backup"].edit(group="disk")
+    clock.set("12:11")
+    project.app.drain(schedules=True)
+    assert project.app.jobs(task="backup") == [run]

@@ -79,9 +79,12 @@ def _unfinished_at(change: Change, gates: dict[int, int | None]) -> dict[int | N
     columns = "id, state, COALESCE(started, created) FROM fusee_job INDEXED BY"
     sql = f"SELECT gate, {columns} fusee_job_gate WHERE gate IN ?"
     jobs = change.db.query(sql, list(gated.values()))
-    # A run that no node would start has left its gate, and still counts against its own schedule.
-    sql = f"SELECT schedule, {columns} fusee_job_schedule WHERE schedule IN ? AND gate + 0 IS NULL"
-    jobs += [(gated[schedule], *rest) for schedule, *rest in change.db.query(sql, list(gated))]
+    # A run that no node would start has left its gate, and after an edit one may still be at the
+    # old gate. Both count against their own schedule.
+    sql = f"SELECT schedule, gate, {columns} fusee_job_schedule WHERE schedule IN ?"
+    for schedule, own_gate, *rest in change.db.query(sql, list(gated)):
+        if own_gate != gated[schedule]:
+            jobs.append((gated[schedule], *rest))
     found: dict[int | None, Busy] = {}
     for gate, job, state, since in jobs:
         busy, is_running = found.get(gate, _IDLE), state == states.RUNNING

@@ -179,3 +179,18 @@ def test_the_command_line_and_the_api_find_the_same_jobs(project, cli_of, monkey
     texts = ["needle", "NEEDLE", "resize", "paper", "%", "nothing"]
     assert {text: by_api(text) for text in texts} == {text: by_cli(text) for text in texts}
     assert by_api("needle") == [job.id for job in jobs if "needle" in job.args[0]]
+
+
+def test_an_inserted_job_that_no_node_saw_has_no_delay_or_expiry_when_it_is_retried(
+    project, insert, clock_of
+):
+    project.load("""
+        @app.task(name="remind")
+        def remind(): ...
+    """)
+    job = insert(project, task="'remind'", options="""'{"delay": "1h", "expires": "2m"}'""")
+    job.cancel()
+    clock_of(project).move(minutes=5)
+    job.retry()
+    project.app.drain()
+    assert job.state == "done"

@@ -2,8 +2,11 @@
 
 import json
 import sys
+from contextlib import closing
 
 import pytest
+
+import fusee
 
 pytestmark = pytest.mark.databases("sqlite", "postgres", "mysql")
 
@@ -77,3 +80,23 @@ def test_a_unique_command_has_one_key_whichever_way_it_is_enqueued(
     drain()
     runs = [attempt for job in project.app.jobs() for attempt in job.history]
     assert sorted(json.loads(attempt.output)["id"] for attempt in runs) == [9, 10]
+
+
+@pytest.mark.parametrize("names", [("reindex", "index"), ("index", "reindex")])
+def test_a_given_key_is_the_same_under_an_alias_for_callers_without_the_code(project, names):
+    project.load(REINDEX)
+    with closing(fusee.App(project.database)) as without_tasks:
+        for name in names:
+            without_tasks.enqueue(name, [7], unique="product:7")
+    project.app.drain()
+    assert len(project.notes("run")) == 1
+
+
+def test_an_inserted_duplicate_is_still_unique_when_it_is_retried(project, insert):
+    shop = project.load(REINDEX)
+    first = shop.reindex.using(unique="product:7", delay="1h").enqueue(7)
+    options = """'{"unique": "product:7"}'"""
+    duplicate = insert(project, task="'reindex'", args="'[7]'", options=options)
+    project.app.drain()
+    assert duplicate.state == "cancelled"
+    assert duplicate.retry() == first

@@ -22,10 +22,10 @@ from fusee.model.states import EndReason
 from fusee.model.text.cleaning import printable, storable
 from fusee.store.catalog import canonical
 from fusee.store.db.schema import whole_args
-from fusee.store.jobs import transitions
+from fusee.store.jobs import transitions, unique_keys
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.hooks import Admitted
-from fusee.store.jobs.insert import Draft
+from fusee.store.jobs.insert import Draft, Times
 
 _BATCH = 500
 _BYTES = 1 << 24  # of payloads in one turn
@@ -174,8 +174,14 @@ def _complete(
             keys = handler.keys(change.app, draft.options, *handler.signature.decode(args))
         else:  # only the function's signature says which calls are the same, so a worker is asked
             kept = kept | {"unique": True}
+    elif task.names and isinstance(text := given.get("unique"), str):
+        # A caller without the code took the key under one name, and did not know the others.
+        unique_keys.release(change.db, [job.id])
+        keys = Handler(task).keys_for(change.app, text, job.limit_key)
     # A row that was inserted before the clock stepped back counts from now.
     times = draft.times(min(job.created, change.now))
+    if job.by_hand:  # it was cancelled before a node saw it, and a retry has no delay or expiry
+        times = Times(None, None, None)
     if job.due is not None:
         times = times._replace(due=job.due, waiting_since=job.waiting_since)
     has_gate = draft.gate and (keys.limit is not None or not task.keyed) and "unique" not in kept

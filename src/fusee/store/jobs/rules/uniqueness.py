@@ -56,6 +56,9 @@ class Uniqueness(Rule):
     def _merge(self, duplicates: list[tuple[Admitted, Holder]]) -> None:
         change = self.change
         unique_keys.merge(self.db, [(one, job.expires) for job, one in duplicates], change.now)
+        # Each keeps the key in the history, where a retry by hand finds it.
+        keys = [(job.id, holder.unique_key) for job, holder in duplicates]
+        self.db.update("fusee_job", ["id", "unique_key"], keys)
         rows = {row.id: row for row in transitions.lock(change, [job.id for job, _ in duplicates])}
         for reason in EndReason.MERGED, EndReason.DUPLICATE:
             endings = [
@@ -82,10 +85,21 @@ class Uniqueness(Rule):
             if job.state != states.RUNNING
         ]
         transitions.block(change, blocked, WaitReason.DUPLICATE_RUNNING)
-        transitions.end_each(change, replaced, EndReason.REPLACED)
+        self._replace(replaced)
         change.passed_over += len(found)
         withheld = [*blocked, *found.values(), *(ending.job for ending in replaced)]
         return without(claims, {job.id for job in withheld})
+
+    def _replace(self, endings: list[Ending]) -> None:
+        """Each successor does the earlier job's work too, and so lasts at least as long."""
+        if not endings:
+            return
+        sql = "SELECT unique_key, expires FROM fusee_job NOT INDEXED WHERE id IN ?"
+        earlier = self.db.query(sql, [ending.job.id for ending in endings])
+        successors = unique_keys.holders(self.db, [key for key, _ in earlier])
+        calls = [(successors[key], expires) for key, expires in earlier if key in successors]
+        unique_keys.merge(self.db, calls, self.change.now)
+        transitions.end_each(self.change, endings, EndReason.REPLACED)
 
     def _without_key(self, claims: list[Claim]) -> dict[int, str]:
         """The admitted jobs that have one of these claims' keys and have given it up."""

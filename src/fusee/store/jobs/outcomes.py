@@ -83,8 +83,11 @@ def record(
     ]
     attempt_rows.save(change.db, owner, attempts)
     _count(change, settled)
-    _wait(change, [one for one in settled if one.after.end_reason is None], rows)
+    unfinished = [one for one in settled if one.after.end_reason is None]
+    _wait(change, unfinished, rows)
     _finish(change, [one for one in settled if one.after.end_reason is not None])
+    # Last, so that no call is merged into a job that this batch finishes.
+    _store_keys(change, [one for one in unfinished if one.outcome.kind == kinds.KEYED], rows)
     change.settled += settled
     return settled
 
@@ -173,7 +176,6 @@ def _wait(change: Change, settled: list[Settled], rows: dict[int, _Running]) -> 
     change.readied = True
     transitions.announce_leave(change, [one.attempt.claim for one in settled])
     _set_aside_unfit(change, [one for one in settled if one.outcome.kind == kinds.UNFIT], rows)
-    _store_keys(change, [one for one in settled if one.outcome.kind == kinds.KEYED], rows)
 
 
 def _set_aside_unfit(change: Change, unfit: list[Settled], rows: dict[int, _Running]) -> None:

@@ -83,6 +83,8 @@ class Knowledge:
             found = found._replace(now=db.now())
         self.has_clock_stepped_back |= found.now < self._latest_time - clock.LEAST_STEP
         self._latest_time = found.now
+        if found.now < self._released:  # or every later claim would seem older than the code
+            self._released = self._member.catalog.released = found.now
         if self._gate_reached is not None and not self.gates_to_open:
             self.gates_to_open, self._gate_reached = limits.gates_after(
                 db, self._app, self._gate_reached

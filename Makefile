@@ -4,11 +4,13 @@ PYTHON ?= python3
 WORKERS ?= 4
 # Passed on to pytest, the benchmark or the fault run: make bench ARGS="drain-100k --repeat 3"
 ARGS ?=
+# On each database, for `make model`.
+HISTORIES ?= 1000
 
 BIN := .venv/bin
 CORE := @tests/portable/core.txt
 
-.PHONY: test test-spawn test-wine lint docs demo bench chaos
+.PHONY: test test-spawn test-wine lint docs demo bench chaos model
 
 # Tests start thousands of processes that write no bytecode, so each target compiles first.
 test: .venv/has-dev
@@ -45,6 +47,10 @@ demo: .venv/has-web
 
 chaos: .venv/has-dev
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+# The model test at length, with a fresh seed. FUSEE_MODEL_SEED repeats the one that a run printed.
+model: .venv/has-dev
+	FUSEE_MODEL_HISTORIES=$(HISTORIES) $(BIN)/pytest -n $(WORKERS) tests/model_test/test_model.py $(ARGS)
 
 bench: .venv-bench/ready
 	PYTHONPATH=tests .venv-bench/bin/python -m bench $(ARGS)

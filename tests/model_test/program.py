@@ -1,0 +1,98 @@
+"""The app that the model test plays, as plain data. Durations are in seconds."""
+
+from typing import NamedTuple
+
+QUEUES = ("default", "slow")
+RETRIES, RETRY_WAIT = 1, 300
+
+
+def by_number(n=0):
+    return n
+
+
+# The clock starts at 9:00:30 and moves by whole minutes, so it is never on the edge of a window.
+_BREAKS = ["9:05-9:25", "9:45-10:15", "10:45-11:15", "11:45-12:15"]
+_OPEN_HOURS = ["8:55-9:15", "9:55-10:35", "11:25-12:05"]
+
+OLD = {
+    "plain": {},
+    "careful": {"at_most_once": True},
+    "single": {"unique": True, "aliases": ["sole"]},
+    "latest": {"unique": True, "unique_until": "started"},
+    "thumbnail": {"unique": True, "command": "never started"},
+    "narrow": {"limit": 1, "aliases": ["slim"]},
+    "keyed": {"limit": 1, "key": by_number, "queue": "slow"},
+    "paced": {"rate": "2/600s"},
+    "backup": {"every": 600, "overlap": "skip", "on_error": "continue"},
+    "vacuum": {"every": 600, "overlap": "wait", "on_error": "halt"},
+    "refresh": {"every": 600, "overlap": "replace", "on_error": "continue"},
+    "report": {
+        "every": 600,
+        "overlap": "allow",
+        "limit": 2,
+        "on_error": "continue",
+        "unless_between": _BREAKS,
+    },
+}
+NEW = {name: options for name, options in OLD.items() if name != "refresh"} | {
+    "recent": {"limit": 1},
+    "narrow": OLD["narrow"] | {"limit": 2},
+    "paced": {"rate": "3/600s"},
+    "backup": OLD["backup"] | {"description": "Nightly no more"},
+    "vacuum": OLD["vacuum"] | {"every": 1200, "max_late": 420},
+}
+RELEASES = {"old": OLD, "new": NEW}
+EVERY_TASK = OLD | NEW
+TAKES_WIDTH = ("plain", "narrow")  # an optional argument that only the new release has
+
+CALL_OPTIONS = {
+    "queue": QUEUES,
+    "priority": (1, -1),
+    "retry": (0,),
+    "at_most_once": (True,),
+    "unique": (True, "order:7"),
+    "unique_until": ("started", "finished"),
+    "limit": (1, 2),
+    "rate": ("1/600s",),
+    "delay": (300, 1800),
+    "at": ("2027-03-01T09:10:00+00:00", "2027-03-01T10:00:00+00:00"),
+    "expires": (120, 900),
+}
+_IN_THE_NODE = "a node's keeper times it; the store sees only the outcome, which the model plays"
+OUT_OF_SCOPE = {
+    "timeout": _IN_THE_NODE,
+    "stall": _IN_THE_NODE,
+    "grace": "it only spaces the signals that end a process, and the model starts none",
+}
+
+EDITS = {
+    "group": ("disk", "disk", None),
+    "queue": QUEUES,
+    "max_late": (420, 1680, None),
+    "between": (_OPEN_HOURS, None),
+    "unless_between": (_BREAKS, None),
+}
+
+
+class Theme(NamedTuple):
+    """A history keeps to a few tasks and favours a few options, so that its jobs meet."""
+
+    tasks: tuple[str, ...]
+    options: tuple[str, ...]
+
+
+THEMES = {
+    "duplicates": Theme(("single", "latest"), ("expires",)),
+    "keys": Theme(("single", "thumbnail", "narrow"), ("unique", "unique_until", "limit")),
+    "limits": Theme(("narrow", "keyed"), ("queue", "priority")),
+    "rates": Theme(("paced",), ("queue",)),
+    "workflows": Theme(("plain", "careful"), ("after", "delay", "retry")),
+    "deploys": Theme(("plain", "narrow", "recent"), ("width", "queue")),
+    "groups": Theme(("backup", "vacuum"), ()),
+    "windows": Theme(("report", "refresh"), ()),
+    "everything": Theme(tuple(EVERY_TASK), ("after", "unique", "expires")),
+}
+
+
+def is_schedule(task):
+    return "every" in EVERY_TASK[task]

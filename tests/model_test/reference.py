@@ -1,0 +1,539 @@
+"""What should be true of jobs and schedules, written from the manual and not from the store.
+
+The promises leave some choices open, such as which of two jobs gets the last place under a limit.
+So the reference does not foretell the store. It keeps the facts, and says what they allow: which
+jobs may start, and which reasons to wait or to end are true. Times are in microseconds.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import count
+from math import inf
+from typing import NamedTuple
+
+from fusee.model.jobs import outcome as kinds
+from fusee.model.states import DONE, EndReason, WaitReason
+from model_test import program
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+DAY = 1440 * MINUTE
+CRASHES = 3  # after which a job fails
+DEATHS = 3  # of nodes, after which their jobs start one by one
+START_ALLOWANCE = SECOND  # a start may count against its rate for this much longer than the period
+
+_FINAL = {
+    kinds.DONE: EndReason.SUCCEEDED,
+    kinds.SKIPPED: EndReason.SKIPPED,
+    kinds.ABORTED: EndReason.ABORTED,
+}
+
+
+@dataclass(eq=False)
+class Node:
+    """One load of the code on one node. A reload makes another."""
+
+    id: int
+    release: str
+    queues: frozenset[str] | None
+
+
+class Gate(NamedTuple):
+    """Jobs with the same `shared` are counted together."""
+
+    shared: tuple
+    limit: float
+    rate: float
+    period: int
+
+
+@dataclass(eq=False)
+class Claim:
+    node: int
+    at: int
+    start_by: float  # its worker may start it at any time until then
+    gate: Gate | None
+    keys_only: bool
+
+
+class Call(NamedTuple):
+    task: str
+    arguments: dict
+    options: dict
+    needs: tuple[int, ...] = ()
+    alias: str | None = None  # the name that the caller uses for the task
+
+
+@dataclass(eq=False)
+class Job:
+    id: int
+    call: Call
+    created: int
+    committed: int
+    due: int = 0
+    waits_for: WaitReason = WaitReason.DELAY
+    waiting_since: int | None = None  # if it waits for a duration
+    expires: float = inf
+    needs: list[int] = field(default_factory=list)
+    slot: int | None = None  # the time that a schedule's run stands for
+    by_hand: bool = False
+    is_released: bool = False  # all the jobs that it needs have been done
+    is_unseen: bool = False  # it came in a caller's transaction, and no node has looked since
+    has_key: bool = False  # the store has worked out its unique key
+    takes_calls: bool = True  # a further call with its unique key must be merged into it
+    has_seen_step_back: bool = False
+    former_gates: set[tuple] = field(default_factory=set)
+    claim: Claim | None = None
+    refused_by: set[Node] = field(default_factory=set)
+    attempts: int = 0
+    failures: int = 0
+    crashes: int = 0
+    possible_crashes: int = 0  # a node's death may be blamed on it
+    deaths: int = 0
+    verdicts: set[EndReason] = field(default_factory=set)  # its last attempt ends it, for these
+    stop: EndReason | None = None  # it was told to end
+    ending: EndReason | None = None
+    heir: int | None = None  # the duplicate that does its work
+    is_pruned: bool = False
+
+    @property
+    def task(self):
+        return self.call.task
+
+    def wait(self, reason, now, length):
+        self.waits_for, self.waiting_since, self.due = reason, now, now + length
+
+
+@dataclass
+class Schedule:
+    since: int  # every time after this one is owed a run, or a reason for none
+    served: int  # no time up to this one may make a run
+    edits: dict = field(default_factory=dict)
+    switch: str = "on"
+    is_halted: bool = False
+    is_retired: bool = False
+    last_runs: set[int] = field(default_factory=set)  # one of these was the last to end
+
+    @property
+    def is_active(self):
+        return self.switch == "on" and not self.is_halted and not self.is_retired
+
+
+class Reference:
+    def __init__(self, now, tasks):
+        self.now = now
+        self.tasks = tasks
+        self.jobs = {}
+        self.nodes = []  # in the order in which they loaded their code
+        self.declared = {task: program.EVERY_TASK[task] for task in tasks}
+        self.schedules = {}
+        self.paused = set()
+        self.starts = []  # the claims that count against a rate
+        self.endings = Counter()  # by state, however often a job is retried or pruned
+
+    def unfinished(self):
+        return [job for job in self.jobs.values() if not job.ending]
+
+    def runs_of(self, name):
+        return [job for job in self.unfinished() if job.task == name and job.slot is not None]
+
+    # Options.
+
+    def task_options(self, task):
+        edits = self.schedules[task].edits if task in self.schedules else {}
+        return self.declared[task] | edits
+
+    def option(self, job, name, default=None):
+        # A job that code enqueues for a schedule's task stays in the queue that the code names.
+        is_edited = job.slot is not None
+        task = self.task_options(job.task) if is_edited else self.declared[job.task]
+        value = job.call.options.get(name, task.get(name))
+        return default if value is None else value
+
+    def queue_of(self, job):
+        return self.option(job, "queue", "default")
+
+    def gate_of(self, job, declaration=None):
+        task = declaration or self.task_options(job.task)
+        if program.is_schedule(job.task):
+            limit = task["limit"] if task["overlap"] == "allow" else 1
+            return Gate((task.get("group") or job.task,), limit, inf, 0)
+        options = task | job.call.options
+        numbers = limit, rate = options.get("limit"), options.get("rate")
+        if numbers == (None, None):
+            return None
+        apart = numbers if numbers != (task.get("limit"), task.get("rate")) else None
+        key = task["key"](**job.call.arguments) if "key" in task else None
+        starts, period = map(int, rate.removesuffix("s").split("/")) if rate else (inf, 0)
+        return Gate((job.task, apart, key), limit or inf, starts, period * SECOND)
+
+    def _remember_gates(self, jobs, release=None):
+        for job in jobs:
+            if gate := self.gate_of(job, release and release.get(job.task)):
+                job.former_gates.add(gate.shared)
+
+    def at_gate(self, gate):
+        gates = {job: self.gate_of(job) for job in self.unfinished()}
+        return [job for job, own in gates.items() if own and own.shared == gate.shared]
+
+    def running_at(self, gate):
+        return [job for job in self.at_gate(gate) if job.claim and not job.claim.keys_only]
+
+    def starts_at(self, gate):
+        return [start for start in self.starts if start.gate.shared == gate.shared]
+
+    # Nodes.
+
+    def knows(self, node, job):
+        return job.task in program.RELEASES[node.release]
+
+    def would_take(self, node, job):
+        queue = self.queue_of(job)
+        serves = queue not in self.paused and (node.queues is None or queue in node.queues)
+        return serves and self.knows(node, job) and node not in job.refused_by
+
+    def nodes_changed(self):
+        """Of the live nodes that declare a name, the last to load its code decides."""
+        self._remember_gates(self.unfinished())
+        for task in self.tasks if self.nodes else ():
+            releases = [program.RELEASES[node.release] for node in self.nodes]
+            declarations = [release[task] for release in releases if task in release]
+            if program.is_schedule(task):
+                self._redeclare(task, declarations[-1] if declarations else None)
+            if declarations:
+                self.declared[task] = declarations[-1]
+
+    def _redeclare(self, name, new):
+        if name not in self.schedules:
+            if new:
+                self.schedules[name] = Schedule(self.now, self.now)
+            return
+        schedule, old = self.schedules[name], self.declared[name]
+        schedule.is_retired = new is None
+        if new and new != old:
+            edits = schedule.edits.items()
+            schedule.edits = {key: value for key, value in edits if old.get(key) == new.get(key)}
+            schedule.since = max(schedule.since, self.now)
+
+    # Calls and duplicates.
+
+    def job_for(self, job_id, call):
+        """The job that a call would be, if it were not merged. `accept` makes it count."""
+        job = Job(job_id, call, self.now, self.now, needs=list(call.needs))
+        if "at" in call.options:
+            job.due = int(datetime.fromisoformat(call.options["at"]).timestamp()) * SECOND
+        elif "delay" in call.options:
+            job.wait(WaitReason.DELAY, self.now, call.options["delay"] * SECOND)
+        if "expires" in call.options:
+            job.expires = self.now + call.options["expires"] * SECOND
+        return job
+
+    def accept(self, job):
+        job.committed = self.now
+        self.jobs[job.id] = job
+        for release in program.RELEASES.values():  # its caller may have either
+            self._remember_gates([job], release)
+
+    def identity(self, job):
+        unique = self.option(job, "unique")
+        return unique and (job.task, job.call.arguments if unique is True else unique)
+
+    def duplicates_of(self, job):
+        if not (identity := self.identity(job)):
+            return []
+        others = [other for other in self.unfinished() if other.id != job.id]
+        return [other for other in others if self.identity(other) == identity]
+
+    def may_stand_for(self, holder, job):
+        """Whether no work is lost if `job` is merged into `holder`."""
+        if holder.ending or holder.stop or holder.verdicts:
+            return False
+        if not self.identity(job) or self.identity(holder) != self.identity(job):
+            return False
+        if holder.claim is None:
+            return holder.expires > self.now
+        began_before_commit = job.created < holder.claim.at <= job.committed
+        return self.option(holder, "unique_until") != "started" and not began_before_commit
+
+    def must_stand_for(self, holder, job):
+        began_later = holder.claim and holder.claim.at > job.created
+        is_holder = holder.has_key and holder.takes_calls and not began_later
+        return is_holder and self.may_stand_for(holder, job)
+
+    def merge(self, holder, job):
+        holder.expires = max(holder.expires, job.expires)
+        if holder.waits_for is WaitReason.RETRY:
+            holder.due, holder.waiting_since = 0, None
+
+    def followed(self, job):
+        """The job that a caller's `Job` stands for."""
+        while job.ending is EndReason.MERGED:
+            job = self.jobs[job.heir]
+        return job
+
+    # Dependencies.
+
+    def is_done(self, job_id):
+        ending = self.jobs[job_id].ending
+        return ending is not None and ending.state == DONE
+
+    def has_broken_need(self, job):
+        return any(self.jobs[need].ending and not self.is_done(need) for need in job.needs)
+
+    def doer_of(self, job_id):
+        while self.jobs[job_id].heir and not self.is_done(job_id):
+            job_id = self.jobs[job_id].heir
+        return job_id
+
+    def update_needs(self):
+        for job in self.jobs.values():
+            if not job.is_unseen:
+                job.needs = list(map(self.doer_of, job.needs))
+            if not job.ending and not (job.is_unseen and job.needs):
+                job.is_released |= all(map(self.is_done, job.needs))
+
+    # Attempts.
+
+    def start(self, job, node, start_by, *, keys_only):
+        gate = None if keys_only else self.gate_of(job)
+        job.claim = Claim(node.id, self.now, start_by, gate, keys_only)
+        job.attempts += 1
+        job.due, job.waiting_since = 0, None
+        if gate and gate.period:
+            self.starts.append(job.claim)
+        if self.option(job, "unique_until") == "started" and not keys_only:
+            job.takes_calls = False
+
+    def attempt_ended(self, job, outcome):
+        claim, job.claim, kind = job.claim, None, outcome.kind
+        if kind in _FINAL:
+            job.verdicts = {_FINAL[kind]}
+            return
+        if kind in kinds.NOT_STARTED:
+            self._hand_back(job, claim, outcome)
+            return
+        if self.option(job, "at_most_once"):
+            job.verdicts.add(EndReason.NOT_REPEATED)
+        if kind in (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED):
+            job.failures, job.deaths = job.failures + 1, 0
+            job.wait(WaitReason.RETRY, self.now, program.RETRY_WAIT * SECOND)
+            is_spent = job.failures > self.option(job, "retry", program.RETRIES)
+            if is_spent or job.due > self.latest_start(job):
+                job.verdicts.add(EndReason.RETRIES_SPENT)
+        elif kind == kinds.SNOOZED:
+            job.crashes = job.possible_crashes = job.deaths = 0
+            job.wait(WaitReason.SNOOZE, self.now, outcome.delay)
+        elif kind == kinds.CRASHED:
+            job.crashes += 1
+            job.possible_crashes += 1
+            if job.crashes >= CRASHES:
+                job.verdicts.add(EndReason.CRASHED)
+        elif kind == kinds.LOST:
+            job.possible_crashes += 1
+            job.deaths += 1
+
+    def _hand_back(self, job, claim, outcome):
+        """It costs the job nothing."""
+        job.attempts -= 1
+        if claim in self.starts:
+            self.starts.remove(claim)
+        if outcome.delay:
+            job.wait(WaitReason.SHORTAGE, self.now, outcome.delay)
+        if self.option(job, "unique_until") == "started" and not self.duplicates_of(job):
+            job.takes_calls = True
+
+    def tell_to_end(self, jobs, reason):
+        for job in jobs:
+            job.stop = job.stop or reason
+
+    def end(self, job, reason, heir):
+        job.ending, job.heir = reason, heir
+        self.endings[reason.state] += 1
+
+    def revive(self, old, *, keep_time):
+        """It has all its retries again, and no expiry."""
+        job = Job(old.id, old.call, self.now, self.now, needs=old.needs, slot=old.slot)
+        job.attempts, job.by_hand, job.is_unseen = old.attempts, True, old.is_unseen
+        if keep_time:
+            job.due = old.due
+        self.jobs[job.id] = job
+
+    def run_now(self, job):
+        if job.claim is None:
+            job.by_hand = True
+            if job.is_released:
+                job.due, job.waiting_since = 0, None
+
+    # Time.
+
+    def step_back(self, length):
+        """A wait that was given as a duration then lasts its own length at most."""
+        before, self.now = self.now, self.now - length
+        for job in self.unfinished():
+            job.has_seen_step_back = True
+            if job.is_released and job.due <= before:
+                job.due, job.waiting_since = 0, None
+            elif job.waiting_since and job.waiting_since > self.now + 2 * SECOND:
+                job.wait(job.waits_for, self.now, job.due - job.waiting_since)
+        self.starts = [one for one in self.starts if self._may_count(one, before)]
+        for start in self.starts:
+            is_over = start.start_by + start.gate.period <= before
+            start.start_by = -inf if is_over else min(start.start_by, self.now)
+            start.at = min(start.at, self.now + SECOND)
+        for schedule in self.schedules.values():
+            schedule.served = min(schedule.served, self.now)
+
+    def _may_count(self, start, moment):
+        return start.at + START_ALLOWANCE + start.gate.period > moment
+
+    # Schedules.
+
+    def switch(self, name, position):
+        schedule = self.schedules[name]
+        was_active, schedule.switch = schedule.is_active, position
+        if position == "on":
+            schedule.is_halted = False
+            if not was_active:
+                schedule.since = self.now
+                schedule.served = (
+                    min(schedule.served, self.now) if schedule.is_retired else self.now
+                )
+        elif position == "stop":
+            jobs = [job for job in self.unfinished() if job.task == name]
+            self.tell_to_end(jobs, EndReason.WITHDRAWN)
+
+    def edit(self, name, changes):
+        schedule = self.schedules[name]
+        self._remember_gates(self.unfinished())
+        schedule.edits |= changes
+        schedule.since = max(schedule.since, self.now)
+
+    def run_failed(self, name):
+        if self.task_options(name)["on_error"] == "halt" and not self.schedules[name].is_halted:
+            self.schedules[name].is_halted = True
+            waiting = [run for run in self.runs_of(name) if not run.claim]
+            self.tell_to_end(waiting, EndReason.WITHDRAWN)
+
+    def add_run(self, job_id, name, slot, *, by_hand):
+        if self.task_options(name)["overlap"] == "replace":
+            self.tell_to_end(self.runs_of(name), EndReason.WITHDRAWN)
+        call = Call(name, {}, {})
+        self.accept(Job(job_id, call, self.now, self.now, slot=slot, by_hand=by_hand))
+        if not by_hand:
+            self.schedules[name].served = slot
+
+    def is_open(self, name, moment):
+        options = self.task_options(name)
+        between, unless = options.get("between"), options.get("unless_between") or ()
+        return (not between or _is_within(moment, between)) and not _is_within(moment, unless)
+
+    def times_after(self, name, moment):
+        every = self.task_options(name)["every"] * SECOND
+        times = count(moment - moment % every + every, every)
+        return (time for time in times if self.is_open(name, time))
+
+    def owed_time(self, name):
+        """The latest time that has come since a node last looked."""
+        schedule, latest = self.schedules[name], None
+        for time in self.times_after(name, schedule.since) if schedule.is_active else ():
+            if time > self.now:
+                break
+            latest = time
+        return latest
+
+    def is_bound(self, job):
+        """A run that a person asked for is free of its schedule's windows and `max_late`."""
+        return job.slot is not None and not job.by_hand
+
+    def latest_start(self, job):
+        return job.slot + self.option(job, "max_late", inf) * SECOND if self.is_bound(job) else inf
+
+    def next_opening(self, job):
+        return next(time for time in count(self.now, MINUTE) if self.is_open(job.task, time))
+
+    # What the facts allow.
+
+    def true_endings(self, job):
+        if job.claim:
+            return set()
+        if job.verdicts & set(_FINAL.values()):
+            return job.verdicts
+        is_true = {
+            EndReason.CRASHED: job.possible_crashes >= CRASHES,
+            EndReason.EXPIRED: job.expires <= max(self.now, job.due),
+            EndReason.TOO_LATE: self.is_bound(job)
+            and self.next_opening(job) > self.latest_start(job),
+            EndReason.DEPENDENCY_FAILED: not job.is_released and self.has_broken_need(job),
+            job.stop: job.stop is not None,
+        }
+        return job.verdicts | {reason for reason, holds in is_true.items() if holds}
+
+    def is_true_wait(self, job, reason, ready):
+        """`ready` has the jobs that wait only for a worker."""
+        match reason:
+            case WaitReason.DEPENDENCIES:
+                return not job.is_released and not self.has_broken_need(job)
+            case WaitReason.DUPLICATE_RUNNING:
+                return any(other.claim for other in self.duplicates_of(job))
+            case WaitReason.GATE:
+                # A job that a deploy or an edit gives another gate learns of that only at the
+                # front of the old one, so it may still wait for the jobs that belong there.
+                others = filter(None, map(self.gate_of, self.unfinished()))
+                former = {gate for gate in others if gate.shared in job.former_gates}
+                return any(self._is_full(gate, ready) for gate in (self.gate_of(job), *former))
+            case WaitReason.WINDOW:
+                # The opening that it waits for is a time of day, which a step back does not move.
+                is_closed = job.has_seen_step_back or not self.is_open(job.task, self.now)
+                return self.is_bound(job) and is_closed
+            case WaitReason.PROBATION:
+                return job.deaths >= DEATHS
+        return reason is job.waits_for and job.due > self.now
+
+    def _is_full(self, gate, ready):
+        """A ready job has been promised a place, but only if some node would start it."""
+        if gate is None:
+            return False
+        placed = [
+            job
+            for job in self.at_gate(gate)
+            if job in ready and any(self.would_take(node, job) for node in self.nodes)
+        ]
+        recent = [start for start in self.starts_at(gate) if self._may_count(start, self.now)]
+        room = min(gate.limit - len(self.running_at(gate)), gate.rate - len(recent))
+        return len(placed) >= room
+
+    def broken_start_rules(self, job, start_by):
+        """The promises that a start at any time from now until `start_by` could break."""
+        gate = self.gate_of(job) or Gate((), inf, inf, 0)
+        recent = [one for one in self.starts_at(gate) if one.start_by + gate.period > self.now]
+        is_kept = {
+            "delay": job.due <= self.now,
+            "expiry": self.now < job.expires and start_by <= job.expires,
+            "dependency order": job.is_released,
+            "uniqueness": not any(
+                other.claim and not other.claim.keys_only for other in self.duplicates_of(job)
+            ),
+            "limit": len(self.running_at(gate)) < gate.limit,
+            "rate": len(recent) < gate.rate,
+            "window": not self.is_bound(job) or self._stays_open(job.task, start_by),
+            "max_late": max(self.now, start_by) <= self.latest_start(job),
+        }
+        return [rule for rule, holds in is_kept.items() if not holds]
+
+    def _stays_open(self, name, until):
+        moments = range(self.now, min(until, self.now + DAY) + 1, MINUTE)
+        return all(self.is_open(name, moment) for moment in moments)
+
+
+def _is_within(moment, windows):
+    for window in windows:
+        begin, end = (_time_of_day(text) for text in window.split("-"))
+        if begin <= moment % DAY <= end:
+            return True
+    return False
+
+
+def _time_of_day(text):
+    hours, minutes = map(int, text.split(":"))
+    return (hours * 60 + minutes) * MINUTE

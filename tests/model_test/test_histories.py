@@ -1,0 +1,58 @@
+"""Histories that the search has found, and that need control over each of a node's turns."""
+
+from contextlib import closing
+
+import pytest
+
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Outcome
+from model_test.driver import PLENTY, Driver, Stage
+from model_test.reference import Call
+
+pytestmark = pytest.mark.databases("sqlite", "postgres", "mysql")
+
+
+@pytest.fixture
+def driver(database):
+    """It raises as soon as a promise is broken."""
+    tasks = ("plain", "single", "latest")
+    with closing(Stage(database)) as stage, closing(Driver(stage, tasks)) as driver:
+        driver.start_node("old", None)
+        yield driver
+
+
+def states_of(driver):
+    return [driver.operator.job(job).state for job in driver.rows]
+
+
+def test_a_refused_job_is_set_aside_although_the_clock_has_stepped_back(driver):
+    driver.step_back(60)
+    driver.enqueue(Call("plain", {"n": 0, "width": 800}, {}), "new")
+    driver.rest(PLENTY)
+    assert states_of(driver) == ["ready"]
+
+
+def test_a_call_is_not_merged_into_a_job_that_expires_in_the_same_turn(driver):
+    [node] = driver.nodes
+    driver.enqueue(Call("single", {"n": 0}, {"expires": 120}), "old")
+    driver.rest(PLENTY)
+    [first] = node.running
+    driver.tick()
+    driver.enqueue_by_name(Call("single", {"n": 0}, {}))
+    driver.turn(node)  # a worker computes its key
+    driver.end_attempt(node, first, Outcome(kinds.FAILED, "it raised"))
+    driver.rest(PLENTY)
+    assert states_of(driver) == ["cancelled", "running"]
+
+
+def test_a_successor_lasts_as_long_as_the_job_that_it_replaces(driver):
+    [node] = driver.nodes
+    driver.enqueue(Call("latest", {"n": 0}, {}), "old")
+    driver.rest(PLENTY)
+    driver.enqueue(Call("latest", {"n": 0}, {"expires": 120}), "old")
+    driver.end_attempt(node, *node.running, Outcome(kinds.FAILED, "it raised"))
+    driver.rest(PLENTY)
+    driver.end_attempt(node, *node.running, Outcome(kinds.RETURNED))
+    driver.advance(3)
+    driver.rest(PLENTY)
+    assert states_of(driver) == ["cancelled", "running"]

@@ -54,7 +54,9 @@ class App(HasRegistry):
                 "connection must be a function that returns the transaction to join, or None."
             )
         self.name = check_name(name, "The app's name", limits.SHORT_NAME)
-        self.module, self.folder = _caller(self)
+        caller = _caller(self)
+        self.module = caller.module
+        self.folder = caller.folder
         self.connection = connection
         self.timezone: str | None = None
         if timezone is not None:
@@ -63,7 +65,8 @@ class App(HasRegistry):
             self.timezone = zone_name(timezone)
         address = addresses.resolve(database, self.folder) if database is not None else None
         self.registry = Registry(name, address or addresses.from_environment(), durability)
-        self.registry.module, self.registry.include = self.module, listed(include)
+        self.registry.module = self.module
+        self.registry.include = listed(include)
         self.registry.close = self.close
         self.registry.notify = self.alert_targets(notify)
         self._store: Database | None = None
@@ -118,7 +121,7 @@ class App(HasRegistry):
         """Shell text or an argv, run at set times or, without one, when it is enqueued."""
         from fusee.api.machinery import scheduling
 
-        return scheduling.add_command(self, name, command, when, options, _caller(self)[1])
+        return scheduling.add_command(self, name, command, when, options, _caller(self).folder)
 
     @overload
     def loop(self, target: Callable[P, R], /) -> Task[P, R]: ...
@@ -172,7 +175,7 @@ class App(HasRegistry):
 
     def alert_targets(self, notify: Any) -> list[str]:
         """URLs as they are, and functions and tasks as `task:NAME`."""
-        if not notify:
+        if not notify:  # Most apps have none, and need not pay for the import.
             return []
         from fusee.api.machinery.declaring import alert_targets
 
@@ -195,7 +198,7 @@ class App(HasRegistry):
         return sender.send(check_call(() if args is None else args, kwargs))
 
     def enqueue_action(self, thing: object, action: str, **options: Any) -> Job:
-        """While such a job has not started, it stands for this one too."""
+        """Enqueues an action. If the same one has not started yet, that job is returned."""
         return self._actions.enqueue(thing, action, options)
 
     def chain(self, *stages: Step | Iterable[Step]) -> Workflow:
@@ -220,8 +223,10 @@ class App(HasRegistry):
     def job(self, id: int | str) -> Job:
         from fusee.api.job import Job
 
-        job = Job(self, int(id) if isinstance(id, str) and id.isdecimal() else id)  # type: ignore[arg-type]
-        _ = job.state  # raises NotFound
+        if isinstance(id, str) and id.isdecimal():
+            id = int(id)
+        job = Job(self, cast(int, id))  # The query refuses whatever is no number.
+        _ = job.state  # This raises NotFound if there is no such job.
         return job
 
     def jobs(
@@ -312,9 +317,9 @@ class App(HasRegistry):
 
         self.registry.import_included()
         settings = parse_settings(queues=queues, drain=not schedules)
-        return drain(self.registry, self.store, settings, self._way_to_wait())
+        return drain(self.registry, self.store, settings, self._async_job_runner())
 
-    def _way_to_wait(self) -> Wait | None:
+    def _async_job_runner(self) -> Wait | None:
         """How `drain` runs an async job, if not in an event loop of its own."""
         return None
 
@@ -329,11 +334,17 @@ def _name_of(task: str | Task[..., Any] | None) -> str | None:
     return task.name if isinstance(task, Task) else task
 
 
-def _caller(app: App) -> tuple[str, str]:
-    """The name and the folder of the module that called into this app."""
+class _Caller:
+    def __init__(self, module: str, folder: str) -> None:
+        self.module = module
+        self.folder = folder
+
+
+def _caller(app: App) -> _Caller:
+    """The module that called into this app, past the constructors of any subclasses."""
     frame = sys._getframe(2)
     while frame.f_back and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is app:
         frame = frame.f_back
     file = frame.f_globals.get("__file__")
     folder = os.path.dirname(os.path.abspath(file)) if file else os.getcwd()
-    return frame.f_globals.get("__name__", ""), folder
+    return _Caller(frame.f_globals.get("__name__", ""), folder)

@@ -8,6 +8,7 @@ from fusee.api.app import App
 from fusee.api.machinery import declaring
 from fusee.errors import UsageError
 from fusee.model import limits
+from fusee.model import options as opts
 from fusee.model.text import addresses
 from fusee.timing.durations import Duration
 
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
 class Daemon:
     """Write `main()` and call `start()`. Each worker makes an instance with your arguments."""
 
-    database: str | os.PathLike[str] | None = None  # else FUSEE_DB, else the user's own database
-    idle: Duration = 1
+    # Without a database it uses FUSEE_DB, and without that the user's own database.
+    database: str | os.PathLike[str] | None = None
+    idle: Duration = opts.default("idle")
     between: tuple[str, str] | None = None
-    options: ClassVar[dict[str, Any]] = {}  # of its loop, or of all its actions
+    options: ClassVar[dict[str, Any]] = {}  # These are for its loop, or for all its actions.
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _app: App | None = None
@@ -44,7 +46,7 @@ class Daemon:
     @property
     def app(self) -> App:
         if self._app is None:
-            self._app = self._make_app(1)
+            self._app = self._make_app(workers=1)
         return self._app
 
     def _make_app(self, workers: int) -> App:
@@ -54,7 +56,7 @@ class Daemon:
             app = App(addresses.resolve(self.database, folder))
         elif addresses.from_environment():
             app = App()
-        else:  # shared with other daemons, so each is an app of its own there
+        else:  # Other daemons share that database, so each is an app of its own there.
             name = declaring.default_name(kind)[-limits.SHORT_NAME :]
             app = App(addresses.own_database(), name=name)
         self._declare(app, workers)
@@ -76,7 +78,7 @@ class Daemon:
         from fusee.model.calls.signature import Signature
 
         workers, call = msgspec.json.decode(setup) if setup else (1, "{}")
-        args, kwargs = Signature(cls.__name__, cls.__init__, 1).decode(call)
+        args, kwargs = Signature(cls.__name__, cls.__init__, skip=1).decode(call)
         daemon = cls(*args, **kwargs)
         daemon._app = daemon._make_app(workers)
         return daemon._app
@@ -90,7 +92,7 @@ class Daemon:
 
         kind = type(self)
         if source := running.source_of(kind.__module__):
-            call = Signature(kind.__name__, kind.__init__, 1).encode(*self._arguments)
+            call = Signature(kind.__name__, kind.__init__, skip=1).encode(*self._arguments)
             source.attribute = kind.__name__
             source.setup = msgspec.json.encode([workers, call]).decode()
         self._app = self._make_app(workers)

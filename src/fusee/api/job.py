@@ -2,10 +2,11 @@
 
 import contextlib
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from fusee.api.machinery.app_core import AppCore
 from fusee.errors import JobFailed, NotFound, ResultTimeout, UsageError
 from fusee.model import states
 from fusee.model.calls.awaiting import Handle
@@ -21,7 +22,7 @@ from fusee.timing.durations import Duration, format_duration, seconds
 from fusee.timing.moments import from_micros
 
 if TYPE_CHECKING:
-    from fusee.api.app import App
+    import fusee
 
 
 class Progress(NamedTuple):
@@ -33,7 +34,7 @@ class Attempt(NamedTuple):
     number: int
     started: datetime | None
     finished: datetime | None
-    outcome: str | None  # None while it runs
+    outcome: str | None  # It is None while the attempt runs.
     error: str | None
     exit_code: int | None
     heartbeat: datetime | None
@@ -48,33 +49,57 @@ def optional_time(micros: int | None) -> datetime | None:
 
 
 def _attempt(row: AttemptRow) -> Attempt:
-    started, finished, beat = map(optional_time, (row.started, row.finished, row.beat))
-    progress = None if row.done is None else Progress(row.done, row.total)
-    told = (row.outcome, row.error, row.exit_code)
     return Attempt(
-        row.number, started, finished, *told, beat, row.note, progress, row.output or b"", row.owner
+        number=row.number,
+        started=optional_time(row.started),
+        finished=optional_time(row.finished),
+        outcome=row.outcome,
+        error=row.error,
+        exit_code=row.exit_code,
+        heartbeat=optional_time(row.beat),
+        note=row.note,
+        progress=None if row.done is None else Progress(row.done, row.total),
+        output=row.output or b"",
+        node=row.owner,
     )
 
 
-class Job(Handle):
-    __slots__ = ("app", "id")
+class _Wait:
+    """One call's wait for a result, in seconds on the monotonic clock."""
 
-    def __init__(self, app: "App", id: int) -> None:
-        self.app = app
+    def __init__(self, timeout: Duration | None) -> None:
+        self.began = time.monotonic()
+        self.limit = float("inf") if timeout is None else seconds(timeout, "timeout")
+
+
+class Job(Handle):
+    __slots__ = ("_app", "id")
+
+    def __init__(self, app: AppCore, id: int) -> None:
+        self._app = app
         self.id = id
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Job) and (self.app, self.id) == (other.app, other.id)
+        return isinstance(other, Job) and (self._app, self.id) == (other._app, other.id)
 
     def __hash__(self) -> int:
         return hash(self.id)
 
-    def _row(self, whole: bool = False) -> JobRow:
-        """Its own, or that of the job that it was merged into after its transaction's commit."""
-        return self.app.store.read(lambda db: job_queries.follow(db, self.app.name, self.id, whole))
+    @property
+    def app(self) -> "fusee.App":
+        return cast("fusee.App", self._app)
+
+    def _row(self, *, whole: bool = False) -> JobRow:
+        """Its own row, or that of the job that it was merged into as a duplicate.
+
+        Only a `whole` row has the arguments and the result.
+        """
+        return self._app.store.read(
+            lambda db: job_queries.follow(db, self._app.name, self.id, whole)
+        )
 
     @property
     def state(self) -> str:
@@ -101,30 +126,32 @@ class Job(Handle):
     @property
     def args(self) -> list[Any]:
         """Its positional arguments, typed if this process knows its task."""
-        return self._call()[0]
+        args, _ = self._call()
+        return args
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return self._call()[1]
+        _, kwargs = self._call()
+        return kwargs
 
     def _call(self) -> Call:
         row = self._row(whole=True)
-        handler = self.app.registry.handlers.get(row.task)
+        handler = self._app.registry.handlers.get(row.task)
         return (handler.signature if handler else Signature(row.task)).decode(row.args or "{}")
 
     @property
     def history(self) -> list[Attempt]:
         row = self._row()
-        attempts = self.app.store.read(lambda db: job_queries.attempts(db, row))
+        attempts = self._app.store.read(lambda db: job_queries.attempts(db, row))
         return [_attempt(found) for found in attempts]
 
     @property
     def needs(self) -> "list[Job]":
         """The jobs that it waits or waited for."""
-        return [Job(self.app, job) for job, _ in self._needs()]
+        return [Job(self._app, job) for job, _ in self._needs()]
 
     def _needs(self) -> list[tuple[int, bool]]:
-        return self.app.store.read(lambda db: job_queries.needs(db, self.id))
+        return self._app.store.read(lambda db: job_queries.needs(db, self.id))
 
     @property
     def progress(self) -> Progress | None:
@@ -136,39 +163,30 @@ class Job(Handle):
 
     def result(self, timeout: Duration | None = None) -> Any:
         """Waits for its end. Raises JobFailed if it failed or was cancelled, or ResultTimeout."""
-        pauses = self._pauses(timeout)
+        wait = _Wait(timeout)
         while (row := self._row()).state not in states.FINISHED:
-            time.sleep(next(pauses) or self._give_up(row, timeout))
+            time.sleep(self._next_pause(wait, row))
         return self._value()
 
     async def aresult(self, timeout: Duration | None = None) -> Any:
         import asyncio
 
-        pauses = self._pauses(timeout)
+        wait = _Wait(timeout)
         while (row := await asyncio.to_thread(self._row)).state not in states.FINISHED:
-            await asyncio.sleep(next(pauses) or self._give_up(row, timeout))
+            await asyncio.sleep(self._next_pause(wait, row))
         return await asyncio.to_thread(self._value)
 
     def __await__(self) -> Generator[Any, None, Any]:
         return self.aresult().__await__()
 
-    def _pauses(self, timeout: Duration | None) -> Iterator[float]:
-        """A small part of the time waited so far, and 0 once the time is up."""
-        began = time.monotonic()
-        limit = float("inf") if timeout is None else seconds(timeout, "timeout")
-
-        def pause() -> float:
-            waited = time.monotonic() - began
-            return max(0.0, min(max(waited / 10, 0.001), 0.1, limit - waited))
-
-        return iter(pause, None)
-
-    def _give_up(self, row: JobRow, timeout: Duration | None) -> float:
-        hint = " Is a node running?" if row.state == states.READY else ""
-        waited = format_duration(seconds(timeout))
-        raise ResultTimeout(
-            f"Job {self.id} is still {states.NAMES[row.state]} after {waited}.{hint}"
-        )
+    def _next_pause(self, wait: _Wait, row: JobRow) -> float:
+        """Seconds until the next look: a tenth of the time waited so far, from 1 to 100 ms."""
+        waited = time.monotonic() - wait.began
+        if waited >= wait.limit:
+            hint = " Is a node running?" if row.state == states.READY else ""
+            state, limit = states.NAMES[row.state], format_duration(wait.limit)
+            raise ResultTimeout(f"Job {self.id} is still {state} after {limit}.{hint}")
+        return min(max(waited / 10, 0.001), 0.1, wait.limit - waited)
 
     def _value(self) -> Any:
         row = self._row(whole=True)
@@ -178,7 +196,7 @@ class Job(Handle):
             raise JobFailed(f"Job {self.id} ({row.task}) is done, but has no result. {row.error}")
         if row.result is None:
             return None
-        handler = self.app.registry.handlers.get(row.task)
+        handler = self._app.registry.handlers.get(row.task)
         signature = handler.result_signature if handler else Signature(row.task)
         return signature.read_result(row.result)
 
@@ -186,27 +204,27 @@ class Job(Handle):
         ended = "was cancelled" if row.state == states.CANCELLED else "failed"
         text = f"Job {row.id} ({row.task}) {ended}: {row.error}"
         if row.end_reason == EndReason.DEPENDENCY_FAILED:
-            first = self.app.store.read(lambda db: dependencies.first_failure(db, row.id))
+            first = self._app.store.read(lambda db: dependencies.first_failure(db, row.id))
             if first != row.id:
-                with contextlib.suppress(NotFound):  # pruned
-                    text += f". {self._failure(Job(self.app, first)._row())}"
+                with contextlib.suppress(NotFound):  # That job may have been pruned.
+                    text += f". {self._failure(Job(self._app, first)._row())}"
         return text
 
     def cancel(self) -> bool:
         """False if it had already finished. A running job is cancelled once it is ended."""
         job = self._row().id
-        return bool(self.app.store.change(lambda change: control.cancel(change, [job])))
+        return bool(self._app.store.change(lambda change: control.cancel(change, [job])))
 
     def retry(self) -> "Job":
         """Runs it again now. Returns it, or the unfinished job that has its unique key."""
         job = self._row().id
-        found = self.app.store.change(lambda change: control.retry(change, [job]))
+        found = self._app.store.change(lambda change: control.retry(change, [job]))
         if job not in found:
             raise UsageError(
                 f"Job {self.id} is {self.state}; only a finished job, "
                 "or one that waits for its time, can be retried."
             )
-        return Job(self.app, found[job])
+        return Job(self._app, found[job])
 
     def reschedule(self, when: Duration | datetime) -> None:
         """Gives a waiting job a new time: a duration from now, or a time."""
@@ -216,7 +234,7 @@ class Job(Handle):
             due = later.time(change.now)
             return control.reschedule(change, [job], due, is_duration=later.at is None)
 
-        if not self.app.store.change(move):
+        if not self._app.store.change(move):
             raise UsageError(
                 f"Job {self.id} is {self.state}; only a waiting job can be given a new time."
             )

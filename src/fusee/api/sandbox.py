@@ -49,7 +49,8 @@ class Sandbox:
             undo.callback(setattr, app, "_store", app._store)
             app.registry.database, app._store = store.address, store
             app.registry.import_included()
-            inline.declare(app.registry, store)  # schedules count from now, not from first drain
+            # Schedules count from now, and not from the first drain.
+            inline.declare(app.registry, store)
             self._undo = undo.pop_all()
         return self
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from fusee.api.job import Job, optional_time
+from fusee.api.machinery.app_core import AppCore
 from fusee.errors import NotFound
 from fusee.model import options as opts
 from fusee.model.jobs.raises import Snooze
@@ -17,22 +18,28 @@ from fusee.store.schedules import schedule_rows, stored_commands, switches
 from fusee.timing.durations import Duration
 
 if TYPE_CHECKING:
-    from fusee.api.app import App
+    import fusee
     from fusee.timing.fluent import When
 
 
 class Schedule:
     """Each attribute is read from the database when it is asked for."""
 
-    def __init__(self, app: "App", name: str) -> None:
-        self.app = app
+    def __init__(self, app: AppCore, name: str) -> None:
+        self._app = app
         self.name = name
 
     def __repr__(self) -> str:
         return f"<Schedule {self.name}>"
 
+    @property
+    def app(self) -> "fusee.App":
+        return cast("fusee.App", self._app)
+
     def _view(self) -> ScheduleView:
-        return self.app.store.read(lambda db: schedule_queries.named(db, self.app.name, self.name))
+        return self._app.store.read(
+            lambda db: schedule_queries.named(db, self._app.name, self.name)
+        )
 
     @property
     def status(self) -> str:
@@ -61,7 +68,8 @@ class Schedule:
 
     @property
     def heartbeat(self) -> datetime | None:
-        return optional_time(pulse.at if (pulse := self._view().pulse) else None)
+        beat = self._view().pulse
+        return optional_time(beat.at if beat else None)
 
     def on(self) -> None:
         """Also clears ERROR."""
@@ -76,12 +84,12 @@ class Schedule:
         self._switch(STOP)
 
     def _switch(self, wish: str) -> None:
-        self.app.store.change(lambda change: switches.switch(change, self.name, wish))
+        self._app.store.change(lambda change: switches.switch(change, self.name, wish))
 
     def trigger(self) -> Job:
         """Runs it now. If a run is already under way or waiting, that one is returned."""
-        job, _ = self.app.store.change(lambda change: switches.trigger(change, self.name))
-        return Job(self.app, job)
+        job, _ = self._app.store.change(lambda change: switches.trigger(change, self.name))
+        return Job(self._app, job)
 
     def edit(
         self,
@@ -97,22 +105,24 @@ class Schedule:
             options = rule_alone(when) | options
         later = None if next_run is None else Snooze(next_run)
         if options.get("notify") is not None:
-            options["notify"] = self.app.alert_targets(options["notify"])
+            from fusee.api.machinery import declaring
+
+            options["notify"] = declaring.alert_targets(self._app, options["notify"])
 
         def apply(change: Change) -> None:
             switches.edit(change, self.name, options, later.time(change.now) if later else None)
 
-        self.app.store.change(apply)
+        self._app.store.change(apply)
 
     def remove(self) -> None:
         """For a stored command; a declared schedule is removed from its declaration."""
-        self.app.store.change(lambda change: stored_commands.remove(change, self.name))
+        self._app.store.change(lambda change: stored_commands.remove(change, self.name))
 
 
 class Schedules(Mapping[str, Schedule]):
     """Those in the database, and those that this app declares, which are stored on first use."""
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: AppCore) -> None:
         self._app = app
 
     def _names(self) -> list[str]:

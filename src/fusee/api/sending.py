@@ -1,24 +1,22 @@
 """Checks calls, and stores them as jobs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from fusee.api.job import Job
+from fusee.api.machinery.app_core import AppCore
 from fusee.errors import ArgumentError, UsageError
 from fusee.model import options as opts
 from fusee.model.calls import keys
 from fusee.model.calls.keys import CallKeys
 from fusee.model.calls.signature import Signature
 from fusee.model.declarations import registry
-from fusee.model.declarations.registry import Handler
+from fusee.model.declarations.handler import Handler
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.rows import ONE_STATEMENT
 from fusee.store.jobs import barriers
 from fusee.store.jobs.insert import INLINE, Draft, insert_jobs
 from fusee.timing.typed import shown
-
-if TYPE_CHECKING:
-    from fusee.api.app import App
 
 Call = tuple[Sequence[Any], Mapping[str, Any]]
 _OPTIONS = (*opts.JOB, *opts.CALL, "connection", "after")
@@ -26,15 +24,17 @@ _DEFAULT = object()
 
 
 class Prepared(NamedTuple):
+    """Calls that have been checked and encoded."""
+
     payloads: list[str]
-    keys: list[CallKeys]
+    keys: list[CallKeys]  # There is one for each payload, or none if no rule needs them.
 
 
 class Sender:
     """One task with one set of options. Without a handler, the task is known only by name."""
 
     def __init__(
-        self, app: "App", name: str, handler: Handler | None, given: Mapping[str, Any]
+        self, app: AppCore, name: str, handler: Handler | None, given: Mapping[str, Any]
     ) -> None:
         self.app = app
         self._name = name
@@ -48,7 +48,7 @@ class Sender:
         self.draft = Draft(
             app.name, name, handler.spec if handler else None, opts.parse(options, _OPTIONS)
         )
-        self._keyed = bool(self.draft.options.get("unique") or self.draft.gate)
+        self._needs_keys = bool(self.draft.options.get("unique") or self.draft.gate)
         if self.after:
             self.refuse_unique()
 
@@ -60,13 +60,15 @@ class Sender:
             )
 
     def prepare(self, call: Call) -> Prepared:
-        return Prepared([self._signature.encode(*call)], [self._keys(*call)] if self._keyed else [])
+        return Prepared(
+            [self._signature.encode(*call)], [self._keys(*call)] if self._needs_keys else []
+        )
 
     def _keys(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallKeys:
         options = self.draft.options
         if self._handler:
             return self._handler.keys(self.app.name, options, args, kwargs)
-        if options["unique"] is True:  # only the task's signature says which calls are the same
+        if options["unique"] is True:  # Only the task's signature says which calls are equal.
             return CallKeys()
         return CallKeys(unique=keys.unique_key(self.app.name, self._name, options["unique"]))
 
@@ -104,13 +106,14 @@ class Sender:
         return [Job(app, job) for job in ids]
 
     def send_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job]:
-        payloads, keyed, encode = [], [], self._signature.encode_named
-        for call in calls:  # each at once, since a generator may change what it has yielded
+        payloads, call_keys = [], []
+        encode = self._signature.encode_named
+        for call in calls:  # Each is encoded at once, as a generator may change what it yielded.
             kwargs = call if type(call) is dict else self._as_dict(call)
             payloads.append(encode(kwargs))
-            if self._keyed:
-                keyed.append(self._keys((), kwargs))
-        return self.store(Prepared(payloads, keyed), self.connection())
+            if self._needs_keys:
+                call_keys.append(self._keys((), kwargs))
+        return self.store(Prepared(payloads, call_keys), self.connection())
 
     def _as_dict(self, call: object) -> dict[str, Any]:
         if not isinstance(call, Mapping):

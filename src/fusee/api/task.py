@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, cast
 
 from fusee.errors import UsageError
 
 if TYPE_CHECKING:
-    from fusee.api.app import App
+    import fusee
     from fusee.api.job import Job
+    from fusee.api.machinery.app_core import AppCore
     from fusee.api.sending import Sender
     from fusee.api.workflows import Step
-    from fusee.model.declarations.registry import Handler
+    from fusee.model.declarations.handler import Handler
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -20,11 +21,11 @@ T = TypeVar("T")
 
 class Task(Generic[P, R]):
     def __init__(
-        self, app: "App", handler: "Handler", target: Callable[P, R] | None = None
+        self, app: "AppCore", handler: "Handler", target: Callable[P, R] | None = None
     ) -> None:
         if target is not None:
             functools.update_wrapper(self, target, updated=())
-        self.app = app
+        self._app = app
         self.name = handler.spec.name
         self.handler = handler
         self.target = target
@@ -40,22 +41,26 @@ class Task(Generic[P, R]):
         return self.target(*args, **kwargs)
 
     def __mro_entries__(self, bases: object) -> tuple[Any]:
-        return (self.target,)  # a decorated class can still be inherited from
+        return (self.target,)  # This lets a decorated class still be inherited from.
+
+    @property
+    def app(self) -> "fusee.App":
+        return cast("fusee.App", self._app)
 
     @functools.cached_property
     def sender(self) -> "Sender":
         from fusee.api.sending import Sender
 
-        return Sender(self.app, self.name, self.handler, self._given)
+        return Sender(self._app, self.name, self.handler, self._given)
 
     def using(self, **options: Any) -> Self:
         """The same task with other options for the jobs that it enqueues."""
         changed = object.__new__(type(self))
         vars(changed).update(vars(self), _given=self._given | options)
         vars(changed).pop("sender", None)
-        sender = changed.sender  # a wrong option is refused here, where it was written
+        sender = changed.sender  # This refuses a wrong option where it was written.
         if sender.after:
-            changed._given["after"] = sender.after  # a generator can be read only once
+            changed._given["after"] = sender.after  # A generator can be read only once.
         return changed
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
@@ -73,7 +78,8 @@ class Task(Generic[P, R]):
         """A call that is not enqueued yet, for `app.chain` and `app.group`."""
         from fusee.api.workflows import Step
 
-        return Step(self.sender, self.sender.prepare((args, kwargs)), "connection" in self._given)
+        prepared = self.sender.prepare((args, kwargs))
+        return Step(self.sender, prepared, names_connection="connection" in self._given)
 
 
 class Decorator(Protocol):

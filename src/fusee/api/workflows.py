@@ -4,9 +4,10 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from fusee.api.job import Job, Progress
+from fusee.api.machinery.app_core import AppCore
 from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
 from fusee.model import states
@@ -19,18 +20,15 @@ from fusee.store.queries import job_queries
 from fusee.timing.durations import Duration, seconds
 from fusee.timing.typed import shown
 
-if TYPE_CHECKING:
-    from fusee.api.app import App
-
 
 class Step(NamedTuple):
     sender: Sender
     prepared: Prepared
-    names_connection: bool
+    names_connection: bool  # Whether `using` gave it a connection of its own.
 
 
 class Workflow(Handle):
-    def __init__(self, app: "App", stages: list[list[Job]], ends_in_group: bool) -> None:
+    def __init__(self, app: AppCore, stages: list[list[Job]], *, ends_in_group: bool) -> None:
         self._app = app
         self._ends_in_group = ends_in_group
         self.stages = stages
@@ -90,7 +88,7 @@ def _countdown(timeout: Duration | None) -> Callable[[], float | None]:
     return lambda: max(0.0, round(end - time.monotonic(), 2))
 
 
-def start(app: "App", given: Sequence[Step | Iterable[Step]]) -> Workflow:
+def start(app: AppCore, given: Sequence[Step | Iterable[Step]]) -> Workflow:
     stages = [
         [one] if isinstance(one, Step) or not isinstance(one, Iterable) else list(one)
         for one in given

@@ -12,7 +12,7 @@ import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fusee.errors import FuseeError, UsageError
-from fusee.model.declarations.registry import Handler
+from fusee.model.declarations.handler import Handler
 from fusee.store.database import Database
 from fusee.system.processes import identity
 from fusee.web import routing

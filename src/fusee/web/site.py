@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 
 from fusee.errors import NotFound, UsageError
-from fusee.model.declarations.registry import Handler
+from fusee.model.declarations.handler import Handler
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries.job_queries import Filter

@@ -10,7 +10,8 @@ from fusee.model import limits
 from fusee.model.calls import payload
 from fusee.model.calls.awaiting import is_pending
 from fusee.model.calls.signature import UnknownArgument
-from fusee.model.declarations.registry import Handler, Registry
+from fusee.model.declarations.handler import Handler
+from fusee.model.declarations.registry import Registry
 from fusee.model.declarations.tasks import JobRules, job_options, job_rules
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome

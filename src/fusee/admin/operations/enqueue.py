@@ -10,7 +10,7 @@ from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
 from fusee.model.calls import payload
 from fusee.model.calls.signature import Signature
-from fusee.model.declarations.registry import Handler
+from fusee.model.declarations.handler import Handler
 from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.options import check_name
 from fusee.store import catalog

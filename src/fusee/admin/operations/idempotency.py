@@ -10,7 +10,7 @@ from fusee.api.app import App
 from fusee.api.sending import Sender
 from fusee.errors import UsageError
 from fusee.model.calls.signature import Signature
-from fusee.model.declarations.registry import Handler
+from fusee.model.declarations.handler import Handler
 from fusee.model.options import check_name
 from fusee.store.database import Database
 from fusee.store.jobs.change import Change

@@ -2,25 +2,24 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fusee.api.machinery import declaring
+from fusee.api.machinery.app_core import AppCore
+from fusee.api.machinery.loops import add_loop
 from fusee.api.sending import Prepared
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.calls.keys import CallKeys
-from fusee.model.declarations.registry import Function
+from fusee.model.declarations.handler import Function
 
-if TYPE_CHECKING:
-    from fusee.api.app import App
-
-_BATCH = 1000  # items stored in one transaction
-_OF_THE_LOOP = (*opts.SCHEDULE, "name")
+_BATCH = 1000  # This many items are stored in one transaction.
+_LOOP_OPTIONS = (*opts.SCHEDULE, "name")
 
 
 def add_poll(
-    app: "App",
+    app: AppCore,
     target: Any,
     fetch: Callable[[], Any],
     unique: Function | None,
@@ -34,37 +33,43 @@ def add_poll(
             "@app.poll takes a function that returns the items, and unique= a function of one item."
         )
     name = values.get("name") or declaring.own_name(target)
-    of_items = {key: value for key, value in values.items() if key not in _OF_THE_LOOP}
-    task: Task[..., Any] = app.task(name=f"{name}.item", **of_items)(target)
-    task.handler.signature = RowSignature(task.name, *(task.handler.typed_by or ()))
-    feeder = _Feeder(task, fetch, unique)
-    options = opts.only(values, (*_OF_THE_LOOP, "queue")) | {"name": name}
-    options["idle"] = options.pop("every", 1)
-    app.loop(**options)(feeder.apoll if inspect.iscoroutinefunction(fetch) else feeder.poll)
+    item_options = {key: value for key, value in values.items() if key not in _LOOP_OPTIONS}
+    task = declaring.add_task(app, target, {"name": f"{name}.item", **item_options})
+    task.handler.signature = RowSignature(task.name, *(task.handler.parameters or ()))
+    poller = _Poller(app, task, fetch, unique)
+    options = opts.only(values, (*_LOOP_OPTIONS, "queue")) | {"name": name}
+    options["idle"] = options.pop("every", opts.default("idle"))
+    add_loop(app, poller.apoll if inspect.iscoroutinefunction(fetch) else poller.poll, options)
     return task
 
 
-class _Feeder:
-    def __init__(self, task: Task[..., Any], fetch: Function, unique: Function | None) -> None:
+class _Poller:
+    def __init__(
+        self, app: AppCore, task: Task[..., Any], fetch: Function, unique: Function | None
+    ) -> None:
+        self._app = app
         self._task = task
         self._fetch = fetch
         self._unique = unique
 
     def poll(self) -> None:
-        busy = self._unsettled()
-        self._store(*self._prepare(busy, self._fetch()))
+        taken_keys = self._taken_keys()
+        self._store(*self._prepare(taken_keys, self._fetch()))
 
     async def apoll(self) -> None:
         import asyncio
 
-        busy = await asyncio.to_thread(self._unsettled)
-        await asyncio.to_thread(self._store, *self._prepare(busy, await self._fetch()))
+        taken_keys = await asyncio.to_thread(self._taken_keys)
+        await asyncio.to_thread(self._store, *self._prepare(taken_keys, await self._fetch()))
 
-    def _unsettled(self) -> set[str]:
-        """Read before the fetch, since a job that ends meanwhile may still be among its rows."""
+    def _taken_keys(self) -> set[str]:
+        """The unique keys of the items that need no new job.
+
+        They are read before the fetch, since a job that ends meanwhile may still be among its rows.
+        """
         from fusee.store.queries.job_queries import unsettled_keys
 
-        app, name = self._task.app, self._task.name
+        app, name = self._app, self._task.name
         return app.store.read(lambda db: unsettled_keys(db, app.name, name))
 
     def _keys(self, item: Any) -> CallKeys:
@@ -75,36 +80,37 @@ class _Feeder:
         else:
             try:
                 key = self._unique(item)
-            except TypeError:  # SQLAlchemy's rows and named tuples have no row["id"]
+            except TypeError:  # SQLAlchemy's rows and named tuples have no row["id"].
                 key = self._unique(plain_row(item))
-        return self._task.handler.keys_for(self._task.app.name, key)
+        return self._task.handler.keys_for(self._app.name, key)
 
-    def _prepare(self, busy: set[str], fetched: object) -> tuple[Prepared, Exception | None]:
+    def _prepare(self, taken_keys: set[str], fetched: object) -> tuple[Prepared, Exception | None]:
         handler, refused = self._task.handler, None
         texts: list[str] = []
-        keyed: list[CallKeys] = []
-        for item in _items(fetched):  # each at once, since a generator may change what it yielded
+        call_keys: list[CallKeys] = []
+        # Each item is encoded at once, since a generator may change what it has yielded.
+        for item in _items(fetched):
             try:
                 keys = self._keys(item)
-                if not busy.isdisjoint((keys.unique, *keys.former)):
+                if not taken_keys.isdisjoint((keys.unique, *keys.former)):
                     continue
-                busy.add(keys.unique or "")
+                taken_keys.add(keys.unique or "")
                 text = handler.signature.encode([item], {})
                 call = handler.signature.decode(text) if handler.key else ([], {})
-                limit = handler.keys(self._task.app.name, handler.spec.options, *call).limit
-            except Exception as error:  # of the user's unique= or key=, too
+                limit = handler.keys(self._app.name, handler.spec.options, *call).limit
+            except Exception as error:  # The user's unique= or key= may raise anything.
                 refused = error
                 continue
             texts.append(text)
-            keyed.append(keys._replace(limit=limit))
-        return Prepared(texts, keyed), refused
+            call_keys.append(keys._replace(limit=limit))
+        return Prepared(texts, call_keys), refused
 
     def _store(self, prepared: Prepared, refused: Exception | None) -> None:
         """An item that cannot be stored fails the poll, but only after all the others are in."""
-        texts, keyed = prepared
+        texts, call_keys = prepared
         for start in range(0, len(texts), _BATCH):
             part = slice(start, start + _BATCH)
-            self._task.sender.store(Prepared(texts[part], keyed[part]), None)
+            self._task.sender.store(Prepared(texts[part], call_keys[part]), connection=None)
         if refused:
             raise refused
 

@@ -2,17 +2,15 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fusee.api.machinery.app_core import AppCore
 from fusee.errors import UsageError
 from fusee.model.declarations import registry as registries
 from fusee.model.declarations.modules import MAIN
 from fusee.model.declarations.tasks import COMMAND
 from fusee.model.nodes.messages import Source
 from fusee.node.settings import Program
-
-if TYPE_CHECKING:
-    from fusee.api.app import App
 
 
 def source_of(module: str) -> Source | None:
@@ -29,7 +27,7 @@ def source_of(module: str) -> Source | None:
     return source
 
 
-def program_of(app: "App", source: Source | None) -> Program:
+def program_of(app: AppCore, source: Source | None) -> Program:
     registry = app.registry
     if registries.loading:
         raise registries.RunReached(registry)
@@ -47,7 +45,7 @@ def program_of(app: "App", source: Source | None) -> Program:
     return Program(None, declared, address, app.name, registry.durability)
 
 
-def run(app: "App", source: Source | None, options: dict[str, Any]) -> None:
+def run(app: AppCore, source: Source | None, options: dict[str, Any]) -> None:
     from fusee.daemon.service import serve
 
     serve(program_of(app, source), **options)

@@ -4,20 +4,18 @@ import contextlib
 import inspect
 import os
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fusee.api.machinery import declaring
+from fusee.api.machinery.app_core import AppCore
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.declarations.registry import Function, Handler
+from fusee.model.declarations.handler import Function, Handler
 from fusee.model.jobs.raises import Skip, Snooze, is_clean_exit
 from fusee.model.schedules import plans
 from fusee.timing.fluent import When
 from fusee.timing.typed import shown
-
-if TYPE_CHECKING:
-    from fusee.api.app import App
 
 
 def check_when(when: object) -> None:
@@ -36,7 +34,7 @@ def rule_alone(when: When) -> dict[str, Any]:
     return when.rule.to_data()
 
 
-def _timed(app: "App", when: When | None, values: Mapping[str, Any]) -> dict[str, Any]:
+def _all_options(app: AppCore, when: When | None, values: Mapping[str, Any]) -> dict[str, Any]:
     """The options, with the fluent value's rule, the app's zone and the alert targets in them."""
     options = {name: value for name, value in values.items() if value is not None}
     check_when(when)
@@ -50,12 +48,12 @@ def _timed(app: "App", when: When | None, values: Mapping[str, Any]) -> dict[str
     if app.timezone and any(name in options for name in ("cron", "every")):
         options.setdefault("timezone", app.timezone)
     if "notify" in options:
-        options["notify"] = app.alert_targets(options["notify"])
+        options["notify"] = declaring.alert_targets(app, options["notify"])
     return options
 
 
 def add_function(
-    app: "App",
+    app: AppCore,
     target: Any,
     when: When | None,
     values: Mapping[str, Any],
@@ -63,7 +61,7 @@ def add_function(
 ) -> Task[..., Any]:
     """With `loop`, that is what runs, and it takes the loop options."""
     target, inherited = declaring.undecorated(target)
-    given = _timed(app, when, values)
+    given = _all_options(app, when, values)
     name = given.pop("name", None) or declaring.own_name(target)
     retry_on = given.pop("retry_on", None)
     allowed = (*plans.OPTIONS, "name", "retry_on", *(opts.LOOP if loop else ()))
@@ -81,9 +79,9 @@ def add_function(
 
 
 def add_command(
-    app: "App", name: str, command: Any, when: When | None, values: Mapping[str, Any], folder: str
+    app: AppCore, name: str, command: Any, when: When | None, values: Mapping[str, Any], folder: str
 ) -> Task[..., Any]:
-    options = _timed(app, when, values) | {"command": command}
+    options = _all_options(app, when, values) | {"command": command}
     if when and _has_callbacks(when):
         raise UsageError(
             f"{name!r} is a command, which runs in no Python process, so it cannot have conditions "
@@ -92,14 +90,15 @@ def add_command(
     cwd = opts.COMMAND["cwd"](options.get("cwd", folder), "cwd")
     options["cwd"] = os.path.join(folder, os.path.expanduser(cwd))
     task, schedule = plans.command_specs(name, options)
-    app.registry.add(handler := Handler(task), schedule=schedule)
+    handler = Handler(task)
+    app.registry.add(handler, schedule=schedule)
     return Task(app, handler)
 
 
 def _refuse_parameters(handler: Handler) -> None:
-    if handler.typed_by is None:
+    if handler.parameters is None:
         return
-    function, skip = handler.typed_by
+    function, skip = handler.parameters
     for parameter in list(inspect.signature(function).parameters.values())[skip:]:
         starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if parameter.default is parameter.empty and not starred:
@@ -116,12 +115,12 @@ def _has_callbacks(when: When) -> bool:
 
 @contextlib.contextmanager
 def _callbacks(when: When, job: Any) -> Iterator[None]:
-    for check, wanted in [*((c, True) for c in when.conditions), *((c, False) for c in when.skips)]:
-        if bool(_call(check, job)) != wanted:
-            name = getattr(check, "__name__", "")
-            raise Skip(
-                f"its {'when' if wanted else 'skip'} condition {name} was {str(not wanted).lower()}"
-            )
+    for condition in when.conditions:
+        if not _call(condition, job):
+            raise Skip(f"its when condition {getattr(condition, '__name__', '')} was false")
+    for condition in when.skips:
+        if _call(condition, job):
+            raise Skip(f"its skip condition {getattr(condition, '__name__', '')} was true")
     for hook in when.before_hooks:
         _call(hook, job)
     try:
@@ -131,8 +130,9 @@ def _callbacks(when: When, job: Any) -> Iterator[None]:
             if not is_clean_exit(ending):
                 raise
     except (Exception, SystemExit) as error:
-        for hook in () if isinstance(error, Snooze) else when.failure_hooks:
-            _call(hook, error)
+        if not isinstance(error, Snooze):
+            for hook in when.failure_hooks:
+                _call(hook, error)
         raise
     else:
         for hook in when.success_hooks:
@@ -148,7 +148,7 @@ def _call(callback: Function, argument: object) -> object:
         inspect.signature(callback).bind()
     except TypeError:
         value = callback(argument)
-    except ValueError:  # a built-in with no signature
+    except ValueError:  # It is a built-in that has no signature.
         value = callback()
     else:
         value = callback()

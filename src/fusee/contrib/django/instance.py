@@ -149,7 +149,7 @@ class DjangoApp(App):
         self.registry.import_included()
         return super().jobs_of(thing)
 
-    def _way_to_wait(self) -> "Wait | None":
+    def _async_job_runner(self) -> "Wait | None":
         """An async job's queries come back to this thread, and so see a TestCase's data."""
         from fusee.node.inline import awaited
 

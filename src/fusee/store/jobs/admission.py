@@ -15,7 +15,7 @@ from fusee.model import limits, states
 from fusee.model import options as opts
 from fusee.model.calls import payload
 from fusee.model.calls.keys import CallKeys
-from fusee.model.declarations.registry import Handler
+from fusee.model.declarations.handler import Handler
 from fusee.model.declarations.tasks import COMMAND, TaskSpec
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.states import EndReason

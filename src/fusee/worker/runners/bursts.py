@@ -7,7 +7,7 @@ from typing import Any
 
 from fusee.model import options as opts
 from fusee.model.calls.awaiting import is_pending
-from fusee.model.declarations.registry import Function
+from fusee.model.declarations.handler import Function
 from fusee.model.declarations.tasks import job_options
 from fusee.model.jobs.raises import Again
 from fusee.timing import moments

@@ -11,6 +11,7 @@ from fusee.api.machinery.app_core import AppCore
 from fusee.api.task import Task
 from fusee.errors import UsageError, suggest
 from fusee.model import limits
+from fusee.model.calls.annotations import signature_of
 from fusee.model.declarations.handler import Function
 from fusee.model.jobs.raises import Skip
 from fusee.model.options import check_name
@@ -102,7 +103,7 @@ class Actions:
 
 def _with_job(handle: Function, action: str) -> Function:
     """A handler takes the object, and may take the running job after it."""
-    signature = inspect.signature(handle)
+    signature = signature_of(handle)
     with contextlib.suppress(TypeError):
         signature.bind(None)
         return handle

@@ -10,6 +10,7 @@ from fusee.api.machinery.app_core import AppCore
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model.calls.annotations import signature_of
 from fusee.model.calls.awaiting import is_pending
 from fusee.model.declarations.handler import Function, Handler, Parameters
 from fusee.model.declarations.modules import stable_name
@@ -118,7 +119,7 @@ def _exceptions(value: Any) -> tuple[type[BaseException], ...]:
 def _class_call(kind: Any) -> tuple[Function, Parameters]:
     """The job's arguments go to `run` if it takes any after `job`, and else to the constructor."""
     run = getattr(kind, "run", None)
-    count = len(inspect.signature(run).parameters) if callable(run) else 0
+    count = len(signature_of(run).parameters) if callable(run) else 0
     if count < 2:
         raise UsageError(f"The class {kind.__name__} needs a method run(self, job) to be a task.")
     run_takes_arguments = count > 2

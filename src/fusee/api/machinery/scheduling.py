@@ -11,6 +11,7 @@ from fusee.api.machinery.app_core import AppCore
 from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model.calls.annotations import signature_of
 from fusee.model.declarations.handler import Function, Handler
 from fusee.model.jobs.raises import Skip, Snooze, is_clean_exit
 from fusee.model.schedules import plans
@@ -99,7 +100,7 @@ def _refuse_parameters(handler: Handler) -> None:
     if handler.parameters is None:
         return
     function, skip = handler.parameters
-    for parameter in list(inspect.signature(function).parameters.values())[skip:]:
+    for parameter in list(signature_of(function).parameters.values())[skip:]:
         starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if parameter.default is parameter.empty and not starred:
             raise UsageError(
@@ -145,7 +146,7 @@ def _callbacks(when: When, job: Any) -> Iterator[None]:
 def _call(callback: Function, argument: object) -> object:
     """A callback may take the job (a failure hook: the exception), or nothing."""
     try:
-        inspect.signature(callback).bind()
+        signature_of(callback).bind()
     except TypeError:
         value = callback(argument)
     except ValueError:  # It is a built-in that has no signature.

@@ -21,6 +21,7 @@ from fusee.contrib.django.framework import (
 from fusee.contrib.django.instance import app
 from fusee.errors import NotFound
 from fusee.model import options as opts
+from fusee.model.calls.annotations import signature_of
 from fusee.model.jobs.raises import Snooze, is_clean_exit
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import job_queries
@@ -117,7 +118,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
 
         runner: Any = run_async if inspect.iscoroutinefunction(task.func) else run
         # No annotations: django.tasks promises plain JSON values, whatever they say.
-        parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
+        parameters = list(signature_of(task.func).parameters.values())[task.takes_context :]
         runner.__signature__ = inspect.Signature(
             [p.replace(annotation=p.empty) for p in parameters]
         )

@@ -11,6 +11,7 @@ from msgspec import Raw
 
 from fusee.errors import ArgumentError
 from fusee.model.calls import payload
+from fusee.model.calls.annotations import signature_of
 from fusee.model.calls.payload import STAR
 from fusee.timing.typed import shown
 
@@ -36,7 +37,7 @@ class Signature:
         self.task = task
         self._what = f"The arguments of {task}"
         self._function = function
-        whole = inspect.signature(function)
+        whole = signature_of(function)
         self._signature = whole.replace(parameters=list(whole.parameters.values())[skip:])
         self._readers: dict[tuple[Any, ...], list[_Reader]] = {}
         self._decoders: dict[str, msgspec.json.Decoder[Any]] = {}  # by parameter

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from fusee.model import options as opts
+from fusee.model.calls.annotations import signature_of
 from fusee.model.calls.awaiting import is_pending
 from fusee.model.declarations.handler import Function
 from fusee.model.declarations.tasks import job_options
@@ -70,5 +71,5 @@ def repeated(function: Function) -> Function:
             work = function()
 
     runs = loop_async if inspect.iscoroutinefunction(function) else loop
-    runs.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    runs.__signature__ = signature_of(function)  # type: ignore[attr-defined]
     return runs

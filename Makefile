@@ -36,6 +36,7 @@ lint: .venv/has-dev
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
+	PYTHONPATH=tests $(BIN)/python -m support.layout
 
 # Writes the manual's tables of options from their definitions.
 docs: .venv/has-dev

@@ -70,6 +70,10 @@ async def main() -> None:
     direct: int = bare("a")
     await with_options.aenqueue(to="a")
     app.chain(bare.step("a"), [with_options.step("b")])
+    apps: list[fusee.App] = [job.app, bare.app, app.schedules["nightly"].app]
+    job.app.drain(queue="mail")  # wrong
+    bare.app.drain(queue="mail")  # wrong
+    app.schedules["nightly"].app.drain(queue="mail")  # wrong
     bare.enqueue(1)  # wrong
     bare.using(delay=1).enqueue("a", copy=2)  # wrong
     await with_options.aenqueue()  # wrong

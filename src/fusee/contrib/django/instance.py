@@ -16,9 +16,9 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from fusee.api.app import App
 from fusee.api.job import Job
-from fusee.contrib.django import tidy
-from fusee.contrib.django.borrowed import Borrowed
+from fusee.contrib.django import cleanup
 from fusee.contrib.django.databases import address_of
+from fusee.contrib.django.shared_connection import Borrowed
 from fusee.errors import UsageError, suggest
 from fusee.model.text import addresses
 from fusee.store.database import Database
@@ -134,12 +134,12 @@ class DjangoApp(App):
         return wrapper
 
     def _tidied(self, job: object) -> Any:
-        with tidy.test_kept_usable() if self.under_test else tidy.connections_tidied():
+        with cleanup.test_kept_usable() if self.under_test else cleanup.connections_tidied():
             yield
 
     def _close_for_fork(self) -> None:
         self.close()
-        tidy.close_all()
+        cleanup.close_all()
 
     def enqueue_action(self, thing: object, action: str, **options: Any) -> Job:
         self.registry.import_included()  # a view need not import the module with the handler
@@ -153,7 +153,7 @@ class DjangoApp(App):
         """An async job's queries come back to this thread, and so see a TestCase's data."""
         from fusee.node.inline import awaited
 
-        return None if tidy.in_event_loop() else async_to_sync(awaited)
+        return None if cleanup.in_event_loop() else async_to_sync(awaited)
 
 
 app = DjangoApp()

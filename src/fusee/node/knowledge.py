@@ -65,7 +65,7 @@ class Knowledge:
 
     def look(self) -> Outlook:
         found = self._member.database.read(self._look)
-        if self._is_behind_a_departure:
+        if self._is_behind_a_departure and self._release:
             self._member.tell(
                 lambda change: declarations.reassert(change, self._declared, self._release)
             )

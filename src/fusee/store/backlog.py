@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fusee.store import clock, todo
 from fusee.store.jobs import control
 from fusee.store.jobs.change import BATCH, Change
+from fusee.store.schedules import firing
 from fusee.store.todo import Todo, TodoKind
 
 # Each of these is a whole batch, so a transaction does only one of them.
@@ -12,6 +13,7 @@ _SWEEPS = {
     TodoKind.CANCEL_TASK: control.go_on_withdrawing,
     TodoKind.REWIND_JOBS: clock.rewind_jobs,
     TodoKind.REWIND_SCHEDULES: clock.rewind_schedules,
+    TodoKind.REQUEUE_RUNS: firing.go_on_requeueing,
 }
 
 

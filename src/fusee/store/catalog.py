@@ -89,7 +89,10 @@ class StartRules(NamedTuple):
         return cls(TaskSpec(name, "", {}, gate=gates.of_schedule(name, plan.options)), plan)
 
     def gate(self, own_options: str | None) -> Gate | None:
-        return self.task.gate or self.task.gate_for(job_options(self.task.options, own_options))
+        task = self.task
+        return task.gate_for(
+            job_options(task.options, own_options) if own_options else task.options
+        )
 
 
 class Catalog:
@@ -143,6 +146,12 @@ class Catalog:
         if unread := [name for name in names if name not in self._rules]:
             self._read_rules(db, unread)
         return {name: rules for name in names if (rules := self._rules[name])}
+
+    def ruled_tasks(self, db: Session, names: set[str]) -> set[str]:
+        """Those of the tasks that have a gate, or that this node does not know."""
+        rules = self.start_rules_of(db, names)
+        gated = {name for name, found in rules.items() if found.gate(None)}
+        return gated | names.difference(self.known)
 
     def remember_schedule(self, name: str, plan: Plan) -> None:
         """Saves a read for a schedule whose row is at hand."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from fusee.model import states
 from fusee.store.db.dialects.base import Session
@@ -61,7 +61,7 @@ class Tallies:
         for minute, group in groups.items():
             for name, tally in sorted(group.items()):
                 failing = tally.failed + tally.retried if minute == TOTAL and not tally.done else 0
-                rows.append((app, minute, name, *(getattr(tally, sum) for sum in SUMS), failing))
+                rows.append((app, minute, name, *structs.astuple(tally), failing))
         failing_since_success = (
             f"CASE WHEN {db.inserted('done')} > 0 THEN 0 "
             f"ELSE fusee_tally.failing + {db.inserted('failing')} END"

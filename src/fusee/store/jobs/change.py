@@ -89,15 +89,18 @@ class Change:
         self.settle()
         left = [*self.todos, *(one for rule in self.rules for one in rule.unsettled())]
         self.has_left_todos = bool(left)
-        gates = [one.subject for one in left if one.kind == TodoKind.OPEN_GATE]
-        todo.add_each(self.db, self.app, TodoKind.OPEN_GATE, gates)
-        others = [one for one in left if one.kind != TodoKind.OPEN_GATE]
-        ids = todo.add(self.db, self.app, others, ids=True)
+        ids = self._leave(left) if left else []
         self._save_events()
         self.tallies.save(self.db, self.app, self.now)
         self._tell_nodes()
         self.rules = []  # they point back here, and a node's garbage collector seldom runs
         return ids
+
+    def _leave(self, todos: list[Todo]) -> list[int]:
+        gates = [one.subject for one in todos if one.kind == TodoKind.OPEN_GATE]
+        todo.add_each(self.db, self.app, TodoKind.OPEN_GATE, gates)
+        others = [one for one in todos if one.kind != TodoKind.OPEN_GATE]
+        return todo.add(self.db, self.app, others, ids=True)
 
     def _save_events(self) -> None:
         folded: dict[tuple[str, int, str], Event] = {}

@@ -47,11 +47,12 @@ def claim_lane(change: Change, lane: Lane, room: Room) -> list[Claim]:
     while withheld < BATCH and (wanted := room.wanted(lane)):
         limit = wanted + withheld  # the reads grow, to get quickly past jobs that cannot start
         front = change.db.records(Claim, _NEXT_ATTEMPT, _FRONT, change.app, lane.key, limit)
-        allowed = _allowed(change, lane, front)
+        ruled = under_rules(change, front)
+        allowed = _allowed(change, lane, front, ruled)
         withheld += len(front) - len(allowed)
         assigned = room.assign(lane, allowed)
         if assigned:
-            _take(change, assigned)
+            _take(change, assigned, under_rules(change, assigned) if ruled else [])
             taken += assigned
         if len(front) < limit or len(assigned) < len(allowed) or change.passed_over > passed_over:
             break
@@ -59,14 +60,35 @@ def claim_lane(change: Change, lane: Lane, room: Room) -> list[Claim]:
     return taken
 
 
-def _allowed(change: Change, lane: Lane, claims: list[Claim]) -> list[Claim]:
-    claims = _set_aside_unknown(change, lane, claims)
+def under_rules(change: Change, claims: list[Claim]) -> list[Claim]:
+    """Those that a rule could have a say about. The others take the bulk path, and pay for none."""
+    tasks = change.catalog.ruled_tasks(change.db, {claim.task for claim in claims})
+    return [
+        claim
+        for claim in claims
+        if claim.options
+        or claim.suspect
+        or claim.gate
+        or claim.unique_key
+        or claim.expires
+        or claim.schedule
+        or (tasks and claim.task in tasks)
+    ]
+
+
+def _allowed(change: Change, lane: Lane, front: list[Claim], ruled: list[Claim]) -> list[Claim]:
+    if not ruled:
+        return front
+    claims = _set_aside_unknown(change, lane, ruled)
     unkeyed = _lacking_keys(change, claims)
     if unkeyed:
         claims = [claim for claim in claims if not claim.keys_only]
     for rule in change.rules:
         claims = rule.may_start(lane, claims)
-    return unkeyed + claims if unkeyed else claims
+    if len(claims) + len(unkeyed) == len(ruled):
+        return front
+    withheld = {claim.id for claim in ruled} - {claim.id for claim in (*claims, *unkeyed)}
+    return [claim for claim in front if claim.id not in withheld]
 
 
 def _set_aside_unknown(change: Change, lane: Lane, claims: list[Claim]) -> list[Claim]:
@@ -107,7 +129,7 @@ def asks_for_unique_key(options: str) -> bool:
     return job_options({}, options).get("unique") is True
 
 
-def _take(change: Change, claims: list[Claim]) -> None:
+def _take(change: Change, claims: list[Claim], ruled: list[Claim]) -> None:
     db = change.db
     where, values = db.among("id", [claim.id for claim in claims])
     db.send(
@@ -121,9 +143,9 @@ def _take(change: Change, claims: list[Claim]) -> None:
         sql = f"SELECT id, {whole_args('fusee_job')} FROM fusee_job NOT INDEXED WHERE id IN ?"
         for job, args in db.query(sql, list(large)):
             large[job].args = args
-    starting = [claim for claim in claims if not claim.keys_only]
-    for rule in change.rules:
-        rule.on_claim(starting)
+    if starting := [claim for claim in ruled if not claim.keys_only]:
+        for rule in change.rules:
+            rule.on_claim(starting)
 
 
 def held_by(change: Change, owner: int) -> list[Claim]:

@@ -14,6 +14,7 @@ from fusee.store.jobs.rules import dependencies
 from fusee.store.todo import Todo, TodoKind
 
 BY_HAND = "cancelled by an operator"
+_SEARCHED = 25 * BATCH  # rows that one transaction looks through for a task's jobs
 _RUNNING = f"FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.RUNNING)} AND app = ?"
 
 
@@ -43,18 +44,18 @@ def withdraw_task(change: Change, task: str, message: str, *, running_too: bool)
 
 
 def go_on_withdrawing(change: Change, todo: Todo) -> None:
-    rows = change.db.query(
-        "SELECT id, task FROM fusee_job NOT INDEXED WHERE id > ? AND id <= ? "
-        f"ORDER BY id LIMIT {BATCH}",
-        todo.reached,
-        todo.subject,
-    )
-    jobs = transitions.lock(
-        change, [job for job, task in rows if task == todo.task], Transition.END
-    )
+    db = change.db
+    first = db.value("SELECT min(id) FROM fusee_job WHERE id > ?", todo.reached)
+    if first is None:
+        return
+    last = min(first + _SEARCHED, todo.subject)
+    sql = "SELECT id FROM fusee_job NOT INDEXED WHERE id >= ? AND id <= ? AND task = ? ORDER BY id"
+    ids = db.column(f"{sql} LIMIT {BATCH}", first, last, todo.task)
+    jobs = transitions.lock(change, ids, Transition.END)
     transitions.end(change, jobs, EndReason.WITHDRAWN, todo.message or "")
-    if len(rows) == BATCH:
-        change.todos.append(todo._replace(reached=rows[-1][0]))
+    reached = ids[-1] if len(ids) == BATCH else last
+    if reached < todo.subject:
+        change.todos.append(todo._replace(reached=reached))
 
 
 def reschedule(change: Change, ids: list[int], due: int, *, is_duration: bool) -> list[int]:

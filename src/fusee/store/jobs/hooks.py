@@ -2,6 +2,7 @@
 
 Every transition calls every rule, so no path can forget one, and no rule knows another. A rule
 lives for one transaction. It is given whole batches, and picks out the jobs that concern it.
+At the claim and in a streak it is spared the jobs that `claims.under_rules` finds plain.
 """
 
 from collections.abc import Sequence
@@ -69,7 +70,7 @@ class Hooks:
     def on_leave(self, jobs: Sequence[Job]) -> None:
         """The jobs, which may have been ready or running, now wait or have finished."""
 
-    def on_finish(self, jobs: Sequence[Job], reason: EndReason) -> None:
+    def on_finish(self, ids: Sequence[int], reason: EndReason) -> None:
         """The jobs are in the history."""
 
     def on_revive(self, jobs: Sequence[Job]) -> None:

@@ -19,7 +19,7 @@ from fusee.model.text.cleaning import storable
 from fusee.store.jobs import attempts as attempt_rows
 from fusee.store.jobs import transitions
 from fusee.store.jobs.change import Change, Failure
-from fusee.store.jobs.claims import asks_for_unique_key
+from fusee.store.jobs.claims import asks_for_unique_key, under_rules
 from fusee.store.jobs.hooks import Admitted
 
 BULK = 16  # a longer streak is moved as one, and its jobs share its start and end times
@@ -109,7 +109,9 @@ def _record_streak(change: Change, owner: int, streak: Streak) -> None:
     waited = max(0, started - sum([claim.due for claim in claims]) // len(ids))
     for (task, queue), count in Counter([(claim.task, claim.queue) for claim in claims]).items():
         change.tallies.count(task, queue, states.DONE, count, ran * count, waited * count)
-    transitions.announce_finish(change, claims, EndReason.SUCCEEDED)
+    transitions.announce_leave(change, under_rules(change, claims))
+    for rule in change.rules:
+        rule.on_finish(ids, EndReason.SUCCEEDED)
 
 
 def _settle(

@@ -176,8 +176,9 @@ def announce_leave(change: Change, jobs: Sequence[Job]) -> None:
 
 def announce_finish(change: Change, jobs: Sequence[Job], reason: EndReason) -> None:
     announce_leave(change, jobs)
+    ids = [job.id for job in jobs]
     for rule in change.rules:
-        rule.on_finish(jobs, reason)
+        rule.on_finish(ids, reason)
 
 
 def end(change: Change, jobs: Sequence[Job], reason: EndReason, message: str) -> None:

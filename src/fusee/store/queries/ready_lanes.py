@@ -28,7 +28,7 @@ class ReadyLanes:
         """The one lane that there is, if `FIRST_AND_LAST` show that; else nothing."""
         return [self._by_key[first]] if first == last and first in self._by_key else []
 
-    def read(self, db: Session) -> list[Lane]:
+    def read(self, db: Session, is_again: bool = False) -> list[Lane]:
         """In the order of their keys."""
         keys: set[int] = set()
         asked: set[int] = set()
@@ -39,7 +39,9 @@ class ReadyLanes:
                 keys.update(self._next_keys(db, unasked[start : start + _MOST_AT_ONCE]))
             unasked = list(keys - asked)
         self._last_seen = sorted(keys)
-        return [lane for key in self._last_seen if (lane := self._lane_of(db, key))]
+        lanes = [lane for key in self._last_seen if (lane := self._lane_of(db, key))]
+        # A lane that another node has just emptied may have had its jobs moved to a new one.
+        return lanes if len(lanes) == len(keys) or is_again else self.read(db, is_again=True)
 
     def _next_keys(self, db: Session, keys: list[int]) -> list[int]:
         # Padded to a power of two, so that few statements have to be prepared.

@@ -1,10 +1,10 @@
 """Makes the jobs of due schedules, and moves their cursors in the same transaction."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from fusee.errors import UsageError
 from fusee.model import states
-from fusee.model.jobs.lanes import LaneKind
 from fusee.model.schedules import due
 from fusee.model.schedules.due import Busy
 from fusee.store.jobs import control, insert, transitions
@@ -12,11 +12,14 @@ from fusee.store.jobs.change import Change, Event
 from fusee.store.jobs.insert import Run
 from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
+from fusee.store.todo import Todo, TodoKind
 from fusee.timing.moments import SECOND
 
 BATCH = 500
 _LOOP_CHECK = 5 * SECOND  # a loop at full strength looks again, in case a job was cancelled
 _UNREADABLE_CHECK = 10 * SECOND
+_MOST_RUNS = 2000
+_ENOUGH = 300  # unfinished jobs to see of one schedule: more than a loop has workers
 _IDLE = Busy()
 
 
@@ -76,13 +79,13 @@ def _fire(change: Change, row: ScheduleRow, busy: Busy) -> list[int]:
 def _unfinished_at(change: Change, gates: dict[int, int | None]) -> dict[int | None, Busy]:
     """For the gate of each schedule, the unfinished jobs that are at it or on their way there."""
     gated = {schedule: gate for schedule, gate in gates.items() if gate is not None}
-    columns = "id, state, COALESCE(started, created) FROM fusee_job INDEXED BY"
-    sql = f"SELECT gate, {columns} fusee_job_gate WHERE gate IN ?"
-    jobs = change.db.query(sql, list(gated.values()))
+    columns = "gate, id, state, COALESCE(started, created) FROM fusee_job INDEXED BY"
+    by_gate = f"SELECT {columns} fusee_job_gate WHERE gate IN ? ORDER BY gate, state"
+    jobs = _some_of_each(change, by_gate, list(set(gated.values())))
     # A run that no node would start has left its gate, and after an edit one may still be at the
     # old gate. Both count against their own schedule.
-    sql = f"SELECT schedule, gate, {columns} fusee_job_schedule WHERE schedule IN ?"
-    for schedule, own_gate, *rest in change.db.query(sql, list(gated)):
+    by_schedule = f"SELECT schedule, {columns} fusee_job_schedule WHERE schedule IN ?"
+    for schedule, own_gate, *rest in _some_of_each(change, by_schedule, list(gated)):
         if own_gate != gated[schedule]:
             jobs.append((gated[schedule], *rest))
     found: dict[int | None, Busy] = {}
@@ -95,6 +98,16 @@ def _unfinished_at(change: Change, gates: dict[int, int | None]) -> dict[int | N
         else:
             found[gate] = busy._replace(waiting=busy.waiting + 1)
     return found
+
+
+def _some_of_each(change: Change, sql: str, keys: list[int]) -> list[Any]:
+    """The rows for all the keys; but of a key that has very many, only the first."""
+    limit = 2 * len(keys) + _ENOUGH
+    rows = change.db.query(f"{sql} LIMIT ?", keys, limit)
+    if len(rows) < limit or len(keys) == 1:
+        return rows
+    half = len(keys) // 2
+    return _some_of_each(change, sql, keys[:half]) + _some_of_each(change, sql, keys[half:])
 
 
 def run_of(row: ScheduleRow, moment: int, gate: int | None, *, is_blocked: bool) -> Run:
@@ -110,17 +123,39 @@ def add_runs(change: Change, runs: Sequence[Run], *, by_hand: bool) -> list[int]
 
 
 def unfinished(change: Change, row: ScheduleRow, waiting_only: bool = False) -> list[int]:
+    """A batch of its runs. Only with overlap="allow" can there be more."""
     sql = "SELECT id FROM fusee_job INDEXED BY fusee_job_schedule WHERE schedule = ?"
     if waiting_only:
         sql += f" AND state <> {states.RUNNING}"
-    return change.db.column(sql, row.id)
+    return change.db.column(f"{sql} LIMIT {_MOST_RUNS}", row.id)
+
+
+def withdraw_waiting(change: Change, row: ScheduleRow, message: str) -> None:
+    ids = unfinished(change, row, waiting_only=True)
+    control.withdraw(change, ids, message)
+    if len(ids) == _MOST_RUNS:
+        control.withdraw_task(change, row.name, message, running_too=False)
 
 
 def requeue(change: Change, row: ScheduleRow) -> None:
-    """A run that stayed in a queue which nobody serves would hold up all the later ones."""
-    jobs = transitions.lock(change, unfinished(change, row))
-    runs = [job for job in jobs if job.lane_kind == LaneKind.SCHEDULES]
-    transitions.move_to_queue(change, runs, row.plan.lane, row.plan.priority)
+    """Moves a batch of its runs to its queue, and leaves a todo if there may be more.
+
+    A run that stayed in a queue which nobody serves would hold up all the later ones.
+    """
+    lane, priority = row.plan.lane, row.plan.priority
+    ids = change.db.column(
+        "SELECT id FROM fusee_job INDEXED BY fusee_job_schedule WHERE schedule = ? "
+        f"AND (queue <> ? OR priority <> ?) LIMIT {_MOST_RUNS}",
+        *(row.id, lane.queue, priority),
+    )
+    transitions.move_to_queue(change, transitions.lock(change, ids), lane, priority)
+    if len(ids) == _MOST_RUNS:
+        change.todos.append(Todo(TodoKind.REQUEUE_RUNS, row.id))
+
+
+def go_on_requeueing(change: Change, todo: Todo) -> None:
+    for row in schedule_rows.locked(change.db, [todo.subject]):
+        requeue(change, row)
 
 
 def _note_skip(change: Change, row: ScheduleRow, skipped: due.Skipped, busy: Busy) -> None:

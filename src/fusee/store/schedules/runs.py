@@ -10,7 +10,7 @@ from fusee.model.jobs.outcome import Attempt, Outcome, Streak
 from fusee.model.jobs.settle import Settled, Standing
 from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import first_line, storable
-from fusee.store.jobs import control, outcomes
+from fusee.store.jobs import outcomes
 from fusee.store.jobs.change import Change
 from fusee.store.schedules import firing, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
@@ -40,8 +40,7 @@ def record(
     schedule_rows.save(change.db, rows.values(), _COLUMNS)
     for row in rows.values():
         if row.halted and row.id not in were_halted:
-            waiting = firing.unfinished(change, row, waiting_only=True)
-            control.withdraw(change, waiting, "its schedule has halted")
+            firing.withdraw_waiting(change, row, "its schedule has halted")
     return settled
 
 

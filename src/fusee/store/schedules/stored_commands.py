@@ -83,8 +83,7 @@ def remove(change: Change, name: str) -> None:
 
 def _drop_schedule(change: Change, name: str) -> bool:
     if row := schedule_rows.find(change.db, change.app, name, lock=True):
-        waiting = firing.unfinished(change, row, waiting_only=True)
-        control.withdraw(change, waiting, "its schedule was removed")
+        firing.withdraw_waiting(change, row, "its schedule was removed")
         change.db.execute("DELETE FROM fusee_schedule WHERE id = ?", row.id)
     return row is not None
 

@@ -13,6 +13,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
@@ -41,6 +42,7 @@ class Session(ABC):
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
+        self._upsert_endings: dict[object, str] = {}
 
     @abstractmethod
     def translate(self, sql: str) -> str: ...
@@ -214,20 +216,17 @@ class Session(ABC):
         else:
             on, values = self.among("t.id", [row[0] for row in rows])
             parts = [Joined("", on, {}, values)]
-        given = {*same, *names, *schema.BY_NAME[source].columns}
-        wanted = [name for name in schema.BY_NAME[target].columns if name in given]
         for part in parts:
-            picks = (
-                "?" if name in same else part.columns.get(name, f"t.{name}") for name in wanted
+            joined = f"{part.source} {self.joins} " if part.source else ""
+            select, marks = _copy_statement(
+                source, target, tuple(same), tuple(part.columns.items())
             )
-            self.send(
-                f"INSERT INTO {target} ({', '.join(wanted)}) SELECT {', '.join(picks)} "
-                f"FROM {part.source and f'{part.source} {self.joins} '}{source} t NOT INDEXED "
-                f"WHERE {part.on}{' AND t.owner = ?' * (owner is not None)}",
-                *(same[name] for name in wanted if name in same),
-                *part.values,
-                *([] if owner is None else [owner]),
-            )
+            sql = f"{select} FROM {joined}{source} t NOT INDEXED WHERE {part.on}"
+            values = [*(same[name] for name in marks), *part.values]
+            if owner is None:
+                self.send(sql, *values)
+            else:
+                self.send(f"{sql} AND t.owner = ?", *values, owner)
 
     def upsert(
         self,
@@ -239,14 +238,16 @@ class Session(ABC):
     ) -> None:
         """Where the key exists, `add` columns are summed, and `merge` gives others' new values as
         SQL. In the rest, None keeps the old value."""
-        keys = schema.BY_NAME[table].key.split(", ")
-        merges = {}
-        for name in (name for name in columns if name not in keys):
-            old, new = f"{table}.{name}", self.inserted(name)
-            merges[name] = f"{old} + {new}" if name in add else f"COALESCE({new}, {old})"
-        if rows:
-            ending = self._on_conflict(table, {**merges, **(merge or {})})
-            self._insert(table, columns, rows, {}, ending, False)
+        if not rows:
+            return
+        shape = (table, tuple(columns), tuple(add), tuple((merge or {}).items()))
+        if shape not in self._upsert_endings:
+            keys, merges = schema.BY_NAME[table].key.split(", "), {}
+            for name in (name for name in columns if name not in keys):
+                old, new = f"{table}.{name}", self.inserted(name)
+                merges[name] = f"{old} + {new}" if name in add else f"COALESCE({new}, {old})"
+            self._upsert_endings[shape] = self._on_conflict(table, {**merges, **(merge or {})})
+        self._insert(table, columns, rows, {}, self._upsert_endings[shape], False)
 
     def inserted(self, column: str) -> str:
         """In an upsert's `merge`: the value that the row would have been inserted with."""
@@ -261,10 +262,9 @@ class Session(ABC):
     def create_table(self, table: Table) -> Iterator[str]:
         yield f"CREATE TABLE IF NOT EXISTS {table.name} ({', '.join(self._definitions(table))})"
         for name, columns, where, unique in table.indexes:
-            yield (
-                f"CREATE {'UNIQUE ' * unique}INDEX IF NOT EXISTS {name} ON {table.name} ({columns})"
-                + (f" WHERE {where}" if where else "")
-            )
+            kind = "UNIQUE INDEX" if unique else "INDEX"
+            condition = f" WHERE {where}" if where else ""
+            yield f"CREATE {kind} IF NOT EXISTS {name} ON {table.name} ({columns}){condition}"
 
     def _definitions(self, table: Table) -> Iterator[str]:
         for name, definition in table.columns.items():
@@ -279,3 +279,16 @@ class Session(ABC):
 
     def check_sql(self, check: schema.Check) -> str:
         return f"CONSTRAINT {check.name} CHECK ({check.condition})"
+
+
+@lru_cache(maxsize=256)
+def _copy_statement(
+    source: str, target: str, same: tuple[str, ...], joined: tuple[tuple[str, str], ...]
+) -> tuple[str, list[str]]:
+    """A copy up to its FROM, and the columns that its marks stand for."""
+    picks = {name: f"t.{name}" for name in schema.BY_NAME[source].columns}
+    picks |= dict(joined) | dict.fromkeys(same, "?")
+    wanted = [name for name in schema.BY_NAME[target].columns if name in picks]
+    values = ", ".join(picks[name] for name in wanted)
+    sql = f"INSERT INTO {target} ({', '.join(wanted)}) SELECT {values}"
+    return sql, [name for name in wanted if name in same]

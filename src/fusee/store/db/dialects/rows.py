@@ -26,6 +26,8 @@ def split_shared(
     """Takes out the columns, past the first, that are the same in every row: most of them are."""
     if len(columns) == 1:
         return {}, list(columns), rows
+    if len(rows) == 1:
+        return dict(zip(columns[1:], rows[0][1:], strict=True)), [columns[0]], [rows[0][:1]]
     shared = {}
     varying = {}
     for name, values in zip(columns, zip(*rows, strict=True), strict=True):

@@ -14,6 +14,7 @@ from fusee.store.db.dialects.rows import Joined, Row, as_json, batches
 from fusee.store.db.schema import Table
 from fusee.timing import moments
 
+_IN_LIST = "IN (SELECT value FROM json_each(?))"
 _NOW = "/* now */"  # follows a parameter that the session fills in with the time
 
 
@@ -48,11 +49,11 @@ class SQLiteSession(Session):
         sql = re.sub(r" FOR UPDATE( SKIP LOCKED)?", "", sql)  # a writer has the whole file
         # A failed statement ends its transaction anyway, so it needs no journal of its own.
         sql = re.sub(r"^(UPDATE|INSERT(?= INTO fusee_history))", r"\1 OR FAIL", sql)
-        return sql.replace("IN ?", "IN (SELECT value FROM json_each(?))")
+        return sql.replace("IN ?", _IN_LIST)
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
         if "json_each" in sql:
-            values = [as_json(value) if type(value) is list else value for value in values]
+            sql, values = _with_lists(sql, values)
         if _NOW in sql:
             values = self._with_time(sql, values)
         cursor = self._cursor.execute(sql, values)
@@ -60,10 +61,10 @@ class SQLiteSession(Session):
 
     def _with_time(self, sql: str, values: Sequence[Any]) -> list[Any]:
         """The values, with the time put in for each mark that stands for NOW."""
-        now = self.now()
-        given = iter(values)
-        after_each_mark = sql.split("?")[1:]
-        return [now if text.startswith(_NOW) else next(given) for text in after_each_mark]
+        timed, now = list(values), self.now()
+        for place in _places_of_now(sql):
+            timed.insert(place, now)
+        return timed
 
     def run_many(self, sql: str, rows: Any) -> None:
         self._cursor.executemany(sql, rows)
@@ -133,6 +134,36 @@ class SQLiteSession(Session):
         has_small_rows = table.name in ("fusee_tally", "fusee_dependent")
         yield next(statements) + (" WITHOUT ROWID" if has_small_rows else "")
         yield from statements
+
+
+def _with_lists(sql: str, values: Sequence[Any]) -> tuple[str, list[Any]]:
+    """Lists are passed as JSON. On a quiet node most have one member, which is quicker bare."""
+    singles = tuple([len(value) == 1 for value in values if type(value) is list])
+    plainer = _comparing_singles(sql, singles)
+    if plainer is None:
+        return sql, [as_json(value) if type(value) is list else value for value in values]
+    return plainer, [
+        _as_member_or_json(value) if type(value) is list else value for value in values
+    ]
+
+
+def _as_member_or_json(members: list[Any]) -> Any:
+    return members[0] if len(members) == 1 else as_json(members)
+
+
+@lru_cache(maxsize=1024)
+def _comparing_singles(sql: str, singles: tuple[bool, ...]) -> str | None:
+    """With `=` for each list of one member. None if a list is used other than after IN."""
+    first, *rest = sql.split(_IN_LIST)
+    if len(rest) != len(singles):
+        return None
+    tests = ("= ?" if is_single else _IN_LIST for is_single in singles)
+    return first + "".join(test + text for test, text in zip(tests, rest, strict=True))
+
+
+@lru_cache(maxsize=256)
+def _places_of_now(sql: str) -> list[int]:
+    return [place for place, text in enumerate(sql.split("?")[1:]) if text.startswith(_NOW)]
 
 
 @lru_cache(maxsize=256)

@@ -52,14 +52,14 @@ class Dependencies(Rule):
         self._jobs: dict[int, Need] = {}  # for step 1; UNKNOWN where the job must be looked up
         self._barriers: set[int] = set()  # for step 2
 
-    def on_finish(self, jobs: Sequence[Job], reason: EndReason) -> None:
+    def on_finish(self, ids: Sequence[int], reason: EndReason) -> None:
         if reason in (EndReason.MERGED, EndReason.DUPLICATE, EndReason.REPLACED):
-            self._note(jobs, Need.UNKNOWN)  # the lookup finds the job that does its work
+            self._note(ids, Need.UNKNOWN)  # the lookup finds the job that does its work
         else:
-            self._note(jobs, Need.MET if reason.state == states.DONE else Need.BROKEN)
+            self._note(ids, Need.MET if reason.state == states.DONE else Need.BROKEN)
 
     def on_revive(self, jobs: Sequence[Job]) -> None:
-        self._note(jobs, Need.UNMET)
+        self._note([job.id for job in jobs], Need.UNMET)
         sql = "SELECT job, barrier FROM fusee_dependent WHERE job IN ?"
         if barriers := dict(self.db.query(sql, [job.id for job in jobs])):
             self._mark(list(barriers), Dependent.WAITING)
@@ -67,8 +67,7 @@ class Dependencies(Rule):
             transitions.block(self.change, dependents, WaitReason.DEPENDENCIES)
             self._barriers.update(barriers.values())
 
-    def _note(self, jobs: Sequence[Job], status: Need) -> None:
-        ids = [job.id for job in jobs]
+    def _note(self, ids: Sequence[int], status: Need) -> None:
         sql = f"SELECT 1 {_NEEDS_OF_JOB} WHERE job BETWEEN ? AND ? LIMIT 1"
         if self.db.query(sql, min(ids), max(ids)):  # most jobs are needed by none
             self._jobs.update(dict.fromkeys(ids, status))
@@ -163,17 +162,18 @@ class Dependencies(Rule):
         by_status = defaultdict(list)
         for barrier, status in self.db.query(f"SELECT id, ({highest} LIMIT 1) {source}", barriers):
             by_status[status].append(barrier)
-        self._cancel(self._take(by_status[Need.BROKEN], [Dependent.WAITING]))
-        self._revive(self._take(by_status[Need.UNMET], [Dependent.CANCELLED]))
-        passing = self._take(by_status[Need.MET], [Dependent.WAITING, Dependent.CANCELLED])
-        blocked = self._still_blocked(passing)
-        transitions.release_when_due(self.change, blocked)
-        self._revive(passing.keys() - {job.id for job in blocked})
+        if broken := by_status[Need.BROKEN]:
+            self._cancel(self._take(broken, [Dependent.WAITING]))
+        if unmet := by_status[Need.UNMET]:
+            self._revive(self._take(unmet, [Dependent.CANCELLED]))
+        if met := by_status[Need.MET]:
+            passing = self._take(met, [Dependent.WAITING, Dependent.CANCELLED])
+            blocked = self._still_blocked(passing)
+            transitions.release_when_due(self.change, blocked)
+            self._revive(passing.keys() - {job.id for job in blocked})
 
     def _take(self, barriers: list[int], statuses: list[Dependent]) -> dict[int, int]:
         """A batch of their dependents, each with its barrier. These count as passed from now on."""
-        if not barriers:
-            return {}
         rows = self.db.query(
             "SELECT job, barrier FROM fusee_dependent INDEXED BY fusee_dependent_barrier "
             f"WHERE barrier IN ? AND status IN ? LIMIT {BATCH}",

@@ -89,7 +89,8 @@ class Limits(Rule):
 
     def _send_to_gates(self, jobs: Sequence[Job]) -> None:
         """The claim would do it too, but by then later jobs could have taken their turn."""
-        gates = self._expected(jobs)
+        if not (gates := self._expected(jobs)):
+            return
         ready = [
             job
             for job in transitions.peek(self.change, list(gates))

@@ -16,7 +16,6 @@ from fusee.model.states import EndReason, WaitReason
 from fusee.store.db.schema import in_state
 from fusee.store.jobs import transitions
 from fusee.store.jobs.change import Change
-from fusee.store.jobs.hooks import Job
 from fusee.store.jobs.rules.base import Rule, without
 from fusee.timing.moments import SECOND
 
@@ -74,7 +73,7 @@ class Probation(Rule):
             culprit.outcome = Outcome(kinds.CRASHED, culprit.outcome.error)
         self._bystanders = [one.claim.id for one in lost]
 
-    def on_finish(self, jobs: Sequence[Job], reason: EndReason) -> None:
+    def on_finish(self, ids: Sequence[int], reason: EndReason) -> None:
         if reason is EndReason.CRASHED:  # the culprit is found
             acquit(self.change, self._bystanders)
 

@@ -129,9 +129,13 @@ def _reasons(ledger, store):
 
 
 def _skips(store, schedules):
-    """Each time before a schedule's cursor has one job, or is counted as skipped."""
+    """Each time before a schedule's cursor has one job, or is counted as skipped.
+
+    A step back of the clock makes some times due again, and the store records how many.
+    """
     for name, created, cursor in store.schedules:
         times = (cursor - created - 1) // round(schedules[name] * 1_000_000)
+        times += sum(e.times for e in store.events if (e.subject, e.kind) == (name, "clock"))
         jobs = sum(job.task == name for job in store.history + store.unfinished)
         skips = (e for e in store.events if e.subject == name and e.detail.startswith("skipped"))
         if jobs + (skipped := sum(event.times for event in skips)) != times:

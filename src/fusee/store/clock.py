@@ -6,8 +6,9 @@ and a cron line's next time, stay as they are. Any node may do this, and more th
 """
 
 from fusee.store.jobs import control, rates
-from fusee.store.jobs.change import BATCH, Change
+from fusee.store.jobs.change import BATCH, Change, Event
 from fusee.store.schedules import schedule_rows
+from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.store.todo import Todo, TodoKind
 from fusee.timing.moments import SECOND
 
@@ -33,7 +34,18 @@ def rewind_schedules(change: Change, todo: Todo) -> None:
     rows = schedule_rows.select(change.db, rest, todo.reached, change.app)
     ahead = [row for row in rows if max(row.aimed or 0, row.last_end or 0) > now + LEAST_STEP]
     for row in ahead:
+        cursor = row.next_run
         row.rewind(now)
+        if cursor and row.next_run and row.next_run < cursor:
+            _note_repeats(change, row, cursor)
     schedule_rows.save(change.db, ahead, ["next_run", "aimed", "backoff"])
     if len(rows) == BATCH:
         change.todos.append(todo._replace(reached=rows[-1].id))
+
+
+def _note_repeats(change: Change, row: ScheduleRow, old_cursor: int) -> None:
+    rule = row.plan.rule_for(row.name)
+    assert rule is not None and row.next_run is not None
+    times = 1 if row.plan.loops else rule.missed(row.next_run, old_cursor - 1, keep=1)[0]
+    detail = "the clock has stepped back, so times that it had passed are due again"
+    change.events.append(Event(row.name, change.now, "clock", change.now, times, None, detail))

@@ -318,3 +318,9 @@ def test_check_lists_every_problem_of_a_python_app(fusee, monkeypatch):
     expected = [(3, "61"), (5, "'timeout'"), (7, "no-such-program"), (10, "NameError")]
     assert_causes(problems(fusee, "checked_shop.py", text), expected)
     assert not os.path.exists("shop.db")
+
+
+def test_check_gives_the_line_and_the_cause_of_a_syntax_error(fusee, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    found = problems(fusee, "broken_shop.py", "import fusee\napp = fusee.App(\n")
+    assert_causes(found, [(2, "SyntaxError: '(' was never closed")])

@@ -282,7 +282,7 @@ class Driver:
         reaper.turns.look()
         owners = self.store.read(lambda db: nodes.listed(db, self.store.app))
         [owner] = [owner for owner in owners if owner.id == node.member.id]
-        reaper.member.change(lambda change: nodes.reap(change, owner, "died", lapsed=False))
+        reaper.member.change(lambda change: nodes.reap(change, owner, "died", lease_expired=False))
         late = [Attempt(claim, Outcome(kinds.DONE)) for claim in node.running.values()]
         self.store.change(lambda change: runs.record(change, owner.id, late))  # must do nothing
         self._observe(_END, dict.fromkeys([*node.running, *node.reported], Outcome(kinds.LOST)))

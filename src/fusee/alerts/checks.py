@@ -71,7 +71,7 @@ def _update_incidents(
         announce.close_incidents(change, routes, ended)
 
     if alerts or ended:
-        member.tell(write)
+        member.change_and_log(write)
     return bool(alerts or ended)
 
 
@@ -186,7 +186,7 @@ class OverdueSchedules:
         left = self._member.database.read(lambda db: self._seconds_left(db, list(limits)))
         late = [schedule for schedule, seconds in left.items() if seconds <= 0]
         if late:
-            self._member.tell(lambda change: self._alert(change, routes, late))
+            self._member.change_and_log(lambda change: self._alert(change, routes, late))
         waits = [*limits.values(), *(seconds for seconds in left.values() if seconds > 0)]
         return Result(max(self._SHORTEST_WAIT, min(self._LONGEST_WAIT, *waits)), bool(late))
 
@@ -222,7 +222,7 @@ class ReplacedNodes:
         self.has_seen_lease_expire = False
 
     def run(self, routes: Routes) -> Result:
-        next_in = self._member.tell(lambda change: self._close_incidents(change, routes))
+        next_in = self._member.change_and_log(lambda change: self._close_incidents(change, routes))
         return Result(next_in, has_written=True)
 
     def _close_incidents(self, change: Change, routes: Routes) -> float:

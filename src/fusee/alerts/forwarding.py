@@ -28,7 +28,7 @@ class Forwarding:
         found = database.read(lambda db: _misaddressed(db, database.app, routes))
         if not found:
             return Result(NEVER)
-        self._member.tell(lambda change: _forward(change, routes, found))
+        self._member.change_and_log(lambda change: _forward(change, routes, found))
         return Result(next_in=1.0, has_written=True)  # One of them may have been running.
 
 

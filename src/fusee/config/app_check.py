@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,7 +13,7 @@ from fusee.config.problems import Problem
 from fusee.errors import UsageError
 from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.nodes.messages import Source
-from fusee.worker.loading.apps import load
+from fusee.worker.loading.apps import LoadError, load
 
 _DECLARING_METHODS = ("task", "schedule", "command", "loop", "poll")
 
@@ -27,19 +26,11 @@ def check_app(source: Source, *, syntax_only: bool) -> tuple[Declarations, list[
     with _collecting(problems, syntax_only=syntax_only), contextlib.redirect_stdout(sys.stderr):
         try:
             declared = load(source).declarations()
-        except UsageError as error:
-            problems.append(_import_problem(name, error))
+        except LoadError as error:
+            problems.append(Problem(error.file or name, error.line or 0, error.cause))
     if not syntax_only and (cause := machine.missing_for_alerts(declared.notify)):
         problems.append(Problem(name, 0, cause))
     return declared, problems
-
-
-def _import_problem(name: str, error: UsageError) -> Problem:
-    """The loader's error has the cause and then a line for each frame, with the innermost last."""
-    cause, *frames = str(error).removeprefix(f"{name} ").split("\n  ")
-    if frames and (place := re.match(r"(.*?), line (\d+): ", frames[-1])):
-        return Problem(place[1], int(place[2]), cause)
-    return Problem(name, 0, cause)
 
 
 def _unchanged(function: Any) -> Any:
@@ -63,9 +54,7 @@ def _collecting(problems: list[Problem], *, syntax_only: bool) -> Iterator[None]
                 problems.append(Problem(file, line, str(error)))
                 was_given_function = bool(args) and callable(args[-1])
                 return args[-1] if was_given_function else _unchanged
-            if not isinstance(
-                result, Task
-            ):  # It is a decorator, which may yet refuse its function.
+            if not isinstance(result, Task):  # It is a decorator, and may yet refuse its function.
                 return guard(result)
             if not syntax_only and result.handler.spec.kind == COMMAND:
                 for missing in machine.missing_for(result.handler.spec.options):

@@ -71,7 +71,7 @@ class Target:
                 database = addresses.resolve(named, self.folder)
             else:
                 database = addresses.own_database()
-                program = replace(program, lodger=self.toml_file)
+                program = replace(program, file_without_database=self.toml_file)
         return replace(program, database=database, name=self.name or program.name)
 
     @cached_property
@@ -81,7 +81,7 @@ class Target:
     @property
     def file_without_database(self) -> str | None:
         """The TOML file, if it names no database and so shares the user's own."""
-        return self._program.lodger
+        return self._program.file_without_database
 
     @cached_property
     def registry(self) -> Registry | None:

@@ -155,7 +155,7 @@ class _Service:
             state.node = node.member.id
             state.log = self._logs.path if self._logs else None
             state.shutdown_timeout = node.settings.shutdown_timeout
-            state.load_began, state.load_error = code.ended
+            state.load_began, state.load_error = code.last_load
             self._pidfile.publish()
 
     def _announce(self) -> None:

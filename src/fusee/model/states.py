@@ -9,14 +9,14 @@ from typing import NamedTuple
 # Plain numbers, since a turn compares thousands of them.
 READY = 1
 RUNNING = 2
-SCHEDULED = 3  # waits for a time
-BLOCKED = 4  # waits for something else
+SCHEDULED = 3  # It waits for a time.
+BLOCKED = 4  # It waits for something else.
 DONE = 6
 FAILED = 7
 CANCELLED = 8
 
 WAITING = (SCHEDULED, BLOCKED)
-IDLE = (*WAITING, READY)  # unfinished, and not running
+IDLE = (*WAITING, READY)  # These are unfinished, and not running.
 UNFINISHED = (*IDLE, RUNNING)
 FINISHED = (DONE, FAILED, CANCELLED)
 
@@ -74,16 +74,16 @@ MOVES = {
 class WaitReason(IntEnum):
     """Why a job is scheduled or blocked."""
 
-    DELAY = 1  # it was enqueued for later, or given a new time
+    DELAY = 1  # It was enqueued for later, or given a new time.
     RETRY = 2
     SNOOZE = 3
     LOOP_PAUSE = 4
-    WINDOW = 5  # its schedule does not allow a start at this time of day
-    PROBATION = 6  # it and other jobs are suspected of killing their node, and start one by one
-    SHORTAGE = 7  # its machine could not start a process
-    GATE = 20  # a limit or a rate has no room
+    WINDOW = 5  # Its schedule does not allow a start at this time of day.
+    PROBATION = 6  # It and other jobs are suspected of killing their node, and start one by one.
+    SHORTAGE = 7  # Its machine could not start a process.
+    GATE = 20  # A limit or a rate has no room.
     DEPENDENCIES = 21
-    DUPLICATE_RUNNING = 22  # an earlier job with its unique key is still running
+    DUPLICATE_RUNNING = 22  # An earlier job with its unique key is still running.
 
     @property
     def state(self) -> int:
@@ -94,21 +94,21 @@ class EndReason(IntEnum):
     """Why a job has finished."""
 
     SUCCEEDED = 1
-    SKIPPED = 2  # its own condition said that there was nothing to do
-    RESULT_REFUSED = 3  # the work is done, but JSON cannot hold its result
+    SKIPPED = 2  # Its own condition said that there was nothing to do.
+    RESULT_REFUSED = 3  # The work is done, but JSON cannot hold its result.
     RETRIES_SPENT = 20
     ABORTED = 21
     CRASHED = 22
-    NOT_REPEATED = 23  # it is `at_most_once`, and its one attempt did not succeed
+    NOT_REPEATED = 23  # It is `at_most_once`, and its one attempt did not succeed.
     MALFORMED = 24
     BY_HAND = 40
     EXPIRED = 41
-    TOO_LATE = 42  # its schedule's `max_late` has passed
+    TOO_LATE = 42  # Its schedule's `max_late` has passed.
     DEPENDENCY_FAILED = 43
-    DUPLICATE = 44  # it was inserted by name or by SQL, and another job has its unique key
-    MERGED = 45  # the same for a job whose caller holds a `Job`, which follows the other
-    REPLACED = 46  # a later job with its unique key does its work
-    WITHDRAWN = 47  # its schedule, command, lock or alert address no longer wants it
+    DUPLICATE = 44  # It was inserted by name or by SQL, and another job has its unique key.
+    MERGED = 45  # It is a duplicate too, and its caller holds a `Job` that follows the other.
+    REPLACED = 46  # A later job with its unique key does its work.
+    WITHDRAWN = 47  # Its schedule, command, lock or alert address no longer wants it.
 
     @property
     def state(self) -> int:

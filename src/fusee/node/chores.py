@@ -14,7 +14,7 @@ from fusee.timing.moments import SECOND
 
 _RECOVER_EVERY = 0.25
 _PRUNE_EVERY = 10.0
-_MOST_BATCHES = 4  # between two turns
+_MOST_BATCHES = 4  # At most this many are pruned between two turns.
 
 
 class Chores:
@@ -23,8 +23,9 @@ class Chores:
         self._pruner = pruning.Pruner(settings.retention)
         self._nodes = {member.id}
         self._recover_at = self.prune_at = 0.0
-        self._slack = max(settings.keep_rows // 4, 2 * pruning.BATCH)  # rows past the cap
-        self._finished = 0  # jobs since it last pruned
+        # The history may run this many rows past its cap before pruning comes first.
+        self._allowed_excess = max(settings.keep_rows // 4, 2 * pruning.BATCH)
+        self._finished = 0  # This counts the jobs since it last pruned.
         member.observers.append(self._count)
 
     def at_start(self) -> None:
@@ -37,37 +38,39 @@ class Chores:
             if rows := declarations.boot_schedules(change):
                 declarations.fire_at_boot(change, rows, int(identity.boot_time() * SECOND))
 
-        self._member.tell(fire)
+        self._member.change_and_log(fire)
 
-    def run(self, found: Outlook, busy: bool) -> bool:
+    def run(self, found: Outlook, *, busy: bool) -> bool:
         """Whether jobs may have come back, or been added."""
-        member, now, gone = self._member, time.monotonic(), False
+        now = time.monotonic()
+        has_node_gone = False
         if now >= self._recover_at and (found.nodes > 1 or len(self._nodes) > 1):
             self._recover_at = now + _RECOVER_EVERY
-            left = member.recover()
-            gone = bool(self._nodes - left) or found.nodes > len(left)
+            left = self._member.recover()
+            has_node_gone = bool(self._nodes - left) or found.nodes > len(left)
             self._nodes = left
-        if now >= self.prune_at or self._finished >= self._slack:
-            self._prune(busy)
-        return gone
+        if now >= self.prune_at or self._finished >= self._allowed_excess:
+            self._prune(busy=busy)
+        return has_node_gone
 
-    def _prune(self, busy: bool) -> None:
+    def _prune(self, *, busy: bool) -> None:
         member = self._member
         with contextlib.suppress(OSError):
             member.presence.hold()
         # A turn can finish more jobs than one batch deletes, and pruning must not lose that race.
         for _ in range(min(_MOST_BATCHES, 1 + self._finished // pruning.BATCH)):
-            behind = member.tell(self._pruner.prune)
-            if behind < self._slack:
+            excess = member.change_and_log(self._pruner.prune)
+            if excess < self._allowed_excess:
                 break
         # Jobs come first, unless the history has run well past its cap.
-        if not behind:
+        if not excess:
             wait = _PRUNE_EVERY
         elif not busy:
             wait = 0.01
         else:
-            wait = 0.1 if behind < self._slack else 0.0
-        self.prune_at, self._finished = time.monotonic() + wait, 0
+            wait = 0.1 if excess < self._allowed_excess else 0.0
+        self.prune_at = time.monotonic() + wait
+        self._finished = 0
 
     def _count(self, change: Change) -> None:
         self._finished += max(0, change.tallies.kept.done + change.tallies.kept.failed)

@@ -17,7 +17,7 @@ from fusee.node.settings import Program
 from fusee.system.clock import ticks
 from fusee.system.processes.spawn import CAN_FORK
 
-_RETRY = 5.0
+_RETRY_AFTER = 5.0
 
 
 def forget_bytecode(path: str) -> None:
@@ -33,34 +33,42 @@ class Release(NamedTuple):
     name: str
     durability: str
     declarations: Declarations
-    pinned: bytes  # its code, for workers that are spawned
+    pinned: bytes  # This is its code, for workers that are spawned.
+
+
+class LoadResult(NamedTuple):
+    began: int  # This is on the slice clock.
+    error: str | None
 
 
 class Code:
     def __init__(
-        self, provide: Callable[[], Program], keeper: KeeperClient, may_fork: bool
+        self, provide: Callable[[], Program], keeper: KeeperClient, *, may_fork: bool
     ) -> None:
         self._provide = provide
         self._keeper = keeper
         self._may_fork = may_fork and CAN_FORK
-        self._program: Program | None = None  # while it is being loaded
+        self._loading: Program | None = None
         self._retry_at: float | None = None
-        self._needed = False  # without it no worker can be forked, so a failure is tried again
+        # While no worker can be forked without the load, a failed load is tried again.
+        self._is_needed = False
         self.running: Release | None = None
-        self.fresh: Release | None = None  # loaded, and waiting to be declared and adopted
-        self.error: FuseeError | None = None  # of the last load
-        self.loads = 0  # how many have ended, either way
+        self.fresh: Release | None = None  # It is loaded, and waits to be declared and adopted.
+        self.error: FuseeError | None = None  # It is set if the last load failed.
+        self.loads = 0  # This counts those that failed too.
         self._began = 0
-        self.ended: tuple[int, str | None] = 0, None  # the last to end: when it began, its error
-        self.program: Program | None = None  # the last that was provided
-        self.before_start: Callable[[Release], None] = lambda release: None  # may refuse it
+        self.last_load = LoadResult(began=0, error=None)
+        self.program: Program | None = None  # This is the last one that was provided.
+        # It may refuse the first release by raising.
+        self.before_start: Callable[[Release], None] = lambda release: None
 
-    def load(self, needed: bool = False) -> None:
-        self._needed |= needed
-        self._retry_at, self.fresh, self.error = None, None, None
+    def load(self, *, needed: bool = False) -> None:
+        if needed:
+            self._is_needed = True
+        self._retry_at = self.fresh = self.error = None
         self._began = ticks()
         try:
-            program = self.program = self._program = self._provide()
+            program = self.program = self._loading = self._provide()
             if program.source:
                 if self.running and program.source.file:
                     forget_bytecode(program.source.file)
@@ -76,9 +84,9 @@ class Code:
             self.load(needed=True)
         elif isinstance(notice, m.LoadFailed):
             self._fail(UsageError(notice.error))
-        elif self._program:
+        elif self._loading:
             try:
-                self._finish(self._program, notice)
+                self._finish(self._loading, notice)
             except FuseeError as error:
                 self._fail(error)
 
@@ -98,7 +106,7 @@ class Code:
         app = loaded or program
         pinned = loaded.pinned if loaded else b""
         release = Release(database, app.name, app.durability, declared, pinned)
-        if self.running and release[:2] != self.running[:2]:
+        if self.running and (database, app.name) != (self.running.database, self.running.name):
             raise UsageError("The app now has another database or name, and that needs a restart.")
         require_apprise(declared.notify)
         for schedule in declared.schedules:
@@ -107,22 +115,31 @@ class Code:
             self.before_start(release)
         if loaded and loaded.spawn_reason and self._may_fork:
             journal.say(f"workers are spawned, not forked: {loaded.spawn_reason}")
-        self.fresh, self._program = release, None
-        self._needed |= self.running is None  # until it is adopted, no code runs at all
+        self.fresh = release
+        self._loading = None
+        if self.running is None:  # Until this release is adopted, no code runs at all.
+            self._is_needed = True
 
     def _fail(self, error: FuseeError) -> None:
-        self.error, self._program = error, None
-        self.loads, self.ended = self.loads + 1, (self._began, str(error))
-        if self._needed:
-            journal.warn(f"the app could not be loaded; trying again in {_RETRY:g}s: {error}")
-            self._retry_at = time.monotonic() + _RETRY
+        self.error = error
+        self._loading = None
+        self._count_load(str(error))
+        if self._is_needed:
+            journal.warn(f"the app could not be loaded; trying again in {_RETRY_AFTER:g}s: {error}")
+            self._retry_at = time.monotonic() + _RETRY_AFTER
         elif self.running:
             journal.warn(f"the reload failed, and the old code keeps running: {error}")
 
     def adopt(self) -> None:
         self._keeper.send(m.Adopt())
-        self.running, self.fresh, self._needed = self.fresh, None, False
-        self.loads, self.ended = self.loads + 1, (self._began, None)
+        self.running = self.fresh
+        self.fresh = None
+        self._is_needed = False
+        self._count_load(error=None)
+
+    def _count_load(self, error: str | None) -> None:
+        self.loads += 1
+        self.last_load = LoadResult(self._began, error)
 
     def check(self) -> None:
         if self._retry_at is not None and time.monotonic() > self._retry_at:

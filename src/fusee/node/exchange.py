@@ -6,6 +6,7 @@ import time
 
 from fusee.errors import DatabaseError, DatabaseUnavailable
 from fusee.model.nodes.messages import Lease
+from fusee.model.text.cleaning import counted
 from fusee.node import journal
 from fusee.node.chores import Chores
 from fusee.node.cluster.membership import Membership
@@ -93,9 +94,9 @@ class Exchange:
         if turns.claims:
             pool.grow()
         active = turn is not None and turn.did_something
-        recovered = self._chores.run(found, active)
+        recovered = self._chores.run(found, busy=active)
         if self._monitor.check() or recovered or active:
-            pacing.stir()
+            pacing.note_activity()
             return 0.0
         if self._settings.drain and turns.claims and not pool.busy and turns.is_drained(found):
             turns.claims = False
@@ -141,9 +142,9 @@ class Exchange:
         self._pool.can_start, self._pool.pinned = True, release.pinned
         journal.say(
             f"node {member.id} {'is ready' if first else 'has loaded its app again'}: "
-            f"{member.database.shown}, {journal.counted(tasks, 'task')}, "
-            f"{journal.counted(schedules, 'schedule')}, "
-            f"up to {journal.counted(self._settings.workers, 'worker')}",
+            f"{member.database.shown}, {counted(tasks, 'task')}, "
+            f"{counted(schedules, 'schedule')}, "
+            f"up to {counted(self._settings.workers, 'worker')}",
             event="ready" if first else "reloaded",
         )
 

@@ -23,10 +23,12 @@ from fusee.system.ipc.pipes import wait_for
 from fusee.worker import capture
 from fusee.worker.calls import Calls
 from fusee.worker.link import Link
-from fusee.worker.runners.slices import SliceRunner, Wear
+from fusee.worker.runners.recycling import Recycling
+from fusee.worker.runners.slices import SliceRunner
 
-_LEASE = 86400.0  # nothing renews it while a job runs
-_IDLE_TURNS = 20  # a turn achieves nothing if a node beside us is just moving the same jobs
+_LEASE = 86400.0  # It is long, because nothing renews it while a job runs.
+# A turn can achieve nothing because another node is moving the same jobs, so a few are tried.
+_IDLE_TURNS = 20
 Wait = Callable[[Awaitable[Any]], Any]
 
 
@@ -38,7 +40,8 @@ class _RoomForOne:
         return 0 if self._is_taken else 1
 
     def assign(self, lane: Lane, claims: list[Claim]) -> list[Claim]:
-        self._is_taken |= bool(claims)
+        if claims:
+            self._is_taken = True
         return claims[:1]
 
 
@@ -47,8 +50,8 @@ class _Inline:
         self._member = member
         self.results = Results()
         link = Link(self._hear)
-        calls = Calls(registry, wait, KeyboardInterrupt)
-        self._slices = SliceRunner(link, calls, Wear(link, m.WorkerLimits()))
+        calls = Calls(registry, wait, interrupt=KeyboardInterrupt)
+        self._slices = SliceRunner(link, calls, Recycling(link, m.WorkerLimits()))
 
     def _hear(self, report: m.Report) -> None:
         match report:
@@ -60,8 +63,10 @@ class _Inline:
                 self.results.batch.edits.append(report)
 
     def run(self, claim: Claim) -> Outcome:
-        self._claim, started, task = claim, ticks(), self._member.catalog.known[claim.task]
-        claim.start_by = None  # it starts at once, and the clock may be one that a test moves
+        self._claim = claim
+        started = ticks()
+        task = self._member.catalog.known[claim.task]
+        claim.start_by = None  # It starts at once, and the clock may be one that a test moves.
         outcome = Outcome(kinds.INTERRUPTED, "interrupted: app.drain() was cut short")
         try:
             if task.kind == COMMAND:
@@ -80,11 +85,11 @@ class _Inline:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(pipe.abandon)
             while not pipe.ended:
-                over = process.poll() is not None
-                wait_for(pipe.fileno(), 0 if over else 0.05)
+                has_exited = process.poll() is not None
+                wait_for(pipe.fileno(), 0 if has_exited else 0.05)
                 if data := pipe.read():
                     self.results.printed(claim, data)
-                if over:
+                if has_exited:
                     break
         return commands.outcome_of(process.wait(), options, self.results.output_of(claim))
 
@@ -103,11 +108,13 @@ def drain(
             member.recover()
             turns.knowledge.declare(registry.declarations())
             call_hooks(registry.on_start, wait)
-            until = turns.look().now  # else a quick schedule or loop would never let it end
+            # Later times are not fired, or a quick schedule would never let it end.
+            until = turns.look().now
             idle_turns = 0
             while idle_turns < _IDLE_TURNS:
                 found = turns.look()
-                turns.fires &= (found.next_schedule or until + 1) <= until
+                if not found.next_schedule or found.next_schedule > until:
+                    turns.fires = False
                 turn = turns.take(found, _RoomForOne)
                 if turn is None:
                     break

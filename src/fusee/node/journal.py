@@ -8,6 +8,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from fusee.model import states
 from fusee.model.declarations.tasks import job_options
@@ -15,6 +16,7 @@ from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Streak
 from fusee.model.jobs.settle import Settled
 from fusee.model.schedules.due import BACKOFF, OVERLAP
+from fusee.model.schedules.plans import is_loop
 from fusee.model.text.cleaning import first_line, printable
 from fusee.store.jobs.change import Change, Event
 from fusee.store.jobs.outcomes import BULK
@@ -22,8 +24,8 @@ from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 
 log = logging.getLogger("fusee")
-_LINES = 50  # of each sort, in one second
-_LOUD = ("failed", "halted", "node died", "malformed", "missed", "clock")
+_LINES_PER_SECOND = 50  # Each sort of line has this budget.
+_WARNING_EVENTS = ("failed", "halted", "node died", "malformed", "missed", "clock")
 
 
 class _Budget:
@@ -36,11 +38,18 @@ class _Budget:
         if not self.used:
             self.since = time.monotonic()
         self.used[sort] += count
-        return max(0, min(count, _LINES - (self.used[sort] - count)))
+        return max(0, min(count, _LINES_PER_SECOND - (self.used[sort] - count)))
+
+
+class _SkipLine(NamedTuple):
+    """The last line about a schedule's skipped times."""
+
+    skipping_since: int
+    written: int
 
 
 _budget = _Budget()
-_skips: dict[str, tuple[int, int]] = {}  # by schedule: since when it skips, and its last line
+_skip_lines: dict[str, _SkipLine] = {}
 
 
 def say(message: str, level: int = logging.INFO, **fields: object) -> None:
@@ -52,16 +61,12 @@ def warn(message: str, **fields: object) -> None:
     say(message, logging.WARNING, **fields)
 
 
-def counted(count: int, thing: str) -> str:
-    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
-
-
-def flush(force: bool = False) -> None:
+def flush(*, force: bool = False) -> None:
     if _budget.used and (force or time.monotonic() - _budget.since >= 1):
         more = [
-            f"{count - _LINES:,} more {sort}"
+            f"{count - _LINES_PER_SECOND:,} more {sort}"
             for sort, count in _budget.used.items()
-            if count > _LINES
+            if count > _LINES_PER_SECOND
         ]
         _budget.used.clear()
         if more:
@@ -70,7 +75,7 @@ def flush(force: bool = False) -> None:
 
 def turn(streaks: Iterable[Streak], change: Change, claimed: Sequence[Claim]) -> None:
     for streak in streaks:
-        if len(streak.claims) >= BULK:  # a shorter one is among the settled
+        if len(streak.claims) >= BULK:  # The jobs of a shorter streak are among the settled.
             _streak(streak)
     for settled in change.settled:
         ended(settled)
@@ -80,10 +85,9 @@ def turn(streaks: Iterable[Streak], change: Change, claimed: Sequence[Claim]) ->
 
 def _started(claims: Sequence[Claim]) -> None:
     for claim in claims[: _budget.take("started", len(claims))]:
-        is_loop = claim.schedule and "idle" in job_options(
-            {}, claim.options
-        )  # it starts all the time
-        if not is_loop and not claim.keys_only:
+        # A loop starts all the time, which is no news.
+        is_of_loop = claim.schedule and is_loop(job_options({}, claim.options))
+        if not is_of_loop and not claim.keys_only:
             again = f" (attempt {claim.attempt})" if claim.attempt > 1 else ""
             _job(claim, f"started{again}", "started")
 
@@ -111,7 +115,8 @@ def ended(settled: Settled) -> None:
         return
     finished = attempt.finished or 0
     took = format_duration(max(0, finished - (attempt.started or 0)) / SECOND)
-    why, wait = first_line(after.error), format_duration(max(0, after.due - finished) / SECOND)
+    why = first_line(after.error)
+    wait = format_duration(max(0, after.due - finished) / SECOND)
     when = f"in {wait}" if after.state == states.SCHEDULED else "at once"
     if after.state == states.DONE:
         _job(attempt.claim, f"done in {took}" + (f": {why}" if why else ""), "done")
@@ -135,7 +140,7 @@ def events(recorded: Iterable[Event]) -> None:
         if event.kind != "failed" and not _is_repeat(event) and _budget.take("events"):
             subject = f"schedule {event.subject}: " if event.subject else ""
             times = f" ({event.times:,} times)" if event.times > 1 else ""
-            level = logging.WARNING if event.kind in _LOUD else logging.INFO
+            level = logging.WARNING if event.kind in _WARNING_EVENTS else logging.INFO
             say(
                 f"{subject}{event.detail}{times}",
                 level,
@@ -148,8 +153,12 @@ def _is_repeat(event: Event) -> bool:
     """Times that are skipped one after another get a line a minute."""
     if event.kind not in (OVERLAP, BACKOFF):
         return False
-    first, logged = _skips.get(event.subject, (0, 0))
-    if first == event.first_at and event.last_at - logged < 60 * SECOND:
+    last = _skip_lines.get(event.subject)
+    if (
+        last
+        and last.skipping_since == event.first_at
+        and event.last_at - last.written < 60 * SECOND
+    ):
         return True
-    _skips[event.subject] = event.first_at, event.last_at
+    _skip_lines[event.subject] = _SkipLine(event.first_at, event.last_at)
     return False

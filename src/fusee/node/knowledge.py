@@ -66,7 +66,7 @@ class Knowledge:
     def look(self) -> Outlook:
         found = self._member.database.read(self._look)
         if self._is_behind_a_departure and self._release:
-            self._member.tell(
+            self._member.change_and_log(
                 lambda change: declarations.reassert(change, self._declared, self._release)
             )
             self._is_behind_a_departure = False

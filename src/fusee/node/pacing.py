@@ -14,10 +14,12 @@ _LISTEN_AGAIN = 2.0
 
 class Pacing:
     def __init__(self, poller: Poller, dialect: Dialect, key: str) -> None:
-        self._poller, self._dialect, self._key = poller, dialect, key
+        self._poller = poller
+        self._dialect = dialect
+        self._key = key
         self._listener: Listener | None = None
         self._listen_at: float | None = 0.0
-        self._active = time.monotonic()
+        self._last_activity = time.monotonic()
         self._down_since: float | None = None
         self.retry_at = 0.0
 
@@ -29,23 +31,25 @@ class Pacing:
             except (DatabaseError, OSError):
                 self._listen_at = time.monotonic() + _LISTEN_AGAIN
             if self._listener:
-                self._poller.watch(self._listener, self._hinted)
+                self._poller.watch(self._listener, self._on_hint)
 
-    def _hinted(self) -> None:
-        self.stir()
+    def _on_hint(self) -> None:
+        self.note_activity()
         try:
             if self._listener:
                 self._listener.clear()
         except DatabaseError:
             self.close()
 
-    def stir(self) -> None:
-        self._active = time.monotonic()
+    def note_activity(self) -> None:
+        self._last_activity = time.monotonic()
 
     def poll_interval(self) -> float:
         """Short just after something happened, since more tends to follow; then ever longer."""
-        quiet = time.monotonic() - self._active
-        return min(max(quiet, 0.004), 0.5) if self._listener else min(max(quiet / 8, 0.005), 0.25)
+        quiet = time.monotonic() - self._last_activity
+        if self._listener:  # A hint will end the wait, so it can grow faster and further.
+            return min(max(quiet, 0.004), 0.5)
+        return min(max(quiet / 8, 0.005), 0.25)
 
     def failed(self, error: DatabaseError) -> None:
         now = time.monotonic()
@@ -54,7 +58,7 @@ class Pacing:
             journal.warn(f"waiting for the database: {error}")
         self.retry_at = now + min(max((now - self._down_since) / 2, 0.02), 1.0)
         if self._dialect.is_server:
-            self.close()  # the listening connection may have died in silence
+            self.close()  # The listening connection may have died in silence.
 
     def succeeded(self) -> None:
         if self._down_since is not None:
@@ -62,11 +66,12 @@ class Pacing:
                 f"the database is back after {format_duration(time.monotonic() - self._down_since)}"
             )
             self._down_since = None
-            self.stir()
+            self.note_activity()
 
     def close(self) -> None:
         if self._listener:
             self._poller.forget(self._listener)
             with contextlib.suppress(OSError):
                 self._listener.close()
-            self._listener, self._listen_at = None, 0.0
+            self._listener = None
+            self._listen_at = 0.0

@@ -47,7 +47,7 @@ class Program:
     durability: str = "power"
     expects: frozenset[str] = frozenset()  # tasks that the module's import must declare
     files: tuple[str, ...] = ()  # what `declarations` were read from, for `reload` to watch
-    lodger: str | None = None  # a TOML file that names no database, and so uses the user's own
+    file_without_database: str | None = None  # Such a TOML file uses the user's own database.
 
 
 def _queues(value: object, what: str) -> frozenset[str]:

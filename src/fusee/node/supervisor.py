@@ -42,7 +42,7 @@ class Node:
         self._results = Results()
         self._keeper = KeeperClient(self.poller, self._hear)
         self._pool = Pool(self.poller, self._keeper, self._results, settings)
-        self.code = Code(provide, self._keeper, not settings.spawn)
+        self.code = Code(provide, self._keeper, may_fork=not settings.spawn)
         self._reload = False
         self._stop_requests = 0
         self._sleep = 0.0
@@ -111,14 +111,16 @@ class Node:
         cleanup.callback(database.close)
         shown = {name: getattr(settings, name) for name in _SHOWN}
         queues = settings.queues and sorted(settings.queues)
-        lodger = self.code.program.lodger if self.code.program else None
-        shown |= {"queues": queues, **neighbours.info(lodger)}
+        file_without_database = (
+            self.code.program.file_without_database if self.code.program else None
+        )
+        shown |= {"queues": queues, **neighbours.info(file_without_database)}
         member = self.member = Membership(database, settings.lease, shown)
         if not self._join(patience=self.server_patience if database.dialect.is_server else 60):
             return False
         try:
-            if lodger:
-                neighbours.refuse_other(database, lodger, before=member.id)
+            if file_without_database:
+                neighbours.refuse_other(database, file_without_database, before=member.id)
         except UsageError:
             member.leave()
             raise

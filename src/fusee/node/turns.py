@@ -263,7 +263,7 @@ class Turns:
             for edit in part.edits:
                 _edit_schedule(change, edit)
 
-        self._member.tell(work)
+        self._member.change_and_log(work)
 
 
 def _has_room_for_any(room: Room, lanes: list[Lane]) -> bool:

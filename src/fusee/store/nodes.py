@@ -89,11 +89,11 @@ def describe(db: Session, owner: int, info: Mapping[str, Any]) -> None:
     db.execute("UPDATE fusee_owner SET info = ? WHERE id = ?", canonical(info), owner)
 
 
-def reap(change: Change, owner: Owner, cause: str, lapsed: bool) -> list[Settled] | None:
+def reap(change: Change, owner: Owner, cause: str, *, lease_expired: bool) -> list[Settled] | None:
     """Takes back a dead node's jobs. None if it has renewed, or another reaper was first."""
     sql = "SELECT renewed FROM fusee_owner WHERE id = ? FOR UPDATE SKIP LOCKED"
     renewed = change.db.value(sql, owner.id)
-    if renewed is None or (lapsed and renewed != owner.renewed):
+    if renewed is None or (lease_expired and renewed != owner.renewed):
         return None
     held = claims.held_by(change, owner.id)
     endings = zip(held, blame(held, f"{owner} {cause}"), strict=True)
@@ -103,7 +103,7 @@ def reap(change: Change, owner: Owner, cause: str, lapsed: bool) -> list[Settled
     leave(change, owner.id, last_seen=renewed)
     message = f"{owner} {cause}; {len(held)} of its jobs were taken back"
     change.note("", "node died", message)
-    change.deaths.append(Death(owner.host, lapsed, message))
+    change.deaths.append(Death(owner.host, lease_expired, message))
     return settled
 
 

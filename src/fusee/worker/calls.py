@@ -38,6 +38,7 @@ class Calls:
         self,
         registry: Registry,
         wait: Callable[[Awaitable[Any]], Any],
+        *,
         interrupt: type[BaseException] = Terminated,
     ) -> None:
         """`wait` runs an awaitable to its end. `interrupt` ends the caller too, not just a job."""
@@ -54,7 +55,7 @@ class Calls:
     def call(self, job: RunningJob) -> Outcome:
         try:
             handler, function, args, kwargs = self._prepare(job._claim)
-            value = None  # a hook may swallow an exception
+            value = None  # It stays None if a hook swallows the job's exception.
             if handler.around or self._registry.around:
                 with self._hooks(handler, job):
                     value = self._finish(function(*args, **kwargs))
@@ -64,7 +65,7 @@ class Calls:
             raise
         except BaseException as error:
             return self._raised(job, error)
-        return DONE if value is None and job._later is None else _returned(job, value)
+        return DONE if value is None and job._rescheduled is None else _returned(job, value)
 
     async def call_async(self, job: RunningJob) -> Outcome:
         try:
@@ -88,7 +89,7 @@ class Calls:
             raise _NotRun(Outcome(kinds.RETURNED))
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
-        if not claim.schedule:  # it passes no arguments, and reading a signature takes its time
+        if not claim.schedule:  # A schedule passes no arguments, and reading a signature is slow.
             try:
                 args, kwargs = handler.signature.decode(claim.args or "{}")
             except ArgumentError as error:
@@ -116,16 +117,16 @@ class Calls:
             return stack.pop_all()
 
     def _raised(self, job: RunningJob, error: BaseException) -> Outcome:
-        reason = (
-            storable(str(error), limits.ERROR) if isinstance(error, Abort | Skip | Refused) else ""
-        )
+        reason = ""
+        if isinstance(error, Abort | Skip | Refused):
+            reason = storable(str(error), limits.ERROR)
         match error:
             case _NotRun():
                 return error.outcome
             case Snooze():
-                return _later(error)
-            case Refused() if job._later:
-                return _later(job._later)
+                return _snoozed(error)
+            case Refused() if job._rescheduled:
+                return _snoozed(job._rescheduled)
             case Refused():
                 return Outcome(kinds.FAILED, reason, halt=True)
             case Abort():
@@ -135,8 +136,8 @@ class Calls:
             case _ if is_clean_exit(error):
                 return _returned(job, None)
         handler = self._handlers.get(job.task)
-        final = handler and handler.retry_on and not isinstance(error, handler.retry_on)
-        return Outcome(kinds.ABORTED if final else kinds.FAILED, describe(error))
+        is_final = handler and handler.retry_on and not isinstance(error, handler.retry_on)
+        return Outcome(kinds.ABORTED if is_final else kinds.FAILED, describe(error))
 
 
 class _NotRun(Exception):
@@ -146,17 +147,17 @@ class _NotRun(Exception):
         self.outcome = outcome
 
 
-def _later(snooze: Snooze) -> Outcome:
+def _snoozed(snooze: Snooze) -> Outcome:
     kind = kinds.AGAIN if isinstance(snooze, Again) else kinds.SNOOZED
     return Outcome(kind, delay=snooze.delay, at=snooze.at)
 
 
 def _returned(job: RunningJob, value: object) -> Outcome:
-    if job._later:
-        return _later(job._later)
+    if job._rescheduled:
+        return _snoozed(job._rescheduled)
     if value is None:
         return DONE
     try:
         return Outcome(kinds.DONE, result=payload.encode_result(value))
-    except ArgumentError as error:  # the work is done, so running it again would be worse
+    except ArgumentError as error:  # The work is done, so running it again would be worse.
         return Outcome(kinds.DONE, error=str(error))

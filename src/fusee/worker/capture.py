@@ -50,7 +50,7 @@ class _Tee(io.RawIOBase):
 
     def flush(self) -> None:
         job = running()
-        if job is not None and job._line:
+        if job is not None and job._partial_line:
             job._print(b"", flush=True)
         with contextlib.suppress(OSError, ValueError):
             self._stream.flush()

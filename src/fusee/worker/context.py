@@ -30,12 +30,12 @@ class RunningJob:
     """One attempt of a job, seen from inside."""
 
     # Most jobs touch none of these, so they cost nothing until they are set.
-    _line = b""  # output that has no line end yet
+    _partial_line = b""  # This is output that has no line end yet.
     _beat = Beat(0)
-    _rang = 0
-    _later: Snooze | None = None
-    _cooperative = False
-    _told = False
+    _last_ring = 0
+    _rescheduled: Snooze | None = None
+    _reads_stopping = False
+    _asked_to_stop = False
     _began = 0.0
     _deadline: Deadline | None = None
     _watch: Callable[["RunningJob"], None] | None = None
@@ -66,8 +66,8 @@ class RunningJob:
     @property
     def stopping(self) -> bool:
         """True once the job should wrap up. A job that reads this is given its grace to do so."""
-        self._cooperative = True
-        return self._wanted_back()
+        self._reads_stopping = True
+        return self._should_stop()
 
     @property
     def schedule(self) -> "OwnSchedule | None":
@@ -77,12 +77,12 @@ class RunningJob:
         """Shows that the job is alive, and how far it has come."""
         last = self._beat
         text = last.note if note is None else storable(str(note), limits.NOTE)
-        self._pulse(Beat(ticks(), text, last.done, last.total))
+        self._report_beat(Beat(ticks(), text, last.done, last.total))
 
     def progress(self, done: float, total: float | None = None) -> None:
         """A heartbeat with numbers."""
         whole = self._beat.total if total is None else _finite(total)
-        self._pulse(Beat(ticks(), self._beat.note, _finite(done), whole))
+        self._report_beat(Beat(ticks(), self._beat.note, _finite(done), whole))
 
     def log(self, text: object) -> None:
         """Adds a line to this attempt's output."""
@@ -90,16 +90,20 @@ class RunningJob:
 
     def reschedule(self, when: Duration | datetime) -> None:
         """Once the task returns, the job waits and runs again. It uses no retry."""
-        self._later = Snooze(when)
+        self._rescheduled = Snooze(when)
 
-    def _wanted_back(self) -> bool:
-        return self._told or self._link.terminating or bool(self._link.keeper[ledger.DRAINING])
+    def _should_stop(self) -> bool:
+        return (
+            self._asked_to_stop
+            or self._link.terminating
+            or bool(self._link.keeper[ledger.DRAINING])
+        )
 
-    def _pulse(self, beat: Beat) -> None:
+    def _report_beat(self, beat: Beat) -> None:
         self._beat = beat
         self._link.report(Heartbeat(self.id, beat))
-        if beat.at - self._rang > SECOND // 10:
-            self._rang = beat.at
+        if beat.at - self._last_ring > SECOND // 10:
+            self._last_ring = beat.at
             self._link.ring()
         if self._rules.stall:
             self._set_deadline(self._link.clock())
@@ -113,12 +117,14 @@ class RunningJob:
             self._deadline = deadline(self._rules, self._began, last_beat)
             self._watch(self)
 
-    def _print(self, data: bytes, flush: bool = False) -> None:
-        data = self._line + data
-        self._line = b"" if flush or data.endswith(b"\n") or len(data) > _CHUNK else data
-        if not self._line:
-            for start in range(0, len(data), _CHUNK):
-                self._link.report(Printed(self.id, data[start : start + _CHUNK]))
+    def _print(self, data: bytes, *, flush: bool = False) -> None:
+        data = self._partial_line + data
+        if not (flush or data.endswith(b"\n") or len(data) > _CHUNK):
+            self._partial_line = data
+            return
+        self._partial_line = b""
+        for start in range(0, len(data), _CHUNK):
+            self._link.report(Printed(self.id, data[start : start + _CHUNK]))
 
 
 def _finite(number: float) -> float | None:
@@ -137,6 +143,7 @@ class OwnSchedule:
         """Changes options as an operator would, such as `every="5m"`."""
         changes = opts.parse(options, (*plans.OPTIONS, *opts.LOOP))
         if rule := opts.merged(opts.only(changes, opts.RULE)):
+            # A window or a zone can be checked only as part of a rule that also has times.
             timed = rule if "every" in rule or "cron" in rule else {"every": 60, **rule}
             changes |= opts.only(plans.check_rule(timed), rule)
         self._link.report(EditSchedule(self.name, changes))
@@ -147,7 +154,7 @@ class OwnSchedule:
 
 
 class Current:
-    job: RunningJob | None = None  # of a synchronous worker, and so of all its threads
+    job: RunningJob | None = None  # A synchronous worker runs one job, which all its threads see.
 
 
 current_async: ContextVar[RunningJob | None] = ContextVar("fusee_job", default=None)

@@ -33,7 +33,8 @@ from fusee.worker.calls import Calls
 from fusee.worker.context import Current
 from fusee.worker.link import NodeLink
 from fusee.worker.loading import apps, pinning
-from fusee.worker.runners.slices import SliceRunner, Wear
+from fusee.worker.runners.recycling import Recycling
+from fusee.worker.runners.slices import SliceRunner
 
 if TYPE_CHECKING:
     import asyncio
@@ -46,13 +47,13 @@ class Worker:
         self._link = link
         self._registry = registry
         self._calls = Calls(registry, self._wait)
-        self._wear = Wear(link, limits)
+        self._recycling = Recycling(link, limits)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._async: AsyncRunner | None = None
 
     def run(self) -> None:
         link, inbox = self._link, deque[Order]()
-        slices = SliceRunner(link, self._calls, self._wear)
+        slices = SliceRunner(link, self._calls, self._recycling)
         signal.signal(signal.SIGTERM, self._on_term)
         with contextlib.suppress(Terminated):
             call_hooks(self._registry.on_start, self._wait)
@@ -79,13 +80,13 @@ class Worker:
         self._link.terminating = True
         if self._loop and self._async and self._async.entries:
             self._loop.call_soon_threadsafe(self._async.cancel_all)
-        elif not (Current.job and Current.job._cooperative):
+        elif not (Current.job and Current.job._reads_stopping):
             self._link.interrupt()
 
     def _event_loop(self) -> "asyncio.AbstractEventLoop":
         """One for the worker's whole life, so that what a start hook opens stays usable."""
         if self._loop and self._loop.is_closed():  # a new one serves the jobs that we were given
-            self._wear.leave("a job closed its event loop")
+            self._recycling.leave("a job closed its event loop")
             self._loop = self._async = None
         if self._loop is None:
             import asyncio
@@ -102,7 +103,7 @@ class Worker:
         if self._async is None:
             from fusee.worker.runners.concurrent import AsyncRunner
 
-            self._async = AsyncRunner(self._link, self._calls, self._wear, loop)
+            self._async = AsyncRunner(self._link, self._calls, self._recycling, loop)
         return self._async
 
 

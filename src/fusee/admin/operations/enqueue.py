@@ -1,7 +1,7 @@
 """Adds a job from a task's name and JSON text."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusee.admin.explain.context import nearest_task
 from fusee.admin.listings.records import Record
@@ -20,6 +20,11 @@ from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations
 
 
+class _Stored(NamedTuple):
+    job: int
+    created: bool
+
+
 def enqueue(
     database: Database,
     task: str,
@@ -30,8 +35,8 @@ def enqueue(
 ) -> Record:
     """`args` is a JSON object or array, checked against the task if `handlers` has it.
 
-    The record has `id`; `created`, false where a twin stands for it; and `warning`, which is
-    set if no node has ever declared the task.
+    The record has `id`; `created`, which is false for a duplicate of an earlier job; and `warning`,
+    which is set if no node has ever declared the task.
     """
     check_name(task, "The task's name")
     tasks = {spec.name: spec for spec in declared.tasks} if declared else {}
@@ -62,15 +67,16 @@ def _text(args: str | bytes, task: str) -> str:
         raise UsageError(f"{what} are not valid UTF-8, as JSON must be.") from None
 
 
-def _store(database: Database, sender: Sender, prepared: Prepared) -> tuple[int, bool]:
+def _store(database: Database, sender: Sender, prepared: Prepared) -> _Stored:
     key = prepared.keys[0].unique if prepared.keys else None
     if key is None:
-        return database.add(lambda db: sender.insert(db, prepared))[0], True
+        [job] = database.add(lambda db: sender.insert(db, prepared))
+        return _Stored(job, created=True)
 
-    def insert(change: Change) -> tuple[int, bool]:
-        declarations.lock_app(change)  # of two operators, only one is told that it made the job
+    def insert(change: Change) -> _Stored:
+        declarations.lock_app(change)  # Of two operators, only one is told that they made the job.
         holder = unique_keys.holders(change.db, [key]).get(key)
         [job] = sender.insert(change.db, prepared)
-        return job, holder is None or job != holder.id
+        return _Stored(job, created=holder is None or job != holder.id)
 
     return database.change(insert)

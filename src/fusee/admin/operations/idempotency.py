@@ -41,7 +41,8 @@ def enqueue_once(
 
     def insert(change: Change) -> Record:
         db = change.db
-        declarations.lock_app(change)  # so no twin can come and finish between look and insert
+        # So no duplicate can come and finish between the look and the insert.
+        declarations.lock_app(change)
         first = min(job_queries.with_keys(db, [prepared.keys[0].unique or ""]), default=None)
         if first is None:
             return {"id": sender.insert(db, prepared)[0], "created": True}

@@ -13,7 +13,7 @@ from fusee.store.db import copying
 from fusee.store.db.dialects.base import Session
 from fusee.system.processes.presence import Presence
 
-_PATIENCE = 300.0  # the one commit may be of gigabytes
+_PATIENCE = 300.0  # The one commit may be of gigabytes.
 
 
 def copy_store(source: Database, address: str) -> dict[str, int]:
@@ -32,7 +32,7 @@ def copy_store(source: Database, address: str) -> dict[str, int]:
             target.read(lambda db: copying.reserve_ids(held, db))
             return target.transact(lambda db: copying.copy(held, db))
 
-        return source.transact(copy)  # its write lock keeps nodes and producers out meanwhile
+        return source.transact(copy)  # Its write lock keeps nodes and producers out meanwhile.
 
 
 def _check_idle(source: Database, db: Session) -> None:

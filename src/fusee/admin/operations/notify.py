@@ -33,7 +33,7 @@ _UNTRUSTED = "only the database names it; to trust it, pass --allow-stored-comma
 
 
 class Delivery(NamedTuple):
-    target: str  # as it may be shown
+    target: str  # Its secrets are masked.
     error: str | None
 
 
@@ -74,12 +74,14 @@ class _Recipients:
 
 
 def send_tests(
-    target: Target, given: Sequence[str] = (), trusted: bool = False
+    target: Target, given: Sequence[str] = (), *, allow_stored: bool = False
 ) -> Iterator[Delivery]:
     recipients = _Recipients(target)
     with contextlib.closing(target.database()) as database:
         try:
-            database.read(lambda db: recipients.read_stored(db, database.app, allow_stored=trusted))
+            database.read(
+                lambda db: recipients.read_stored(db, database.app, allow_stored=allow_stored)
+            )
         except DatabaseError:
             if not (recipients.everyone or given):
                 raise

@@ -18,6 +18,7 @@ from fusee.model.schedules.plans import OFF, ON, STOP, command_specs
 from fusee.store import catalog
 from fusee.store.catalog import RETIRED, STORED
 from fusee.store.database import Database
+from fusee.store.db.dialects.base import Session
 from fusee.store.introductions import introduce
 from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations, schedule_rows, stored_commands, switches
@@ -30,6 +31,7 @@ def add(
     database: Database,
     name: str,
     options: Mapping[str, Any],
+    *,
     replace: bool = False,
     declared: Declarations | None = None,
 ) -> bool:
@@ -43,15 +45,17 @@ def add(
 
     def store(change: Change) -> bool:
         declarations.lock_app(change)
-        before = catalog.lookup(change.db, change.app, name)
+        before = _origin_of(change.db, change.app, name)
         changed = stored_commands.store_command(change, task, schedule)
-        if changed and before and before[1] == STORED and not replace:
+        if changed and before == STORED and not replace:
             raise UsageError(
                 f"{name!r} already exists in {database.shown}. Change it with `fusee edit`, or "
                 "pass --replace."
             )
         if changed:
-            change.note(name, "added", f"{'replaced' if before else 'added'} by an operator")
+            change.note(
+                name, "added", f"{'replaced' if before is not None else 'added'} by an operator"
+            )
         if off:
             switches.switch(change, name, OFF)
         return changed
@@ -135,10 +139,18 @@ def _introduce(database: Database, name: str, declared: Declarations | None) -> 
         introduce(database, declared, name)
 
 
+def _origin_of(db: Session, app: str, name: str) -> str | None:
+    found = catalog.lookup(db, app, name)
+    if found is None:
+        return None
+    _, origin = found
+    return origin
+
+
 def _has_retired(database: Database, name: str, declared: Declarations | None) -> bool:
-    found = database.read(lambda db: catalog.lookup(db, database.app, name))
+    origin = database.read(lambda db: _origin_of(db, database.app, name))
     is_ours = declared and any(task.name == name for task in declared.tasks)
-    return bool(found and found[1] == RETIRED and not is_ours)
+    return origin == RETIRED and not is_ours
 
 
 def _unscheduled(database: Database, name: str, declared: Declarations | None) -> TaskSpec | None:

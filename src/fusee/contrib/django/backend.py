@@ -26,7 +26,7 @@ from fusee.model.jobs.raises import Snooze, is_clean_exit
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import job_queries
 
-_declared: dict[str, Any] = {}  # Django's tasks, by name and by alias
+_declared: dict[str, Any] = {}  # Each of Django's tasks is here by its name and by each alias.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,8 +93,9 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         from fusee.worker.context import current
 
         def call(result: Any, args: Any, kwargs: Any) -> Any:
-            context = [base.TaskContext(task_result=result)] * task.takes_context
-            return task.func(*context, *args, **kwargs)
+            if task.takes_context:
+                return task.func(base.TaskContext(task_result=result), *args, **kwargs)
+            return task.func(*args, **kwargs)
 
         def run(*args: Any, **kwargs: Any) -> Any:
             result = self.get_result(str(current().id))
@@ -117,8 +118,10 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
                     await signals.task_finished.asend(type(self), task_result=result)
 
         runner: Any = run_async if inspect.iscoroutinefunction(task.func) else run
-        # No annotations: django.tasks promises plain JSON values, whatever they say.
-        parameters = list(signature_of(task.func).parameters.values())[task.takes_context :]
+        # The annotations are dropped, since django.tasks promises plain JSON values.
+        parameters = list(signature_of(task.func).parameters.values())
+        if task.takes_context:
+            parameters = parameters[1:]
         runner.__signature__ = inspect.Signature(
             [p.replace(annotation=p.empty) for p in parameters]
         )

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from asgiref.sync import SyncToAsync
 from django.db import connections
 
-_POSTGRES_FAILED = 3  # libpq's PQTRANS_INERROR
-_async_jobs: list[None] = []
+_POSTGRES_FAILED = 3  # This is libpq's PQTRANS_INERROR.
+_running_async_jobs = 0
 
 
 def in_event_loop() -> bool:
@@ -20,47 +20,54 @@ def in_event_loop() -> bool:
 
 
 @contextlib.contextmanager
-def connections_tidied() -> Iterator[None]:
-    is_async = in_event_loop()
+def closing_old_connections() -> Iterator[None]:
+    """Closes those that are broken or too old, before a job and after it."""
+    global _running_async_jobs
+    if in_event_loop():
+        _running_async_jobs += 1
+        try:
+            _close_old_in_query_thread()
+            yield
+        finally:
+            _close_old_in_query_thread()
+            _running_async_jobs -= 1
+    else:
+        try:
+            _close_old(is_only_job=True)
+            yield
+        finally:
+            _close_old(is_only_job=True)
 
-    def tidy() -> None:
-        if is_async:  # the queries of all async jobs run on this one thread, in order
-            SyncToAsync.single_thread_executor.submit(_close_old, alone=len(_async_jobs) == 1)
-        else:
-            _close_old(alone=True)
 
-    _async_jobs.extend([None] * is_async)
-    try:
-        tidy()
-        yield
-    finally:
-        tidy()
-        del _async_jobs[:is_async]
+def _close_old_in_query_thread() -> None:
+    """The queries of all async jobs run on this one thread, in order."""
+    SyncToAsync.single_thread_executor.submit(_close_old, is_only_job=_running_async_jobs == 1)
 
 
 @contextlib.contextmanager
-def test_kept_usable() -> Iterator[None]:
+def savepoint_in_test() -> Iterator[None]:
     """A job's failed query would break the transaction in which a TestCase runs all its jobs."""
     wrappers = [] if in_event_loop() else connections.all(initialized_only=True)
-    marks = [(one, one.savepoint()) for one in wrappers if one.in_atomic_block]
+    savepoints = [(one, one.savepoint()) for one in wrappers if one.in_atomic_block]
     try:
         yield
     finally:
-        for wrapper, mark in marks:
+        for wrapper, savepoint in savepoints:
             status = getattr(getattr(wrapper.connection, "info", None), "transaction_status", None)
             if wrapper.needs_rollback or status == _POSTGRES_FAILED:
                 wrapper.needs_rollback = False
-                wrapper.savepoint_rollback(mark)
-            wrapper.savepoint_commit(mark)
+                wrapper.savepoint_rollback(savepoint)
+            wrapper.savepoint_commit(savepoint)
 
 
-def _close_old(alone: bool) -> None:
+def _close_old(*, is_only_job: bool) -> None:
     for wrapper in connections.all(initialized_only=True):
         wrapper.queries_log.clear()
-        if wrapper.in_atomic_block or wrapper.connection is None:  # the caller of drain() has it
+        # A transaction that is still open belongs to the caller of drain().
+        if wrapper.in_atomic_block or wrapper.connection is None:
             continue
-        # A neighbour may be halfway through an iterator, so age alone is no reason then.
-        if alone or (wrapper.errors_occurred and not wrapper.is_usable()):
+        # Another job may be halfway through an iterator, so age alone is no reason then.
+        if is_only_job or (wrapper.errors_occurred and not wrapper.is_usable()):
             wrapper.close_if_unusable_or_obsolete()
 
 

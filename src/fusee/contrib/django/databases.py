@@ -68,10 +68,10 @@ def _postgres_url(entry: Mapping[str, Any]) -> str:
     options = {
         name: value for name, value in entry["OPTIONS"].items() if name not in _NOT_FOR_LIBPQ
     }
-    options |= _login(entry)  # Django's PostgreSQL backend lets these override OPTIONS
+    options |= _login(entry)  # Django's PostgreSQL backend lets these override OPTIONS.
     database = options.pop("dbname", entry["NAME"])
     host = str(options.get("host", ""))
-    if host.startswith(("/", "@")) or "," in host:  # a socket or a list fits only after the "?"
+    if host.startswith(("/", "@")) or "," in host:  # A socket or a list fits only after the "?".
         return _url("postgresql", "", database, options)
     return _url("postgresql", _take_host_and_port(options), database, options)
 
@@ -97,7 +97,8 @@ def _mysql_options(given: Mapping[str, Any], driver: str) -> dict[str, Any]:
             options[name] = ",".join(map(str, value)) if isinstance(value, list) else value
         elif name.startswith(("ssl", "tls")):
             raise _cannot_pass_on(f"the TLS option {written!r}")
-    if "option_files" in given:  # mysql-connector-python's, which reads this group too
+    # That is mysql-connector-python's option, and it reads this group too.
+    if "option_files" in given:
         options["read_default_group"] = "connector_python"
     return options
 
@@ -129,7 +130,7 @@ def _cannot_pass_on(what: str) -> ImproperlyConfigured:
 
 def _take_host_and_port(options: dict[str, Any]) -> str:
     host, port = str(options.pop("host", "")), options.pop("port", None)
-    if ":" in host:  # an IPv6 address
+    if ":" in host:  # It is an IPv6 address.
         host = f"[{host}]"
     return f"{host}:{port}" if port else host
 

@@ -18,7 +18,7 @@ from fusee.api.app import App
 from fusee.api.job import Job
 from fusee.contrib.django import cleanup
 from fusee.contrib.django.databases import address_of
-from fusee.contrib.django.shared_connection import Borrowed
+from fusee.contrib.django.shared_connection import OnDjangoConnection
 from fusee.errors import UsageError, suggest
 from fusee.model.text import addresses
 from fusee.store.database import Database
@@ -70,7 +70,7 @@ class DjangoApp(App):
         self.module = f"{__package__}.project"
         self._configured = self.registry.database
         self.registry.close = self._close_for_fork
-        self.around_job(self._tidied)
+        self.around_job(self._around_each_job)
 
     @property
     def shares_database(self) -> bool:
@@ -99,25 +99,26 @@ class DjangoApp(App):
     def reader(self) -> Database:
         """The store as this thread sees it, with the jobs of its open transaction."""
         wrapper = None if self.under_test else self._open_transaction()
-        return Borrowed(wrapper, self.store.address, self.name) if wrapper else self.store
+        return OnDjangoConnection(wrapper, self.store.address, self.name) if wrapper else self.store
 
     @cached_property
-    def _test_store(self) -> Borrowed:
+    def _test_store(self) -> OnDjangoConnection:
         wrapper = self.connection_at_start
         address = None if wrapper.vendor == "sqlite" else address_of(wrapper)
         if address is None:
-            file, address = tempfile.mkstemp(dir=(folder := tempfile.mkdtemp(prefix="fusee-")))
+            folder = tempfile.mkdtemp(prefix="fusee-")
+            file, address = tempfile.mkstemp(dir=folder)
             os.close(file)
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return Borrowed(wrapper, address, self.name)
+        return OnDjangoConnection(wrapper, address, self.name)
 
     def after_migrate(self) -> None:
         """In tests Django also calls this when it has emptied its own tables."""
         if self.under_test:
-            with contextlib.suppress(UsageError):  # said again if a test enqueues
+            with contextlib.suppress(UsageError):  # It is raised again if a test enqueues.
                 self._test_store.reset()
         elif self.shares_database:
-            self.store.read(lambda db: None)  # its first use makes or upgrades the tables
+            self.store.read(lambda db: None)  # Its first use makes or upgrades the tables.
             self.close()
 
     def _open_transaction(self) -> Any:
@@ -128,13 +129,13 @@ class DjangoApp(App):
     def _transaction(self) -> Any:
         wrapper = self._open_transaction()
         if wrapper and wrapper.in_atomic_block and not self.under_test:
-            ring = self.store.dialect.ring  # a node that is woken now would find nothing yet
+            ring = self.store.dialect.ring  # A node that was woken now would find nothing yet.
             if all(ring != waiting[1] for waiting in wrapper.run_on_commit[-10:]):
                 wrapper.on_commit(ring)
         return wrapper
 
-    def _tidied(self, job: object) -> Any:
-        with cleanup.test_kept_usable() if self.under_test else cleanup.connections_tidied():
+    def _around_each_job(self, job: object) -> Any:
+        with cleanup.savepoint_in_test() if self.under_test else cleanup.closing_old_connections():
             yield
 
     def _close_for_fork(self) -> None:
@@ -142,7 +143,7 @@ class DjangoApp(App):
         cleanup.close_all()
 
     def enqueue_action(self, thing: object, action: str, **options: Any) -> Job:
-        self.registry.import_included()  # a view need not import the module with the handler
+        self.registry.import_included()  # A view need not import the module with the handler.
         return super().enqueue_action(thing, action, **options)
 
     def jobs_of(self, thing: object) -> list[Job]:

@@ -14,6 +14,6 @@ if not apps.is_installed("fusee.contrib.django"):
     raise UsageError("Add 'fusee.contrib.django' to INSTALLED_APPS, so that its tasks are found.")
 
 app = import_module("fusee.contrib.django.instance").app
-_ = app.store  # says so now if the settings give no database that nodes can share
+_ = app.store  # This raises now if the settings give no database that nodes can share.
 if urls := getattr(settings, "ROOT_URLCONF", None):
-    import_module(urls)  # and so any task that a view imports, wherever it is declared
+    import_module(urls)  # This finds any task that a view imports, wherever it is declared.

@@ -21,7 +21,7 @@ _STATUS = {
     states.FAILED: "FAILED",
     states.CANCELLED: "FAILED",
 }
-_NO_EXCEPTION = "fusee.errors.JobFailed"  # for a timeout, a crash or a cancel
+_NO_EXCEPTION = "fusee.errors.JobFailed"  # It stands for a timeout, a crash or a cancel.
 
 
 def new_result(task: Any, job: int, args: Any, kwargs: Any, **known: Any) -> Any:
@@ -33,8 +33,11 @@ def new_result(task: Any, job: int, args: Any, kwargs: Any, **known: Any) -> Any
 
 def result_of(task: Any, job: JobRow, attempts: list[AttemptRow]) -> Any:
     errors = [one.error for one in attempts if one.error and one.outcome != kinds.SKIPPED]
-    if job.state == states.CANCELLED or (job.state == states.FAILED and not errors):
-        errors += [job.error or "failed"] * (job.error not in errors)
+    ended_outside_attempt = job.state == states.CANCELLED or (
+        job.state == states.FAILED and not errors
+    )
+    if ended_outside_attempt and job.error not in errors:
+        errors.append(job.error or "failed")
     workers = [f"node-{one.owner}" for one in attempts]
     deferred = not job.attempts and job.state == states.SCHEDULED
     result = new_result(
@@ -51,14 +54,15 @@ def result_of(task: Any, job: JobRow, attempts: list[AttemptRow]) -> Any:
         last_attempted_at=moment(attempts[-1].started if attempts else None),
         finished_at=moment(job.finished),
         errors=[base.TaskError(exception_class_path=_class_of(e), traceback=e) for e in errors],
-        worker_ids=["unknown"] * (job.attempts - len(workers)) + workers,  # its length is the count
+        # Django counts attempts by the length of this list.
+        worker_ids=["unknown"] * (job.attempts - len(workers)) + workers,
     )
     return update(result, _return_value=job.result and msgspec.json.decode(job.result))
 
 
 def update(result: Any, **fields: Any) -> Any:
     for name, value in fields.items():
-        object.__setattr__(result, name, value)  # it is frozen, and backends are meant to do this
+        object.__setattr__(result, name, value)  # It is frozen, and backends are meant to do this.
     return result
 
 

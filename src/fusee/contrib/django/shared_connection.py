@@ -10,10 +10,10 @@ from fusee.store.db import migrations, schema
 from fusee.store.db.dialects.base import Session
 
 T = TypeVar("T")
-_FIXED = ("fusee_meta", "fusee_gate")  # their rows are part of the schema
+_PRESET_TABLES = ("fusee_meta", "fusee_gate")  # Their rows are part of the schema.
 
 
-class _Brief(Database):
+class _ClosedAfterUse(Database):
     """Leaves no connection open, which would keep Django from dropping its test database."""
 
     def read(self, work: Callable[[Session], T]) -> T:
@@ -23,7 +23,7 @@ class _Brief(Database):
             self.close()
 
 
-class Borrowed(Database):
+class OnDjangoConnection(Database):
     """In a TestCase every job, and all that `drain` does, is thus rolled back with the test."""
 
     def __init__(self, wrapper: Any, address: str, app: str) -> None:
@@ -36,7 +36,7 @@ class Borrowed(Database):
         wrapper = self._wrapper
         with self._lock:
             if wrapper._thread_ident == threading.get_ident() or wrapper.connection is None:
-                wrapper.cursor().close()  # connects, or refuses a test that has no database
+                wrapper.cursor().close()  # This connects, or refuses a test that has no database.
             if (db := self.dialect.visit(wrapper.connection)) is None:
                 raise UsageError(
                     f"Fusee cannot keep jobs in the {wrapper.display_name} test database; use "
@@ -45,7 +45,7 @@ class Borrowed(Database):
             return work(db)
 
     def transact(self, work: Callable[[Session], T], durable: bool | None = None) -> T:
-        def whole(db: Session) -> T:
+        def in_transaction(db: Session) -> T:
             nested = self._wrapper.in_atomic_block
             db.execute("SAVEPOINT fusee" if nested else "BEGIN")
             try:
@@ -56,24 +56,24 @@ class Borrowed(Database):
             db.execute("RELEASE SAVEPOINT fusee" if nested else "COMMIT")
             return result
 
-        return self.read(whole)
+        return self.read(in_transaction)
 
     def prompt(self, lease: float) -> Database:
-        return _Brief(self.address, self.app) if self.dialect.is_server else self
+        return _ClosedAfterUse(self.address, self.app) if self.dialect.is_server else self
 
     @property
     def _only_inserts_for_callers(self) -> bool:
-        return False  # a test's transaction is never committed, and no node waits for it
+        return False  # A test's transaction is never committed, and no node waits for it.
 
-    def _is_same(self, guest: Session) -> bool:
-        return True  # a database in memory has no identity
+    def _is_same(self, session: Session) -> bool:
+        return True  # A database in memory has no identity.
 
     def reset(self) -> None:
         """Makes the tables, or empties them."""
 
         def clear(db: Session) -> None:
             migrations.migrate(db)
-            for table in schema.BY_NAME.keys() - _FIXED:
+            for table in schema.BY_NAME.keys() - _PRESET_TABLES:
                 db.execute(f"DELETE FROM {table}")
 
         self.transact(clear)

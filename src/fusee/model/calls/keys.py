@@ -14,7 +14,7 @@ class CallKeys(NamedTuple):
 
     limit: int | None = None
     unique: str | None = None
-    former: tuple[str, ...] = ()  # what `unique` was under the task's earlier names
+    former: tuple[str, ...] = ()  # These are the unique keys under the task's earlier names.
 
 
 @cache
@@ -33,7 +33,7 @@ def _encode(value: Any) -> bytes:
     """The same bytes in every process, whatever the order of a dict or a set."""
     try:
         return _encoder()(value)
-    except TypeError:  # msgspec sorts only keys that are text, and members that have an order
+    except TypeError:  # msgspec sorts only keys that are text, and members that have an order.
         if isinstance(value, list | tuple):
             return b"[%b]" % b",".join(map(_encode, value))
         members = value if isinstance(value, set | frozenset) else _fields(value).items()

@@ -12,8 +12,8 @@ import msgspec
 from fusee.errors import ArgumentError
 from fusee.model import limits
 
-STAR = "*"  # in an object of keyword arguments, the key that holds the positional ones
-RESULT = "The result"  # begins the error of a job that is done, but whose result was refused
+STAR = "*"  # In an object of keyword arguments, this key holds the positional ones.
+RESULT = "The result"
 
 
 def _to_json(value: Any) -> Any:
@@ -21,7 +21,7 @@ def _to_json(value: Any) -> Any:
         return os.fspath(value)
     if hasattr(value, "model_dump"):  # pydantic
         return value.model_dump(mode="json", by_alias=True)
-    if isinstance(value, date):  # a subclass, such as freezegun's or pendulum's
+    if isinstance(value, date):  # It is of a subclass, such as freezegun's or pendulum's.
         return value.isoformat()
     for plain in (str, int, float):
         if isinstance(value, plain):
@@ -49,7 +49,7 @@ _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 def decoder(annotation: Any = Any) -> "msgspec.json.Decoder[Any]":
     try:
         return msgspec.json.Decoder(annotation, dec_hook=_from_json)
-    except (TypeError, NameError):  # a type that JSON cannot tell apart, such as `str | UUID`
+    except (TypeError, NameError):  # JSON cannot tell some types apart, such as `str | UUID`.
         return msgspec.json.Decoder()
 
 

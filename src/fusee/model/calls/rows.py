@@ -1,6 +1,7 @@
 """Carries a database driver's row to a job, with the types that JSON would lose."""
 
 import datetime as dt
+import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -14,14 +15,14 @@ from fusee.model.calls.signature import Call, Signature
 
 _ROW, _TAG = "$row", "$"
 _KINDS: dict[str, Any] = {
-    kind.__name__: kind  # a datetime is also a date, so it comes first
+    kind.__name__: kind  # A datetime is also a date, so it comes first.
     for kind in (dt.datetime, dt.date, dt.time, dt.timedelta, Decimal, UUID, bytes)
 }
 
 
 def plain_row(row: Any) -> Any:
     """A dict, if the row's columns have names."""
-    if hasattr(row, "_asdict"):  # a named tuple, or SQLAlchemy's Row
+    if hasattr(row, "_asdict"):  # It is a named tuple, or SQLAlchemy's Row.
         return row._asdict()
     return dict(row) if hasattr(row, "keys") else row
 
@@ -55,7 +56,7 @@ class RowSignature(Signature):
             if hasattr(hint, "model_validate"):  # pydantic
                 return [hint.model_validate(row)], {}
             if isinstance(row, dict) and (fields := getattr(hint, "_fields", None)):
-                row = [row[name] for name in fields]  # a named tuple is read by position
+                row = [row[name] for name in fields]  # A named tuple is read by position.
             # Not strict, since SQLite and MySQL give 1 for true.
             return [msgspec.convert(row, hint, strict=False)], {}
         except (ValueError, TypeError, KeyError, msgspec.MsgspecError) as error:
@@ -71,7 +72,7 @@ def _tagged(value: Any) -> Any:
     for name, kind in _KINDS.items():
         if isinstance(value, kind):
             return {_TAG: [name, value]}
-    if isinstance(value, float) and value - value:  # infinite, or not a number
+    if isinstance(value, float) and not math.isfinite(value):
         return {_TAG: ["float", str(value)]}
     if isinstance(value, list | tuple):
         items = [_tagged(item) for item in value]

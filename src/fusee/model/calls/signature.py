@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 from msgspec import Raw
@@ -27,6 +27,11 @@ class UnknownArgument(ArgumentError):
     """A call has an argument that this version of its task has no parameter for."""
 
 
+class _LastCall(NamedTuple):
+    names: set[str] | None
+    decoder: "msgspec.json.Decoder[Any] | None"
+
+
 def _anything(*args: Any, **kwargs: Any) -> None:
     """The signature of a command, and of a task that is known by name only."""
 
@@ -40,15 +45,18 @@ class Signature:
         whole = signature_of(function)
         self._signature = whole.replace(parameters=list(whole.parameters.values())[skip:])
         self._readers: dict[tuple[Any, ...], list[_Reader]] = {}
-        self._decoders: dict[str, msgspec.json.Decoder[Any]] = {}  # by parameter
-        self._last: tuple[set[str] | None, msgspec.json.Decoder[Any] | None] = None, None
+        self._decoders: dict[str, msgspec.json.Decoder[Any]] = {}  # Each parameter has one.
+        # `encode_named` keeps the names of its last call, and a decoder for all such calls.
+        self._last = _LastCall(names=None, decoder=None)
 
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
         """The payload of a call, refused unless every value would arrive equal."""
         if STAR in kwargs:
             raise ArgumentError(f"{self.task} cannot take an argument named {STAR!r}; rename it.")
         readers = self._readers_of(len(args), kwargs)
-        call = ({STAR: args, **kwargs} if kwargs else args) if args else kwargs
+        call: object = kwargs
+        if args:
+            call = {STAR: args, **kwargs} if kwargs else args
         text = payload.encode(call, self._what)
         got_args, got_kwargs = self.decode(text)
         if got_kwargs != kwargs or (args and got_args != list(args)):
@@ -58,22 +66,23 @@ class Signature:
         return text
 
     def encode_named(self, kwargs: dict[str, Any]) -> str:
-        """The same, and in one step for a call that has the names of the last one."""
+        """Like `encode`, and faster for a call that has the same keywords as the last one."""
         names, whole = self._last
         if whole:
             text = payload.encode(kwargs, self._what)
             try:
                 if whole.decode(text) == kwargs:
                     return text
-            except _BAD_JSON:  # `encode` says what is wrong, if anything is
+            except _BAD_JSON:  # `encode` says what is wrong, if anything is.
                 pass
         text = self.encode((), kwargs)
-        if kwargs.keys() != names:  # making a decoder pays only where calls are alike
-            self._last = set(kwargs), None
+        if kwargs.keys() != names:  # Making a decoder pays only where calls are alike.
+            self._last = _LastCall(set(kwargs), decoder=None)
         elif not whole:
             readers = self._readers_of(0, kwargs)
             fields = {name: read.type for name, read in readers}
-            self._last = names, payload.decoder(TypedDict("Call", fields))  # type: ignore[operator]
+            decoder = payload.decoder(TypedDict("Call", fields))  # type: ignore[operator]
+            self._last = _LastCall(names, decoder)
         return text
 
     def decode(self, text: str) -> Call:
@@ -82,7 +91,8 @@ class Signature:
             if isinstance(parts, list):
                 args, kwargs = parts, {}
             else:
-                args, kwargs = _split_list(parts.pop(STAR)) if STAR in parts else [], parts
+                args = _split_list(parts.pop(STAR)) if STAR in parts else []
+                kwargs = parts
         except _BAD_JSON as error:
             raise ArgumentError(f"{self._what} must be a JSON object or array: {error}.") from None
         count = len(args)
@@ -115,7 +125,7 @@ class Signature:
     def read_result(self, text: str) -> Any:
         try:
             return payload.decoder(self._hint(self._signature.return_annotation)).decode(text)
-        except msgspec.ValidationError:  # the function did not keep to its own annotation
+        except msgspec.ValidationError:  # The function did not keep to its own annotation.
             return msgspec.json.decode(text)
 
     def _readers_of(self, count: int, kwargs: Mapping[str, Any]) -> list[_Reader]:
@@ -136,7 +146,7 @@ class Signature:
         found = [(p.name, p) for p in placed] + [(n, by_name.get(n, every[-1])) for n in names]
         decoders = self._decoders
         decoders |= {p.name: self._reader(p) for _, p in found if p.name not in decoders}
-        if len(self._readers) > 1000:  # **kwargs can take ever new shapes
+        if len(self._readers) > 1000:  # A function with **kwargs can be called in ever new shapes.
             self._readers.clear()
         readers = self._readers[count, *names] = [(name, decoders[p.name]) for name, p in found]
         return readers
@@ -162,7 +172,8 @@ class Signature:
         holder = type("Holder", (), {"__annotations__": {"value": annotation}})
         try:
             return typing.get_type_hints(holder, scope, scope, include_extras=True)["value"]
-        except (NameError, AttributeError, TypeError):  # imported for type checkers only
+        # The name is imported only for type checkers.
+        except (NameError, AttributeError, TypeError):
             return Any
 
     def _compare(self, name: str, sent: Any, got: Any) -> None:
@@ -175,7 +186,8 @@ class Signature:
 
     def _way_out(self, name: str) -> str:
         parameters = self._signature.parameters
-        parameter = parameters.get(name) or list(parameters.values())[-1]  # or it is in **kwargs
+        # A name that has no parameter of its own goes to the last one, **kwargs.
+        parameter = parameters.get(name) or list(parameters.values())[-1]
         try:
             msgspec.json.Decoder(self._hint(parameter.annotation))
         except (TypeError, NameError) as error:

@@ -3,7 +3,8 @@
 import os
 import sys
 
-SCRIPT = "__fusee_script__"  # stands in where a script's own name is taken, as `queue.py`'s is
+# A script gets this name if its own is taken, as that of `queue.py` is.
+SCRIPT = "__fusee_script__"
 MAIN = ("__main__", "__mp_main__", SCRIPT)
 
 
@@ -22,7 +23,7 @@ def stable_name(module: str) -> str:
         return module
     main = sys.modules.get(module)
     spec, file = getattr(main, "__spec__", None), getattr(main, "__file__", None)
-    if spec and spec.name not in MAIN:  # python -m
+    if spec and spec.name not in MAIN:  # It was run with `python -m`.
         return str(spec.name)
     return module_of_file(file)[0] if file else module
 

@@ -17,10 +17,11 @@ FUNCTION, ASYNC, COMMAND = "function", "async", "command"
 class TaskSpec(NamedTuple):
     name: str
     kind: str
-    options: dict[str, Any]  # job options, and a command's own
-    keyed: bool = False  # it has a `key` function, which only a worker can call
-    gate: Gate | None = None  # a schedule's task passes that schedule's gate, however enqueued
-    names: tuple[str, ...] = ()  # if it has aliases: its own name, and then those
+    options: dict[str, Any]  # These are job options, and for a command also its own.
+    keyed: bool = False  # It has a `key` function, which only a worker can call.
+    # A schedule's task passes that schedule's gate, however it is enqueued.
+    gate: Gate | None = None
+    names: tuple[str, ...] = ()  # If it has aliases, this is its own name followed by those.
 
     @property
     def own_name(self) -> str:
@@ -28,12 +29,12 @@ class TaskSpec(NamedTuple):
         return self.names[0] if self.names else self.name
 
     def gate_for(self, merged: Mapping[str, Any]) -> Gate | None:
-        """The gate of a job whose options, with the task's beneath them, these are."""
+        """The gate of one job. `merged` has the job's own options on top of the task's."""
         return self.gate or gates.of_task(self.own_name, self.options, merged)
 
 
 class ScheduleSpec(NamedTuple):
-    name: str  # also the name of its task
+    name: str  # Its task has the same name.
     options: dict[str, Any]
 
 
@@ -56,12 +57,12 @@ class JobRules(NamedTuple):
     retry: Policy = DEFAULT
     timeout: float = 0.0
     stall: float = 0.0
-    grace: float = 5.0
-    at_most_once: bool = False
+    grace: float = opts.default("grace")
+    at_most_once: bool = opts.default("at_most_once")
 
 
 def job_rules(task: Mapping[str, Any], job: str | None = None) -> JobRules:
-    """A task's rules, under what one job's stored options say."""
+    """A task's rules, with those that one job's stored options override."""
     fields = opts.only(job_options(task, job) if job else task, JobRules._fields)
     if (retry := fields.get("retry")) is not None:
         fields["retry"] = (

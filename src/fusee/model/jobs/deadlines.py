@@ -12,7 +12,7 @@ from fusee.timing.moments import SECOND
 class Deadline(NamedTuple):
     at: float
     stalls: bool
-    length: float  # seconds
+    length: float  # This is the option's value, in seconds.
 
     def outcome(self) -> Outcome:
         length = format_duration(self.length)
@@ -22,8 +22,8 @@ class Deadline(NamedTuple):
 
 
 def deadline(rules: JobRules, began: float, last_beat: float) -> Deadline | None:
-    timeout = Deadline(began + rules.timeout * SECOND, False, rules.timeout)
+    timeout = Deadline(began + rules.timeout * SECOND, stalls=False, length=rules.timeout)
     if not rules.stall:
         return timeout if rules.timeout else None
-    stall = Deadline(last_beat + rules.stall * SECOND, True, rules.stall)
-    return min(timeout, stall) if rules.timeout else stall
+    stall = Deadline(last_beat + rules.stall * SECOND, stalls=True, length=rules.stall)
+    return timeout if rules.timeout and timeout.at <= stall.at else stall

@@ -4,17 +4,18 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from fusee.model import options as opts
 from fusee.model.calls import keys
 
-NO_KEY = 0  # the limit key of a job whose task has no `key` function
+NO_KEY = 0  # This is the limit key of a job whose task has no `key` function.
 
 
 class Gate(NamedTuple):
-    name: str  # of a task, or of a group of schedules
+    name: str  # It names a task, or a group of schedules.
     limit: int | None = None
     rate: str | None = None
     is_group: bool = False
-    is_override: bool = False  # `using` gave these numbers, and such jobs are counted apart
+    is_override: bool = False  # `using` gave these numbers, and such jobs are counted apart.
 
     def id(self, app: str, limit_key: int | None) -> int:
         """Stands for the gate in the index. It stays the same when a deploy changes the numbers."""
@@ -37,7 +38,8 @@ def of_task(name: str, task: Mapping[str, Any], merged: Mapping[str, Any]) -> Ga
 
 
 def of_schedule(name: str, options: Mapping[str, Any]) -> Gate | None:
-    limit = options.get("limit") if options.get("overlap") == "allow" else options.get("workers", 1)
+    may_overlap = opts.get(options, "overlap") == "allow"
+    limit = opts.get(options, "limit" if may_overlap else "workers")
     if not limit:
         return None
     group = options.get("group")

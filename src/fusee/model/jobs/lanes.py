@@ -14,11 +14,11 @@ ALERTS_QUEUE = "fusee-alerts"
 class LaneKind(IntEnum):
     """What a job needs room in. The numbers are part of the database format."""
 
-    NEW = 0  # nothing yet: a node has still to admit it
+    NEW = 0  # A node has still to admit the job.
     FUNCTIONS = 1
     COMMANDS = 2
-    SCHEDULES = 3  # a full pool does not hold up a schedule's runs
-    ALERTS = 4  # nor these, which any node runs whatever its queues
+    SCHEDULES = 3  # A full pool does not hold up a schedule's runs.
+    ALERTS = 4  # Nor does it hold up alerts, which any node runs whatever its queues.
 
 
 class Lane(NamedTuple):
@@ -29,7 +29,7 @@ class Lane(NamedTuple):
     """
 
     kind: LaneKind
-    queue: str = ""  # the NEW kind has none
+    queue: str = ""  # A lane of the NEW kind has none.
     task: str | None = None
     refused_by: tuple[int, ...] = ()
 

@@ -4,23 +4,23 @@ from msgspec import Struct
 
 from fusee.model.calls.keys import CallKeys
 
-# Told by the job itself.
+# The worker reports these.
 DONE = "done"
 SKIPPED = "skipped"
 FAILED = "failed"
 ABORTED = "aborted"
 SNOOZED = "snoozed"
 AGAIN = "again"
-KEYED = "keyed"  # it did not run: a worker only computed its keys
-UNFIT = "unfit"  # it did not run: the worker's code does not accept its arguments
-# Told by the node.
+KEYED = "keyed"  # It did not run, since the worker was only to compute its keys.
+UNFIT = "unfit"  # It did not run, since the worker's code does not accept its arguments.
+# The node concludes these.
 TIMEOUT = "timeout"
 STALLED = "stalled"
-CRASHED = "crashed"  # its own process died
-LOST = "lost"  # it died along with others, so it is only a suspect
-INTERRUPTED = "interrupted"  # a shutdown, a lost lease or a neighbour ended it
+CRASHED = "crashed"  # Its own process died.
+LOST = "lost"  # It died along with others, so it may not have been the cause.
+INTERRUPTED = "interrupted"  # A shutdown, a lost lease or another job in its worker ended it.
 CANCELLED = "cancelled"
-RETURNED = "returned"  # it never started
+RETURNED = "returned"  # It never started.
 
 NOT_STARTED = (RETURNED, KEYED, UNFIT)
 
@@ -30,7 +30,7 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
 
     id: int
     task: str
-    args: str | None  # a large payload is read only once the job is sure to run
+    args: str | None  # A large payload is read only once the job is sure to run.
     size: int
     attempt: int
     due: int
@@ -42,13 +42,13 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     unique_key: str | None = None
     expires: int | None = None
     schedule: int | None = None
-    slot: int | None = None  # the schedule's time that it stands for, which no retry moves
+    slot: int | None = None  # It stands for this time of its schedule, which no retry moves.
     by_hand: int | None = None
     # A worker that cannot start it by then hands it back. It is on the database's clock until the
     # job is dispatched, and on the slice clock from then on.
     start_by: int | None = None
-    charge: int | None = None  # the row that counts its start against a rate
-    keys_only: bool = False  # a worker is to compute its keys, and not to run it
+    charge: int | None = None  # This row counts its start against a rate.
+    keys_only: bool = False  # A worker is to compute its keys, and not to run it.
 
     def is_too_late(self, now: int) -> bool:
         return self.start_by is not None and now > self.start_by
@@ -64,9 +64,9 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     delay: int = 0
     at: int | None = None
     exit_code: int | None = None
-    halt: bool = False  # if the job fails for good, its schedule halts
-    keys: CallKeys | None = None  # of KEYED
-    newer_code: bool = False  # of UNFIT: the call looks like one for a later version of its task
+    halt: bool = False  # If the job fails for good, its schedule halts.
+    keys: CallKeys | None = None  # Only KEYED has these.
+    newer_code: bool = False  # With UNFIT, the call looks like one for a later version of its task.
 
 
 class Beat(Struct, omit_defaults=True, gc=False):
@@ -94,9 +94,9 @@ class Streak:
 
     def __init__(self, start: int) -> None:
         self.claims: list[Claim] = []
-        self.times = [start]  # the first one's start, then each one's end
+        self.times = [start]  # The first job's start is followed by each job's end.
         self.results: dict[int, str] = {}
-        self.told: dict[int, Attempt] = {}  # those that have output or a heartbeat
+        self.told: dict[int, Attempt] = {}  # These are the jobs that have output or a heartbeat.
 
     def attempts(self) -> list[Attempt]:
         found = []

@@ -20,9 +20,10 @@ class Standing(NamedTuple):
     state: int
     due: int
     attempt: int
-    failures: int  # retries used
+    failures: int  # This counts the retries that it has used.
     crashes: int
-    suspect: int  # deaths that it was near, since it last ended on its own
+    # This counts the times that it died along with others since it last ended by itself.
+    suspect: int
     error: str | None
     wait_reason: WaitReason | None = None
     waiting_since: int | None = None

@@ -21,8 +21,8 @@ class Obstacle(Enum):
 class Reach(NamedTuple):
     """What one node can start."""
 
-    release: int  # numbers its load of the app's code
-    queues: Collection[str] | None  # None: all
+    release: int  # This numbers the node's load of the app's code.
+    queues: Collection[str] | None  # None stands for all queues.
     tasks: Container[str]
 
     def serves(self, lane: Lane) -> bool:

@@ -7,7 +7,8 @@ from msgspec import Struct
 from fusee.model.declarations.tasks import Declarations, JobRules
 from fusee.model.jobs.outcome import Beat, Claim, Outcome
 
-SOURCE = "FUSEE_SOURCE"  # a spawned worker's Source; in its arguments others could read a password
+# This variable has a spawned worker's Source. In its arguments others could read a password.
+SOURCE = "FUSEE_SOURCE"
 
 
 class Message(Struct, tag=True, array_like=True):
@@ -20,12 +21,12 @@ class Source(Struct):
     module: str = ""
     file: str = ""
     attribute: str = ""
-    app: str = ""  # the app's name, where a module holds several
+    app: str = ""  # This is the app's name, for a module that holds several.
     path: list[str] = []
     argv: list[str] = []
-    database: str | None = None  # overrides the app's own
-    setup: str = ""  # for an attribute that makes its app: what to make it with
-    is_script: bool = False  # the file is also the running __main__
+    database: str | None = None  # It overrides the app's own.
+    setup: str = ""  # An attribute that makes its app is given this.
+    is_script: bool = False  # The file is also the running __main__.
 
 
 class WorkerLimits(Struct):
@@ -38,8 +39,8 @@ class WorkerLimits(Struct):
 
 class Slice(Message):
     claims: list[Claim]
-    deadline: int  # no job starts after it
-    first_is_sure: bool  # the worker was idle, so its first job starts however late
+    deadline: int  # No job starts after it.
+    first_is_sure: bool  # The worker was idle, so its first job starts however late.
 
 
 class AsyncJobs(Message):
@@ -133,10 +134,10 @@ class Adopt(Message):
 
 
 class Attach(Message):
-    key: str  # begins the marker of each of the node's processes
-    serial: int  # in the keeper's own marker
+    key: str  # It begins the marker of each of the node's processes.
+    serial: int  # It goes into the keeper's own marker.
     ledger: str
-    lock: str  # a file that the keeper keeps locked while it may have children
+    lock: str  # The keeper keeps this file locked while it may have children.
     freeze_limit: float
 
 
@@ -145,8 +146,8 @@ class StartWorker(Message):
 
     serial: int
     limits: WorkerLimits
-    pinned: bool = False  # the first message on its channel is a Pinned
-    ledger: str = ""  # this and what follows, the keeper fills in
+    pinned: bool = False  # The first message on its channel is a Pinned.
+    ledger: str = ""  # The keeper fills in this field and those below.
     slot: int = 0
     marker: str = ""
 
@@ -161,8 +162,8 @@ class Terminate(Message):
     serial: int
     outcome: Outcome
     grace: float = JobRules().grace
-    job: int = 0  # the job that it is about, or 0 for all
-    if_running: bool = False  # do nothing if the worker has gone on to another
+    job: int = 0  # It is about this job, or about all if this is 0.
+    if_running: bool = False  # If set, nothing happens once the worker has gone on to another job.
 
 
 class Watch(Message):
@@ -187,8 +188,8 @@ class Loaded(Message):
     database: str | None
     durability: str
     declarations: Declarations
-    spawn_reason: str  # why workers cannot be forked, if they cannot
-    pinned: bytes = b""  # the code that they then run
+    spawn_reason: str  # It says why workers cannot be forked, if they cannot.
+    pinned: bytes = b""  # Workers that are spawned run this code.
 
 
 class LoadFailed(Message):
@@ -213,11 +214,11 @@ class Exited(Message):
     """Sent once the child is dead, and with it all that had to end."""
 
     serial: int
-    code: int | None  # negative for a signal; None if it never started
+    code: int | None  # It is negative for a signal, and None if the child never started.
     finished: int
-    outcome: Outcome | None  # why the keeper ended it, or could not start it
-    culprit: int  # the job that `outcome` is about, or 0 for all
-    job: int  # the job that was running
+    outcome: Outcome | None  # It says why the keeper ended it, or could not start it.
+    culprit: int  # `outcome` is about this job, or about all if this is 0.
+    job: int  # This job was running.
 
 
 Notice = Loaded | LoadFailed | ServerGone | Attached | CommandNews | Exited

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from fusee.model import limits
+from fusee.model import options as opts
 from fusee.model.schedules.plans import Plan
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
@@ -22,7 +23,7 @@ class Skipped(NamedTuple):
 
 
 class Firing(NamedTuple):
-    runs: list[int]  # a job for each of these due times
+    runs: list[int]  # Each of these due times gets a job.
     skipped: list[Skipped]
     next_run: int | None
 
@@ -32,56 +33,70 @@ class Busy(NamedTuple):
 
     running: int = 0
     waiting: int = 0
-    oldest: int = 0  # job id
+    oldest: int = 0  # This is a job's id, or 0 if there is none.
     since: int = 0
 
 
+class _Hold(NamedTuple):
+    """Why times that are due get no job."""
+
+    kind: str
+    reason: str
+
+
 def fire(name: str, plan: Plan, cursor: int, now: int, busy: Busy, backoff: int) -> Firing:
+    """`cursor` is the first time that is due, and `backoff` is when a failure's pause ends."""
     if plan.loops:
         return _top_up(name, plan, now, busy, backoff)
     rule, options = plan.rule_for(name), plan.options
     following = rule.next_micros(cursor) if rule else None
-    policy = options.get("missed", "once")
-    most = limits.CATCH_UP if policy == "all" else 1
+    policy = opts.get(options, "missed")
+    most_runs = limits.CATCH_UP if policy == "all" else 1
     count, times = 1, [cursor]
     if rule and following is not None and following <= now:
-        count, times = rule.missed(cursor, now, most + 1)
+        count, times = rule.missed(cursor, now, most_runs + 1)
         following = rule.next_micros(now)
-    runs, late = times[-most:], options.get("max_late")
-    if late is None and policy == "skip":
+    runs = times[-most_runs:]
+    max_late = options.get("max_late")
+    if max_late is None and policy == "skip":
         gap = (following - runs[-1]) / SECOND if following else 2 * _MOST_SLACK
-        late = min(max(gap / 2, _LEAST_SLACK), _MOST_SLACK)
-    if late:
-        runs = [due for due in runs if now - due <= late * SECOND]
+        max_late = min(max(gap / 2, _LEAST_SLACK), _MOST_SLACK)
+    if max_late:
+        runs = [due for due in runs if now - due <= max_late * SECOND]
     skipped = []
     if count > len(runs):
-        bound = f" with max_late {format_duration(late)}" if late and "max_late" in options else ""
         reason = (
             f"no node fired it in time ({format_duration((now - cursor) / SECOND)} late), "
-            f"and missed is {policy!r}{bound}"
+            f"and missed is {policy!r}"
         )
-        skipped.append(Skipped(MISSED, count - len(runs), cursor, times[-len(runs) - 1], reason))
-    if runs and (held := _held_back(plan, now, busy, backoff)):
-        skipped.append(Skipped(held[0], len(runs), runs[0], runs[-1], held[1]))
+        if options.get("max_late"):
+            reason += f" with max_late {format_duration(options['max_late'])}"
+        last = times[-len(runs) - 1]
+        skipped.append(Skipped(MISSED, count - len(runs), first=cursor, last=last, reason=reason))
+    if runs and (hold := _hold_on(plan, now, busy, backoff)):
+        skipped.append(
+            Skipped(hold.kind, len(runs), first=runs[0], last=runs[-1], reason=hold.reason)
+        )
         runs = []
     return Firing(runs, skipped, following)
 
 
-def _held_back(plan: Plan, now: int, busy: Busy, backoff: int) -> tuple[str, str] | None:
+def _hold_on(plan: Plan, now: int, busy: Busy, backoff: int) -> _Hold | None:
     if now < backoff:
         wait = format_duration((backoff - now) / SECOND)
-        return BACKOFF, f"its last run failed, and it backs off for another {wait}"
-    overlap = plan.options.get("overlap", "skip")
+        return _Hold(BACKOFF, f"its last run failed, and it backs off for another {wait}")
+    overlap = opts.get(plan.options, "overlap")
     if (overlap == "skip" and busy.oldest) or (overlap == "wait" and busy.waiting):
         doing = "running" if busy.running else "waiting to run"
         age = format_duration(max(0, now - busy.since) / SECOND)
-        return OVERLAP, f"job {busy.oldest} is still {doing}, for {age} now"
+        return _Hold(OVERLAP, f"job {busy.oldest} is still {doing}, for {age} now")
     return None
 
 
 def _top_up(name: str, plan: Plan, now: int, busy: Busy, backoff: int) -> Firing:
-    """A loop has no times of its own: it keeps `workers` jobs going, and sleeps while it has."""
+    """A loop has no times of its own. It is given as many jobs as it lacks of `workers`."""
     start = plan.next_after(name, max(now, backoff))
     if start != now:
-        return Firing([], [], start)
-    return Firing([now] * (plan.options.get("workers", 1) - busy.running - busy.waiting), [], None)
+        return Firing(runs=[], skipped=[], next_run=start)
+    missing = opts.get(plan.options, "workers") - busy.running - busy.waiting
+    return Firing(runs=[now] * missing, skipped=[], next_run=None)

@@ -16,7 +16,7 @@ from fusee.timing.starts import has_windows
 if TYPE_CHECKING:
     from fusee.timing.rule import Rule
 
-ON, OFF, STOP = "on", "off", "stop"  # the positions of a schedule's switch
+ON, OFF, STOP = "on", "off", "stop"  # These are the positions of a schedule's switch.
 
 JOB_OPTIONS = ("queue", "priority", "limit", *JobRules._fields)
 NO_RETRY = opts.JOB["retry"](0, "retry")
@@ -27,21 +27,21 @@ TIMED = ("cron", "every", "reboot")
 class Plan(NamedTuple):
     """A stored schedule's declaration, under the operator's edits."""
 
-    rule: "Rule | None"  # None: at boot only
+    rule: "Rule | None"  # It is None for a schedule that runs only at boot.
     options: Options
-    job_options: str | None  # the edits that each of its jobs carries
+    job_options: str | None  # Each of its jobs carries these edits.
 
     @property
     def loops(self) -> bool:
-        return "idle" in self.options
+        return is_loop(self.options)
 
     @property
     def lane(self) -> Lane:
-        return Lane(LaneKind.SCHEDULES, self.options.get("queue", "default"))
+        return Lane(LaneKind.SCHEDULES, opts.get(self.options, "queue"))
 
     @property
     def priority(self) -> int:
-        return int(self.options.get("priority", 0))
+        return int(opts.get(self.options, "priority"))
 
     @property
     def binds_starts(self) -> bool:
@@ -60,8 +60,13 @@ class Plan(NamedTuple):
         rule = self.rule_for(name)
         due = rule.next_micros(moment) if rule else None
         if rule and due and self.loops and due - moment <= SECOND and rule.allows(moment):
-            return moment  # a loop waits for no whole second, only for its window and its start
+            return moment  # A loop waits for no whole second, only for its window and its start.
         return due
+
+
+def is_loop(options: Mapping[str, Any]) -> bool:
+    """For a schedule's options, or those of a job that it made. Only a loop has `idle`."""
+    return "idle" in options
 
 
 def is_given(value: object) -> bool:
@@ -83,7 +88,8 @@ def check_rule(options: Mapping[str, Any]) -> Options:
     rest = {name: value for name, value in options.items() if name not in opts.RULE}
     data = Rule.from_data(opts.only(options, opts.RULE)).to_data()
     if "timezone" not in options:
-        data.pop("timezone", None)  # the store pins the system's zone, once
+        # The store fixes the system's zone when it first sees the schedule.
+        data.pop("timezone", None)
     return rest | data
 
 
@@ -107,8 +113,8 @@ def command_specs(name: str, values: Mapping[str, Any]) -> tuple[TaskSpec, Sched
     """A command from all its options, with a schedule if they give a time."""
     if not any(is_given(values.get(key)) for key in TIMED):
         parsed = opts.merged(opts.parse(values, opts.JOB | opts.COMMAND | opts.SCHEDULE))
-        idle = (*TIMED, "description", "enabled")
-        if stray := [k for k in opts.merged(values) if k in opts.SCHEDULE and k not in idle]:
+        needs_time = opts.SCHEDULE.keys() - {*TIMED, "description", "enabled"}
+        if stray := [option for option in opts.merged(values) if option in needs_time]:
             raise UsageError(f"{name!r} has {stray[0]} but no time; add every or cron.")
         task = command_spec(name, opts.only(values, opts.JOB | opts.COMMAND))
         task.options.update(opts.only(parsed, ["description"]))
@@ -128,7 +134,7 @@ def switch_of(declared: Mapping[str, Any], wish: str | None) -> str:
     """An operator's wish decides for as long as there is one, whatever is deployed."""
     if wish is not None:
         return wish
-    return ON if declared.get("enabled", True) else OFF
+    return ON if opts.get(declared, "enabled") else OFF
 
 
 def surviving_edits(
@@ -138,12 +144,12 @@ def surviving_edits(
     changed = {name for name in (*before, *after) if before.get(name) != after.get(name)}
     if changed.intersection(TIMED):
         changed.update(TIMED)
-    if ("idle" in before) != ("idle" in after):  # a loop takes other options than a schedule
+    if is_loop(before) != is_loop(after):  # A loop takes other options than a schedule.
         return {}
     kept = {name: value for name, value in edits.items() if name not in changed}
     try:
         check_rule(opts.merged(after, kept))
-    except UsageError:  # such as an edited window in which the new times never fall
+    except UsageError:  # The new times may never fall in an edited window, for example.
         return {name: value for name, value in kept.items() if name not in (*opts.RULE, *TIMED)}
     return kept
 
@@ -158,6 +164,6 @@ def plan_of(declared: str, edits: str | None, zone: str) -> Plan:
     options = opts.merged({"timezone": zone}, opts.merged(msgspec.json.decode(declared), edited))
     rule = None if options.get("reboot") else Rule.from_data(opts.only(options, opts.RULE))
     job = opts.only(edited, JobRules._fields)
-    if "idle" in options:  # a loop's job keeps to its pause and its window by itself
+    if is_loop(options):  # A loop's job keeps to its pause and its window by itself.
         job |= opts.only(options, (*opts.RULE, *opts.LOOP))
     return Plan(rule, options, msgspec.json.encode(job).decode() if job else None)

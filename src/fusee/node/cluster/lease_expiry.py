@@ -6,31 +6,44 @@ others may have been shut out too. So after an outage each has a whole lease in 
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from fusee.store.nodes import Owner
 from fusee.timing.moments import SECOND
 
-_SHORTEST_GAP = 1.5  # seconds; an idle node looks about twice a second
+_SHORTEST_GAP = 1.5  # This is in seconds. An idle node looks about twice a second.
+
+
+class _Silence(NamedTuple):
+    renewed: int  # The node's last renewal has this time, on the database's clock.
+    since: float  # No other has been seen since this time, on the lease clock.
 
 
 class LeaseExpiry:
     def __init__(self) -> None:
-        self._silent: dict[int, tuple[int, float]] = {}  # each node's last renewal, and since when
+        self._silences: dict[int, _Silence] = {}
         self._looked = 0.0
 
     def see(self, everyone: Sequence[Owner], now: int, clock: float) -> set[int]:
-        """`now` is the database's time of the listing, and `clock` the lease clock after it."""
-        before, self._silent, lapsed = self._silent, {}, set()
-        gap, self._looked = clock - self._looked, clock
+        """The ids of the nodes whose lease has run out.
+
+        `now` is the database's time of the listing, and `clock` the lease clock after it.
+        """
+        gap = clock - self._looked
+        self._looked = clock
+        silences, expired = {}, set()
         for owner in everyone:
             lease = (owner.expires - owner.renewed) / SECOND
-            renewed, since = before.get(owner.id, (None, clock))
+            before = self._silences.get(owner.id)
             if gap > max(lease / 2, _SHORTEST_GAP):
                 since = clock
-            elif renewed != owner.renewed:
+            elif before and before.renewed == owner.renewed:
+                since = before.since
+            else:
                 # It renewed a moment before we looked. Believe that only within its safety margin.
                 since = clock - min(max((now - owner.renewed) / SECOND, 0), lease / 15)
-            self._silent[owner.id] = owner.renewed, since
+            silences[owner.id] = _Silence(owner.renewed, since)
             if clock - since >= lease:
-                lapsed.add(owner.id)
-        return lapsed
+                expired.add(owner.id)
+        self._silences = silences
+        return expired

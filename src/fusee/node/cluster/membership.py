@@ -4,7 +4,7 @@ import os
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fusee.model.declarations.tasks import Declarations
 from fusee.model.nodes.leases import SAFE_PART
@@ -25,7 +25,6 @@ from fusee.system.processes.presence import Presence
 from fusee.timing.moments import SECOND
 
 T = TypeVar("T")
-LAPSED = "stopped renewing its lease"
 
 
 def is_gone(database: Database, owner: Owner) -> bool:
@@ -33,6 +32,11 @@ def is_gone(database: Database, owner: Owner) -> bool:
     return liveness.is_gone(
         database.dialect, presence=owner.presence, host=owner.host, pid=owner.pid, info=owner.info
     )
+
+
+class Declared(NamedTuple):
+    release: int  # This numbers the node's load of its code.
+    at: int
 
 
 class Membership:
@@ -46,13 +50,15 @@ class Membership:
             "since": identity.start_time(os.getpid()),
         }
         self.catalog = Catalog(database.app)
-        self.stuck_since: float | None = None  # on the lease clock, while no real turn succeeds
-        self.observers: list[Callable[[Change], None]] = []  # called inside each transaction
+        # It is set, on the lease clock, while no real turn succeeds.
+        self.stuck_since: float | None = None
+        # Each is called inside every transaction.
+        self.observers: list[Callable[[Change], None]] = []
         self.id = 0
         self.turn = 0
-        self._confirmed = 0  # the last turn that is known to be committed
+        self._confirmed = 0  # This is the last turn that is known to be committed.
         self._lease_expiry = LeaseExpiry()
-        self.renewed = 0.0  # on the lease clock: when the last confirmed renewal was sent
+        self.renewed = 0.0  # The last confirmed renewal was sent at this time on the lease clock.
 
     @cached_property
     def presence(self) -> Presence:
@@ -77,20 +83,23 @@ class Membership:
             # It has a row already if the answer to its join was lost, or later commits were.
             for owner in nodes.listed(db, change.app):
                 if owner.presence == key:
-                    nodes.reap(change, owner, "lost commits and joined again", lapsed=False)
+                    nodes.reap(change, owner, "lost commits and joined again", lease_expired=False)
             change.close()
             self.info["runs_stored_commands"] = self.runs_stored_commands
             lease = int(self.lease * SECOND)
             return nodes.join(change, key, socket.gethostname(), os.getpid(), lease, self.info)
 
         if self.database.dialect.is_server:
-            # Ended first: others may take their jobs while we cannot get through, or write a file.
+            # What dead nodes have left running here is ended first. Other nodes may take back
+            # those jobs while this one cannot reach the database, or cannot write a file.
             list(self._ended_leftovers())
         sent = lease_clock()
-        self.id, self.renewed, self._confirmed = self.database.transact(insert), sent, 0
+        self.id = self.database.transact(insert)
+        self.renewed = sent
+        self._confirmed = 0
 
     def change(
-        self, work: Callable[[Change], T], now: int | None = None, durable: bool | None = None
+        self, work: Callable[[Change], T], now: int | None = None, *, durable: bool | None = None
     ) -> tuple[T, Change]:
         """One transaction of this node's. Raises Reaped if the others have given it up."""
         self.turn += 1
@@ -107,7 +116,8 @@ class Membership:
             return result, change
 
         done = self.database.transact(apply, durable)
-        self.renewed, self._confirmed = sent, self.turn
+        self.renewed = sent
+        self._confirmed = self.turn
         return done
 
     def _renewal(self, sent: float) -> Renewal:
@@ -115,16 +125,15 @@ class Membership:
         lease = int(self.lease * SECOND)
         return Renewal(self.id, self.presence.key, lease, self.turn, self._confirmed, stuck_for)
 
-    def tell(self, work: Callable[[Change], T]) -> T:
-        """The same, and logs the events that it recorded."""
+    def change_and_log(self, work: Callable[[Change], T]) -> T:
+        """Like `change`, and then logs the events that the transaction recorded."""
         result, change = self.change(work)
         journal.events(change.events)
         return result
 
-    def declare(self, declared: Declarations) -> tuple[int, int]:
-        """The number of this release of its code, and the time."""
-        return self.tell(
-            lambda change: (declarations.declare(change, declared, self.id), change.now)
+    def declare(self, declared: Declarations) -> Declared:
+        return self.change_and_log(
+            lambda change: Declared(declarations.declare(change, declared, self.id), change.now)
         )
 
     def describe(self, **info: Any) -> None:
@@ -135,40 +144,42 @@ class Membership:
         """Takes back the jobs of dead nodes. Returns the ids of the nodes that are left."""
         database = self.database
         now, everyone = database.read(lambda db: (db.now(), nodes.listed(db, database.app)))
-        lapsed = self._lease_expiry.see(everyone, now, lease_clock())
+        expired = self._lease_expiry.see(everyone, now, lease_clock())
         left = {owner.id for owner in everyone}
         for owner in everyone:
             if owner.id == self.id:
                 continue
             if is_gone(database, owner):
                 local = liveness.presence_of(database.dialect, owner.presence)
-                if local.end_processes() and self._reap(owner, "died", lapsed=False):
+                if local.end_processes() and self._reap(owner, "died", lease_expired=False):
                     local.remove()
                     left.remove(owner.id)
             elif (
                 database.dialect.is_server
-                and owner.id in lapsed
-                and self._reap(owner, LAPSED, lapsed=True)
+                and owner.id in expired
+                and self._reap(owner, "stopped renewing its lease", lease_expired=True)
             ):
                 left.remove(owner.id)
         return left
 
-    def _reap(self, owner: Owner, cause: str, lapsed: bool) -> bool:
-        settled = self.tell(lambda change: nodes.reap(change, owner, cause, lapsed))
+    def _reap(self, owner: Owner, cause: str, *, lease_expired: bool) -> bool:
+        settled = self.change_and_log(
+            lambda change: nodes.reap(change, owner, cause, lease_expired=lease_expired)
+        )
         for one in settled or ():
             journal.ended(one)
         return settled is not None
 
     def clear_leftovers(self) -> None:
         """Ends what is left of this machine's dead nodes that others have already given up."""
-        for found in self._ended_leftovers(but=self.presence.key):
+        for found in self._ended_leftovers(except_key=self.presence.key):
             listed = self.database.read(lambda db: nodes.listed(db, self.database.app))
             if all(owner.presence != found.key for owner in listed):
                 found.remove()
 
-    def _ended_leftovers(self, but: str = "") -> Iterator[Presence]:
+    def _ended_leftovers(self, except_key: str = "") -> Iterator[Presence]:
         for found in presence.all_in(self.database.dialect.run_folder(), self.database.app):
-            if found.key != but and found.is_dead() and found.end_processes():
+            if found.key != except_key and found.is_dead() and found.end_processes():
                 yield found
 
     def leave(self) -> None:

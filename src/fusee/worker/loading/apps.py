@@ -17,11 +17,30 @@ from fusee.model.declarations.registry import Registry, RunReached
 from fusee.model.nodes.messages import Source
 
 
+class LoadError(UsageError):
+    """The app could not be imported. The text ends with the frames that lie in the user's code."""
+
+    def __init__(self, source: Source, error: BaseException) -> None:
+        frames = _users_frames(error)
+        if isinstance(error, FuseeError):
+            self.cause = f"could not be loaded: {error}"
+        else:
+            what = "".join(traceback.format_exception_only(error)).strip()
+            self.cause = f"failed to import: {what}"
+        lines = [f"\n  {frame.filename}, line {frame.lineno}: {frame.line}" for frame in frames]
+        super().__init__(f"{source.module or source.file} {self.cause}{''.join(lines)}")
+        self.file = frames[-1].filename if frames else None
+        self.line = frames[-1].lineno if frames else None
+        if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
+            # Its place is in no frame, since that code never ran.
+            self.file, self.line = error.filename, error.lineno
+            self.cause = f"failed to import: {type(error).__name__}: {error.msg}"
+
+
 def load(source: Source) -> Registry:
-    """Raises UsageError, with the part of the traceback that lies in the user's code."""
+    """Raises LoadError for whatever goes wrong in the user's code."""
     sys.path[:0] = [folder for folder in source.path if folder not in sys.path]
     sys.argv = source.argv or sys.argv
-    where = source.module or source.file
     made_before = len(registries.made)
     registries.loading.append(source)
     try:
@@ -32,11 +51,8 @@ def load(source: Source) -> Registry:
         else:
             found = _find(module, source, registries.made[made_before:])
         found.import_included()
-    except FuseeError as error:
-        raise UsageError(f"{where} could not be loaded: {error}{_users_frames(error)}") from None
     except (Exception, SystemExit) as error:
-        what = "".join(traceback.format_exception_only(error)).strip()
-        raise UsageError(f"{where} failed to import: {what}{_users_frames(error)}") from None
+        raise LoadError(source, error) from None
     finally:
         registries.loading.pop()
     found.database = source.database or found.database
@@ -110,11 +126,8 @@ def _daemon_classes(module: ModuleType) -> list[Any]:
     return [cls for cls in own if not any(cls in other.__bases__ for other in own)]
 
 
-def _users_frames(error: BaseException) -> str:
-    ours = os.path.dirname(fusee.__file__)
-    frames = [
-        f"\n  {frame.filename}, line {frame.lineno}: {frame.line}"
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((ours, "<frozen", os.path.dirname(importlib.__file__)))
-    ]
-    return "".join(frames[-5:])
+def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """The last few, with the innermost at the end."""
+    ours = (os.path.dirname(fusee.__file__), "<frozen", os.path.dirname(importlib.__file__))
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame for frame in frames if not frame.filename.startswith(ours)][-5:]

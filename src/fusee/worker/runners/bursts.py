@@ -3,7 +3,7 @@
 import inspect
 import time
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusee.model import options as opts
 from fusee.model.calls.annotations import signature_of
@@ -11,18 +11,26 @@ from fusee.model.calls.awaiting import is_pending
 from fusee.model.declarations.handler import Function
 from fusee.model.declarations.tasks import job_options
 from fusee.model.jobs.raises import Again
+from fusee.model.schedules.plans import is_loop
 from fusee.timing import moments
 from fusee.timing.rule import Rule
 from fusee.worker.context import current
 
-_BURST = 0.5  # seconds, after which `off`, an edit and a reload take effect
+_BURST = 0.5  # After this many seconds `off`, an edit and a reload take effect.
+
+
+class _Pace(NamedTuple):
+    idle: float  # This is the pause in seconds after a call that found nothing to do.
+    rule: Rule  # Its windows say when the loop may run.
 
 
 @lru_cache(maxsize=100)
-def _pace(options: str | None) -> tuple[float, Rule | None]:
-    found = job_options({}, options)
-    rule = Rule.from_data(opts.only(found, opts.RULE)) if "idle" in found else None
-    return found.get("idle", 0), rule
+def _pace_of(stored_options: str | None) -> _Pace | None:
+    """None for a job that was enqueued by hand, which makes one call."""
+    options = job_options({}, stored_options)
+    if not is_loop(options):
+        return None
+    return _Pace(options["idle"], Rule.from_data(opts.only(options, opts.RULE)))
 
 
 class _Burst:
@@ -30,25 +38,26 @@ class _Burst:
 
     def __init__(self) -> None:
         self._job = job = current()
-        job._claim.slot = None  # one job serves a loop for long, so its time is that of each burst
-        self._idle, self._rule = _pace(job._claim.options)
+        # One job serves a loop for long, so its due time is that of each burst.
+        job._claim.slot = None
+        self._pace = _pace_of(job._claim.options)
         self._end = time.monotonic() + _BURST
-        self._check()
+        if self._pace:
+            self._hand_back_if_over(self._pace)
 
-    def _check(self) -> None:
-        job, rule = self._job, self._rule
+    def _hand_back_if_over(self, pace: _Pace) -> None:
         # The due time is the database's, whose clock may be ahead of ours as a window opens.
-        closed = rule and not rule.allows(max(moments.now(), job._claim.due))
-        if rule and (closed or time.monotonic() > self._end or job._wanted_back()):
+        is_open = pace.rule.allows(max(moments.now(), self._job._claim.due))
+        if not is_open or time.monotonic() > self._end or self._job._should_stop():
             raise Again(0)
 
     def goes_on(self, value: object) -> bool:
-        if self._job._later or self._rule is None:  # enqueued by hand: one call
+        if self._job._rescheduled or self._pace is None:
             return False
         if not value:
-            raise Again(self._idle)
-        self._check()
-        self._job._start_clock()  # a timeout is for one call
+            raise Again(self._pace.idle)
+        self._hand_back_if_over(self._pace)
+        self._job._start_clock()  # A timeout is for one call.
         return True
 
 

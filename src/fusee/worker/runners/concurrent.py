@@ -6,6 +6,7 @@ import itertools
 import threading
 from collections import deque
 from contextvars import copy_context
+from typing import NamedTuple
 
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.deadlines import Deadline
@@ -19,39 +20,55 @@ from fusee.worker.calls import Calls
 from fusee.worker.context import RunningJob, current_async
 from fusee.worker.link import NodeLink
 from fusee.worker.runners.active_job import track_active_job
-from fusee.worker.runners.slices import Wear
+from fusee.worker.runners.recycling import Recycling
 from fusee.worker.runners.spawned_work import SpawnedWork
 
 
 class _Entry:
+    """One running job."""
+
     def __init__(self, job: RunningJob) -> None:
         self.job = job
         self.task: asyncio.Task[None]
         self.timer: asyncio.TimerHandle | None = None
-        self.ending: Outcome | None = None  # why it was cancelled
-        self.begun = False
+        self.ending: Outcome | None = None  # This says why it was cancelled.
+        self.is_in_call = False
         self.kill_at = 0.0
 
     def interrupt(self) -> None:
-        if self.begun:
+        if self.is_in_call:
             self.task.cancel()
+
+
+class _Kill(NamedTuple):
+    """When the keeper is to kill the worker, unless this job has ended by then."""
+
+    at: float
+    serial: int  # It decides between equal times, since entries cannot be compared.
+    entry: _Entry
+    deadline: Deadline
+
+    @property
+    def is_current(self) -> bool:
+        """False once the job has ended, or a heartbeat has moved its deadline."""
+        return self.at == self.entry.kill_at
 
 
 class AsyncRunner:
     """A deadline cancels its job. The keeper steps in if that has not helped after the grace."""
 
     def __init__(
-        self, link: NodeLink, calls: Calls, wear: Wear, loop: asyncio.AbstractEventLoop
+        self, link: NodeLink, calls: Calls, recycling: Recycling, loop: asyncio.AbstractEventLoop
     ) -> None:
         self._link = link
         self._calls = calls
-        self._wear = wear
+        self._recycling = recycling
         self._loop = loop
         self._spawned_work = SpawnedWork(loop, link.marker)
         self.entries: dict[int, _Entry] = {}
         track_active_job(loop, link.slot, self.entries)
-        self._kills: list[tuple[float, int, _Entry, Deadline]] = []
-        self._order = itertools.count()
+        self._kills: list[_Kill] = []  # This is a heap, with the earliest first.
+        self._serials = itertools.count()
         self._changed = asyncio.Event()
         self._thread = threading.get_ident()
 
@@ -72,8 +89,8 @@ class AsyncRunner:
             while True:
                 while inbox and isinstance(order := inbox[0], AsyncJobs | CancelAsync):
                     inbox.popleft()
-                    self._obey(order)
-                self._wear.check()
+                    self._follow_order(order)
+                self._recycling.check()
                 self._link.ring()
                 if not self.entries:
                     return
@@ -82,7 +99,7 @@ class AsyncRunner:
         finally:
             stop_watching()
 
-    def _obey(self, order: AsyncJobs | CancelAsync) -> None:
+    def _follow_order(self, order: AsyncJobs | CancelAsync) -> None:
         if isinstance(order, AsyncJobs):
             for claim in order.claims:
                 self._start(claim)
@@ -90,11 +107,11 @@ class AsyncRunner:
             self._cancel(entry, order.outcome)
 
     def _start(self, claim: Claim) -> None:
-        if not self._wear.jobs_left:  # it was given more than `max_jobs` allows
+        if not self._recycling.jobs_left:  # The worker was given more jobs than `max_jobs` allows.
             self._link.report(Ended(claim.id, ticks(), ticks(), Outcome(kinds.RETURNED)))
             return
         if not claim.keys_only:
-            self._wear.jobs_left -= 1
+            self._recycling.jobs_left -= 1
         job = RunningJob(self._link, claim, self._calls.rules(claim.task, claim.options))
         entry = self.entries[claim.id] = _Entry(job)
         context = copy_context()
@@ -103,26 +120,27 @@ class AsyncRunner:
 
     async def _run(self, entry: _Entry) -> None:
         job, started = entry.job, ticks()
-        entry.begun = True
+        entry.is_in_call = True
         if job._rules.timeout or job._rules.stall:
             job._watch = self._watch
             job._start_clock()
         outcome = entry.ending or await self._calls.call_async(job)
-        entry.begun = False
+        entry.is_in_call = False
         await self._spawned_work.wait_until_ended(job, cut_short=entry.ending is not None)
-        if job._line:
+        if job._partial_line:
             job._print(b"", flush=True)
         del self.entries[job.id]
-        job._watch, entry.kill_at = None, 0.0
+        job._watch = None
+        entry.kill_at = 0.0
         if entry.timer:
             entry.timer.cancel()
-        self._show_deadline()
+        self._publish_deadline()
         if not self._link.terminating:
             self._link.report(Ended(job.id, started, ticks(), entry.ending or outcome))
         self._changed.set()
 
     def _watch(self, job: RunningJob) -> None:
-        if threading.get_ident() != self._thread:  # a heartbeat from one of its threads
+        if threading.get_ident() != self._thread:  # A thread of the job has sent a heartbeat.
             self._loop.call_soon_threadsafe(self._watch, job)
         elif (entry := self.entries.get(job.id)) and job._deadline and not entry.ending:
             self._kill_at(entry, job._deadline)
@@ -139,14 +157,16 @@ class AsyncRunner:
 
     def _cancel(self, entry: _Entry, outcome: Outcome) -> None:
         if entry.ending is None:
-            entry.ending, entry.job._told = outcome, True
-            # A job that watches `stopping` may end by itself; a deadline waits for nobody.
-            gentle = entry.job._cooperative and outcome.kind not in (kinds.TIMEOUT, kinds.STALLED)
-            if gentle:  # before the grace is over, when its neighbours would die with the worker
+            entry.ending = outcome
+            entry.job._asked_to_stop = True
+            is_overdue = outcome.kind in (kinds.TIMEOUT, kinds.STALLED)
+            if entry.job._reads_stopping and not is_overdue:
+                # It may end by itself. If not, it is cancelled before its grace is over, because
+                # the keeper then kills the worker and all the other jobs in it.
                 self._loop.call_later(entry.job._rules.grace * 0.8, entry.interrupt)
             else:
                 entry.interrupt()
-            self._show_deadline()
+            self._publish_deadline()
 
     def cancel_all(self) -> None:
         for entry in self.entries.values():
@@ -155,18 +175,19 @@ class AsyncRunner:
     def _kill_at(self, entry: _Entry, deadline: Deadline) -> None:
         entry.kill_at = deadline.at + max(entry.job._rules.grace, 0.1) * SECOND
         if len(self._kills) > 1000 + 4 * len(self.entries):
-            self._kills = sorted(kill for kill in self._kills if kill[0] == kill[2].kill_at)
-        heapq.heappush(self._kills, (entry.kill_at, next(self._order), entry, deadline))
-        self._show_deadline()
+            self._kills = sorted(kill for kill in self._kills if kill.is_current)
+        heapq.heappush(self._kills, _Kill(entry.kill_at, next(self._serials), entry, deadline))
+        self._publish_deadline()
 
-    def _show_deadline(self) -> None:
-        kills, slot = self._kills, self._link.slot
-        while kills and kills[0][0] != kills[0][2].kill_at:
-            heapq.heappop(kills)
-        if not kills:
+    def _publish_deadline(self) -> None:
+        """Writes the earliest deadline where the keeper reads it."""
+        slot = self._link.slot
+        while self._kills and not self._kills[0].is_current:
+            heapq.heappop(self._kills)
+        if not self._kills:
             slot[ledger.DEADLINE] = slot[ledger.CULPRIT] = 0
             return
-        at, _, entry, deadline = kills[0]
+        first = self._kills[0]
         # Until its cancel is delivered, the fault lies with whichever job blocks the loop.
-        slot[ledger.CULPRIT] = entry.job.id if entry.ending else 0
-        ledger.set_deadline(slot, at, deadline.stalls, deadline.length, 0)
+        slot[ledger.CULPRIT] = first.entry.job.id if first.entry.ending else 0
+        ledger.set_deadline(slot, first.at, first.deadline.stalls, first.deadline.length, grace=0)

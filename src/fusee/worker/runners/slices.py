@@ -6,75 +6,62 @@ from fusee.model.jobs.raises import Terminated
 from fusee.model.nodes.messages import (
     Began,
     Ended,
-    Leaving,
     Returned,
     Slice,
     SliceOver,
-    WorkerLimits,
 )
 from fusee.system.clock import ticks
 from fusee.system.processes import identity, ledger, titles
 from fusee.worker.calls import Calls
 from fusee.worker.context import Current, RunningJob
 from fusee.worker.link import Link
+from fusee.worker.runners.recycling import Recycling
 
-_TICK = 0.02  # process start times are rounded down to about this
+# The system rounds a process's start time down to about this many seconds.
+_START_TIME_PRECISION = 0.02
 _NEVER = float("inf")
 
 
-class Wear:
-    """Decides when a worker has done enough, and tells its node once."""
-
-    def __init__(self, link: Link, limits: WorkerLimits) -> None:
-        self._link = link
-        self._limits = limits
-        self.jobs_left = limits.jobs or -1
-        self.leaving = False
-
-    def check(self) -> None:
-        if self.jobs_left == 0:
-            self.leave(f"it has run {self._limits.jobs:,} jobs")
-        elif self._limits.memory and (used := identity.resident_memory()) > self._limits.memory:
-            self.leave(f"it holds {used >> 20:,} MB of memory")
-
-    def leave(self, reason: str) -> None:
-        if not self.leaving:
-            self.leaving = True
-            self._link.report(Leaving(reason))
-
-
 class SliceRunner:
-    def __init__(self, link: Link, calls: Calls, wear: Wear) -> None:
+    def __init__(self, link: Link, calls: Calls, recycling: Recycling) -> None:
         self._link = link
         self._calls = calls
-        self._wear = wear
+        self._recycling = recycling
 
     def run(self, order: Slice) -> None:
-        link, wear = self._link, self._wear
-        link.slot[ledger.SINCE] = identity.process_clock() - _TICK
-        link.report(Began(started := ticks()))
-        sure, shown = order.first_is_sure, None
+        link, recycling = self._link, self._recycling
+        link.slot[ledger.SINCE] = identity.process_clock() - _START_TIME_PRECISION
+        started = ticks()
+        link.report(Began(started))
+        ignores_deadline = order.first_is_sure
+        task_in_title = None
         for claim in order.claims:
-            # The clock is read after the last report. The supervisor reads it before it reads the
-            # reports, so past the deadline it knows that we start none but the first unreported.
-            if wear.leaving or not wear.jobs_left or not (sure or ticks() <= order.deadline):
+            if recycling.leaving or not recycling.jobs_left:
                 break
-            sure = False
-            if claim.task != shown:
-                shown = claim.task
+            # The worker reads the clock after its last report, and the supervisor reads it before
+            # it reads the reports. So past the deadline the supervisor knows that only the first
+            # unreported job can have started, and may hand the others to another worker.
+            if not ignores_deadline and ticks() > order.deadline:
+                break
+            ignores_deadline = False
+            if claim.task != task_in_title:
+                task_in_title = claim.task
                 job = f" (job {claim.id})" if len(order.claims) == 1 else ""
-                titles.show(f"worker: {shown}{job}")
-            outcome, finished = self.attempt(claim), ticks()
+                titles.show(f"worker: {task_in_title}{job}")
+            outcome = self.attempt(claim)
+            finished = ticks()
             if outcome.kind != kinds.DONE or outcome.error or claim.schedule:
                 link.report(Ended(claim.id, started, finished, outcome))
+            elif outcome.result:
+                link.report(Returned(finished, outcome.result))
             else:
-                link.report(Returned(finished, outcome.result) if outcome.result else finished)
+                link.report(finished)  # The commonest ending has the cheapest report.
             started = finished
             if not claim.keys_only:
-                wear.jobs_left -= 1
+                recycling.jobs_left -= 1
         link.slot[ledger.JOB] = 0
         link.slot[ledger.SINCE] = _NEVER
-        wear.check()
+        recycling.check()
         link.report(SliceOver())
         link.ring()
 
@@ -89,15 +76,15 @@ class SliceRunner:
             outcome = self._calls.call(job)
         finally:
             Current.job = job._watch = None
-            if job._line:
+            if job._partial_line:
                 job._print(b"", flush=True)
-        if link.terminating:  # it was cut short, and the keeper says why
+        if link.terminating:  # The job was cut short, and the keeper says why.
             raise Terminated
         if job._deadline:
-            # Cleared before the clock is read: if the keeper saw it pass, then so do we.
+            # It is cleared before the clock is read, so if the keeper saw it pass, we do too.
             link.slot[ledger.DEADLINE] = 0
             if link.clock() > job._deadline.at:
-                self._wear.leave("its job ended just as its time ran out")
+                self._recycling.leave("its job ended just as its time ran out")
         return outcome
 
     def _watch(self, job: RunningJob) -> None:

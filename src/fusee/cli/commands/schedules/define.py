@@ -91,7 +91,9 @@ def add(
     options["env"] = {"PATH": os.environ.get("PATH", os.defpath), **options.get("env", {})}
     options["enabled"] = not off
     database = context.database(create=True)
-    changed = switches.add(database, name, options, replace, context.target.declarations)
+    changed = switches.add(
+        database, name, options, replace=replace, declared=context.target.declarations
+    )
     done = f"Added {name}" if changed else f"{name} is already stored like this"
     context.changed(f"{done}, switched off" if off else done)
     _show_next_run(context, name)

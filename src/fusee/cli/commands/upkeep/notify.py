@@ -20,7 +20,7 @@ def test(context: Context, targets: tuple[str, ...], allow_stored_commands: bool
     from fusee.admin.operations.notify import send_tests
 
     failed = False
-    for shown, error in send_tests(context.target, targets, allow_stored_commands):
+    for shown, error in send_tests(context.target, targets, allow_stored=allow_stored_commands):
         if error is None:
             output.say(f"{shown}: sent")
         else:

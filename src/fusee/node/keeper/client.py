@@ -77,7 +77,7 @@ class KeeperClient:
                 self._poller.forget(self._channel)
                 self.alive, notices = False, []
                 short = time.monotonic() - self._started < 2
-                self._short_lives = (self._short_lives + 1) * short
+                self._short_lives = self._short_lives + 1 if short else 0
             for notice in notices:
                 self.attached |= isinstance(notice, Attached)
                 self._hear(notice)

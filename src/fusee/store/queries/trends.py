@@ -44,10 +44,11 @@ def series(
     """`count` periods of `step` minutes, by their start. The last is still filling."""
     first = (now // MINUTE // step - count + 1) * step
     only = [] if queue is None else [storable(queue, 1000)]
+    of_queue = " AND name = ?" if only else ""
     periods: list[list[Sums]] = [[] for _ in range(count)]
     for minute, *sums in db.query(
         f"SELECT minute, {_SUMS} FROM fusee_tally WHERE app = ? AND minute >= ? AND minute < ?"
-        f"{' AND name = ?' * len(only)} GROUP BY minute",
+        f"{of_queue} GROUP BY minute",
         *(app, first, first + step * count, *only),
     ):
         periods[(minute - first) // step].append(Sums(*map(int, sums)))

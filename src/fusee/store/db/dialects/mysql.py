@@ -102,7 +102,9 @@ class MySQLSession(Session):
             self.query(f"SELECT RELEASE_LOCK({name})")
 
     def create_table(self, table: Table) -> Iterator[str]:
-        parts = list(self._definitions(table)) + [_ROOM] * (table.name == "fusee_job")
+        parts = list(self._definitions(table))
+        if table.name == "fusee_job":
+            parts.append(_ROOM)
         parts += map(index_sql, table.indexes)
         # Other collations call "a" and "a " or "A" the same name.
         collation = "utf8mb4_nopad_bin" if self._is_maria else "utf8mb4_0900_bin"

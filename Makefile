@@ -2,7 +2,7 @@
 PYTHON ?= python3
 # Most tests wait on other processes, so more workers than cores pays.
 WORKERS ?= 4
-# Passed on to pytest, the benchmark or the fault run: make bench ARGS="drain-100k --repeat 3"
+# Passed on to the program behind a target: make bench ARGS="drain-100k --repeat 3"
 ARGS ?=
 # On each database, for `make model`.
 HISTORIES ?= 1000
@@ -10,7 +10,7 @@ HISTORIES ?= 1000
 BIN := .venv/bin
 CORE := @tests/portable/core.txt
 
-.PHONY: test test-spawn test-wine lint docs demo bench chaos model
+.PHONY: test test-spawn test-wine matrix lint docs demo bench chaos model
 
 # Tests start thousands of processes that write no bytecode, so each target compiles first.
 test: .venv/has-dev
@@ -28,6 +28,10 @@ test-spawn: .venv/has-dev
 test-wine: .venv/has-dev
 	PYTHON=$(BIN)/python .ci/wine -m compileall -q src
 	PYTHON=$(BIN)/python .ci/wine -m pytest $(CORE) $(ARGS)
+
+# Other Pythons, other servers and the oldest dependencies: make matrix ARGS="conda-3.15 'mysql-*'"
+matrix: .venv/has-dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" WORKERS=$(WORKERS) .ci/matrix $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

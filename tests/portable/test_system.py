@@ -156,3 +156,16 @@ def test_the_restarter_runs_a_command_again_after_a_crash_and_not_after_a_clean_
     restarter = [sys.executable, "-m", "fusee.system.services.restart"]
     subprocess.run([*restarter, sys.executable, "-c", crash_once], cwd=tmp_path, check=True)
     assert (tmp_path / "runs").read_text() == "xx"
+
+
+def test_a_tree_s_root_comes_before_its_children_though_all_have_its_marker():
+    """A shell that outlived its child's SIGTERM, even for an instant, would run its next line."""
+    child = [sys.executable, "-S", "-c", "print(flush=True); input()"]
+    command = [sys.executable, "-S", "-c", f"import subprocess; subprocess.run({child!r})"]
+    marker = os.urandom(8).hex()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | {tree.MARKER: marker}, **pipes) as root:
+        root.stdout.readline()
+        [found] = tree.members([tree.Tree(root.pid, identity.start_time(root.pid), marker)])
+        root.communicate(b"\n")
+    assert len(found) > 1 and found[0].pid == root.pid

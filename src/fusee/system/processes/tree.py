@@ -61,11 +61,10 @@ class _Snapshot:
                     self._by_marker[name, identity.variable(process.pid, name)].append(process)
 
     def members_of(self, tree: Tree) -> list[Process]:
-        pending = self._root_and_session(tree.pid, tree.started)
+        pending = list(self._by_marker[tree.variable, tree.marker]) if tree.marker else []
         for process in tree.seen:
             pending += self._root_and_session(process.pid, process.started)
-        if tree.marker:
-            pending += self._by_marker[tree.variable, tree.marker]
+        pending += self._root_and_session(tree.pid, tree.started)  # The last is visited first.
         own_pid = os.getpid()
         found: dict[int, Process] = {}
         while pending:

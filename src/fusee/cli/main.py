@@ -57,6 +57,7 @@ _SECTIONS = {
     "Upkeep": {
         "nodes": "commands.upkeep.nodes:nodes",
         "health": "commands.upkeep.health:health",
+        "doctor": "commands.upkeep.doctor:doctor",
         "metrics": "commands.upkeep.health:metrics",
         "notify": "commands.upkeep.notify:notify",
         "backup": "commands.upkeep.backup:backup",

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.doctor import Report
 from support.manual import examples
 from support.tools import unavailable
 
@@ -102,3 +103,20 @@ def test_sharing_only_the_file_names_the_cause_and_the_owner_s_next_write_mends_
     assert "shop.db-run" in site.enqueue(WEB).stderr.rpartition("This user needs")[2]
     assert site.enqueue(DEPLOY).stderr == ""
     assert site.enqueue(WEB).stderr == ""
+
+
+def test_the_doctor_names_each_file_that_a_second_user_may_not_use(site):
+    def closed_to_web():
+        done = site.run(WEB, "fusee", "-A", "shop.py", "doctor", "--json")
+        assert "broke off" not in done.stdout
+        return "".join(Report(done.stdout).all("problem", "files"))
+
+    data = site.folder.resolve() / "data"
+    assert site.enqueue(DEPLOY).stderr == ""
+    assert f"may not use {data}." in closed_to_web()
+    site.shell(f"chgrp {GROUP} data data/shop.db; chmod 2770 data")
+    assert f"may not use {data}/shop.db, {data}/shop.db-run." in closed_to_web()
+    site.shell("chmod 660 data/shop.db")
+    assert f"may not use {data}/shop.db-run." in closed_to_web()
+    assert site.enqueue(DEPLOY).stderr == ""
+    assert closed_to_web() == ""

@@ -62,12 +62,12 @@ def check(database: Database, max_wait: float = MAX_WAIT, *, local: bool = False
         ]
 
     try:
-        return Health(database.read(read), list(_notes(database)))
+        return Health(database.read(read), list(notes(database)))
     except DatabaseError as error:
         return Health([Finding(DATABASE, database.shown, str(error))], [])
 
 
-def _notes(database: Database) -> Iterator[str]:
+def notes(database: Database) -> Iterator[str]:
     if database.dialect.is_server:
         return
     import sqlite3

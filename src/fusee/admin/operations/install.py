@@ -31,7 +31,7 @@ def service_of(
 ) -> Service:
     """`options` are for `fusee run`. The app is loaded, so that a broken one is found now."""
     database = target.database()
-    name = name or _default_name(target)
+    name = name or default_name(target)
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
         raise UsageError(f"The service's name is {name!r}; use letters, digits, '.', '_' and '-'.")
     named = target.db or os.environ.get("FUSEE_DB")
@@ -80,7 +80,7 @@ def _database_of_user(user: str, *, kind: str, service: str) -> str | None:
     return None
 
 
-def _default_name(target: Target) -> str:
+def default_name(target: Target) -> str:
     stem = os.path.basename(target.app or "").partition(".")[0]
     own = os.path.basename(target.folder) if stem == "fusee" else stem
     return re.sub(r"[^A-Za-z0-9_]+", "-", f"fusee-{target.name or own}")[:100].rstrip("-")

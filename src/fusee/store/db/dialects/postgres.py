@@ -70,15 +70,19 @@ class PostgresSession(Session):
         self.execute("SET LOCAL statement_timeout = 0")
         self.query("SELECT pg_advisory_xact_lock(440107115877)")
         if not self.has_table("fusee_meta"):
-            self._refuse_second_set_of_tables()
+            self.refuse_second_set_of_tables()
         yield
 
-    def _refuse_second_set_of_tables(self) -> None:
+    def schemas_with_tables(self) -> list[str]:
+        sql = "SELECT schemaname FROM pg_tables WHERE tablename = 'fusee_meta' ORDER BY schemaname"
+        return self.column(sql)
+
+    def refuse_second_set_of_tables(self) -> None:
         """The default search path differs for each role, so two may each get tables by accident.
 
         A path that names only fixed schemas is someone's choice, and gets its own tables.
         """
-        schemas = self.column("SELECT schemaname FROM pg_tables WHERE tablename = 'fusee_meta'")
+        schemas = self.schemas_with_tables()
         if schemas and "$user" in self.value("SELECT current_setting('search_path')"):
             raise DatabaseError(
                 f"{self.dialect.shown} has Fusee's tables in the schema {', '.join(schemas)}, "

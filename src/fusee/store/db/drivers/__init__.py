@@ -1,5 +1,6 @@
 """Connecting to SQLite, PostgreSQL and MySQL, and telling what their errors mean."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from fusee.errors import UsageError
@@ -23,9 +24,13 @@ def driver_for(address: str, *, durable: bool) -> "Driver":
             return MySQLDriver(address, durable)
     except ImportError as error:
         driver = "'psycopg[binary]'" if kind == POSTGRES else "'PyMySQL[rsa]'"
+        extra = kind
+        if kind == POSTGRES and "t" in getattr(sys, "abiflags", ""):
+            # psycopg has no binary for a free-threaded Python.
+            extra, driver = "postgres-libpq", "psycopg (which needs the system's libpq)"
         raise UsageError(
             f"This database needs a driver that is not installed ({error}). Install Fusee with "
-            f"its extra, as in pip install 'fusee[{kind}]', or run: pip install {driver}"
+            f"its extra, as in pip install 'fusee[{extra}]', or run: pip install {driver}"
         ) from None
     from fusee.store.db.drivers.sqlite.driver import SQLiteDriver
 

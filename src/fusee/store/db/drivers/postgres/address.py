@@ -25,6 +25,8 @@ def parse(driver: ServerDriver) -> Address:
         given = psycopg.conninfo.conninfo_to_dict(_ROLE_OPTION.sub("", driver.url).rstrip("?&"))
     except psycopg.Error:  # its message may quote the password
         raise _explain_invalid(driver) from None
+    if _has_part_of_password(given):
+        raise driver.invalid_url()
     if not str(given.get("connect_timeout", 0)).lstrip("-").replace(".", "", 1).isdigit():
         raise driver.invalid_url("Give connect_timeout as a number of seconds.")
     parameters = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
@@ -32,6 +34,13 @@ def parse(driver: ServerDriver) -> Address:
     if "service" not in given and "PGSERVICE" not in os.environ:
         parameters |= _stricter_tls(given) | _writable_host(given)
     return Address(parameters, role=unquote(role[1]) if role else None)
+
+
+def _has_part_of_password(given: dict[str, Any]) -> bool:
+    """A bare "@" or "/" in a password puts some of it in the host or port, which errors quote."""
+    names = [host for host in given.get("host", "").split(",") if not host.startswith(("/", "@"))]
+    is_port_numeric = re.fullmatch(r"[\d, ]*", given.get("port", ""))
+    return any("@" in name for name in names) or not is_port_numeric
 
 
 def _stricter_tls(given: dict[str, Any]) -> dict[str, str]:

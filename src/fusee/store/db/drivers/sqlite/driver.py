@@ -28,16 +28,16 @@ class SQLiteDriver(Driver, SQLite):
         self._last_rung = 0.0
 
     def connect(self, create: bool, patience: float, lease: float) -> Session:
-        _check_version()
         try:
-            self._check_place()
+            self.check_version_and_place()
             if not os.path.exists(self.path):
                 self._create(allowed=create)
             return OwnSession(self, self.path, patience, for_node=bool(lease))
         except (OSError, sqlite3.Error) as error:
             raise errors.explain(error, self.shown) from None
 
-    def _check_place(self) -> None:
+    def check_version_and_place(self) -> None:
+        _check_version()
         if kind := access.network_file_system(self.path):
             raise DatabaseError(
                 f"{self.shown} is on a network file system ({kind}), where SQLite cannot lock "

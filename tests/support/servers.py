@@ -212,7 +212,7 @@ class Postgres(Server):
 
 
 class MySQL(Server):
-    """MariaDB, or the MySQL 8 whose `mysqld` is named by FUSEE_TEST_MYSQLD."""
+    """MariaDB, or the MySQL whose `mysqld` is named by FUSEE_TEST_MYSQLD."""
 
     scheme = "mysql"
     admin_database = ""
@@ -222,7 +222,8 @@ class MySQL(Server):
         self._options = ["--no-defaults", f"--datadir={self.data}", f"--tmpdir={self.folder}"]
         if not self.durable:
             self._options += ["--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0"]
-            self._options += ["--innodb-buffer-pool-size=64M", "--innodb-log-file-size=16M"]
+            # MySQL 9 no longer has the second, and `loose` lets it start all the same.
+            self._options += ["--innodb-buffer-pool-size=64M", "--loose-innodb-log-file-size=16M"]
             self._options += ["--performance-schema=0", "--skip-log-bin"]
         if self._mysqld:
             self._run(program(self._mysqld), *self._options, "--initialize-insecure")

@@ -5,6 +5,7 @@ import os
 import shutil
 import sqlite3
 import sys
+import sysconfig
 from contextlib import closing
 from importlib import resources
 
@@ -147,6 +148,14 @@ def test_a_missing_driver_names_its_extra(cli):
     report = doctor_without(cli, "pymysql", "--db", "mysql://me:s3cret@db.invalid/shop")
     assert "fusee[mysql]" in report.one("problem", "driver")
     assert "mysql" not in report.one("ok", "extras")
+
+
+def test_a_free_threaded_python_is_told_the_extra_that_installs_there(cli, monkeypatch):
+    sysconfig.get_config_vars()  # It finds its data by the real flags, and then keeps it.
+    monkeypatch.setattr(sys, "abiflags", "t", raising=False)
+    monkeypatch.setitem(sys.modules, "fusee.store.db.drivers.postgres.driver", None)
+    report = doctor(cli, "--db", "postgresql://me@db.invalid/shop", code=1)
+    assert "fusee[postgres-libpq]" in report.one("problem", "driver")
 
 
 def test_a_stored_schedule_s_alerts_need_apprise(cli):

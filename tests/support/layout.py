@@ -14,6 +14,7 @@ _JOB_WRITERS = (
     "store/db/dialects/",
     "store/db/migrations/",
     "store/db/copying.py",  # It copies every table to an empty server.
+    "store/db/drivers/survey.py",  # It only has the server EXPLAIN such statements.
     "contrib/django/shared_connection.py",  # It empties every table between Django's tests.
 )
 _READ_ONLY = "store/queries/"

@@ -130,7 +130,11 @@ def insert(connect):
         if project.database.startswith("postgres"):
             [job_id] = cursor.execute(f"{statement} RETURNING id").fetchone()
         else:
-            cursor.execute(statement)
+            try:
+                cursor.execute(statement)
+            except Exception:
+                connection.rollback()
+                raise
             job_id = cursor.lastrowid
         connection.commit()
         return project.app.job(job_id)

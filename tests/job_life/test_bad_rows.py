@@ -1,7 +1,14 @@
 """Whatever another program puts in a row, it fails that one job."""
 
+import contextlib
+import sqlite3
+
 import pytest
 from support import sql
+
+import fusee
+from fusee.store.db import schema
+from fusee.store.queries import schedule_queries
 
 pytestmark = pytest.mark.databases("sqlite", "postgres", "mysql")
 
@@ -75,3 +82,74 @@ def test_bytes_that_are_not_utf8_in_a_postgresql_database_without_an_encoding(
         for column, value in values.items()
     }
     assert_only_these_fail(project, cli, bad)
+
+
+@pytest.mark.parametrize("value", ["x'ff41'", "CAST(x'ff41' AS TEXT)", "-7"])
+def test_no_value_in_any_one_of_fusees_own_columns_ends_a_node(local, insert, value):
+    """The database refuses the row, or the row fails, or the value is replaced and the job runs."""
+    local.load(
+        GREET
+        + """
+    @app.task(name="flaky", retry=1, rate="1000/s")
+    def flaky():
+        assert fusee.current().attempt > 1
+    """
+    )
+    jobs = []
+    for column in schema.JOB.columns.keys() - {"id", "app", "task"}:
+        with contextlib.suppress(sqlite3.IntegrityError):
+            jobs.append(insert(local, task="'flaky'", **{column: value}))
+    good = local.module.greet.enqueue()
+    local.drain(workers=1)
+    assert good.result(0) == "world"
+    assert len(jobs) > 15 and {job.state for job in jobs} == {"done", "failed"}
+
+
+def refuse_poison(project):
+    """Makes the database refuse finished jobs and attempts whose text has a certain word."""
+    project.app.jobs()
+    for table, column in ("history", "result"), ("history", "error"), ("attempt", "error"):
+        name, test = f"no_{table}_{column}", f"{column} LIKE '%poison%'"
+        if "://" in project.database:
+            statement = f"ALTER TABLE fusee_{table} ADD CONSTRAINT {name} CHECK (NOT {test})"
+            sql.query(project.database, statement)
+        else:
+            with contextlib.closing(sqlite3.connect(project.database)) as connection:
+                connection.execute(
+                    f"CREATE TRIGGER {name} BEFORE INSERT ON fusee_{table} WHEN new.{test} "
+                    "BEGIN SELECT RAISE(ABORT, 'not that word'); END"
+                )
+
+
+def test_an_outcome_that_the_database_refuses_costs_only_its_own_text(project):
+    shop = project.load("""
+        @app.task(retry=0)
+        def say(n):
+            note(n)
+            if n == 30:
+                raise OSError("poi" + "son")
+            return "poi" + "son" if n == 20 else n
+    """)
+    refuse_poison(project)
+    jobs = shop.say.enqueue_many({"n": n} for n in range(60))
+    project.drain(workers=1)
+    bad_error, bad_result = jobs.pop(30), jobs.pop(20)
+    assert [job.result(0) for job in jobs] == [n for n in range(60) if n not in (20, 30)]
+    assert (bad_result.state, bad_error.state) == ("done", "failed")
+    assert "could not be stored" in bad_error.error
+    with pytest.raises(fusee.JobFailed, match="could not be stored"):
+        bad_result.result(0)
+    assert len(project.notes()) == 60
+
+
+def test_a_schedule_that_a_node_cannot_read_stops_no_other(local, cli_of):
+    local.load(GREET)
+    cli = cli_of(local)
+    for name in "odd", "fine":
+        cli("add", name, "--every", "1h", "--", "echo", name)
+    statement = "UPDATE fusee_schedule SET zone = 'Mars/Olympus' WHERE name = 'odd'"
+    local.app.store.transact(lambda db: db.execute(statement))
+    local.app.store.advance_clock(3600 * 10**6)
+    assert local.app.drain(schedules=True) == 1
+    events = local.app.store.read(lambda db: schedule_queries.events(db, "default", "odd"))
+    assert any("Mars/Olympus" in event.detail for event in events)

@@ -31,6 +31,8 @@ class Todo(NamedTuple):
     message: str | None = None
 
 
+# A kind that a later release has added is left to the nodes of that release.
+OLDEST_FIRST = f"INDEXED BY fusee_todo_app WHERE app = ? AND kind <= {max(TodoKind):d} ORDER BY id"
 _COLUMNS = ", ".join(Todo._fields)
 
 
@@ -45,7 +47,7 @@ def add_each(db: Session, app: str, kind: TodoKind, subjects: Sequence[int]) -> 
 
 
 def take_oldest(db: Session, app: str, limit: int) -> list[Todo]:
-    return _take(db, "INDEXED BY fusee_todo_app WHERE app = ? ORDER BY id LIMIT ?", app, limit)
+    return _take(db, f"{OLDEST_FIRST} LIMIT ?", app, limit)
 
 
 def take_these(db: Session, ids: list[int]) -> list[Todo]:

@@ -77,7 +77,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
 
     def get_result(self, result_id: str) -> Any:
         def read(db: Session) -> Any:
-            job = job_queries.get(db, app.name, int(text))
+            job = job_queries.follow(db, app.name, int(text))
             return job, job_queries.attempts(db, job)
 
         if (text := str(result_id)).isdecimal() and len(text) < 20:

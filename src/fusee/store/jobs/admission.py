@@ -188,7 +188,7 @@ def _complete(
     columns = opts.only(draft.columns, ("queue", "priority", "place", "lane_key", "lane_kind"))
     columns |= times._replace(expires=job.expires or times.expires)._asdict()
     columns |= {
-        "refused_by": None,
+        **dict.fromkeys(("refused_by", "error", "started", "stop")),
         "size": len(args),
         "options": canonical(kept) if kept else None,
         "gate": draft.gate.id(change.app, keys.limit) if draft.gate and has_gate else None,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from fusee.model import states
 from fusee.model.jobs.lanes import LANE_FACTS, Lane
 from fusee.model.states import WaitReason
+from fusee.store import todo
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
 from fusee.store.jobs.rules.dependencies import Need
@@ -53,7 +54,7 @@ _SQL = f"""SELECT NOW,
 (SELECT expires FROM fusee_job INDEXED BY fusee_job_expires
   WHERE expires BETWEEN 1 AND {1 << 62} AND app = ? AND state <> {states.RUNNING}
   ORDER BY expires LIMIT 1),
-(SELECT id FROM fusee_todo INDEXED BY fusee_todo_app WHERE app = ? ORDER BY id LIMIT 1),
+(SELECT id FROM fusee_todo {todo.OLDEST_FIRST} LIMIT 1),
 {ready_lanes.FIRST_AND_LAST}"""
 
 

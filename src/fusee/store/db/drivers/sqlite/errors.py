@@ -20,8 +20,6 @@ def explain(error: Exception, path: str) -> DatabaseError:
     code = extended_code & 0xFF  # the low byte is the primary code
     if isinstance(error, UnicodeEncodeError):
         return invalid_text(error)
-    if extended_code == sqlite3.SQLITE_CONSTRAINT_TRIGGER:  # the rule is the user's, not ours
-        return DatabaseError(f"{path} refused a change: {error}.")
     if code in _BAD_VALUE or isinstance(error, OverflowError):
         return DataRefused(f"{path} refused a change: {error}.")
     if code in _BUSY:

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.databases("sqlite", "postgres", "mysql")
 @pytest.fixture
 def driver(database):
     """It raises as soon as a promise is broken."""
-    tasks = ("plain", "single", "latest")
+    tasks = ("plain", "single", "latest", "paced")
     with closing(Stage(database)) as stage, closing(Driver(stage, tasks)) as driver:
         driver.start_node("old", None)
         yield driver
@@ -56,3 +56,13 @@ def test_a_successor_lasts_as_long_as_the_job_that_it_replaces(driver):
     driver.advance(3)
     driver.rest(PLENTY)
     assert states_of(driver) == ["cancelled", "running"]
+
+
+def test_a_paused_job_gives_up_its_place_although_nobody_waits_for_it_yet(driver):
+    driver.enqueue(Call("paced", {"n": 0}, {"queue": "slow"}), "old")
+    driver.rest(room=0)
+    driver.set_paused("slow", paused=True)
+    driver.rest(room=0)
+    driver.enqueue_many([Call("paced", {"n": n}, {}) for n in (1, 2)], "old")
+    driver.rest(PLENTY)
+    assert states_of(driver) == ["ready", "running", "running"]

@@ -200,7 +200,7 @@ class Turns:
         if found.first_todo is not None:
             backlog.work_off_oldest(change)
         if gates := self.knowledge.gates_to_open:
-            backlog.work_off(change, [Todo(TodoKind.OPEN_GATE, gate) for gate in gates])
+            backlog.work_off(change, [Todo(TodoKind.REVIEW_GATE, gate) for gate in gates])
 
     def _in_turn(self, lanes: list[Lane], kind: LaneKind) -> list[Lane]:
         """The lanes of one kind, beginning after the one that was served last."""

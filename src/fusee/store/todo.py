@@ -20,6 +20,7 @@ class TodoKind(IntEnum):
     CANCEL_TASK = 4  # cancel the jobs of `task` whose ids lie above `reached`, up to `subject`
     REWIND_JOBS = 5  # the clock stepped back, and jobs up to the id `reached` have been corrected
     REWIND_SCHEDULES = 6  # the same for schedules
+    REVIEW_GATE = 7  # after a pause or a deploy, jobs may hold places at `subject` in vain
     REQUEUE_RUNS = 7  # runs of the schedule `subject` may still be in its old queue
 
 

@@ -115,6 +115,9 @@ class Limits(Rule):
 
     def on_todos(self, todos: Sequence[Todo]) -> None:
         self._touched.update([one.subject for one in todos if one.kind == TodoKind.OPEN_GATE])
+        reviewed = [one.subject for one in todos if one.kind == TodoKind.REVIEW_GATE]
+        self._touched.update(reviewed)
+        self._evict_strays(reviewed)
 
     def unsettled(self) -> list[Todo]:
         return [Todo(TodoKind.OPEN_GATE, gate) for gate in self._touched]

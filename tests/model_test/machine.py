@@ -1,14 +1,13 @@
 """The steps of a history, among which Hypothesis chooses."""
 
 import sys
-from functools import wraps
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
+from hypothesis.errors import Flaky
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -21,6 +20,7 @@ from model_test import program
 from model_test.driver import PLENTY, Driver, Stage
 from model_test.reference import MINUTE, Call
 
+_RANDOM = st.randoms(use_true_random=True)  # from a seed that Hypothesis draws
 _MOST_NODES = 3
 _NODE_QUEUES = (None, None, frozenset(["default"]), frozenset(["slow"]))
 _SETBACKS = (
@@ -37,18 +37,25 @@ _HAND_BACKS = (*[Outcome(kinds.RETURNED)] * 3, Outcome(kinds.RETURNED, delay=MIN
 
 
 def step(when=lambda machine: True):
-    """A rule after which the nodes may take turns, and the records are checked."""
+    """A rule after which the nodes may take turns, and the records are checked.
+
+    Hypothesis needs the same draws whenever it repeats a history, but a server is free to order
+    rows as it likes. So a step draws only a seed, and does nothing where it does not apply.
+    """
 
     def decorate(action):
-        @wraps(action)
-        def run(machine):
+        def run(machine, random):
+            if not when(machine):
+                return
+            machine.pick = random.choice
             machine.driver.tick()
             action(machine)
             machine.driver.tick()
             machine.let_nodes_work()
             machine.driver.check_records()
 
-        return precondition(when)(rule()(run))
+        run.__name__ = action.__name__
+        return rule(random=_RANDOM)(run)
 
     return decorate
 
@@ -78,11 +85,12 @@ def _has_open_transaction(machine):
 
 
 class History(RuleBasedStateMachine):
-    def __init__(self, stage, themes):
+    def __init__(self, stage, themes, failures):
         super().__init__()
         self.stage, self.themes, self.driver = stage, themes, None
+        self.failures = failures
 
-    @initialize(random=st.randoms(use_true_random=False))
+    @initialize(random=_RANDOM)
     def begin(self, random):
         self.pick = random.choice
         self.theme = program.THEMES[self.pick(self.themes)]
@@ -99,6 +107,7 @@ class History(RuleBasedStateMachine):
         finally:
             if isinstance(error := sys.exception(), Exception):
                 error.add_note("\n".join(["The history:", *self.driver.story]))
+                self.failures.append(error)
             self.driver.close()
 
     def let_nodes_work(self):
@@ -369,7 +378,7 @@ class History(RuleBasedStateMachine):
             self.driver.trigger(name)
 
 
-def search(address, *, histories, steps=50, themes=tuple(program.THEMES), start=0, shrink=False):
+def search(address, *, histories, steps=80, themes=tuple(program.THEMES), start=0, shrink=False):
     """Raises `Broken` at the first history that breaks a promise. `start` seeds the choices."""
     chosen = settings(
         max_examples=histories,
@@ -380,8 +389,13 @@ def search(address, *, histories, steps=50, themes=tuple(program.THEMES), start=
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    stage = Stage(address)
+    stage, failures = Stage(address), []
     try:
-        run_state_machine_as_test(seed(start)(lambda: History(stage, themes)), settings=chosen)
+        machine = seed(start)(lambda: History(stage, themes, failures))
+        run_state_machine_as_test(machine, settings=chosen)
+    except Flaky:  # a promise was broken, although not again when its history was repeated
+        if failures:
+            raise failures[-1] from None
+        raise
     finally:
         stage.close()

@@ -9,7 +9,7 @@ from fusee.model import options
 from model_test import program
 from model_test.machine import search
 
-SHORT_PASS = {"sqlite": 70, "postgres": 16, "mysql": 12, "pgbouncer": 4}  # histories
+SHORT_PASS = {"sqlite": 50, "postgres": 12, "mysql": 10, "pgbouncer": 4}  # histories
 LONG_PASS = int(os.environ.get("FUSEE_MODEL_HISTORIES", 0))
 
 

@@ -11,9 +11,12 @@ needed to compare them. A copy of a job is named JOB.ATTEMPT.PID.
     fault NUMBER KIND NODE
 """
 
+import contextlib
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field
+
+from fusee.errors import CommitUnknown, DatabaseUnavailable
 
 PATH = "CHAOS_LEDGER"
 SUSPENDED, UNKEPT = "suspended", "unkept"
@@ -25,6 +28,20 @@ def write(*words):
         os.write(fd, " ".join(map(str, words)).encode() + b"\n")
     finally:
         os.close(fd)
+
+
+@contextlib.contextmanager
+def submitting(tickets):
+    """Writes down what an enqueue answered. The block puts the new jobs in the list."""
+    jobs = []
+    try:
+        yield jobs
+    except DatabaseUnavailable as error:
+        for ticket in tickets:
+            write("unsure" if isinstance(error, CommitUnknown) else "refused", ticket)
+    else:
+        for ticket, job in zip(tickets, jobs, strict=True):
+            write("accepted", ticket, job.id)
 
 
 @dataclass

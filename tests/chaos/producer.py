@@ -6,20 +6,8 @@ import time
 
 from chaos import ledger
 from chaos import workload as w
-from fusee.errors import CommitUnknown, DatabaseUnavailable
 
 PAUSE = 0.17
-
-
-def submit(tickets, enqueue):
-    try:
-        jobs = enqueue()
-    except DatabaseUnavailable as error:
-        for ticket in tickets:
-            ledger.write("unsure" if isinstance(error, CommitUnknown) else "refused", ticket)
-    else:
-        for ticket, job in zip(tickets, jobs, strict=True):
-            ledger.write("accepted", ticket, job.id)
 
 
 def produce(rng, ticket):
@@ -30,6 +18,8 @@ def produce(rng, ticket):
         (22, lambda: w.plain.enqueue(ticket, seconds)),
         (5, lambda: w.plain.using(delay=0.5).enqueue(ticket, 0)),
         (10, lambda: w.awaiting.enqueue(ticket, seconds)),
+        (8, lambda: w.parent.enqueue(ticket, seconds)),
+        (8, lambda: w.awaiting_parent.enqueue(ticket, seconds)),
         (5, lambda: w.flaky.enqueue(ticket)),
         (1, lambda: w.poison.enqueue(ticket)),
         (10, lambda: w.limited.enqueue(ticket, seconds)),
@@ -40,10 +30,12 @@ def produce(rng, ticket):
     ]
     if rng.random() < 0.08:
         tickets = [f"{ticket}-{n}" for n in range(40)]
-        submit(tickets, lambda: w.quick.enqueue_many({"ticket": one} for one in tickets))
+        with ledger.submitting(tickets) as jobs:
+            jobs += w.quick.enqueue_many({"ticket": one} for one in tickets)
     else:
         call = rng.choices([call for _, call in calls], [weight for weight, _ in calls])[0]
-        submit([ticket], lambda: [call()])
+        with ledger.submitting([ticket]) as jobs:
+            jobs.append(call())
 
 
 def main(name):

@@ -63,6 +63,27 @@ async def awaiting(ticket, seconds):
     return run.name
 
 
+@app.task(name="parent")
+def parent(ticket, seconds):
+    """Each child has a ticket of its own, which must be in the store once if it was accepted."""
+    run = Run()
+    for step, pause in enumerate(run.steps(seconds)):
+        with ledger.submitting([child := f"{run.name}-{step}"]) as jobs:
+            jobs.append(quick.enqueue(child))
+        time.sleep(pause)
+    return run.name
+
+
+@app.task(name="awaiting_parent")
+async def awaiting_parent(ticket, seconds):
+    run = Run()
+    for step, pause in enumerate(run.steps(seconds)):
+        with ledger.submitting([child := f"{run.name}-{step}"]) as jobs:
+            jobs.append(await quick.aenqueue(child))
+        await asyncio.sleep(pause)
+    return run.name
+
+
 @app.task(name="flaky", retry=SOON)
 def flaky(ticket):
     run = Run()

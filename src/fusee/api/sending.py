@@ -9,6 +9,7 @@ from fusee.errors import ArgumentError, UsageError
 from fusee.model import options as opts
 from fusee.model.calls import keys
 from fusee.model.calls.keys import CallKeys
+from fusee.model.calls.new_jobs import NewJobs
 from fusee.model.calls.signature import Signature
 from fusee.model.declarations import registry
 from fusee.model.declarations.handler import Handler
@@ -45,9 +46,9 @@ class Sender:
             handler = self._handler = handler.with_key(options.pop("key"))
         self._connection = options.pop("connection", _DEFAULT)
         self.after = _job_ids(options.pop("after", None))
-        self.draft = Draft(
-            app.name, name, handler.spec if handler else None, opts.parse(options, _OPTIONS)
-        )
+        self._task = handler.spec if handler else None
+        self._options = opts.parse(options, _OPTIONS)
+        self.draft = Draft(app.name, name, self._task, self._options)
         self._needs_keys = bool(self.draft.options.get("unique") or self.draft.gate)
         if self.after:
             self.refuse_unique()
@@ -89,6 +90,9 @@ class Sender:
             barriers.look_up(db, self.app.name, self.after)
         return ids
 
+    def new_jobs(self, prepared: Prepared) -> NewJobs:
+        return NewJobs(self._name, self._task, self._options, self.after, *prepared)
+
     def send(self, call: Call) -> Job:
         return self.store(self.prepare(call), self.connection())[0]
 
@@ -96,6 +100,15 @@ class Sender:
         app = self.app
         if not prepared.payloads:
             return []
+        if connection is None and app.registry.requester:
+            from fusee.api.machinery import through_node
+
+            if stored := through_node.enqueue(app, [[self.new_jobs(prepared)]]):
+                return [Job(app, job) for job in stored[0]]
+        return self._store_directly(prepared, connection)
+
+    def _store_directly(self, prepared: Prepared, connection: Any) -> list[Job]:
+        app = self.app
         small = (
             len(prepared.payloads) <= ONE_STATEMENT and max(map(len, prepared.payloads)) <= INLINE
         )
@@ -130,7 +143,13 @@ class Sender:
 
         prepared, connection = self.prepare(call), self.connection()
         if connection is None:
-            return await asyncio.to_thread(self.store, prepared, None)
+            if self.app.registry.requester:
+                from fusee.api.machinery import through_node
+
+                stages = [[self.new_jobs(prepared)]]
+                if stored := await through_node.enqueue_async(self.app, stages):
+                    return [Job(self.app, job) for job in stored[0]]
+            return await asyncio.to_thread(self._store_directly, prepared, None)
         if caller_connection.is_async(connection):
             return await caller_connection.through_async(
                 connection, lambda own: self.store(prepared, own)

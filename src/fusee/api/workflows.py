@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +11,11 @@ from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
 from fusee.model import states
 from fusee.model.calls.awaiting import Handle
+from fusee.model.calls.new_jobs import NewJobs, Stages, older_jobs
 from fusee.store import bulk
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import barriers, control
-from fusee.store.jobs.insert import insert_jobs
+from fusee.store.jobs.stages import insert_stages
 from fusee.store.queries import job_queries
 from fusee.timing.durations import Duration, seconds
 from fusee.timing.typed import shown
@@ -100,34 +100,24 @@ def start(app: AppCore, given: Sequence[Step | Iterable[Step]]) -> Workflow:
     if not given:
         raise UsageError("A workflow needs at least one step.")
 
-    def insert(db: Session) -> list[list[int]]:
-        stored: list[list[int]] = []
-        before: list[int] = []
-        for stage in stages:
-            ids = _insert_stage(db, app.name, stage, before)
-            stored.append(ids)
-            before = ids or before
-        older = [job for stage in stages for step in stage for job in step.sender.after]
-        barriers.look_up(db, app.name, older)
-        return stored
-
-    stored = app.store.add(insert, connection=_connection(list(itertools.chain(*stages))))
+    new_stages = [list(_batches(stage)) for stage in stages]
+    stored = _store(app, new_stages, _connection(list(itertools.chain(*stages))))
     jobs = [[Job(app, job) for job in ids] for ids in stored]
     return Workflow(app, jobs, ends_in_group=not isinstance(given[-1], Step))
 
 
-def _insert_stage(db: Session, app: str, stage: list[Step], before: list[int]) -> list[int]:
-    ids: list[int] = []
-    by_own_needs: dict[tuple[int, ...], list[int]] = defaultdict(list)
-    for sender, batch in _batches(stage):
-        waits = bool(before or sender.after)
-        jobs = insert_jobs(db, sender.draft, *batch, has_dependencies=waits)
-        ids += jobs
-        if waits:
-            by_own_needs[tuple(sender.after)] += jobs
-    for own_needs, jobs in by_own_needs.items():
-        barriers.attach(db, app, jobs, fresh=before, older=own_needs)
-    return ids
+def _store(app: AppCore, stages: Stages, connection: Any) -> list[list[int]]:
+    def insert(db: Session) -> list[list[int]]:
+        stored = insert_stages(db, app.name, stages)
+        barriers.look_up(db, app.name, older_jobs(stages))
+        return stored
+
+    if connection is None and app.registry.requester:
+        from fusee.api.machinery import through_node
+
+        if stored := through_node.enqueue(app, stages):
+            return stored
+    return app.store.add(insert, connection=connection)
 
 
 def _connection(steps: list[Step]) -> Any:
@@ -142,8 +132,8 @@ def _connection(steps: list[Step]) -> Any:
     return found[0] if found else None
 
 
-def _batches(stage: list[Step]) -> Iterable[tuple[Sender, Prepared]]:
+def _batches(stage: list[Step]) -> Iterable[NewJobs]:
     for sender, run in itertools.groupby(stage, lambda step: step.sender):
         calls = [step.prepared for step in run]
         keyed = [key for call in calls for key in call.keys]
-        yield sender, Prepared([call.payloads[0] for call in calls], keyed)
+        yield sender.new_jobs(Prepared([call.payloads[0] for call in calls], keyed))

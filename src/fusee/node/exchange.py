@@ -52,7 +52,7 @@ class Exchange:
         try:
             sleep = self._talk()
             self._pacing.succeeded()
-            self._member.stuck_since = None
+            self._member.stuck_since = self._results.requests.obstacle = None
         except nodes.Reaped:
             journal.warn(
                 "other nodes took this one for dead, and run its jobs now; ending ours and "
@@ -62,14 +62,23 @@ class Exchange:
             self._keeper.dismiss()
         except DatabaseUnavailable as error:
             self._pacing.failed(error)
+            self._results.requests.obstacle = error
+            self._fail_overdue_requests()
             sleep = self._pacing.retry_at - time.monotonic()
             # A turn that waits for somebody's row lock must not cost the lease.
             if self._leased and not self.turns.in_doubt and not self.was_reaped:
                 self._member.stuck_since = self._member.stuck_since or lease_clock()
                 with contextlib.suppress(DatabaseError, nodes.Reaped):
                     self._member.change(lambda change: None)
+                self._fail_overdue_requests()
         self._extend_lease()
         return sleep
+
+    def _fail_overdue_requests(self) -> None:
+        """Called after each wait for a database that is away, since each can take seconds."""
+        if self._results.requests.obstacle:
+            self._pool.read_reports()
+            self.turns.fail_overdue_requests()
 
     def _extend_lease(self) -> None:
         until = self._member.safe_until
@@ -82,6 +91,7 @@ class Exchange:
         if self.was_reaped:
             self._join_again()
         pacing.listen()
+        self._fail_overdue_requests()
         if self._code.fresh and self._keeper.attached and not turns.in_doubt:
             self._adopt(self._code.fresh)
         began, found = ticks(), turns.look()

@@ -1,22 +1,26 @@
-"""A turn is one transaction: record outcomes, fire schedules, release due jobs, admit, claim."""
+"""A turn is one transaction.
+
+It stores jobs' requests, records outcomes, fires schedules, releases due jobs, admits and claims.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fusee.errors import CommitUnknown, DatabaseError, DataRefused, FuseeError
+from fusee.errors import CommitUnknown, DatabaseError, DatabaseUnavailable, DataRefused, FuseeError
 from fusee.model.declarations.tasks import job_rules
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import RETURNED, Claim
 from fusee.model.nodes.coverage import Coverage
-from fusee.model.nodes.messages import EditSchedule
+from fusee.model.nodes.messages import Answer, EditSchedule
 from fusee.model.schedules.plans import OFF, ON
 from fusee.node.cluster.membership import Membership
+from fusee.node.dispatch.requests import Pending, fail_overdue, send_answers
 from fusee.node.dispatch.results import Batch, Results
 from fusee.node.knowledge import BuiltIn, Knowledge
 from fusee.node.settings import Settings
 from fusee.store import backlog, clock, nodes
 from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import admission, claims, rates, transitions
+from fusee.store.jobs import admission, claims, rates, requests, transitions
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.claims import Room
 from fusee.store.queries import outlook
@@ -47,6 +51,8 @@ class _Doubt(NamedTuple):
     turn: int
     batch: Batch
     claimed: list[Claim]
+    answers: list[Answer]
+    error: CommitUnknown
 
 
 class Turns:
@@ -93,9 +99,16 @@ class Turns:
         """The number in our own row says whether the commit took effect."""
         if self._database.transact(lambda db: nodes.last_turn(db, self._member.id)) == doubt.turn:
             self._results.returned(doubt.claimed)
+            self._answer(doubt.batch.requests, doubt.answers)
         else:
             self._results.put_back(doubt.batch)
         self._doubt = None
+
+    def fail_overdue_requests(self) -> None:
+        """While the database is away, jobs must not wait for it for ever."""
+        self._results.requests.expire()
+        if self._doubt:
+            fail_overdue(self._doubt.batch.requests, self._doubt.error)
 
     # Whether there is anything to do.
 
@@ -140,27 +153,75 @@ class Turns:
         is_due = found.is_due(self.next_due(found)) or lease_clock() >= self._member.renewal_due
         if not (batch or is_due or _has_room_for_any(new_room(), lanes)):
             return None
-        tries: list[Change] = []  # a deadlock runs it again
+        try:
+            change = self._commit(
+                batch, found.now, lambda change: self._turn(change, found, batch, lanes, new_room())
+            )
+        except (DatabaseUnavailable, nodes.Reaped):
+            raise
+        except Exception as error:
+            if batch.requests:
+                self._store_apart(len(batch.requests))
+            elif not (isinstance(error, DataRefused) and self._record_singly()):
+                raise
+            return self.take(self.look(), new_room)
+        self._after_commit(change, batch)
+        return Turn(batch, change)
 
-        def work(change: Change) -> None:
-            tries.append(change)
-            self._turn(change, found, batch, lanes, new_room())
+    def _commit(self, batch: Batch, now: int | None, rest: Callable[[Change], None]) -> Change:
+        """Stores the batch's requests and does the rest, in one transaction, and then answers.
+
+        If that fails, the batch is put back, or is kept until it is known how the commit went.
+        """
+        asked = [pending.request for pending in batch.requests]
+        claimed: list[Claim] = []
+        answers: list[Answer] = []
+
+        def work(change: Change) -> None:  # a deadlock runs it again
+            nonlocal claimed, answers
+            answers = requests.store(change, self._member.id, asked)
+            rest(change)
+            claimed = change.claimed
 
         try:
-            # A power cut that undoes a claim has ended its job too. It must not undo an outcome.
-            self._member.change(work, found.now, durable=None if batch else False)
-        except CommitUnknown:
-            self._doubt = _Doubt(self._member.turn, batch, tries[-1].claimed if tries else [])
+            # A power cut that undoes a claim has ended its job too. It must not undo an outcome,
+            # or a request that was answered.
+            _, change = self._member.change(work, now, durable=None if batch else False)
+        except CommitUnknown as error:
+            self._doubt = _Doubt(self._member.turn, batch, claimed, answers, error)
             self.knowledge.forget()
             raise
-        except BaseException as error:
+        except BaseException:
             self._results.put_back(batch)
             self.knowledge.forget()  # it may have read its own changes
-            if isinstance(error, DataRefused) and self._record_singly():
-                return self.take(self.look(), new_room)
             raise
-        self._after_commit(tries[-1], batch)
-        return Turn(batch, tries[-1])
+        self._answer(batch.requests, answers)
+        return change
+
+    def _answer(self, committed: list[Pending], answers: list[Answer]) -> None:
+        if committed:
+            send_answers(committed, answers)
+            self._database.dialect.ring()  # other nodes may have room for the new jobs
+
+    def _store_apart(self, count: int) -> None:
+        """A turn has failed, perhaps over one of its requests, and only that one must fail.
+
+        They are the `count` oldest. They get a transaction of their own, and if that fails too,
+        each half of them does.
+        """
+        queue, batch = self._results.requests, Batch()
+        batch.requests = queue.take(count)
+        try:
+            self._commit(batch, None, lambda change: None)
+        except (DatabaseUnavailable, nodes.Reaped):
+            raise
+        except Exception as error:
+            if half := len(batch.requests) // 2:
+                self._store_apart(half)
+                self._store_apart(len(batch.requests) - half)
+            else:
+                for pending in batch.requests:
+                    pending.fail(error)
 
     def _turn(
         self, change: Change, found: Outlook, batch: Batch, lanes: list[Lane], room: Room

@@ -44,7 +44,9 @@ class Database:
         self._connector = _Connector(self.dialect, create, self.patience, lease)
         # On SQLite a reader must never wait behind writers, and connections cost nobody else.
         limit = SERVER_CONNECTIONS if self.dialect.is_server else None
-        self._sessions = Sessions(self._connector.connect, limit=limit, patience=self.patience)
+        self._sessions = Sessions(
+            self._connector.connect, address, limit=limit, patience=self.patience
+        )
         self._commits = SharedCommits()
         self._identity: object = None
         self._prompt: dict[float, Database] = {}
@@ -167,10 +169,10 @@ class Database:
 
     def _discard(self, db: Session, error: BaseException) -> None:
         """After an interrupt nobody knows where the connection stands, so it is closed."""
-        sound = isinstance(error, Exception) and db.usable()
-        if not sound:
-            db.close()
-        self._sessions.give(db if sound else None)
+        if isinstance(error, Exception) and db.usable():
+            self._sessions.give(db)
+        else:
+            self._sessions.discard(db)
 
     def prompt(self, lease: float) -> "Database":
         """The same database, with waits so short that one dead connection costs no lease."""
@@ -180,6 +182,9 @@ class Database:
             patience = max(1, lease / 5)
             self._prompt[lease] = Database(self.address, self.app, patience=patience, lease=lease)
         return self._prompt[lease]
+
+    def can_keep_connection(self) -> bool:
+        return self._sessions.can_keep_connection()
 
     def advance_clock(self, micros: int) -> None:
         """For tests: this process sees the database's clock run ahead."""

@@ -36,6 +36,7 @@ class RunningJob:
     _rescheduled: Snooze | None = None
     _reads_stopping = False
     _asked_to_stop = False
+    _has_ended = False  # An async job's leftover tasks and threads still see it after its end.
     _began = 0.0
     _deadline: Deadline | None = None
     _watch: Callable[["RunningJob"], None] | None = None

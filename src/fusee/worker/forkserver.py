@@ -8,7 +8,7 @@ import sys
 
 from fusee.errors import UsageError
 from fusee.model.declarations.registry import Registry
-from fusee.model.nodes.messages import Load, Loaded, LoadFailed, StartWorker
+from fusee.model.nodes.messages import WORKER_HANDLES, Load, Loaded, LoadFailed, StartWorker
 from fusee.system.ipc.channel import Channel, close_handles, open_handle
 from fusee.system.processes import forking, spawn, titles
 from fusee.worker import capture
@@ -16,7 +16,7 @@ from fusee.worker import main as worker
 from fusee.worker.loading import apps, pinning
 
 _WARM_UP_LIMIT = 2000  # With more tasks than this, warming all up would delay the start.
-_WORKER_HANDLES = 3  # A worker gets its channel, its report pipe and its lifeline.
+_WORKER_HANDLES = WORKER_HANDLES + 1  # The keeper adds a lifeline.
 
 
 def _load(channel: Channel[Load | StartWorker], order: Load) -> Registry | None:

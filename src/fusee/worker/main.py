@@ -17,6 +17,7 @@ from fusee.model.declarations.registry import Registry, call_hooks
 from fusee.model.jobs.raises import Terminated
 from fusee.model.nodes.messages import (
     SOURCE,
+    WORKER_HANDLES,
     AsyncJobs,
     Order,
     Pinned,
@@ -26,6 +27,8 @@ from fusee.model.nodes.messages import (
     StartWorker,
     WorkerLimits,
 )
+from fusee.model.text import addresses
+from fusee.system.files import tickets
 from fusee.system.ipc.channel import Channel, open_handle
 from fusee.system.processes import ledger, spawn, titles
 from fusee.worker import capture
@@ -33,6 +36,7 @@ from fusee.worker.calls import Calls
 from fusee.worker.context import Current
 from fusee.worker.link import NodeLink
 from fusee.worker.loading import apps, pinning
+from fusee.worker.requests import Requester
 from fusee.worker.runners.recycling import Recycling
 from fusee.worker.runners.slices import SliceRunner
 
@@ -113,7 +117,8 @@ def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) 
     try:
         channel = Channel[Order](open_handle(handles[0]), Order, blocking=True)
         link = NodeLink(channel, handles[1], order.ledger, order.slot, order.marker)
-        spawn.hold_lifeline(handles[2:])
+        answers = open_handle(handles[2])
+        spawn.hold_lifeline(handles[WORKER_HANDLES:])
         ledger.enter(link.slot, os.getpid())
         faulthandler.enable(2)
         if registry is None:
@@ -121,7 +126,11 @@ def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) 
             with pinning.importing(_pinned_code(channel) if order.pinned else b""):
                 registry = apps.load(msgspec.json.decode(os.environ.pop(SOURCE), type=Source))
             capture.capture_logging()
-        spawn.after_fork(lambda: _leave_worker(link))
+            registry.close()  # A connection that the import has opened has no ticket.
+        registry.requester = Requester(link, answers, registry.database)
+        if registry.database and addresses.kind_of(registry.database) != addresses.SQLITE:
+            tickets.by_database[registry.database] = tickets.Tickets(order.ledger)
+        spawn.after_fork(lambda: _leave_worker(link, registry))
         Worker(link, registry, order.limits).run()
         code = 0
     except UsageError as error:
@@ -148,9 +157,15 @@ def _pinned_code(channel: Channel[Order]) -> bytes:
     return orders[0].code
 
 
-def _leave_worker(link: NodeLink) -> None:
+def _leave_worker(link: NodeLink, registry: Registry) -> None:
     """A process that a job forks is no worker, and multiprocessing must be able to end it."""
     link.detach()
+    if registry.requester:
+        registry.requester.close()
+        registry.requester = None
+    while tickets.by_database:
+        _, node_tickets = tickets.by_database.popitem()
+        node_tickets.close()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 

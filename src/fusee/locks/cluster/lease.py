@@ -17,6 +17,7 @@ from fusee.store.database import Database
 from fusee.store.jobs import control, transitions
 from fusee.store.jobs.change import Change
 from fusee.system.clock import lease_clock
+from fusee.system.files import tickets
 from fusee.system.processes import ledger, threads
 from fusee.worker.context import own_slot, running
 
@@ -88,6 +89,7 @@ class LockLease:
             self.liveness_file.close(keep_file=not freed)
 
     def _renew_until_released(self) -> None:
+        tickets.is_urgent.set(True)
         interval = renewal_interval(self._holder.lease)
         pause = interval
         while not self._released.wait(pause) and not self.lost:

@@ -28,6 +28,7 @@ class Registry:
         self.on_stop: list[Function] = []
         self.around: list[Around] = []
         self.close: Callable[[], None] = lambda: None  # It closes the app's own connections.
+        self.requester: Any = None  # In a worker, it sends the jobs' requests to their node.
         if loading:
             made.append(self)
 

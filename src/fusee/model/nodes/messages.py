@@ -2,13 +2,18 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from fusee import errors
+from fusee.model import limits
+from fusee.model.calls.new_jobs import Stages
 from fusee.model.declarations.tasks import Declarations, JobRules
 from fusee.model.jobs.outcome import Beat, Claim, Outcome
+from fusee.model.text.cleaning import storable
 
 # This variable has a spawned worker's Source. In its arguments others could read a password.
 SOURCE = "FUSEE_SOURCE"
+WORKER_HANDLES = 3  # So many travel with a StartWorker.
 
 
 class Message(Struct, tag=True, array_like=True):
@@ -108,6 +113,26 @@ class Leaving(Message):
     reason: str
 
 
+class Enqueue(Message):
+    """Its result is the list of the new jobs' ids for each stage."""
+
+    stages: Stages
+
+
+RequestBody = Enqueue  # each kind of request is one member of this type
+
+
+class JobRequest(Message):
+    """A change that a running job wants stored. It waits for the Answer with the same number."""
+
+    number: int
+    job: int
+    attempt: int
+    deadline: int  # no transaction takes it after this
+    rows: int  # about how many it writes
+    body: Raw  # a RequestBody, which is decoded where a fault in it fails this request alone
+
+
 Report = (
     int
     | Ready
@@ -119,7 +144,43 @@ Report = (
     | Heartbeat
     | EditSchedule
     | Leaving
+    | JobRequest
 )
+
+# Supervisor to worker, on the channel for answers.
+
+
+class Stored(Message):
+    """The request is committed."""
+
+    number: int
+    value: Any
+
+
+class Failed(Message):
+    number: int
+    error_class: str  # its name in fusee.errors
+    message: str
+
+    @classmethod
+    def of(cls, number: int, error: Exception) -> "Failed":
+        public = (kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        return cls(
+            number, next(public, errors.FuseeError).__name__, storable(str(error), limits.ERROR)
+        )
+
+    def error(self) -> Exception:
+        kind: type[Exception] = getattr(errors, self.error_class)
+        return kind(self.message)
+
+
+class NotRunning(Message):
+    """Nothing was stored, since the attempt that asked does not hold its job any more."""
+
+    number: int
+
+
+Answer = Stored | Failed | NotRunning
 
 # Supervisor to keeper, and keeper to fork server.
 
@@ -142,7 +203,7 @@ class Attach(Message):
 
 
 class StartWorker(Message):
-    """Travels with the worker's ends of its order channel and its report pipe."""
+    """Travels with the worker's ends of its order channel, report pipe and answer channel."""
 
     serial: int
     limits: WorkerLimits

@@ -141,16 +141,23 @@ class Pool:
                 ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
                 undo.callback(ours.close)
                 undo.callback(close_handles, [theirs])
+                answers, their_answers = channel_pair()
+                undo.callback(answers.close)
+                undo.callback(close_handles, [their_answers])
                 reader, writer = pipe()
                 undo.pop_all()
         except OSError as error:
             self._start_failed(f"a worker could not start: {error.strerror}")
             return
         serial = next(self._serials)
-        worker = self.workers[serial] = Worker(serial, ours, reader, self._results, self.costs)
+        worker = self.workers[serial] = Worker(
+            serial, ours, reader, answers, self._results, self.costs
+        )
         self._poller.watch(worker.channel, lambda: self._answer(worker))
         limits = m.WorkerLimits(self._settings.max_jobs, self._settings.max_memory)
-        self._keeper.send(m.StartWorker(serial, limits, bool(self.pinned)), [theirs, writer])
+        self._keeper.send(
+            m.StartWorker(serial, limits, bool(self.pinned)), [theirs, writer, their_answers]
+        )
         if self.pinned:
             worker.channel.send(m.Pinned(self.pinned))
 
@@ -180,6 +187,7 @@ class Pool:
             worker.connected = False
             self._poller.forget(worker.channel)
             worker.channel.close()
+            worker.answers.close()
             self._exit_by[worker.serial] = ticks() + patience
 
     def hear(self, notice: m.CommandNews | m.Exited) -> None:
@@ -221,6 +229,7 @@ class Pool:
     def check(self, stops: Mapping[int, str]) -> None:
         now, spare = ticks(), sum(worker.usable for worker in self.workers.values()) - 1
         for worker in self.workers.values():
+            worker.answers.flush()
             if worker.busy:
                 worker.check()
             if worker.busy or not worker.connected:
@@ -244,6 +253,10 @@ class Pool:
         if stops:
             running = ((serial, command.claim) for serial, command in self.commands.items())
             self._cancels.press(stops, running, self.workers.values())
+
+    def read_reports(self) -> None:
+        for worker in self.workers.values():
+            worker.read()
 
     def next_deadline(self) -> int | None:
         times = [worker.next_deadline() for worker in self.workers.values()]

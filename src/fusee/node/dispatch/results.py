@@ -9,6 +9,7 @@ from fusee.model.jobs.outcome import Attempt, Beat, Claim, Outcome, Streak
 from fusee.model.jobs.output import Output
 from fusee.model.nodes.messages import EditSchedule
 from fusee.model.text.cleaning import first_line
+from fusee.node.dispatch.requests import Pending, Requests
 from fusee.system.clock import ticks
 
 _LIVE_EVERY = 200_000  # microseconds between writes of running jobs' output and heartbeats
@@ -35,9 +36,10 @@ class Batch:
         self.attempts: list[Attempt] = []
         self.streaks: list[Streak] = []
         self.edits: list[EditSchedule] = []
+        self.requests: list[Pending] = []
 
     def __bool__(self) -> bool:
-        return bool(self.attempts or self.streaks or self.edits)
+        return bool(self.attempts or self.streaks or self.edits or self.requests)
 
     def refused(self, error: Exception) -> "Batch":
         """What is left to store once the database has refused this batch's data.
@@ -61,6 +63,7 @@ class Batch:
 class Results:
     def __init__(self) -> None:
         self.batch = Batch()
+        self.requests = Requests()
         self.offset = 0  # from the slice clock to the database's
         self._live: dict[int, _Live] = {}
         self._changed: set[int] = set()
@@ -121,6 +124,12 @@ class Results:
         return self._written + _LIVE_EVERY if self._changed else None
 
     def take(self) -> Batch:
+        batch = self._take_reports()
+        if self.requests:
+            batch.requests = self.requests.take()
+        return batch
+
+    def _take_reports(self) -> Batch:
         batch, self.batch = self.batch, Batch()
         if self._changed and ticks() >= self._written + _LIVE_EVERY:
             lives = [self._live[job] for job in self._changed]
@@ -131,9 +140,9 @@ class Results:
         return batch
 
     def take_singly(self) -> list[Batch]:
-        """Everything that is to be stored, as a batch for each job and for each edit."""
+        """All but the requests, as a batch for each job and for each edit."""
         self._written = 0
-        batch, parts = self.take(), []
+        batch, parts = self._take_reports(), []
         for attempt in chain(batch.attempts, *(streak.attempts() for streak in batch.streaks)):
             parts.append(Batch())
             parts[-1].attempts.append(attempt)
@@ -148,10 +157,12 @@ class Results:
         self.batch.attempts[:0] = [attempt for attempt in batch.attempts if attempt.outcome]
         self.batch.streaks[:0] = batch.streaks
         self.batch.edits[:0] = batch.edits
+        self.requests.put_back(batch.requests)
 
     def discard(self) -> list[int]:
         """Forgets everything, and returns the jobs that it was about."""
         batch, self.batch = self.batch, Batch()
+        self.requests.clear()
         self._live.clear()
         self._changed.clear()
         return [a.claim.id for a in batch.attempts] + [

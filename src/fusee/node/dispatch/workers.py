@@ -10,6 +10,7 @@ from fusee.model.jobs.outcome import Claim, Outcome, Streak
 from fusee.model.jobs.settle import blame
 from fusee.model.nodes import messages as m
 from fusee.node.dispatch.costs import SLOW, Costs
+from fusee.node.dispatch.requests import Pending
 from fusee.node.dispatch.results import Results
 from fusee.system.clock import ticks
 from fusee.system.ipc.channel import Channel
@@ -18,6 +19,7 @@ from fusee.system.processes import spawn
 
 _SLACK = 15_000  # how much longer than expected a slice may take before the rest is taken back
 _QUICK = 30_000  # a slice this short may have the next one waiting behind it
+_SEND_AGAIN = 10_000
 _decode = msgspec.json.Decoder(m.Report).decode_lines
 
 
@@ -35,11 +37,18 @@ class _Slice:
 
 class Worker:
     def __init__(
-        self, serial: int, sock: socket.socket, pipe: PipeReader, results: Results, costs: Costs
+        self,
+        serial: int,
+        sock: socket.socket,
+        pipe: PipeReader,
+        answers: socket.socket,
+        results: Results,
+        costs: Costs,
     ) -> None:
         self.serial = serial
         self.channel = Channel[None](sock, None)  # it answers only by ringing
         self.pipe = pipe
+        self.answers = Channel[None](answers, None)  # to its jobs' requests
         self._results = results
         self._costs = costs
         self._partial = b""
@@ -91,6 +100,8 @@ class Worker:
 
     def next_deadline(self) -> int | None:
         """When a job may have to be taken back. A slow one that runs alone never is."""
+        if self.answers.unsent:  # nothing tells us when that socket has room again
+            return ticks() + _SEND_AGAIN
         lone = len(self.slices) == 1 and len(self.slices[0].claims) == 1
         watched = (s for s in self.slices if not (s.overdue or (lone and s.cost > _QUICK)))
         return next((s.deadline for s in watched), None)
@@ -172,6 +183,8 @@ class Worker:
                 self.idle_since = self._clock
             case m.EditSchedule():
                 results.batch.edits.append(report)
+            case m.JobRequest():
+                results.requests.add(Pending(report, self.answers))
             case m.Ready():
                 self.ready, self.idle_since = True, ticks()
             case m.Leaving(reason):

@@ -57,7 +57,7 @@ class Keeper:
                 case m.Attach():
                     self._attach(order)
                 case m.StartWorker():
-                    self._starts.append((order, self._channel.take_handles(2)))
+                    self._starts.append((order, self._channel.take_handles(m.WORKER_HANDLES)))
                 case m.StartCommand():
                     self._starts.append((order, []))
                 case m.Terminate():

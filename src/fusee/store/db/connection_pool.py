@@ -2,6 +2,8 @@
 
 A pool with a limit lends only that many at once, and other threads wait in the order of their
 arrival. A thread that holds a connection already never waits, since it could be waiting for itself.
+
+In a worker, a new connection to the node's server also needs one of that node's tickets.
 """
 
 import os
@@ -12,6 +14,7 @@ from collections.abc import Callable
 
 from fusee.errors import DatabaseUnavailable
 from fusee.store.db.dialects.base import Session
+from fusee.system.files import tickets
 
 SERVER_CONNECTIONS = 4  # a server allows about a hundred, for all processes on all machines
 _MOST_IDLE_WITHOUT_LIMIT = 8
@@ -21,14 +24,16 @@ _guard = threading.RLock()  # one for all pools, since a fork waits for all
 _fork_changed = threading.Condition(_guard)  # a fork may be able to start, or has ended
 _borrowers: list[int] = []  # the thread of each connection that is in use, from any pool
 _forking: list[int] = []  # the threads that are about to fork
+_ticket_of: dict[Session, tickets.Ticket] = {}
 
 
 class Sessions:
     def __init__(
-        self, connect: Callable[[], Session], *, limit: int | None, patience: float
+        self, connect: Callable[[], Session], address: str, *, limit: int | None, patience: float
     ) -> None:
         """A thread waits while the line moves, and for `patience` seconds once it has stopped."""
         self._connect = connect
+        self._address = address
         self._limit = limit
         self._patience = patience
         self._idle: list[Session] = []
@@ -46,17 +51,36 @@ class Sessions:
             # A thread that is in line already has come here again from a signal handler.
             if must_wait and me not in _borrowers and me not in self._line:
                 self._wait_in_line(me)
+            is_nested = me in _borrowers
             _borrowers.append(me)
             self._lent += 1
             session = self._idle.pop() if self._idle else None
         try:
             if session is not None and not session.usable():
-                session.close()
+                _close(session)
                 session = None
-            return session or self._connect()
+            return session or self._open(is_nested=is_nested)
         except BaseException:
             self.give(None)
             raise
+
+    def _open(self, *, is_nested: bool) -> Session:
+        node_tickets = tickets.by_database.get(self._address)
+        if node_tickets is None or is_nested:
+            return self._connect()
+        ticket = node_tickets.take()
+        try:
+            session = self._connect()
+        except BaseException:
+            ticket.give_back()
+            raise
+        _ticket_of[session] = ticket
+        return session
+
+    def discard(self, session: Session) -> None:
+        """Ends the loan of a connection that must not be used again."""
+        _close(session)
+        self.give(None)
 
     def give(self, session: Session | None) -> None:
         """Ends a loan. None stands for a connection that was closed, or could not be opened."""
@@ -76,14 +100,26 @@ class Sessions:
         with _guard:
             _close_all(self._idle)
 
+    def can_keep_connection(self) -> bool:
+        """False if each use would have to connect anew, for want of a lasting ticket."""
+        node_tickets = tickets.by_database.get(self._address)
+        return node_tickets is None or bool(self._idle) or node_tickets.has_free_lasting_ticket()
+
     def _is_full(self) -> bool:
         return self._limit is not None and self._lent >= self._limit
 
     def _keep_or_close(self, session: Session) -> None:
-        if len(self._idle) < (self._limit or _MOST_IDLE_WITHOUT_LIMIT):
+        has_room = len(self._idle) < (self._limit or _MOST_IDLE_WITHOUT_LIMIT)
+        if has_room and self._may_keep(session):
             self._idle.append(session)
         else:
-            session.close()
+            _close(session)
+
+    def _may_keep(self, session: Session) -> bool:
+        if self._address not in tickets.by_database:
+            return True
+        ticket = _ticket_of.get(session)
+        return ticket is not None and ticket.is_lasting
 
     def _wait_in_line(self, me: int) -> None:
         arrived = time.monotonic()
@@ -107,9 +143,17 @@ class Sessions:
             next(iter(self._line.values())).notify()
 
 
+def _close(session: Session) -> None:
+    try:
+        session.close()
+    finally:
+        if ticket := _ticket_of.pop(session, None):
+            ticket.give_back()
+
+
 def _close_all(sessions: list[Session]) -> None:
     while sessions:
-        sessions.pop().close()
+        _close(sessions.pop())
 
 
 def _before_fork() -> None:
@@ -135,6 +179,7 @@ def _after_fork_in_child() -> None:
     _guard = threading.RLock()
     _fork_changed = threading.Condition(_guard)
     _forking.clear()
+    _ticket_of.clear()
     _borrowers[:] = [thread for thread in _borrowers if thread == threading.get_ident()]
     for pool in _pools:
         pool._line.clear()

@@ -9,6 +9,7 @@ from fusee.errors import NotFound
 from fusee.store import todo
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import rulebook
+from fusee.store.jobs.change import Change
 from fusee.store.jobs.rules.dependencies import Dependent, Need
 from fusee.store.todo import Todo, TodoKind
 
@@ -21,7 +22,7 @@ def attach(
     The caller must go on to `look_up` the older ones.
     """
     older = sorted(set(older))
-    _check_exist(db, app, older)
+    check_exist(db, app, older)
     barrier = jobs[0]
     db.insert("fusee_barrier", ["id"], [(barrier,)])
     shared = {"barrier": barrier, "status": int(Dependent.WAITING)}
@@ -43,12 +44,16 @@ def look_up(db: Session, app: str, older: Collection[int]) -> None:
         todo.add_each(db, app, TodoKind.UPDATE_NEEDS, older)
         return
     change = rulebook.begin(db, app)
-    for rule in change.rules:
-        rule.on_todos([Todo(TodoKind.UPDATE_NEEDS, job) for job in older])
+    look_up_within(change, older)
     change.close()
 
 
-def _check_exist(db: Session, app: str, ids: list[int]) -> None:
+def look_up_within(change: Change, older: Collection[int]) -> None:
+    for rule in change.rules:
+        rule.on_todos([Todo(TodoKind.UPDATE_NEEDS, job) for job in older])
+
+
+def check_exist(db: Session, app: str, ids: list[int]) -> None:
     # A caller's snapshot may lack the latest jobs, and only it has its own.
     missing = db.outside(lambda own: _missing(own, app, ids)) if db.outside and ids else ids
     if missing := _missing(db, app, missing):

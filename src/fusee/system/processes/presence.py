@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 
-from fusee.system.files import access, filelock
+from fusee.system.files import access, filelock, tickets
 from fusee.system.processes import identity, ledger, tree
 
 _NODE, _KEEPER, _LEDGER, _BELL = ".node", ".keeper", ".ledger", ".bell"
@@ -90,9 +90,10 @@ class Presence:
         if self._fd is not None:
             os.close(self._fd)
             self._fd = None
-        for suffix in (_LEDGER, _KEEPER, _BELL, _NODE):
+        own_files = [self._base + suffix for suffix in (_LEDGER, _KEEPER, _BELL, _NODE)]
+        for path in (*tickets.files_beside(self.ledger), *own_files):
             with contextlib.suppress(OSError):
-                os.unlink(self._base + suffix)
+                os.unlink(path)
 
 
 def _within(seconds: float, condition: Callable[[], bool]) -> bool:

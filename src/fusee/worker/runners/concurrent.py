@@ -130,6 +130,7 @@ class AsyncRunner:
         if job._partial_line:
             job._print(b"", flush=True)
         del self.entries[job.id]
+        job._has_ended = True
         job._watch = None
         entry.kill_at = 0.0
         if entry.timer:

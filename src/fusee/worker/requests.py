@@ -1,0 +1,154 @@
+"""Sends a job's requests to its node, which commits them in its next turn, and awaits the answers.
+
+A request goes down the report pipe. The answers come back on a socket of their own, which one
+thread reads for all the jobs and threads of the worker. So a waiting job only waits for a future,
+and an exception from a signal handler or a cancel can never leave an answer half read.
+"""
+
+import contextlib
+import itertools
+import socket
+import threading
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from fusee.errors import CommitUnknown, DatabaseUnavailable
+from fusee.model.nodes.messages import Answer, Failed, JobRequest, RequestBody, Stored
+from fusee.system.clock import ticks
+from fusee.system.ipc.channel import Channel
+from fusee.system.processes import threads
+from fusee.timing.moments import SECOND
+from fusee.worker.context import RunningJob, running
+from fusee.worker.link import Link
+
+if TYPE_CHECKING:
+    import asyncio
+
+# For each event loop. If a job sent 100,000 at once, the last would be overdue before their turn.
+_MOST_AT_ONCE = 200
+# The node answers an overdue request itself, since only it knows whether a commit is in doubt. It
+# may first have to wait out a statement of its own, for up to this many seconds.
+_ANSWER_MARGIN = 6.0
+_WAIT_STEP = 0.05  # On Windows no signal handler runs while a thread waits for a lock.
+
+
+class JobHasEnded(Exception):
+    """The request came from a thread or task that has outlived its job. Nothing was stored."""
+
+
+class Request(NamedTuple):
+    job: RunningJob
+    body: RequestBody
+    rows: int  # about how many it writes
+    patience: float  # the seconds for which it waits while the database is busy or away
+
+
+class _Sent(NamedTuple):
+    answer: "Future[Answer]"
+    give_up_at: float  # on the job clock, which stands still while the worker is frozen
+
+
+class Requester:
+    def __init__(self, link: Link, answers: socket.socket, database: str | None) -> None:
+        self._link = link
+        self._database = database
+        self._channel = Channel[Answer](answers, Answer, blocking=True)
+        self._numbers = itertools.count(1)
+        self._unanswered: dict[int, Future[Answer]] = {}
+        self._room: WeakKeyDictionary[object, asyncio.Semaphore] = WeakKeyDictionary()
+        self._reader_lock = threading.Lock()
+        self._has_reader = False
+
+    def serves(self, job: RunningJob, database: str) -> bool:
+        """False if a job has pointed its app at a sandbox, or runs others with `app.drain()`."""
+        return job._link is self._link and database == self._database and not job._has_ended
+
+    def ask(self, request: Request) -> Any:
+        """Returns the request's result once it is committed."""
+        sent = self._send(request)
+        while True:
+            try:
+                answer = sent.answer.result(_WAIT_STEP)
+            except TimeoutError:
+                pass
+            else:
+                return _result(request.job, answer)
+            _seconds_left(request.job, sent)
+
+    async def ask_async(self, request: Request) -> Any:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        if loop not in self._room:
+            self._room[loop] = asyncio.Semaphore(_MOST_AT_ONCE)
+        async with self._room[loop]:
+            sent = self._send(request)
+            answer = asyncio.wrap_future(sent.answer)
+            try:
+                while not sent.answer.done():
+                    await asyncio.wait([answer], timeout=_seconds_left(request.job, sent))
+            finally:
+                answer.cancel()  # its loop may be closed by the time that the answer comes
+        return _result(request.job, sent.answer.result())
+
+    def _send(self, request: Request) -> _Sent:
+        job, link = request.job, self._link
+        body = msgspec.Raw(msgspec.json.encode(request.body, enc_hook=_plain_text))
+        self._start_reader()
+        number = next(self._numbers)
+        answer = self._unanswered[number] = Future()
+        answer.set_running_or_notify_cancel()  # from now on a cancel leaves it alone
+        deadline = ticks() + int(request.patience * SECOND)
+        link.report(JobRequest(number, job.id, job.attempt, deadline, request.rows, body))
+        link.ring()
+        return _Sent(answer, link.clock() + (request.patience + _ANSWER_MARGIN) * SECOND)
+
+    def _start_reader(self) -> None:
+        """A worker whose jobs ask for nothing has no thread."""
+        if not self._has_reader:
+            with self._reader_lock:
+                if not self._has_reader:
+                    threads.start_without_signals(self._read_answers, "fusee-answers")
+                    self._has_reader = True
+
+    def _read_answers(self) -> None:
+        with contextlib.suppress(EOFError):  # the node is gone, and the worker is about to end
+            while True:
+                for answer in self._channel.receive():
+                    self._unanswered.pop(answer.number).set_result(answer)
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+def _plain_text(value: object) -> str:
+    """A name may be of a subclass of `str`, which msgspec does not encode by itself."""
+    if not isinstance(value, str):
+        raise NotImplementedError(f"A request cannot hold a {type(value).__name__}.")
+    return str.__str__(value)
+
+
+def _seconds_left(job: RunningJob, sent: _Sent) -> float:
+    """Raises CommitUnknown once there are none."""
+    left = (sent.give_up_at - job._link.clock()) / SECOND
+    if left <= 0:
+        raise CommitUnknown(
+            f"The node of job {job.id} has not answered, so the change may or may not be stored. "
+            "With unique= it is safe to enqueue again."
+        )
+    return left
+
+
+def _result(job: RunningJob, answer: Answer) -> Any:
+    if isinstance(answer, Stored):
+        return answer.value
+    if isinstance(answer, Failed):
+        raise answer.error()
+    if job._has_ended or running() is not job:
+        raise JobHasEnded
+    raise DatabaseUnavailable(
+        f"Job {job.id} no longer belongs to the node that runs this attempt, so nothing was stored."
+    )

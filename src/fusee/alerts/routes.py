@@ -9,6 +9,7 @@ from fusee.alerts import kinds, outbox
 from fusee.errors import UsageError
 from fusee.model.declarations import targets
 from fusee.model.declarations.tasks import Declarations, TaskSpec
+from fusee.model.schedules.plans import is_loop
 from fusee.store import catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.schedules import schedule_rows
@@ -48,7 +49,7 @@ class Routes:
         options = self.options.get(subject)
         if options is None:
             poll = self.options.get(subject.removesuffix(".item"), {})
-            options = poll if "idle" in poll else {}
+            options = poll if is_loop(poll) else {}
         found: list[str] = options.get("notify", self.default)
         return found
 

@@ -8,6 +8,7 @@ from fusee.model import states
 from fusee.model.declarations.targets import MAIL, PING
 from fusee.model.jobs import outcome as outcomes
 from fusee.model.jobs.settle import Settled
+from fusee.model.schedules.plans import is_loop
 from fusee.model.text.cleaning import first_line
 from fusee.model.text.variables import without_values
 from fusee.store.jobs.change import Change
@@ -43,7 +44,7 @@ class RunReports:
         url = options.get("ping")
         if not url:
             return
-        if "idle" in options:  # A loop may be called many times a second.
+        if is_loop(options):  # A loop may be called many times a second.
             last = self._last_loop_ping.get((name, event), 0)
             if event == "start" or change.now - last < _LOOP_PING_INTERVAL:
                 return

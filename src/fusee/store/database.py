@@ -104,8 +104,8 @@ class Database:
 
         alone = self._alone if single else self.transact
         result: T
-        if connection is not None and (guest := self._visit(connection)):
-            result = work(guest)
+        if connection is not None and (caller := self._join_caller(connection)):
+            result = work(caller)
             self._wake_ahead()
         elif self.dialect.is_server:
             result = alone(announced)
@@ -127,44 +127,44 @@ class Database:
     def _alone(self, work: Callable[[Session], T]) -> T:
         return self.read(lambda db: db.alone(work))
 
-    def _visit(self, connection: Any) -> Session | None:
+    def _join_caller(self, connection: Any) -> Session | None:
         """A session in the caller's transaction, or None if there is none to join."""
         raw = driver_connection(connection)
-        guest = self.dialect.visit(raw)
-        if guest is None:
+        caller = self.dialect.session_on(raw)
+        if caller is None:
             raise UsageError(
-                f"connection is a {type(raw).__module__}.{type(raw).__name__}, which cannot lead "
-                "to "
-                f"{self.shown}. Pass a connection to that database, or a SQLAlchemy session on it."
+                f"connection is a {type(raw).__module__}.{type(raw).__name__}, which cannot "
+                f"lead to {self.shown}. Pass a connection to that database, or a SQLAlchemy "
+                "session on it."
             )
-        if not self._is_same(guest):
+        if not self._is_same(caller):
             raise UsageError(
                 f"connection leads to another database than {self.shown}, where no node would find "
                 "the job. Pass a connection to that database, or enqueue after your commit."
             )
-        if not guest.join():
+        if not caller.join():
             return None
         if self._only_inserts_for_callers:
-            guest.outside = self.read
+            caller.outside = self.read
         if (
             not self.dialect.is_server
-            and migrations.version_of(guest) < migrations.current_format()
+            and migrations.version_of(caller) < migrations.current_format()
         ):
             from fusee.store.db.migrations import caller_transaction
 
-            caller_transaction.migrate(guest)
-        return guest
+            caller_transaction.migrate(caller)
+        return caller
 
     @property
     def _only_inserts_for_callers(self) -> bool:
         return self.dialect.is_server
 
-    def _is_same(self, guest: Session) -> bool:
+    def _is_same(self, caller: Session) -> bool:
         if not self.dialect.is_server:
-            return guest.identity() == self.dialect.path  # type: ignore[attr-defined,no-any-return]
-        if self._identity is None or guest.identity() != self._identity:  # a restart changes it
+            return caller.identity() == self.dialect.path  # type: ignore[attr-defined,no-any-return]
+        if self._identity is None or caller.identity() != self._identity:  # a restart changes it
             self._identity = self.read(lambda db: db.identity())
-            return guest.identity() == self._identity
+            return caller.identity() == self._identity
         return True
 
     def _discard(self, db: Session, error: BaseException) -> None:

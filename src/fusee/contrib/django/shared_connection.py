@@ -37,7 +37,7 @@ class OnDjangoConnection(Database):
         with self._lock:
             if wrapper._thread_ident == threading.get_ident() or wrapper.connection is None:
                 wrapper.cursor().close()  # This connects, or refuses a test that has no database.
-            if (db := self.dialect.visit(wrapper.connection)) is None:
+            if (db := self.dialect.session_on(wrapper.connection)) is None:
                 raise UsageError(
                     f"Fusee cannot keep jobs in the {wrapper.display_name} test database; use "
                     "fusee.testing.Sandbox in this test."

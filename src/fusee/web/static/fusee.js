@@ -24,10 +24,10 @@ function morph(old, fresh) {
   }
   const wanted = [...fresh.childNodes];
   wanted.forEach((child, place) => {
-    const twin = child.id && [...old.children].find((one) => one.id === child.id);
-    if (twin && twin !== old.childNodes[place]) old.insertBefore(twin, old.childNodes[place]);
+    const sameId = child.id && [...old.children].find((one) => one.id === child.id);
+    if (sameId && sameId !== old.childNodes[place]) old.insertBefore(sameId, old.childNodes[place]);
     const here = old.childNodes[place];
-    if (!here || (child.id && !twin)) old.insertBefore(child, here ?? null);
+    if (!here || (child.id && !sameId)) old.insertBefore(child, here ?? null);
     else morph(here, child);
   });
   while (old.childNodes.length > wanted.length) old.lastChild.remove();

@@ -164,7 +164,7 @@ def _by_column(rows: Sequence[Row]) -> list[str]:
     return [as_json(column) for column in zip(*rows, strict=True)]
 
 
-class GuestSession(PostgresSession):
+class CallerSession(PostgresSession):
     def __init__(self, dialect: Dialect, connection: Any) -> None:
         super().__init__(dialect)
         self.connection = connection

@@ -13,7 +13,7 @@ class Driver(Dialect):
         """`patience` bounds each wait. Only a node has a `lease`, which bounds its row locks."""
 
     @abstractmethod
-    def visit(self, connection: Any) -> Session | None:
+    def session_on(self, connection: Any) -> Session | None:
         """A session on the caller's connection, or None if that is of another kind."""
 
 

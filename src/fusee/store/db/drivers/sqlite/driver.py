@@ -59,7 +59,7 @@ class SQLiteDriver(Driver, SQLite):
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
         access.create_private(self.path)
 
-    def visit(self, connection: Any) -> Session | None:
+    def session_on(self, connection: Any) -> Session | None:
         if not isinstance(connection, sqlite3.Connection):
             return None
         _check_version()

@@ -11,7 +11,7 @@ _FOUR_BYTE_CHARACTER = re.compile("[\U00010000-\U0010ffff]")
 _SERVER_STATUS_IN_TRANSACTION = 1
 
 
-class GuestSession(MySQLSession):
+class CallerSession(MySQLSession):
     """On PyMySQL or mysqlclient."""
 
     def __init__(self, dialect: Dialect, connection: Any) -> None:

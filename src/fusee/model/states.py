@@ -37,7 +37,7 @@ class Move(NamedTuple):
 
 
 class Transition(Enum):
-    """Every way in which a job's state can change. `store/jobs/` has a function for each."""
+    """Every way in which a job's state can change. Only `store/jobs/` makes them."""
 
     INSERT = "insert"
     ADMIT = "admit"

@@ -129,10 +129,10 @@ class DispatchPlan:
                     cost_before = open_slice.cost
                     index = self._fill(open_slice, claims, index, base_costs)
                     spent += open_slice.cost - cost_before
-            if index == first:
+            if index == first:  # it did not fit into the open slice
                 index += 1
                 if self._assign_one(claim, is_reserved, cost):
-                    spent += min(cost or self._budget, self._budget)
+                    spent += self._budget if cost == _ALONE else min(cost, self._budget)
                 elif is_reserved:  # a command behind it needs no worker
                     continue
                 else:
@@ -155,7 +155,7 @@ class DispatchPlan:
         room, end = self._budget - open_slice.cost, start
         only_cost = next(iter(base_costs.values())) if len(base_costs) == 1 else None
         for claim in islice(claims, start, None):
-            base = only_cost or base_costs[claim.task, claim.options]
+            base = base_costs[claim.task, claim.options] if only_cost is None else only_cost
             cost = base + claim.size / _BYTES_A_MICROSECOND
             if cost > room or base == _ALONE or claim.suspect:
                 break

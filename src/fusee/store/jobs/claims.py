@@ -43,7 +43,7 @@ def claim_lane(change: Change, lane: Lane, room: Room) -> list[Claim]:
     """Reads the front of the lane, asks the rules, and claims what the node has room for."""
     taken: list[Claim] = []
     withheld = 0
-    passed_over = change.passed_over
+    passed_over_before, left_in_lane = change.passed_over, 0
     while withheld < BATCH and (wanted := room.wanted(lane)):
         limit = wanted + withheld  # the reads grow, to get quickly past jobs that cannot start
         front = change.db.records(Claim, _NEXT_ATTEMPT, _FRONT, change.app, lane.key, limit)
@@ -54,9 +54,12 @@ def claim_lane(change: Change, lane: Lane, room: Room) -> list[Claim]:
         if assigned:
             _take(change, assigned, under_rules(change, assigned) if ruled else [])
             taken += assigned
-        if len(front) < limit or len(assigned) < len(allowed) or change.passed_over > passed_over:
+        left_in_lane = change.passed_over - passed_over_before  # another read would meet them again
+        is_lane_empty, is_room_full = len(front) < limit, len(assigned) < len(allowed)
+        if is_lane_empty or is_room_full or left_in_lane:
             break
-    change.readied |= withheld > change.passed_over - passed_over
+    if withheld > left_in_lane:  # a rule has moved jobs out of the lane, so others may be ready now
+        change.readied = True
     return taken
 
 

@@ -92,7 +92,7 @@ def insert_jobs(
 ) -> list[int]:
     """The id of each job, or of the unfinished duplicate that stands for it.
 
-    Jobs that have dependencies are blocked, and the caller must go on to `dependencies.attach`.
+    Jobs that have dependencies are blocked, and the caller must go on to `barriers.attach`.
     """
     shared = dict(draft.columns)
     is_unique = bool(keys) and keys[0].unique is not None

@@ -22,7 +22,7 @@ from fusee.store.jobs.change import Change, Failure
 from fusee.store.jobs.claims import asks_for_unique_key, under_rules
 from fusee.store.jobs.hooks import Admitted
 
-BULK = 16  # a longer streak is moved as one, and its jobs share its start and end times
+BULK = 16  # a streak this long is moved as one, and its jobs share its start and end times
 _ANY_RULES = JobRules()
 _FAULTS = (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED, kinds.CRASHED)
 
@@ -83,6 +83,7 @@ def record(
     ]
     attempt_rows.save(change.db, owner, attempts)
     _count(change, settled)
+    _announce_unclaimed(change, settled)
     unfinished = [one for one in settled if one.after.end_reason is None]
     _wait(change, unfinished, rows)
     _finish(change, [one for one in settled if one.after.end_reason is not None])
@@ -103,7 +104,7 @@ def _record_streak(change: Change, owner: int, streak: Streak) -> None:
     shared = {"state": states.DONE, "end_reason": int(EndReason.SUCCEEDED), "error": None}
     shared |= {"started": started, "finished": finished}
     if not transitions.archive(change, columns, rows, shared, owner):
-        return
+        return  # The node was taken for dead, and lost all its jobs at once.
     attempt_rows.save(change.db, owner, streak.told.values())
     ran = (finished - started) // len(ids)
     waited = max(0, started - sum([claim.due for claim in claims]) // len(ids))
@@ -147,6 +148,9 @@ def _count(change: Change, settled: list[Settled]) -> None:
             change.tallies.count(claim.task, claim.queue, after.state, 1, ran, waited)
         if after.state == states.FAILED and claim.schedule is None:
             change.failures[claim.task] = Failure(claim.id, after.error or "")
+
+
+def _announce_unclaimed(change: Change, settled: list[Settled]) -> None:
     unstarted = [one.attempt.claim for one in settled if one.outcome.kind in kinds.NOT_STARTED]
     if unstarted:
         for rule in change.rules:

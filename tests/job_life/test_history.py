@@ -48,6 +48,21 @@ def test_pruning_spares_the_inputs_of_an_unfinished_workflow(project, retention)
     prune(project, retention, until_gone=early)
 
 
+def test_a_spared_step_is_not_retried_without_its_pruned_inputs(project):
+    shop = project.load(COUNT)
+    steps = shop.count.step(3), shop.summary.step(), shop.summary.using(delay="1h").step()
+    first, middle, last = project.app.chain(*steps).jobs
+    project.app.drain()
+    prune(project, {"keep_done": "1ms"}, until_gone=first)
+    with pytest.raises(fusee.UsageError, match="have been pruned"):
+        middle.retry()
+    assert project.app.retry_jobs(state="done") == 0
+    last.retry()
+    project.app.drain()
+    assert last.result("20s") == 3
+    prune(project, {"keep_done": "1ms"}, until_gone=middle)
+
+
 @retentions
 def test_pruning_spares_the_last_run_of_a_schedule(project, cli_of, retention):
     shop = project.load(

@@ -147,7 +147,7 @@ class Turns:
     # Taking it.
 
     def take(self, found: Outlook, new_room: Callable[[], Room]) -> Turn | None:
-        """The turn, if one was needed, once it is committed. The last room asked for is its."""
+        """The turn, if one was needed, once it is committed. It fills the last `new_room()`."""
         lanes = self._lanes_in(found)
         batch = self._results.take()
         is_due = found.is_due(self.next_due(found)) or lease_clock() >= self._member.renewal_due
@@ -235,7 +235,7 @@ class Turns:
         for lane in self._in_turn(lanes, LaneKind.NEW)[:_ADMISSIONS]:
             admission.admit(change, lane)
             self._served_last[lane.kind] = lane.key
-        change.settle()
+        change.flush()
         if not self.claims:
             return
         if change.readied:

@@ -145,7 +145,7 @@ class Database:
         if not caller.join():
             return None
         if self._only_inserts_for_callers:
-            caller.outside = self.read
+            caller.read_elsewhere = self.read
         if (
             not self.dialect.is_server
             and migrations.version_of(caller) < migrations.current_format()

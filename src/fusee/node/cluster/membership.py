@@ -109,7 +109,7 @@ class Membership:
             nodes.renew(db, self._renewal(sent))
             change = rulebook.begin(db, self.database.app, now, self.catalog)
             result = work(change)
-            change.settle()
+            change.flush()
             for observer in self.observers:
                 observer(change)
             change.close()

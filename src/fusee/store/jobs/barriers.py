@@ -10,7 +10,7 @@ from fusee.store import todo
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import rulebook
 from fusee.store.jobs.change import Change
-from fusee.store.jobs.rules.dependencies import Dependent, Need
+from fusee.store.jobs.rules.dependencies import PRUNED_BARRIER, Dependent, Need
 from fusee.store.todo import Todo, TodoKind
 
 
@@ -40,7 +40,7 @@ def look_up(db: Session, app: str, older: Collection[int]) -> None:
     older = sorted(set(older))
     if not older:
         return
-    if db.outside:  # looking them up would lock them until the caller commits
+    if db.may_only_insert:  # looking them up would lock them until the caller commits
         todo.add_each(db, app, TodoKind.UPDATE_NEEDS, older)
         return
     change = rulebook.begin(db, app)
@@ -55,7 +55,9 @@ def look_up_within(change: Change, older: Collection[int]) -> None:
 
 def check_exist(db: Session, app: str, ids: list[int]) -> None:
     # A caller's snapshot may lack the latest jobs, and only it has its own.
-    missing = db.outside(lambda own: _missing(own, app, ids)) if db.outside and ids else ids
+    missing = ids
+    if db.may_only_insert and ids:
+        missing = db.read_elsewhere(lambda own: _missing(own, app, ids))
     if missing := _missing(db, app, missing):
         raise NotFound(
             f"There is no job {missing[0]} to wait for; its history may have been pruned."
@@ -72,14 +74,20 @@ def _missing(db: Session, app: str, ids: list[int]) -> list[int]:
 
 
 def detach(db: Session, jobs: list[int]) -> bool:
-    """Takes old, finished jobs from behind their barriers. Says whether a barrier was deleted."""
-    barriers = db.column("SELECT DISTINCT barrier FROM fusee_dependent WHERE job IN ?", jobs)
+    """Takes old, finished jobs from behind their barriers. Says whether a barrier was deleted.
+
+    Even a job that is spared lets go of its inputs, or an endless chain would never be pruned.
+    """
+    rows = db.query("SELECT job, barrier FROM fusee_dependent WHERE job IN ?", jobs)
+    attached = {job: barrier for job, barrier in rows if barrier != PRUNED_BARRIER}
+    barriers = list(set(attached.values()))
     if not barriers:
         return False
     # Of two nodes that take a barrier's last two dependents, the later then sees that it is empty.
     source = "FROM fusee_barrier b NOT INDEXED WHERE id IN ?"
     db.query(f"SELECT id {source} ORDER BY id FOR UPDATE", barriers)
-    db.delete("fusee_dependent", "job", jobs)
+    sql = "UPDATE fusee_dependent NOT INDEXED SET barrier = ?, status = ? WHERE job IN ?"
+    db.execute(sql, PRUNED_BARRIER, int(Dependent.PASSED), list(attached))
     any_left = (
         "SELECT job FROM fusee_dependent INDEXED BY fusee_dependent_barrier "
         "WHERE barrier = b.id ORDER BY status, job LIMIT 1"

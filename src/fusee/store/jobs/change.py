@@ -77,17 +77,17 @@ class Change:
         detail = storable(detail, limits.NOTE)
         self.events.append(Event(subject, self.now, kind, self.now, 1, job, detail))
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         for rule in self.rules:
-            rule.settle()
+            rule.flush()
 
     def close(self) -> list[int]:
         """Returns the ids of the todos that it leaves and that need no node.
 
         Shared rows are written last and in one order, so their locks are short and safe.
         """
-        self.settle()
-        left = [*self.todos, *(one for rule in self.rules for one in rule.unsettled())]
+        self.flush()
+        left = [*self.todos, *(one for rule in self.rules for one in rule.unflushed())]
         self.has_left_todos = bool(left)
         ids = self._leave(left) if left else []
         self._save_events()

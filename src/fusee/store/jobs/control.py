@@ -115,8 +115,15 @@ def reconsider_windows(change: Change, ids: list[int]) -> None:
 def _able_to_run(
     change: Change, finished: dict[int, str | None], *, refuse: bool
 ) -> dict[int, str | None]:
-    """Without the jobs that need one which has failed, unless that is being retried too."""
+    """Without the jobs that need one which is gone, or has failed and is not being retried too."""
     able = dict(finished)
+    for job in dependencies.without_inputs(change.db, list(finished)):
+        if refuse:
+            raise UsageError(
+                f"Job {job} is so old that the jobs it waited for may have been pruned, and it "
+                "would run without their results. Start its workflow anew."
+            )
+        del able[job]
     # A job is younger than those that it needs, so these have been judged before it is.
     for job, needs in sorted(dependencies.broken_needs(change.db, list(finished)).items()):
         if not all(need in able for need in needs):

@@ -82,9 +82,9 @@ class Hooks:
     def on_todos(self, todos: Sequence[Todo]) -> None:
         """An earlier transaction has left this work. Each rule takes up its own kinds."""
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Acts on what the other hooks have noted, as far as the transaction's budget goes."""
 
-    def unsettled(self) -> list[Todo]:
-        """What `settle` has not got to, for a later transaction."""
+    def unflushed(self) -> list[Todo]:
+        """What `flush` has not got to, for a later transaction."""
         return []

@@ -118,7 +118,7 @@ def insert_jobs(
         own["limit_key"] = [call.limit for call in keys]
 
     gates: set[int] = set()
-    if is_unique and db.outside:
+    if is_unique and db.may_only_insert:
         shared |= UNADMITTED.columns
         reason = None  # a node sees to its time too
     elif has_dependencies:
@@ -134,7 +134,7 @@ def insert_jobs(
     if is_unique:
         own["unique_key"] = unique_keys.in_use(db, keys)
     columns, rows = list(own), list(zip(*own.values(), strict=True))
-    if is_unique and not db.outside:
+    if is_unique and not db.may_only_insert:
         ids = unique_keys.insert_or_merge(db, shared, columns, rows)
     else:
         ids = db.insert("fusee_job", columns, rows, shared=shared, ids=True)

@@ -48,7 +48,10 @@ def in_use(db: Session, calls: Sequence[CallKeys]) -> list[str]:
         return current
     former = [key for call in calls for key in call.former]
     # A caller's own snapshot may be old.
-    held = db.outside(lambda own: holders(own, former)) if db.outside else holders(db, former)
+    if db.may_only_insert:
+        held = db.read_elsewhere(lambda own: holders(own, former))
+    else:
+        held = holders(db, former)
     return [
         next((key for key in call.former if key in held), own_key)
         for call, own_key in zip(calls, current, strict=True)

@@ -38,11 +38,15 @@ class Session(ABC):
     id_range: ClassVar[str] = "{0} BETWEEN ? AND ?"
     # Set in a caller's transaction on a server, which may only insert. It reads on a connection of
     # our own.
-    outside: Any = None
+    read_elsewhere: Any = None
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self._upsert_endings: dict[object, str] = {}
+
+    @property
+    def may_only_insert(self) -> bool:
+        return self.read_elsewhere is not None
 
     @abstractmethod
     def translate(self, sql: str) -> str: ...

@@ -41,6 +41,7 @@ class Dependent(IntEnum):
     CANCELLED = 2  # by its barrier, and so it comes back when that is mended
 
 
+PRUNED_BARRIER = 0  # stands for the barrier of an old job whose inputs may have been pruned
 _ROUND_COST = 40  # rows that take as long as the statements of one round
 _NEEDS_OF_JOB = "FROM fusee_need INDEXED BY fusee_need_job"
 _NEEDS_OF_BARRIER = "FROM fusee_need INDEXED BY fusee_need_barrier"
@@ -79,7 +80,7 @@ class Dependencies(Rule):
             elif todo.kind == TodoKind.SETTLE_BARRIER:
                 self._barriers.add(todo.subject)
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         while (self._jobs or self._barriers) and self.change.budget > 0:
             self.change.budget -= _ROUND_COST
             if self._jobs:
@@ -87,7 +88,7 @@ class Dependencies(Rule):
             if self._barriers:
                 self._move_dependents()
 
-    def unsettled(self) -> list[Todo]:
+    def unflushed(self) -> list[Todo]:
         return [
             *(Todo(TodoKind.UPDATE_NEEDS, job) for job in self._jobs),
             *(Todo(TodoKind.SETTLE_BARRIER, barrier) for barrier in self._barriers),
@@ -224,6 +225,12 @@ def cancelled_by_need(db: Session, ids: list[int]) -> set[int]:
         f"AND end_reason = {EndReason.DEPENDENCY_FAILED:d} ORDER BY id FOR UPDATE"
     )
     return set(db.column(sql, ids))
+
+
+def without_inputs(db: Session, ids: list[int]) -> set[int]:
+    """Those of the finished jobs that have outlasted what they waited for."""
+    sql = "SELECT job, barrier FROM fusee_dependent WHERE job IN ?"
+    return {job for job, barrier in db.query(sql, ids) if barrier == PRUNED_BARRIER}
 
 
 def broken_needs(db: Session, ids: list[int]) -> dict[int, list[int]]:

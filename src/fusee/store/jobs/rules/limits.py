@@ -119,7 +119,7 @@ class Limits(Rule):
         self._touched.update(reviewed)
         self._evict_strays(reviewed)
 
-    def unsettled(self) -> list[Todo]:
+    def unflushed(self) -> list[Todo]:
         return [Todo(TodoKind.OPEN_GATE, gate) for gate in self._touched]
 
     # Starting.
@@ -188,7 +188,7 @@ class Limits(Rule):
 
     # Letting blocked jobs through.
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Only a node in its turn knows enough to do this. Others leave it a todo."""
         if not (self._touched and self.change.owner):
             return

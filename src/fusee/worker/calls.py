@@ -45,7 +45,7 @@ class Calls:
         self._interrupt = interrupt
         self._registry = registry
         self._handlers = registry.handlers
-        self._wait = wait
+        self.wait = wait
         self.rules = lru_cache(maxsize=4096)(self._rules)
 
     def _rules(self, task: str, options: str | None) -> JobRules:
@@ -58,9 +58,9 @@ class Calls:
             value = None  # It stays None if a hook swallows the job's exception.
             if handler.around or self._registry.around:
                 with self._hooks(handler, job):
-                    value = self._finish(function(*args, **kwargs))
+                    value = self._finish(job, function(*args, **kwargs))
             elif (value := function(*args, **kwargs)) is not None:
-                value = self._finish(value)
+                value = self._finish(job, value)
         except self._interrupt:
             raise
         except BaseException as error:
@@ -77,8 +77,18 @@ class Calls:
             return self._raised(job, error)
         return _returned(job, value)
 
-    def _finish(self, value: Any) -> Any:
-        return self._wait(value) if is_pending(value) else value
+    def _finish(self, job: RunningJob, value: Any) -> Any:
+        if not is_pending(value):
+            return value
+        if not job._link.marker:  # The job runs in its caller's process, where nothing is ended.
+            return self.wait(value)
+        from fusee.worker.runners import spawned_tasks  # It imports asyncio, which is slow.
+
+        job._is_awaiting = True
+        try:
+            return self.wait(spawned_tasks.await_for(job, value))
+        finally:
+            job._is_awaiting = False
 
     def _prepare(self, claim: Claim) -> tuple[Handler, Any, list[Any], dict[str, Any]]:
         handler = self._handlers.get(claim.task)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fusee.errors import UsageError
 from fusee.model import limits
@@ -23,6 +23,9 @@ from fusee.timing.durations import Duration
 from fusee.timing.moments import SECOND, from_micros
 from fusee.worker.link import Link
 
+if TYPE_CHECKING:
+    from fusee.worker.runners.spawned_work import SpawnedWork
+
 _CHUNK = 32 * 1024
 
 
@@ -38,6 +41,8 @@ class RunningJob:
     _asked_to_stop = False
     _has_ended = False  # An async job's leftover tasks and threads still see it after its end.
     _began = 0.0
+    _spawned: "SpawnedWork | None" = None
+    _is_awaiting = False  # A plain function has returned an awaitable, and the loop now runs it.
     _deadline: Deadline | None = None
     _watch: Callable[["RunningJob"], None] | None = None
 

@@ -37,6 +37,7 @@ from fusee.worker.context import Current
 from fusee.worker.link import NodeLink
 from fusee.worker.loading import apps, pinning
 from fusee.worker.requests import Requester
+from fusee.worker.runners import spawned_work
 from fusee.worker.runners.recycling import Recycling
 from fusee.worker.runners.slices import SliceRunner
 
@@ -131,6 +132,7 @@ def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) 
         if registry.database and addresses.kind_of(registry.database) != addresses.SQLITE:
             tickets.by_database[registry.database] = tickets.Tickets(order.ledger)
         spawn.after_fork(lambda: _leave_worker(link, registry))
+        spawned_work.track(handler.function for handler in registry.handlers.values())
         Worker(link, registry, order.limits).run()
         code = 0
     except UsageError as error:

@@ -1,7 +1,7 @@
 """The keeper's children, and how each is ended.
 
-A child that exits normally is reported at once, and what it leaves running is left alone. A child
-that is terminated or that crashes is reported only when its whole process tree is dead.
+A child that succeeds is reported at once, and what it leaves running is left alone. A child that
+fails, crashes or is terminated is reported only when its whole process tree is dead.
 """
 
 import contextlib
@@ -37,6 +37,9 @@ class Child:
         self.culprit = 0  # The job that this outcome is about.
         self.kill_at: int | None = None  # It is set once the child's whole tree must end.
         self.term_sent = False
+        self.grace = (
+            0.0  # What a failed command leaves running has this long between TERM and KILL.
+        )
         self.seen: list[Process] = []  # The members of its tree at the last scan.
         # The serial is written before the child starts, so that recovery can find it by its marker.
         slot[ledger.SERIAL] = serial
@@ -97,7 +100,15 @@ class Children:
                 # What it leaves behind gets no TERM and no grace.
                 child.kill_at = 0
                 child.term_sent = True
+            elif child.kill_at is None and code != 0 and self._may_have_leftovers(child):
+                child.kill_at = ticks() + int(child.grace * SECOND)
             self._next_dying_scan = 0
+
+    def _may_have_leftovers(self, child: Child) -> bool:
+        try:
+            return tree.may_have_members(self.trees([child])[0], child.pid)
+        except OSError:  # No descriptor is left to read the process table.
+            return True
 
     def terminate(self, child: Child, outcome: Outcome, grace: float, culprit: int = 0) -> None:
         """Orders TERM now and KILL after the grace. A second call can only bring KILL forward."""

@@ -74,6 +74,7 @@ class Runs:
         ledger.enter(child.slot, spawn.hand_to_reaper(process))
         child.slot[ledger.JOB] = order.claim.id
         run = self._runs[child.serial] = _Run(child, order, pipe, word, self._clock())
+        child.grace = run.rules.grace
         run.set_deadline(run.began)
         self._poller.watch(pipe, lambda: self._read(run))
 

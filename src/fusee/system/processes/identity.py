@@ -1,5 +1,6 @@
 """Tells processes apart: a PID alone may have been given to another process since."""
 
+import contextlib
 import sys
 from collections.abc import Iterable
 
@@ -9,6 +10,9 @@ if sys.platform == "win32":
     from fusee.system.windows import processes as _platform
 else:
     from fusee.system.posix import processes as _platform
+
+# The system rounds a process's start time down to about this many seconds.
+START_TIME_PRECISION = 0.02
 
 find = _platform.find
 all_pids = _platform.all_pids
@@ -21,6 +25,14 @@ def start_time(pid: int) -> float:
     """When the process started, or 0 if it is gone."""
     process = find(pid)
     return process.started if process else 0.0
+
+
+def last_pid() -> int:
+    """The PID that was given out last, or 0 where the system does not say."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), open("/proc/loadavg", "rb", buffering=0) as file:
+            return int(file.read(256).split()[-1])
+    return 0
 
 
 def boot_time() -> float:

@@ -27,6 +27,10 @@ MARKER = "FUSEE_RUN"
 # in a new session can be found only if it was seen earlier; see `Tree.seen`.
 MARKER_MAY_BE_HIDDEN = sys.platform == "darwin"
 
+# PIDs start again from the bottom when they run out, but cannot go all the way round in this time.
+_YOUNG_SECONDS = 1.0
+_FEW_PIDS = 64
+
 
 class Tree(NamedTuple):
     pid: int = 0  # The root's PID, or 0 if only the marker is known.
@@ -39,15 +43,37 @@ class Tree(NamedTuple):
 
 def members(trees: Sequence[Tree]) -> list[list[Process]]:
     """The live processes of each tree, from one pass over the process table."""
-    snapshot = _Snapshot(trees)
+    snapshot = _Snapshot(trees, _platform.table())
     return [snapshot.members_of(tree) for tree in trees]
+
+
+def may_have_members(tree: Tree, first_pid: int) -> bool:
+    """Rules out a young tree without a pass over the process table, where that is possible.
+
+    Linux gives out PIDs in order, so only those from the tree's first one on need a look.
+    """
+    if not first_pid or identity.process_clock() - tree.started > _YOUNG_SECONDS:
+        return True
+    table: dict[int, Process] = {}
+    checked = first_pid - 1
+    # The last PID is read again after each look, since a member may have forked and exited.
+    while first_pid <= (last := identity.last_pid()) < first_pid + _FEW_PIDS:
+        if last == checked:
+            return False
+        table |= {
+            pid: found for pid in range(checked + 1, last + 1) if (found := identity.find(pid))
+        }
+        if _Snapshot([tree], table).members_of(tree):
+            return True
+        checked = last
+    return True
 
 
 class _Snapshot:
     """The process table, indexed by each of the ways in which a process can belong to a tree."""
 
-    def __init__(self, trees: Sequence[Tree]) -> None:
-        self._by_pid = _platform.table()
+    def __init__(self, trees: Sequence[Tree], table: dict[int, Process]) -> None:
+        self._by_pid = table
         self._by_parent: dict[int, list[Process]] = defaultdict(list)
         self._by_session: dict[int, list[Process]] = defaultdict(list)
         self._by_marker: dict[tuple[str, str | None], list[Process]] = defaultdict(list)

@@ -81,4 +81,5 @@ def repeated(function: Function) -> Function:
 
     runs = loop_async if inspect.iscoroutinefunction(function) else loop
     runs.__signature__ = signature_of(function)  # type: ignore[attr-defined]
+    runs.__module__ = getattr(function, "__module__", __name__)  # It says which code is the app's.
     return runs

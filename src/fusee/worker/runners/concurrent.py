@@ -5,6 +5,7 @@ import heapq
 import itertools
 import threading
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import NamedTuple
 
@@ -19,9 +20,10 @@ from fusee.timing.moments import SECOND
 from fusee.worker.calls import Calls
 from fusee.worker.context import RunningJob, current_async
 from fusee.worker.link import NodeLink
+from fusee.worker.runners import spawned_tasks
 from fusee.worker.runners.active_job import track_active_job
+from fusee.worker.runners.leftovers import FAILURES, Leftovers
 from fusee.worker.runners.recycling import Recycling
-from fusee.worker.runners.spawned_work import SpawnedWork
 
 
 class _Entry:
@@ -64,7 +66,10 @@ class AsyncRunner:
         self._calls = calls
         self._recycling = recycling
         self._loop = loop
-        self._spawned_work = SpawnedWork(loop, link.marker)
+        loop.set_default_executor(ThreadPoolExecutor(64, thread_name_prefix="asyncio"))
+        spawned_tasks.track(loop)
+        # A job's own task is not among those that it starts, so it bypasses that tracking.
+        self._create_task = type(loop).create_task
         self.entries: dict[int, _Entry] = {}
         track_active_job(loop, link.slot, self.entries)
         self._kills: list[_Kill] = []  # This is a heap, with the earliest first.
@@ -116,7 +121,7 @@ class AsyncRunner:
         entry = self.entries[claim.id] = _Entry(job)
         context = copy_context()
         context.run(current_async.set, job)
-        entry.task = context.run(self._loop.create_task, self._run(entry))
+        entry.task = context.run(self._create_task, self._loop, self._run(entry))
 
     async def _run(self, entry: _Entry) -> None:
         job, started = entry.job, ticks()
@@ -126,7 +131,9 @@ class AsyncRunner:
             job._start_clock()
         outcome = entry.ending or await self._calls.call_async(job)
         entry.is_in_call = False
-        await self._spawned_work.wait_until_ended(job, cut_short=entry.ending is not None)
+        if job._spawned and (entry.ending or outcome.kind in FAILURES):
+            leftovers = Leftovers(job, job._spawned, outcome, cut_short=entry.ending is not None)
+            await spawned_tasks.end_all(job._spawned, leftovers)
         if job._partial_line:
             job._print(b"", flush=True)
         del self.entries[job.id]

@@ -1,5 +1,7 @@
 """Runs synchronous jobs, one after another."""
 
+import time
+
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.jobs.raises import Terminated
@@ -13,12 +15,12 @@ from fusee.model.nodes.messages import (
 from fusee.system.clock import ticks
 from fusee.system.processes import identity, ledger, titles
 from fusee.worker.calls import Calls
-from fusee.worker.context import Current, RunningJob
+from fusee.worker.context import Current, RunningJob, own_slot
 from fusee.worker.link import Link
+from fusee.worker.runners.leftovers import FAILURES, POLL_INTERVAL, Leftovers
 from fusee.worker.runners.recycling import Recycling
+from fusee.worker.runners.spawned_work import SpawnedWork
 
-# The system rounds a process's start time down to about this many seconds.
-_START_TIME_PRECISION = 0.02
 _NEVER = float("inf")
 
 
@@ -30,7 +32,7 @@ class SliceRunner:
 
     def run(self, order: Slice) -> None:
         link, recycling = self._link, self._recycling
-        link.slot[ledger.SINCE] = identity.process_clock() - _START_TIME_PRECISION
+        link.slot[ledger.SINCE] = identity.process_clock() - identity.START_TIME_PRECISION
         started = ticks()
         link.report(Began(started))
         ignores_deadline = order.first_is_sure
@@ -74,6 +76,8 @@ class SliceRunner:
             job._start_clock()
         try:
             outcome = self._calls.call(job)
+            if job._spawned and outcome.kind in FAILURES and not link.terminating:
+                self._end_leftovers(job, job._spawned, outcome)
         finally:
             Current.job = job._watch = None
             if job._partial_line:
@@ -86,6 +90,22 @@ class SliceRunner:
             if link.clock() > job._deadline.at:
                 self._recycling.leave("its job ended just as its time ran out")
         return outcome
+
+    def _end_leftovers(self, job: RunningJob, work: SpawnedWork, outcome: Outcome) -> None:
+        """The job's deadline still holds, so the keeper ends a wait that goes on past it."""
+        if own_slot(job) is None:  # This is a child that the job forked, on its way out.
+            return
+        leftovers = Leftovers(job, work, outcome, cut_short=False)
+        if work.tasks:
+            from fusee.worker.runners import spawned_tasks  # It imports asyncio, which is slow.
+
+            self._calls.wait(spawned_tasks.end_all(work, leftovers))
+        else:
+            while leftovers.step():
+                time.sleep(POLL_INTERVAL)
+        if leftovers.ended_a_process:
+            # The app may have kept that process in a global, for its later jobs to use.
+            self._recycling.leave("its job failed and left a process running, which was ended")
 
     def _watch(self, job: RunningJob) -> None:
         if job._deadline:

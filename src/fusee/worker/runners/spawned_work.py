@@ -1,78 +1,233 @@
-"""Tracks the threads and processes that async jobs start, which a cancel would leave running."""
+"""Records which attempt started each asyncio task, executor call and process.
 
-import asyncio
+A worker is shared by start hooks, earlier jobs, neighbours and libraries, so a failure may end only
+what is known to be its own. The record is made as each thing starts, and an attempt that starts
+nothing has none.
+"""
+
 import functools
+import itertools
 import os
+import shlex
 import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from contextvars import ContextVar
+from multiprocessing.process import BaseProcess
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, ref
 
-from fusee.system.processes import tree
-from fusee.worker.context import RunningJob, current_async
+from fusee.system.processes import identity
+from fusee.system.processes.identity import Process
+from fusee.worker.context import Current, RunningJob, current_async
 
-_VARIABLE = "FUSEE_ASYNC_JOB"
+if TYPE_CHECKING:
+    import asyncio
+
+VARIABLE = "FUSEE_STARTED_BY"
 _ENV_POSITION = 10  # `env` has this index among the positional parameters of `Popen`.
+_PRUNE_AT = 1000
+
+_serials = itertools.count(1)
+_app_packages: set[str] = set()
 
 
-class SpawnedWork(ThreadPoolExecutor):
-    """It is the loop's default executor, and so sees every call of `asyncio.to_thread`."""
+class SpawnedWork:
+    """What one attempt has started, and on whose behalf."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, marker: str) -> None:
-        super().__init__(max_workers=64, thread_name_prefix="asyncio")
-        self._marker = marker
-        # These are weak, since a task that a job left behind may go on starting things.
-        self._thread_calls = WeakKeyDictionary[RunningJob, set[Future[Any]]]()
-        self._jobs_with_processes = WeakSet[RunningJob]()
-        loop.set_default_executor(self)
-        self._mark_processes()
+    def __init__(self, job: RunningJob) -> None:
+        self.job_itself = Owner(self)
+        self.worker_marker = job._link.marker
+        self.tasks: WeakKeyDictionary[asyncio.Task[Any], Owner] = WeakKeyDictionary()
+        self.calls: dict[Future[Any], Owner] = {}
+        self.processes: dict[Owner, Processes] = {}
 
-    def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future = super().submit(function, *args, **kwargs)
-        if job := current_async.get():
-            calls = self._thread_calls.setdefault(job, set())
-            calls.add(future)
-            future.add_done_callback(calls.discard)
-        return future
 
-    def _mark_processes(self) -> None:
-        """Jobs share this worker's session, so only a variable can say whose a process is.
+class Owner:
+    """The job itself, or a task that a library began during the job for purposes of its own."""
 
-        It cannot go in os.environ, from where a neighbour would copy it to its own processes.
-        """
-        original_init = subprocess.Popen.__init__
+    def __init__(self, work: SpawnedWork) -> None:
+        self.work = work
+        self.library_task: ref[asyncio.Task[Any]] | None = None
 
-        @functools.wraps(original_init)
-        def init_with_marker(process: Any, /, *args: Any, **kwargs: Any) -> None:
-            job = current_async.get()
-            if job and len(args) <= _ENV_POSITION:
-                self._jobs_with_processes.add(job)
-                env = os.environ if kwargs.get("env") is None else kwargs["env"]
-                kwargs["env"] = {**env, _VARIABLE: self._marker_of(job)}
-            original_init(process, *args, **kwargs)
+    @property
+    def is_spared(self) -> bool:
+        """A library's task may serve other jobs too, as the reader of a shared connection does."""
+        task = self.library_task() if self.library_task else None
+        return task is not None and not task.done()
 
-        subprocess.Popen.__init__ = init_with_marker  # type: ignore[method-assign,assignment]
+    def add_call(self, future: Future[Any]) -> None:
+        calls = self.work.calls
+        calls[future] = self
+        future.add_done_callback(lambda done: calls.pop(done, None))
 
-    def _marker_of(self, job: RunningJob) -> str:
-        return f"{self._marker}.{job.id}"
+    def processes(self) -> "Processes":
+        marker = f"{self.work.worker_marker}.{next(_serials)}"
+        return self.work.processes.setdefault(self, Processes(marker))
 
-    async def wait_until_ended(self, job: RunningJob, *, cut_short: bool) -> None:
-        """A job that was cut short must not run again until its threads and processes are gone."""
-        if not cut_short:
-            return
-        clock = asyncio.get_running_loop().time
-        kill_at = clock() + job._rules.grace / 2
-        trees = [tree.Tree(marker=self._marker_of(job), variable=_VARIABLE)]
-        term_sent = False
-        while True:
-            # The threads are checked first, since one may start a process and then end.
-            has_threads = bool(self._thread_calls.get(job))
-            processes = tree.members(trees)[0] if job in self._jobs_with_processes else []
-            if not processes and not has_threads:
-                return
-            if processes and clock() > kill_at:
-                tree.kill(trees)
-            elif processes and not term_sent:
-                term_sent = True
-                tree.ask_to_end(processes)
-            await asyncio.sleep(0.02)
+
+class Processes:
+    """The processes of one owner. Jobs share the worker's session, so it cannot tell them apart."""
+
+    def __init__(self, marker: str) -> None:
+        self.marker = marker  # It is the value of VARIABLE, by which orphans are found.
+        self.roots: list[Process] = []
+        self.starts = 0
+        self.first_pid = 0  # It stays 0 if that process's PID is not known.
+        self.first_started = identity.process_clock()
+        self._prune_at = _PRUNE_AT
+
+    def add(self, pid: int | None) -> None:
+        if pid and (process := identity.find(pid)):
+            self.roots.append(process)
+        if pid and not self.starts:
+            self.first_pid = pid
+        elif pid and pid < self.first_pid:  # Two threads have raced, or the PIDs have run out.
+            self.first_pid = 0
+        self.starts += 1
+        if len(self.roots) > self._prune_at:
+            count = len(self.roots)  # Other threads may append meanwhile.
+            self._prune_at = sys.maxsize
+            self.roots[:count] = identity.still_alive(self.roots[:count])
+            self._prune_at = _PRUNE_AT + 2 * len(self.roots)
+
+
+owner_in_context: ContextVar[Owner | None] = ContextVar("fusee_owner", default=None)
+in_run_in_executor = ContextVar("fusee_in_run_in_executor", default=False)
+
+
+def owner_for(job: RunningJob) -> Owner:
+    # Two threads may get here together, and `setdefault` gives both the same record.
+    work: SpawnedWork = job._spawned or vars(job).setdefault("_spawned", SpawnedWork(job))
+    return work.job_itself
+
+
+def current_owner() -> Owner | None:
+    if owner := owner_in_context.get():
+        return owner
+    job = current_async.get()
+    # Every thread sees a plain job, even a start hook's, and so does every task while it awaits.
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if job is None and is_main_thread and Current.job and not Current.job._is_awaiting:
+        job = Current.job
+    return owner_for(job) if job else None
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def is_library(frame: FrameType | None) -> bool:
+    """Whether the code is from Python or an installed package, other than the app's own."""
+    return frame is None or _is_library(module_of(frame), frame.f_code.co_filename)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_library(module: str, file: str) -> bool:
+    package = module.partition(".")[0]
+    if package in _app_packages:
+        return False
+    return package in sys.stdlib_module_names or "site-packages" in file or "dist-packages" in file
+
+
+def track(functions: Iterable[object]) -> None:
+    """Call it once in a worker, with the app's tasks. It wraps Python's ways of starting work."""
+    for function in functions:
+        _app_packages.add(str(getattr(function, "__module__", "")).partition(".")[0])
+    _wrap(subprocess.Popen, "__init__", _open_process)
+    _wrap(BaseProcess, "start", _start_process)
+    if sys.platform != "win32":
+        _wrap(os, "system", _run_in_shell)
+        _wrap(os, "fork", _fork)
+    _wrap(ThreadPoolExecutor, "submit", _submit)
+    if pools := sys.modules.get("concurrent.futures.process"):  # It is slow to import.
+        _wrap(pools.ProcessPoolExecutor, "submit", _submit)
+
+
+def _wrap(holder: object, name: str, replacement: Callable[..., Any]) -> None:
+    original = getattr(holder, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if owner := current_owner():
+            return replacement(original, owner, sys._getframe().f_back, *args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(holder, name, wrapper)
+
+
+def _open_process(
+    original: Any, owner: Owner, caller: FrameType, process: Any, /, *args: Any, **kwargs: Any
+) -> None:
+    """The marker cannot go in os.environ, from where a neighbour would copy it."""
+    processes = owner.processes()
+    if len(args) <= _ENV_POSITION:
+        env = os.environ if kwargs.get("env") is None else kwargs["env"]
+        kwargs["env"] = {**env, VARIABLE: processes.marker}
+    original(process, *args, **kwargs)
+    processes.add(process.pid)
+
+
+def _start_process(
+    original: Any, owner: Owner, caller: FrameType | None, process: BaseProcess
+) -> None:
+    if is_library(caller):  # A pool starts its processes during whichever job first needs them.
+        original(process)
+        return
+    processes = owner.processes()
+    original(process)
+    processes.add(process.pid)
+
+
+def _fork(original: Callable[[], int], owner: Owner, caller: FrameType | None) -> int:
+    if is_library(caller):
+        return original()
+    processes = owner.processes()
+    if pid := original():
+        processes.add(pid)
+    return pid
+
+
+def _run_in_shell(original: Any, owner: Owner, caller: FrameType, /, command: Any) -> Any:
+    """`os.system` takes no environment and gives no PID, so the shell itself sets the marker."""
+    processes = owner.processes()
+    script = shlex.quote(os.fsdecode(command))
+    try:
+        return original(f"export {VARIABLE}={processes.marker}; exec /bin/sh -c {script} sh")
+    finally:
+        processes.add(None)
+
+
+def _submit(
+    original: Any,
+    owner: Owner,
+    caller: FrameType | None,
+    executor: Any,
+    function: Any,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    # These frames are those of `map`, and of the `run_in_executor` of a job's own event loop.
+    while caller and module_of(caller).startswith(("concurrent.futures.", "asyncio.base_events")):
+        caller = caller.f_back
+    if is_library(caller) and not in_run_in_executor.get():
+        return original(executor, function, *args, **kwargs)  # It may be meant never to return.
+    # A subclass may send its calls to another interpreter, where an owner cannot follow.
+    if type(executor) is ThreadPoolExecutor:
+        function = functools.partial(_call_for, owner, function)
+    future = original(executor, function, *args, **kwargs)
+    owner.add_call(future)
+    return future
+
+
+def _call_for(owner: Owner, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """An executor passes no context to its threads, and the call may start a process."""
+    token = owner_in_context.set(owner)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        owner_in_context.reset(token)

@@ -212,6 +212,7 @@ def test_a_timeout_ends_the_wait_for_a_call_that_never_returns(local, kind):
     [
         ("def", "popen"),
         ("def", "in_pool"),
+        ("def", "in_thread"),
         ("def", "process"),
         ("async def", "popen"),
         pytest.param("def", "deaf", marks=posix_only),
@@ -231,6 +232,13 @@ def test_the_processes_of_a_failed_attempt_are_gone_before_the_retry(local, kind
 
         def in_pool():
             return ThreadPoolExecutor(1).submit(popen).result()
+
+        def in_thread():
+            pids = []
+            thread = threading.Thread(target=lambda: pids.append(popen()))
+            thread.start()
+            thread.join()
+            return pids[0]
 
         def process():
             child = multiprocessing.get_context("spawn").Process(target=time.sleep, args=[60])

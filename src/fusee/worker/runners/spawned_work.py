@@ -142,6 +142,7 @@ def track(functions: Iterable[object]) -> None:
     if sys.platform != "win32":
         _wrap(os, "system", _run_in_shell)
         _wrap(os, "fork", _fork)
+    _wrap(threading.Thread, "start", _start_thread)
     _wrap(ThreadPoolExecutor, "submit", _submit)
     if pools := sys.modules.get("concurrent.futures.process"):  # It is slow to import.
         _wrap(pools.ProcessPoolExecutor, "submit", _submit)
@@ -199,6 +200,21 @@ def _run_in_shell(original: Any, owner: Owner, caller: FrameType, /, command: An
         return original(f"export {VARIABLE}={processes.marker}; exec /bin/sh -c {script} sh")
     finally:
         processes.add(None)
+
+
+def _start_thread(
+    original: Any, owner: Owner, caller: FrameType | None, thread: threading.Thread
+) -> None:
+    """The thread may be meant to run for good, but the processes that it starts are the job's."""
+    if not is_library(caller):
+        run = thread.run
+
+        def run_for_owner() -> None:
+            vars(thread).pop("run", None)  # The thread would otherwise refer to itself.
+            _call_for(owner, run)
+
+        vars(thread)["run"] = run_for_owner
+    original(thread)
 
 
 def _submit(

@@ -35,7 +35,7 @@ def run_sql():
     def run(database, statement, values=()):
         if "://" in database:
             return sql.query(database, statement.replace("?", "%s"), values or None)
-        with closing(sqlite3.connect(database, 30, isolation_level=None)) as connection:
+        with closing(sqlite3.connect(database, timeout=30, isolation_level=None)) as connection:
             return connection.execute(statement, values).fetchall()
 
     return run

@@ -53,7 +53,9 @@ def children(project):
 
 @contextlib.contextmanager
 def outside(project):
-    with contextlib.closing(sqlite3.connect(project.database, 60, isolation_level=None)) as db:
+    with contextlib.closing(
+        sqlite3.connect(project.database, timeout=60, isolation_level=None)
+    ) as db:
         yield db
 
 

@@ -117,13 +117,13 @@ def test_damage_under_a_running_node_ends_it_with_the_cause(site):
     site.shop.slow.enqueue("a")
     [started] = site.project.wait("start")
     site.project.app.close()
-    with contextlib.closing(sqlite3.connect(site.project.database, 60)) as db:
+    with contextlib.closing(sqlite3.connect(site.project.database, timeout=60)) as db:
         until(lambda: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0)
     with open(site.project.database, "r+b") as file:
         file.seek(4096)
         file.write(b"\xff" * (os.path.getsize(file.name) - 4096))
     # Another program's commit makes the node drop the pages that it has cached.
-    with contextlib.closing(sqlite3.connect(site.project.database, 60)) as db:
+    with contextlib.closing(sqlite3.connect(site.project.database, timeout=60)) as db:
         db.execute("PRAGMA user_version = 1")
     site.assert_ends(node, "is damaged")
     assert not alive(started.pid)

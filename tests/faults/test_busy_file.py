@@ -12,7 +12,7 @@ from fusee.store.database import Database
 
 @contextlib.contextmanager
 def write_lock(path):
-    with contextlib.closing(sqlite3.connect(path, 60, isolation_level=None)) as db:
+    with contextlib.closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as db:
         db.execute("BEGIN IMMEDIATE")
         yield
 

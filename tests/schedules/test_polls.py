@@ -17,7 +17,8 @@ TABLE = """
     import contextlib, sqlite3
 
     def sql(text, *values):
-        with contextlib.closing(sqlite3.connect(os.path.join(HERE, "orders.db"), 60)) as db, db:
+        path = os.path.join(HERE, "orders.db")
+        with contextlib.closing(sqlite3.connect(path, timeout=60)) as db, db:
             db.row_factory = sqlite3.Row
             db.execute("PRAGMA synchronous = OFF")
             return db.execute(text, values).fetchall()

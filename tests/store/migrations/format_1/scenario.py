@@ -31,7 +31,7 @@ def reach(state, label, job):
 
 
 def sql(statement, *values):
-    with closing(sqlite3.connect(os.environ["FUSEE_DB"], 30)) as connection, connection:
+    with closing(sqlite3.connect(os.environ["FUSEE_DB"], timeout=30)) as connection, connection:
         cursor = connection.execute(statement, values)
         return cursor.fetchall() or cursor.lastrowid
 

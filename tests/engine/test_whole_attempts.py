@@ -332,7 +332,7 @@ def test_a_failed_command_s_children_get_term_and_then_kill_before_the_retry(loc
             exit 0
         fi
         mkfifo ready
-        (trap 'echo term >> log; exit' TERM; sleep 60 & echo > ready; wait) &
+        (trap 'echo term >> log; exit' TERM; echo > ready; while :; do sleep 0.1; done) &
         read line < ready
         trap '' TERM
         sleep 60 &

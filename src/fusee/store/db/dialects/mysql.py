@@ -134,7 +134,10 @@ class MySQLSession(Session):
         source = f"JSON_TABLE(?, '$[*]' COLUMNS ({fields})) v"
         columns = {name: f"v.c{n}" for n, name in enumerate(names)}
         for batch in batches(rows, 2000, self.batch_bytes):
-            yield Joined(source, "t.id = v.c0", columns, [as_json(batch)])
+            # Before 8.0.21, MySQL reads a JSON null as the text "null". Every version reads an
+            # array, which fits no column, as NULL.
+            marked = [[() if value is None else value for value in row] for row in batch]
+            yield Joined(source, "t.id = v.c0", columns, [as_json(marked)])
 
     def _update_from(self, table: str, sets: str, values: list[Any], joined: Joined) -> None:
         sql = f"UPDATE {joined.source} {self.joins} {table} t NOT INDEXED ON {joined.on} SET {sets}"

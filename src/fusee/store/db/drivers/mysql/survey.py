@@ -10,7 +10,7 @@ _OLDEST_VERSIONS = {
     "MySQL": (8, 0, 17),  # the first with the collation utf8mb4_0900_bin
     "MariaDB": (10, 6),  # the first with SKIP LOCKED and JSON_TABLE
 }
-_OLDEST_TESTED = {"MySQL": (8, 0, 33), "MariaDB": (10, 11)}
+_OLDEST_TESTED = {"MySQL": (8, 0, 19), "MariaDB": (10, 11)}
 _SETTINGS = [
     "binlog_format",
     "innodb_flush_log_at_trx_commit",

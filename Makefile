@@ -8,7 +8,7 @@ ARGS ?=
 HISTORIES ?= 1000
 
 BIN := .venv/bin
-CORE := @tests/portable/core.txt
+CORE := @tests/suites/core.txt
 
 .PHONY: test test-spawn test-wine matrix lint docs demo bench chaos model
 

@@ -1,0 +1,3 @@
+from support.operating import cli, contained, web
+
+__all__ = ["cli", "contained", "web"]

@@ -24,7 +24,7 @@ from fusee.timing.moments import SECOND, from_micros
 from fusee.worker.link import Link
 
 if TYPE_CHECKING:
-    from fusee.worker.runners.spawned_work import SpawnedWork
+    from fusee.worker.spawn_records import SpawnedWork
 
 _CHUNK = 32 * 1024
 

@@ -7,7 +7,8 @@ from fusee.model.jobs.outcome import Outcome
 from fusee.system.processes import identity, tree
 from fusee.system.processes.identity import Process
 from fusee.worker.context import RunningJob
-from fusee.worker.runners.spawned_work import VARIABLE, Processes, SpawnedWork
+from fusee.worker.runners.spawned_work import VARIABLE
+from fusee.worker.spawn_records import Processes, SpawnedWork
 
 FAILURES = (kinds.FAILED, kinds.ABORTED)
 POLL_INTERVAL = 0.02

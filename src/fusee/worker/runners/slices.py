@@ -19,7 +19,7 @@ from fusee.worker.context import Current, RunningJob, own_slot
 from fusee.worker.link import Link
 from fusee.worker.runners.leftovers import FAILURES, POLL_INTERVAL, Leftovers
 from fusee.worker.runners.recycling import Recycling
-from fusee.worker.runners.spawned_work import SpawnedWork
+from fusee.worker.spawn_records import SpawnedWork
 
 _NEVER = float("inf")
 

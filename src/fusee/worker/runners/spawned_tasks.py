@@ -11,14 +11,13 @@ from weakref import WeakSet, ref
 from fusee.worker.context import RunningJob, current_async
 from fusee.worker.runners.leftovers import POLL_INTERVAL, Leftovers
 from fusee.worker.runners.spawned_work import (
-    Owner,
-    SpawnedWork,
     in_run_in_executor,
     is_library,
     module_of,
     owner_for,
     owner_in_context,
 )
+from fusee.worker.spawn_records import Owner, SpawnedWork
 
 # These modules make a task only because their caller asks for one.
 _TASK_MAKERS = frozenset({"asyncio.tasks", "asyncio.taskgroups", "asyncio.base_events"})

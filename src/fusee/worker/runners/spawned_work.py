@@ -6,93 +6,25 @@ nothing has none.
 """
 
 import functools
-import itertools
 import os
 import shlex
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from multiprocessing.process import BaseProcess
 from types import FrameType
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, ref
+from typing import Any
 
-from fusee.system.processes import identity
-from fusee.system.processes.identity import Process
 from fusee.worker.context import Current, RunningJob, current_async
-
-if TYPE_CHECKING:
-    import asyncio
+from fusee.worker.spawn_records import Owner, SpawnedWork
 
 VARIABLE = "FUSEE_STARTED_BY"
 _ENV_POSITION = 10  # `env` has this index among the positional parameters of `Popen`.
-_PRUNE_AT = 1000
 
-_serials = itertools.count(1)
 _app_packages: set[str] = set()
-
-
-class SpawnedWork:
-    """What one attempt has started, and on whose behalf."""
-
-    def __init__(self, job: RunningJob) -> None:
-        self.job_itself = Owner(self)
-        self.worker_marker = job._link.marker
-        self.tasks: WeakKeyDictionary[asyncio.Task[Any], Owner] = WeakKeyDictionary()
-        self.calls: dict[Future[Any], Owner] = {}
-        self.processes: dict[Owner, Processes] = {}
-
-
-class Owner:
-    """The job itself, or a task that a library began during the job for purposes of its own."""
-
-    def __init__(self, work: SpawnedWork) -> None:
-        self.work = work
-        self.library_task: ref[asyncio.Task[Any]] | None = None
-
-    @property
-    def is_spared(self) -> bool:
-        """A library's task may serve other jobs too, as the reader of a shared connection does."""
-        task = self.library_task() if self.library_task else None
-        return task is not None and not task.done()
-
-    def add_call(self, future: Future[Any]) -> None:
-        calls = self.work.calls
-        calls[future] = self
-        future.add_done_callback(lambda done: calls.pop(done, None))
-
-    def processes(self) -> "Processes":
-        marker = f"{self.work.worker_marker}.{next(_serials)}"
-        return self.work.processes.setdefault(self, Processes(marker))
-
-
-class Processes:
-    """The processes of one owner. Jobs share the worker's session, so it cannot tell them apart."""
-
-    def __init__(self, marker: str) -> None:
-        self.marker = marker  # It is the value of VARIABLE, by which orphans are found.
-        self.roots: list[Process] = []
-        self.starts = 0
-        self.first_pid = 0  # It stays 0 if that process's PID is not known.
-        self.first_started = identity.process_clock()
-        self._prune_at = _PRUNE_AT
-
-    def add(self, pid: int | None) -> None:
-        if pid and (process := identity.find(pid)):
-            self.roots.append(process)
-        if pid and not self.starts:
-            self.first_pid = pid
-        elif pid and pid < self.first_pid:  # Two threads have raced, or the PIDs have run out.
-            self.first_pid = 0
-        self.starts += 1
-        if len(self.roots) > self._prune_at:
-            count = len(self.roots)  # Other threads may append meanwhile.
-            self._prune_at = sys.maxsize
-            self.roots[:count] = identity.still_alive(self.roots[:count])
-            self._prune_at = _PRUNE_AT + 2 * len(self.roots)
 
 
 owner_in_context: ContextVar[Owner | None] = ContextVar("fusee_owner", default=None)
@@ -101,7 +33,9 @@ in_run_in_executor = ContextVar("fusee_in_run_in_executor", default=False)
 
 def owner_for(job: RunningJob) -> Owner:
     # Two threads may get here together, and `setdefault` gives both the same record.
-    work: SpawnedWork = job._spawned or vars(job).setdefault("_spawned", SpawnedWork(job))
+    work = job._spawned
+    if work is None:
+        work = vars(job).setdefault("_spawned", SpawnedWork(job._link.marker))
     return work.job_itself
 
 

@@ -12,6 +12,9 @@ import fusee
 
 DATABASES = ("sqlite", "postgres", "mysql", "pgbouncer")
 
+# Elsewhere a pooler changes nothing but the time taken, so it is used only when asked for by name.
+POOLER_FOLDERS = ("tests/node/", "tests/store/db/", "tests/store/migrations/", "tests/model_test/")
+
 pytest_plugins = ["support.project"]
 
 
@@ -35,6 +38,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         marker = item.get_closest_marker("databases")
         allowed = wanted & _kinds(marker.args) if marker else wanted
+        if not setting and not item.nodeid.startswith(POOLER_FOLDERS):
+            allowed = allowed - {"pgbouncer"}
         params = item.callspec.params if hasattr(item, "callspec") else {}
         used = {params[name] for name in ("database_kind", "server_kind") if name in params}
         (kept if used <= allowed else dropped).append(item)

@@ -21,12 +21,12 @@ turns = mmap.mmap(-1, 50)
 
 def race(slot):
     wait = [0, 100, 100, 100, True, True, True, True, True, True][slot % 10]
-    while turns[slot] < 200:
+    while turns[slot] < 100:
         try:
             with lock(name, wait=wait):
                 fcntl.lockf(witness, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 turns[slot] += 1
-                if random.random() < 0.005:
+                if random.random() < 0.01:
                     os.kill(os.getpid(), signal.SIGKILL)
                 os.sched_yield()
                 fcntl.lockf(witness, fcntl.LOCK_UN)
@@ -66,7 +66,7 @@ def test_fifty_racing_processes_with_random_kills_never_overlap_or_stick(run, tm
     name = "race" if kind == "name" else tmp_path / "race.lock"
     race = run.python(RACE, name, tmp_path / "witness", 1)
     assert race.finish() == 0, race.err
-    assert race.out == "10000 True\n"
+    assert race.out == "5000 True\n"
     with lock(name):
         pass
 

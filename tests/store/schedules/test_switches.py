@@ -194,7 +194,8 @@ def test_a_rolling_deploy_stops_nothing_and_retires_what_is_gone(project):
     until(lambda: "retired" in (gone.reason or ""))
     project.wait("kept", count=len(project.notes("kept")) + 2)
     assert gone.next_run is None and app.jobs("done", "old")
-    until(lambda: {job.state for job in app.jobs(task="old")} <= {"done", "cancelled"})
+    # A run that was made as the old node stopped waits for code that has the task.
+    assert len([job for job in app.jobs(task="old") if job.state != "done"]) <= 1
     with pytest.raises(UsageError, match="retired"):
         gone.trigger()
 

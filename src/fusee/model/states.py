@@ -3,7 +3,7 @@
 All numbers here are part of the database format.
 """
 
-from enum import Enum, IntEnum
+from enum import Enum, IntEnum, unique
 from typing import NamedTuple
 
 # Plain numbers, since a turn compares thousands of them.
@@ -71,6 +71,7 @@ MOVES = {
 }
 
 
+@unique
 class WaitReason(IntEnum):
     """Why a job is scheduled or blocked."""
 
@@ -90,6 +91,7 @@ class WaitReason(IntEnum):
         return SCHEDULED if self < WaitReason.GATE else BLOCKED
 
 
+@unique
 class EndReason(IntEnum):
     """Why a job has finished."""
 

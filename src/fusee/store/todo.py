@@ -5,12 +5,13 @@ all but the insert. A todo is only ever inserted, so leaving one waits for nobod
 """
 
 from collections.abc import Sequence
-from enum import IntEnum
+from enum import IntEnum, unique
 from typing import NamedTuple
 
 from fusee.store.db.dialects.base import Session
 
 
+@unique
 class TodoKind(IntEnum):
     """The numbers are part of the database format."""
 
@@ -20,8 +21,8 @@ class TodoKind(IntEnum):
     CANCEL_TASK = 4  # cancel the jobs of `task` whose ids lie above `reached`, up to `subject`
     REWIND_JOBS = 5  # the clock stepped back, and jobs up to the id `reached` have been corrected
     REWIND_SCHEDULES = 6  # the same for schedules
-    REVIEW_GATE = 7  # after a pause or a deploy, jobs may hold places at `subject` in vain
     REQUEUE_RUNS = 7  # runs of the schedule `subject` may still be in its old queue
+    REVIEW_GATE = 8  # after a pause or a deploy, jobs may hold places at `subject` in vain
 
 
 class Todo(NamedTuple):

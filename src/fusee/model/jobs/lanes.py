@@ -1,6 +1,6 @@
 """Ready jobs are indexed by lane, so that a claim reads only those that its node can start."""
 
-from enum import IntEnum
+from enum import IntEnum, unique
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from fusee.model.calls import keys
 ALERTS_QUEUE = "fusee-alerts"
 
 
+@unique
 class LaneKind(IntEnum):
     """What a job needs room in. The numbers are part of the database format."""
 

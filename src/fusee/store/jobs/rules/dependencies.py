@@ -12,7 +12,7 @@ transaction has no budget for is left to the next as a todo.
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from enum import IntEnum
+from enum import IntEnum, unique
 from itertools import islice
 
 from fusee.model import states
@@ -26,6 +26,7 @@ from fusee.store.jobs.transitions import Ending
 from fusee.store.todo import Todo, TodoKind
 
 
+@unique
 class Need(IntEnum):
     """A barrier stands as the highest of its needs does. The numbers are part of the format."""
 
@@ -35,6 +36,7 @@ class Need(IntEnum):
     UNKNOWN = 3  # nobody has looked the job up yet
 
 
+@unique
 class Dependent(IntEnum):
     WAITING = 0
     PASSED = 1  # or it has ended for a reason of its own

@@ -10,7 +10,7 @@ from fusee.store import todo
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import rulebook
 from fusee.store.jobs.change import Change
-from fusee.store.jobs.rules.dependencies import PRUNED_BARRIER, Dependent, Need
+from fusee.store.jobs.rules.dependencies import PRUNED_BARRIER, Dependent, Need, barriers_of
 from fusee.store.todo import Todo, TodoKind
 
 
@@ -78,8 +78,8 @@ def detach(db: Session, jobs: list[int]) -> bool:
 
     Even a job that is spared lets go of its inputs, or an endless chain would never be pruned.
     """
-    rows = db.query("SELECT job, barrier FROM fusee_dependent WHERE job IN ?", jobs)
-    attached = {job: barrier for job, barrier in rows if barrier != PRUNED_BARRIER}
+    barrier_of = barriers_of(db, jobs)
+    attached = {job: barrier for job, barrier in barrier_of.items() if barrier != PRUNED_BARRIER}
     barriers = list(set(attached.values()))
     if not barriers:
         return False

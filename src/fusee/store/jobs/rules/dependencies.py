@@ -63,8 +63,7 @@ class Dependencies(Rule):
 
     def on_revive(self, jobs: Sequence[Job]) -> None:
         self._note([job.id for job in jobs], Need.UNMET)
-        sql = "SELECT job, barrier FROM fusee_dependent WHERE job IN ?"
-        if barriers := dict(self.db.query(sql, [job.id for job in jobs])):
+        if barriers := barriers_of(self.db, [job.id for job in jobs]):
             self._mark(list(barriers), Dependent.WAITING)
             dependents = [job for job in jobs if job.id in barriers]
             transitions.block(self.change, dependents, WaitReason.DEPENDENCIES)
@@ -220,6 +219,11 @@ def _broken_by(job: int | None) -> str:
     return f"it waited for {f'job {job}' if job else 'a job'}, which failed or was cancelled"
 
 
+def barriers_of(db: Session, ids: list[int]) -> dict[int, int]:
+    """For each of the jobs that waits or has waited for others, its barrier."""
+    return dict(db.query("SELECT job, barrier FROM fusee_dependent WHERE job IN ?", ids))
+
+
 def cancelled_by_need(db: Session, ids: list[int]) -> set[int]:
     """Those of the finished jobs that ended only because of a job that they need. It locks them."""
     sql = (
@@ -231,13 +235,12 @@ def cancelled_by_need(db: Session, ids: list[int]) -> set[int]:
 
 def without_inputs(db: Session, ids: list[int]) -> set[int]:
     """Those of the finished jobs that have outlasted what they waited for."""
-    sql = "SELECT job, barrier FROM fusee_dependent WHERE job IN ?"
-    return {job for job, barrier in db.query(sql, ids) if barrier == PRUNED_BARRIER}
+    return {job for job, barrier in barriers_of(db, ids).items() if barrier == PRUNED_BARRIER}
 
 
 def broken_needs(db: Session, ids: list[int]) -> dict[int, list[int]]:
     """For each of the jobs that has any, the jobs that it needs and that did not succeed."""
-    barriers = dict(db.query("SELECT job, barrier FROM fusee_dependent WHERE job IN ?", ids))
+    barriers = barriers_of(db, ids)
     broken = defaultdict(list)
     sql = f"SELECT barrier, job {_NEEDS_OF_BARRIER} WHERE barrier IN ? AND status = {Need.BROKEN:d}"
     for barrier, job in db.query(sql, list(set(barriers.values()))) if barriers else ():

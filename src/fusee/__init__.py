@@ -19,7 +19,7 @@ _HOMES = {
     "locks.common.holder": "Holder LockError LockHeld",
     "locks.local.machine_lock": "lock",
     "locks.local.single_instance": "single_instance",
-    "model.jobs.raises": "Abort Halt Snooze",
+    "model.jobs.raises": "Abort Halt Retry Snooze",
     "model.declarations.retry": "Exponential Fibonacci Fixed",
     "worker.context": "RunningJob current",
     "timing.fluent": (

@@ -29,6 +29,7 @@ from fusee.model.declarations.retry import Fibonacci as Fibonacci
 from fusee.model.declarations.retry import Fixed as Fixed
 from fusee.model.jobs.raises import Abort as Abort
 from fusee.model.jobs.raises import Halt as Halt
+from fusee.model.jobs.raises import Retry as Retry
 from fusee.model.jobs.raises import Snooze as Snooze
 from fusee.timing.fluent import *  # noqa: F403
 from fusee.worker.context import RunningJob as RunningJob

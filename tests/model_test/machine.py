@@ -25,6 +25,7 @@ _MOST_NODES = 3
 _NODE_QUEUES = (None, None, frozenset(["default"]), frozenset(["slow"]))
 _SETBACKS = (
     *[Outcome(kinds.FAILED, "it raised")] * 3,
+    Outcome(kinds.FAILED, "it named its retry's wait", retry_after=8 * MINUTE),
     *[Outcome(kinds.CRASHED, "its worker died")] * 2,
     Outcome(kinds.TIMEOUT, "it took too long"),
     Outcome(kinds.STALLED, "it sent no heartbeat"),

@@ -317,7 +317,7 @@ class Reference:
             job.verdicts.add(EndReason.NOT_REPEATED)
         if kind in (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED):
             job.failures, job.deaths = job.failures + 1, 0
-            job.wait(WaitReason.RETRY, self.now, program.RETRY_WAIT * SECOND)
+            job.wait(WaitReason.RETRY, self.now, outcome.retry_after or program.RETRY_WAIT * SECOND)
             is_spent = job.failures > self.option(job, "retry", program.RETRIES)
             if is_spent or job.due > self.latest_start(job):
                 job.verdicts.add(EndReason.RETRIES_SPENT)

@@ -20,6 +20,7 @@ from fusee.model.jobs.raises import (
     Again,
     Halt,
     Refused,
+    Retry,
     Skip,
     Snooze,
     Terminated,
@@ -135,6 +136,8 @@ class Calls:
                 return error.outcome
             case Snooze():
                 return _snoozed(error)
+            case Retry():
+                return Outcome(kinds.FAILED, describe(error), at=error.at, retry_after=error.delay)
             case Refused() if job._rescheduled:
                 return _snoozed(job._rescheduled)
             case Refused():

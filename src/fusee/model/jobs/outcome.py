@@ -67,6 +67,8 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     halt: bool = False  # If the job fails for good, its schedule halts.
     keys: CallKeys | None = None  # Only KEYED has these.
     newer_code: bool = False  # With UNFIT, the call looks like one for a later version of its task.
+    # With FAILED, the retry waits this many microseconds, or until `at`, whatever its policy says.
+    retry_after: int | None = None
 
 
 class Beat(Struct, omit_defaults=True, gc=False):

@@ -18,6 +18,20 @@ class Snooze(Exception):
         return now + self.delay if self.at is None else self.at
 
 
+class Retry(Exception):
+    """Fails the attempt and uses a retry, which waits for a duration or until a time.
+
+    Without `after`, the job's retry policy says how long it waits.
+    """
+
+    def __init__(self, reason: object = "", *, after: Duration | datetime | None = None) -> None:
+        super().__init__(reason or "the job asked for a retry")
+        self.at = to_micros(after, "after") if isinstance(after, datetime) else None
+        self.delay = None
+        if after is not None and not isinstance(after, datetime):
+            self.delay = int(seconds(after, "after") * SECOND)
+
+
 class Abort(Exception):
     """Fails the job for good, whatever retries it has left."""
 

@@ -41,6 +41,10 @@ class Standing(NamedTuple):
             state=states.SCHEDULED, due=now + delay, wait_reason=reason, waiting_since=now
         )
 
+    def waiting_until(self, reason: WaitReason, now: int, moment: int) -> "Standing":
+        """A time that the job named stays as it is when the clock is stepped."""
+        return self.waiting(reason, now, moment - now)._replace(due=moment, waiting_since=None)
+
 
 class Stop(NamedTuple):
     """A cancel that was asked for while the job ran."""
@@ -112,7 +116,11 @@ def _follow(job: Standing, outcome: Outcome, rules: JobRules, now: int) -> Stand
     failed = job._replace(failures=job.failures + 1, suspect=0, error=error)
     if failed.failures > rules.retry.retries:
         return failed.ended(EndReason.RETRIES_SPENT, error)
-    delay = round(rules.retry.wait(failed.failures).total_seconds() * SECOND)
+    if outcome.at is not None:
+        return failed.waiting_until(WaitReason.RETRY, now, outcome.at)
+    delay = outcome.retry_after
+    if delay is None:
+        delay = round(rules.retry.wait(failed.failures).total_seconds() * SECOND)
     return failed.waiting(WaitReason.RETRY, now, delay)
 
 
@@ -126,10 +134,7 @@ def _paused(job: Standing, reason: WaitReason, outcome: Outcome, now: int) -> St
     cleared = job._replace(crashes=0, suspect=0, error=None)
     if outcome.at is None:
         return cleared.waiting(reason, now, outcome.delay)
-    # A time that the job named stays as it is when the clock is stepped.
-    return cleared.waiting(reason, now, outcome.at - now)._replace(
-        due=outcome.at, waiting_since=None
-    )
+    return cleared.waiting_until(reason, now, outcome.at)
 
 
 def blame(claims: Sequence[Claim], error: str) -> list[Outcome]:

@@ -42,7 +42,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports
 	PYTHONPATH=tests $(BIN)/python -m support.layout
 
-# Writes the manual's tables of options from their definitions.
+# Writes the manual's tables of options, and their types, from their definitions.
 docs: .venv/has-dev
 	PYTHONPATH=tests $(BIN)/python -m support.option_tables
 	PYTHONPATH=tests $(BIN)/python -m support.state_diagram

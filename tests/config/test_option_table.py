@@ -3,7 +3,7 @@
 import dataclasses
 
 import pytest
-from support import option_tables
+from support import option_tables, option_types
 
 from fusee.cli import flags
 from fusee.cli.commands.jobs.enqueue import enqueue
@@ -18,6 +18,10 @@ from fusee.web.api import jobs, openapi, schedules
 def test_the_manual_s_tables_are_current(page):
     text = page.read_text("utf-8")
     assert text == option_tables.with_current_tables(text), "Run `make docs`."
+
+
+def test_the_typed_options_are_current():
+    assert option_types.FILE.read_text("utf-8") == option_types.current_text(), "Run `make docs`."
 
 
 def test_every_table_is_in_the_manual():

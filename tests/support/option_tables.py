@@ -9,6 +9,7 @@ from fusee.cli import flags
 from fusee.config.toml.settings import FILE_SETTINGS
 from fusee.model import options as opts
 from fusee.node.settings import SETTINGS
+from support import option_types
 from support.manual import ROOT
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
@@ -80,5 +81,6 @@ def with_current_tables(text):
 
 
 if __name__ == "__main__":
+    option_types.write()
     for page in PAGES:
         page.write_text(with_current_tables(page.read_text("utf-8")), "utf-8", newline="\n")

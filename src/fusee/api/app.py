@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 
 from fusee.api.task import Decorator, Task
 from fusee.errors import UsageError
@@ -19,6 +19,7 @@ from fusee.model.options import check_name, listed
 from fusee.model.text import addresses
 
 if TYPE_CHECKING:
+    from fusee.api import option_types as typed
     from fusee.api.job import Job
     from fusee.api.machinery.actions import Actions
     from fusee.api.schedule import Schedules
@@ -97,9 +98,11 @@ class App(HasRegistry):
     # Declaring
 
     @overload
+    def task(self, target: type[Any], /) -> Task[..., Any]: ...
+    @overload
     def task(self, target: Callable[P, R], /) -> Task[P, R]: ...
     @overload
-    def task(self, /, **options: Any) -> Decorator: ...
+    def task(self, /, **options: Unpack[typed.TaskOptions]) -> Decorator: ...
     def task(self, target: Any = None, /, **options: Any) -> Any:
         """Makes a task of a function, an `async def`, or a class with `run(self, job)`."""
         from fusee.api.machinery.declaring import add_task
@@ -107,7 +110,9 @@ class App(HasRegistry):
         decorate = partial(add_task, self, values=options)
         return decorate if target is None else decorate(target)
 
-    def schedule(self, when: When | None = None, /, **options: Any) -> Decorator:
+    def schedule(
+        self, when: When | None = None, /, **options: Unpack[typed.ScheduleOptions]
+    ) -> Decorator:
         """Runs a function or a class at set times: a fluent value, `every=` or `cron=`."""
         from fusee.api.machinery import scheduling
 
@@ -116,7 +121,11 @@ class App(HasRegistry):
         return cast(Decorator, partial(scheduling.add_function, self, when=when, values=options))
 
     def command(
-        self, name: str, command: str | Sequence[Any], when: When | None = None, **options: Any
+        self,
+        name: str,
+        command: str | Sequence[Any],
+        when: When | None = None,
+        **options: Unpack[typed.CommandOptions],
     ) -> Task[..., Any]:
         """Shell text or an argv, run at set times or, without one, when it is enqueued."""
         from fusee.api.machinery import scheduling
@@ -126,7 +135,7 @@ class App(HasRegistry):
     @overload
     def loop(self, target: Callable[P, R], /) -> Task[P, R]: ...
     @overload
-    def loop(self, /, **options: Any) -> Decorator: ...
+    def loop(self, /, **options: Unpack[typed.LoopOptions]) -> Decorator: ...
     def loop(self, target: Any = None, /, **options: Any) -> Any:
         """Calls a function over and over: at once after a true result, else after `idle`."""
         from fusee.api.machinery.loops import add_loop
@@ -147,7 +156,12 @@ class App(HasRegistry):
         return cast(Decorator, partial(add_poll, self, fetch=fetch, unique=unique, values=options))
 
     def action(
-        self, kind: type, action: str, *, load: Callable[[Any], Any] | None = None, **options: Any
+        self,
+        kind: type,
+        action: str,
+        *,
+        load: Callable[[Any], Any] | None = None,
+        **options: Unpack[typed.TaskOptions],
     ) -> Callable[[F], F]:
         """Binds an action on objects of a class to a handler of the freshly loaded object."""
 
@@ -188,7 +202,7 @@ class App(HasRegistry):
         name: str,
         args: Sequence[Any] | None = (),
         kwargs: Mapping[str, Any] | None = None,
-        **options: Any,
+        **options: Unpack[typed.CallOptions],
     ) -> Job:
         """Enqueues by name, with no need to import the task."""
         from fusee.api.sending import Sender, check_call
@@ -197,7 +211,9 @@ class App(HasRegistry):
         sender = Sender(self, handler.spec.name if handler else name, handler, options)
         return sender.send(check_call(() if args is None else args, kwargs))
 
-    def enqueue_action(self, thing: object, action: str, **options: Any) -> Job:
+    def enqueue_action(
+        self, thing: object, action: str, **options: Unpack[typed.CallOptions]
+    ) -> Job:
         """Enqueues an action. If the same one has not started yet, that job is returned."""
         return self._actions.enqueue(thing, action, options)
 
@@ -304,7 +320,7 @@ class App(HasRegistry):
 
     # Running
 
-    def run(self, **options: Any) -> None:
+    def run(self, **options: Unpack[typed.NodeOptions]) -> None:
         """Runs a node until it is stopped. The options are those of `fusee run`."""
         from fusee.api.machinery import running
 

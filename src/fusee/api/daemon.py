@@ -67,7 +67,11 @@ class Daemon:
             raise UsageError(
                 f"{type(self).__name__} has nothing to run; give it a method main(self)."
             )
-        options = {"name": type(self).__name__, "idle": self.idle, "between": self.between}
+        options: dict[str, Any] = {
+            "name": type(self).__name__,
+            "idle": self.idle,
+            "between": self.between,
+        }
         app.loop(workers=workers, **options | self.options)(self.main)
 
     @classmethod

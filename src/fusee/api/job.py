@@ -4,9 +4,10 @@ import contextlib
 import time
 from collections.abc import Generator
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
 
 from fusee.api.machinery.app_core import AppCore
+from fusee.api.machinery.result_type import Result
 from fusee.errors import JobFailed, NotFound, ResultTimeout, UsageError
 from fusee.model import states
 from fusee.model.calls.awaiting import Handle
@@ -72,7 +73,7 @@ class _Wait:
         self.limit = float("inf") if timeout is None else seconds(timeout, "timeout")
 
 
-class Job(Handle):
+class Job(Handle, Generic[Result]):
     __slots__ = ("_app", "id")
 
     def __init__(self, app: AppCore, id: int) -> None:
@@ -161,22 +162,22 @@ class Job(Handle):
         needs = self._needs()
         return Progress(sum(done for _, done in needs), len(needs)) if needs else None
 
-    def result(self, timeout: Duration | None = None) -> Any:
+    def result(self, timeout: Duration | None = None) -> Result:
         """Waits for its end. Raises JobFailed if it failed or was cancelled, or ResultTimeout."""
         wait = _Wait(timeout)
         while (row := self._row()).state not in states.FINISHED:
             time.sleep(self._next_pause(wait, row))
-        return self._value()
+        return cast(Result, self._value())
 
-    async def aresult(self, timeout: Duration | None = None) -> Any:
+    async def aresult(self, timeout: Duration | None = None) -> Result:
         import asyncio
 
         wait = _Wait(timeout)
         while (row := await asyncio.to_thread(self._row)).state not in states.FINISHED:
             await asyncio.sleep(self._next_pause(wait, row))
-        return await asyncio.to_thread(self._value)
+        return cast(Result, await asyncio.to_thread(self._value))
 
-    def __await__(self) -> Generator[Any, None, Any]:
+    def __await__(self) -> Generator[Any, None, Result]:
         return self.aresult().__await__()
 
     def _next_pause(self, wait: _Wait, row: JobRow) -> float:
@@ -215,7 +216,7 @@ class Job(Handle):
         job = self._row().id
         return bool(self._app.store.change(lambda change: control.cancel(change, [job])))
 
-    def retry(self) -> "Job":
+    def retry(self) -> "Job[Result]":
         """Runs it again now. Returns it, or the unfinished job that has its unique key."""
         job = self._row().id
         found = self._app.store.change(lambda change: control.retry(change, [job]))

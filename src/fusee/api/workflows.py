@@ -3,10 +3,11 @@
 import itertools
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from fusee.api.job import Job, Progress
 from fusee.api.machinery.app_core import AppCore
+from fusee.api.machinery.result_type import Result
 from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
 from fusee.model import states
@@ -21,7 +22,7 @@ from fusee.timing.durations import Duration, seconds
 from fusee.timing.typed import shown
 
 
-class Step(NamedTuple):
+class Step(NamedTuple, Generic[Result]):
     sender: Sender
     prepared: Prepared
     names_connection: bool  # Whether `using` gave it a connection of its own.

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from fusee.api.machinery.app_core import AppCore
@@ -45,7 +46,7 @@ def program_of(app: AppCore, source: Source | None) -> Program:
     return Program(None, declared, address, app.name, registry.durability)
 
 
-def run(app: AppCore, source: Source | None, options: dict[str, Any]) -> None:
+def run(app: AppCore, source: Source | None, options: Mapping[str, Any]) -> None:
     from fusee.daemon.service import serve
 
     serve(program_of(app, source), **options)

@@ -11,8 +11,8 @@ from fusee.node import journal
 from fusee.node.chores import Chores
 from fusee.node.cluster.membership import Membership
 from fusee.node.code import Code, Release
-from fusee.node.dispatch.pool import Pool
 from fusee.node.dispatch.results import Results
+from fusee.node.dispatch.runners import Runners
 from fusee.node.keeper.client import KeeperClient
 from fusee.node.monitor import Monitor
 from fusee.node.pacing import Pacing
@@ -33,13 +33,13 @@ class Exchange:
         pacing: Pacing,
         keeper: KeeperClient,
         code: Code,
-        pool: Pool,
+        runners: Runners,
         results: Results,
         settings: Settings,
         monitor: Monitor,
     ) -> None:
         self._member, self._pacing, self._keeper, self._code = member, pacing, keeper, code
-        self._pool, self._results, self._settings = pool, results, settings
+        self._runners, self._results, self._settings = runners, results, settings
         self._leased = member.database.dialect.is_server
         self._chores = Chores(member, settings)
         self._monitor = monitor
@@ -77,7 +77,7 @@ class Exchange:
     def _fail_overdue_requests(self) -> None:
         """Called after each wait for a database that is away, since each can take seconds."""
         if self._results.requests.obstacle:
-            self._pool.read_reports()
+            self._runners.read_reports()
             self.turns.fail_overdue_requests()
 
     def _extend_lease(self) -> None:
@@ -87,7 +87,7 @@ class Exchange:
             self._keeper.send(Lease(until))
 
     def _talk(self) -> float:
-        pool, turns, pacing = self._pool, self.turns, self._pacing
+        runners, turns, pacing = self._runners, self.turns, self._pacing
         if self.was_reaped:
             self._join_again()
         pacing.listen()
@@ -95,23 +95,23 @@ class Exchange:
         if self._code.fresh and self._keeper.attached and not turns.in_doubt:
             self._adopt(self._code.fresh)
         began, found = ticks(), turns.look()
-        pool.learn(self._member.catalog.known)
-        turn = turns.take(found, pool.new_plan)
+        runners.learn(self._member.catalog.known)
+        turn = turns.take(found, runners.new_plan)
         if turn:
             self._dispatch(turn, clock_offset=found.now - began)
-            pool.costs.note_turn(ticks() - began)
-            turns.length = int(pool.costs.turn)
+            runners.costs.note_turn(ticks() - began)
+            turns.length = int(runners.costs.turn)
         if turns.claims:
-            pool.grow()
+            runners.grow()
         active = turn is not None and turn.did_something
         recovered = self._chores.run(found, busy=active)
         if self._monitor.check() or recovered or active:
             pacing.note_activity()
             return 0.0
-        if self._settings.drain and turns.claims and not pool.busy and turns.is_drained(found):
+        if self._settings.drain and turns.claims and not runners.busy and turns.is_drained(found):
             turns.claims = False
         if not turns.claims:
-            return min(pacing.poll_interval(), 0.1) if pool.busy or pool.workers else 0.0
+            return min(pacing.poll_interval(), 0.1) if runners.has_processes else 0.0
         waits = [pacing.poll_interval(), self._chores.prune_at - time.monotonic()]
         waits.append(self._member.renewal_due - lease_clock())
         if (due := turns.next_due(found)) is not None:  # already past only if another holds it
@@ -131,7 +131,7 @@ class Exchange:
             for claim in claimed:
                 if claim.start_by is not None:
                     claim.start_by -= clock_offset
-            self._pool.dispatch()
+            self._runners.dispatch()
         journal.turn(turn.batch.streaks, turn.change, claimed)
 
     def _adopt(self, release: Release) -> None:
@@ -148,8 +148,7 @@ class Exchange:
         # A turn makes thousands of objects and no cycles; the collector would only scan them.
         gc.freeze()
         gc.set_threshold(50_000)
-        self._pool.retire_workers()
-        self._pool.can_start, self._pool.pinned = True, release.pinned
+        self._runners.adopt(release.pinned)
         journal.say(
             f"node {member.id} {'is ready' if first else 'has loaded its app again'}: "
             f"{member.database.shown}, {counted(tasks, 'task')}, "

@@ -5,7 +5,7 @@ import time
 from fusee.model.nodes.messages import Drain
 from fusee.model.text.cleaning import counted
 from fusee.node import journal
-from fusee.node.dispatch.pool import Pool
+from fusee.node.dispatch.runners import Runners
 from fusee.node.keeper.client import KeeperClient
 from fusee.node.settings import Settings
 from fusee.node.turns import Turns
@@ -21,9 +21,11 @@ _SHUT_DOWN = "interrupted: its node was shut down"
 
 
 class Shutdown:
-    def __init__(self, keeper: KeeperClient, pool: Pool, turns: Turns, settings: Settings) -> None:
+    def __init__(
+        self, keeper: KeeperClient, runners: Runners, turns: Turns, settings: Settings
+    ) -> None:
         self._keeper = keeper
-        self._pool = pool
+        self._runners = runners
         self._turns = turns
         self._timeout = settings.shutdown_timeout
         self._ends_at = None if settings.duration is None else time.monotonic() + settings.duration
@@ -34,22 +36,22 @@ class Shutdown:
 
     def is_over(self, requests: int) -> bool:
         """Takes the next step, given how often the node has been asked to stop."""
-        now, pool, turns = time.monotonic(), self._pool, self._turns
+        now, runners, turns = time.monotonic(), self._runners, self._turns
         while self._requests_seen < requests:
             self._requests_seen += 1
             self._escalate(now)
         if self._interrupt_at and now >= self._interrupt_at:
             self._interrupt_at = None
-            pool.interrupt(_SHUT_DOWN)
+            runners.interrupt(_SHUT_DOWN)
         if self._ends_at and now >= self._ends_at:
             self._wind_down(now, self._ends_at)
         if turns.claims:
             return False
-        pool.retire_workers()
-        if pool.busy:
+        runners.retire()
+        if runners.busy:
             return False
         self._give_up_at = self._give_up_at or now + _LAST_WRITE
-        return (turns.all_stored or now > self._give_up_at) and not pool.workers
+        return (turns.all_stored or now > self._give_up_at) and not runners.has_processes
 
     def _escalate(self, now: float) -> None:
         """The first request lets jobs finish, the next interrupts them, and any more kill them."""
@@ -58,15 +60,13 @@ class Shutdown:
         elif self._interrupt_at and self._interrupt_at > now:
             self._interrupt_at = now
         else:
-            self._pool.interrupt(_SHUT_DOWN, at_once=True)
+            self._runners.interrupt(_SHUT_DOWN, at_once=True)
 
     def _wind_down(self, now: float, ended_at: float) -> None:
         """The node's time is up, so it stops firing at once and claiming soon after."""
         self._turns.fires = False
         if self._claims_end is None:
-            workers = self._pool.workers.values()
-            is_starting = workers and not any(worker.ready for worker in workers)
-            if is_starting and now <= ended_at + _SLOW_START:
+            if self._runners.is_starting and now <= ended_at + _SLOW_START:
                 return
             self._claims_end = now + _LAST_CLAIMS
         if now >= self._claims_end:
@@ -76,7 +76,7 @@ class Shutdown:
         self._turns.fires = self._turns.claims = False
         self._interrupt_at = now + self._timeout
         self._keeper.send(Drain())
-        if running := len(self._pool.held()):
+        if running := len(self._runners.held()):
             journal.say(
                 f"stopping: waiting up to {format_duration(self._timeout)} for "
                 f"{counted(running, 'running job')}; signal again to end them now"

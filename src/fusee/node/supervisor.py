@@ -12,8 +12,8 @@ from fusee.node import journal
 from fusee.node.cluster import neighbours
 from fusee.node.cluster.membership import Membership
 from fusee.node.code import Code, Release
-from fusee.node.dispatch.pool import Pool
 from fusee.node.dispatch.results import Results
+from fusee.node.dispatch.runners import Runners
 from fusee.node.exchange import Exchange
 from fusee.node.keeper.client import KeeperClient
 from fusee.node.monitor import MakeMonitor
@@ -41,7 +41,7 @@ class Node:
         self.server_patience = math.inf  # how long, at its start, it waits for a server
         self._results = Results()
         self._keeper = KeeperClient(self.poller, self._hear)
-        self._pool = Pool(self.poller, self._keeper, self._results, settings)
+        self._runners = Runners(self.poller, self._keeper, self._results, settings)
         self.code = Code(provide, self._keeper, may_fork=not settings.spawn)
         self._reload = False
         self._stop_requests = 0
@@ -129,9 +129,9 @@ class Node:
         cleanup.callback(pacing.close)
         monitor = self._make_monitor(member)
         self._exchange = Exchange(
-            member, pacing, keeper, self.code, self._pool, self._results, settings, monitor
+            member, pacing, keeper, self.code, self._runners, self._results, settings, monitor
         )
-        self._shutdown = Shutdown(keeper, self._pool, self._exchange.turns, settings)
+        self._shutdown = Shutdown(keeper, self._runners, self._exchange.turns, settings)
         keeper.attach(member.presence, settings.freeze_limit)
         self._wait_for(lambda: keeper.attached)
         return True
@@ -155,7 +155,7 @@ class Node:
 
     def _hear(self, notice: m.Notice) -> None:
         if isinstance(notice, m.CommandNews | m.Exited):
-            self._pool.hear(notice)
+            self._runners.hear(notice)
         elif not isinstance(notice, m.Attached):
             self.code.hear(notice)
 
@@ -169,11 +169,11 @@ class Node:
         self.code.check()
         if self._shutdown.is_over(self._stop_requests):
             return False
-        self._pool.check(self._exchange.turns.knowledge.stops)
+        self._runners.check(self._exchange.turns.knowledge.stops)
         sleep = self._pacing.retry_at - time.monotonic()
         if sleep <= 0 and (self._keeper.alive or self._replace_keeper()):
             sleep = self._exchange.step()
-        wakes = [self._pool.next_deadline(), self._results.live_due() if sleep > 0.2 else None]
+        wakes = [self._runners.next_deadline(), self._results.live_due() if sleep > 0.2 else None]
         self._sleep = min([sleep, *((wake - ticks()) / SECOND + 0.001 for wake in wakes if wake)])
         journal.flush()
         for hook in self.on_step if self.code.running else ():
@@ -186,9 +186,9 @@ class Node:
         keeper.dismiss()
         with contextlib.suppress(OSError):  # out of something; it is tried again
             if presence.end_processes():
-                if self._pool.can_start and not self._exchange.was_reaped:
+                if self._runners.can_start and not self._exchange.was_reaped:
                     journal.warn("the keeper died, and its jobs with it; starting another")
-                self._pool.abandon("its node's keeper died")
+                self._runners.abandon("its node's keeper died")
                 keeper.start()
                 keeper.attach(presence, self.settings.freeze_limit)
                 self.code.load(needed=True)

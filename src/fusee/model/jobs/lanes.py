@@ -35,6 +35,11 @@ class Lane(NamedTuple):
     refused_by: tuple[int, ...] = ()
 
     @property
+    def is_reserved(self) -> bool:
+        """A schedule's runs and alerts get a process even when `--workers` others are busy."""
+        return self.kind in (LaneKind.SCHEDULES, LaneKind.ALERTS)
+
+    @property
     def key(self) -> int:
         """Stands for the lane in the index. A job's row has the facts too, so nobody decodes it."""
         return _key_of(self)

@@ -19,19 +19,11 @@ class Cancels:
         self._grace_of = grace_of
         self._force_at: dict[int, int] = {}  # async jobs are first cancelled in their loop
 
-    def press(
-        self,
-        stops: Mapping[int, str],
-        commands: Iterable[tuple[int, Claim]],
-        workers: Iterable[Worker],
-    ) -> None:
+    def press(self, stops: Mapping[int, str], workers: Iterable[Worker]) -> None:
         def end(serial: int, claim: Claim, grace: float, if_running: bool = False) -> None:
             outcome = Outcome(kinds.CANCELLED, stops[claim.id])
             self._keeper.send(Terminate(serial, outcome, grace, claim.id, if_running))
 
-        for serial, claim in commands:
-            if claim.id in stops:
-                end(serial, claim, self._grace_of(claim))
         now, asked, self._force_at = ticks(), self._force_at, {}
         for worker in workers:
             if (running := worker.current()) and running.id in stops:

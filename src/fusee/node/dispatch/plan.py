@@ -1,14 +1,10 @@
-"""Plans one turn's work: which job goes to which worker. It changes nothing until dispatched.
-
-A schedule's runs and alerts are *reserved*: they get a worker even when the pool is full.
-"""
+"""Plans one turn's work: which job goes to which worker. It changes nothing until dispatched."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
 
-from fusee.model.declarations.tasks import ASYNC, COMMAND, JobRules, TaskSpec
+from fusee.model.declarations.tasks import ASYNC, JobRules, TaskSpec
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import Claim
 from fusee.node.dispatch.costs import Costs
@@ -35,17 +31,6 @@ class Assignment:
     cost: float = 0.0
 
 
-class CommandStart(NamedTuple):
-    claim: Claim
-    is_reserved: bool
-
-
-@dataclass(slots=True)
-class CommandRoom:
-    queued: int  # for commands that were enqueued
-    total: int  # for those and the reserved ones together
-
-
 @dataclass(slots=True)
 class Shortage:
     """How often a job found no worker, which tells the pool how to grow."""
@@ -63,13 +48,11 @@ class DispatchPlan:
         rules: Callable[[str, str | None], JobRules],
         costs: Costs,
         settings: Settings,
-        command_room: CommandRoom,
     ) -> None:
         self._known = known
         self._rules = rules
         self._costs = costs
         self._settings = settings
-        self._command_room = command_room
         self._budget = costs.budget
         usable = [worker for worker in workers if worker.usable]
         # The one that worked last is taken first, so that spare ones stay idle and can leave.
@@ -87,16 +70,15 @@ class DispatchPlan:
         self._is_pool_full = False
         self.pool_room = settings.workers - sum(w.busy and not w.is_reserved for w in workers)
         self.assignments = list(self._event_loops)
-        self.commands: list[CommandStart] = []
         self.shortage = Shortage()
 
     def wanted(self, lane: Lane) -> int:
         if self._jobs_left <= 0:
             return 0
-        if _is_reserved(lane):
+        if lane.is_reserved:
             room = _RESERVED_READ
         elif lane.kind is LaneKind.COMMANDS:
-            room = min(self._command_room.queued, self._command_room.total)
+            room = 0
         else:
             room = 0 if self._is_pool_full else self._wanted_functions(lane)
         return max(0, min(room, self._jobs_left))
@@ -115,7 +97,7 @@ class DispatchPlan:
         return max(workers, in_slices) + in_loops + 1  # the last shows whether more are needed
 
     def assign(self, lane: Lane, claims: list[Claim]) -> list[Claim]:
-        is_reserved = _is_reserved(lane)
+        is_reserved = lane.is_reserved
         sorts = {(claim.task, claim.options) for claim in claims}
         base_costs = {sort: self._cost_in_slice(*sort) for sort in sorts}
         assigned: list[Claim] = []
@@ -133,7 +115,7 @@ class DispatchPlan:
                 index += 1
                 if self._assign_one(claim, is_reserved, cost):
                     spent += self._budget if cost == _ALONE else min(cost, self._budget)
-                elif is_reserved:  # a command behind it needs no worker
+                elif is_reserved:  # so that the pool learns how many workers are missing
                     continue
                 else:
                     self._is_pool_full |= lane.kind is LaneKind.FUNCTIONS
@@ -166,14 +148,12 @@ class DispatchPlan:
         return end
 
     def _cost_in_slice(self, task: str, options: str | None) -> float:
-        if self._known[task].kind in (ASYNC, COMMAND) or self._rules(task, options).at_most_once:
+        if self._known[task].kind == ASYNC or self._rules(task, options).at_most_once:
             return _ALONE
         return self._costs.of.get(task, self._costs.of_unmeasured)
 
     def _assign_one(self, claim: Claim, is_reserved: bool, cost: float) -> bool:
         kind = self._known[claim.task].kind
-        if kind == COMMAND:
-            return self._assign_command(claim, is_reserved)
         is_async = kind == ASYNC
         if is_async:
             is_shared = not self._rules(claim.task, claim.options).at_most_once
@@ -221,20 +201,6 @@ class DispatchPlan:
         else:
             self.shortage.reserved_quick += 1
 
-    def _assign_command(self, claim: Claim, is_reserved: bool) -> bool:
-        room = self._command_room
-        if room.total <= 0 or (room.queued <= 0 and not is_reserved):
-            return False
-        room.total -= 1
-        if not is_reserved:
-            room.queued -= 1
-        self.commands.append(CommandStart(claim, is_reserved))
-        return True
-
     def _loop_room(self, assignment: Assignment) -> int:
         taken = len(assignment.worker.tasks) + len(assignment.claims)
         return max(0, self._settings.concurrency - taken)
-
-
-def _is_reserved(lane: Lane) -> bool:
-    return lane.kind in (LaneKind.SCHEDULES, LaneKind.ALERTS)

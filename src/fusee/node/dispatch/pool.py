@@ -1,31 +1,27 @@
-"""The node's workers and commands: it grows and shrinks with demand, and ends what must end."""
+"""The node's Python workers: it grows and shrinks with demand, and ends what must end."""
 
 import contextlib
-import itertools
 import socket
-from collections.abc import Callable, Mapping
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Mapping
 
-from fusee.model.declarations.tasks import COMMAND, JobRules, TaskSpec, job_rules
+from fusee.model.declarations.tasks import COMMAND, TaskSpec
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome
-from fusee.model.jobs.settle import blame
 from fusee.model.nodes import messages as m
 from fusee.node import journal
 from fusee.node.dispatch.cancels import Cancels
 from fusee.node.dispatch.costs import Costs
-from fusee.node.dispatch.plan import CommandRoom, DispatchPlan
+from fusee.node.dispatch.plan import DispatchPlan
 from fusee.node.dispatch.results import Results
+from fusee.node.dispatch.runner import ProcessQuota, rules_reader
 from fusee.node.dispatch.workers import Worker
-from fusee.node.keeper import commands
 from fusee.node.keeper.client import KeeperClient
 from fusee.node.settings import Settings, cores
 from fusee.system.clock import ticks
 from fusee.system.ipc.channel import channel_pair, close_handles
 from fusee.system.ipc.pipes import pipe
 from fusee.system.ipc.poller import Poller
-from fusee.system.processes import ledger, spawn
+from fusee.system.processes import spawn
 from fusee.timing.moments import SECOND
 
 _SEND_BUFFER = 1 << 20  # so that a slice goes out in one write
@@ -33,76 +29,61 @@ _STOP_HOOKS = 10 * SECOND  # how long a worker that was let go may take to exit
 _GONE = "it is gone"
 
 
-class _Command(NamedTuple):
-    claim: Claim
-    options: Mapping[str, object]
-    is_reserved: bool
-
-
 class Pool:
     def __init__(
-        self, poller: Poller, keeper: KeeperClient, results: Results, settings: Settings
+        self,
+        poller: Poller,
+        keeper: KeeperClient,
+        results: Results,
+        settings: Settings,
+        costs: Costs,
+        quota: ProcessQuota,
     ) -> None:
-        self._poller, self._keeper, self._results, self._settings = (
-            poller,
-            keeper,
-            results,
-            settings,
-        )
-        self.costs = Costs()
+        self._poller = poller
+        self._keeper = keeper
+        self._results = results
+        self._settings = settings
+        self._quota = quota
+        self.costs = costs
         self.workers: dict[int, Worker] = {}
-        self.commands: dict[int, _Command] = {}
-        self._serials = itertools.count(1)
-        self._capacity = min(spawn.room_for_children(), ledger.SLOTS - 64)
         self._failures = 0  # starts that have failed in a row
         self._start_after = 0
         self._watch_sent = 0
         self._cancels = Cancels(keeper, self._grace_of)
         self._exit_by: dict[int, int] = {}
-        self.can_start = False  # the keeper has code to start workers with
-        self.pinned = b""  # that code, where workers are spawned
-        self._known: Mapping[str, TaskSpec] = {}
+        self.pinned = b""  # the app's code, where workers are spawned
         self.learn({})
 
     def learn(self, known: Mapping[str, TaskSpec]) -> None:
-        if known is self._known:
-            return
         self._known = known
-        self._needs_workers = any(task.kind != COMMAND for task in known.values())
-        self._rules: Callable[[str, str | None], JobRules] = lru_cache(maxsize=1 << 15)(
-            lambda task, own: job_rules(known[task].options if task in known else {}, own)
-        )
+        self._needs_workers = any(map(self.runs, known.values()))
+        self._rules = rules_reader(known)
+
+    def runs(self, task: TaskSpec) -> bool:
+        return task.kind != COMMAND
 
     def _grace_of(self, claim: Claim) -> float:
         return self._rules(claim.task, claim.options).grace
 
     @property
     def busy(self) -> bool:
-        return bool(self.commands) or any(worker.busy for worker in self.workers.values())
+        return any(worker.busy for worker in self.workers.values())
+
+    @property
+    def is_starting(self) -> bool:
+        return bool(self.workers) and not any(worker.ready for worker in self.workers.values())
 
     def held(self) -> list[Claim]:
-        running = [command.claim for command in self.commands.values()]
-        return running + [claim for worker in self.workers.values() for claim in worker.held()]
+        return [claim for worker in self.workers.values() for claim in worker.held()]
 
     def new_plan(self) -> DispatchPlan:
         """A fresh plan, which `dispatch` and `grow` then act on."""
-        enqueued = sum(not command.is_reserved for command in self.commands.values())
-        room = CommandRoom(
-            queued=self._settings.workers - enqueued, total=self._room() if self.can_start else 0
-        )
         self._plan = DispatchPlan(
-            self.workers.values(), self._known, self._rules, self.costs, self._settings, room
+            self.workers.values(), self._known, self._rules, self.costs, self._settings
         )
         return self._plan
 
-    def _room(self) -> int:
-        return self._capacity - len(self.workers) - len(self.commands)
-
     def dispatch(self) -> None:
-        for claim, is_reserved in self._plan.commands:
-            serial, options = next(self._serials), self._known[claim.task].options
-            self.commands[serial] = _Command(claim, options, is_reserved)
-            self._keeper.send(m.StartCommand(serial, claim, options))
         for assignment in self._plan.assignments:
             if not assignment.claims:
                 continue
@@ -130,8 +111,8 @@ class Pool:
             wanted = max(wanted, 1)
         # One that died at its start counts until the keeper's word of it has set the back-off.
         wanted -= sum(not w.ready and w.leaving in (None, _GONE) for w in self.workers.values())
-        if self.can_start and self._needs_workers and ticks() >= self._start_after:
-            for _ in range(min(1 if self._failures else wanted, wanted, self._room())):
+        if self._needs_workers and ticks() >= self._start_after:
+            for _ in range(min(1 if self._failures else wanted, wanted, self._quota.room)):
                 self._start_worker()
 
     def _start_worker(self) -> None:
@@ -149,7 +130,7 @@ class Pool:
         except OSError as error:
             self._start_failed(f"a worker could not start: {error.strerror}")
             return
-        serial = next(self._serials)
+        serial = self._quota.take()
         worker = self.workers[serial] = Worker(
             serial, ours, reader, answers, self._results, self.costs
         )
@@ -190,41 +171,22 @@ class Pool:
             worker.answers.close()
             self._exit_by[worker.serial] = ticks() + patience
 
-    def hear(self, notice: m.CommandNews | m.Exited) -> None:
-        if worker := self.workers.get(notice.serial):
-            assert isinstance(notice, m.Exited)
-            self._bury(worker, notice)
-        elif command := self.commands.get(notice.serial):
-            self._hear_command(command, notice)
+    def hear_exit(self, exited: m.Exited) -> None:
+        if worker := self.workers.get(exited.serial):
+            self._bury(worker, exited)
 
     def _bury(self, worker: Worker, exited: m.Exited) -> None:
         worker.settle_death(exited)
         self._let_go(worker, _GONE)
         worker.pipe.close()
         del self.workers[worker.serial]
+        self._quota.give_back()
         self._exit_by.pop(worker.serial, None)
         if not worker.ready and worker.leaving == _GONE:
             how = "" if exited.code is None else f"it {spawn.describe_exit(exited.code)}"
             self._start_failed(
                 f"a worker could not start: {how or (exited.outcome and exited.outcome.error)}"
             )
-
-    def _hear_command(self, command: _Command, notice: m.CommandNews | m.Exited) -> None:
-        claim, results = command.claim, self._results
-        if isinstance(notice, m.CommandNews):
-            if notice.output is not None:
-                results.command_printed(claim, notice.output)
-            if notice.beat:
-                results.beat(claim, notice.beat)
-            return
-        del self.commands[notice.serial]
-        outcome = notice.outcome or commands.outcome_of(
-            notice.code or 0, command.options, results.output_of(claim)
-        )
-        if outcome.kind == kinds.RETURNED and outcome.error:
-            outcome.delay = SECOND  # the machine is short of something; do not spin on it
-            journal.warn(f"job {claim.id} {claim.task} could not start yet: {outcome.error}")
-        results.ended(claim, outcome, None, notice.finished)
 
     def check(self, stops: Mapping[int, str]) -> None:
         now, spare = ticks(), sum(worker.usable for worker in self.workers.values()) - 1
@@ -251,8 +213,7 @@ class Pool:
                 m.Terminate(serial, Outcome(kinds.CRASHED, "its worker stopped answering"), 0)
             )
         if stops:
-            running = ((serial, command.claim) for serial, command in self.commands.items())
-            self._cancels.press(stops, running, self.workers.values())
+            self._cancels.press(stops, self.workers.values())
 
     def read_reports(self) -> None:
         for worker in self.workers.values():
@@ -263,15 +224,14 @@ class Pool:
         times.append(self._start_after if self._start_after > ticks() else None)
         return min((time for time in times if time is not None), default=None)
 
-    def retire_workers(self) -> None:
+    def retire(self) -> None:
         """Each leaves once it has finished what it holds."""
         for worker in self.workers.values():
             worker.retire()
 
-    def interrupt(self, reason: str, at_once: bool = False) -> None:
+    def interrupt(self, reason: str, at_once: bool) -> None:
         outcome = Outcome(kinds.INTERRUPTED, reason)
-        running = {serial: [command.claim] for serial, command in self.commands.items()}
-        running |= {
+        running = {
             serial: worker.held()
             for serial, worker in self.workers.items()
             if worker.busy or at_once
@@ -280,17 +240,16 @@ class Pool:
             grace = max(map(self._grace_of, claims), default=0)
             self._keeper.send(m.Terminate(serial, outcome, 0 if at_once else grace))
 
-    def abandon(self, cause: str) -> None:
+    def abandon(self) -> list[Claim]:
         """The keeper is gone, and all its children have been killed."""
         for worker in self.workers.values():
             worker.read()
             self._let_go(worker, "")
             worker.pipe.close()
-        running = [command.claim for command in self.commands.values()]
+        running: list[Claim] = []
         for worker in self.workers.values():
             held = worker.held()
             running += held if worker.tasks else held[:1]
             self._results.returned([] if worker.tasks else held[1:])
-        for claim, outcome in zip(running, blame(running, cause), strict=True):
-            self._results.ended(claim, outcome)
-        self.workers, self.commands, self._exit_by, self.can_start = {}, {}, {}, False
+        self.workers, self._exit_by = {}, {}
+        return running

@@ -12,6 +12,7 @@ from fusee import __version__
 from fusee.cli import output
 from fusee.cli.context import Context
 from fusee.errors import FuseeError, UsageError, suggest
+from fusee.model.actors import Actor, Interface, acting_as
 
 EXIT_INTERRUPTED = 130
 
@@ -56,6 +57,7 @@ _SECTIONS = {
     },
     "Upkeep": {
         "nodes": "commands.upkeep.nodes:nodes",
+        "changes": "commands.upkeep.changes:changes",
         "health": "commands.upkeep.health:health",
         "doctor": "commands.upkeep.doctor:doctor",
         "metrics": "commands.upkeep.health:metrics",
@@ -162,6 +164,7 @@ def cli(ctx: click.Context, as_json: bool) -> None:
     database, as crontab uses your own table.
     """
     ctx.call_on_close(ctx.ensure_object(Context).close)
+    ctx.with_resource(acting_as(Actor(Interface.COMMAND_LINE)))
 
 
 _add_target_options(cli, hidden=False)

@@ -1,6 +1,7 @@
-"""What a node does now and then, between turns: recovery and pruning."""
+"""What a node does now and then, between turns: recovery, pruning and saving measures."""
 
 import contextlib
+import math
 import time
 
 from fusee.node.cluster.membership import Membership
@@ -14,6 +15,7 @@ from fusee.timing.moments import SECOND
 
 _RECOVER_EVERY = 0.25
 _PRUNE_EVERY = 10.0
+_SAVE_MEASURES_AFTER = 2.0
 _MOST_BATCHES = 4  # At most this many are pruned between two turns.
 
 
@@ -22,7 +24,8 @@ class Chores:
         self._member = member
         self._pruner = pruning.Pruner(settings.retention)
         self._nodes = {member.id}
-        self._recover_at = self.prune_at = 0.0
+        self._recover_at = self._prune_at = 0.0
+        self._save_measures_at = math.inf
         # The history may run this many rows past its cap before pruning comes first.
         self._allowed_excess = max(settings.keep_rows // 4, 2 * pruning.BATCH)
         self._finished = 0  # This counts the jobs since it last pruned.
@@ -49,9 +52,19 @@ class Chores:
             left = self._member.recover()
             has_node_gone = bool(self._nodes - left) or found.nodes > len(left)
             self._nodes = left
-        if now >= self.prune_at or self._finished >= self._allowed_excess:
+        if now >= self._prune_at or self._finished >= self._allowed_excess:
             self._prune(busy=busy)
+        if now >= self._save_measures_at:
+            self._member.save_measures()
+        if self._member.measures:
+            self._save_measures_at = min(self._save_measures_at, now + _SAVE_MEASURES_AFTER)
+        else:
+            self._save_measures_at = math.inf
         return has_node_gone
+
+    @property
+    def next_due(self) -> float:
+        return min(self._prune_at, self._save_measures_at)
 
     def _prune(self, *, busy: bool) -> None:
         member = self._member
@@ -69,7 +82,7 @@ class Chores:
             wait = 0.01
         else:
             wait = 0.1 if excess < self._allowed_excess else 0.0
-        self.prune_at = time.monotonic() + wait
+        self._prune_at = time.monotonic() + wait
         self._finished = 0
 
     def _count(self, change: Change) -> None:

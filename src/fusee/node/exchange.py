@@ -112,7 +112,7 @@ class Exchange:
             turns.claims = False
         if not turns.claims:
             return min(pacing.poll_interval(), 0.1) if runners.has_processes else 0.0
-        waits = [pacing.poll_interval(), self._chores.prune_at - time.monotonic()]
+        waits = [pacing.poll_interval(), self._chores.next_due - time.monotonic()]
         waits.append(self._member.renewal_due - lease_clock())
         if (due := turns.next_due(found)) is not None:  # already past only if another holds it
             left = (due - found.now - (ticks() - began)) / SECOND

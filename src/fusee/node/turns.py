@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fusee.errors import CommitUnknown, DatabaseError, DatabaseUnavailable, DataRefused, FuseeError
+from fusee.model.actors import Actor, Interface
 from fusee.model.declarations.tasks import job_rules
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import RETURNED, Claim
@@ -335,6 +336,7 @@ def _has_room_for_any(room: Room, lanes: list[Lane]) -> bool:
 def _edit_schedule(change: Change, edit: EditSchedule) -> None:
     changes = dict(edit.changes)
     enabled = changes.pop("enabled", None)
+    change.actor = Actor(Interface.JOB, f"a job of {edit.name}")
     try:
         if changes:
             switches.edit(change, edit.name, changes, by="its own job")
@@ -344,3 +346,4 @@ def _edit_schedule(change: Change, edit: EditSchedule) -> None:
         raise
     except FuseeError as error:
         change.note(edit.name, "edited", f"its job's change was refused: {error}")
+    change.actor = None

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fusee.errors import DatabaseError, UsageError
+from fusee.model.actors import Actor, current_actor
 from fusee.store import backlog
 from fusee.store.db import migrations
 from fusee.store.db.caller_connection import driver_connection
@@ -70,20 +71,23 @@ class Database:
         """Runs `work` in one transaction, again from its start if it loses a deadlock."""
         return self.read(lambda db: _transact(db, work, self.patience, durable))
 
-    def change(self, work: Callable[[Change], T]) -> T:
+    def change(self, work: Callable[[Change], T], *, audited: bool = True) -> T:
         """Changes jobs or schedules from outside a node, and wakes the nodes.
 
         What follows from the change may be too much for one transaction. It is then carried on in
-        further ones, here or by a node.
+        further ones, here or by a node. A change that nobody has asked for is not `audited`.
         """
-        result, left = self._change_once(work)
+        result, left = self._change_once(work, current_actor() if audited else None)
         while left:
             _, left = self._change_once(partial(backlog.work_off_these, ids=left))
         return result
 
-    def _change_once(self, work: Callable[[Change], T]) -> tuple[T, list[int]]:
+    def _change_once(
+        self, work: Callable[[Change], T], actor: Actor | None = None
+    ) -> tuple[T, list[int]]:
         def apply(db: Session) -> tuple[T, list[int]]:
             change = rulebook.begin(db, self.app)
+            change.actor = actor
             result = work(change)
             left = change.close()
             db.announce()

@@ -7,4 +7,6 @@ from fusee.store.schedules import declarations, schedule_rows
 
 def introduce(database: Database, declared: Declarations, name: str) -> None:
     if database.read(lambda db: schedule_rows.find(db, database.app, name)) is None:
-        database.change(lambda change: declarations.introduce(change, declared, name))
+        database.change(
+            lambda change: declarations.introduce(change, declared, name), audited=False
+        )

@@ -37,6 +37,16 @@ class Tally(Struct, gc=False):
 SUMS = Tally.__struct_fields__
 
 
+class Sample(Struct, gc=False):
+    """Attempts of one task that ended alike. A job that failed with no attempt has no times."""
+
+    task: str
+    state: int
+    jobs: int
+    ran: int | None  # microseconds, summed over the attempts
+    waited: int | None
+
+
 class Tallies:
     """What one transaction adds."""
 
@@ -44,12 +54,23 @@ class Tallies:
         self.by_task: dict[str, Tally] = defaultdict(Tally)
         self.by_queue: dict[str, Tally] = defaultdict(Tally)
         self.kept = Tally()
+        self.samples: list[Sample] = []
 
     def count(
-        self, task: str, queue: str | None, state: int, jobs: int = 1, ran: int = 0, waited: int = 0
+        self,
+        task: str,
+        queue: str | None,
+        state: int,
+        jobs: int = 1,
+        ran: int | None = None,
+        waited: int | None = None,
     ) -> None:
-        self.by_task[task].count(state, jobs, ran, waited)
-        self.by_queue[queue or "default"].count(state, jobs, ran, waited)
+        if state == states.CANCELLED:
+            ran = waited = None  # A run that was cut short says nothing of how long one takes.
+        else:
+            self.samples.append(Sample(task, state, jobs, ran, waited))
+        self.by_task[task].count(state, jobs, ran or 0, waited or 0)
+        self.by_queue[queue or "default"].count(state, jobs, ran or 0, waited or 0)
         if state in states.FINISHED:
             self.kept.count(state, jobs)
 

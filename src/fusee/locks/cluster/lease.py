@@ -121,7 +121,7 @@ class LockLease:
             self._lost = True
             if self._job and not self._released.is_set():
                 with contextlib.suppress(DatabaseError):
-                    database.change(self._cancel_job)
+                    database.change(self._cancel_job, audited=False)
 
     def _cancel_job(self, change: Change) -> None:
         """A job that was merely interrupted would run again, and might replace its replacer."""

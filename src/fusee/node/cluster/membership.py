@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 from fusee.model.declarations.tasks import Declarations
@@ -17,6 +17,7 @@ from fusee.store.db import liveness
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import rulebook
 from fusee.store.jobs.change import Change
+from fusee.store.measures import Unsaved
 from fusee.store.nodes import Owner, Renewal
 from fusee.store.schedules import declarations
 from fusee.system.clock import lease_clock
@@ -53,6 +54,7 @@ class Membership:
         # It is set, on the lease clock, while no real turn succeeds.
         self.stuck_since: float | None = None
         # Each is called inside every transaction.
+        self.measures = Unsaved()
         self.observers: list[Callable[[Change], None]] = []
         self.id = 0
         self.turn = 0
@@ -115,10 +117,17 @@ class Membership:
             change.close()
             return result, change
 
-        done = self.database.transact(apply, durable)
+        result, change = self.database.transact(apply, durable)
         self.renewed = sent
         self._confirmed = self.turn
-        return done
+        self.measures.count(change.tallies.samples, change.now)
+        return result, change
+
+    def save_measures(self) -> None:
+        """Saves some of those that it has gathered."""
+        save = partial(self.measures.save_some, app=self.database.app)
+        self.database.transact(save, durable=False)
+        self.measures.forget_saved()
 
     def _renewal(self, sent: float) -> Renewal:
         stuck_for = None if self.stuck_since is None else int((sent - self.stuck_since) * SECOND)
@@ -183,5 +192,7 @@ class Membership:
                 yield found
 
     def leave(self) -> None:
-        self.database.change(lambda change: nodes.leave(change, self.id))
+        while self.measures:
+            self.save_measures()
+        self.database.change(lambda change: nodes.leave(change, self.id), audited=False)
         self.presence.remove()

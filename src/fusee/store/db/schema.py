@@ -310,6 +310,32 @@ TABLES = (
         "app, minute, name",
     ),
     Table(
+        "fusee_measure",  # a task's attempts in `minutes` minutes, from `first_minute` on
+        {"app": _WORD, "task": _NAME, "minutes": _INT, "first_minute": _INT, "counts": "text"},
+        "app, task, minutes, first_minute",
+        (Index("fusee_measure_age", "app, minutes, first_minute"),),
+    ),
+    Table(
+        "fusee_audit",  # what people and programs have changed
+        {
+            "id": "serial",
+            "app": _WORD,
+            "made": _INT,
+            "who": "text NOT NULL",
+            "interface": _WORD,
+            "subject": _NAME,
+            "kind": _WORD,
+            "job": "int",
+            "detail": "text",
+        },
+        indexes=(
+            Index("fusee_audit_made", "app, made"),
+            Index("fusee_audit_subject", "app, subject, id"),
+        ),
+    ),
+    # The dashboard's cookies that were given up before they expired.
+    Table("fusee_signed_out", {"sign_in": _WORD, "expires": _INT}, "sign_in"),
+    Table(
         "fusee_lock",
         {
             "id": "serial",  # the rising token

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from fusee.model import limits
+from fusee.model.actors import Actor
 from fusee.model.jobs.outcome import Claim
 from fusee.model.jobs.settle import Settled
 from fusee.model.text.cleaning import storable
-from fusee.store import todo
+from fusee.store import audit, todo
+from fusee.store.audit import Action
 from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.hooks import Hooks
@@ -54,6 +56,10 @@ class Change:
         self.todos: list[Todo] = []
         self.budget = BATCH  # the rows that may yet be moved as a consequence of other moves
 
+        # While there is an actor, what happens is theirs to answer for.
+        self.actor: Actor | None = None
+        self._actions: dict[Actor, list[Action]] = {}
+
         # For a node's turn.
         self.owner: int | None = None
         self.start_allowance = 0  # how long a job under a rate may take from its claim to its start
@@ -76,6 +82,13 @@ class Change:
     def note(self, subject: str, kind: str, detail: str, job: int | None = None) -> None:
         detail = storable(detail, limits.NOTE)
         self.events.append(Event(subject, self.now, kind, self.now, 1, job, detail))
+        self.record(subject, kind, detail, job)
+
+    def record(self, subject: str, kind: str, detail: str, job: int | None = None) -> None:
+        """Only for the record of who changed what. A `note` goes there too."""
+        if self.actor:
+            action = Action(subject, kind, job, storable(detail, limits.NOTE))
+            self._actions.setdefault(self.actor, []).append(action)
 
     def flush(self) -> None:
         for rule in self.rules:
@@ -91,6 +104,8 @@ class Change:
         self.has_left_todos = bool(left)
         ids = self._leave(left) if left else []
         self._save_events()
+        for actor, actions in self._actions.items():
+            audit.save(self.db, self.app, self.now, actor, actions)
         self.tallies.save(self.db, self.app, self.now)
         self._tell_nodes()
         self.rules = []  # they point back here, and a node's garbage collector seldom runs

@@ -1,11 +1,15 @@
 """What a person does to jobs and queues."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.states import EndReason, Transition, WaitReason
+from fusee.model.text import id_ranges
+from fusee.model.text.cleaning import storable
+from fusee.store import fleet
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
 from fusee.store.jobs import transitions, unique_keys
@@ -26,7 +30,21 @@ def cancel(
     idle = [job for job in jobs if job.state in Transition.END.sources]
     transitions.end(change, idle, reason, message)
     transitions.stop(change, [job for job in jobs if job.state == states.RUNNING], reason, message)
+    if reason is EndReason.BY_HAND:
+        _record(change, "cancelled", {job.id: job.task for job in jobs})
     return [job.id for job in jobs]
+
+
+def _record(change: Change, verb: str, task_of: dict[int, str]) -> None:
+    """One entry for each task, in the record of who changed what."""
+    by_task = defaultdict(list)
+    for job, task in task_of.items():
+        by_task[storable(str(task), 200)].append(job)
+    for task, ids in by_task.items():
+        if len(ids) == 1:
+            change.record(task, verb, f"{verb} job {ids[0]}", ids[0])
+        else:
+            change.record(task, verb, f"{verb} {len(ids):,} jobs: {id_ranges.to_text(ids)}")
 
 
 def withdraw(change: Change, ids: list[int], message: str) -> None:
@@ -69,6 +87,7 @@ def reschedule(change: Change, ids: list[int], due: int, *, is_duration: bool) -
     transitions.postpone(change, others, WaitReason.DELAY, due, is_duration=is_duration)
     if due <= change.now:
         transitions.release(change, others)
+    _record(change, "rescheduled", {job.id: job.task for job in jobs})
     return [job.id for job in jobs]
 
 
@@ -79,17 +98,19 @@ def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -
     key. With `only`, jobs in other states are passed over, and so is one that cannot run yet.
     """
     rows = change.db.query(
-        "SELECT id, state, unique_key FROM fusee_history NOT INDEXED WHERE id IN ? AND app = ? "
-        "ORDER BY id FOR UPDATE",
+        "SELECT id, state, unique_key, task FROM fusee_history NOT INDEXED "
+        "WHERE id IN ? AND app = ? ORDER BY id FOR UPDATE",
         ids,
         change.app,
     )
-    finished = {job: key for job, state, key in rows if only is None or state in only}
+    finished = {job: key for job, state, key, _ in rows if only is None or state in only}
     done_by = _revive(change, _able_to_run(change, finished, refuse=only is None and len(ids) == 1))
-    sleeping = []
+    _record(change, "retried", {job: task for job, _, _, task in rows if job in done_by})
+    sleeping = {}
     if only is None or states.SCHEDULED in only:
         others = transitions.lock(change, [job for job in ids if job not in finished])
-        sleeping = [job.id for job in others if job.state == states.SCHEDULED]
+        sleeping = {job.id: job.task for job in others if job.state == states.SCHEDULED}
+        _record(change, "brought forward", sleeping)
     holders = [by for job, by in done_by.items() if by != job]
     run_now(change, [*sleeping, *holders])
     return {job: job for job in sleeping} | done_by
@@ -161,6 +182,8 @@ def _revive(change: Change, jobs: dict[int, str | None]) -> dict[int, int]:
 
 def set_paused(change: Change, queue: str, paused: bool) -> None:
     row = (change.app, opts.JOB["queue"](queue, "The queue"), change.now if paused else 0)
+    if paused == (row[1] in fleet.paused_since(change.db, change.app)):
+        return
     change.db.upsert("fusee_queue", ["app", "name", "paused"], [row])
     done = "paused" if paused else "resumed"
     change.note("", done, f"queue {queue} {done}")

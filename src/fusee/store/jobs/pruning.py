@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.store import tallies
+from fusee.store import audit, measures, tallies
 from fusee.store.jobs import barriers
 from fusee.store.jobs.change import Change
 from fusee.store.tallies import MINUTE
@@ -22,7 +22,7 @@ _SPARED_A_SECOND = 100  # the pace at which spared rows are looked at again
 
 class Retention(NamedTuple):
     done: float = 7 * _DAY  # events too
-    failed: float = 90 * _DAY  # cancelled jobs too
+    failed: float = 90 * _DAY  # cancelled jobs and the record of changes too
     rows: int = 1_000_000  # of each finished state
 
 
@@ -115,4 +115,6 @@ def _prune_records(change: Change, retention: Retention) -> int:
     if times:
         db.execute("DELETE FROM fusee_event WHERE app = ? AND last_at <= ?", app, times[-1])
     has_more = len(times) == BATCH or (oldest or minute) + 60 < minute
+    has_more |= measures.prune(db, app, change.now)
+    has_more |= audit.prune(db, app, change.now - int(retention.failed * SECOND))
     return BATCH if has_more else 0

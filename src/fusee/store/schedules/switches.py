@@ -27,7 +27,11 @@ def _locked(change: Change, name: str) -> ScheduleRow:
 
 def switch(change: Change, name: str, wish: str, by: str = "an operator") -> None:
     row = _locked(change, name)
-    was_active, row.wish, row.changed = row.active, wish, change.now
+    has_error = row.halted or row.failures
+    is_news = row.wish != wish or (wish == ON and has_error)
+    was_active, row.wish = row.active, wish
+    if is_news:
+        row.changed = change.now
     row.update_switch()
     if row.origin == STORED:  # it is no longer as it was imported, so `import --on` leaves it
         row.declared = canonical(opts.merged(msgspec.json.decode(row.declared), {"enabled": None}))
@@ -42,7 +46,8 @@ def switch(change: Change, name: str, wish: str, by: str = "an operator") -> Non
     elif wish == OFF and row.plan.loops:
         control.withdraw(change, firing.unfinished(change, row, waiting_only=True), message)
     schedule_rows.save(change.db, [row])
-    change.note(name, wish, f"{_DONE[wish]} by {by}")
+    if is_news:
+        change.note(name, wish, f"{_DONE[wish]} by {by}")
 
 
 def _pending(change: Change, row: ScheduleRow) -> list[int]:
@@ -109,6 +114,8 @@ def edit(
             )
         if row.plan.loops:
             control.withdraw(change, firing.unfinished(change, row, waiting_only=True), "put off")
+        # A cursor in the past would count every time since then as missed.
+        next_run = max(next_run, change.now)
         row.next_run, row.aimed, row.backoff, row.changed = next_run, None, 0, change.now
         schedule_rows.save(change.db, [row])
     told = list(values) if changed else []
@@ -146,6 +153,8 @@ def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) 
         values = {k: 1 if v is None and k in opts.LOOP else v for k, v in values.items()}
     parsed = opts.parse(values, (*plans.OPTIONS, *(opts.LOOP if before.loops else ())))
     edits = with_edits(msgspec.json.decode(old or "{}"), parsed)
+    if edits.get("timezone", "") is None:  # The declaration has its own zone, or its app's.
+        del edits["timezone"]
     checked = check_rule(opts.merged(msgspec.json.decode(row.declared), edits))
     row.edits = canonical({name: checked.get(name) for name in edits}) if edits else None
     if row.edits == old:

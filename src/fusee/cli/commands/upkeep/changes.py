@@ -1,0 +1,26 @@
+"""`fusee changes`."""
+
+import click
+
+from fusee.admin.listings import changes as admin_changes
+from fusee.cli import formats, output, tables
+from fusee.cli.context import Context, pass_context
+
+_COLUMNS: tables.Columns = {
+    "WHEN": lambda change: formats.relative(change["made"]),
+    "WHO": "who",
+    "THROUGH": "interface",
+    "NAME": "subject",
+    "WHAT": lambda change: formats.shorten(change["detail"]),
+}
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("-n", "--limit", metavar="N", type=click.IntRange(1), default=50, help="Default: 50.")
+@output.json_option
+@pass_context
+def changes(context: Context, name: str | None, limit: int, as_json: bool) -> None:
+    """List who changed what, newest first. NAME is a task or a schedule."""
+    found = admin_changes.listed(context.database(), limit, name)
+    tables.listing(found, _COLUMNS, as_json=as_json, empty="No change is on record.")

@@ -83,7 +83,13 @@ def test_a_node_s_settings_have_the_defaults_of_their_table(monkeypatch):
 def test_the_http_description_has_the_options():
     document = openapi.document([*jobs.OPERATIONS, *schedules.OPERATIONS], "")
     new_job = document["components"]["schemas"]["NewJob"]["properties"]
-    assert new_job.keys() & opts.OPTIONS.keys() == {"queue", "priority", "unique", *opts.CALL}
+    assert new_job.keys() & opts.OPTIONS.keys() == {
+        "queue",
+        "priority",
+        "unique",
+        "secret",
+        *opts.CALL,
+    }
     assert new_job["queue"]["description"] == opts.JOB["queue"].help
     body = document["paths"]["/api/schedules/{name}"]["patch"]["requestBody"]
     edits = body["content"]["application/json"]["schema"]["properties"]

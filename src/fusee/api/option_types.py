@@ -35,6 +35,7 @@ class _OfJobs(_OfRuns, total=False):
     unique: bool | str | int | None
     unique_until: Literal["finished", "started"] | None
     rate: str | None
+    secret: str | Sequence[str | int] | None
     key: Callable[..., object] | None
 
 

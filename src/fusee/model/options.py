@@ -164,6 +164,14 @@ def _unique(value: object, what: str) -> bool | str:
     return _text(str(value), what)
 
 
+def _secret(value: object, what: str) -> list[str | int]:
+    given = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    return [
+        one if type(one) is int and one >= 0 else check_name(one, f"A name in {what}")
+        for one in given
+    ]
+
+
 def _rate(value: Any, what: str) -> str:
     count, period = parse_rate(value)
     return f"{count}/{period:.12g}s"
@@ -299,6 +307,15 @@ _TABLE = (
         "job",
         ValueType(_rate, str, "COUNT/PERIOD"),
         help="The most starts in a period, over all nodes, as 20/m.",
+    ),
+    Option(
+        "secret",
+        "job",
+        ValueType(_secret, str | list[str | int], "NAME", repeatable=True),
+        help="Arguments that are masked wherever Fusee shows or sends them.",
+        details="Names such as `password` and `token` are masked without it. See "
+        "[secret arguments](services.md#secret-arguments).",
+        web_enqueue=True,
     ),
     # Call options belong to one job, and never to a task.
     Option(

@@ -19,7 +19,7 @@ from fusee.store.db.dialects.base import Session
 DECLARED, STORED = "declared", "stored"  # in code or a file; or only in the database
 RETIRED = "retired"  # a command that was declared, and that no live node has any more
 
-_decode = msgspec.json.Decoder(TaskSpec).decode
+decode_task = msgspec.json.Decoder(TaskSpec).decode
 
 
 def canonical(data: object) -> str:
@@ -35,12 +35,12 @@ def lookup(db: Session, app: str, name: str) -> tuple[TaskSpec, str] | None:
     """The task and its origin."""
     sql = "SELECT spec, origin FROM fusee_task WHERE app = ? AND name = ?"
     rows = db.query(sql, app, name) if name.isprintable() else []
-    return (_decode(rows[0][0]), rows[0][1]) if rows else None
+    return (decode_task(rows[0][0]), rows[0][1]) if rows else None
 
 
 def stored(db: Session, app: str) -> list[TaskSpec]:
     sql = "SELECT spec FROM fusee_task WHERE app = ? AND origin = ? ORDER BY name"
-    return [_decode(spec) for spec in db.column(sql, app, STORED)]
+    return [decode_task(spec) for spec in db.column(sql, app, STORED)]
 
 
 def unscheduled(db: Session, app: str) -> list[tuple[TaskSpec, str]]:
@@ -51,7 +51,7 @@ def unscheduled(db: Session, app: str) -> list[tuple[TaskSpec, str]]:
         app,
         RETIRED,
     )
-    return [(task, origin) for spec, origin in rows if (task := _decode(spec)).kind == COMMAND]
+    return [(task, origin) for spec, origin in rows if (task := decode_task(spec)).kind == COMMAND]
 
 
 def names(db: Session, app: str) -> list[str]:
@@ -163,7 +163,7 @@ class Catalog:
         tasks = {name: self.known.get(name) for name in names}
         where = "WHERE app = ? AND name IN ?"
         for name, spec in db.query(f"SELECT name, spec FROM fusee_task {where}", self.app, names):
-            tasks[name] = _decode(spec)
+            tasks[name] = decode_task(spec)
         self._rules |= {name: task and StartRules(task) for name, task in tasks.items()}
         sql = f"SELECT name, declared, edits, zone FROM fusee_schedule {where} AND retired = 0"
         for name, *stored in db.query(sql, self.app, names):

@@ -130,9 +130,10 @@ class Calls:
     def _raised(self, job: RunningJob, error: BaseException) -> Outcome:
         reason = ""
         if isinstance(error, Abort | Skip | Refused):
-            reason = storable(str(error), limits.ERROR)
+            reason = storable(job._hide(str(error)), limits.ERROR)
         match error:
             case _NotRun():
+                error.outcome.error = error.outcome.error and job._hide(error.outcome.error)
                 return error.outcome
             case Snooze():
                 return _snoozed(error)
@@ -150,7 +151,7 @@ class Calls:
                 return _returned(job, None)
         handler = self._handlers.get(job.task)
         is_final = handler and handler.retry_on and not isinstance(error, handler.retry_on)
-        return Outcome(kinds.ABORTED if is_final else kinds.FAILED, describe(error))
+        return Outcome(kinds.ABORTED if is_final else kinds.FAILED, job._hide(describe(error)))
 
 
 class _NotRun(Exception):

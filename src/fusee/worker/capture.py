@@ -33,8 +33,11 @@ class _Tee(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         data = bytes(data)
+        size = len(data)
         job = running()
         if job is not None:
+            if job._secrets:
+                data = job._hide(data.decode(errors="replace")).encode(errors="backslashreplace")
             job._print(data)
             second = int(time.monotonic())
             if second != self._second:
@@ -46,7 +49,7 @@ class _Tee(io.RawIOBase):
                 self._stream.write(data.decode(errors="replace"))
             except OSError:  # A node whose log is gone still runs its jobs.
                 pass
-        return len(data)
+        return size
 
     def flush(self) -> None:
         job = running()

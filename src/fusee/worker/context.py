@@ -5,11 +5,13 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fusee.errors import UsageError
 from fusee.model import limits
 from fusee.model import options as opts
+from fusee.model.calls import masks
 from fusee.model.declarations.tasks import JobRules
 from fusee.model.jobs.deadlines import Deadline, deadline
 from fusee.model.jobs.outcome import Beat, Claim
@@ -82,7 +84,7 @@ class RunningJob:
     def heartbeat(self, note: object = None) -> None:
         """Shows that the job is alive, and how far it has come."""
         last = self._beat
-        text = last.note if note is None else storable(str(note), limits.NOTE)
+        text = last.note if note is None else storable(self._hide(str(note)), limits.NOTE)
         self._report_beat(Beat(ticks(), text, last.done, last.total))
 
     def progress(self, done: float, total: float | None = None) -> None:
@@ -92,11 +94,19 @@ class RunningJob:
 
     def log(self, text: object) -> None:
         """Adds a line to this attempt's output."""
-        self._print(f"{text}\n".encode(errors="backslashreplace"))
+        self._print(self._hide(f"{text}\n").encode(errors="backslashreplace"))
 
     def reschedule(self, when: Duration | datetime) -> None:
         """Once the task returns, the job waits and runs again. It uses no retry."""
         self._rescheduled = Snooze(when)
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        return masks.mask_of(None, self._claim.options).values(self._claim.args or "")
+
+    def _hide(self, text: str) -> str:
+        """Keeps its secret arguments out of an error, a log record or what it prints."""
+        return masks.hide_values(text, self._secrets)
 
     def _should_stop(self) -> bool:
         return (

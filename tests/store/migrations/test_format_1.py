@@ -183,7 +183,7 @@ def test_its_work_finishes(project, shop, job, database):
     until(lambda: {label: job(label).state for label in ended} == ended)
     until(lambda: job("started").state in ("done", "cancelled"))  # its successor may replace it
     for name, spec in run_sql(database, specs):  # but for the version of its code
-        assert name == "newer" or json.loads(spec)[:-1] == json.loads(converted[name])[:-1]
+        assert name == "newer" or json.loads(spec)[:5] == json.loads(converted[name])[:5]
 
     assert shop.call.enqueue("fresh", 9).result(20) == 9
     waiting = {"behind rate": "blocked", "behind own rate": "blocked", "paused": "ready"}

@@ -14,6 +14,7 @@ from fusee.store.jobs import control
 from fusee.store.queries import job_queries
 from fusee.store.queries.job_queries import AttemptRow, JobRow
 from fusee.store.queries.job_queries import Filter as Filter
+from fusee.store.queries.shown_jobs import shown
 
 _UNFINISHED = ("scheduled", "blocked", "ready", "running")
 
@@ -28,7 +29,8 @@ def reason_name(reasons: type[WaitReason | EndReason], number: int | None) -> st
         return "unknown"
 
 
-def record(row: JobRow) -> Record:
+def record(stored: JobRow) -> Record:
+    row = shown(stored)
     return {
         "id": row.id,
         "task": text_of(row.task),

@@ -8,7 +8,7 @@ from typing import Any
 
 from fusee.api.machinery.app_core import AppCore
 from fusee.api.task import Task
-from fusee.errors import UsageError
+from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
 from fusee.model.calls.annotations import signature_of
 from fusee.model.calls.awaiting import is_pending
@@ -89,11 +89,33 @@ def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
         raise UsageError(f"{name} has a key but nothing to apply it to; add limit= or rate=.")
     kind = ASYNC if inspect.iscoroutinefunction(function) else FUNCTION
     spec = TaskSpec(opts.check_name(name, "The task's name"), kind, options, keyed=key is not None)
+    spec = spec._replace(parameters=_positional_names(spec, parameters))
     retry_on = _exceptions(values.get("retry_on"))
     handler = Handler(spec, function, parameters=parameters, key=key, retry_on=retry_on)
     if isinstance(target, type):
         handler.returned_by = target.run  # type: ignore[attr-defined]
     return handler
+
+
+def _positional_names(spec: TaskSpec, parameters: Parameters) -> tuple[str, ...]:
+    """Also refuses a mistyped name in `secret`, which would leave the real argument in sight."""
+    try:
+        every = list(signature_of(parameters.function).parameters.values())[parameters.skip :]
+    except ValueError:  # It is a built-in that has no signature.
+        return ()
+    if not any(one.kind is one.VAR_KEYWORD for one in every):
+        names = [one.name for one in every]
+        for secret in spec.options.get("secret", ()):
+            if isinstance(secret, str) and (name := secret.partition(".")[0]) not in names:
+                hint = (
+                    suggest(name, names) or " For a field of an argument, write 'argument.field'."
+                )
+                raise UsageError(f"{spec.name} has no parameter {name!r} to keep secret.{hint}")
+    return tuple(
+        f"*{one.name}" if one.kind is one.VAR_POSITIONAL else one.name
+        for one in every
+        if one.kind <= one.VAR_POSITIONAL
+    )
 
 
 def undecorated(target: Any) -> tuple[Any, dict[str, Any]]:

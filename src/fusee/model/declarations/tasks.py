@@ -22,6 +22,7 @@ class TaskSpec(NamedTuple):
     # A schedule's task passes that schedule's gate, however it is enqueued.
     gate: Gate | None = None
     names: tuple[str, ...] = ()  # If it has aliases, this is its own name followed by those.
+    parameters: tuple[str, ...] = ()  # These take its function's positional arguments.
 
     @property
     def own_name(self) -> str:

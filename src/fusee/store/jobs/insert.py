@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.calls.keys import CallKeys
+from fusee.model.calls.masks import mask_for
 from fusee.model.declarations.tasks import COMMAND, JobRules, TaskSpec
 from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind
 from fusee.model.states import WaitReason
@@ -51,6 +52,8 @@ class Draft:
         self.is_timed = not self.options.keys().isdisjoint(opts.CALL)
         self.gate = task.gate_for(self.options) if task else None
         kept = opts.only(given, _KEPT_OPTIONS)
+        if secret := mask_for(task, given.get("secret") or ()).as_option():
+            kept["secret"] = secret  # No node may have declared the task yet, and code changes.
         self.columns: dict[str, Any] = {"app": app, "task": name}
         if task:
             queue, priority = self.options.get("queue", "default"), self.options.get("priority", 0)

@@ -41,6 +41,8 @@ class JobRow(NamedTuple):
     error: str | None
     args: str | None  # in a listing, only the start
     result: str | None
+    options: str | None  # these two say which of its arguments are secret
+    task_spec: str | None
 
 
 class AttemptRow(NamedTuple):
@@ -75,9 +77,15 @@ def columns_of(table: str, cut: int | None = _PREVIEW, error_cut: int | None = N
     args = start_of("args", cut) if cut else whole_args(table)
     head = "id, task, queue, state, priority, attempt, created, COALESCE(due, created), started"
     error = start_of("error", error_cut)
+    mask = (
+        "options, (SELECT t.spec FROM fusee_task t "
+        f"WHERE t.app = {table}.app AND t.name = {table}.task)"
+    )
     if table == "fusee_job":
-        return f"{head}, NULL, schedule, owner, wait_reason, NULL, NULL, {error}, {args}, NULL"
-    texts = f"{error}, {args}, {start_of('result', cut)}"
+        return (
+            f"{head}, NULL, schedule, owner, wait_reason, NULL, NULL, {error}, {args}, NULL, {mask}"
+        )
+    texts = f"{error}, {args}, {start_of('result', cut)}, {mask}"
     return f"{head}, finished, schedule, owner, NULL, end_reason, replaced_by, {texts}"
 
 

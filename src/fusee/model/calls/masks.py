@@ -1,0 +1,171 @@
+"""Hides a job's secret arguments in whatever is shown to people or sent to other systems.
+
+It works on JSON text and not on data, since a listing has only the start of long arguments, and
+another program may have stored text that is no JSON at all.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from fusee.model.declarations.tasks import TaskSpec, job_options
+from fusee.model.text.variables import HIDDEN, MAY_NAME_A_SECRET, looks_secret
+
+_STAR = "*"  # The key of the positional arguments. Among a task's parameters it begins `*args`.
+_SHORTEST_VALUE = 4  # A shorter value would be found all over a text, and so give itself away.
+_STRING = r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)'  # The last one may have been cut.
+_TOKEN = re.compile(rf'(?P<key>{_STRING})\s*+:|{_STRING}|[\[\]{{}},]|[^\s"\[\]{{}},]+', re.DOTALL)
+
+
+class _Open:
+    """An array or an object whose end has not been read yet."""
+
+    def __init__(self, *, holds_positional: bool) -> None:
+        self.holds_positional = holds_positional
+        self.position = 0
+
+
+class Mask(NamedTuple):
+    """What is hidden, besides every value whose name looks secret."""
+
+    names: frozenset[str] = frozenset()  # These are keys at any depth.
+    positions: frozenset[int] = frozenset()
+
+    def as_option(self) -> list[str | int]:
+        return [*sorted(self.names), *sorted(self.positions)]
+
+    def covers(self, name: str) -> bool:
+        return name in self.names or looks_secret(name)
+
+    def hide(self, args: str) -> str:
+        """The arguments' JSON, with `"***"` in place of each secret."""
+        return _replaced(args, self._spans(args))
+
+    def hide_in_result(self, result: str) -> str:
+        """A result is there to be read, so a name that only looks secret is not enough."""
+        if not self.names:
+            return result
+        return _replaced(result, _spans(result, self.names.__contains__, frozenset()))
+
+    def values(self, args: str) -> list[str]:
+        """Each secret as an error or an output might spell it, the longest first."""
+        found: set[str] = set()
+        for start, end in self._spans(args):
+            for token in _TOKEN.finditer(args, start, end):
+                if not token["key"] and token[0] not in ("true", "false", "null"):
+                    value = _unquoted(token[0])
+                    if len(value) >= _SHORTEST_VALUE:
+                        found |= {value, repr(value)[1:-1], json.dumps(value)[1:-1]}
+        return sorted(found, key=lambda value: (-len(value), value))
+
+    def _spans(self, args: str) -> Iterable[tuple[int, int]]:
+        if self.names or self.positions or "\\u" in args or MAY_NAME_A_SECRET.search(args.lower()):
+            return _spans(args, self.covers, self.positions)
+        return ()
+
+
+def mask_of(task: TaskSpec | None, own_options: str | None = None) -> Mask:
+    """For one job: what its task hides today, and what was to be hidden when it was enqueued."""
+    try:
+        own = job_options({}, own_options).get("secret", ()) if own_options else ()
+        return mask_for(task, own)
+    except (ValueError, TypeError, AttributeError):  # Nobody has checked a row from SQL yet.
+        return mask_for(task, ())
+
+
+def mask_for(task: TaskSpec | None, further: str | Iterable[str | int]) -> Mask:
+    further = [further] if isinstance(further, str) else further
+    if task is None:
+        return _mask(tuple(further), ())
+    return _mask((*task.options.get("secret", ()), *further), task.parameters)
+
+
+@lru_cache(maxsize=4096)
+def _mask(secret: tuple[str | int, ...], parameters: tuple[str, ...]) -> Mask:
+    names = {one.rpartition(".")[2] for one in secret if isinstance(one, str)}
+    positions = {one for one in secret if isinstance(one, int)}
+    for position, parameter in enumerate(parameters):
+        name = parameter.removeprefix(_STAR)
+        if name in names or looks_secret(name):
+            positions.add(position)
+            if name != parameter:
+                names.add(_STAR)
+    return Mask(frozenset(names), frozenset(positions))
+
+
+def hide_values(text: str, values: Iterable[str]) -> str:
+    for value in values:
+        text = text.replace(value, HIDDEN)
+    return text
+
+
+def _spans(
+    text: str, is_secret: Callable[[str], bool], positions: frozenset[int]
+) -> Iterator[tuple[int, int]]:
+    """Where each secret value starts and ends."""
+    opened: list[_Open] = []
+    key = None
+    tokens = _TOKEN.finditer(text)
+    for token in tokens:
+        word = token[0]
+        if token["key"]:
+            key = _unquoted(token["key"])
+            continue
+        if word == ",":
+            if opened:
+                opened[-1].position += 1
+        elif word in ("]", "}"):
+            del opened[-1:]
+        elif _is_hidden(key, opened, is_secret, positions):
+            if word != "null":  # That no secret was given is worth seeing.
+                yield token.start(), _end_of_value(token, tokens, len(text))
+        elif word in ("[", "{"):
+            is_call = not opened or (key == _STAR and len(opened) == 1)
+            opened.append(_Open(holds_positional=word == "[" and is_call))
+        key = None
+
+
+def _is_hidden(
+    key: str | None,
+    opened: list[_Open],
+    is_secret: Callable[[str], bool],
+    positions: frozenset[int],
+) -> bool:
+    if key is not None:
+        return key != _STAR and is_secret(key)
+    if not opened or not opened[-1].holds_positional or not positions:
+        return False
+    position = opened[-1].position
+    return position in positions or (is_secret(_STAR) and position > max(positions))
+
+
+def _end_of_value(first: re.Match[str], rest: Iterator[re.Match[str]], length: int) -> int:
+    depth, token = 0, first
+    while True:
+        if token[0] in ("[", "{"):
+            depth += 1
+        elif token[0] in ("]", "}"):
+            depth -= 1
+        if depth <= 0:
+            return token.end()
+        if (following := next(rest, None)) is None:
+            return length
+        token = following
+
+
+def _replaced(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    parts, done = [], 0
+    for start, end in spans:
+        parts += [text[done:start], f'"{HIDDEN}"']
+        done = end
+    return "".join([*parts, text[done:]])
+
+
+def _unquoted(token: str) -> str:
+    if "\\" in token:
+        with contextlib.suppress(ValueError):  # It may have been cut.
+            return str(json.loads(token, strict=False))
+    return token.strip('"')

@@ -6,10 +6,15 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import psutil
+from support.project import alive
 from support.waiting import until
 
 from chaos import clock, ledger
 from chaos.stage import send
+from fusee.admin.operations import daemons
+from fusee.daemon import pidfile
+from fusee.errors import FuseeError
 
 PATIENCE = 60  # for what should take a second or two, on a machine that may be very busy
 
@@ -160,6 +165,23 @@ def freeze_node(draw):
 @fault(6, "nodes", [PROCESSES])
 def reload(draw):
     draw.actor.process.send_signal(signal.SIGHUP)
+
+
+@fault(5, "nodes", [PROCESSES])
+def restart(draw):
+    """It lasts until the old node has finished its jobs. Another fault may foil the new one."""
+    node = draw.actor
+    old = node.process
+    until(lambda: pidfile.running(node.pidfile).phase == "running", PATIENCE, "a PID file")
+    try:
+        new = daemons.restart(pidfile.running(node.pidfile), PATIENCE, node.pidfile)
+    except FuseeError as error:
+        assert "stays in charge" in str(error) and alive(old.pid), error
+        return False
+    node.process = psutil.Process(new.pid)
+    until(lambda: not alive(old.pid), PATIENCE, f"the old {node.name} to finish its jobs")
+    old.wait()
+    return True
 
 
 @fault(10, "connected", [NETWORK], needs_server=True)

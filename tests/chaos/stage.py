@@ -4,14 +4,17 @@ import contextlib
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import psutil
 from support import servers
 from support.disks import SmallDisk
+from support.project import alive
 from support.proxy import Proxy
 
 from chaos import clock, ledger, records
@@ -56,7 +59,7 @@ class Actor:
 
     @property
     def alive(self):
-        return self.process.poll() is None
+        return self.process.is_running() and alive(self.process.pid)
 
     def family(self):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -84,6 +87,10 @@ class Node(Actor):
         """How often it has come to be ready, since its last start."""
         log = self.log()
         return log.count("is ready") + log.count("loaded its app again")
+
+    @property
+    def pidfile(self):
+        return str(self._stage.folder / f"{self.name}.pid")
 
     def keepers(self):
         return self._titled("fusee keeper")
@@ -134,9 +141,23 @@ class Stage(contextlib.ExitStack):
         self.env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
         self.env["CHAOS_WITHOUT"] = self.without or ""
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each restart compiles everything
+        self.env["NOTIFY_SOCKET"] = self._play_systemd()
         self.callback(self._kill_all)
         self.nodes += (Node(self, f"node{n}") for n in (1, 2, 3))
         self.producers += (Producer(self, f"producer{n}") for n in (1, 2))
+
+    def _play_systemd(self):
+        """Only a service may restart. What the nodes say to this socket is thrown away."""
+        name = f"fusee-chaos-{os.urandom(8).hex()}"
+        manager = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        manager.bind(f"\0{name}")
+
+        def listen():
+            while manager.recv(999):
+                pass
+
+        threading.Thread(target=listen, daemon=True).start()
+        return f"@{name}"
 
     def new_proxy(self):
         return self.enter_context(Proxy()) if self.server else None

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import fusee
 from chaos import clock, ledger
+from fusee.api.machinery import running
+from fusee.daemon import service
 from fusee.errors import FuseeError
 
 STEP = 0.05
@@ -140,7 +142,13 @@ def waiting():
 
 def serve():
     """Each node also has a queue of its own, by which the runner sees that it still works."""
+    name = os.environ["CHAOS_NODE"]
+    program = running.program_of(app, running.source_of(__name__))
+    pidfile = Path(os.environ[ledger.PATH]).with_name(f"{name}.pid")
     try:
-        app.run(workers=6, lease=LEASE, queues=["default", os.environ["CHAOS_NODE"]])
+        # Unlike `app.run`, this has a restart come here again, and so follow the run's clock.
+        service.serve(
+            lambda: program, workers=6, lease=LEASE, queues=["default", name], pidfile=pidfile
+        )
     except FuseeError as error:
         sys.exit(f"Error: {error}")

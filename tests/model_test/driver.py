@@ -255,6 +255,21 @@ class Driver:
         self.reference.nodes.append(node.load)
         self._nodes_changed()
 
+    def restart(self, node, release):
+        """The new node serves beside the old one for a moment, and then the old one retires."""
+        self.start_node(release, node.queues)
+        self.rest(room=1)
+        self.tell(node, "retires")
+        self._store_outcomes(node)
+        node.turns.retires, node.turns.fires, node.turns.claims = True, False, False
+        node.turns.look()
+        self.reference.nodes.remove(node.load)
+        self._nodes_changed()
+
+    @property
+    def serving(self):
+        return [node for node in self.nodes if not node.turns.retires]
+
     def _nodes_changed(self):
         for node in self.nodes:
             node.turns.look()
@@ -267,6 +282,9 @@ class Driver:
             self.turn(node)
 
     def stop_node(self, node):
+        if self.serving == [node]:  # it passes the request on to those that it has replaced
+            for retiring in [other for other in self.nodes if other is not node]:
+                self.stop_node(retiring)
         self.tell(node, "shuts down")
         for job in list(node.running):
             node.report(job, Outcome(kinds.INTERRUPTED, "shut down"), self.reference.now)
@@ -276,7 +294,7 @@ class Driver:
 
     def kill_node(self, node):
         self.tell(node, "is killed")
-        if self.nodes == [node]:
+        if self.serving == [node]:
             self.start_node(node.load.release, node.queues)
         reaper = next(other for other in self.nodes if other is not node)
         reaper.turns.look()
@@ -290,8 +308,9 @@ class Driver:
         self._forget(node)
 
     def _forget(self, node):
+        if node in self.serving:
+            self.reference.nodes.remove(node.load)
         self.nodes.remove(node)
-        self.reference.nodes.remove(node.load)
         self._nodes_changed()
 
     def turn(self, node):
@@ -320,7 +339,7 @@ class Driver:
         if not self.nodes:
             return
         self._turn_until_idle(room)
-        with_room = [node.load for node in self.nodes if node.room]
+        with_room = [node.load for node in self.serving if node.room]
         invariants.check_at_rest(self.reference, self.rows, with_room)
         for node in self.nodes:
             told = {job for job in node.running if self.reference.jobs[job].stop}

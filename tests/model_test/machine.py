@@ -296,8 +296,10 @@ class History(RuleBasedStateMachine):
     @step(_has_nodes)
     def deploy_or_withdraw(self):
         node = self.pick(self.driver.nodes)
-        if self._one_in(3):
+        if self._one_in(3) or node not in self.driver.serving:
             self.driver.stop_node(node)
+        elif len(self.driver.nodes) <= _MOST_NODES and self._one_in(2):
+            self.driver.restart(node, self._release())
         else:
             self.driver.deploy(node, self._release())
 

@@ -125,6 +125,10 @@ class Logs:
             _log_output(rest)
         os.close(self._redirect.reader)
 
+    @property
+    def console(self) -> int:
+        return self._redirect.original_stderr
+
     def to_console(self, line: str) -> None:
         with contextlib.suppress(OSError):  # Whoever started us may have gone.
             print(line, file=self._console, flush=True)

@@ -15,9 +15,10 @@ from fusee.model.text import addresses
 from fusee.node.settings import Program
 from fusee.store.db.drivers import driver_for
 from fusee.system.files import access, filelock, lockfolder, lockowners
-from fusee.system.processes import identity
+from fusee.system.processes.identity import ProcessId
 
 _STATE = ".state"
+_HANDOVER_TIME = 30.0  # It takes milliseconds, unless the new node is waiting for its database.
 
 
 class State(msgspec.Struct):
@@ -25,15 +26,30 @@ class State(msgspec.Struct):
     pid: int
     started: float  # This is a time on the process clock.
     phase: str = "starting"  # Later it is "running", and then "stopping".
+    database: str | None = None  # It has no password.
+    app: str | None = None
+    origins: list[str] = []  # These stand for the app's module and files.
     node: int | None = None
     log: str | None = None
     shutdown_timeout: float | None = None
     load_began: int = 0  # When the last finished load of the app began, in `ticks`.
     load_error: str | None = None
+    announcement: list[str] | None = None  # its companions' first lines, once they are complete
+    # A node that does not know the signal for a restart would die of it.
+    restart_obstacle: str | None = "it runs a release of Fusee that has no restarts"
+    restart_began: int = 0  # When the last restart that failed began, in `ticks`.
+    restart_error: str | None = None
+    successor: ProcessId | None = None  # It is about to lock the PID file.
+    predecessor: ProcessId | None = None
+    retiring: list[ProcessId] = []  # The nodes that it has replaced, and that still run jobs.
+
+    @property
+    def process(self) -> ProcessId:
+        return ProcessId(self.pid, self.started)
 
     @property
     def is_alive(self) -> bool:
-        return identity.is_alive(self.pid, self.started)
+        return self.process.is_alive
 
 
 def default_path(database: str, app: str, suffix: str) -> str:
@@ -47,7 +63,7 @@ def default_path(database: str, app: str, suffix: str) -> str:
 class PidFile:
     def __init__(self, path: str) -> None:
         self.path = path
-        self.state = State(path, os.getpid(), identity.start_time(os.getpid()))
+        self.state = State(path, *ProcessId.own())
         try:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             self._fd = self._lock()
@@ -68,7 +84,8 @@ class PidFile:
                 undo.callback(os.close, fd)
                 pid = _read_pid(fd)
                 # A daemon that stops removes the file, perhaps the very one that we have open.
-                if filelock.try_lock(fd) and os.path.samestat(os.fstat(fd), os.stat(self.path)):
+                is_ours = filelock.try_lock(fd) and not _is_changing_hands(self.path)
+                if is_ours and os.path.samestat(os.fstat(fd), os.stat(self.path)):
                     undo.pop_all()
                     return fd
                 if time.monotonic() > deadline:
@@ -88,6 +105,12 @@ class PidFile:
         except OSError:  # A full disk must not end the node.
             with contextlib.suppress(OSError):
                 os.unlink(draft)
+
+    def hand_over(self, successor: ProcessId) -> None:
+        """Until the successor has the lock, the state keeps it from everyone else."""
+        self.state.successor = successor
+        self.publish()
+        os.close(self._fd)
 
     def release(self) -> None:
         with contextlib.suppress(OSError):
@@ -118,12 +141,22 @@ def read_state(path: str) -> State | None:
     return None
 
 
+def _is_changing_hands(path: str) -> bool:
+    state = read_state(path)
+    successor = state.successor if state else None
+    return successor is not None and successor.pid != os.getpid() and successor.is_alive
+
+
 def _pointer_file(origin: Source | str) -> str:
     """The file that names the PID file last used for an app's module or for one of its files."""
+    return os.path.join(access.state_folder("daemons"), key_of(origin))
+
+
+def key_of(origin: Source | str) -> str:
     named: object = origin
     if isinstance(origin, Source):
         named = [origin.file or [origin.module, origin.path[:1]], origin.attribute]
-    return os.path.join(access.state_folder("daemons"), keys.digest(ascii(named)))
+    return keys.digest(ascii(named))
 
 
 def remember(program: Program, path: str) -> None:
@@ -131,7 +164,7 @@ def remember(program: Program, path: str) -> None:
 
     The default path depends on the database, which only a working app can name.
     """
-    for origin in filter(None, (program.source, *program.files)):
+    for origin in program.origins:
         with contextlib.suppress(OSError), open(_pointer_file(origin), "wb") as file:
             file.write(os.fsencode(path))
 
@@ -145,6 +178,19 @@ def last_used(origin: Source | str) -> str | None:
 
 def running(path: str) -> State | None:
     """The daemon that holds the file. No PID comes from here that the kernel has not confirmed."""
+    deadline = time.monotonic() + _HANDOVER_TIME
+    while True:
+        before = read_state(path)
+        if state := _holder(path):
+            return state
+        # In a restart nobody holds the lock for an instant, and then the state changes.
+        is_settled = not _is_changing_hands(path) and read_state(path) == before
+        if is_settled or time.monotonic() > deadline:
+            return None
+        time.sleep(0.01)
+
+
+def _holder(path: str) -> State | None:
     try:
         with open(lockfolder.open_existing(path), "rb", buffering=0) as file:
             pid = _read_pid(file.fileno())
@@ -161,7 +207,7 @@ def running(path: str) -> State | None:
         pid_agrees = state is not None and pid in (0, state.pid)
         if state and pid_agrees and state.is_alive and lockowners.holds(state.pid, path, status):
             return state
-        if not os.path.exists(path):
+        if not os.path.exists(path) or _is_changing_hands(path):
             return None
         time.sleep(0.02)
     raise FuseeError(

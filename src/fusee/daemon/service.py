@@ -4,22 +4,26 @@ import contextlib
 import logging
 import traceback
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusee.alerts.monitor import AlertMonitor
 from fusee.daemon import detach
 from fusee.daemon.companions import Companion
-from fusee.daemon.pidfile import PidFile, default_path, remember
+from fusee.daemon.detach import Invocation, StartReport
+from fusee.daemon.pidfile import PidFile, default_path, key_of, remember
+from fusee.daemon.restart import Handover, Origin, Predecessor, Restarts, RetiringNodes, Successor
 from fusee.daemon.watching import Watcher
 from fusee.errors import FuseeError, UsageError
+from fusee.model.text import addresses, paths
 from fusee.model.text.cleaning import printable
 from fusee.node import journal
-from fusee.node.code import Release
+from fusee.node.code import LoadResult, Release
 from fusee.node.settings import Hosting, Program, Settings, parse_options
 from fusee.node.supervisor import Node
 from fusee.system import sd_notify
 from fusee.system.processes import background
+from fusee.system.processes.identity import ProcessId
 
 if TYPE_CHECKING:
     from fusee.daemon.logs import Logs
@@ -32,13 +36,17 @@ def serve(provide: Program | Callable[[], Program], **options: Any) -> None:
     to detach with one, this process's command line is run again.
     """
     settings, hosting = parse_options(options)
-    if not hosting.detach or detach.is_detached():
-        _Service(provide if callable(provide) else lambda: provide, settings, hosting).run()
-        return
     parsed = asdict(settings) | asdict(hosting)
     plain = {name: parsed[name] for name, value in options.items() if value is not None}
     plain |= {name: f"{plain[name] >> 10}k" for name in ("max_memory", "log_size") if name in plain}
-    print("\n".join(detach.launch(None if callable(provide) else provide, plain)), flush=True)
+    program = None if callable(provide) else provide
+    if hosting.detach and not detach.is_detached():
+        print("\n".join(detach.launch(Invocation.of(program, plain))), flush=True)
+        return
+    # The code that a restart finds need not have the tasks that this code has.
+    again = Invocation.of(program and replace(program, expects=frozenset()), plain)
+    origin = Origin(again, paths.here(), is_detached=hosting.detach)
+    _Service(provide if callable(provide) else lambda: provide, settings, hosting, origin).run()
 
 
 class _Status(NamedTuple):
@@ -47,15 +55,18 @@ class _Status(NamedTuple):
     loads: int
     node_id: int
     stopping: bool
+    failed_restart: LoadResult
+    retiring: list[ProcessId]
 
 
 class _Service:
     """What surrounds a node's loop: its files, its companions, and those who wait to hear of it."""
 
     def __init__(
-        self, provide: Callable[[], Program], settings: Settings, hosting: Hosting
+        self, provide: Callable[[], Program], settings: Settings, hosting: Hosting, origin: Origin
     ) -> None:
         self._hosting = hosting
+        self._origin = origin
         node = Node(provide, settings, AlertMonitor)
         self._node = node
         self._companions = [Companion(argv, node.poller) for argv in hosting.companions]
@@ -65,8 +76,18 @@ class _Service:
         self._pidfile: PidFile | None = None
         self._announced = False
         self._published: _Status | None = None
-        if hosting.detach:  # Someone is waiting to hear how the start went.
+        self._retiring = RetiringNodes()
+        self._restarts = Restarts(self._start_successor, self._retiring)
+        self._handover: Handover | None = None
+        self._predecessor: Predecessor | None = None  # It is set until this node has taken over.
+        if Predecessor.exists():
+            self._predecessor = Predecessor(self._hear_handover, is_detached=hosting.detach)
+        if hosting.detach or self._predecessor:  # Someone is waiting to hear how the start went.
             node.server_patience = 10
+        self._pidfile_path: str | None = None
+        if not origin.obstacle:
+            node.signal_handlers["SIGUSR2"] = self._restarts.request
+        node.must_linger = self._must_linger
         node.code.before_start = self._open_files
         node.on_step.append(self._step)
 
@@ -84,7 +105,7 @@ class _Service:
             except Exception as error:
                 self._report_failure(error)
                 raise
-            if self._node.code.running:
+            if self._node.code.running and not self._predecessor:
                 self._announce()  # A short `drain` can end before its companions have printed.
 
     def _release_pidfile(self) -> None:
@@ -119,29 +140,91 @@ class _Service:
                 return given
             return default_path(release.database, release.name, suffix)
 
-        if not self._pidfile and (path := path_for(hosting.pidfile, "pid")):
-            self._pidfile = PidFile(path)
-            if program := self._node.code.program:
-                remember(program, path)
+        self._pidfile_path = path_for(hosting.pidfile, "pid")
+        if not (self._predecessor and self._predecessor.pidfile == self._pidfile_path):
+            self._lock_pidfile()
         if self._logs and not self._logs.path and (path := path_for(hosting.log_file, "log")):
             self._logs.open(path)
 
+    def _lock_pidfile(self) -> None:
+        if self._pidfile_path and not self._pidfile:
+            self._pidfile = PidFile(self._pidfile_path)
+            if program := self._node.code.program:
+                remember(program, self._pidfile_path)
+                self._pidfile.state.origins = list(map(key_of, program.origins))
+
     def _step(self) -> None:
         node, code = self._node, self._node.code
+        if self._predecessor and not self._take_over(self._predecessor):
+            return
         self._systemd.step()
+        if successor := self._restarts.check(stopping=node.stopping):
+            self._hand_over(successor)
         for companion in self._companions:
             companion.check(may_start=not node.stopping)
-        if self._watcher and code.program and (paths := self._watcher.changed(code.program)):
-            journal.say(f"{paths[0]} has changed")
+        if self._watcher and code.program and (files := self._watcher.changed(code.program)):
+            journal.say(f"{files[0]} has changed")
             node.reload()
-        status = _Status(code.loads, node.member.id, node.stopping)
+        retiring = self._retiring.check(node.stop_requests)
+        failure = self._restarts.last_failure
+        status = _Status(code.loads, node.member.id, node.stopping, failure, retiring)
         if status != self._published:
             self._published = status
-            self._publish()
+            self._publish(status)
         if not self._announced and all(one.first_lines_are_complete for one in self._companions):
             self._announce()
 
-    def _publish(self) -> None:
+    def _start_successor(self) -> Successor:
+        console = self._logs.console if self._logs else background.STDERR
+        return Successor(self._origin, self._pidfile_path or "", console, self._node.poller.wake)
+
+    def _hand_over(self, successor: Successor) -> None:
+        report = successor.report
+        assert report and report.process
+        if not self._systemd.hand_over(report.process.pid):
+            return
+        journal.say(f"PID {report.process.pid} has taken over", event="replaced")
+        self._node.retire()
+        for companion in self._companions:  # The new node's own need their ports.
+            companion.stop()
+        if self._pidfile and self._pidfile.path == report.pidfile:
+            self._pidfile.hand_over(report.process)
+        else:
+            self._release_pidfile()
+        self._pidfile = None
+        self._restarts.hand_over(successor, self._retiring.check(stop_requests=0))
+        self._retiring.clear()
+
+    def _hear_handover(self, handover: Handover) -> None:
+        """Called from another thread, and perhaps while the node is still starting."""
+        self._handover = handover
+        if handover.is_cancelled:
+            self._node.retire()
+        self._node.poller.wake()
+
+    def _take_over(self, predecessor: Predecessor) -> bool:
+        """False until the old node has handed over."""
+        predecessor.tell(StartReport([], process=ProcessId.own(), pidfile=self._pidfile_path))
+        if self._logs and self._hosting.detach:
+            self._logs.leave_console()
+        handover = self._handover
+        if handover is None or handover.is_cancelled:
+            return False
+        self._predecessor = None
+        self._retiring.add(list(filter(None, [*handover.retiring, handover.predecessor])))
+        try:
+            self._lock_pidfile()
+        except FuseeError as error:  # It is too late to give up, since the old node has retired.
+            journal.warn(str(error))
+        return True
+
+    def _must_linger(self) -> bool:
+        """A stopped daemon outlasts its other nodes: systemd would kill them at its exit."""
+        self._restarts.check(stopping=True)
+        requests = self._node.stop_requests
+        return self._restarts.is_under_way or bool(requests and self._retiring.check(requests))
+
+    def _publish(self, status: _Status) -> None:
         node, code = self._node, self._node.code
         if node.stopping:
             self._systemd.stopping()
@@ -156,6 +239,12 @@ class _Service:
             state.log = self._logs.path if self._logs else None
             state.shutdown_timeout = node.settings.shutdown_timeout
             state.load_began, state.load_error = code.last_load
+            state.database = addresses.without_password(node.member.database.address)
+            state.app = node.member.database.app
+            state.restart_obstacle = self._origin.obstacle
+            state.restart_began, state.restart_error = status.failed_restart
+            state.predecessor = self._handover.predecessor if self._handover else None
+            state.retiring = status.retiring
             self._pidfile.publish()
 
     def _announce(self) -> None:
@@ -163,13 +252,16 @@ class _Service:
         if self._announced:
             return
         self._announced = True
-        logs = self._logs
-        if not logs or not logs.path:
-            return
         lines = [printable(line) for one in self._companions for line in one.first_lines]
+        if self._pidfile:
+            self._pidfile.state.announcement = lines
+            self._pidfile.publish()
+        logs = self._logs
+        if not logs or not logs.path or self._handover:
+            return
         if self._hosting.detach and self._pidfile:
             started = f"The daemon is running as PID {self._pidfile.state.pid}."
-            report = detach.StartReport([f"{started} Its log is {logs.path}.", *lines])
+            report = StartReport([f"{started} Its log is {logs.path}.", *lines])
             logs.to_console(report.encode())
             logs.leave_console()
         else:
@@ -179,18 +271,15 @@ class _Service:
     def _report_failure(self, error: Exception) -> None:
         """Where nobody watches the console, the error would otherwise be lost."""
         logs = self._logs
-        if not logs:
-            return
         text = str(error) if isinstance(error, FuseeError) else traceback.format_exc()
-        printed = logs.last_output.decode(errors="replace").splitlines()
-        if logs.path:
+        printed = logs.last_output.decode(errors="replace").splitlines() if logs else []
+        if logs and logs.path:
             journal.say(f"the node has ended: {text}", logging.ERROR, event="ended")
-        if self._hosting.detach and not self._announced:
-            lines = [text]
-            if printed:
-                lines += ["It printed:", *map(printable, printed)]
-            is_usage_error = isinstance(error, UsageError)
-            report = detach.StartReport(lines, failed=True, is_usage_error=is_usage_error)
+        lines = [text, "It printed:", *map(printable, printed)] if printed else [text]
+        report = StartReport(lines, failed=True, is_usage_error=isinstance(error, UsageError))
+        if self._predecessor:
+            self._predecessor.tell(report)
+        elif logs and self._hosting.detach and not self._announced:
             logs.to_console(report.encode())
-        elif printed and self._hosting.log_file and not logs.path:
+        elif logs and printed and self._hosting.log_file and not logs.path:
             logs.to_console("\n".join(printed))

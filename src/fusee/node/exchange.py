@@ -92,7 +92,7 @@ class Exchange:
             self._join_again()
         pacing.listen()
         self._fail_overdue_requests()
-        if self._code.fresh and self._keeper.attached and not turns.in_doubt:
+        if self._code.fresh and self._keeper.attached and not (turns.in_doubt or turns.retires):
             self._adopt(self._code.fresh)
         began, found = ticks(), turns.look()
         runners.learn(self._member.catalog.known)
@@ -105,7 +105,7 @@ class Exchange:
             runners.grow()
         active = turn is not None and turn.did_something
         recovered = self._chores.run(found, busy=active)
-        if self._monitor.check() or recovered or active:
+        if (not turns.retires and self._monitor.check()) or recovered or active:
             pacing.note_activity()
             return 0.0
         if self._settings.drain and turns.claims and not runners.busy and turns.is_drained(found):

@@ -32,6 +32,7 @@ class Knowledge:
         self._declared = Declarations([], [], [])
         self._release = 0
         self._released = 0  # when
+        self._has_withdrawn = False
         self._version: int | None = _UNSEEN
         self._signals: int | None = _UNSEEN
         self._departures: int | None = None
@@ -53,6 +54,14 @@ class Knowledge:
         self._release, self._released = self._member.declare(declared)
         self._declared = declared
         self.forget()
+
+    def withdraw(self) -> None:
+        """From now on the other nodes' code decides, as it would if this node had left."""
+        if self._release:
+            self._member.withdraw()
+            self._release, self._has_withdrawn = 0, True
+            self._declared = self._declared._replace(notify=[])  # so the stored list applies
+            self.forget()
 
     def forget(self) -> None:
         self._version = self._signals = _UNSEEN
@@ -99,7 +108,7 @@ class Knowledge:
             stored = []
         tasks = (*stored, *self._declared.tasks, *self._built_in(db, self._declared, trusted))
         known = {task.name: task for task in tasks}
-        reach = Reach(self._release, self._settings.queues, known)
+        reach = None if self._has_withdrawn else Reach(self._release, self._settings.queues, known)
         paused = self._member.catalog.paused
         self._member.catalog = Catalog(self._app, known, version, reach, self._released)
         self._member.catalog.paused = paused

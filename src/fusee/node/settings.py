@@ -49,6 +49,10 @@ class Program:
     files: tuple[str, ...] = ()  # what `declarations` were read from, for `reload` to watch
     file_without_database: str | None = None  # Such a TOML file uses the user's own database.
 
+    @property
+    def origins(self) -> list[Source | str]:
+        return [self.source, *self.files] if self.source else list(self.files)
+
 
 def _queues(value: object, what: str) -> frozenset[str]:
     if isinstance(value, str):

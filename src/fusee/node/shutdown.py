@@ -1,4 +1,4 @@
-"""The ways in which a node comes to its end: a signal, a drained queue, or its time being up."""
+"""The ways in which a node ends: a signal, a restart, a drained queue, or its time being up."""
 
 import time
 
@@ -50,8 +50,23 @@ class Shutdown:
         runners.retire()
         if runners.busy:
             return False
+        if turns.retires and not requests and not turns.all_stored:  # nobody waits for its exit
+            return False
         self._give_up_at = self._give_up_at or now + _LAST_WRITE
         return (turns.all_stored or now > self._give_up_at) and not runners.has_processes
+
+    def retire(self) -> None:
+        """Like a first request to stop, but the running jobs have all the time that they need."""
+        if self._turns.retires:
+            return
+        self._turns.retires = True
+        self._take_no_more()
+        if running := len(self._runners.held()):
+            journal.say(f"retiring: waiting for {counted(running, 'running job')}")
+
+    def _take_no_more(self) -> None:
+        self._turns.fires = self._turns.claims = False
+        self._keeper.send(Drain())
 
     def _escalate(self, now: float) -> None:
         """The first request lets jobs finish, the next interrupts them, and any more kill them."""
@@ -73,9 +88,8 @@ class Shutdown:
             self._turns.claims = False
 
     def _begin(self, now: float) -> None:
-        self._turns.fires = self._turns.claims = False
+        self._take_no_more()
         self._interrupt_at = now + self._timeout
-        self._keeper.send(Drain())
         if running := len(self._runners.held()):
             journal.say(
                 f"stopping: waiting up to {format_duration(self._timeout)} for "

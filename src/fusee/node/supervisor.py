@@ -38,18 +38,26 @@ class Node:
         self._make_monitor = make_monitor
         self.poller = Poller()
         self.on_step: list[Callable[[], None]] = []  # called once it is ready, and after each step
+        self.signal_handlers: dict[str, Callable[[], object]] = {}  # beside its own
+        self.must_linger: Callable[[], bool] = lambda: False  # asked once it has stopped
         self.server_patience = math.inf  # how long, at its start, it waits for a server
         self._results = Results()
         self._keeper = KeeperClient(self.poller, self._hear)
         self._runners = Runners(self.poller, self._keeper, self._results, settings)
         self.code = Code(provide, self._keeper, may_fork=not settings.spawn)
         self._reload = False
-        self._stop_requests = 0
+        self.stop_requests = 0
+        self.retiring = False
         self._sleep = 0.0
 
     def stop(self) -> None:
         """Drains and then exits. A second call ends the running jobs, and a third kills them."""
-        self._stop_requests += 1
+        self.stop_requests += 1
+        self.poller.wake()
+
+    def retire(self) -> None:
+        """Leaves all new work to other nodes, and exits once its jobs have finished."""
+        self.retiring = True
         self.poller.wake()
 
     def reload(self) -> None:
@@ -58,14 +66,15 @@ class Node:
 
     @property
     def stopping(self) -> bool:
-        return self._stop_requests > 0
+        return self.stop_requests > 0 or self.retiring
 
     def run(self) -> None:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self.poller.close)
             cleanup.callback(self._keeper.dismiss)
             stops = dict.fromkeys(("SIGTERM", "SIGINT", "SIGBREAK"), self.stop)
-            self.poller.on_signals(stops | {"SIGHUP": self.reload, "SIGCHLD": self._child_changed})
+            others = {"SIGHUP": self.reload, "SIGCHLD": self._child_changed}
+            self.poller.on_signals(stops | others | self.signal_handlers)
             try:
                 release = self._load()
                 if not release or not self._open(release, cleanup):
@@ -78,6 +87,8 @@ class Node:
             while self.step():
                 pass
             self._close()
+            while self.must_linger():
+                self.poller.wait(0.02)
 
     def _child_changed(self) -> None:
         self._keeper.rouse()
@@ -167,7 +178,9 @@ class Node:
             journal.say("reloading")
             self.code.load()
         self.code.check()
-        if self._shutdown.is_over(self._stop_requests):
+        if self.retiring:
+            self._shutdown.retire()
+        if self._shutdown.is_over(self.stop_requests):
             return False
         self._runners.check(self._exchange.turns.knowledge.stops)
         sleep = self._pacing.retry_at - time.monotonic()

@@ -70,6 +70,7 @@ class Turns:
         self.knowledge = Knowledge(member, settings, built_in)
         self.fires = not settings.drain
         self.claims = True
+        self.retires = False  # another node has replaced this one
         self.length = 0  # how long its turns have been taking, in microseconds
         self._start_allowance = rates.LEAST_ALLOWANCE
         self._ready_lanes = ReadyLanes(member.database.app)
@@ -92,6 +93,8 @@ class Turns:
     def look(self) -> Outlook:
         if self._doubt:
             self._settle_doubt(self._doubt)
+        if self.retires:
+            self.knowledge.withdraw()
         found = self.knowledge.look()
         self._results.set_clock(found.now)
         return found

@@ -85,8 +85,10 @@ def last_turn(db: Session, owner: int) -> int:
     return turn
 
 
-def describe(db: Session, owner: int, info: Mapping[str, Any]) -> None:
-    db.execute("UPDATE fusee_owner SET info = ? WHERE id = ?", canonical(info), owner)
+def withdraw(change: Change, owner: int, info: Mapping[str, Any]) -> None:
+    """The node keeps its lease and its jobs, but what it declared counts no more."""
+    change.db.execute("UPDATE fusee_owner SET info = ? WHERE id = ?", canonical(info), owner)
+    _forget_declarations(change, owner)
 
 
 def reap(change: Change, owner: Owner, cause: str, *, lease_expired: bool) -> list[Settled] | None:
@@ -109,5 +111,9 @@ def reap(change: Change, owner: Owner, cause: str, *, lease_expired: bool) -> li
 
 def leave(change: Change, owner: int, last_seen: int = 0) -> None:
     change.db.execute("DELETE FROM fusee_owner WHERE id = ?", owner)
+    _forget_declarations(change, owner, last_seen)
+
+
+def _forget_declarations(change: Change, owner: int, last_seen: int = 0) -> None:
     change.db.execute("DELETE FROM fusee_declared WHERE owner = ?", owner)
     change.departed = max(change.departed or 0, last_seen)

@@ -9,6 +9,10 @@ VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 _PINGS_PER_PERIOD = 4
 
 
+def is_supervised() -> bool:
+    return bool(os.environ.get("NOTIFY_SOCKET"))
+
+
 class Notifier:
     """It does nothing unless systemd started this process, and it never blocks."""
 
@@ -25,6 +29,16 @@ class Notifier:
 
     def stopping(self) -> None:
         self._set_state("STOPPING=1")
+
+    def hand_over(self, pid: int) -> bool:
+        """Makes another process the service's main one, which only the main one may do.
+
+        systemd then takes no more messages from this process. False if it has to be tried again.
+        """
+        if not self._send(f"MAINPID={pid}"):
+            return False
+        self._address = ""
+        return True
 
     def step(self) -> None:
         """Call it from the node's loop itself, so that a stuck loop gets the node restarted."""

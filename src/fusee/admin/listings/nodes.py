@@ -34,6 +34,7 @@ def _records(db: Session, database: Database) -> list[Record]:
                 "host": owner.host,
                 "pid": owner.pid,
                 "alive": not is_dead,
+                "retiring": info.get("retiring", False),
                 "started": iso(owner.started),
                 "seen": iso(owner.renewed),
                 "running": running.get(owner.id, 0),

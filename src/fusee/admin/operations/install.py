@@ -52,7 +52,10 @@ def service_of(
     elif address and (named or is_installers_own):  # Otherwise the app names its database.
         target_flags.append(f"--db={address}")
     file_flags = []
-    if address and (kind != "systemd" or not database.dialect.is_server):
+    is_system = bool(user) or services.is_administrator()
+    if kind == "systemd" and is_system and (database.dialect.is_server or not address):
+        file_flags.append(f"--pidfile={services.state_folder(name)}/daemon.pid")
+    elif address:
         file_flags.append(f"--pidfile={default_path(address, database.app, 'pid')}")
     if address and kind != "systemd":  # systemd keeps the log in its journal.
         file_flags.append(f"--log-file={default_path(address, database.app, 'log')}")
@@ -67,7 +70,7 @@ def service_of(
         env=env,
         secrets=secrets,
         user=user,
-        system=bool(user) or services.is_administrator(),
+        system=is_system,
         stop_timeout=int(shutdown_timeout) + _STOP_MARGIN,
     )
 

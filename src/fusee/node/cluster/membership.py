@@ -145,9 +145,9 @@ class Membership:
             lambda change: Declared(declarations.declare(change, declared, self.id), change.now)
         )
 
-    def describe(self, **info: Any) -> None:
-        self.info |= info
-        self.change(lambda change: nodes.describe(change.db, self.id, self.info))
+    def withdraw(self) -> None:
+        self.info["retiring"] = True
+        self.change(lambda change: nodes.withdraw(change, self.id, self.info))
 
     def recover(self) -> set[int]:
         """Takes back the jobs of dead nodes. Returns the ids of the nodes that are left."""

@@ -11,7 +11,7 @@ assert sys.platform != "win32"
 
 
 def send(process: Process, name: str) -> None:
-    """Sends SIGTERM or SIGHUP. Raises ProcessLookupError or PermissionError."""
+    """Sends SIGTERM, SIGHUP or SIGUSR2. Raises ProcessLookupError or PermissionError."""
     os.kill(process.pid, getattr(signal, name))
 
 

@@ -12,21 +12,32 @@ else:
     from fusee.system.posix import background as _platform
 
 STDIN = 0
-_STDOUT = 1
-_STDERR = 2
+STDOUT = 1
+STDERR = 2
 
 leave_running = _platform.leave_running
 
 
-def start(argv: Sequence[str], env: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+def start(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    folder: str | None = None,
+    stderr: int = subprocess.STDOUT,
+) -> "subprocess.Popen[bytes]":
+    """Its standard input and output are pipes."""
     pipe = subprocess.PIPE
-    return _platform.start(argv, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+    return _platform.start(argv, env=env, cwd=folder, stdin=pipe, stdout=pipe, stderr=stderr)
+
+
+def send_stdout_to_stderr() -> None:
+    _platform.redirect(STDOUT, STDERR)
 
 
 def silence(fd: int) -> None:
     """Redirects a descriptor to the null device."""
     null = os.open(os.devnull, os.O_RDWR)
-    if fd <= _STDERR:
+    if fd <= STDERR:
         _platform.redirect(fd, null)
     else:
         os.dup2(null, fd, inheritable=False)
@@ -38,17 +49,17 @@ class OutputRedirect:
 
     def __init__(self) -> None:
         _flush()
-        self.original_stdout = os.dup(_STDOUT)
-        self.original_stderr = os.dup(_STDERR)
+        self.original_stdout = os.dup(STDOUT)
+        self.original_stderr = os.dup(STDERR)
         self.reader, writer = os.pipe()
-        _platform.redirect(_STDOUT, writer)
-        _platform.redirect(_STDERR, writer)
+        _platform.redirect(STDOUT, writer)
+        _platform.redirect(STDERR, writer)
         os.close(writer)
 
     def undo(self) -> None:
         _flush()
-        _platform.redirect(_STDOUT, self.original_stdout)
-        _platform.redirect(_STDERR, self.original_stderr)
+        _platform.redirect(STDOUT, self.original_stdout)
+        _platform.redirect(STDERR, self.original_stderr)
 
 
 def _flush() -> None:

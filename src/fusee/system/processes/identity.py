@@ -1,8 +1,10 @@
 """Tells processes apart: a PID alone may have been given to another process since."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from fusee.system.common.process import Process as Process
 
@@ -19,6 +21,19 @@ all_pids = _platform.all_pids
 variable = _platform.variable
 process_clock = _platform.process_clock
 pid_space = _platform.pid_space
+
+
+class ProcessId(NamedTuple):
+    pid: int
+    started: float  # This is a time on the process clock.
+
+    @classmethod
+    def own(cls) -> "ProcessId":
+        return cls(os.getpid(), start_time(os.getpid()))
+
+    @property
+    def is_alive(self) -> bool:
+        return is_alive(self.pid, self.started)
 
 
 def start_time(pid: int) -> float:

@@ -1,4 +1,4 @@
-"""SIGTERM and SIGHUP are events named after their process. Only Fusee's own listen for them."""
+"""Signals are events named after their process. Only Fusee's own processes listen for them."""
 
 import os
 import signal

@@ -204,6 +204,7 @@ class Node(Struct):
     host: str
     pid: int
     alive: bool
+    retiring: bool
     started: datetime
     seen: datetime
     running: int

@@ -12,6 +12,7 @@ from fusee.cli.commands.running.install import install
 from fusee.cli.context import Context, pass_context
 from fusee.daemon import pidfile
 from fusee.errors import FuseeError, UsageError
+from fusee.model.text.addresses import without_password
 from fusee.system.files import lockowners
 from fusee.timing.durations import format_duration, seconds
 
@@ -21,7 +22,7 @@ _timeout = click.option("--timeout", default="2m", metavar="D", help="How long t
 
 @click.group()
 def daemon() -> None:
-    """Control a detached daemon, or set one up to start at boot."""
+    """Control a detached daemon or a service, or set one up to start at boot."""
 
 
 daemon.add_command(install)
@@ -29,36 +30,47 @@ daemon.add_command(install)
 
 def _find(context: Context, path: str | None) -> tuple[str, pidfile.State | None]:
     """The PID file, and the state of the daemon that holds it, if one does."""
-    if path is None:
-        path = _default_pidfile(context)
-    return path, pidfile.running(os.path.abspath(path))
+    paths = [path] if path else _likely_pidfiles(context)
+    for one in paths:
+        if state := pidfile.running(os.path.abspath(one)):
+            return one, state
+    return paths[0], None
 
 
-def _default_pidfile(context: Context) -> str:
+def _likely_pidfiles(context: Context) -> list[str]:
     try:
         database = context.target.database()
     except UsageError:
         # The app may be broken on disk just now, and its daemon must still be within reach.
-        path = _last_pidfile(context)
-        if path is None:
-            raise
-        output.warn(f"The app does not load, so this uses its last daemon's {path}.")
-        return path
-    return pidfile.default_path(database.address, database.app, "pid")
+        if paths := _last_pidfiles(context):
+            output.warn(f"The app does not load, so this uses its last daemon's {paths[0]}.")
+            return paths
+        raise
+    wanted = (without_password(database.address), database.app)
+    of_services = daemons.of_services(lambda state: (state.database, state.app) == wanted)
+    return [pidfile.default_path(database.address, database.app, "pid"), *of_services]
 
 
-def _last_pidfile(context: Context) -> str | None:
-    """The PID file of the app's last daemon, unless --db names another database than it had."""
+def _last_pidfiles(context: Context) -> list[str]:
+    """Those of the app's last daemons, unless --db names another database than they had."""
     target = context.target
     origin = target.toml_file or target.program().source
-    path = pidfile.last_used(origin) if origin else None
-    if target.db and path != pidfile.default_path(target.db, target.name or "default", "pid"):
-        return None
-    return path
+    if origin is None:
+        return []
+    paths = daemons.of_services(lambda state: pidfile.key_of(origin) in state.origins)
+    paths += filter(None, [pidfile.last_used(origin)])
+    if not target.db:
+        return paths
+    states = filter(None, map(pidfile.read_state, paths))
+    return [state.file for state in states if state.database == without_password(target.db)]
 
 
 def _not_running(path: str) -> str:
     return f"The daemon is not running: nothing holds {path}."
+
+
+def _nothing_to_control(context: Context, path: str) -> FuseeError:
+    return FuseeError(f"{_not_running(path)} Start it with `{context.command('run', '--detach')}`.")
 
 
 @daemon.command()
@@ -85,6 +97,8 @@ def status(context: Context, path: str | None, as_json: bool) -> int:
                 "since": since,
                 "log": state.log,
                 "reload_error": state.load_error,
+                "restart_error": state.restart_error,
+                "retiring": [process.pid for process in state.retiring],
             }
         )
     else:
@@ -96,6 +110,8 @@ def status(context: Context, path: str | None, as_json: bool) -> int:
                 "PID file": path,
                 "log": state.log,
                 "reload failed": state.load_error,
+                "restart failed": state.restart_error,
+                "finishing jobs": ", ".join(f"PID {one.pid}" for one in state.retiring) or None,
             }
         )
     return 0
@@ -136,8 +152,30 @@ def reload(context: Context, path: str | None, timeout: str) -> None:
     wait = seconds(timeout, "--timeout")
     path, state = _find(context, path)
     if state is None:
-        raise FuseeError(
-            f"{_not_running(path)} Start it with `{context.command('run', '--detach')}`."
-        )
+        raise _nothing_to_control(context, path)
     daemons.reload(state, wait)
     output.say(f"The daemon (PID {state.pid}) has loaded the new code.")
+
+
+@daemon.command()
+@_pidfile
+@_timeout
+@pass_context
+def restart(context: Context, path: str | None, timeout: str) -> None:
+    """Have a new node take over, with new code and a new Fusee. No running job is ended.
+
+    The old node exits once its jobs have finished. If the new one cannot start, the old one stays
+    in charge.
+    """
+    wait = seconds(timeout, "--timeout")
+    found, old = _find(context, path)
+    if old is None and path is None:  # The app may have been given another database.
+        old = next(filter(None, map(pidfile.running, _last_pidfiles(context))), None)
+    if old is None:
+        raise _nothing_to_control(context, found)
+    new = daemons.restart(old, wait, os.path.abspath(found))
+    output.say(f"The daemon is running as PID {new.pid}. Its log is {new.log or 'the journal'}.")
+    if old.is_alive:
+        output.say(f"PID {old.pid} takes no more jobs, and exits once its own have finished.")
+    for line in new.announcement or ():
+        output.say(line)

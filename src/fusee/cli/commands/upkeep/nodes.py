@@ -3,12 +3,20 @@
 import click
 
 from fusee.admin.listings import nodes as admin_nodes
+from fusee.admin.listings.records import Record
 from fusee.cli import formats, output, tables
 from fusee.cli.context import Context, pass_context
 
+
+def _state(node: Record) -> str:
+    if not node["alive"]:
+        return "dead"
+    return "retiring" if node["retiring"] else "alive"
+
+
 _COLUMNS: tables.Columns = {
     "ID": "id",
-    "STATE": lambda node: "alive" if node["alive"] else "dead",
+    "STATE": _state,
     "HOST": "host",
     "PID": "pid",
     "STARTED": lambda node: formats.relative(node["started"]),

@@ -5,12 +5,7 @@ import sqlite3
 from datetime import datetime
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support.waiting import until
-
-from fusee.admin.listings.logs import unseen
-from fusee.model.jobs.output import Output
 
 SHOP = """
     @app.task(name="shop.mail", queue="mail", retry=fusee.Fixed("1h", retries=1))
@@ -180,21 +175,3 @@ def test_logs_follow_a_loop_from_call_to_call(cli):
     (follower := cli.spawn("logs", "-f", "watch")).logged("first")
     cli.project.release("go")
     follower.logged("second")
-
-
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.integers(0, 65536), max_size=8))
-def test_a_follower_that_keeps_up_sees_every_byte_once(sizes):
-    output, position = Output(), 0
-    for number, size in enumerate(sizes):
-        output.add(data := bytes([65 + number]) * size)
-        new, position = unseen(output.kept(), position)
-        assert new == data
-
-
-def test_a_follower_that_falls_behind_is_told_what_it_missed():
-    (output := Output()).add(b"a" * 300_000)
-    assert unseen(output.kept(), 0) == (output.kept(), 300_000)
-    assert (
-        unseen(output.kept(), 200_000)[0] == b"\n[... 34,464 bytes left out ...]\n" + b"a" * 65536
-    )

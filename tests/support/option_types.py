@@ -4,6 +4,7 @@ import types
 import typing
 
 from fusee.api.machinery.declaring import CODE_OPTIONS
+from fusee.api.machinery.scheduling import FUNCTION_OPTIONS
 from fusee.model import options as opts
 from fusee.model.schedules import plans
 from fusee.node.settings import SETTINGS
@@ -50,6 +51,7 @@ _PYTHON_TYPES = {
     "retry_on": "type[BaseException] | Sequence[type[BaseException]]",
     "shell": "str | PathLike[str]",
     "start": "datetime | str",
+    "threaded": "bool",
     "timezone": "str | tzinfo",
     "unique": "bool | str | int",
     "unless_between": "str | Sequence[str | time | Sequence[str | time]]",
@@ -108,7 +110,7 @@ def current_text():
     add("_OfLoops", "What a loop adds to a schedule.", [], opts.LOOP)
     add("CallOptions", "For `using`.", ["_OfJobs"], [*opts.CALL, "connection", "after"])
     add("TaskOptions", "For `app.task` and `app.action`.", ["_OfJobs"], CODE_OPTIONS)
-    scheduled = [*plans.OPTIONS, "name", "retry_on", "when"]
+    scheduled = [*plans.OPTIONS, "name", *FUNCTION_OPTIONS, "when"]
     add("ScheduleOptions", "For `app.schedule`.", ["_OfRuns", "_OfSchedules"], scheduled)
     add("LoopOptions", "For `app.loop`.", ["ScheduleOptions", "_OfLoops"], [])
     command = [name for name in opts.COMMAND if name != "command"]

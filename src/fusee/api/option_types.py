@@ -89,6 +89,7 @@ class TaskOptions(_OfJobs, total=False):
     name: str | None
     aliases: str | Iterable[str] | None
     retry_on: type[BaseException] | Sequence[type[BaseException]] | None
+    threaded: bool | None
 
 
 class ScheduleOptions(_OfRuns, _OfSchedules, total=False):
@@ -96,6 +97,7 @@ class ScheduleOptions(_OfRuns, _OfSchedules, total=False):
 
     name: str | None
     retry_on: type[BaseException] | Sequence[type[BaseException]] | None
+    threaded: bool | None
     when: When | None
 
 

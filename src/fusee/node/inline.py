@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from fusee.model.calls.awaiting import awaited
 from fusee.model.declarations.registry import Registry, call_hooks
 from fusee.model.declarations.tasks import COMMAND
 from fusee.model.jobs import outcome as kinds
@@ -143,10 +144,6 @@ def _join(database: Database, queues: frozenset[str] | None) -> Membership:
     member = Membership(database, _LEASE, {"workers": 1, "queues": queues and sorted(queues)})
     member.join()
     return member
-
-
-async def awaited(work: Awaitable[Any]) -> Any:
-    return await work
 
 
 @contextlib.contextmanager

@@ -135,7 +135,7 @@ class Settings:
     concurrency: int = _setting(
         whole_number(1, 100_000),
         WORKERS,
-        help="The most async jobs to run at once in one worker.",
+        help="The most async and threaded jobs to run at once in one worker.",
         default=256,
     )
     drain: bool = _setting(

@@ -12,7 +12,7 @@ from fusee.model.calls.awaiting import is_pending
 from fusee.model.calls.signature import UnknownArgument
 from fusee.model.declarations.handler import Handler
 from fusee.model.declarations.registry import Registry
-from fusee.model.declarations.tasks import JobRules, job_options, job_rules
+from fusee.model.declarations.tasks import THREADED, JobRules, job_options, job_rules
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.jobs.raises import (
@@ -52,6 +52,10 @@ class Calls:
     def _rules(self, task: str, options: str | None) -> JobRules:
         handler = self._handlers.get(task)
         return job_rules(handler.spec.options if handler else {}, options)
+
+    def is_threaded(self, task: str) -> bool:
+        handler = self._handlers.get(task)
+        return handler is not None and handler.spec.kind == THREADED
 
     def call(self, job: RunningJob) -> Outcome:
         try:

@@ -12,7 +12,7 @@ from fusee.model.jobs.raises import Terminated
 from fusee.model.nodes.messages import Ended, Order, Report, Returned, SliceOver
 from fusee.system.ipc.channel import Channel
 from fusee.system.ipc.pipes import PipeWriter
-from fusee.system.processes import ledger
+from fusee.system.processes import ledger, threads
 
 
 class Link:
@@ -27,6 +27,10 @@ class Link:
 
     def ring(self) -> None:
         """Wakes the supervisor, so that it reads the reports now."""
+
+    def interrupt(self) -> None:
+        """Raises `Terminated` from a signal handler."""
+        raise Terminated
 
     def clock(self) -> float:
         return ledger.job_clock(self.keeper)
@@ -67,10 +71,15 @@ class NodeLink(Link):
                 raise Terminated
 
     def interrupt(self) -> None:
-        """Raises `Terminated` from a signal handler. If a report is half written, that waits."""
+        """If a report is half written, the exception waits until it is whole."""
         if self._writing_thread != threading.get_ident():
             raise Terminated
         self._interrupt_pending = True
+
+    def interrupt_thread(self, thread: int) -> None:
+        """Raises `Terminated` in another thread, but never in the middle of a report."""
+        with self._lock:
+            threads.raise_in(thread, Terminated)
 
     def ring(self) -> None:
         with contextlib.suppress(OSError):

@@ -5,6 +5,7 @@ import faulthandler
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections import deque
 from collections.abc import Awaitable, Sequence
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import msgspec
 
 from fusee.errors import UsageError
+from fusee.model.calls.awaiting import awaited
 from fusee.model.declarations.registry import Registry, call_hooks
 from fusee.model.jobs.raises import Terminated
 from fusee.model.nodes.messages import (
@@ -22,7 +24,6 @@ from fusee.model.nodes.messages import (
     Order,
     Pinned,
     Ready,
-    Slice,
     Source,
     StartWorker,
     WorkerLimits,
@@ -33,18 +34,19 @@ from fusee.system.ipc.channel import Channel, open_handle
 from fusee.system.processes import ledger, spawn, titles
 from fusee.worker import capture
 from fusee.worker.calls import Calls
-from fusee.worker.context import Current
 from fusee.worker.link import NodeLink
 from fusee.worker.loading import apps, pinning
 from fusee.worker.requests import Requester
-from fusee.worker.runners import spawned_work
+from fusee.worker.runners import Runner, spawned_work
 from fusee.worker.runners.recycling import Recycling
 from fusee.worker.runners.slices import SliceRunner
 
 if TYPE_CHECKING:
     import asyncio
 
-    from fusee.worker.runners.concurrent import AsyncRunner
+    from fusee.worker.runners.concurrent import ConcurrentRunner
+
+_EXECUTOR_THREADS = 64
 
 
 class Worker:
@@ -54,11 +56,12 @@ class Worker:
         self._calls = Calls(registry, self._wait)
         self._recycling = Recycling(link, limits)
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._async: AsyncRunner | None = None
+        self._slices = SliceRunner(link, self._calls, self._recycling)
+        self._concurrent: ConcurrentRunner | None = None
+        self._runner: Runner = self._slices
 
     def run(self) -> None:
         link, inbox = self._link, deque[Order]()
-        slices = SliceRunner(link, self._calls, self._recycling)
         signal.signal(signal.SIGTERM, self._on_term)
         with contextlib.suppress(Terminated):
             call_hooks(self._registry.on_start, self._wait)
@@ -71,11 +74,9 @@ class Worker:
                         inbox.extend(link.channel.receive())
                     except EOFError:
                         break
-                elif isinstance(inbox[0], AsyncJobs):
-                    titles.show("worker: async jobs")
-                    self._wait(self._async_runner().serve(inbox))
-                elif isinstance(order := inbox.popleft(), Slice):
-                    slices.run(order)
+                else:
+                    self._runner = self._runner_for(inbox[0])
+                    self._runner.run(inbox)
         link.terminating = True
         call_hooks(self._registry.on_stop, self._wait)
 
@@ -83,33 +84,40 @@ class Worker:
         if self._link.terminating:
             return
         self._link.terminating = True
-        if self._loop and self._async and self._async.entries:
-            self._loop.call_soon_threadsafe(self._async.cancel_all)
-        elif not (Current.job and Current.job._reads_stopping):
-            self._link.interrupt()
+        self._runner.interrupt()
 
     def _event_loop(self) -> "asyncio.AbstractEventLoop":
         """One for the worker's whole life, so that what a start hook opens stays usable."""
         if self._loop and self._loop.is_closed():  # a new one serves the jobs that we were given
             self._recycling.leave("a job closed its event loop")
-            self._loop = self._async = None
+            self._loop = self._concurrent = None
         if self._loop is None:
             import asyncio
+            from concurrent.futures import ThreadPoolExecutor
 
             self._loop = asyncio.new_event_loop()
+            # Python's own has too few threads for hundreds of jobs. A start hook may replace it.
+            self._loop.set_default_executor(ThreadPoolExecutor(_EXECUTOR_THREADS, "asyncio"))
             asyncio.set_event_loop(self._loop)
         return self._loop
 
     def _wait(self, work: Awaitable[Any]) -> Any:
-        return self._event_loop().run_until_complete(work)
-
-    def _async_runner(self) -> "AsyncRunner":
         loop = self._event_loop()
-        if self._async is None:
-            from fusee.worker.runners.concurrent import AsyncRunner
+        if threading.current_thread() is threading.main_thread():
+            return loop.run_until_complete(work)
+        import asyncio
 
-            self._async = AsyncRunner(self._link, self._calls, self._recycling, loop)
-        return self._async
+        return asyncio.run_coroutine_threadsafe(awaited(work), loop).result()
+
+    def _runner_for(self, order: Order) -> Runner:
+        if not isinstance(order, AsyncJobs):
+            return self._slices
+        loop = self._event_loop()
+        if self._concurrent is None:
+            from fusee.worker.runners.concurrent import ConcurrentRunner
+
+            self._concurrent = ConcurrentRunner(self._link, self._calls, self._recycling, loop)
+        return self._concurrent
 
 
 def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) -> NoReturn:

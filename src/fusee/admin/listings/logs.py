@@ -1,16 +1,14 @@
 """Reads jobs' output as it grows."""
 
-import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
-from fusee.model import limits, states
+from fusee.model import states
 from fusee.store.database import Database
-from fusee.store.queries import job_queries
+from fusee.store.queries import job_queries, output_queries
 from fusee.store.queries.job_queries import AttemptRow, JobRow
 
-_HALF = limits.OUTPUT // 2
-_GAP = re.compile(rb"\n\[\.\.\. ([0-9,]+) bytes left out \.\.\.\]\n")
 _WINDOW = 100  # jobs of a task that may start between two reads, and none be missed
 
 
@@ -27,20 +25,6 @@ class _Position(NamedTuple):
 
     size: int = 0
     finished: int | None = None  # when the attempt ended
-
-
-def unseen(kept: bytes, position: int) -> tuple[bytes, int]:
-    """The output from `position` on, and its whole size. Its middle may have been left out."""
-    gap = _GAP.match(kept, _HALF) if len(kept) > limits.OUTPUT else None
-    if gap is None:
-        return kept[position:], len(kept)
-    tail = kept[gap.end() :]
-    tail_from = _HALF + int(gap[1].replace(b",", b""))
-    size = tail_from + len(tail)
-    if position >= tail_from:
-        return tail[position - tail_from :], size
-    lost = f"\n[... {tail_from - max(position, _HALF):,} bytes left out ...]\n"
-    return kept[position:_HALF] + lost.encode() + tail, size
 
 
 class Reader:
@@ -78,13 +62,16 @@ class Reader:
 
     def _pieces(self, job: JobRow) -> Iterator[Piece]:
         positions = self._positions.setdefault(job.id, {})
-        for attempt in self._database.read(lambda db: job_queries.attempts(db, job)):
+        read = self._database.read
+        for attempt in read(lambda db: job_queries.attempts(db, job, with_output=False)):
             position, ended = positions.get(attempt.number, _Position())
             if ended is not None:
                 if ended == attempt.finished:
                     continue
                 position = 0  # each call of a loop writes over the same attempt
-            data, size = unseen(bytes(attempt.output or b""), position)
+            data, size = read(
+                partial(output_queries.read, job=job.id, attempt=attempt.number, offset=position)
+            )
             if data or attempt.outcome or attempt.number not in positions:
                 yield Piece(job.id, attempt, data)
             positions[attempt.number] = _Position(size, attempt.finished)

@@ -15,11 +15,17 @@ from fusee.model.calls.awaiting import is_pending
 from fusee.model.declarations.handler import Function, Handler, Parameters
 from fusee.model.declarations.modules import stable_name
 from fusee.model.declarations.targets import TASK, parse_notify
-from fusee.model.declarations.tasks import ASYNC, FUNCTION, TaskSpec
+from fusee.model.declarations.tasks import ASYNC, FUNCTION, THREADED, TaskSpec
 from fusee.model.jobs.raises import Refused
 from fusee.timing.typed import shown
 
-CODE_OPTIONS = ("name", "aliases", "key", "retry_on")  # Only Python code can give these.
+CODE_OPTIONS = (
+    "name",
+    "aliases",
+    "key",
+    "retry_on",
+    "threaded",
+)  # Only Python code can give these.
 
 
 def add_task(app: AppCore, target: Any, values: Mapping[str, Any]) -> Task[..., Any]:
@@ -67,7 +73,7 @@ def own_name(target: Any) -> str:
 
 
 def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
-    """`values` are job options, `key` and `retry_on`."""
+    """`values` are job options, `key`, `retry_on` and `threaded`."""
     if not callable(target):
         raise UsageError(
             f"{shown(target)} cannot be a task; decorate a function, or a class with run()."
@@ -87,7 +93,7 @@ def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
         raise UsageError(f"key is {shown(key)}; give a function of the job's arguments.")
     if key and not ("limit" in options or "rate" in options):
         raise UsageError(f"{name} has a key but nothing to apply it to; add limit= or rate=.")
-    kind = ASYNC if inspect.iscoroutinefunction(function) else FUNCTION
+    kind = _kind(name, function, values.get("threaded"))
     spec = TaskSpec(opts.check_name(name, "The task's name"), kind, options, keyed=key is not None)
     spec = spec._replace(parameters=_positional_names(spec, parameters))
     retry_on = _exceptions(values.get("retry_on"))
@@ -118,12 +124,25 @@ def _positional_names(spec: TaskSpec, parameters: Parameters) -> tuple[str, ...]
     )
 
 
+def _kind(name: str, function: Function, threaded: object) -> str:
+    is_async = inspect.iscoroutinefunction(function)
+    if threaded is None or not opts.BOOLEAN.parse(threaded, "threaded"):
+        return ASYNC if is_async else FUNCTION
+    if is_async:
+        raise UsageError(
+            f"{name} is async, so it runs in an event loop and not on a thread; leave out "
+            "threaded=True, or make it a plain function."
+        )
+    return THREADED
+
+
 def undecorated(target: Any) -> tuple[Any, dict[str, Any]]:
     """Decorators may be stacked: each makes its own task, with the options of the one below."""
     if isinstance(target, Task):
         handler = target.handler
         inherited = {} if handler.spec.gate else opts.only(handler.spec.options, opts.JOB)
-        return target.target, inherited | {"retry_on": handler.retry_on}
+        inherited |= {"retry_on": handler.retry_on, "threaded": handler.spec.kind == THREADED}
+        return target.target, inherited
     return target, {}
 
 

@@ -18,6 +18,8 @@ from fusee.model.schedules import plans
 from fusee.timing.fluent import When
 from fusee.timing.typed import shown
 
+FUNCTION_OPTIONS = ("retry_on", "threaded")  # They stay with the code, so no edit changes them.
+
 
 def check_when(when: object) -> None:
     if when is not None and not isinstance(when, When):
@@ -64,12 +66,10 @@ def add_function(
     target, inherited = declaring.undecorated(target)
     given = _all_options(app, when, values)
     name = given.pop("name", None) or declaring.own_name(target)
-    retry_on = given.pop("retry_on", None)
-    allowed = (*plans.OPTIONS, "name", "retry_on", *(opts.LOOP if loop else ()))
+    for_code = {option: given.pop(option) for option in FUNCTION_OPTIONS if option in given}
+    allowed = (*plans.OPTIONS, "name", *FUNCTION_OPTIONS, *(opts.LOOP if loop else ()))
     options = opts.parse(given, allowed)
-    own = opts.only(inherited, (*plans.JOB_OPTIONS, "retry_on"))
-    if retry_on:
-        own["retry_on"] = retry_on
+    own = opts.only(inherited, (*plans.JOB_OPTIONS, *FUNCTION_OPTIONS)) | for_code
     handler = declaring.make_handler(loop or target, name, own)
     _refuse_parameters(handler)
     handler.spec, schedule = plans.schedule_specs(handler.spec, options)

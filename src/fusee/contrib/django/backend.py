@@ -45,6 +45,7 @@ class Task(base.Task):  # type: ignore[misc]
     rate: Any = None
     key: Any = None
     aliases: Any = None
+    threaded: Any = None
 
 
 class Backend(BaseTaskBackend):  # type: ignore[misc]

@@ -152,7 +152,7 @@ class DjangoApp(App):
 
     def _async_job_runner(self) -> "Wait | None":
         """An async job's queries come back to this thread, and so see a TestCase's data."""
-        from fusee.node.inline import awaited
+        from fusee.model.calls.awaiting import awaited
 
         return None if cleanup.in_event_loop() else async_to_sync(awaited)
 

@@ -11,7 +11,8 @@ from fusee.model.jobs import gates
 from fusee.model.jobs.gates import Gate
 from fusee.model.options import Options
 
-FUNCTION, ASYNC, COMMAND = "function", "async", "command"
+FUNCTION, ASYNC, THREADED, COMMAND = "function", "async", "threaded", "command"
+CONCURRENT = (ASYNC, THREADED)  # A worker runs many such jobs at once.
 
 
 class TaskSpec(NamedTuple):

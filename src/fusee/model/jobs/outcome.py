@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from fusee.model.calls.keys import CallKeys
+from fusee.model.jobs.output import Chunk
 
 # The worker reports these.
 DONE = "done"
@@ -86,7 +87,10 @@ class Attempt(Struct, gc=False):
     started: int | None = None
     finished: int | None = None
     beat: Beat | None = None
-    output: bytes | None = None
+    output: bytes | None = None  # Once it has ended, this is all that is kept of its output.
+    # While it runs, these are the chunks of output that are new. Once it has ended, the list is
+    # empty if any were stored, and else None.
+    chunks: list[Chunk] | None = None
 
 
 class Streak:

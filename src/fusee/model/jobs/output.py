@@ -1,8 +1,32 @@
-"""Keeps the start and the end of a job's output, in flat memory."""
+"""Keeps the start and the end of a job's output, in flat memory.
+
+An offset counts all the bytes that an attempt has printed, those that were left out too.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from fusee.model import limits
 
-_HALF = limits.OUTPUT // 2
+HALF = limits.OUTPUT // 2
+_GAP = re.compile(rb"\n\[\.\.\. ([0-9,]+) bytes left out \.\.\.\]\n")
+
+
+class Chunk(NamedTuple):
+    """A stretch of output. It lies wholly in the first `HALF` bytes, or wholly after them."""
+
+    end: int  # This is the offset after its last byte.
+    data: bytes
+
+    @property
+    def start(self) -> int:
+        return self.end - len(self.data)
+
+
+class Excerpt(NamedTuple):
+    data: bytes  # Where bytes were left out, a line says how many.
+    offset: int  # The next read goes on from here.
 
 
 class Output:
@@ -15,12 +39,43 @@ class Output:
 
     def add(self, data: bytes) -> None:
         self.size += len(data)
-        room = _HALF - len(self.head)
+        room = HALF - len(self.head)
         self.head += data[:room]
-        self.tail += data[room:][-_HALF:]
-        del self.tail[:-_HALF]
+        self.tail += data[room:][-HALF:]
+        del self.tail[:-HALF]
+
+    def extend(self, chunks: Iterable[Chunk]) -> None:
+        """Follows another `Output`, from what its `since` gave."""
+        for chunk in chunks:
+            self.size = chunk.start  # After a gap the chunk is a whole tail, and replaces ours.
+            self.add(chunk.data)
+
+    def since(self, offset: int) -> list[Chunk]:
+        new_in_tail = min(self.size - offset, len(self.tail))
+        tail = bytes(self.tail[len(self.tail) - new_in_tail :])
+        chunks = Chunk(len(self.head), self.head[offset:]), Chunk(self.size, tail)
+        return [chunk for chunk in chunks if chunk.data]
 
     def kept(self) -> bytes:
-        dropped = self.size - len(self.head) - len(self.tail)
-        gap = f"\n[... {dropped:,} bytes left out ...]\n".encode() if dropped else b""
-        return self.head + gap + self.tail
+        return excerpt(self.since(0), 0).data if self.tail else self.head
+
+
+def chunks_of(kept: bytes) -> list[Chunk]:
+    """Undoes `Output.kept`."""
+    gap = _GAP.match(kept, HALF) if len(kept) > limits.OUTPUT else None
+    if gap is None:
+        return [Chunk(len(kept), kept)]
+    tail = kept[gap.end() :]
+    size = HALF + int(gap[1].replace(b",", b"")) + len(tail)
+    return [Chunk(HALF, kept[:HALF]), Chunk(size, tail)]
+
+
+def excerpt(chunks: Iterable[Chunk], offset: int) -> Excerpt:
+    """What the chunks have from `offset` on."""
+    parts = []
+    for chunk in chunks:
+        if chunk.start > offset:
+            parts.append(f"\n[... {chunk.start - offset:,} bytes left out ...]\n".encode())
+        parts.append(chunk.data[max(0, offset - chunk.start) :])
+        offset = max(offset, chunk.end)
+    return Excerpt(b"".join(parts), offset)

@@ -9,6 +9,7 @@ from fusee.model import limits
 from fusee.model.calls.new_jobs import Stages
 from fusee.model.declarations.tasks import Declarations, JobRules
 from fusee.model.jobs.outcome import Beat, Claim, Outcome
+from fusee.model.jobs.output import Chunk
 from fusee.model.text.cleaning import storable
 
 # This variable has a spawned worker's Source. In its arguments others could read a password.
@@ -267,7 +268,7 @@ class Attached(Message):
 
 class CommandNews(Message):
     serial: int
-    output: bytes | None
+    output: list[Chunk]  # what is new
     beat: Beat | None
 
 

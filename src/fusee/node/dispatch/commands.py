@@ -94,7 +94,7 @@ class Commands:
 
     def hear(self, news: m.CommandNews) -> None:
         if command := self._running.get(news.serial):
-            if news.output is not None:
+            if news.output:
                 self._results.command_printed(command.claim, news.output)
             if news.beat:
                 self._results.beat(command.claim, news.beat)

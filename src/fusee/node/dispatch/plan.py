@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from fusee.model.declarations.tasks import ASYNC, JobRules, TaskSpec
+from fusee.model.declarations.tasks import CONCURRENT, THREADED, JobRules, TaskSpec
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import Claim
 from fusee.node.dispatch.costs import Costs
@@ -148,15 +148,17 @@ class DispatchPlan:
         return end
 
     def _cost_in_slice(self, task: str, options: str | None) -> float:
-        if self._known[task].kind == ASYNC or self._rules(task, options).at_most_once:
+        if self._known[task].kind in CONCURRENT or self._rules(task, options).at_most_once:
             return _ALONE
         return self._costs.of.get(task, self._costs.of_unmeasured)
 
     def _assign_one(self, claim: Claim, is_reserved: bool, cost: float) -> bool:
         kind = self._known[claim.task].kind
-        is_async = kind == ASYNC
+        is_async = kind in CONCURRENT
         if is_async:
-            is_shared = not self._rules(claim.task, claim.options).at_most_once
+            # When a thread crashes its worker, nothing says which job it was.
+            is_suspect = kind == THREADED and claim.suspect
+            is_shared = not (is_suspect or self._rules(claim.task, claim.options).at_most_once)
             if is_shared and self._join_event_loop(claim, is_reserved):
                 return True
         else:

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Attempt, Beat, Claim, Outcome, Streak
-from fusee.model.jobs.output import Output
+from fusee.model.jobs.output import Chunk, Output
 from fusee.model.nodes.messages import EditSchedule
 from fusee.model.text.cleaning import first_line
 from fusee.node.dispatch.requests import Pending, Requests
@@ -17,16 +17,26 @@ _DONE = Outcome(kinds.DONE)
 
 
 class _Live:
-    __slots__ = ("beat", "claim", "kept", "output")
+    __slots__ = ("beat", "claim", "output", "stored")
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
-        self.output: Output | None = None
-        self.kept: bytes | None = None  # a command's output, which the keeper has already cut
+        self.output = Output()
+        self.stored = 0  # the offset up to which its output was given to a turn
         self.beat: Beat | None = None
 
     def bytes(self) -> bytes | None:
-        return self.output.kept() if self.output else self.kept
+        return self.output.kept() or None
+
+    def news(self) -> Attempt:
+        chunks = self.output.since(self.stored)
+        self.stored = self.output.size
+        return Attempt(self.claim, beat=self.beat, chunks=chunks)
+
+    def complete(self, attempt: Attempt) -> Attempt:
+        attempt.beat, attempt.output = self.beat, self.bytes()
+        attempt.chunks = [] if self.stored else None
+        return attempt
 
 
 class Batch:
@@ -79,12 +89,10 @@ class Results:
         return self._live.get(claim.id) or self._live.setdefault(claim.id, _Live(claim))
 
     def printed(self, claim: Claim, data: bytes) -> None:
-        live = self._of(claim)
-        live.output = live.output or Output()
-        live.output.add(data)
+        self._of(claim).output.add(data)
 
-    def command_printed(self, claim: Claim, kept: bytes) -> None:
-        self._of(claim).kept = kept
+    def command_printed(self, claim: Claim, chunks: list[Chunk]) -> None:
+        self._of(claim).output.extend(chunks)
 
     def output_of(self, claim: Claim) -> bytes | None:
         return live.bytes() if (live := self._live.get(claim.id)) else None
@@ -103,7 +111,7 @@ class Results:
             claim, outcome, started and started + self.offset, (finished or ticks()) + self.offset
         )
         if live := self._live.pop(claim.id, None):
-            attempt.beat, attempt.output = live.beat, live.bytes()
+            live.complete(attempt)
             self._changed.discard(claim.id)
         self.batch.attempts.append(attempt)
 
@@ -117,7 +125,7 @@ class Results:
             if live := self._live.pop(claim.id, None):
                 self._changed.discard(claim.id)
                 span = times[place], times[place + 1]
-                streak.told[claim.id] = Attempt(claim, _DONE, *span, live.beat, live.bytes())
+                streak.told[claim.id] = live.complete(Attempt(claim, _DONE, *span))
         self.batch.streaks.append(streak)
 
     def live_due(self) -> int | None:
@@ -132,10 +140,7 @@ class Results:
     def _take_reports(self) -> Batch:
         batch, self.batch = self.batch, Batch()
         if self._changed and ticks() >= self._written + _LIVE_EVERY:
-            lives = [self._live[job] for job in self._changed]
-            batch.attempts += [
-                Attempt(live.claim, beat=live.beat, output=live.bytes()) for live in lives
-            ]
+            batch.attempts += [self._live[job].news() for job in self._changed]
             self._changed, self._written = set(), ticks()
         return batch
 
@@ -153,7 +158,11 @@ class Results:
 
     def put_back(self, batch: Batch) -> None:
         """After a turn that did not commit."""
-        self._changed.update(a.claim.id for a in batch.attempts if a.claim.id in self._live)
+        for attempt in batch.attempts:
+            if live := self._live.get(attempt.claim.id):
+                self._changed.add(attempt.claim.id)
+                if attempt.chunks:
+                    live.stored = attempt.chunks[0].start
         self.batch.attempts[:0] = [attempt for attempt in batch.attempts if attempt.outcome]
         self.batch.streaks[:0] = batch.streaks
         self.batch.edits[:0] = batch.edits

@@ -42,9 +42,7 @@ class _Run:
     def news(self) -> Iterator[CommandNews]:
         size = self.output.size if self.output else 0
         if self.output and (size != self.told or self.beat is not self.beat_told):
-            yield CommandNews(
-                self.child.serial, self.output.kept() if size != self.told else None, self.beat
-            )
+            yield CommandNews(self.child.serial, self.output.since(self.told), self.beat)
             self.told, self.beat_told = size, self.beat
 
 

@@ -150,7 +150,7 @@ ATTEMPT = Table(
         "total": "real",
         "note": "text",
         "error": "text",
-        "output": "blob",
+        "output": "blob",  # written when it ends; until then it is in fusee_output
     },
     "job, number",
 )
@@ -262,6 +262,11 @@ TABLES = (
     # A large payload is written once, here, and its job's row holds only the start of it.
     Table("fusee_payload", {"job": _INT, "args": "text"}, "job"),
     ATTEMPT,
+    Table(
+        "fusee_output",  # a running attempt's output; `reaches` is the offset at which `data` ends
+        {"job": _INT, "number": _INT, "reaches": _INT, "data": "blob"},
+        "job, number, reaches",
+    ),
     SCHEDULE,
     Table("fusee_gate", {"id": _INT}, "id"),  # rows to lock; each stands for many gates
     Table(

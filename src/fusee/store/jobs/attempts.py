@@ -6,6 +6,7 @@ from typing import Any
 from fusee.model import limits
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Attempt
+from fusee.model.jobs.output import HALF
 from fusee.store.db.dialects.base import Session
 
 _UNREMARKABLE = (kinds.DONE, kinds.AGAIN, *kinds.NOT_STARTED)
@@ -18,22 +19,43 @@ _COLUMNS = (
 
 def save(db: Session, owner: int, attempts: Iterable[Attempt]) -> None:
     rows: dict[int, tuple[Any, ...]] = {}
+    chunked = []
     for attempt in filter(_has_news, attempts):
         claim, outcome, beat = attempt.claim, attempt.outcome, attempt.beat
+        if attempt.chunks is not None:
+            chunked.append(attempt)
         rows[claim.id] = (
             *(claim.id, claim.attempt, owner, attempt.started, attempt.finished, attempt.output),
             *((outcome.kind, outcome.error, outcome.exit_code) if outcome else (None,) * 3),
             *((beat.note, beat.done, beat.total, beat.at) if beat else (None,) * 4),
         )
         if outcome and claim.attempt > limits.ATTEMPTS:
-            sql = "DELETE FROM fusee_attempt WHERE job = ? AND number <= ?"
-            db.execute(sql, claim.id, claim.attempt - limits.ATTEMPTS)
+            for table in ("fusee_attempt", "fusee_output"):
+                sql = f"DELETE FROM {table} WHERE job = ? AND number <= ?"
+                db.execute(sql, claim.id, claim.attempt - limits.ATTEMPTS)
+    if chunked:
+        _save_chunks(db, chunked)
     if not rows:
         return
     # Columns that are empty in every row are left out, which saves most of the cost of a row.
     by_column = zip(_COLUMNS, zip(*rows.values(), strict=True), strict=True)
     filled = {name: values for name, values in by_column if values.count(None) < len(rows)}
     db.upsert("fusee_attempt", list(filled), list(zip(*filled.values(), strict=True)))
+
+
+def _save_chunks(db: Session, attempts: list[Attempt]) -> None:
+    """Appends running attempts' output. One that has ended has it all in its own row instead."""
+    delete = "DELETE FROM fusee_output WHERE job = ? AND number = ?"
+    rows = []
+    for attempt in attempts:
+        key = attempt.claim.id, attempt.claim.attempt
+        if attempt.outcome:
+            db.send(delete, *key)
+        elif attempt.chunks:
+            rows += [(*key, *chunk) for chunk in attempt.chunks]
+            if (tail_start := attempt.chunks[-1].end - HALF) > HALF:
+                db.send(f"{delete} AND reaches > ? AND reaches <= ?", *key, HALF, tail_start)
+    db.upsert("fusee_output", ["job", "number", "reaches", "data"], rows)
 
 
 def _has_news(attempt: Attempt) -> bool:

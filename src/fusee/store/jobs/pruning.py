@@ -92,6 +92,7 @@ class Pruner:
             spared.update(set(db.column(sql, list(schedules))).intersection(ids))
         if ids := [job for job in ids if job not in spared]:
             db.execute("DELETE FROM fusee_attempt WHERE job IN ?", ids)
+            db.execute("DELETE FROM fusee_output WHERE job IN ?", ids)
             db.delete("fusee_dependent", "job", ids)
             db.delete("fusee_payload", "job", ids)
             db.delete("fusee_history", "id", ids)

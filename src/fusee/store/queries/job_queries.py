@@ -11,6 +11,7 @@ from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state, whole_args
 from fusee.store.jobs.rules.dependencies import Need
+from fusee.store.queries import output_queries
 from fusee.timing.typed import shown
 
 STATE_BY_NAME = {name: state for state, name in states.NAMES.items()}
@@ -242,9 +243,17 @@ def last_runs(db: Session, app: str, tasks: list[str]) -> dict[str, JobRow]:
     return {row.task: row for row in rows}
 
 
-def attempts(db: Session, job: JobRow) -> list[AttemptRow]:
-    sql = f"SELECT {', '.join(AttemptRow._fields)} FROM fusee_attempt WHERE job = ? ORDER BY number"
-    found = [AttemptRow(*row) for row in db.query(sql, job.id)]
+def attempts(db: Session, job: JobRow, *, with_output: bool = True) -> list[AttemptRow]:
+    columns = ", ".join(name for name in AttemptRow._fields if with_output or name != "output")
+    in_chunks = output_queries.attempts_in_chunks(db, job.id) if with_output else []
+    found = []
+    for row in db.query(
+        f"SELECT {columns} FROM fusee_attempt WHERE job = ? ORDER BY number", job.id
+    ):
+        attempt = AttemptRow(*row)
+        if attempt.number in in_chunks:
+            attempt = attempt._replace(output=output_queries.read(db, job.id, attempt.number).data)
+        found.append(attempt)
     told = found and found[-1].number >= job.attempts
     if not told and job.attempts and job.state in (states.RUNNING, states.DONE):
         outcome = "done" if job.state == states.DONE else None

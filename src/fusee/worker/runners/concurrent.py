@@ -1,12 +1,12 @@
-"""Runs async jobs, many at once in one event loop."""
+"""Runs many jobs at once: async ones in the event loop, and threaded ones on threads beside it."""
 
 import asyncio
+import contextlib
 import heapq
 import itertools
 import threading
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from typing import NamedTuple
 
 from fusee.model.jobs import outcome as kinds
@@ -15,15 +15,17 @@ from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.nodes.messages import AsyncJobs, CancelAsync, Ended, Order
 from fusee.system.clock import ticks
 from fusee.system.ipc.poller import watch_in_loop
-from fusee.system.processes import ledger
+from fusee.system.processes import ledger, titles
 from fusee.timing.moments import SECOND
 from fusee.worker.calls import Calls
 from fusee.worker.context import RunningJob, current_async
 from fusee.worker.link import NodeLink
 from fusee.worker.runners import spawned_tasks
 from fusee.worker.runners.active_job import track_active_job
+from fusee.worker.runners.job_threads import JobThreads, ThreadCall
 from fusee.worker.runners.leftovers import FAILURES, Leftovers
 from fusee.worker.runners.recycling import Recycling
+from fusee.worker.runners.spawned_work import owner_for
 
 
 class _Entry:
@@ -32,6 +34,7 @@ class _Entry:
     def __init__(self, job: RunningJob) -> None:
         self.job = job
         self.task: asyncio.Task[None]
+        self.call: ThreadCall | None = None  # Only a threaded job has one.
         self.timer: asyncio.TimerHandle | None = None
         self.ending: Outcome | None = None  # This says why it was cancelled.
         self.is_in_call = False
@@ -39,6 +42,8 @@ class _Entry:
 
     def interrupt(self) -> None:
         if self.is_in_call:
+            if self.call:
+                self.call.interrupt()
             self.task.cancel()
 
 
@@ -56,7 +61,7 @@ class _Kill(NamedTuple):
         return self.at == self.entry.kill_at
 
 
-class AsyncRunner:
+class ConcurrentRunner:
     """A deadline cancels its job. The keeper steps in if that has not helped after the grace."""
 
     def __init__(
@@ -66,7 +71,7 @@ class AsyncRunner:
         self._calls = calls
         self._recycling = recycling
         self._loop = loop
-        loop.set_default_executor(ThreadPoolExecutor(64, thread_name_prefix="asyncio"))
+        self._threads = JobThreads(calls.call, loop)
         spawned_tasks.track(loop)
         # A job's own task is not among those that it starts, so it bypasses that tracking.
         self._create_task = type(loop).create_task
@@ -77,16 +82,24 @@ class AsyncRunner:
         self._changed = asyncio.Event()
         self._thread = threading.get_ident()
 
-    async def serve(self, inbox: deque[Order]) -> None:
-        """Returns when no async job is left."""
+    def run(self, inbox: deque[Order]) -> None:
+        titles.show("worker: async and threaded jobs")
+        self._loop.run_until_complete(self._serve(inbox))
 
+    def interrupt(self) -> None:
+        if self.entries:
+            self._loop.call_soon_threadsafe(self._cancel_all)
+        else:
+            self._link.interrupt()
+
+    async def _serve(self, inbox: deque[Order]) -> None:
         def read() -> None:
             try:
                 inbox.extend(self._link.channel.receive())
             except EOFError:
                 self._link.terminating = True
                 stop_watching()
-                self.cancel_all()
+                self._cancel_all()
             self._changed.set()
 
         stop_watching = watch_in_loop(self._loop, self._link.channel.socket, read)
@@ -121,6 +134,9 @@ class AsyncRunner:
         entry = self.entries[claim.id] = _Entry(job)
         context = copy_context()
         context.run(current_async.set, job)
+        if self._calls.is_threaded(claim.task):
+            entry.call = ThreadCall(job, context, self._link)
+            context = Context()  # The task only waits, so a crash during its step is not its fault.
         entry.task = context.run(self._create_task, self._loop, self._run(entry))
 
     async def _run(self, entry: _Entry) -> None:
@@ -129,11 +145,16 @@ class AsyncRunner:
         if job._rules.timeout or job._rules.stall:
             job._watch = self._watch
             job._start_clock()
-        outcome = entry.ending or await self._calls.call_async(job)
+        call = None if entry.ending else entry.call
+        if call:
+            outcome = await self._call_on_thread(call)
+        else:
+            outcome = entry.ending or await self._calls.call_async(job)
         entry.is_in_call = False
-        if job._spawned and (entry.ending or outcome.kind in FAILURES):
-            leftovers = Leftovers(job, job._spawned, outcome, cut_short=entry.ending is not None)
-            await spawned_tasks.end_all(job._spawned, leftovers)
+        if entry.ending or outcome.kind in FAILURES:
+            work = owner_for(job).work
+            leftovers = Leftovers(job, work, outcome, cut_short=entry.ending is not None)
+            await spawned_tasks.end_all(work, leftovers, call)
         if job._partial_line:
             job._print(b"", flush=True)
         del self.entries[job.id]
@@ -146,6 +167,17 @@ class AsyncRunner:
         if not self._link.terminating:
             self._link.report(Ended(job.id, started, ticks(), entry.ending or outcome))
         self._changed.set()
+
+    async def _call_on_thread(self, call: ThreadCall) -> Outcome:
+        """After an interrupt it returns at once, since the thread may be waiting for a process."""
+        try:
+            self._threads.start(call)
+        except RuntimeError as error:
+            call.has_returned = True
+            return Outcome(kinds.RETURNED, str(error), delay=SECOND)
+        with contextlib.suppress(asyncio.CancelledError):
+            await call.done
+        return call.outcome
 
     def _watch(self, job: RunningJob) -> None:
         if threading.get_ident() != self._thread:  # A thread of the job has sent a heartbeat.
@@ -176,7 +208,7 @@ class AsyncRunner:
                 entry.interrupt()
             self._publish_deadline()
 
-    def cancel_all(self) -> None:
+    def _cancel_all(self) -> None:
         for entry in self.entries.values():
             self._cancel(entry, Outcome(kinds.INTERRUPTED))
 

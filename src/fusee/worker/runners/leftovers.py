@@ -37,16 +37,19 @@ class Leftovers:
     def is_grace_over(self) -> bool:
         return time.monotonic() > self._kill_at
 
-    def step(self, *, tasks: int = 0) -> bool:
-        """Sends the signals that are due. Returns whether anything is left, `tasks` included."""
+    def step(self, *, tasks: int = 0, is_in_call: bool = False) -> bool:
+        """Sends the signals that are due. Returns whether anything is left.
+
+        `is_in_call` says that the job's own function has not returned yet.
+        """
         # The calls are counted first, since one may start a process and then return.
         calls = sum(not owner.is_spared for owner in self._work.calls.copy().values())
         self._signal_processes()
-        if not (tasks or calls or self._members):
+        if not (tasks or calls or is_in_call or self._members):
             return False
         if self._explain_at is not None and time.monotonic() > self._explain_at:
             self._explain_at = None
-            self._explain(tasks, calls)
+            self._explain(tasks, calls, is_in_call)
         return True
 
     def _signal_processes(self) -> None:
@@ -82,9 +85,11 @@ class Leftovers:
             seen=[*group.roots, *self._members],
         )
 
-    def _explain(self, tasks: int, calls: int) -> None:
+    def _explain(self, tasks: int, calls: int, is_in_call: bool) -> None:
         """The error is given too, since a timeout or a cancel during the wait would replace it."""
         left = [f"process {process.pid}" for process in self._members]
+        if is_in_call:
+            left.append("its own thread")
         if tasks:
             left.append(f"asyncio tasks ({tasks})")
         if calls:

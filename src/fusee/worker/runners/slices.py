@@ -1,6 +1,7 @@
 """Runs synchronous jobs, one after another."""
 
 import time
+from collections import deque
 
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome
@@ -8,6 +9,7 @@ from fusee.model.jobs.raises import Terminated
 from fusee.model.nodes.messages import (
     Began,
     Ended,
+    Order,
     Returned,
     Slice,
     SliceOver,
@@ -30,7 +32,15 @@ class SliceRunner:
         self._calls = calls
         self._recycling = recycling
 
-    def run(self, order: Slice) -> None:
+    def run(self, inbox: deque[Order]) -> None:
+        if isinstance(order := inbox.popleft(), Slice):  # Else it cancels a job that has ended.
+            self._run_slice(order)
+
+    def interrupt(self) -> None:
+        if not (Current.job and Current.job._reads_stopping):
+            self._link.interrupt()
+
+    def _run_slice(self, order: Slice) -> None:
         link, recycling = self._link, self._recycling
         link.slot[ledger.SINCE] = identity.process_clock() - identity.START_TIME_PRECISION
         started = ticks()

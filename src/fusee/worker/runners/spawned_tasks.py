@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakSet, ref
 
 from fusee.worker.context import RunningJob, current_async
+from fusee.worker.runners.job_threads import ThreadCall
 from fusee.worker.runners.leftovers import POLL_INTERVAL, Leftovers
 from fusee.worker.runners.spawned_work import (
     in_run_in_executor,
@@ -99,12 +100,15 @@ class _RecordingExecutor(Executor):
 async def await_for(job: RunningJob, awaitable: Awaitable[Any]) -> Any:
     """Awaits what a plain function has returned, as a decorator around an async one does."""
     track(asyncio.get_running_loop())
-    owner_in_context.set(owner_for(job))
+    owner = owner_for(job)
+    owner_in_context.set(owner)
+    if task := asyncio.current_task():
+        owner.work.tasks[task] = owner
     return await awaitable
 
 
-async def end_all(work: SpawnedWork, leftovers: Leftovers) -> None:
-    """Returns when the attempt's tasks, calls and processes are all gone."""
+async def end_all(work: SpawnedWork, leftovers: Leftovers, call: ThreadCall | None = None) -> None:
+    """Returns when the attempt's tasks, calls and processes are gone, and its own `call`."""
     ending: set[asyncio.Task[Any]] = set()
     while True:
         # A task that is cleaning up may start others to help, so those wait for the next round.
@@ -116,7 +120,7 @@ async def end_all(work: SpawnedWork, leftovers: Leftovers) -> None:
             # A second cancel would cut its cleanup short, so that waits until the grace is over.
             if task not in _shielded and (not task.cancelling() or leftovers.is_grace_over):
                 task.cancel()
-        if not leftovers.step(tasks=len(ending)):
+        if not leftovers.step(tasks=len(ending), is_in_call=bool(call and not call.has_returned)):
             return
         if ending:
             _, ending = await asyncio.wait(ending, timeout=POLL_INTERVAL)

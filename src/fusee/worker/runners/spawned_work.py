@@ -141,11 +141,11 @@ def _start_thread(
 ) -> None:
     """The thread may be meant to run for good, but the processes that it starts are the job's."""
     if not is_library(caller):
-        run = thread.run
+        run, job = thread.run, current_async.get()
 
         def run_for_owner() -> None:
             vars(thread).pop("run", None)  # The thread would otherwise refer to itself.
-            _call_for(owner, run)
+            _call_for(owner, job, run)
 
         vars(thread)["run"] = run_for_owner
     original(thread)
@@ -168,16 +168,20 @@ def _submit(
         return original(executor, function, *args, **kwargs)  # It may be meant never to return.
     # A subclass may send its calls to another interpreter, where an owner cannot follow.
     if type(executor) is ThreadPoolExecutor:
-        function = functools.partial(_call_for, owner, function)
+        function = functools.partial(_call_for, owner, current_async.get(), function)
     future = original(executor, function, *args, **kwargs)
     owner.add_call(future)
     return future
 
 
-def _call_for(owner: Owner, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """An executor passes no context to its threads, and the call may start a process."""
-    token = owner_in_context.set(owner)
+def _call_for(
+    owner: Owner, job: RunningJob | None, function: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """A thread inherits no context, and the call may print, or start a process."""
+    owner_token = owner_in_context.set(owner)
+    job_token = current_async.set(job)
     try:
         return function(*args, **kwargs)
     finally:
-        owner_in_context.reset(token)
+        current_async.reset(job_token)
+        owner_in_context.reset(owner_token)

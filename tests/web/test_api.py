@@ -1,8 +1,10 @@
 """The API and the pages' queries, on every database."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from support.waiting import until
 
 from fusee.admin.listings import browsing
 from fusee.admin.operations import switches
@@ -77,7 +79,7 @@ def test_mistakes_are_named_and_store_nothing(local, connect):
 
 
 def test_paging_search_and_bulk_changes_miss_no_job(project, connect, monkeypatch):
-    monkeypatch.setattr(job_search, "WINDOW", 4)
+    monkeypatch.setattr(job_search, "WINDOW", 8)
     monkeypatch.setattr(browsing, "_SEARCH_SECONDS", 0)
     monkeypatch.setattr(browsing, "BATCH", 5)
     shop = project.load(SHOP)
@@ -233,3 +235,30 @@ def test_the_overview_lists_the_health_check_s_problems_and_links_to_their_jobs(
     [problem] = client.get("/api/health").json()["problems"]
     assert (problem["kind"], problem["subject"]) == ("unserved queue", "risky")
     assert f'href="/jobs/{job.id}">No node serves the queue risky' in client.get("/").text
+
+
+def test_a_next_run_in_the_past_is_one_run_now(local, connect):
+    shop = local.load("""
+        @app.schedule(name="sync", every="1m", missed="all", overlap="allow")
+        def sync(): pass
+    """)
+    assert shop.app.schedules["sync"].status == "ON"
+    yesterday = (datetime.now(UTC) - timedelta(days=1)).isoformat()
+    assert connect(shop.app).patch("/api/schedules/sync", json={"next_run": yesterday}).is_success
+    local.start(workers=1)
+    assert len(until(shop.app.jobs)) <= 2  # A minute may have just begun.
+    assert "skipped" not in connect(shop.app).get("/schedule?name=sync").text
+
+
+def test_an_emptied_time_zone_is_the_app_s_again(local, connect):
+    shop = local.load(
+        "@app.schedule(name='report', cron='0 7 * * *')\ndef report(): pass",
+        timezone="Asia/Kathmandu",
+    )
+    assert shop.app.schedules["report"].status == "ON"
+    client = connect(shop.app)
+    for zone, hour in ("UTC", "T07:00"), (None, "T01:15"):
+        assert (
+            hour
+            in client.patch("/api/schedules/report", json={"timezone": zone}).json()["next_run"]
+        )

@@ -14,12 +14,15 @@ from support.project import alive
 from support.waiting import until
 
 import fusee
+from fusee.admin.listings import changes
 from fusee.admin.operations import switches
-from fusee.web import address, dashboard, routing
+from fusee.web import address, dashboard, routing, server
+from fusee.web.security import access
 
 ROUTES = [
     (one.method, one.path.format(id=1, name="tick") + "?name=tick")
     for one in [*routing._API, *routing._UNDESCRIBED]
+    if one.path != "/sign-out"
 ]
 
 
@@ -210,3 +213,67 @@ def test_run_with_web_serves_beside_the_node_and_ends_with_it(app, local):
         assert f"PID {node.pid}" in client.get(link.replace("/?", "/nodes?")).text
     node.kill()
     until(lambda: not any(alive(process.pid) for process in family))
+
+
+def test_a_cookie_ends_with_its_sign_out_in_every_process_and_with_its_month(
+    project, connect, tokens, monkeypatch
+):
+    app = project.load().app
+    browser, other_browser, other_process = (connect(app, None) for _ in range(3))
+    for client in browser, other_browser:
+        client.post("/sign-in", data={"token": tokens["admin"], "name": "Ada"})
+    copy = {"cookie": f"fusee={browser.cookies['fusee']}", "origin": "http://localhost"}
+
+    def pause():
+        return other_process.post("/queues?name=mail", data={"do": "pause"}, headers=copy)
+
+    assert pause().status_code == 303
+    [change] = changes.listed(app.store, 5)
+    assert (
+        change["who"].startswith("Ada, with the admin token") and change["interface"] == "dashboard"
+    )
+    browser.post("/sign-out", headers={"origin": "http://localhost"})
+    assert pause().status_code == other_process.get("/", headers=copy).status_code == 401
+    assert other_browser.get("/").status_code == 200
+
+    monkeypatch.setattr(access, "SIGN_IN_SECONDS", -1)
+    old = browser.post("/sign-in", data={"token": tokens["admin"]}).headers["set-cookie"]
+    assert other_process.get("/", headers={"cookie": old.partition(";")[0]}).status_code == 401
+
+
+def test_a_reader_cannot_rewrite_their_cookie(app, connect, tokens):
+    client = connect(app, None)
+    client.get(f"/?token={tokens['read']}")
+    forged = client.cookies["fusee"].replace(b"read".hex(), b"admin".hex())
+    assert connect(app, None).get("/", headers={"cookie": f"fusee={forged}"}).status_code == 401
+
+
+def test_the_cookie_is_secure_behind_any_proxy_with_tls(app, connect, tokens):
+    link = f"/?token={tokens['admin']}"
+    answer = connect(app, None).get(link, headers={"x-forwarded-proto": "https"})
+    assert "Secure" in answer.headers["set-cookie"]
+    assert "Secure" not in connect(app, None).get(link).headers["set-cookie"]
+
+
+def test_a_prefix_like_a_page_s_name_works_stripped_or_not(app, tokens):
+    headers = {"authorization": f"Bearer {tokens['admin']}"}
+    site = server._mounted_at("/jobs", dashboard(app))
+    client = TestClient(site, "http://localhost", headers=headers)
+    for path, title in (
+        ("/", "Overview"),
+        ("/jobs", "Jobs"),
+        ("/jobs/1", "add #1"),
+        ("/queues", "Queues"),
+    ):
+        for sent in path, f"/jobs{path}":
+            assert re.search(f"<title>.*{title} · Fusee", client.get(sent).text), sent
+
+
+def test_healthz_notices_a_file_that_was_overwritten(app, local, connect):
+    client = connect(local.database, None)
+    assert client.get("/healthz").status_code == 200
+    # Another process does it, since closing the file here would drop SQLite's locks on it.
+    script = "import sys; [open(name, 'r+b').write(b'x' * 8192) for name in sys.argv[1:]]"
+    files = [local.database + ending for ending in ("", "-wal", "-shm")]
+    subprocess.run([sys.executable, "-c", script, *files], check=True)
+    assert client.get("/healthz").status_code == 503

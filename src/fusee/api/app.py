@@ -255,7 +255,8 @@ class App(HasRegistry):
         limit: int | None = None,
     ) -> list[Job]:
         from fusee.api.job import Job
-        from fusee.store.queries.job_queries import Filter, find_ids
+        from fusee.store.queries.job_lists import find_ids
+        from fusee.store.queries.job_queries import Filter
 
         wanted = Filter(state, _name_of(task), queue, retrying)
         ids = self.store.read(lambda db: find_ids(db, self.name, wanted, limit))

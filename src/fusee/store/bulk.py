@@ -8,7 +8,8 @@ from fusee.model import states
 from fusee.store.database import Database
 from fusee.store.jobs import control
 from fusee.store.jobs.change import Change
-from fusee.store.queries.job_queries import Filter, find_ids
+from fusee.store.queries.job_lists import find_ids
+from fusee.store.queries.job_queries import Filter
 
 _BATCH = 500
 UNFINISHED = [states.NAMES[state] for state in states.UNFINISHED]  # in the order that jobs pass

@@ -67,6 +67,13 @@ class Database:
         self._sessions.give(db)
         return result
 
+    def check_readable(self) -> None:
+        """A connection that is open may answer from its cache, so on SQLite a new one is asked."""
+        if self.dialect.is_server:
+            self.read(migrations.version_of)
+        else:
+            self._connector.connect().close()
+
     def transact(self, work: Callable[[Session], T], durable: bool | None = None) -> T:
         """Runs `work` in one transaction, again from its start if it loses a deadlock."""
         return self.read(lambda db: _transact(db, work, self.patience, durable))

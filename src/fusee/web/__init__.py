@@ -1,6 +1,7 @@
 """The dashboard and the HTTP API."""
 
 import os
+import shlex
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -36,10 +37,19 @@ def dashboard(
 
     access = Access({ADMIN: token, READ: read_token, ENQUEUE: enqueue_token}, hosts)
     if isinstance(app, App):
-        site = Site(lambda: app.store, access, app.registry.handlers, allow_commands=allow_commands)
+        module = app.registry.module
+        command = shlex.join(["fusee", "-A", module]) if module not in ("", "__main__") else "fusee"
+        site = Site(
+            lambda: app.store,
+            access,
+            app.registry.handlers,
+            allow_commands=allow_commands,
+            command=command,
+        )
     else:
         database = Database(addresses.resolve(app, os.getcwd()), create=False)
-        site = Site(lambda: database, access, {}, allow_commands=allow_commands)
+        command = shlex.join(["fusee", "--db", database.shown])
+        site = Site(lambda: database, access, {}, allow_commands=allow_commands, command=command)
     return routing.application(site)
 
 

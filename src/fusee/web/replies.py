@@ -7,7 +7,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fusee.web.security.masking import without_passwords
+from fusee.model.text.passwords import without_passwords
 
 
 class Refusal(Exception):

@@ -11,13 +11,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fusee.admin.operations.idempotency import KeyReused
 from fusee.errors import DatabaseError, FuseeError, NotFound, UsageError
+from fusee.model.actors import acting_as
 from fusee.web.api import jobs, openapi, schedules, system
 from fusee.web.api.operations import Operation
 from fusee.web.html import rendering
 from fusee.web.pages import actions, lists, overview, timeline
 from fusee.web.pages import jobs as job_pages
 from fusee.web.pages import schedules as schedule_pages
-from fusee.web.replies import Refusal, as_json, problem, wants_json
+from fusee.web.replies import Refusal, as_json, wants_json
+from fusee.web.security import guard, sign_ins
 from fusee.web.security.access import ADMIN, ENQUEUE, READ
 from fusee.web.security.guard import Guard
 from fusee.web.site import Call, Site
@@ -63,9 +65,16 @@ _UNDESCRIBED = [
     Operation("POST", "/jobs", actions.change_jobs),
     Operation("POST", "/jobs/{id}", actions.change_job),
     Operation("POST", "/queues", actions.switch_queue),
+    Operation("POST", "/sign-out", sign_ins.end, extra_role=READ),
     Operation("GET", "/static/{name}", _static),
     Operation("GET", "/api/openapi.json", _description, extra_role=ENQUEUE),
 ]
+
+
+def first_segments() -> set[str]:
+    """How the dashboard's own paths begin."""
+    paths = [*(one.path for one in (*_API, *_UNDESCRIBED)), "/sign-in"]
+    return {path.split("/")[1] for path in paths}
 
 
 def application(site: Site) -> ASGIApp:
@@ -91,7 +100,10 @@ def _endpoint(site: Site, operation: Operation) -> Callable[[Request], Response]
             call = Call(site, request)
             if call.role not in allowed:
                 raise Refusal(403, _LIMITS_OF_ROLE[call.role or ""])
-            response = operation.handler(call)
+            if operation.handler is not _static:  # The page about a lost database needs its style.
+                sign_ins.refuse_if_ended(call)
+            with acting_as(call.actor):
+                response = operation.handler(call)
         except Refusal as refusal:
             return _refused(request, refusal)
         except FuseeError as error:
@@ -107,8 +119,8 @@ def _endpoint(site: Site, operation: Operation) -> Callable[[Request], Response]
 
 
 def _refused(request: Request, refusal: Refusal) -> Response:
-    if wants_json(request):
-        return problem(refusal)
+    if wants_json(request) or refusal.status == 401:
+        return guard.refused(request, refusal)
     return rendering.refusal(request, refusal)
 
 

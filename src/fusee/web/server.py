@@ -52,6 +52,7 @@ def serve(
     hosts: list[str],
     prefix: str,
     allow_commands: bool,
+    command: str,
 ) -> None:
     prefix = f"/{prefix.strip('/')}".rstrip("/")
     if not re.fullmatch(r"(/[A-Za-z0-9_~-][A-Za-z0-9_.~-]*)*", prefix):
@@ -67,7 +68,7 @@ def serve(
             )
     database.read(lambda db: db.now())  # A wrong database fails now, and not on every page.
     app = routing.application(
-        Site(lambda: database, access, handlers, allow_commands=allow_commands)
+        Site(lambda: database, access, handlers, allow_commands=allow_commands, command=command)
     )
     config = uvicorn.Config(
         _mounted_at(prefix, app) if prefix else app,
@@ -115,9 +116,19 @@ def _listen(address: Address) -> socket.socket:
 def _mounted_at(prefix: str, app: ASGIApp) -> ASGIApp:
     """It works whether or not the proxy strips the prefix."""
 
+    own_segments = routing.first_segments()
+
+    def without_prefix(path: str) -> str:
+        # Under the prefix /jobs, a path such as /jobs or /jobs/7 has been stripped already.
+        if path == prefix and prefix.split("/")[1] not in own_segments:
+            return "/"
+        rest = path.removeprefix(prefix)
+        if rest.startswith("/") and rest.split("/")[1] in own_segments:
+            return rest
+        return path
+
     async def mounted(scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"]
-        rest = path.removeprefix(prefix) if f"{path}/".startswith(f"{prefix}/") else path
-        await app({**scope, "root_path": prefix, "path": prefix + (rest or "/")}, receive, send)
+        path = prefix + without_prefix(scope["path"])
+        await app({**scope, "root_path": prefix, "path": path}, receive, send)
 
     return mounted

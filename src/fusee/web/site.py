@@ -12,13 +12,15 @@ from urllib.parse import urlencode
 
 from starlette.requests import Request
 
+from fusee.admin.explain import why
 from fusee.errors import NotFound, UsageError
+from fusee.model.actors import Actor, Interface
 from fusee.model.declarations.handler import Handler
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries.job_queries import Filter
-from fusee.web.replies import prefix_of
-from fusee.web.security.access import Access
+from fusee.web.replies import is_api, prefix_of
+from fusee.web.security.access import Access, SignIn
 
 T = TypeVar("T")
 # A read that takes longer than this is cached, for a multiple of the time that it took.
@@ -37,6 +39,7 @@ class Admitted(NamedTuple):
 
     role: str | None  # None is for a public path.
     body: bytes
+    sign_in: SignIn | None = None
 
 
 class Site:
@@ -47,7 +50,10 @@ class Site:
         handlers: Mapping[str, Handler],
         *,
         allow_commands: bool,
+        command: str = "fusee",
     ) -> None:
+        """`command` is `fusee` with the options that suggested commands need."""
+        self.command = command
         self.database = database
         self.access = access
         self.allow_commands = allow_commands
@@ -99,12 +105,27 @@ class Call:
         admitted: Admitted = request.scope["fusee"]
         self.role = admitted.role
         self.body = admitted.body
+        self.sign_in = admitted.sign_in
         self.query = {name: value for name, value in request.query_params.items() if value}
         self.prefix = prefix_of(request)
 
     @cached_property
     def now(self) -> int:
         return self.database.read(lambda db: db.now())
+
+    @property
+    def actor(self) -> Actor:
+        """A token is shared, so a name from the sign-in or from a proxy says who is using it."""
+        request = self.request
+        name = request.headers.get("x-forwarded-user") or (self.sign_in and self.sign_in.name)
+        who = f"{name[:100]}, with the {self.role} token" if name else f"the {self.role} token"
+        if request.client:
+            who += f" from {request.client.host}"
+        return Actor(Interface.API if is_api(request) else Interface.DASHBOARD, who)
+
+    def explain(self, subject: int | str) -> list[str]:
+        """What `fusee why` says of a job, a schedule or a task."""
+        return why.explain(self.database, subject, prefix=self.site.command)
 
     def read(self, query: Callable[..., T], *values: Any) -> T:
         """Runs one of the store's queries, which all begin with a session and the app."""
@@ -139,9 +160,13 @@ def job_id(text: str) -> int:
     return int(text)
 
 
-def job_filter(given: Mapping[str, str]) -> Filter:
-    state, task, queue, search = (given.get(key) or None for key in ("state", "task", "queue", "q"))
-    state = state and state.lower()
-    if state == "retrying":
-        return Filter("scheduled", task=task, queue=queue, retrying=True, search=search)
-    return Filter(state, task=task, queue=queue, search=search)
+def job_filter(given: Mapping[str, Any]) -> Filter:
+    state, task, queue = (given.get(key) or None for key in ("state", "task", "queue"))
+    wanted = Filter(
+        state=state and state.lower(),
+        task=task,
+        queue=queue,
+        search=given.get("q") or None,
+        like=job_id(str(given["like"])) if given.get("like") else None,
+    )
+    return wanted._replace(state=None, retrying=True) if wanted.state == "retrying" else wanted

@@ -16,7 +16,7 @@ from fusee.model.text.cleaning import counted, first_line
 from fusee.store import catalog
 from fusee.store.database import Database
 from fusee.store.jobs.change import Event
-from fusee.store.queries import job_queries, queue_queries, schedule_queries
+from fusee.store.queries import job_lists, job_queries, queue_queries, schedule_queries
 from fusee.store.queries.job_queries import Filter, JobRow
 from fusee.store.queries.schedule_queries import ScheduleView
 from fusee.store.schedules import schedule_rows
@@ -37,7 +37,7 @@ def subject_of(database: Database, text: str, declared: Declarations | None = No
         return text
     if text.isdecimal() and len(text) < 30:
         return database.read(lambda db: job_queries.get(db, app, int(text), whole=False)).id
-    if database.read(lambda db: job_queries.find_ids(db, app, Filter(task=text), 1)):
+    if database.read(lambda db: job_lists.find_ids(db, app, Filter(task=text), 1)):
         return text
     suggestion = Context(database, declared).suggest_task(text)
     hint = suggestion or " `fusee status` and `fusee jobs` list them."
@@ -189,7 +189,7 @@ def _task(context: Context, name: str) -> Iterator[str]:
     jobs = [
         job.id for job in database.read(lambda db: job_queries.latest(db, database.app, name, 1))
     ]
-    jobs += database.read(lambda db: job_queries.find_ids(db, database.app, Filter(task=name), 1))
+    jobs += database.read(lambda db: job_lists.find_ids(db, database.app, Filter(task=name), 1))
     for job in dict.fromkeys(jobs):
         yield from why_job.explain(context, job)
     if not jobs:

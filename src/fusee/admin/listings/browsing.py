@@ -10,7 +10,7 @@ from fusee.store.database import Database
 from fusee.store.jobs import control
 from fusee.store.jobs.change import Change
 from fusee.store.queries import job_search, schedule_queries, schedule_search
-from fusee.store.queries.job_queries import STATE_NAMES, Filter
+from fusee.store.queries.job_queries import Filter
 
 BATCH = 500
 _SEARCH_SECONDS = 0.035
@@ -24,8 +24,6 @@ def find_jobs(
     database: Database, wanted: Filter, limit: int, after: str | None
 ) -> tuple[list[Record], str | None]:
     """A page, and the `after` of the next. A search may give a short page and still have more."""
-    if wanted.state not in (None, *STATE_NAMES):
-        raise UsageError(f"{wanted.state!r} is no state; the states are {', '.join(STATE_NAMES)}.")
     start = None
     if after:
         if not (found := re.fullmatch(r"(-?[0-9]{1,18})_(-?[0-4]?[0-9]{1,18})", after)):
@@ -55,7 +53,9 @@ def change_matching(
     database: Database, verb: str, wanted: Filter, after: str | None
 ) -> tuple[int, str | None]:
     """One batch, and the `after` of the next. A job that fails again is not taken twice."""
-    if wanted.state not in _STATES_FOR[verb]:
+    if wanted.retrying and wanted.state is None and verb == "retry":
+        wanted = wanted._replace(state="scheduled")
+    if wanted.state not in _STATES_FOR[verb] and not wanted.retrying:
         raise UsageError(
             f"To {verb} jobs, give their ids, or a state: one of {', '.join(_STATES_FOR[verb])}."
         )
@@ -64,11 +64,12 @@ def change_matching(
 
 
 def find_schedules(
-    database: Database, search: str, status: str | None, limit: int, after: str
+    database: Database, names: list[str] | None, status: str | None, limit: int, after: str
 ) -> tuple[list[Record], str | None]:
+    """`names` is what a search has found, or None for all."""
     app, known = database.app, schedule_search.STATUSES
     if status and (status := status.upper()) not in known:
         raise UsageError(f"{status!r} is no status; give one of {', '.join(known)}.")
-    rows = database.read(lambda db: schedule_search.page(db, app, search, status, after, limit + 1))
+    rows = database.read(lambda db: schedule_search.page(db, app, names, status, after, limit + 1))
     views = database.read(lambda db: schedule_queries.views(db, app, rows[:limit]))
     return schedules.records(database, views), rows[limit - 1].name if rows[limit:] else None

@@ -11,7 +11,7 @@ from fusee.store import bulk
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import control
-from fusee.store.queries import job_queries
+from fusee.store.queries import job_lists, job_queries
 from fusee.store.queries.job_queries import AttemptRow, JobRow
 from fusee.store.queries.job_queries import Filter as Filter
 from fusee.store.queries.shown_jobs import shown
@@ -72,7 +72,7 @@ def listed(
     database: Database, wanted: Filter, limit: int | None = 50, offset: int = 0
 ) -> list[Record]:
     """Long arguments and results come as text, cut to their start."""
-    rows = database.read(lambda db: job_queries.find(db, database.app, wanted, limit, offset))
+    rows = database.read(lambda db: job_lists.find(db, database.app, wanted, limit, offset))
     return [record(row) for row in rows]
 
 
@@ -135,5 +135,5 @@ def cancel_all(database: Database) -> int:
 def _count(database: Database, wanted: Filter, usual: Sequence[str]) -> int:
     each = [wanted._replace(state=name) for name in ([wanted.state] if wanted.state else usual)]
     return database.read(
-        lambda db: sum(len(job_queries.find_ids(db, database.app, one)) for one in each)
+        lambda db: sum(len(job_lists.find_ids(db, database.app, one)) for one in each)
     )

@@ -1,7 +1,5 @@
 """Reads jobs for people and programs. Each listing follows an index, so its cost is its length."""
 
-import re
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fusee.errors import NotFound, UsageError, suggest
@@ -9,7 +7,7 @@ from fusee.model import states
 from fusee.model.states import EndReason
 from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.base import Session
-from fusee.store.db.schema import in_state, whole_args
+from fusee.store.db.schema import whole_args
 from fusee.store.jobs.rules.dependencies import Need
 from fusee.store.queries import output_queries
 from fusee.timing.typed import shown
@@ -65,8 +63,17 @@ class Filter(NamedTuple):
     state: str | None = None
     task: str | None = None
     queue: str | None = None
-    retrying: bool = False  # waiting for a retry
-    search: str | None = None  # in the task, the arguments or the error
+    retrying: bool = False  # unfinished, and an attempt has failed
+    search: str | None = None  # text that a page would show of it
+    like: int | None = None  # its task and the cause of its error are those of this job
+
+
+def check_state(state: str | None) -> None:
+    if state is not None and state not in STATE_NAMES:
+        raise UsageError(
+            f"{state!r} is no state; the states are {', '.join(STATE_NAMES)}."
+            + suggest(str(state).lower(), STATE_NAMES)
+        )
 
 
 def columns_of(table: str, cut: int | None = _PREVIEW, error_cut: int | None = None) -> str:
@@ -109,103 +116,26 @@ def follow(db: Session, app: str, job: int, whole: bool = True) -> JobRow:
     return row
 
 
-def find(
-    db: Session, app: str, wanted: Filter, limit: int | None = None, offset: int = 0
-) -> list[JobRow]:
-    """Without a state, newest first. Else waiting jobs in order, and finished ones latest first."""
-    return [JobRow(*row) for row in _select(db, app, columns_of, wanted, limit, offset)]
-
-
-def find_ids(db: Session, app: str, wanted: Filter, limit: int | None = None) -> list[int]:
-    if limit is not None and not (isinstance(limit, int) and limit >= 0):
-        raise UsageError(f"limit is {shown(limit)}; give a whole number from 0, or leave it out.")
-    return [row[0] for row in _select(db, app, lambda table: "id", wanted, limit, 0)]
-
-
-def _select(
-    db: Session,
-    app: str,
-    columns: Callable[[str], str],
-    wanted: Filter,
-    limit: int | None,
-    offset: int,
-) -> list[Any]:
-    where, values = "app = ?", [app]
+def conditions(table: str, app: str, wanted: Filter) -> tuple[str, list[object]]:
+    """What a filter asks of plain columns, as SQL that begins with AND, and its values."""
+    sql = " AND app = ?"
+    values: list[object] = [app]
     for what, value in ("task", wanted.task), ("queue", wanted.queue):
         if value is not None:
             if not isinstance(value, str):
                 raise UsageError(f"{what} is {shown(value)}; give the name of a {what}.")
-            where += f" AND {_FILTERED[what]} = ?"
+            sql += f" AND {_FILTERED[what]} = ?"
             values.append(storable(value, 1000))
-    if wanted.search:
-        values += search_values(wanted.search)
-    end = _ALL if limit is None else min(_ALL, limit + offset)
-    rows: dict[int, Any] = {}  # by id, since a job may finish between two of the reads
-    for source in _sources(wanted):
-        table = source.table
-        search = search_condition(db, table) if wanted.search else ""
-        sql = (
-            f"SELECT {columns(table)} FROM {table} {source.start} AND {where}{search} "
-            f"ORDER BY {source.order} LIMIT ?"
-        )
-        rows.update((row[0], row) for row in db.query(sql, *values, end))
-    found = list(rows.values())
-    if wanted.state is None and not wanted.retrying:
-        found.sort(key=lambda row: -row[0])
-    return found[offset:end]
-
-
-def like(text: str) -> str:
-    """A pattern for `LIKE ? ESCAPE '!'` that finds this text anywhere."""
-    plain = re.sub("[!%_]", r"!\g<0>", storable(text, 1000))
-    return f"%{plain}%"
-
-
-def search_condition(db: Session, table: str) -> str:
-    """The one search of jobs, whoever asks for it: in the task, the arguments and the error."""
-    # SQLite's LIKE disregards letter case by itself.
-    test = "LOWER({}) LIKE LOWER(?) ESCAPE '!'" if db.dialect.is_server else "{} LIKE ? ESCAPE '!'"
-    return f" AND ({' OR '.join(map(test.format, ('task', whole_args(table), 'error')))})"
-
-
-def search_values(text: str) -> list[str]:
-    return [like(text)] * 3
-
-
-class _Source(NamedTuple):
-    table: str
-    start: str  # its index and its first condition
-    order: str
-
-
-def _sources(wanted: Filter) -> list[_Source]:
-    if wanted.state is not None and wanted.state not in STATE_NAMES:
-        raise UsageError(
-            f"{wanted.state!r} is no state; the states are {', '.join(STATE_NAMES)}."
-            + suggest(str(wanted.state).lower(), STATE_NAMES)
-        )
-    by_due, by_task = "INDEXED BY fusee_job_due WHERE", f"{_BY_TASK} WHERE"
     if wanted.retrying:
-        retrying = _Source(
-            "fusee_job", f"{by_due} {in_state(states.SCHEDULED)} AND failures > 0", "due"
-        )
-        return [retrying] if wanted.state in (None, "scheduled") else []
-    if wanted.state is None:
-        history = by_task if wanted.task is not None else "NOT INDEXED WHERE"
-        return [
-            _Source("fusee_job", "NOT INDEXED WHERE id > 0", "id DESC"),
-            _Source("fusee_history", f"{history} id > 0", "id DESC"),
-        ]
-    state = STATE_BY_NAME[wanted.state]
-    if state == states.READY:
-        start = f"INDEXED BY fusee_job_ready WHERE state = {state}"
-        return [_Source("fusee_job", start, "lane_key, place, id")]
-    if state not in states.FINISHED:
-        return [_Source("fusee_job", f"{by_due} {in_state(state)}", "due")]
-    if state == states.DONE and wanted.task is not None:
-        return [_Source("fusee_history", f"{by_task} state = {state}", "id DESC")]
-    start = f"INDEXED BY fusee_history_state WHERE state = {state}"
-    return [_Source("fusee_history", start, "finished DESC")]
+        sql += " AND failures > 0" if table == "fusee_job" else " AND 1 = 0"
+    return sql, values
+
+
+def by_id(db: Session, table: str, ids: list[int], columns: str) -> list[Any]:
+    """In the order of `ids`. The first column is the id."""
+    rows = db.query(f"SELECT {columns} FROM {table} NOT INDEXED WHERE id IN ?", ids) if ids else []
+    found = {row[0]: row for row in rows}
+    return [found[job] for job in ids if job in found]
 
 
 def latest(db: Session, app: str, task: str, limit: int) -> list[JobRow]:

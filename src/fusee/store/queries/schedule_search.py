@@ -8,7 +8,7 @@ from fusee.model.schedules.plans import OFF, ON, STOP
 from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
-from fusee.store.queries.job_queries import like
+from fusee.store.queries.text_search import TextSearch
 from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 
@@ -19,7 +19,7 @@ _STATUS = (
     f"CASE WHEN switch = '{OFF}' THEN 'OFF' WHEN switch = '{STOP}' THEN 'STOP' "
     "WHEN id IN ? THEN 'RUNNING' WHEN halted > 0 OR failures > 0 THEN 'ERROR' ELSE 'ON' END"
 )
-_MATCHING = "app = ? AND retired = 0 AND LOWER(name) LIKE LOWER(?) ESCAPE '!'"
+_LIVE = "app = ? AND retired = 0"
 
 
 class PastRun(NamedTuple):
@@ -33,6 +33,29 @@ class PastRun(NamedTuple):
         return max(0, self.finished - (self.started or self.finished))
 
 
+def matching(db: Session, app: str, text: str) -> list[str] | None:
+    """The tasks that have the text in their name, description or command. None stands for all."""
+    if not text.strip():
+        return None
+    search = TextSearch(text)
+    narrowing, words = search.narrowing(db, ["name"])
+    names = db.column(f"SELECT name FROM fusee_task WHERE app = ? AND {narrowing}", app, *words)
+    narrowing, words = search.narrowing(db, ["name", "declared", "edits"])
+    described = [
+        row.name
+        for row in schedule_rows.select(db, f"WHERE app = ? AND {narrowing}", app, *words)
+        if search.is_in(row.name, row.description)
+    ]
+    return sorted({*filter(search.is_in, names), *described, *search.commands(db, app)})
+
+
+def among(names: list[str] | None) -> tuple[str, list[object]]:
+    """A condition for what `matching` gave, and its values."""
+    if names is None:
+        return "1 = 1", []
+    return ("name IN ?", [names]) if names else ("1 = 0", [])
+
+
 def _running(db: Session, app: str) -> list[int]:
     sql = (
         f"SELECT schedule FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.RUNNING)} "
@@ -41,32 +64,52 @@ def _running(db: Session, app: str) -> list[int]:
     return [schedule for schedule in db.column(sql, app) if schedule] or [0]
 
 
-def counts(db: Session, app: str, search: str = "") -> dict[str, int]:
-    sql = f"SELECT {_STATUS}, count(*) FROM fusee_schedule WHERE {_MATCHING} GROUP BY 1"
-    return dict.fromkeys(STATUSES, 0) | dict(db.query(sql, _running(db, app), app, like(search)))
+def counts(db: Session, app: str, names: list[str] | None) -> dict[str, int]:
+    named, values = among(names)
+    sql = f"SELECT {_STATUS}, count(*) FROM fusee_schedule WHERE {_LIVE} AND {named} GROUP BY 1"
+    return dict.fromkeys(STATUSES, 0) | dict(db.query(sql, _running(db, app), app, *values))
 
 
 def page(
-    db: Session, app: str, search: str, status: str | None, after: str, limit: int
+    db: Session, app: str, names: list[str] | None, status: str | None, after: str, limit: int
 ) -> list[ScheduleRow]:
     """In order of name, beginning past `after`."""
-    rest = f"INDEXED BY fusee_schedule_name WHERE {_MATCHING} AND name > ?"
-    values: list[object] = [app, like(search), storable(after, 1000)]
+    named, values = among(names)
+    rest = f"INDEXED BY fusee_schedule_name WHERE {_LIVE} AND {named} AND name > ?"
+    values = [app, *values, storable(after, 1000)]
     if status:
         rest += f" AND {_STATUS} = ?"
         values += [_running(db, app), status]
     return schedule_rows.select(db, f"{rest} ORDER BY name LIMIT ?", *values, limit)
 
 
-def longest(db: Session, app: str, search: str, limit: int) -> tuple[list[ScheduleRow], int]:
-    """The active schedules whose last run took longest, and how many are active."""
-    source = f"FROM fusee_schedule WHERE {_MATCHING} AND switch = '{ON}' AND halted = 0"
-    order = "ORDER BY COALESCE(last_end - last_run, 0) DESC, name"
-    ids = db.column(f"SELECT id {source} {order} LIMIT ?", app, like(search), limit)
-    total = (
-        len(ids) if len(ids) < limit else db.value(f"SELECT count(*) {source}", app, like(search))
-    )
-    return schedule_rows.select(db, f"NOT INDEXED WHERE id IN ? {order}", ids), total
+class Longest(NamedTuple):
+    rows: list[ScheduleRow]
+    active: int  # all that could have been among them
+    never_ran: int
+
+
+def longest(db: Session, app: str, names: list[str] | None, limit: int) -> Longest:
+    """The active schedules whose last run took longest.
+
+    One that has never run may be the longest of all, so such ones get up to a quarter of the rows.
+    """
+    named, values = among(names)
+    source = f"FROM fusee_schedule WHERE {_LIVE} AND switch = '{ON}' AND halted = 0 AND {named}"
+    [(active, timed)] = db.query(f"SELECT count(*), count(last_end) {source}", app, *values)
+    untimed = min(active - timed, max(limit // 4, limit - timed))
+    ids = []
+    for rest, count in (
+        ("last_end IS NOT NULL ORDER BY last_end - last_run DESC, name", limit - untimed),
+        ("last_end IS NULL ORDER BY name", untimed),
+    ):
+        ids += (
+            db.column(f"SELECT id {source} AND {rest} LIMIT ?", app, *values, count)
+            if count
+            else []
+        )
+    rows = schedule_rows.select(db, "NOT INDEXED WHERE id IN ?", ids)
+    return Longest(sorted(rows, key=lambda row: ids.index(row.id)), active, active - timed)
 
 
 def recent_runs(db: Session, app: str, names: list[str], each: int) -> dict[str, list[PastRun]]:
@@ -98,12 +141,12 @@ def failing(db: Session, app: str, limit: int) -> list[tuple[str, int, str | Non
     )
 
 
-def untimed_commands(db: Session, app: str, search: str, limit: int) -> list[str]:
+def untimed_commands(db: Session, app: str, names: list[str] | None, limit: int) -> list[str]:
     """The commands that run only when asked to."""
+    named, values = among(names)
     return db.column(
-        "SELECT name FROM fusee_task t WHERE app = ? AND spec LIKE ? "
-        "AND LOWER(name) LIKE LOWER(?) ESCAPE '!' AND NOT EXISTS "
+        f"SELECT name FROM fusee_task t WHERE app = ? AND spec LIKE ? AND {named} AND NOT EXISTS "
         "(SELECT 1 FROM fusee_schedule s WHERE s.app = t.app AND s.name = t.name) "
         "ORDER BY name LIMIT ?",
-        *(app, f'%","{COMMAND}",{{%', like(search), limit),
+        *(app, f'%","{COMMAND}",{{%', *values, limit),
     )

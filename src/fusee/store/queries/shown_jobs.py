@@ -9,16 +9,16 @@ from fusee.store.queries.job_queries import JobRow
 
 def shown_args(row: JobRow) -> str | None:
     """Its stored arguments, whole or cut, with each secret hidden."""
-    return None if row.args is None else mask_of_row(row).hide(_text(row.args))
+    return None if row.args is None else mask_of_row(row).hide(as_text(row.args))
 
 
 def shown(row: JobRow) -> JobRow:
     """Also hides those secrets where the job's error or its result repeats them."""
     mask = mask_of_row(row)
-    values = mask.values(_text(row.args)) if row.args and (row.error or row.result) else []
+    values = mask.values(as_text(row.args)) if row.args and (row.error or row.result) else []
     return row._replace(
         args=shown_args(row),
-        error=row.error and hide_values(_text(row.error), values),
+        error=row.error and hide_values(as_text(row.error), values),
         result=row.result and hide_values(mask.hide_in_result(row.result), values),
     )
 
@@ -32,6 +32,6 @@ def _mask(task_spec: str | None, options: str | None) -> Mask:
     return mask_of(decode_task(task_spec) if task_spec else None, options)
 
 
-def _text(stored: object) -> str:
+def as_text(stored: object) -> str:
     """SQLite keeps whatever another program has put in a column."""
     return stored.decode(errors="backslashreplace") if isinstance(stored, bytes) else str(stored)

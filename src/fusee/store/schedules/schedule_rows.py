@@ -51,6 +51,13 @@ class ScheduleRow(Struct, array_like=True, gc=False):
         return plan_of(self.declared, self.edits, self.zone)
 
     @property
+    def description(self) -> str | None:
+        """Read without the time rule, which is slow to parse."""
+        options = msgspec.json.decode(self.declared) | msgspec.json.decode(self.edits or "{}")
+        description: str | None = options.get("description")
+        return description
+
+    @property
     def active(self) -> bool:
         return self.switch == ON and not self.retired and not self.halted
 

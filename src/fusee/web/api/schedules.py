@@ -5,11 +5,11 @@ from typing import Any
 
 from starlette.responses import Response
 
-from fusee.admin.explain import why
 from fusee.admin.listings import browsing, schedules
 from fusee.admin.listings.records import Record
 from fusee.admin.operations import switches
 from fusee.store import catalog
+from fusee.store.queries import schedule_search
 from fusee.store.queries.schedule_search import STATUSES
 from fusee.web.api import shapes
 from fusee.web.api.operations import PAGING, Operation, body_of, page_size, paged, text
@@ -22,14 +22,15 @@ def described(call: Call, name: str) -> Record:
     """A schedule with its task's options and its "why", and with no secret."""
     record, task = schedules.get(call.database, name), call.read(catalog.find, name)
     options = masking.options((task.options if task else {}) | record["options"])
-    sentences = why.explain(call.database, name)
+    sentences = call.explain(name)
     return record | {"command": options.get("command"), "options": options, "why": sentences}
 
 
 def _list(call: Call) -> Response:
-    search, after = call.query.get("q", ""), call.query.get("after", "")
+    names = call.read(schedule_search.matching, call.query.get("q", ""))
+    after = call.query.get("after", "")
     status, limit = call.query.get("status"), page_size(call)
-    found, more = browsing.find_schedules(call.database, search, status, limit, after)
+    found, more = browsing.find_schedules(call.database, names, status, limit, after)
     return paged(call, "/api/schedules", found, more)
 
 
@@ -67,7 +68,10 @@ def _remove(call: Call) -> Response:
 
 
 _ALL, _ONE = "/api/schedules", "/api/schedules/{name}"
-_FILTERS = {"q": text("Text in the name."), "status": {"type": "string", "enum": list(STATUSES)}}
+_FILTERS = {
+    "q": text("Text in the name, the description or the command."),
+    "status": {"type": "string", "enum": list(STATUSES)},
+}
 _SWITCHES = {
     "on": "Switch it on, and clear its error",
     "off": "Switch it off; a running job may finish",

@@ -6,12 +6,12 @@ from fusee.admin.explain import health
 from fusee.admin.listings import locks, nodes, queues
 from fusee.admin.listings.records import Record
 from fusee.errors import DatabaseError
+from fusee.model.text.passwords import without_passwords
 from fusee.model.text.variables import without_values
 from fusee.store.database import Database
 from fusee.web.api import shapes
 from fusee.web.api.operations import Operation
 from fusee.web.replies import as_json
-from fusee.web.security import masking
 from fusee.web.site import Call
 
 
@@ -49,7 +49,7 @@ def _health(call: Call) -> Response:
 def _alive(call: Call) -> Response:
     """Anyone may ask, so it costs next to nothing and gives no reason."""
     try:
-        call.database.read(lambda db: db.now())
+        call.database.check_readable()
     except DatabaseError:
         return as_json({"ok": False, "error": "The database is out of reach."}, 503)
     return as_json({"ok": True})
@@ -58,7 +58,7 @@ def _alive(call: Call) -> Response:
 def _metrics(call: Call) -> Response:
     from fusee.contrib import metrics
 
-    text = masking.without_passwords(call.site.shared(metrics.render))
+    text = without_passwords(call.site.shared(metrics.render))
     return Response(text, media_type=metrics.CONTENT_TYPE)
 
 

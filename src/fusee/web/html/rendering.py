@@ -67,6 +67,7 @@ def page(call: "Call", template: str, /, **values: Any) -> Response:
         "writes": call.role == ADMIN,
         "database": database,
         "now": call.now,
+        "fusee": call.site.command,
     }
     return _html(template, 200, **common | values)
 

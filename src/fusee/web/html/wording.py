@@ -10,9 +10,10 @@ from markupsafe import Markup
 
 from fusee.model import options as opts
 from fusee.model.text.cleaning import first_line, printable, storable
+from fusee.model.text.passwords import without_passwords
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND, from_micros, to_micros
-from fusee.web.security.masking import without_passwords
+from fusee.web.html import terminal
 
 Time = int | str  # The store has microseconds, and a record has ISO text.
 _LONGEST = 20_000  # The most characters that are shown of arguments or a result.
@@ -24,6 +25,11 @@ def plain(text: str) -> str:
         lines = storable(text, len(text)).replace("\r\n", "\n").replace("\r", "\n").split("\n")
         text = "\n".join(map(printable, lines))
     return without_passwords(text)
+
+
+def on_terminal(output: str) -> list[terminal.Run]:
+    """Passwords go first, since a change of colour could part one from what gives it away."""
+    return terminal.runs(without_passwords(output))
 
 
 def brief(text: str | None, longest: int = 160) -> str:
@@ -106,5 +112,6 @@ def option(value: object, name: str) -> str:
 
 
 FILTERS: dict[str, Callable[..., object]] = {
-    f.__name__: f for f in (brief, span, clock, stamp, ago, took, count, as_text, arguments, option)
+    f.__name__: f
+    for f in (brief, on_terminal, span, clock, stamp, ago, took, count, as_text, arguments, option)
 }

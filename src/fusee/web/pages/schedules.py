@@ -29,13 +29,12 @@ _TIGHT_SHARE = 0.75  # The page warns once runs take this share of their interva
 
 
 def table(call: Call) -> Response:
-    search, after = call.query.get("q", ""), call.query.get("after", "")
+    names = call.read(schedule_search.matching, call.query.get("q", ""))
+    after = call.query.get("after", "")
     status = call.query.get("status", "").upper()
-    found, more = browsing.find_schedules(call.database, search, status, _PAGE_SIZE, after)
+    found, more = browsing.find_schedules(call.database, names, status, _PAGE_SIZE, after)
     is_last = not (status or more)
-    untimed = (
-        call.read(schedule_search.untimed_commands, search, _COMMANDS_SHOWN) if is_last else []
-    )
+    untimed = call.read(schedule_search.untimed_commands, names, _COMMANDS_SHOWN) if is_last else []
     untimed = [name for name in untimed if not is_delivery_task(name)]
     runs = call.read(
         schedule_search.recent_runs, [s["name"] for s in found] + untimed, _RUNS_IN_STRIP
@@ -48,7 +47,7 @@ def table(call: Call) -> Response:
         untimed=untimed,
         status=status,
         zone=system_zone(),
-        counts=call.read(schedule_search.counts, search),
+        counts=call.read(schedule_search.counts, names),
         strips={name: _strip(own) for name, own in runs.items()},
     )
 

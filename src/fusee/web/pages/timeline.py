@@ -17,7 +17,8 @@ def page(call: Call) -> Response:
     day = call.number("day", default=0, low=0, high=366)
     hour = from_micros(call.now).astimezone().replace(minute=0, second=0, microsecond=0)
     start = to_micros(hour) + day * DAY
-    rows, total = call.read(schedule_search.longest, call.query.get("q", ""), _LANES)
+    names = call.read(schedule_search.matching, call.query.get("q", ""))
+    rows, total, _ = call.read(schedule_search.longest, names, _LANES)
     lanes = [timeline.lane(row, start) for row in rows]
     slots = timeline.crowding(lanes, start)
     return rendering.page(

@@ -4,8 +4,13 @@ import hashlib
 import hmac
 import os
 import re
+import secrets
+import time
 from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
 
 from fusee.errors import UsageError
 
@@ -15,8 +20,20 @@ VARIABLES = {
     READ: "FUSEE_WEB_READ_TOKEN",
     ENQUEUE: "FUSEE_WEB_ENQUEUE_TOKEN",
 }
+SIGN_IN_SECONDS = 30 * 86400
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+?)\.?)(?::[0-9]{1,5})?")
+
+
+class SignIn(NamedTuple):
+    role: str
+    name: str  # What the person calls themselves, for the record of changes. It may be empty.
+    id: str
+    expires: int  # seconds since 1970
+
+    @classmethod
+    def new(cls, role: str, name: str) -> "SignIn":
+        return cls(role, name, secrets.token_hex(16), int(time.time()) + SIGN_IN_SECONDS)
 
 
 def host_name(header: str) -> str | None:
@@ -57,15 +74,22 @@ class Access:
     def _sign(self, text: str) -> str:
         return hmac.digest(self._key, text.encode(), "sha256").hex()[:32]
 
-    def cookie_for(self, role: str) -> str:
+    def cookie_for(self, sign_in: SignIn) -> str:
         """Browsers send a cookie to every port of a host, so it is not the token itself."""
-        return self._sign(f"cookie {self.tokens[role]}")
+        facts = msgspec.json.encode(sign_in).hex()
+        return f"{facts}.{self._sign(f'cookie {self.tokens[sign_in.role]} {facts}')}"
 
     def role_of_token(self, token: str) -> str | None:
         return next((role for role, own in self.tokens.items() if _same(token, own)), None)
 
-    def role_of_cookie(self, cookie: str) -> str | None:
-        return next((role for role in self.tokens if _same(cookie, self.cookie_for(role))), None)
+    def sign_in_of(self, cookie: str) -> SignIn | None:
+        """None if this server did not make the cookie, or its time is over."""
+        try:
+            sign_in = msgspec.json.decode(bytes.fromhex(cookie.partition(".")[0]), type=SignIn)
+        except (ValueError, msgspec.MsgspecError):
+            return None
+        is_ours = sign_in.role in self.tokens and _same(cookie, self.cookie_for(sign_in))
+        return sign_in if is_ours and time.time() < sign_in.expires else None
 
     def receipt(self, job: int) -> str:
         """Lets the enqueue-only token follow a job that it made, and no other."""

@@ -1,21 +1,21 @@
 """What every request passes before any route sees it."""
 
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fusee.model import limits
 from fusee.web.html import rendering
-from fusee.web.replies import Refusal, is_api, local_path, prefix_of, problem
-from fusee.web.security.access import ENQUEUE, Access, host_name
+from fusee.web.replies import Refusal, is_api, local_path, problem
+from fusee.web.security import sign_ins
+from fusee.web.security.access import Access, SignIn, host_name
 from fusee.web.site import Admitted
 
 _MAX_BODY = limits.PAYLOAD + 65_536  # It holds a job's arguments, and what goes around them.
 _MAX_SIGN_IN_BODY = 4096
-_MONTH = 30 * 86400
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -53,7 +53,7 @@ class Guard:
         try:
             answer = await self._check(request)
         except Refusal as refusal:
-            answer = _refuse(request, refusal)
+            answer = refused(request, refusal)
         except ClientDisconnect:
             return
         await (answer or self._inner)(scope, receive, send_with_headers)
@@ -72,17 +72,13 @@ class Guard:
             form = dict(
                 parse_qsl((await _body(request, _MAX_SIGN_IN_BODY)).decode(errors="replace"))
             )
-            return self._sign_in(request, form.get("token", ""), f"/{form.get('to', '')}")
+            token, target = form.get("token", ""), f"/{form.get('to', '')}"
+            return sign_ins.begin(self.access, request, token, target, form.get("name", ""))
         if is_read and "token" in request.query_params and not is_api(request):
-            return self._sign_in(
-                request, request.query_params["token"], _path_without_token(request)
-            )
-        role = self._role(request, is_read=is_read)
-        if not is_read and path == "/sign-out":
-            response = RedirectResponse(f"{prefix_of(request)}/", 303)
-            response.delete_cookie(_cookie_name(request), prefix_of(request) or "/")
-            return response
-        request.scope["fusee"] = Admitted(role, await _body(request, _MAX_BODY))
+            token, target = request.query_params["token"], sign_ins.path_without_token(request)
+            return sign_ins.begin(self.access, request, token, target)
+        role, sign_in = self._identify(request, is_read=is_read)
+        request.scope["fusee"] = Admitted(role, await _body(request, _MAX_BODY), sign_in)
         return None
 
     def _check_host(self, request: Request) -> None:
@@ -99,56 +95,26 @@ class Guard:
                 "give it with --allow-host, or in hosts= where the dashboard is mounted.",
             )
 
-    def _role(self, request: Request, *, is_read: bool) -> str:
+    def _identify(self, request: Request, *, is_read: bool) -> tuple[str, SignIn | None]:
+        """The caller's role and, for a browser, its sign-in."""
         headers = request.headers
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":  # Any other scheme is a proxy's own.
             if role := self.access.role_of_token(token.strip()):
-                return role
+                return role, None
             raise Refusal(401, "That token is not right.")
-        role = self.access.role_of_cookie(request.cookies.get(_cookie_name(request), ""))
-        if role is None or (is_api(request) and not is_read):
+        sign_in = self.access.sign_in_of(request.cookies.get(sign_ins.cookie_name(request), ""))
+        if sign_in is None or (is_api(request) and not is_read):
             raise Refusal(401, "Send a token, as `Authorization: Bearer TOKEN`.")
         if not is_read and "origin" not in headers and "sec-fetch-site" not in headers:
             raise Refusal(403, "This request does not say which site it came from.")
-        return role
-
-    def _sign_in(self, request: Request, token: str, target: str) -> Response:
-        role = self.access.role_of_token(token.strip())
-        if role is None or role == ENQUEUE:
-            message = "That token can only enqueue." if role else "That token is not right."
-            return rendering.sign_in(request, target, message)
-        prefix = prefix_of(request)
-        # Leading slashes go, since `//host` would lead to another site.
-        target = quote(target.lstrip("/"), safe="/?&=%+")
-        response = RedirectResponse(f"{prefix}/{target}", 303)
-        response.set_cookie(
-            _cookie_name(request),
-            self.access.cookie_for(role),
-            max_age=_MONTH,
-            path=prefix or "/",
-            secure=request.scope["scheme"] == "https",
-            httponly=True,
-        )
-        return response
+        return sign_in.role, sign_in
 
 
-def _refuse(request: Request, refusal: Refusal) -> Response:
+def refused(request: Request, refusal: Refusal) -> Response:
     if refusal.status == 401 and not is_api(request) and request.method == "GET":
-        return rendering.sign_in(request, _path_without_token(request), None)
+        return rendering.sign_in(request, sign_ins.path_without_token(request), None)
     return problem(refusal)
-
-
-def _path_without_token(request: Request) -> str:
-    query = request.query_params.multi_items()
-    rest = urlencode([(name, value) for name, value in query if name != "token"])
-    return quote(local_path(request)) + (f"?{rest}" if rest else "")
-
-
-def _cookie_name(request: Request) -> str:
-    """Two dashboards on two ports of one machine keep their sign-ins apart."""
-    port = request.headers["host"].rpartition(":")[2]
-    return f"fusee{port if port.isdecimal() else ''}"
 
 
 def _is_cross_site(request: Request) -> bool:

@@ -16,8 +16,11 @@ filters = flags.together(
     flags.flag("state", "STATE", "scheduled, blocked, ready, running, done, failed or cancelled."),
     flags.flag("task", "NAME", "Of this task or schedule."),
     flags.flag("queue", "NAME", "In this queue."),
-    flags.switch("retrying", "Waiting for a retry."),
-    flags.flag("search", "TEXT", "With this text in the arguments or the error."),
+    flags.switch("retrying", "Being retried: unfinished, after a failed attempt."),
+    flags.flag(
+        "search", "TEXT", "With this text in its task, command, arguments, result or error."
+    ),
+    click.option("--like", metavar="ID", type=int, help="With the same task and cause of error."),
 )
 _OUTPUT_LINES = 20
 

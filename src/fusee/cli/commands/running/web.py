@@ -47,4 +47,12 @@ def web(
     database, registry = context.database(), context.target.registry
     names = [name for given in hosts for name in given.replace(",", " ").split()]
     handlers = registry.handlers if registry else {}
-    serve(database, handlers, listen_on, hosts=names, prefix=prefix, allow_commands=allow_commands)
+    serve(
+        database,
+        handlers,
+        listen_on,
+        hosts=names,
+        prefix=prefix,
+        allow_commands=allow_commands,
+        command=context.prefix,
+    )

@@ -46,7 +46,7 @@ class Sender:
             handler = self._handler = handler.with_key(options.pop("key"))
         self._connection = options.pop("connection", _DEFAULT)
         self.after = _job_ids(options.pop("after", None))
-        self._task = handler.spec if handler else None
+        self._task = handler.full_spec() if handler else None
         self._options = opts.parse(options, _OPTIONS)
         self.draft = Draft(app.name, name, self._task, self._options)
         self._needs_keys = bool(self.draft.options.get("unique") or self.draft.gate)

@@ -7,7 +7,6 @@ from typing import Any
 
 from fusee.errors import ArgumentError
 from fusee.model import limits
-from fusee.model.calls import payload
 from fusee.model.calls.awaiting import is_pending
 from fusee.model.calls.signature import UnknownArgument
 from fusee.model.declarations.handler import Handler
@@ -70,7 +69,7 @@ class Calls:
             raise
         except BaseException as error:
             return self._raised(job, error)
-        return DONE if value is None and job._rescheduled is None else _returned(job, value)
+        return DONE if value is None and job._rescheduled is None else self._returned(job, value)
 
     async def call_async(self, job: RunningJob) -> Outcome:
         try:
@@ -80,7 +79,7 @@ class Calls:
                 value = await function(*args, **kwargs)
         except BaseException as error:
             return self._raised(job, error)
-        return _returned(job, value)
+        return self._returned(job, value)
 
     def _finish(self, job: RunningJob, value: Any) -> Any:
         if not is_pending(value):
@@ -131,6 +130,17 @@ class Calls:
                 stack.enter_context(hook(job))
             return stack.pop_all()
 
+    def _returned(self, job: RunningJob, value: object) -> Outcome:
+        if job._rescheduled:
+            return _snoozed(job._rescheduled)
+        if value is None:
+            return DONE
+        signature = self._handlers[job.task].result_signature
+        try:
+            return Outcome(kinds.DONE, result=signature.write_result(value))
+        except ArgumentError as error:  # The work is done, so running it again would be worse.
+            return Outcome(kinds.DONE, error=str(error))
+
     def _raised(self, job: RunningJob, error: BaseException) -> Outcome:
         reason = ""
         if isinstance(error, Abort | Skip | Refused):
@@ -142,7 +152,9 @@ class Calls:
             case Snooze():
                 return _snoozed(error)
             case Retry():
-                return Outcome(kinds.FAILED, describe(error), at=error.at, retry_after=error.delay)
+                return Outcome(
+                    kinds.FAILED, job._hide(describe(error)), at=error.at, retry_after=error.delay
+                )
             case Refused() if job._rescheduled:
                 return _snoozed(job._rescheduled)
             case Refused():
@@ -152,7 +164,7 @@ class Calls:
             case Skip():
                 return Outcome(kinds.SKIPPED, reason)
             case _ if is_clean_exit(error):
-                return _returned(job, None)
+                return self._returned(job, None)
         handler = self._handlers.get(job.task)
         is_final = handler and handler.retry_on and not isinstance(error, handler.retry_on)
         return Outcome(kinds.ABORTED if is_final else kinds.FAILED, job._hide(describe(error)))
@@ -168,14 +180,3 @@ class _NotRun(Exception):
 def _snoozed(snooze: Snooze) -> Outcome:
     kind = kinds.AGAIN if isinstance(snooze, Again) else kinds.SNOOZED
     return Outcome(kind, delay=snooze.delay, at=snooze.at)
-
-
-def _returned(job: RunningJob, value: object) -> Outcome:
-    if job._rescheduled:
-        return _snoozed(job._rescheduled)
-    if value is None:
-        return DONE
-    try:
-        return Outcome(kinds.DONE, result=payload.encode_result(value))
-    except ArgumentError as error:  # The work is done, so running it again would be worse.
-        return Outcome(kinds.DONE, error=str(error))

@@ -25,8 +25,16 @@ def _encoder() -> Callable[[object], bytes]:
 
 
 def _plain(value: Any) -> object:
-    """A pydantic model's text leaves out some of its fields."""
-    return value.model_dump() if hasattr(value, "model_dump") else str(value)
+    """A pydantic model's text leaves out some of its fields, and a secret's is only stars."""
+    if hasattr(value, "get_secret_value"):
+        return value.get_secret_value()
+    if not hasattr(value, "model_dump"):
+        return str(value)
+    whole, given = value.model_dump(), value.model_dump(exclude_unset=True)
+    # To set a field to its default is another call than to leave it unset.
+    if given != whole and given != value.model_dump(exclude_defaults=True):
+        return {"whole": whole, "given": given}
+    return whole
 
 
 def _encode(value: Any) -> bytes:
@@ -48,7 +56,7 @@ def _fields(value: Any) -> Any:
     if hasattr(value, "__dataclass_fields__"):
         return {name: getattr(value, name, None) for name in value.__dataclass_fields__}
     if hasattr(value, "model_dump"):
-        return value.model_dump()
+        return _plain(value)
     return to_builtins(value, enc_hook=_plain)
 
 

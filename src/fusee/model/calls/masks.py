@@ -14,6 +14,7 @@ from typing import NamedTuple
 from fusee.model.declarations.tasks import TaskSpec, job_options
 from fusee.model.text.variables import HIDDEN, MAY_NAME_A_SECRET, looks_secret
 
+WHOLE_RESULT = "return"  # No parameter can have this name.
 _STAR = "*"  # The key of the positional arguments. Among a task's parameters it begins `*args`.
 _SHORTEST_VALUE = 4  # A shorter value would be found all over a text, and so give itself away.
 _STRING = r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)'  # The last one may have been cut.
@@ -48,6 +49,8 @@ class Mask(NamedTuple):
         """A result is there to be read, so a name that only looks secret is not enough."""
         if not self.names:
             return result
+        if WHOLE_RESULT in self.names:
+            return f'"{HIDDEN}"'
         return _replaced(result, _spans(result, self.names.__contains__, frozenset()))
 
     def values(self, args: str) -> list[str]:

@@ -1,16 +1,18 @@
 """JSON for arguments and results, with the types that Fusee adds to msgspec's."""
 
+import contextlib
 import math
 import os
 import re
-from datetime import date, datetime
+from datetime import date
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
 from fusee.errors import ArgumentError
 from fusee.model import limits
+from fusee.model.calls.pydantic_types import uses_pydantic
 
 STAR = "*"  # In an object of keyword arguments, this key holds the positional ones.
 RESULT = "The result"
@@ -46,11 +48,43 @@ _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 
 
-def decoder(annotation: Any = Any) -> "msgspec.json.Decoder[Any]":
+class Decoder(Protocol):
+    @property
+    def type(self) -> Any: ...
+    def decode(self, text: Any, /) -> Any: ...
+
+
+def decoder(annotation: Any = Any) -> Decoder:
+    if uses_pydantic(annotation):
+        from fusee.model.calls.pydantic_json import Codec
+
+        with contextlib.suppress(TypeError):  # It may be a msgspec Struct that holds a model.
+            return Codec(annotation)
     try:
         return msgspec.json.Decoder(annotation, dec_hook=_from_json)
     except (TypeError, NameError):  # JSON cannot tell some types apart, such as `str | UUID`.
         return msgspec.json.Decoder()
+
+
+def is_pydantic(reader: Decoder) -> bool:
+    return not isinstance(reader, msgspec.json.Decoder)
+
+
+def written_for(reader: Any, value: object, what: str) -> tuple[object, bool]:
+    """What to encode for a value that pydantic will read, and whether it will arrive equal."""
+    try:
+        data, is_exact = reader.write(value)
+    except RecursionError:
+        raise _too_deep(what) from None
+    except (ValueError, TypeError) as error:
+        raise _no_json(what, error) from None
+    return msgspec.Raw(data), is_exact
+
+
+def _no_json(what: str, error: Exception) -> ArgumentError:
+    return ArgumentError(
+        f"{what} cannot be stored as JSON: {error}. Pass plain data, or an id to load it by."
+    )
 
 
 def encode(value: object, what: str) -> str:
@@ -59,19 +93,21 @@ def encode(value: object, what: str) -> str:
     except RecursionError:
         raise _too_deep(what) from None
     except (TypeError, ValueError, OverflowError) as error:
-        raise ArgumentError(
-            f"{what} cannot be stored as JSON: {error}. Pass plain data, or an id to load it by."
-        ) from None
+        raise _no_json(what, error) from None
     if len(data) > _ALWAYS_WITHIN_LIMITS:
         check_size(data, what)
     return data.decode()
 
 
-def encode_result(value: object) -> str:
+def encode_result(value: object, reader: Decoder | None = None) -> str:
     """Also refuses a NaN or an infinity, which msgspec would silently write as null.
 
     Arguments need no such check, since `Signature` reads them back and compares them.
     """
+    if reader and is_pydantic(reader):
+        written, is_exact = written_for(reader, value, RESULT)
+        if is_exact:  # Otherwise the function has not kept to its annotation.
+            return encode(written, RESULT)
     text = encode(value, RESULT)
     if "null" in text and _may_hold_non_finite(value):
         _refuse_non_finite(
@@ -116,25 +152,3 @@ def check_size(data: bytes, what: str) -> None:
 
 def _too_deep(what: str) -> ArgumentError:
     return ArgumentError(f"{what} may nest {limits.NESTING} levels deep at most; flatten the data.")
-
-
-def difference(sent: Any, got: Any) -> tuple[Any, Any] | None:
-    """The innermost value that did not arrive equal, and what it arrived as."""
-    if sent == got:
-        return None
-    if isinstance(sent, datetime) and isinstance(got, datetime):
-        # Python calls a time in a repeated hour unequal to every time in another zone.
-        return None if sent.timestamp() == got.timestamp() else (sent, got)
-    if type(sent) is type(got) and hasattr(sent, "__dataclass_fields__"):
-        names = [name for name in sent.__dataclass_fields__ if hasattr(sent, name)]
-        pairs = [(getattr(sent, name), getattr(got, name)) for name in names]
-    elif isinstance(sent, dict) and isinstance(got, dict) and len(sent) == len(got):
-        pairs = [*zip(sent, got, strict=True), *zip(sent.values(), got.values(), strict=True)]
-    elif isinstance(sent, list | tuple) and type(sent) is type(got) and len(sent) == len(got):
-        pairs = list(zip(sent, got, strict=True))
-    else:
-        return sent, got
-    for sent_part, got_part in pairs:
-        if found := difference(sent_part, got_part):
-            return found
-    return None

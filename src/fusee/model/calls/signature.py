@@ -2,21 +2,25 @@
 
 import contextlib
 import inspect
+import os
 import typing
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 from msgspec import Raw
 
 from fusee.errors import ArgumentError
-from fusee.model.calls import payload
+from fusee.model.calls import masks, payload, pydantic_types
 from fusee.model.calls.annotations import signature_of
-from fusee.model.calls.payload import STAR
+from fusee.model.calls.differences import difference
+from fusee.model.calls.payload import STAR, Decoder
+from fusee.model.text.variables import HIDDEN, looks_secret
 from fusee.timing.typed import shown
 
 Call = tuple[list[Any], dict[str, Any]]
-_Reader = tuple[str, "msgspec.json.Decoder[Any]"]
+_Reader = tuple[str, Decoder]
 
 _split = msgspec.json.Decoder(list[Raw] | dict[str, Raw]).decode
 _split_list = msgspec.json.Decoder(list[Raw]).decode
@@ -29,7 +33,7 @@ class UnknownArgument(ArgumentError):
 
 class _LastCall(NamedTuple):
     names: set[str] | None
-    decoder: "msgspec.json.Decoder[Any] | None"
+    decoder: Decoder | None
 
 
 def _anything(*args: Any, **kwargs: Any) -> None:
@@ -45,7 +49,8 @@ class Signature:
         whole = signature_of(function)
         self._signature = whole.replace(parameters=list(whole.parameters.values())[skip:])
         self._readers: dict[tuple[Any, ...], list[_Reader]] = {}
-        self._decoders: dict[str, msgspec.json.Decoder[Any]] = {}  # Each parameter has one.
+        self._decoders: dict[str, Decoder] = {}  # Each parameter has one.
+        self._uses_pydantic = False  # One of those decoders is pydantic's.
         # `encode_named` keeps the names of its last call, and a decoder for all such calls.
         self._last = _LastCall(names=None, decoder=None)
 
@@ -54,16 +59,41 @@ class Signature:
         if STAR in kwargs:
             raise ArgumentError(f"{self.task} cannot take an argument named {STAR!r}; rename it.")
         readers = self._readers_of(len(args), kwargs)
-        call: object = kwargs
-        if args:
-            call = {STAR: args, **kwargs} if kwargs else args
-        text = payload.encode(call, self._what)
-        got_args, got_kwargs = self.decode(text)
+        try:
+            if self._uses_pydantic:
+                return self._encode_with_models(args, kwargs, readers)
+            text = payload.encode(_as_one_value(args, kwargs), self._what)
+            got_args, got_kwargs = self.decode(text)
+        except ArgumentError as error:
+            raise self._unstorable_class(readers) or error from None
         if got_kwargs != kwargs or (args and got_args != list(args)):
             sent, got = [*args, *kwargs.values()], [*got_args, *got_kwargs.values()]
             for (name, _), before, after in zip(readers, sent, got, strict=True):
                 self._compare(name, before, after)
         return text
+
+    def _encode_with_models(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], readers: list[_Reader]
+    ) -> str:
+        written = []
+        for (name, reader), value in zip(readers, [*args, *kwargs.values()], strict=True):
+            part, is_exact = value, False
+            if payload.is_pydantic(reader):
+                part, is_exact = payload.written_for(reader, value, self._what)
+            if not is_exact:
+                text = payload.encode(part, self._what)
+                try:
+                    self._compare(name, value, reader.decode(text))
+                except _BAD_JSON as error:
+                    raise self._unfit(name, error) from None
+                if part is not value:
+                    raise ArgumentError(
+                        f"Argument {name!r} of {self.task} would not arrive equal: a validator of "
+                        "its model changes which fields count as set. Pass plain data."
+                    )
+            written.append(part)
+        named = dict(zip(kwargs, written[len(args) :], strict=True))
+        return payload.encode(_as_one_value(written[: len(args)], named), self._what)
 
     def encode_named(self, kwargs: dict[str, Any]) -> str:
         """Like `encode`, and faster for a call that has the same keywords as the last one."""
@@ -78,7 +108,7 @@ class Signature:
         text = self.encode((), kwargs)
         if kwargs.keys() != names:  # Making a decoder pays only where calls are alike.
             self._last = _LastCall(set(kwargs), decoder=None)
-        elif not whole:
+        elif not whole and not self._uses_pydantic:
             readers = self._readers_of(0, kwargs)
             fields = {name: read.type for name, read in readers}
             decoder = payload.decoder(TypedDict("Call", fields))  # type: ignore[operator]
@@ -104,11 +134,32 @@ class Signature:
                 else:
                     kwargs[name] = read.decode(kwargs[name])
         except _BAD_JSON as error:
-            raise ArgumentError(
-                f"Argument {name!r} of {self.task} does not fit its annotation: {error}. "
-                "Pass a value of that type, or change the annotation."
-            ) from None
+            raise self._unstorable_class(readers) or self._unfit(name, error) from None
         return args, kwargs
+
+    def _unfit(self, name: str, error: Exception) -> ArgumentError:
+        return ArgumentError(
+            f"Argument {name!r} of {self.task} does not fit its annotation: {error}. "
+            "Pass a value of that type, or change the annotation."
+        )
+
+    def _unstorable_class(self, readers: list[_Reader]) -> ArgumentError | None:
+        """For a parameter such as an ORM's object, which takes neither the object nor its id."""
+        for name, reader in readers:
+            if not payload.is_pydantic(reader) and (kind := _class_without_json(reader.type)):
+                return ArgumentError(
+                    f"The parameter {name!r} of {self.task} takes {kind.__name__}, which has no "
+                    "JSON form. Pass the object's key, annotate the parameter with the key's type, "
+                    f"as `{name}: int`, and load the object in the job."
+                )
+        return None
+
+    def secret_names(self) -> set[str]:
+        """The parameters and fields whose type says that they are secret."""
+        hints = {name: self._hint(p.annotation) for name, p in self._signature.parameters.items()}
+        hints[masks.WHOLE_RESULT] = self._hint(self._signature.return_annotation)
+        found = (pydantic_types.secret_names(name, hint) for name, hint in hints.items())
+        return set().union(*found)
 
     def warm_up(self) -> None:
         """Does now what the first call would, so that this is not taken for the task's run time."""
@@ -122,9 +173,16 @@ class Signature:
         parameters = self._signature.parameters
         return {name: value for name, value in given.items() if value != parameters[name].default}
 
+    @cached_property
+    def _result_reader(self) -> Decoder:
+        return payload.decoder(self._hint(self._signature.return_annotation))
+
+    def write_result(self, value: object) -> str:
+        return payload.encode_result(value, self._result_reader)
+
     def read_result(self, text: str) -> Any:
         try:
-            return payload.decoder(self._hint(self._signature.return_annotation)).decode(text)
+            return self._result_reader.decode(text)
         except msgspec.ValidationError:  # The function did not keep to its own annotation.
             return msgspec.json.decode(text)
 
@@ -146,6 +204,7 @@ class Signature:
         found = [(p.name, p) for p in placed] + [(n, by_name.get(n, every[-1])) for n in names]
         decoders = self._decoders
         decoders |= {p.name: self._reader(p) for _, p in found if p.name not in decoders}
+        self._uses_pydantic = any(map(payload.is_pydantic, decoders.values()))
         if len(self._readers) > 1000:  # A function with **kwargs can be called in ever new shapes.
             self._readers.clear()
         readers = self._readers[count, *names] = [(name, decoders[p.name]) for name, p in found]
@@ -159,7 +218,7 @@ class Signature:
             return False
         return True
 
-    def _reader(self, parameter: inspect.Parameter) -> "msgspec.json.Decoder[Any]":
+    def _reader(self, parameter: inspect.Parameter) -> Decoder:
         hint = self._hint(parameter.annotation)
         optional = parameter.default is None and hint is not Any
         return payload.decoder(typing.Optional[hint] if optional else hint)  # noqa: UP045
@@ -173,12 +232,16 @@ class Signature:
         try:
             return typing.get_type_hints(holder, scope, scope, include_extras=True)["value"]
         # The name is imported only for type checkers.
-        except (NameError, AttributeError, TypeError):
+        except (NameError, AttributeError, TypeError, SyntaxError):
             return Any
 
     def _compare(self, name: str, sent: Any, got: Any) -> None:
-        if found := payload.difference(sent, got):
-            before, after = (f"{shown(value)} ({type(value).__name__})" for value in found)
+        if found := difference(sent, got):
+            is_secret = looks_secret(name)
+            before, after = (
+                f"{HIDDEN if is_secret else shown(value)} ({type(value).__name__})"
+                for value in found
+            )
             raise ArgumentError(
                 f"{self._what} would not arrive equal: JSON turns {before} into {after}. "
                 + self._way_out(name)
@@ -188,6 +251,11 @@ class Signature:
         parameters = self._signature.parameters
         # A name that has no parameter of its own goes to the last one, **kwargs.
         parameter = parameters.get(name) or list(parameters.values())[-1]
+        if payload.is_pydantic(self._decoders[parameter.name]):
+            return (
+                "Pass the very type that the annotation names. A model must read back what it "
+                "dumps, which an excluded field, a private attribute or a validator can prevent."
+            )
         try:
             msgspec.json.Decoder(self._hint(parameter.annotation))
         except (TypeError, NameError) as error:
@@ -196,3 +264,18 @@ class Signature:
                 "Change that type, or pass plain JSON data."
             )
         return "Annotate the parameter with its type, or pass plain JSON data."
+
+
+def _as_one_value(args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
+    if not args:
+        return kwargs
+    return {STAR: args, **kwargs} if kwargs else args
+
+
+def _class_without_json(annotation: Any) -> type | None:
+    from msgspec.inspect import CustomType, type_info
+
+    found = type_info(annotation)
+    if isinstance(found, CustomType) and not issubclass(found.cls, os.PathLike):
+        return found.cls
+    return None

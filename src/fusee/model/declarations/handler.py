@@ -1,5 +1,6 @@
 """One declared task with the code behind it: its function, its signature and its keys."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -57,6 +58,19 @@ class Handler:
         from fusee.model.calls.signature import Signature
 
         return Signature(self.spec.name, self.returned_by) if self.returned_by else self.signature
+
+    @cached_property
+    def _secret_names(self) -> set[str]:
+        if "pydantic" not in sys.modules or self.function is None:
+            return set()
+        return self.signature.secret_names() | self.result_signature.secret_names()
+
+    def full_spec(self) -> TaskSpec:
+        """With what its annotations add. Those can be read only once its module is imported."""
+        if not self._secret_names:
+            return self.spec
+        secret = [*self.spec.options.get("secret", ()), *sorted(self._secret_names)]
+        return self.spec._replace(options=self.spec.options | {"secret": secret})
 
     def with_key(self, key: object) -> "Handler":
         """For `using(key=)`. The key is stored with the job, so no worker needs this function."""

@@ -57,7 +57,7 @@ class Registry:
     def declarations(self) -> Declarations:
         from fusee.model.declarations.tasks import Declarations
 
-        tasks = [handler.spec._replace(name=name) for name, handler in self.handlers.items()]
+        tasks = [handler.full_spec()._replace(name=name) for name, handler in self.handlers.items()]
         return Declarations(tasks, list(self.schedules.values()), self.notify)
 
 

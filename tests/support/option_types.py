@@ -112,6 +112,8 @@ def current_text():
     add("TaskOptions", "For `app.task` and `app.action`.", ["_OfJobs"], CODE_OPTIONS)
     scheduled = [*plans.OPTIONS, "name", *FUNCTION_OPTIONS, "when"]
     add("ScheduleOptions", "For `app.schedule`.", ["_OfRuns", "_OfSchedules"], scheduled)
+    data = [*plans.OPTIONS, "connection"]
+    add("DataScheduleOptions", "For `app.schedules.add`.", ["_OfRuns", "_OfSchedules"], data)
     add("LoopOptions", "For `app.loop`.", ["ScheduleOptions", "_OfLoops"], [])
     command = [name for name in opts.COMMAND if name != "command"]
     add("CommandOptions", "For `app.command`.", ["_OfJobs", "_OfSchedules", "_OfLoops"], command)

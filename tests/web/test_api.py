@@ -262,3 +262,22 @@ def test_an_emptied_time_zone_is_the_app_s_again(local, connect):
             hour
             in client.patch("/api/schedules/report", json={"timezone": zone}).json()["next_run"]
         )
+
+
+def test_a_data_schedule_is_put_shown_and_deleted(local, connect):
+    shop = local.load(SHOP)
+    client, path = connect(shop.app), "/api/schedules/sum:7"
+    body = {"task": shop.add.name, "args": [1, 2], "options": {"every": "1h"}}
+    assert client.put(path, json=body).json()["args"] == [1, 2]
+    assert client.put(path, json=body | {"args": [3, 4]}).json()["task"] == shop.add.name
+    assert client.put(path, json=body | {"args": [1]}).status_code == 400
+    assert client.put(path, json=body | {"task": "nothing"}).status_code == 404
+    pinging = body | {"options": {"every": "1h", "ping": "http://localhost/"}}
+    assert client.put(path, json=pinging).status_code == 403
+    assert connect(shop.app, "enqueue").put(path, json=body).status_code == 403
+    job = client.post(f"{path}/trigger").json()["job"]
+    shop.app.drain()
+    assert shop.app.job(job).result() == 7
+    assert f'href="/jobs/{job}"' in client.get("/schedule", params={"name": "sum:7"}).text
+    assert client.delete(path).status_code == 200
+    assert client.get(path).status_code == 404

@@ -13,7 +13,7 @@ from fusee.model.jobs import outcome as outcomes
 from fusee.model.jobs.lanes import ALERTS_QUEUE
 from fusee.model.jobs.settle import Settled
 from fusee.store.incidents import Incident
-from fusee.store.jobs.change import Change
+from fusee.store.jobs.change import Change, Failure
 from fusee.store.schedules import schedule_rows
 from fusee.timing.moments import SECOND
 
@@ -23,13 +23,18 @@ _SAME_CAUSE = 60 * SECOND  # Deaths on one host that are this close together are
 def alerts_of(change: Change, routes: Routes) -> Iterator[Alert]:
     """Where one run gives several alerts, the one that says most comes first."""
     deliveries = set()  # An alert about an alert would never end.
+    failed = dict(change.failures)
     for settled in change.settled:
         claim = settled.attempt.claim
         if claim.queue == ALERTS_QUEUE:
             deliveries.add(claim.id)
-        elif routes.targets(claim.task):
+        elif claim.data_schedule and claim.data_schedule not in routes.options:
+            # One fault may fail the schedules of all users at once, so they alert as their task.
+            if settled.after.state == states.FAILED:
+                failed[claim.task] = Failure(claim.id, settled.after.error or "")
+        elif routes.targets(claim.schedule_name):
             yield from _of_attempt(change, settled)
-    for task, (job, error) in change.failures.items():
+    for task, (job, error) in failed.items():
         # A malformed row fails with no attempt and no lane, so only its task's name tells.
         if job not in deliveries and not is_delivery_task(task) and routes.targets(task):
             yield Alert(kinds.FAILED, task, f"{task} has failed", about_job(job, error), job)
@@ -41,7 +46,7 @@ def alerts_of(change: Change, routes: Routes) -> Iterator[Alert]:
 
 def _of_attempt(change: Change, settled: Settled) -> Iterator[Alert]:
     claim, error = settled.attempt.claim, settled.after.error
-    name, job = claim.task, claim.id
+    name, job = claim.schedule_name, claim.id
     schedule = None
     if claim.schedule is not None and settled.after.state == states.FAILED:
         schedule = schedule_rows.find(change.db, change.app, name)
@@ -63,20 +68,25 @@ def has_succeeded(settled: Settled) -> bool:
 
 
 def successful_tasks(change: Change) -> set[str]:
-    """The tasks that have had a success in this transaction, and no job that failed for good."""
+    """The tasks and data schedules with a success in this transaction, and no final failure."""
     tallies = change.tallies.by_task
     tasks = {name for name, tally in tallies.items() if tally.done}
     tasks -= {
         one.attempt.claim.task for one in change.settled if one.outcome.kind == outcomes.SKIPPED
     }
     tasks |= {one.attempt.claim.task for one in change.settled if has_succeeded(one)}
-    return tasks - {name for name, tally in tallies.items() if tally.failed}
+    tasks -= {name for name, tally in tallies.items() if tally.failed}
+    data_schedules = (
+        one.attempt.claim.data_schedule for one in change.settled if has_succeeded(one)
+    )
+    return tasks.union(filter(None, data_schedules))
 
 
 def ended_by_success(change: Change, tasks: set[str], unresolved: list[Incident]) -> list[Incident]:
     """The incidents that the successes of these tasks bring to an end."""
     # A job that was enqueued by hand says nothing about its task's schedule.
-    ran = tasks & {one.attempt.claim.task for one in change.settled if one.attempt.claim.schedule}
+    claims = (one.attempt.claim for one in change.settled)
+    ran = tasks & {claim.schedule_name for claim in claims if claim.schedule}
     ended = []
     for incident in unresolved:
         if incident.kind in (kinds.FAILED, kinds.STALLED):

@@ -92,7 +92,7 @@ class Routes:
 
 
 def _is_set_by_operator(row: ScheduleRow) -> bool:
-    return row.origin == catalog.STORED or row.edits is not None
+    return row.origin != catalog.DECLARED or row.edits is not None
 
 
 def _notify(options: Mapping[str, Any]) -> list[str]:

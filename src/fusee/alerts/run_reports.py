@@ -28,17 +28,17 @@ class RunReports:
     def observe(self, change: Change, routes: Routes) -> None:
         for settled in change.settled:
             claim = settled.attempt.claim
-            if claim.schedule and (options := routes.options.get(claim.task)):
+            if claim.schedule and (options := routes.options.get(claim.schedule_name)):
                 # A run that its own condition skipped is nothing to worry a monitor with.
                 if has_succeeded(settled) or settled.outcome.kind == outcomes.SKIPPED:
-                    self._ping(change, claim.task, options, "success")
+                    self._ping(change, claim.schedule_name, options, "success")
                 elif settled.after.state == states.FAILED:
-                    self._ping(change, claim.task, options, "fail")
+                    self._ping(change, claim.schedule_name, options, "fail")
                 if options.get("mailto"):
                     _mail(change, settled, options)
         for claim in change.claimed:
-            if claim.schedule and claim.task in routes.options:
-                self._ping(change, claim.task, routes.options[claim.task], "start")
+            if claim.schedule and (options := routes.options.get(claim.schedule_name)):
+                self._ping(change, claim.schedule_name, options, "start")
 
     def _ping(self, change: Change, name: str, options: opts.Options, event: str) -> None:
         url = options.get("ping")
@@ -55,7 +55,7 @@ class RunReports:
 
 
 def _mail(change: Change, settled: Settled, options: opts.Options) -> None:
-    name = settled.attempt.claim.task
+    name = settled.attempt.claim.schedule_name
     text = (settled.attempt.output or b"").decode(errors="replace")
     if opts.get(options, "mail_on") == "failure":
         if settled.after.state != states.FAILED:
@@ -63,7 +63,7 @@ def _mail(change: Change, settled: Settled, options: opts.Options) -> None:
         text = text or first_line(settled.after.error)
     if not text:
         return
-    task = change.catalog.task(change.db, name)
+    task = change.catalog.task(change.db, settled.attempt.claim.task)
     task_options = task.options if task else {}
     # Anyone who can list jobs sees these arguments, so the command's secrets stay out.
     command = without_values(task_options.get("command", name))

@@ -49,6 +49,11 @@ def optional_time(micros: int | None) -> datetime | None:
     return None if micros is None else from_micros(micros)
 
 
+def decoded_call(app: AppCore, task: str, args: str | None) -> Call:
+    handler = app.registry.handlers.get(task)
+    return (handler.signature if handler else Signature(task)).decode(args or "{}")
+
+
 def _attempt(row: AttemptRow) -> Attempt:
     return Attempt(
         number=row.number,
@@ -137,8 +142,7 @@ class Job(Handle, Generic[Result]):
 
     def _call(self) -> Call:
         row = self._row(whole=True)
-        handler = self._app.registry.handlers.get(row.task)
-        return (handler.signature if handler else Signature(row.task)).decode(row.args or "{}")
+        return decoded_call(self._app, row.task, row.args)
 
     @property
     def history(self) -> list[Attempt]:

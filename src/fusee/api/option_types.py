@@ -101,6 +101,12 @@ class ScheduleOptions(_OfRuns, _OfSchedules, total=False):
     when: When | None
 
 
+class DataScheduleOptions(_OfRuns, _OfSchedules, total=False):
+    """For `app.schedules.add`."""
+
+    connection: object | None
+
+
 class LoopOptions(ScheduleOptions, _OfLoops, total=False):
     """For `app.loop`."""
 

@@ -1,24 +1,29 @@
-"""`app.schedules`: watch and switch schedules while they run."""
+"""`app.schedules`: add, watch and switch schedules while they run."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
-from fusee.api.job import Job, optional_time
+from fusee.api.job import Job, decoded_call, optional_time
 from fusee.api.machinery.app_core import AppCore
 from fusee.errors import NotFound
 from fusee.model import options as opts
+from fusee.model.calls.signature import Call
 from fusee.model.jobs.raises import Snooze
+from fusee.model.schedules.data import Request
 from fusee.model.schedules.plans import OFF, ON, STOP
-from fusee.store.introductions import introduce
+from fusee.store.introductions import catch_up, introduce
 from fusee.store.jobs.change import Change
 from fusee.store.queries import schedule_queries
 from fusee.store.queries.schedule_queries import ScheduleView
-from fusee.store.schedules import schedule_rows, stored_commands, switches
+from fusee.store.schedules import data_schedules, schedule_rows, stored_commands, switches
 from fusee.timing.durations import Duration
 
 if TYPE_CHECKING:
     import fusee
+    from fusee.api.option_types import DataScheduleOptions
+    from fusee.api.task import Task
+    from fusee.api.workflows import Step
     from fusee.timing.fluent import When
 
 
@@ -37,9 +42,28 @@ class Schedule:
         return cast("fusee.App", self._app)
 
     def _view(self) -> ScheduleView:
+        catch_up(self._app.store, self.name)
         return self._app.store.read(
             lambda db: schedule_queries.named(db, self._app.name, self.name)
         )
+
+    @property
+    def task(self) -> str:
+        """The name of the task that it runs."""
+        return self._view().row.task_name
+
+    @property
+    def args(self) -> list[Any]:
+        """The positional arguments of a data schedule, typed if this process knows its task."""
+        return self._call()[0]
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self._call()[1]
+
+    def _call(self) -> Call:
+        row = self._view().row
+        return decoded_call(self._app, row.task_name, row.args)
 
     @property
     def status(self) -> str:
@@ -115,8 +139,11 @@ class Schedule:
         self._app.store.change(apply)
 
     def remove(self) -> None:
-        """For a stored command; a declared schedule is removed from its declaration."""
+        """For a data schedule or a stored command; any other is removed from its declaration."""
         self._app.store.change(lambda change: stored_commands.remove(change, self.name))
+
+
+_DEFAULT = object()
 
 
 class Schedules(Mapping[str, Schedule]):
@@ -127,6 +154,7 @@ class Schedules(Mapping[str, Schedule]):
 
     def _names(self) -> list[str]:
         app = self._app
+        catch_up(app.store)
         stored = app.store.read(lambda db: schedule_rows.names(db, app.name))
         return sorted({*stored, *app.registry.schedules})
 
@@ -137,14 +165,73 @@ class Schedules(Mapping[str, Schedule]):
         return len(self._names())
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names()
+        app = self._app
+        if not isinstance(name, str):
+            return False
+        catch_up(app.store, name)
+        row = app.store.read(lambda db: schedule_rows.find(db, app.name, name))
+        return name in app.registry.schedules or (row is not None and not row.retired)
 
     def __getitem__(self, name: str) -> Schedule:
         app = self._app
         opts.check_name(name, "The schedule's name")
         if name in app.registry.schedules:
             introduce(app.store, app.registry.declarations(), name)
-        elif name in app.registry.handlers and name not in self._names():
+        elif name not in self and name in app.registry.handlers:
             raise NotFound(f"{name!r} is a task with no schedule; enqueue it, or give it a time.")
         app.store.read(lambda db: schedule_rows.named(db, app.name, name))
         return Schedule(app, name)
+
+    def add(
+        self,
+        name: str,
+        call: "Step[Any] | Task[..., Any]",
+        when: "When | None" = None,
+        *,
+        replace: bool = False,
+        **options: "Unpack[DataScheduleOptions]",
+    ) -> Schedule:
+        """Stores a schedule that makes this call, as `task.step(user)`, until it is removed."""
+        from fusee.api.machinery.data_schedules import request_to_add, submit
+
+        connection = self._connection(options.pop("connection", _DEFAULT))
+        request = request_to_add(self._app, name, call, when, options, replace=replace)
+        submit(self._app, request, connection)
+        return Schedule(self._app, name)
+
+    async def aadd(
+        self,
+        name: str,
+        call: "Step[Any] | Task[..., Any]",
+        when: "When | None" = None,
+        *,
+        replace: bool = False,
+        **options: "Unpack[DataScheduleOptions]",
+    ) -> Schedule:
+        from fusee.api.machinery.data_schedules import request_to_add, submit_async
+
+        connection = self._connection(options.pop("connection", _DEFAULT))
+        request = request_to_add(self._app, name, call, when, options, replace=replace)
+        await submit_async(self._app, request, connection)
+        return Schedule(self._app, name)
+
+    def remove(self, name: str, *, connection: object = _DEFAULT) -> bool:
+        """Removes a data schedule, and cancels its waiting runs. False if there was none."""
+        from fusee.api.machinery.data_schedules import submit
+
+        return submit(self._app, self._removal(name), self._connection(connection))
+
+    async def aremove(self, name: str, *, connection: object = _DEFAULT) -> bool:
+        from fusee.api.machinery.data_schedules import submit_async
+
+        return await submit_async(self._app, self._removal(name), self._connection(connection))
+
+    def _removal(self, name: str) -> Request:
+        if name in self._app.registry.schedules:
+            raise data_schedules.is_not_data(name)
+        return Request(opts.check_name(name, "The schedule's name"))
+
+    def _connection(self, given: object) -> object:
+        if given is not _DEFAULT:
+            return given
+        return self._app.connection() if self._app.connection else None

@@ -38,11 +38,12 @@ class Sender:
         self, app: AppCore, name: str, handler: Handler | None, given: Mapping[str, Any]
     ) -> None:
         self.app = app
-        self._name = name
+        self.name = name
         self._handler = handler
         self._signature = handler.signature if handler else Signature(name)
         options = dict(given)
-        if handler and "key" in options:
+        self.has_own_key = "key" in options
+        if handler and self.has_own_key:
             handler = self._handler = handler.with_key(options.pop("key"))
         self._connection = options.pop("connection", _DEFAULT)
         self.after = _job_ids(options.pop("after", None))
@@ -56,7 +57,7 @@ class Sender:
     def refuse_unique(self) -> None:
         if self.draft.options.get("unique"):
             raise UsageError(
-                f"A job of {self._name} cannot be unique and also wait for other jobs, since a "
+                f"A job of {self.name} cannot be unique and also wait for other jobs, since a "
                 "duplicate would not wait for them; add using(unique=False)."
             )
 
@@ -71,7 +72,7 @@ class Sender:
             return self._handler.keys(self.app.name, options, args, kwargs)
         if options["unique"] is True:  # Only the task's signature says which calls are equal.
             return CallKeys()
-        return CallKeys(unique=keys.unique_key(self.app.name, self._name, options["unique"]))
+        return CallKeys(unique=keys.unique_key(self.app.name, self.name, options["unique"]))
 
     def connection(self) -> Any:
         if registry.loading and registry.loading[-1].is_script:
@@ -91,7 +92,7 @@ class Sender:
         return ids
 
     def new_jobs(self, prepared: Prepared) -> NewJobs:
-        return NewJobs(self._name, self._task, self._options, self.after, *prepared)
+        return NewJobs(self.name, self._task, self._options, self.after, *prepared)
 
     def send(self, call: Call) -> Job:
         return self.store(self.prepare(call), self.connection())[0]
@@ -131,7 +132,7 @@ class Sender:
     def _as_dict(self, call: object) -> dict[str, Any]:
         if not isinstance(call, Mapping):
             raise ArgumentError(
-                f"enqueue_many of {self._name} got {shown(call)}; it takes one dict of keyword "
+                f"enqueue_many of {self.name} got {shown(call)}; it takes one dict of keyword "
                 "arguments for each job."
             )
         return dict(call)

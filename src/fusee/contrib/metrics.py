@@ -105,7 +105,7 @@ def _schedules(db: Session, app: str) -> Iterator[str]:
     now, prefix = db.now(), f"app={_quoted(app)},schedule="
     rows = db.query(
         "SELECT name, switch, halted, failures, next_run, last_success FROM fusee_schedule "
-        "WHERE app = ? AND retired = 0",
+        "WHERE app = ? AND retired = 0 AND task IS NULL",
         app,
     )
     active, failing, late, succeeded = [], [], [], []
@@ -121,6 +121,25 @@ def _schedules(db: Session, app: str) -> Iterator[str]:
     yield _gauge(
         "schedule_last_success_timestamp_seconds", "When a run last succeeded, or 0.", succeeded
     )
+    yield from _data_schedules(db, app)
+
+
+def _data_schedules(db: Session, app: str) -> Iterator[str]:
+    """They are counted by task, since there may be one for each user."""
+    status = (
+        f"CASE WHEN switch <> '{ON}' THEN 'off' WHEN halted > 0 THEN 'halted' "
+        "WHEN failures > 0 THEN 'failing' ELSE 'on' END"
+    )
+    rows = db.query(
+        f"SELECT task, {status}, count(*) FROM fusee_schedule WHERE app = ? AND task IS NOT NULL "
+        "GROUP BY 1, 2",
+        app,
+    )
+    counts = [
+        (f"app={_quoted(app)},task={_quoted(task)},status={_quoted(status)}", count)
+        for task, status, count in sorted(rows)
+    ]
+    yield _gauge("data_schedules", "Schedules that were added as data.", counts)
 
 
 def _nodes(db: Session, database: Database) -> Iterator[str]:

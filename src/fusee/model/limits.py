@@ -10,6 +10,8 @@ ERROR = 20_000  # characters kept of an error and its traceback
 OUTPUT = 128 * 1024  # bytes kept of an attempt's output: half from its start, half from its end
 ATTEMPTS = 100  # attempts kept of one job
 CATCH_UP = 100  # runs that missed="all" makes up for
+SCHEDULE_ARGS = 10_000  # bytes of JSON: the arguments of a data schedule
+RECENT_RUNS = 20  # runs that a data schedule remembers
 REQUEST_ROWS = 2_000  # jobs that a node stores for its running jobs in one turn
 REQUEST_SIZE = 2_000_000  # characters of arguments in one such request
 CRASHES = 3  # deaths after which a job fails

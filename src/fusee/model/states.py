@@ -85,6 +85,7 @@ class WaitReason(IntEnum):
     GATE = 20  # A limit or a rate has no room.
     DEPENDENCIES = 21
     DUPLICATE_RUNNING = 22  # An earlier job with its unique key is still running.
+    OVERLAP = 23  # Its data schedule has as many runs running as it allows.
 
     @property
     def state(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fusee.store import clock, todo
 from fusee.store.jobs import control
 from fusee.store.jobs.change import BATCH, Change
-from fusee.store.schedules import firing
+from fusee.store.schedules import data_schedules, firing
 from fusee.store.todo import Todo, TodoKind
 
 # Each of these is a whole batch, so a transaction does only one of them.
@@ -30,6 +30,8 @@ def work_off(change: Change, todos: Sequence[Todo]) -> None:
     if sweeps:
         _SWEEPS[TodoKind(sweeps[0].kind)](change, sweeps[0])
         change.todos += sweeps[1:]
+    if any(one.kind == TodoKind.APPLY_SCHEDULE_REQUESTS for one in todos):
+        data_schedules.apply_oldest_requests(change)
     for rule in change.rules:
         rule.on_todos(todos)
     change.readied |= bool(todos)

@@ -17,6 +17,7 @@ from fusee.store import fleet
 from fusee.store.db.dialects.base import Session
 
 DECLARED, STORED = "declared", "stored"  # in code or a file; or only in the database
+DATA = "data"  # a schedule that is only in the database, and calls a task of another name
 RETIRED = "retired"  # a command that was declared, and that no live node has any more
 
 decode_task = msgspec.json.Decoder(TaskSpec).decode
@@ -165,7 +166,8 @@ class Catalog:
         for name, spec in db.query(f"SELECT name, spec FROM fusee_task {where}", self.app, names):
             tasks[name] = decode_task(spec)
         self._rules |= {name: task and StartRules(task) for name, task in tasks.items()}
-        sql = f"SELECT name, declared, edits, zone FROM fusee_schedule {where} AND retired = 0"
+        where += " AND retired = 0 AND task IS NULL"
+        sql = f"SELECT name, declared, edits, zone FROM fusee_schedule {where}"
         for name, *stored in db.query(sql, self.app, names):
             with contextlib.suppress(UsageError):  # firing it reports that
                 self._rules[name] = StartRules.of_schedule(name, plan_of(*stored))

@@ -1,8 +1,8 @@
-"""Lets an operator act on a schedule that the app declares and that no node has stored yet."""
+"""Lets an operator act on a schedule that no node has stored yet."""
 
 from fusee.model.declarations.tasks import Declarations
 from fusee.store.database import Database
-from fusee.store.schedules import declarations, schedule_rows
+from fusee.store.schedules import data_schedules, declarations, schedule_rows
 
 
 def introduce(database: Database, declared: Declarations, name: str) -> None:
@@ -10,3 +10,15 @@ def introduce(database: Database, declared: Declarations, name: str) -> None:
         database.change(
             lambda change: declarations.introduce(change, declared, name), audited=False
         )
+        database.change(lambda change: declarations.introduce(change, declared, name))
+
+
+def catch_up(database: Database, name: str | None = None) -> None:
+    """Applies what callers' transactions have done to one data schedule, or to all."""
+    if name is not None and not name.isprintable():
+        return
+    if database.read(lambda db: data_schedules.has_requests(db, database.app, name)):
+        if name is None:
+            database.change(data_schedules.apply_oldest_requests)
+        else:
+            database.change(lambda change: data_schedules.apply_requests_for(change, name))

@@ -23,6 +23,7 @@ class TodoKind(IntEnum):
     REWIND_SCHEDULES = 6  # the same for schedules
     REQUEUE_RUNS = 7  # runs of the schedule `subject` may still be in its old queue
     REVIEW_GATE = 8  # after a pause or a deploy, jobs may hold places at `subject` in vain
+    APPLY_SCHEDULE_REQUESTS = 9  # callers' transactions have added or removed data schedules
 
 
 class Todo(NamedTuple):

@@ -103,7 +103,8 @@ class Calls:
             raise _NotRun(Outcome(kinds.RETURNED))
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
-        if not claim.schedule:  # A schedule passes no arguments, and reading a signature is slow.
+        # Most schedules pass no arguments, and reading a signature is slow.
+        if not claim.schedule or claim.data_schedule or claim.args != "{}":
             try:
                 args, kwargs = handler.signature.decode(claim.args or "{}")
             except ArgumentError as error:

@@ -79,7 +79,9 @@ class RunningJob:
 
     @property
     def schedule(self) -> "OwnSchedule | None":
-        return None if self._claim.schedule is None else OwnSchedule(self._link, self.task)
+        if self._claim.schedule is None:
+            return None
+        return OwnSchedule(self._link, self._claim.schedule_name)
 
     def heartbeat(self, note: object = None) -> None:
         """Shows that the job is alive, and how far it has come."""

@@ -33,7 +33,7 @@ def subject_of(database: Database, text: str, declared: Declarations | None = No
     app = database.app
     if any(task.name == text for task in (declared.tasks if declared else ())):
         return text
-    if database.read(lambda db: catalog.find(db, app, text)):
+    if database.read(lambda db: catalog.find(db, app, text)) or schedules.exists(database, text):
         return text
     if text.isdecimal() and len(text) < 30:
         return database.read(lambda db: job_queries.get(db, app, int(text), whole=False)).id
@@ -66,6 +66,8 @@ def _schedule(context: Context, view: ScheduleView) -> Iterator[str]:
     database, row = context.database, view.row
     events = database.read(lambda db: schedule_queries.events(db, database.app, row.name, 50))
     yield f"{row.name} is {view.status}. Its rule: {schedules.in_words(row.name, row.plan)}."
+    if row.is_data:
+        yield f"Each of its runs is a job of {row.task}."
     yield from _why_inactive(context, view, events)
     yield from _last_run(context, view)
     for event in [event for event in events if event.kind in _SKIPS][:_MOST_EXPLAINED]:
@@ -79,7 +81,7 @@ def _schedule(context: Context, view: ScheduleView) -> Iterator[str]:
         yield from why_job.explain(context, job)
     if row.active:
         if not view.running:
-            yield from obstacles.of_task(context, row.name, row.plan.options.get("queue"))
+            yield from obstacles.of_task(context, row.task_name, row.plan.options.get("queue"))
         yield _next(context, view)
 
 

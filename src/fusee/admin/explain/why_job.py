@@ -140,6 +140,10 @@ def _waiting(context: Context, row: JobRow, place: Place, reason: WaitReason) ->
             other = context.read(lambda db: problem_queries.running_duplicate(db, key))
             earlier = f"job {other}" if other else "an earlier job"
             yield f"{name} waits for the end of {earlier}, which has the same unique key."
+        case WaitReason.OVERLAP:
+            running = context.read(lambda db: problem_queries.running_run(db, row.schedule or 0))
+            ahead = f"job {running}" if running else "a job"
+            yield f"{name} waits for the end of {ahead}, which is another run of its schedule."
         case _:
             assert_never(reason)
 

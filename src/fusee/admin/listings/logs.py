@@ -8,6 +8,7 @@ from fusee.model import states
 from fusee.store.database import Database
 from fusee.store.queries import job_queries, output_queries
 from fusee.store.queries.job_queries import AttemptRow, JobRow
+from fusee.store.schedules import schedule_rows
 
 _WINDOW = 100  # jobs of a task that may start between two reads, and none be missed
 
@@ -28,7 +29,7 @@ class _Position(NamedTuple):
 
 
 class Reader:
-    """Follows one job, or the jobs of a task from its last `runs` on."""
+    """Follows one job, or the jobs of a task or a schedule from its last `runs` on."""
 
     def __init__(self, database: Database, subject: int | str, runs: int = 1) -> None:
         self._database = database
@@ -57,6 +58,9 @@ class Reader:
         app, subject = self._database.app, self._subject
         if isinstance(subject, int):
             return [self._database.read(lambda db: job_queries.get(db, app, subject, whole=False))]
+        row = self._database.read(lambda db: schedule_rows.find(db, app, subject))
+        if row and row.is_data:
+            return self._database.read(lambda db: job_queries.runs_of(db, row.id, row.recent))
         limit = max(_WINDOW, self._runs or 0)
         return self._database.read(lambda db: job_queries.latest(db, app, subject, limit))
 

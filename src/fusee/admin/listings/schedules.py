@@ -1,10 +1,11 @@
 """Schedules as records. `declared` adds those of an app that no node has stored yet."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from fusee.admin.listings import nodes
-from fusee.admin.listings.records import Record, iso, progress
+from fusee.admin.listings.records import Record, decoded, iso, progress
 from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.declarations.targets import without_secrets
@@ -12,9 +13,10 @@ from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, 
 from fusee.model.schedules.plans import JOB_OPTIONS, NO_RETRY, OFF, ON, Plan, plan_of
 from fusee.model.text.cleaning import first_line
 from fusee.store import catalog, fleet
-from fusee.store.catalog import DECLARED, STORED, canonical
+from fusee.store.catalog import DECLARED, STORED, Catalog, canonical
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
+from fusee.store.introductions import catch_up
 from fusee.store.queries import job_queries, schedule_queries
 from fusee.store.queries.job_queries import JobRow
 from fusee.store.queries.schedule_queries import ScheduleView
@@ -28,6 +30,7 @@ MANUAL = "only when triggered or enqueued"
 
 _BLANK: Record = {
     **dict.fromkeys(("name", "status", "description", "rule", "timezone", "queue", "origin")),
+    "task": None,
     **dict.fromkeys(("next_run", "last_run", "last_end", "last_success", "last_job", "job")),
     **dict.fromkeys(("changed", "heartbeat", "note", "progress", "reason")),
     "failures": 0,
@@ -39,8 +42,14 @@ def listed(
     declared: Declarations | None = None,
     limit: int = 1 << 62,
     offset: int = 0,
+    *,
+    most_data: int = 1 << 62,
 ) -> list[Record]:
-    views = database.read(lambda db: schedule_queries.listed(db, database.app, limit, offset))
+    """Of the data schedules, it gives only the first `most_data`."""
+    catch_up(database)
+    views = database.read(
+        lambda db: schedule_queries.listed(db, database.app, limit, offset, most_data)
+    )
     found = records(database, views)
     have = {view.row.name for view in views}
     found += [unstored(s) for s in (declared.schedules if declared else ()) if s.name not in have]
@@ -48,8 +57,14 @@ def listed(
 
 
 def get(database: Database, name: str) -> Record:
-    """With its `command` and its `options`, less any secrets."""
+    """With its `command` and its `options`, less any secrets, and a data schedule's `args`."""
+    catch_up(database, name)
     view = database.read(lambda db: schedule_queries.named(db, database.app, name))
+    if view.row.is_data:
+        own = decoded(view.row.call_options) | view.row.plan.options
+        return (
+            records(database, [view])[0] | _settings(None, own) | {"args": decoded(view.row.args)}
+        )
     task = database.read(lambda db: catalog.find(db, database.app, name))
     # The task has these as they were declared, and an operator may have taken some away.
     options = dict.fromkeys(JOB_OPTIONS) | {"retry": NO_RETRY} | view.row.plan.options
@@ -65,6 +80,7 @@ def _settings(task: TaskSpec | None, options: Mapping[str, Any]) -> Record:
 
 
 def stored_plan(database: Database, name: str) -> Plan | None:
+    catch_up(database, name)
     row = database.read(lambda db: schedule_rows.find(db, database.app, name))
     return row.plan if row else None
 
@@ -138,6 +154,7 @@ def manual(database: Database, declared: Declarations) -> list[Record]:
 
 def _manual(db: Session, task: TaskSpec, origin: str, job: JobRow | None) -> Record:
     record = _BLANK | {"name": task.name, "status": "ON", "rule": MANUAL, "origin": origin}
+    record["task"] = task.name
     record |= {"queue": opts.default("queue")} | opts.only(task.options, ("queue", "description"))
     if job:
         record |= {"last_run": iso(job.started), "last_end": iso(job.finished), "last_job": job.id}
@@ -154,6 +171,7 @@ def _manual(db: Session, task: TaskSpec, origin: str, job: JobRow | None) -> Rec
 def _planned(name: str, plan: Plan, origin: str) -> Record:
     return _BLANK | {
         "name": name,
+        "task": name,
         "description": plan.options.get("description"),
         "rule": in_words(name, plan),
         "timezone": plan.options.get("timezone"),
@@ -166,7 +184,11 @@ def records(database: Database, views: list[ScheduleView]) -> list[Record]:
     paused = database.read(lambda db: fleet.paused_since(db, database.app))
     distrusted = any(view.row.origin == STORED for view in views) and nodes.why_untrusted(database)
     found = [_record(view) for view in views]
+    tasks = Catalog(database.app)
     for view, record in zip(views, found, strict=True):
+        if view.row.is_data and "queue" not in view.row.plan.options:
+            task = database.read(partial(tasks.task, name=view.row.task_name))
+            record["queue"] = opts.get(task.options if task else {}, "queue")
         if not view.row.active or view.running:
             continue
         if record["queue"] in paused:  # the cause of any skips, so it is the better reason
@@ -179,6 +201,7 @@ def records(database: Database, views: list[ScheduleView]) -> list[Record]:
 def _record(view: ScheduleView) -> Record:
     row, pulse = view.row, view.pulse
     return _planned(row.name, row.plan, row.origin) | {
+        "task": row.task_name,
         "status": view.status,
         "next_run": iso(view.next_run),
         "last_run": iso(view.last_run),

@@ -25,6 +25,12 @@ class _Stored(NamedTuple):
     created: bool
 
 
+class CheckedCall(NamedTuple):
+    sender: Sender
+    prepared: Prepared
+    warning: str | None
+
+
 def enqueue(
     database: Database,
     task: str,
@@ -38,6 +44,19 @@ def enqueue(
     The record has `id`; `created`, which is false for a duplicate of an earlier job; and `warning`,
     which is set if no node has ever declared the task.
     """
+    sender, prepared, warning = checked_call(database, task, args, options, handlers, declared)
+    job, created = _store(database, sender, prepared)
+    return {"id": job, "task": sender.name, "created": created, "warning": warning}
+
+
+def checked_call(
+    database: Database,
+    task: str,
+    args: str | bytes,
+    options: Mapping[str, Any] | None,
+    handlers: Mapping[str, Handler] | None,
+    declared: Declarations | None,
+) -> CheckedCall:
     check_name(task, "The task's name")
     tasks = {spec.name: spec for spec in declared.tasks} if declared else {}
     spec = tasks.get(task) or database.read(lambda db: catalog.find(db, database.app, task))
@@ -48,13 +67,12 @@ def enqueue(
     sender = Sender(App(database.address, name=database.app), name, handler, options or {})
     signature = handler.signature if handler else Signature(task)
     prepared = sender.prepare(signature.decode(_text(args, task)))
-    job, created = _store(database, sender, prepared)
     warning = None
     if not (spec or handler):
         names = [*tasks, *database.read(lambda db: catalog.names(db, database.app))[:2000]]
         warning = f"No node knows a task {task!r}, so the job waits for one that does."
         warning += nearest_task(task, names)
-    return {"id": job, "task": name, "created": created, "warning": warning}
+    return CheckedCall(sender, prepared, warning)
 
 
 def _text(args: str | bytes, task: str) -> str:

@@ -19,7 +19,7 @@ from fusee.store import catalog
 from fusee.store.catalog import RETIRED, STORED
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
-from fusee.store.introductions import introduce
+from fusee.store.introductions import catch_up, introduce
 from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations, schedule_rows, stored_commands, switches
 from fusee.timing.durations import Duration
@@ -137,6 +137,8 @@ def remove(database: Database, name: str, declared: Declarations | None = None) 
 def _introduce(database: Database, name: str, declared: Declarations | None) -> None:
     if declared and any(spec.name == name for spec in declared.schedules):
         introduce(database, declared, name)
+    else:
+        catch_up(database, name)
 
 
 def _origin_of(db: Session, app: str, name: str) -> str | None:

@@ -33,11 +33,11 @@ def rule_alone(when: When) -> dict[str, Any]:
     """A fluent value as the options of an edit."""
     check_when(when)
     if _has_callbacks(when):
-        raise UsageError("Conditions and hooks are code, so an edit cannot set them; declare them.")
+        raise UsageError("Conditions and hooks are code, so they cannot be stored; declare them.")
     return when.rule.to_data()
 
 
-def _all_options(app: AppCore, when: When | None, values: Mapping[str, Any]) -> dict[str, Any]:
+def all_options(app: AppCore, when: When | None, values: Mapping[str, Any]) -> dict[str, Any]:
     """The options, with the fluent value's rule, the app's zone and the alert targets in them."""
     options = {name: value for name, value in values.items() if value is not None}
     check_when(when)
@@ -64,7 +64,7 @@ def add_function(
 ) -> Task[..., Any]:
     """With `loop`, that is what runs, and it takes the loop options."""
     target, inherited = declaring.undecorated(target)
-    given = _all_options(app, when, values)
+    given = all_options(app, when, values)
     name = given.pop("name", None) or declaring.own_name(target)
     for_code = {option: given.pop(option) for option in FUNCTION_OPTIONS if option in given}
     allowed = (*plans.OPTIONS, "name", *FUNCTION_OPTIONS, *(opts.LOOP if loop else ()))
@@ -82,7 +82,7 @@ def add_function(
 def add_command(
     app: AppCore, name: str, command: Any, when: When | None, values: Mapping[str, Any], folder: str
 ) -> Task[..., Any]:
-    options = _all_options(app, when, values) | {"command": command}
+    options = all_options(app, when, values) | {"command": command}
     if when and _has_callbacks(when):
         raise UsageError(
             f"{name!r} is a command, which runs in no Python process, so it cannot have conditions "

@@ -27,7 +27,7 @@ NOT_STARTED = (RETURNED, KEYED, UNFIT)
 
 
 class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
-    """The fields stand in the order of the claim's query, which fills all but the last three."""
+    """The fields stand in the order of the claim's query, which fills those up to `by_hand`."""
 
     id: int
     task: str
@@ -50,6 +50,11 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     start_by: int | None = None
     charge: int | None = None  # This row counts its start against a rate.
     keys_only: bool = False  # A worker is to compute its keys, and not to run it.
+    data_schedule: str | None = None  # This names its schedule, if that is not named like its task.
+
+    @property
+    def schedule_name(self) -> str:
+        return self.data_schedule or self.task
 
     def is_too_late(self, now: int) -> bool:
         return self.start_by is not None and now > self.start_by

@@ -168,6 +168,10 @@ SCHEDULE = Table(
         "retired": _COUNT,
         "created": _INT,
         "changed": _INT,
+        # For a data schedule, the call that each run makes. Any other runs the task of its name.
+        "task": "name",
+        "args": "text",
+        "call_options": "text",
         # What an operator wished.
         "wish": "name",  # on, off or stop; NULL while the declaration's `enabled` decides
         "edits": "text",
@@ -183,6 +187,7 @@ SCHEDULE = Table(
         "last_end": "int",
         "last_success": "int",
         "reason": "text",
+        "recent_jobs": "text",  # of a data schedule, which the history has no index to find
         # What follows from the three, stored so that SQL can filter by it.
         "switch": _NAME,  # on, off or stop
         "next_run": "int",  # the cursor; NULL while it makes no jobs
@@ -268,6 +273,14 @@ TABLES = (
         "job, number, reaches",
     ),
     SCHEDULE,
+    Table(
+        "fusee_schedule_request",  # a caller's transaction has added or removed a data schedule
+        {"id": "serial", "app": _WORD, "name": _NAME, "request": "text"},
+        indexes=(
+            Index("fusee_schedule_request_app", "app, id"),
+            Index("fusee_schedule_request_name", "app, name"),
+        ),
+    ),
     Table("fusee_gate", {"id": _INT}, "id"),  # rows to lock; each stands for many gates
     Table(
         "fusee_start",  # `jobs` starts that count against a gate's rate from `began` until `ends`

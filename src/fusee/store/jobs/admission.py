@@ -1,4 +1,4 @@
-"""Completes the jobs that were only inserted: by SQL, by name, or in a caller's transaction.
+"""Completes the jobs that were only inserted: by SQL, name, transaction or data schedule.
 
 Another program may have written anything into such a row, so each is checked by itself, and a bad
 one fails alone.
@@ -18,11 +18,12 @@ from fusee.model.calls.keys import CallKeys
 from fusee.model.declarations.handler import Handler
 from fusee.model.declarations.tasks import COMMAND, TaskSpec
 from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.schedules.data import run_defaults
 from fusee.model.states import EndReason
 from fusee.model.text.cleaning import printable, storable
 from fusee.store.catalog import canonical
 from fusee.store.db.schema import whole_args
-from fusee.store.jobs import transitions, unique_keys
+from fusee.store.jobs import data_runs, transitions, unique_keys
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.hooks import Admitted
 from fusee.store.jobs.insert import Draft, Times
@@ -75,13 +76,14 @@ def admit(change: Change, lane: Lane) -> None:
     jobs = _read_front(change, lane)
     sql = f"SELECT id, {whole_args('fusee_job')} FROM fusee_job NOT INDEXED WHERE id IN ?"
     payloads = dict(change.db.query(sql, [job.id for job in jobs if job.size <= limits.PAYLOAD]))
+    schedules = data_runs.existing(change.db, [job.schedule for job in jobs])
     complete: list[_Complete] = []
     unknown: dict[str, list[int]] = defaultdict(list)
     for job in jobs:
         try:
             name = opts.check_name(job.task, "task")
             args = _checked_args(payloads.get(job.id), job.size)
-            given = _checked_options(job)
+            given = _checked_options(job, schedules)
             if task := change.catalog.known.get(name):
                 complete.append(_complete(change, job, task, args, given))
             else:
@@ -127,7 +129,7 @@ def _checked_args(args: object, size: int) -> str:
     return data.decode()
 
 
-def _checked_options(job: _New) -> opts.Options:
+def _checked_options(job: _New, data_schedules: set[int]) -> opts.Options:
     """The options that the row gives, in its `options` and in its other columns."""
     if not _are_whole((job.created, job.due, job.waiting_since, job.expires), _LAST_TIME):
         raise UsageError("a time must be whole microseconds since 1970; use options for a delay")
@@ -136,7 +138,7 @@ def _checked_options(job: _New) -> opts.Options:
     )
     if not (
         has_good_key
-        and job.schedule is None
+        and (job.schedule is None or job.schedule in data_schedules)
         and job.stop_reason is None
         and _are_whole((job.limit_key,), (1 << 63) - 1)
         and _are_whole(tuple(getattr(job, name) for name in _COUNTERS), 1 << 53)
@@ -163,6 +165,8 @@ def _are_whole(numbers: tuple[object, ...], most: int) -> bool:
 def _complete(
     change: Change, job: _New, task: TaskSpec, args: str, given: opts.Options
 ) -> _Complete:
+    if job.schedule:
+        given = run_defaults(task) | given
     draft = Draft(change.app, task.name, task, given)
     kept, unique = draft.kept_options, draft.options.get("unique")
     keys = CallKeys(job.limit_key, job.unique_key)

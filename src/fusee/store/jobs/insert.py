@@ -188,3 +188,18 @@ def insert_runs(db: Session, app: str, runs: Sequence[Run], *, by_hand: bool) ->
     gates = {run.gate for run in runs if run.gate is not None and run.is_blocked}
     todo.add_each(db, app, TodoKind.OPEN_GATE, list(gates))
     return ids
+
+
+class DataRun(NamedTuple):
+    """A job that a data schedule makes. Admission completes it, like a job enqueued by name."""
+
+    schedule: int
+    task: str
+    created: int  # the time that it stands for
+    args: str
+    options: str | None
+
+
+def insert_data_runs(db: Session, app: str, runs: Sequence[DataRun], *, by_hand: bool) -> list[int]:
+    shared = {"app": app} | ({"by_hand": 1} if by_hand else {})
+    return db.insert("fusee_job", DataRun._fields, runs, shared=shared, ids=True)

@@ -6,13 +6,14 @@ from fusee.store.jobs.change import Change
 from fusee.store.jobs.rules.dependencies import Dependencies
 from fusee.store.jobs.rules.expiry import Expiry
 from fusee.store.jobs.rules.limits import Limits
+from fusee.store.jobs.rules.overlap import Overlap
 from fusee.store.jobs.rules.probation import Probation
 from fusee.store.jobs.rules.uniqueness import Uniqueness
 from fusee.store.jobs.rules.windows import Windows
 
 # Limits come last, so that a place goes only to a job that every other rule lets start, and so
 # that the gates' locks are the last that a transaction takes.
-RULES = (Expiry, Windows, Dependencies, Uniqueness, Probation, Limits)
+RULES = (Expiry, Windows, Overlap, Dependencies, Uniqueness, Probation, Limits)
 
 
 def begin(db: Session, app: str, now: int | None = None, catalog: Catalog | None = None) -> Change:

@@ -161,6 +161,10 @@ def move_to_queue(change: Change, jobs: Sequence[Job], lane: Lane, priority: int
     announce_release(change, jobs)  # either queue may be paused, which matters at a gate
 
 
+def set_queue(change: Change, unadmitted: Job, queue: str, priority: int) -> None:
+    _set(change, [unadmitted], {"queue": queue, "priority": priority})
+
+
 def _set(change: Change, jobs: Sequence[Job], columns: Mapping[str, Any]) -> None:
     if jobs:
         assignments = ", ".join(f"{name} = ?" for name in columns)

@@ -150,6 +150,15 @@ def latest(db: Session, app: str, task: str, limit: int) -> list[JobRow]:
     return sorted(rows.values(), key=lambda row: (row.started or 0, row.id))
 
 
+def runs_of(db: Session, schedule: int, recent: list[int]) -> list[JobRow]:
+    """The same for a data schedule, which remembers its `recent` runs."""
+    unfinished = f"INDEXED BY fusee_job_schedule WHERE schedule = ? AND {_STARTED}"
+    found = db.query(f"SELECT {columns_of('fusee_job')} FROM fusee_job {unfinished}", schedule)
+    sql = f"SELECT {columns_of('fusee_history')} FROM fusee_history NOT INDEXED WHERE id IN ?"
+    rows = {row[0]: JobRow(*row) for row in (*found, *db.query(sql, recent))}
+    return sorted(rows.values(), key=lambda row: (row.started or 0, row.id))
+
+
 def last_runs(db: Session, app: str, tasks: list[str]) -> dict[str, JobRow]:
     """For each task a running job, else the one that started last. One pass over waiting jobs."""
     last = (

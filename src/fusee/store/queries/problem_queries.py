@@ -90,6 +90,10 @@ _NOTHING_HOLDS = {
         "ON n.barrier = d.barrier AND n.status > 0 "
         "JOIN fusee_job o ON o.id = n.job WHERE d.job = j.id"
     ),
+    WaitReason.OVERLAP: _none_in(
+        "fusee_job o INDEXED BY fusee_job_schedule "
+        f"WHERE o.schedule = j.schedule AND o.state = {states.RUNNING}"
+    ),
     WaitReason.DUPLICATE_RUNNING: _none_in(
         "fusee_job o INDEXED BY fusee_job_unique WHERE o.holds_key IS NULL "
         f"AND o.unique_key = j.unique_key AND o.state = {states.RUNNING}"
@@ -104,7 +108,7 @@ def blocked_without_cause(db: Session, app: str, before: int) -> list[WaitingJob
     jobs or leaves a todo, so no snapshot shows a sound job without either.
     """
     oldest = (
-        "SELECT id, task, COALESCE(due, created) AS since, wait_reason, gate, unique_key "
+        "SELECT id, task, COALESCE(due, created) AS since, wait_reason, gate, unique_key, schedule "
         f"FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.BLOCKED)} AND app = ? "
         f"ORDER BY due LIMIT {_SAMPLE}"
     )
@@ -135,6 +139,15 @@ def running_duplicate(db: Session, unique_key: str) -> int | None:
         "SELECT id FROM fusee_job INDEXED BY fusee_job_unique WHERE holds_key IS NULL "
         f"AND unique_key = ? AND state = {states.RUNNING} LIMIT 1",
         unique_key,
+    )
+    return job
+
+
+def running_run(db: Session, schedule: int) -> int | None:
+    job: int | None = db.value(
+        "SELECT min(id) FROM fusee_job INDEXED BY fusee_job_schedule "
+        f"WHERE schedule = ? AND state = {states.RUNNING}",
+        schedule,
     )
     return job
 

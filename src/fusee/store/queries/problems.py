@@ -215,7 +215,7 @@ def _keeps_failing(
     tasks = sorted({*streaks, *retrying})
     if not tasks:
         return
-    rows = schedule_rows.select(db, "WHERE app = ? AND name IN ?", app, tasks)
+    rows = schedule_rows.select(db, "WHERE app = ? AND name IN ? AND task IS NULL", app, tasks)
     schedules = {row.name: row for row in rows}
     for task in tasks:
         job: FailedJob | None = retrying.get(task)

@@ -71,12 +71,16 @@ class ScheduleView(NamedTuple):
         return row.reason
 
 
-def listed(db: Session, app: str, limit: int = 1 << 62, offset: int = 0) -> list[ScheduleView]:
-    rest = (
-        "INDEXED BY fusee_schedule_name WHERE app = ? AND retired = 0 "
-        "ORDER BY name LIMIT ? OFFSET ?"
-    )
-    return views(db, app, schedule_rows.select(db, rest, app, limit, offset))
+def listed(
+    db: Session, app: str, limit: int = 1 << 62, offset: int = 0, most_data: int = 1 << 62
+) -> list[ScheduleView]:
+    source = "INDEXED BY fusee_schedule_name WHERE app = ? AND retired = 0"
+    page = "ORDER BY name LIMIT ? OFFSET ?"
+    sql = f"SELECT name FROM fusee_schedule {source} AND task IS NOT NULL {page}"
+    if first_left_out := db.value(sql, app, 1, most_data):
+        rest = f"{source} AND (task IS NULL OR name < ?) {page}"
+        return views(db, app, schedule_rows.select(db, rest, app, first_left_out, limit, offset))
+    return views(db, app, schedule_rows.select(db, f"{source} {page}", app, limit, offset))
 
 
 def named(db: Session, app: str, name: str) -> ScheduleView:

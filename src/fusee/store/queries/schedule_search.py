@@ -113,8 +113,13 @@ def longest(db: Session, app: str, names: list[str] | None, limit: int) -> Longe
 
 
 def recent_runs(db: Session, app: str, names: list[str], each: int) -> dict[str, list[PastRun]]:
-    """The last finished jobs of each task, oldest first."""
+    """The last finished jobs of each task or data schedule, oldest first."""
     runs: dict[str, list[PastRun]] = {name: [] for name in names}
+    data = schedule_rows.select(db, "WHERE app = ? AND name IN ? AND task IS NOT NULL", app, names)
+    if name_of_run := {job: row.name for row in data for job in row.recent[-each:]}:
+        sql = "SELECT id, state, started, finished FROM fusee_history NOT INDEXED WHERE id IN ?"
+        for past in map(PastRun._make, sorted(db.query(sql, list(name_of_run)))):
+            runs[name_of_run[past.job]].append(past)
     one = (
         "SELECT task, id, state, started, finished FROM fusee_history INDEXED BY "
         f"fusee_history_task WHERE app = ? AND task = ? ORDER BY id DESC LIMIT {each}"

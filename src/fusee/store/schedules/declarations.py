@@ -110,23 +110,25 @@ def _insert(change: Change, specs: list[ScheduleSpec], texts: dict[str, str], or
     for name, options in specs:
         switch = switch_of(options, None)
         cursor = plan_of(texts[name], None, zone).next_after(name, now) if switch == ON else None
-        rows.append((name, zone, switch, cursor, _booted(options, origin, now), texts[name]))
+        rows.append((name, zone, switch, cursor, first_boot(options, origin, now), texts[name]))
     shared = {"app": change.app, "origin": origin, "created": now, "changed": now, "aimed": now}
     change.db.insert("fusee_schedule", _NEW, rows, shared=shared)
 
 
-def _booted(options: dict[str, object], origin: str, now: int) -> int | None:
+def first_boot(options: dict[str, object], origin: str, now: int) -> int | None:
     """As in cron, a line that an operator adds waits for the next boot."""
     if not options.get("reboot"):
         return None
-    return now if origin == STORED else 0
+    return 0 if origin == DECLARED else now
 
 
 def _redeclare(change: Change, row: ScheduleRow, declared: str, origin: str) -> None:
     before, was_active, is_taken_over = row.plan, row.active, row.origin != origin
     row.retired, row.origin = 0, origin
     if is_taken_over and origin == DECLARED:
-        detail = "a node's declaration replaced the stored command; it retires when no node has it"
+        what = "data schedule" if row.is_data else "stored command"
+        detail = f"a node's declaration replaced the {what}; it retires when no node has it"
+        row.task = row.args = row.call_options = row.recent_jobs = None
         change.note(row.name, "declared", detail)
     if declared != row.declared or (is_taken_over and origin == STORED):
         _replace_declaration(change, row, declared, is_taken_over)
@@ -155,7 +157,7 @@ def _replace_declaration(
     row.declared, row.edits, row.changed = declared, canonical(kept) if kept else None, change.now
     options = row.plan.options
     if not (options.get("reboot") and row.booted):
-        row.booted = _booted(options, row.origin, change.now)
+        row.booted = first_boot(options, row.origin, change.now)
     row.update_switch()
 
 

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from fusee.errors import UsageError
 from fusee.model import states
-from fusee.model.schedules import due
+from fusee.model.schedules import data, due
 from fusee.model.schedules.due import Busy
+from fusee.store.catalog import canonical
 from fusee.store.jobs import control, insert, transitions
 from fusee.store.jobs.change import Change, Event
-from fusee.store.jobs.insert import Run
+from fusee.store.jobs.insert import DataRun, Run
 from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.store.todo import Todo, TodoKind
@@ -21,6 +24,7 @@ _UNREADABLE_CHECK = 10 * SECOND
 _MOST_RUNS = 2000
 _ENOUGH = 300  # unfinished jobs to see of one schedule: more than a loop has workers
 _IDLE = Busy()
+_BUSY = "id, state, COALESCE(started, created) FROM fusee_job"
 
 
 def fire_due(change: Change) -> None:
@@ -34,6 +38,8 @@ def fire_due(change: Change) -> None:
     if not rows:
         return
     readable = [row for row in rows if _is_readable(change, row)]
+    _fire_data(change, [row for row in readable if row.is_data])
+    readable = [row for row in readable if not row.is_data]
     gates = {row.id: row.gate(change.app) for row in readable}
     busy = _unfinished_at(change, gates)
     runs = []
@@ -47,16 +53,40 @@ def fire_due(change: Change) -> None:
     schedule_rows.save(change.db, rows, ["next_run", "aimed", "skip_kind", "skip_since"])
 
 
+def _fire_data(change: Change, rows: list[ScheduleRow]) -> None:
+    if not rows:
+        return
+    sql = f"SELECT schedule, {_BUSY} INDEXED BY fusee_job_schedule WHERE schedule IN ?"
+    busy = _busy_by_key(_some_of_each(change, sql, [row.id for row in rows]))
+    runs = [
+        data_run_of(row, moment)
+        for row in rows
+        for moment in _fire(change, row, busy.get(row.id, _IDLE))
+    ]
+    change.readied |= bool(runs)
+    insert.insert_data_runs(change.db, change.app, runs, by_hand=False)
+
+
+def data_run_of(row: ScheduleRow, moment: int) -> DataRun:
+    call = msgspec.json.decode(row.call_options or "{}")
+    options = data.run_options(row.plan.options, call)
+    return DataRun(
+        row.id, row.task_name, moment, row.args or "{}", canonical(options) if options else None
+    )
+
+
 def _is_readable(change: Change, row: ScheduleRow) -> bool:
     """One schedule whose rule this node cannot read, as for want of its zone, stops no other."""
     try:
-        change.catalog.remember_schedule(row.name, row.plan)
+        plan = row.plan
     except UsageError as error:
         reason = f"a node could not read its rule: {error}"
         slot = row.next_run or change.now
         _note_skip(change, row, due.Skipped(due.MISSED, 1, slot, slot, reason), _IDLE)
         row.next_run, row.aimed = change.now + _UNREADABLE_CHECK, None
         return False
+    if not row.is_data:
+        change.catalog.remember_schedule(row.name, plan)
     return True
 
 
@@ -79,7 +109,9 @@ def _fire(change: Change, row: ScheduleRow, busy: Busy) -> list[int]:
 def _unfinished_at(change: Change, gates: dict[int, int | None]) -> dict[int | None, Busy]:
     """For the gate of each schedule, the unfinished jobs that are at it or on their way there."""
     gated = {schedule: gate for schedule, gate in gates.items() if gate is not None}
-    columns = "gate, id, state, COALESCE(started, created) FROM fusee_job INDEXED BY"
+    if not gated:
+        return {}
+    columns = f"gate, {_BUSY} INDEXED BY"
     by_gate = f"SELECT {columns} fusee_job_gate WHERE gate IN ? ORDER BY gate, state"
     jobs = _some_of_each(change, by_gate, list(set(gated.values())))
     # A run that no node would start has left its gate, and after an edit one may still be at the
@@ -88,15 +120,20 @@ def _unfinished_at(change: Change, gates: dict[int, int | None]) -> dict[int | N
     for schedule, own_gate, *rest in _some_of_each(change, by_schedule, list(gated)):
         if own_gate != gated[schedule]:
             jobs.append((gated[schedule], *rest))
+    return _busy_by_key(jobs)
+
+
+def _busy_by_key(jobs: list[Any]) -> dict[int | None, Busy]:
+    """Each row has a gate or a schedule, and then the columns of `_BUSY`."""
     found: dict[int | None, Busy] = {}
-    for gate, job, state, since in jobs:
-        busy, is_running = found.get(gate, _IDLE), state == states.RUNNING
+    for key, job, state, since in jobs:
+        busy, is_running = found.get(key, _IDLE), state == states.RUNNING
         if not busy.oldest or (is_running and not busy.running):
             busy = busy._replace(oldest=job, since=since)
         if is_running:
-            found[gate] = busy._replace(running=busy.running + 1)
+            found[key] = busy._replace(running=busy.running + 1)
         else:
-            found[gate] = busy._replace(waiting=busy.waiting + 1)
+            found[key] = busy._replace(waiting=busy.waiting + 1)
     return found
 
 
@@ -133,7 +170,11 @@ def unfinished(change: Change, row: ScheduleRow, waiting_only: bool = False) -> 
 def withdraw_waiting(change: Change, row: ScheduleRow, message: str) -> None:
     ids = unfinished(change, row, waiting_only=True)
     control.withdraw(change, ids, message)
-    if len(ids) == _MOST_RUNS:
+    if len(ids) < _MOST_RUNS:
+        return
+    if row.is_data:  # the other jobs of its task are not its own
+        withdraw_waiting(change, row, message)
+    else:
         control.withdraw_task(change, row.name, message, running_too=False)
 
 

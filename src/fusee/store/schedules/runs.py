@@ -12,6 +12,7 @@ from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import first_line, storable
 from fusee.store.jobs import outcomes
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.rules import overlap
 from fusee.store.schedules import firing, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing.moments import SECOND
@@ -19,7 +20,7 @@ from fusee.timing.moments import SECOND
 _BACKOFF = Fibonacci(cap=600)
 _COLUMNS = (
     *("halted", "next_run", "aimed", "failures", "backoff", "reason"),
-    *("last_job", "last_run", "last_end", "last_success"),
+    *("last_job", "last_run", "last_end", "last_success", "recent_jobs"),
 )
 
 
@@ -30,6 +31,10 @@ def record(
     # Schedules are locked before their jobs, here as everywhere.
     ids = {one.claim.schedule for one in attempts if one.outcome and one.claim.schedule}
     rows = {row.id: row for row in schedule_rows.locked(change.db, sorted(ids))}
+    data_names = {row.id: row.name for row in rows.values() if row.is_data}
+    if data_names:  # the claims that were taken from a dead node lack them
+        for one in attempts:
+            one.claim.data_schedule = data_names.get(one.claim.schedule or 0)
     were_halted = {row.id for row in rows.values() if row.halted}
 
     def amend(settled: Settled) -> Standing:
@@ -41,6 +46,7 @@ def record(
     for row in rows.values():
         if row.halted and row.id not in were_halted:
             firing.withdraw_waiting(change, row, "its schedule has halted")
+    overlap.release(change, list(data_names))
     return settled
 
 
@@ -57,6 +63,8 @@ def _observe(change: Change, row: ScheduleRow, settled: Settled) -> Standing:
         error = f"{cause} (a retry would be later than max_late allows){newline}{rest}"
         after = after._replace(due=attempt.claim.due).ended(EndReason.RETRIES_SPENT, error)
     row.last_job, row.last_run, row.last_end = job, attempt.started, attempt.finished
+    if row.is_data:
+        row.remember_run(job)
     if after.state == states.DONE or outcome.kind == kinds.AGAIN:
         _succeeded(change, row, job)
     elif after.state == states.FAILED:

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from fusee.errors import NotFound, suggest
+from fusee.model import limits
 from fusee.model.jobs import gates
 from fusee.model.schedules.plans import ON, Plan, plan_of, switch_of
 from fusee.store.db.dialects.base import Session
@@ -26,6 +27,9 @@ class ScheduleRow(Struct, array_like=True, gc=False):
     retired: int
     created: int
     changed: int
+    task: str | None  # These three are set only for a data schedule.
+    args: str | None
+    call_options: str | None
     # Wished.
     wish: str | None
     edits: str | None
@@ -41,6 +45,7 @@ class ScheduleRow(Struct, array_like=True, gc=False):
     last_end: int | None
     last_success: int | None
     reason: str | None
+    recent_jobs: str | None
     # Derived.
     switch: str
     next_run: int | None
@@ -61,7 +66,26 @@ class ScheduleRow(Struct, array_like=True, gc=False):
     def active(self) -> bool:
         return self.switch == ON and not self.retired and not self.halted
 
+    @property
+    def is_data(self) -> bool:
+        return self.task is not None
+
+    @property
+    def task_name(self) -> str:
+        return self.task or self.name
+
+    @property
+    def recent(self) -> list[int]:
+        """The last runs of a data schedule that have started, oldest first."""
+        return msgspec.json.decode(self.recent_jobs or "[]", type=list[int])
+
+    def remember_run(self, job: int) -> None:
+        jobs = [*(other for other in self.recent if other != job), job]
+        self.recent_jobs = msgspec.json.encode(jobs[-limits.RECENT_RUNS :]).decode()
+
     def gate(self, app: str) -> int | None:
+        if self.is_data:  # its runs pass the gate of their task
+            return None
         gate = gates.of_schedule(self.name, self.plan.options)
         return gate.id(app, None) if gate else None
 
@@ -107,12 +131,13 @@ def find(db: Session, app: str, name: str, lock: bool = False) -> ScheduleRow | 
 def named(db: Session, app: str, name: str, lock: bool = False) -> ScheduleRow:
     if row := find(db, app, name, lock):
         return row
-    hint = suggest(name, names(db, app)[:2000]) or " `fusee status` lists them."
+    hint = suggest(name, names(db, app, limit=2000)) or " `fusee status` lists them."
     raise NotFound(f"There is no schedule {name!r} in {db.dialect.shown}.{hint}")
 
 
-def names(db: Session, app: str) -> list[str]:
-    return db.column("SELECT name FROM fusee_schedule WHERE app = ? AND retired = 0", app)
+def names(db: Session, app: str, limit: int = 1 << 62) -> list[str]:
+    sql = "SELECT name FROM fusee_schedule WHERE app = ? AND retired = 0 LIMIT ?"
+    return db.column(sql, app, limit)
 
 
 def save(db: Session, rows: Iterable[ScheduleRow], columns: Sequence[str] = COLUMNS[1:]) -> None:

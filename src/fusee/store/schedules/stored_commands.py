@@ -7,12 +7,13 @@ import msgspec
 
 from fusee.errors import NotFound, UsageError, suggest
 from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec
+from fusee.model.schedules.data import Request
 from fusee.store import catalog
 from fusee.store.catalog import RETIRED, STORED
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import control
 from fusee.store.jobs.change import Change
-from fusee.store.schedules import declarations, firing, schedule_rows
+from fusee.store.schedules import data_schedules, declarations, firing, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 
 IMPORTED = "imported"  # among a task's options: the file that it came from, and what that said
@@ -34,7 +35,9 @@ class Entry(NamedTuple):
 
 def entries(db: Session, app: str) -> dict[str, Entry]:
     """Every task of the app, with its schedule."""
-    rows = {row.name: row for row in schedule_rows.select(db, "WHERE app = ?", app)}
+    rows = {
+        row.name: row for row in schedule_rows.select(db, "WHERE app = ? AND task IS NULL", app)
+    }
     sql = "SELECT name, spec, origin FROM fusee_task WHERE app = ? ORDER BY name"
     return {
         name: Entry(msgspec.json.decode(spec, type=TaskSpec), origin, rows.get(name))
@@ -57,6 +60,12 @@ def store_command(change: Change, task: TaskSpec, schedule: ScheduleSpec | None)
 
 def store_all(change: Change, commands: Sequence[tuple[TaskSpec, ScheduleSpec | None]]) -> bool:
     """The caller has locked the app, and has checked that none of these is declared."""
+    sql = "SELECT name FROM fusee_schedule WHERE app = ? AND name IN ? AND task IS NOT NULL"
+    for name in change.db.column(sql, change.app, [task.name for task, _ in commands]):
+        raise UsageError(
+            f"{name!r} is a schedule of another task. Give the command another name, or first "
+            f"run `fusee remove {name}`."
+        )
     timed = [schedule for _, schedule in commands if schedule]
     changed = False
     for task, schedule in commands:
@@ -69,6 +78,10 @@ def store_all(change: Change, commands: Sequence[tuple[TaskSpec, ScheduleSpec | 
 def remove(change: Change, name: str) -> None:
     """Its history stays, and a running job may finish."""
     db, app = change.db, change.app
+    data_schedules.apply_requests_for(change, name)
+    if (row := schedule_rows.find(db, app, name)) and row.is_data:
+        data_schedules.carry_out(change, Request(name))
+        return
     declarations.lock_app(change)
     if catalog.lookup(db, app, name) is None:
         hint = suggest(name, catalog.names(db, app)[:2000]) or " `fusee status` lists them."

@@ -12,9 +12,9 @@ from fusee.model.schedules import plans
 from fusee.model.schedules.plans import OFF, ON, STOP, check_rule, with_edits
 from fusee.store import catalog
 from fusee.store.catalog import STORED, canonical
-from fusee.store.jobs import control
+from fusee.store.jobs import control, insert
 from fusee.store.jobs.change import Change
-from fusee.store.schedules import declarations, firing, schedule_rows
+from fusee.store.schedules import data_schedules, declarations, firing, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.store.schedules.stored_commands import IMPORTED, store_command, stored_options
 
@@ -22,6 +22,7 @@ _DONE = {ON: "switched on", OFF: "switched off", STOP: "stopped"}
 
 
 def _locked(change: Change, name: str) -> ScheduleRow:
+    data_schedules.apply_requests_for(change, name)
     return schedule_rows.named(change.db, change.app, name, lock=True)
 
 
@@ -42,7 +43,8 @@ def switch(change: Change, name: str, wish: str, by: str = "an operator") -> Non
     message = f"its schedule was {_DONE[wish]} by {by}"
     if wish == STOP:
         control.withdraw(change, firing.unfinished(change, row), message)
-        control.withdraw_task(change, name, message, running_too=True)  # those enqueued by hand
+        if not row.is_data:  # the jobs that were enqueued by hand
+            control.withdraw_task(change, name, message, running_too=True)
     elif wish == OFF and row.plan.loops:
         control.withdraw(change, firing.unfinished(change, row, waiting_only=True), message)
     schedule_rows.save(change.db, [row])
@@ -83,9 +85,13 @@ def trigger(change: Change, name: str) -> tuple[int, bool]:
         return pending[0], False
     if overlap == "replace":
         control.withdraw(change, firing.unfinished(change, row), "replaced by a triggered run")
-    gate = row.gate(change.app)
-    run = firing.run_of(row, change.now, gate, is_blocked=gate is not None)
-    [job] = firing.add_runs(change, [run], by_hand=True)
+    if row.is_data:
+        data_run = firing.data_run_of(row, change.now)
+        [job] = insert.insert_data_runs(change.db, change.app, [data_run], by_hand=True)
+    else:
+        gate = row.gate(change.app)
+        run = firing.run_of(row, change.now, gate, is_blocked=gate is not None)
+        [job] = firing.add_runs(change, [run], by_hand=True)
     change.note(name, "triggered", f"triggered by hand as job {job}", job)
     return job, True
 
@@ -102,8 +108,10 @@ def edit(
     enabled = opts.parse({"enabled": values.pop("enabled", None)}, ["enabled"])["enabled"]
     if (catalog.lookup(change.db, change.app, name) or (None, None))[1] == STORED:
         changed = _edit_stored(change, name, values)
+    elif (row := _locked(change, name)).is_data:
+        changed = data_schedules.edit(change, row, values)
     else:
-        changed = _edit_declared(change, _locked(change, name), values)
+        changed = _edit_declared(change, row, values)
     if enabled is not None:
         switch(change, name, ON if enabled else OFF, by)
     if next_run is not None:

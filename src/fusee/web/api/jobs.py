@@ -9,10 +9,9 @@ from fusee.admin.listings import browsing, jobs
 from fusee.admin.listings.records import Record
 from fusee.admin.operations.enqueue import enqueue
 from fusee.admin.operations.idempotency import enqueue_once
-from fusee.errors import NotFound, UsageError, suggest
+from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.calls import payload
-from fusee.store import catalog
 from fusee.store.queries.job_queries import STATE_NAMES
 from fusee.web.api import shapes
 from fusee.web.api.operations import PAGING, Operation, body_of, page_size, paged, text
@@ -25,15 +24,8 @@ from fusee.web.site import Call, job_filter
 
 def _add(call: Call) -> Response:
     new = body_of(call, shapes.NewJob)
-    task, database = opts.check_name(new.task, "task"), call.database
-    changes.refuse_delivery_task(task)
-    handler = call.site.handler(task)
-    if handler is None and call.read(catalog.find, task) is None:
-        names = [] if call.role == ENQUEUE else call.read(catalog.names)[:2000]
-        raise NotFound(
-            f"There is no task {task!r}; a task is known once a node has declared it."
-            + suggest(task, names)
-        )
+    task, database = new.task, call.database
+    handler = changes.known_task(call, task)
     payload.check_size(bytes(new.args), "args")
     args = bytes(new.args).decode()
     options = opts.merged(opts.only(structs.asdict(new), shapes.ENQUEUE_OPTIONS))

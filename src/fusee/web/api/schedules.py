@@ -62,6 +62,12 @@ def _add(call: Call) -> Response:
     return as_json({"name": new.name})
 
 
+def _put(call: Call) -> Response:
+    new = body_of(call, shapes.DataSchedule)
+    changes.add_data_schedule(call, call.name, new.task, bytes(new.args), new.options, replace=True)
+    return _show(call)
+
+
 def _remove(call: Call) -> Response:
     switches.remove(call.database, call.name)
     return as_json({"name": call.name})
@@ -106,7 +112,17 @@ OPERATIONS = [
         response=shapes.Named,
         body=shapes.Edits,
     ),
-    Operation("DELETE", _ONE, _remove, "Remove a stored command", response=shapes.Named),
+    Operation(
+        "PUT",
+        _ONE,
+        _put,
+        "Add or replace a data schedule, which calls a task with arguments",
+        response=shapes.Schedule,
+        body=shapes.DataSchedule,
+    ),
+    Operation(
+        "DELETE", _ONE, _remove, "Remove a data schedule or a stored command", response=shapes.Named
+    ),
     Operation("POST", f"{_ONE}/trigger", _trigger, "Run it now", response=shapes.Triggered),
     *(
         Operation(

@@ -10,6 +10,7 @@ from msgspec import Meta, Raw, Struct, field
 from fusee.admin.listings.jobs import reason_name
 from fusee.model import options as opts
 from fusee.model.options import Option
+from fusee.model.schedules import plans
 from fusee.model.states import EndReason, WaitReason
 from fusee.web.security.changes import EDITABLE
 
@@ -139,6 +140,7 @@ class Job(JobSummary):
 
 class ScheduleSummary(Struct):
     name: str
+    task: str
     status: Literal["ON", "OFF", "RUNNING", "ERROR", "STOP"]
     description: str | None
     rule: str
@@ -155,6 +157,19 @@ class ScheduleSummary(Struct):
 class Schedule(ScheduleSummary):
     options: dict[str, Any]
     why: list[str]
+    args: Annotated[Any, Meta(description="Only a data schedule has them.")] = None
+
+
+class DataSchedule(Struct, forbid_unknown_fields=True):
+    task: str
+    options: Annotated[
+        dict[str, Any],
+        Meta(
+            examples=[{"cron": "0 8 * * *", "timezone": "Asia/Tokyo"}],
+            extra_json_schema=_option_properties(opts.only(opts.OPTIONS, plans.OPTIONS)),
+        ),
+    ]
+    args: Annotated[Raw, _ARGS] = field(default_factory=_no_arguments)
 
 
 class NewCommand(Struct, forbid_unknown_fields=True):

@@ -1,15 +1,19 @@
 """What the web may change of a schedule."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fusee.admin.listings import schedules
-from fusee.admin.operations import switches
-from fusee.errors import UsageError
+from fusee.admin.listings.records import Record
+from fusee.admin.operations import data_schedules, switches
+from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import options as opts
+from fusee.model.declarations.handler import Handler
 from fusee.model.declarations.targets import is_delivery_task
+from fusee.store import catalog
 from fusee.timing.wall_clock import parse_time
 from fusee.web.replies import Refusal
+from fusee.web.security.access import ENQUEUE
 from fusee.web.site import Call
 
 # What the web may set without --allow-commands.
@@ -31,15 +35,49 @@ def refuse_delivery_task(task: str) -> None:
         raise Refusal(403, f"{task} delivers Fusee's own alerts and mail, and takes no other job.")
 
 
+def known_task(call: Call, task: str) -> Handler | None:
+    """Refuses a task that nobody has declared. Gives its code, if that is at hand."""
+    refuse_delivery_task(opts.check_name(task, "task"))
+    handler = call.site.handler(task)
+    if handler is None and call.read(catalog.find, task) is None:
+        names = [] if call.role == ENQUEUE else call.read(catalog.names)[:2000]
+        raise NotFound(
+            f"There is no task {task!r}; a task is known once a node has declared it."
+            + suggest(task, names)
+        )
+    return handler
+
+
+def _check_options(call: Call, options: Iterable[str]) -> None:
+    for option in set(options).difference(HARMLESS):
+        if option not in EDITABLE:
+            raise opts.not_an_option(option, HARMLESS)
+        require_commands(call, f"set {option}")
+
+
+def add_data_schedule(
+    call: Call,
+    name: str,
+    task: str,
+    args: str | bytes,
+    options: Mapping[str, Any],
+    *,
+    replace: bool,
+) -> Record:
+    handler = known_task(call, task)
+    _check_options(call, options.keys() - {"enabled"})
+    handlers = {task: handler} if handler else {}
+    return data_schedules.add(
+        call.database, name, task, args, options, replace=replace, handlers=handlers
+    )
+
+
 def edit(call: Call, name: str, values: Mapping[str, Any]) -> None:
     options = dict(values)
     next_run = options.pop("next_run", None)
     if not options and next_run is None:
         raise UsageError("Nothing was changed; give an option such as every, cron or next_run.")
-    for option in options.keys() - HARMLESS:
-        if option not in EDITABLE:
-            raise opts.not_an_option(option, HARMLESS)
-        require_commands(call, f"set {option}")
+    _check_options(call, options)
     if isinstance(next_run, str) and next_run[4:5] == "-":  # A time begins with its year.
         next_run = parse_time(next_run, schedules.zone_of(call.database, name, options))
     switches.edit(call.database, name, options, next_run)

@@ -1,4 +1,4 @@
-"""`fusee add`, `edit` and `remove`: commands that live in the database."""
+"""`fusee add`, `edit` and `remove`: commands and schedules that live in the database."""
 
 import os
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fusee.admin.listings import nodes, schedules
-from fusee.admin.operations import switches
+from fusee.admin.operations import data_schedules, switches
 from fusee.cli import flags, formats, output
 from fusee.cli.context import Context, pass_context
 from fusee.config import machine
@@ -56,30 +56,40 @@ def _is_last(command: list[str], typed: list[str], name: str) -> bool:
 @click.command(cls=_TakesCommand, options_metavar="")
 @click.argument("name", metavar="NAME [OPTIONS] --")
 @click.argument("command", nargs=-1, metavar="COMMAND...")
+@flags.flag("task", "TASK", "Instead of a command: a task or command to enqueue at these times.")
+@flags.flag("args", "JSON", "The arguments for --task, as an object or an array.")
 @_OPTIONS
 @click.option("--off", is_flag=True, help="Store it switched off.")
-@click.option("--replace", is_flag=True, help="Replace a command that has this name.")
+@click.option("--replace", is_flag=True, help="Replace what is stored under this name.")
 @pass_context
 def add(
     context: Context,
     /,
     name: str,
     command: tuple[str, ...],
+    task: str | None,
+    args: str | None,
     off: bool,
     replace: bool,
     **values: Any,
 ) -> None:
-    """Store a command, and when it runs.
+    """Store a command, or a call of a task, and when it runs.
 
     \b
       fusee add report --cron '0 7 * * mon' -- php report.php --weekly
       fusee add sync --every 30s --between 8:00-18:00 -- './sync | logger'
       fusee add reindex --manual -- ./reindex.sh
+      fusee add digest:7 --cron '0 8 * * *' --task shop.digest --args '{"user": 7}'
 
     One argument is shell text, and several are a program and its arguments. It runs in this
     folder and with this PATH. Give one of --every, --cron, --reboot and --manual.
     """
     options = _options(command, values)
+    if task is not None:
+        _add_call(context, name, task, args or "{}", options, off=off, replace=replace)
+        return
+    if args is not None:
+        raise UsageError("--args are the arguments of a task; name that task with --task.")
     if not command:
         raise UsageError(f"There is no command to run. Write: fusee add {name} ... -- COMMAND")
     if not options.pop("manual", None) and options.keys().isdisjoint(TIMED):
@@ -103,6 +113,37 @@ def add(
             f"Warning: a node will not run it, since {cause}. If you trust them all, start the "
             f"node with `{context.command('run', '--allow-stored-commands')}`."
         )
+
+
+def _add_call(
+    context: Context,
+    name: str,
+    task: str,
+    args: str,
+    options: dict[str, Any],
+    *,
+    off: bool,
+    replace: bool,
+) -> None:
+    if "command" in options:
+        raise UsageError("Both --task and a command were given; a schedule runs one of them.")
+    if options.keys().isdisjoint(TIMED):
+        raise UsageError(f"{name!r} has no time; give --every 10m or --cron '0 7 * * *'.")
+    registry = context.target.registry
+    added = data_schedules.add(
+        context.database(create=True),
+        name,
+        task,
+        args,
+        options | ({"enabled": False} if off else {}),
+        replace=replace,
+        handlers=registry.handlers if registry else None,
+        declared=context.target.declarations,
+    )
+    context.changed(f"Added {name}" if added["changed"] else f"{name} is already stored like this")
+    _show_next_run(context, name)
+    if added["warning"]:
+        output.warn(f"Warning: {added['warning']}")
 
 
 @click.command(cls=_TakesCommand, options_metavar="")
@@ -162,7 +203,7 @@ def edit(
 @click.argument("name")
 @pass_context
 def remove(context: Context, name: str) -> None:
-    """Remove a stored command. A running job finishes, and the history stays."""
+    """Remove a stored command or schedule. A running job finishes, and the history stays."""
     switches.remove(context.database(), name, context.target.declarations)
     context.changed(f"Removed {name}")
 

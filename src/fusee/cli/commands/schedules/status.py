@@ -1,5 +1,6 @@
 """`fusee status`."""
 
+import json
 import shlex
 import sys
 import time
@@ -13,9 +14,11 @@ from fusee.cli import formats, output, tables
 from fusee.cli.context import Context, pass_context
 from fusee.errors import DatabaseUnavailable, NotFound, UsageError, suggest
 from fusee.model import options as opts
+from fusee.store.catalog import DATA
 from fusee.timing.durations import format_duration
 
 _REFRESH_SECONDS = 1.0
+_MOST_DATA = 100  # data schedules in a table, of which there may be one for each user
 _SHOWN_IN_OTHER_FIELDS = (*opts.RULE, "description", "enabled", "reboot")
 _EMPTY = "There are no schedules. `fusee add` stores one, and `fusee import` reads a crontab."
 
@@ -55,7 +58,7 @@ def status(context: Context, names: tuple[str, ...], watch: bool, as_json: bool)
             _watch_on_terminal(context, names)
         else:
             _watch_on_pipe(context, names)
-    records = _records(context, names)
+    records = _records(context, names, whole=as_json)
     if names and not as_json:
         for index, found in enumerate(records):
             if index > 0:
@@ -63,18 +66,26 @@ def status(context: Context, names: tuple[str, ...], watch: bool, as_json: bool)
             _show(found)
     else:
         tables.listing(records, _COLUMNS, as_json=as_json, empty=_EMPTY)
+        if not as_json and sum(found["origin"] == DATA for found in records) == _MOST_DATA:
+            output.say(
+                f"Of the data schedules, only {_MOST_DATA} are shown. --json gives them all."
+            )
     if records and not as_json and (warning := _warning(context)):
         output.warn(f"\n{warning}")
 
 
-def _records(context: Context, names: tuple[str, ...]) -> list[Record]:
+def _records(context: Context, names: tuple[str, ...], *, whole: bool = False) -> list[Record]:
     database, declared = context.database(), context.target.declarations
     if declared.schedules and not context.has_database():
         records = sorted(map(schedules.unstored, declared.schedules), key=lambda one: one["name"])
     elif names and all(schedules.exists(database, name) for name in names):
         return [schedules.get(database, name) for name in names]
     else:
-        records = [*schedules.listed(database, declared), *schedules.manual(database, declared)]
+        most_data = 1 << 62 if whole or names else _MOST_DATA
+        records = [
+            *schedules.listed(database, declared, most_data=most_data),
+            *schedules.manual(database, declared),
+        ]
     by_name = {found["name"]: found for found in records}
     for name in names:
         if name not in by_name:
@@ -103,6 +114,8 @@ def _show(found: Record) -> None:
             "Reason": found["reason"],
             "Description": found["description"],
             "Rule": found["rule"],
+            "Task": found["task"] if found["origin"] == DATA else None,
+            "Arguments": json.dumps(found["args"], ensure_ascii=False) if "args" in found else None,
             "Command": shlex.join(command) if isinstance(command, list) else command,
             "Next run": formats.moment(found["next_run"]),
             "Last start": formats.moment(found["last_run"]),

@@ -8,7 +8,8 @@ from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim
 from fusee.model.schedules.plans import Plan
 from fusee.model.states import EndReason, WaitReason
-from fusee.store.jobs import transitions
+from fusee.store.jobs import data_runs, transitions
+from fusee.store.jobs.data_runs import Source
 from fusee.store.jobs.rules.base import Rule, without
 from fusee.timing import starts
 from fusee.timing.durations import format_duration
@@ -20,17 +21,23 @@ class Windows(Rule):
         runs = [claim for claim in claims if claim.schedule and not claim.by_hand]
         if not runs:
             return claims
-        rules = self.change.catalog.start_rules_of(self.db, {run.task for run in runs})
+        sources = self._sources(lane, runs)
         withheld = set()
         for run in runs:
-            plan = rules[run.task].plan
-            if plan and plan.binds_starts and not self._lets_start(run, plan):
+            name, plan = sources.get(run.id, ("", None))
+            if plan and plan.binds_starts and not self._lets_start(run, name, plan):
                 withheld.add(run.id)
         return without(claims, withheld)
 
-    def _lets_start(self, run: Claim, plan: Plan) -> bool:
+    def _sources(self, lane: Lane, runs: list[Claim]) -> dict[int, Source]:
+        if data_runs.among(lane, runs):
+            return data_runs.sources_of(self.db, runs)
+        rules = self.change.catalog.start_rules_of(self.db, {run.task for run in runs})
+        return {run.id: Source(run.task, rules[run.task].plan) for run in runs}
+
+    def _lets_start(self, run: Claim, name: str, plan: Plan) -> bool:
         change, slot = self.change, run.slot or 0
-        window = starts.next_window(plan.rule_for(run.task), slot, change.now)
+        window = starts.next_window(plan.rule_for(name), slot, change.now)
         latest = plan.latest_start(slot)
         if window is None:
             message = "not started: its schedule's windows never open again"
@@ -46,5 +53,5 @@ class Windows(Rule):
                     run.must_start_by(deadline)
             return True
         transitions.end(change, [run], EndReason.TOO_LATE, message)
-        change.note(run.task, "cancelled", f"job {run.id}: {message}", run.id)
+        change.note(name, "cancelled", f"job {run.id}: {message}", run.id)
         return False

@@ -90,6 +90,12 @@ def schedules():
     bare = trial("bare_jobs", "schedules.commands_due", n=100)
     yield row("due-100-commands", fusee("schedules.commands_due", n=100), "p99_ms", 1.25, bare)
     yield row("idle-100k-schedules", fusee("schedules.idle", n=100_000), "cpu_pct", 0.2)
+    for suffix, on_store in ("", fusee), ("-postgres", fusee_pg):
+        as_data = on_store("schedules.as_data", n=100_000)
+        yield row(f"data-schedules-idle{suffix}", as_data, "cpu_pct", 0.2)
+        # A tenth is allowed for noise, since both medians are mostly one sync of the disk.
+        name = f"data-schedules-add{suffix}"
+        yield row(name, as_data, "add_ms", 1.1, as_data, their_figure="first_add_ms")
 
 
 def busy():

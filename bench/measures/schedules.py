@@ -24,6 +24,25 @@ def idle(system, n):
         return workers.idle_cost(8)
 
 
+def as_data(system, n):
+    """The time to add a data schedule among none and among n, and a node's idle cost with n."""
+
+    def median_ms(numbers):
+        times = []
+        for number in numbers:
+            began = time.perf_counter()
+            system.add_data_schedule(number)
+            times.append(time.perf_counter() - began)
+        return percentiles(times)["p50_ms"]
+
+    among_none = median_ms(range(300))
+    system.copy_data_schedule(range(300, n))
+    among_many = median_ms(range(n, n + 300))
+    with Workers(system) as workers:
+        workers.warm_up(system)
+        return workers.idle_cost(8) | {"first_add_ms": among_none, "add_ms": among_many}
+
+
 def commands_due(system, n):
     """n commands that fall due at the same instant."""
     due = round(time.time() + 2.5)

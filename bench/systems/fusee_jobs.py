@@ -131,6 +131,26 @@ def enqueue_commands(count):
         app.enqueue("note", [], {})
 
 
+def add_data_schedule(number):
+    tomorrow = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=1)
+    step, cron = task.step({"id": number}), f"{number % 60} {number // 60 % 24} * * *"
+    app.schedules.add(f"user:{number}", step, cron=cron, start=tomorrow, timezone="Asia/Tokyo")
+
+
+def copy_data_schedule(numbers):
+    """Fills the table before the clock starts, where one commit for each would take minutes."""
+
+    def copy(db):
+        [first] = schedule_rows.select(db, "WHERE name = 'user:0'")
+        shared = {name: getattr(first, name) for name in schedule_rows.COLUMNS[2:]}
+        names = [(f"user:{number}",) for number in numbers]
+        db.insert("fusee_schedule", ["name"], names, shared=shared | {"app": app.name})
+
+    from fusee.store.schedules import schedule_rows
+
+    app.store.transact(copy)
+
+
 def block(count):
     held.enqueue_many({"number": number} for number in range(count))
 

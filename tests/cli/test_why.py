@@ -127,6 +127,7 @@ WAITS = {
     WaitReason.GATE: "Its limit has room",
     WaitReason.DEPENDENCIES: "for other jobs to finish",
     WaitReason.DUPLICATE_RUNNING: "has the same unique key",
+    WaitReason.OVERLAP: "another run of its schedule",
 }
 ENDS = {
     EndReason.SUCCEEDED: "was done",

@@ -10,7 +10,6 @@ def introduce(database: Database, declared: Declarations, name: str) -> None:
         database.change(
             lambda change: declarations.introduce(change, declared, name), audited=False
         )
-        database.change(lambda change: declarations.introduce(change, declared, name))
 
 
 def catch_up(database: Database, name: str | None = None) -> None:
@@ -19,6 +18,8 @@ def catch_up(database: Database, name: str | None = None) -> None:
         return
     if database.read(lambda db: data_schedules.has_requests(db, database.app, name)):
         if name is None:
-            database.change(data_schedules.apply_oldest_requests)
+            database.change(data_schedules.apply_oldest_requests, audited=False)
         else:
-            database.change(lambda change: data_schedules.apply_requests_for(change, name))
+            database.change(
+                lambda change: data_schedules.apply_requests_for(change, name), audited=False
+            )

@@ -9,6 +9,7 @@ from fusee.api.machinery.data_schedules import request_for
 from fusee.model.declarations.handler import Handler
 from fusee.model.declarations.tasks import Declarations
 from fusee.store.database import Database
+from fusee.store.jobs.change import Change
 from fusee.store.schedules import data_schedules
 
 
@@ -34,5 +35,10 @@ def add(
         raise data_schedules.is_a_schedule(task)
     sender, prepared, warning = checked_call(database, task, args, {}, handlers, declared)
     request = request_for(name, sender, prepared, options, replace=replace)
-    changed = database.change(lambda change: data_schedules.carry_out(change, request))
-    return {"name": name, "changed": changed, "warning": warning}
+
+    def store(change: Change) -> bool:
+        if changed := data_schedules.carry_out(change, request):
+            change.note(name, "added", f"set by an operator to run {sender.name}")
+        return changed
+
+    return {"name": name, "changed": database.change(store), "warning": warning}

@@ -81,6 +81,7 @@ def remove(change: Change, name: str) -> None:
     data_schedules.apply_requests_for(change, name)
     if (row := schedule_rows.find(db, app, name)) and row.is_data:
         data_schedules.carry_out(change, Request(name))
+        change.note(name, "removed", "removed by an operator")
         return
     declarations.lock_app(change)
     if catalog.lookup(db, app, name) is None:

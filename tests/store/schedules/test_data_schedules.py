@@ -235,6 +235,12 @@ def test_the_command_line_and_the_metrics(app, database, capfd):
     assert '["bob"]' in cli("status", "greet:bob")
     why = cli("why", "greet:ada")
     assert "a job of greet" in why and "succeeded" in why
+    sync = app.task(name="sync", secret=["card"])(lambda card, password: None)
+    job = app.schedules.add("sync:1", sync.step("4242", "hunter2"), every="1h").trigger()
+    shown = cli("status", "sync:1")
+    assert "Arguments" in shown and "4242" not in shown and "hunter2" not in shown
+    app.drain()
+    assert job.state == "done"
     cli("remove", "greet:bob")
     assert "greet:bob" not in cli("status")
     text = metrics.render(app.store)

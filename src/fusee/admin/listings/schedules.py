@@ -8,6 +8,7 @@ from fusee.admin.listings import nodes
 from fusee.admin.listings.records import Record, decoded, iso, progress
 from fusee.model import options as opts
 from fusee.model import states
+from fusee.model.calls.masks import mask_of
 from fusee.model.declarations.targets import without_secrets
 from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
 from fusee.model.schedules.plans import JOB_OPTIONS, NO_RETRY, OFF, ON, Plan, plan_of
@@ -21,6 +22,7 @@ from fusee.store.queries import job_queries, schedule_queries
 from fusee.store.queries.job_queries import JobRow
 from fusee.store.queries.schedule_queries import ScheduleView
 from fusee.store.schedules import schedule_rows
+from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing import moments
 from fusee.timing.durations import format_duration
 from fusee.timing.recurrence.descriptions import describe_hours
@@ -60,15 +62,17 @@ def get(database: Database, name: str) -> Record:
     """With its `command` and its `options`, less any secrets, and a data schedule's `args`."""
     catch_up(database, name)
     view = database.read(lambda db: schedule_queries.named(db, database.app, name))
+    task = database.read(lambda db: catalog.find(db, database.app, view.row.task_name))
     if view.row.is_data:
-        own = decoded(view.row.call_options) | view.row.plan.options
-        return (
-            records(database, [view])[0] | _settings(None, own) | {"args": decoded(view.row.args)}
-        )
-    task = database.read(lambda db: catalog.find(db, database.app, name))
+        return records(database, [view])[0] | _call_of(view.row, task)
     # The task has these as they were declared, and an operator may have taken some away.
     options = dict.fromkeys(JOB_OPTIONS) | {"retry": NO_RETRY} | view.row.plan.options
     return records(database, [view])[0] | _settings(task, options)
+
+
+def _call_of(row: ScheduleRow, task: TaskSpec | None) -> Record:
+    args = mask_of(task, row.call_options).hide(row.args or "{}")
+    return _settings(None, decoded(row.call_options) | row.plan.options) | {"args": decoded(args)}
 
 
 def _settings(task: TaskSpec | None, options: Mapping[str, Any]) -> Record:

@@ -9,6 +9,7 @@ from fusee.api.sending import Prepared, Sender
 from fusee.api.task import Task
 from fusee.api.workflows import Step
 from fusee.errors import UsageError
+from fusee.model import options as opts
 from fusee.model.schedules import data
 from fusee.model.schedules.data import Request
 from fusee.store.schedules import data_schedules
@@ -49,9 +50,9 @@ def request_for(
             f"The call of {name!r} has {'after' if call.after else 'key'}, which a schedule "
             "cannot repeat; leave it out."
         )
-    return data.request_to_add(
-        name, call.name, call.payloads[0], call.options, options, replace=replace
-    )
+    # No node may have declared the task yet, and listings must know what to mask.
+    own = call.options | opts.only(sender.draft.kept_options, ["secret"])
+    return data.request_to_add(name, call.name, call.payloads[0], own, options, replace=replace)
 
 
 def submit(app: AppCore, request: Request, connection: object) -> bool:

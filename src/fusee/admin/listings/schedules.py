@@ -72,7 +72,8 @@ def get(database: Database, name: str) -> Record:
 
 def _call_of(row: ScheduleRow, task: TaskSpec | None) -> Record:
     args = mask_of(task, row.call_options).hide(row.args or "{}")
-    return _settings(None, decoded(row.call_options) | row.plan.options) | {"args": decoded(args)}
+    options = decoded(row.call_options) | row.plan.options | {"secret": None}
+    return _settings(None, options) | {"args": decoded(args)}
 
 
 def _settings(task: TaskSpec | None, options: Mapping[str, Any]) -> Record:

@@ -143,7 +143,7 @@ def test_the_present_moment_is_never_in_the_store_s_future(app):
     app.task(name="work")(lambda: None).enqueue()
     for _ in range(50):
         moment = moments.now()
-        assert app.store.read(lambda db: outlook.look(db, app.name)).is_due(moment)
+        assert app.store.read(lambda db: outlook.look(db, app.name, [0])).is_due(moment)
         moment = moments.now()
         assert app.store.read(lambda db: db.now()) >= moment
 

@@ -189,6 +189,11 @@ def test_every_obstacle_has_its_own_sentence(any_cli):
     with closing(fusee.App(cli.project.database)) as newer:
         jobs[Obstacle.UNFIT_ARGUMENTS] = newer.enqueue("resize", kwargs={"path": "a", "width": 4})
     assert "width" in says(cli, jobs[Obstacle.UNFIT_ARGUMENTS].id, "accepts these arguments")
+    jobs[Obstacle.NO_HOST] = shop.resize.using(hosts="gpu*").enqueue("a.png")
+    says(cli, jobs[Obstacle.NO_HOST].id, "It runs only on gpu*, and no live node has such a host")
+    cli("pause", "--all", "--wait")
+    jobs[Obstacle.MAINTENANCE] = shop.resize.enqueue("a.png")
+    says(cli, jobs[Obstacle.MAINTENANCE].id, "has been in maintenance for")
     assert set(jobs) == set(Obstacle)
 
 

@@ -8,6 +8,7 @@ import sqlite3
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from functools import cache
+from itertools import product
 from unittest import mock
 
 from msgspec import structs
@@ -124,9 +125,10 @@ class _Room:
 
 
 class PlayedNode:
-    def __init__(self, store, queues):
-        self.queues = queues
-        self.member = Membership(store, _LEASE, {"queues": queues and sorted(queues)})
+    def __init__(self, store, queues, host):
+        self.queues, self.host = queues, host
+        info = {"queues": queues and sorted(queues), "host": host, "labels": program.HOSTS[host]}
+        self.member = Membership(store, _LEASE, info)
         self.member.join()
         self.results = Results()
         self.turns = Turns(self.member, Settings(queues=queues), self.results)
@@ -136,7 +138,7 @@ class PlayedNode:
         self.load = self.registry = None
 
     def __repr__(self):
-        return f"node {self.member.id}"
+        return f"node {self.member.id} on {self.host}"
 
     def receive(self, claim):
         """A real worker's code computes keys and refuses arguments. Other jobs run until told."""
@@ -238,8 +240,9 @@ class Driver:
 
     # Nodes.
 
-    def start_node(self, release, queues):
-        node = PlayedNode(self.store, queues)
+    def start_node(self, release, queues, host="alpha"):
+        node = PlayedNode(self.store, queues, host)
+        self.reference.hosts.add(host)
         self.nodes.append(node)
         self.deploy(node, release)
         return node
@@ -249,7 +252,7 @@ class Driver:
         if node.load:
             self._store_outcomes(node)
             self.reference.nodes.remove(node.load)
-        node.load = Node(node.member.id, release, node.queues)
+        node.load = Node(node.member.id, release, node.queues, node.host)
         node.registry = self.stage.app_of(release, self.tasks).registry
         node.turns.knowledge.declare(node.registry.declarations())
         self.reference.nodes.append(node.load)
@@ -257,7 +260,7 @@ class Driver:
 
     def restart(self, node, release):
         """The new node serves beside the old one for a moment, and then the old one retires."""
-        self.start_node(release, node.queues)
+        self.start_node(release, node.queues, node.host)
         self.rest(room=1)
         self.tell(node, "retires")
         self._store_outcomes(node)
@@ -295,7 +298,7 @@ class Driver:
     def kill_node(self, node):
         self.tell(node, "is killed")
         if self.serving == [node]:
-            self.start_node(node.load.release, node.queues)
+            self.start_node(node.load.release, node.queues, node.host)
         reaper = next(other for other in self.nodes if other is not node)
         reaper.turns.look()
         owners = self.store.read(lambda db: nodes.listed(db, self.store.app))
@@ -503,6 +506,21 @@ class Driver:
             self.reference.paused.discard(queue)
         self._observe(())
 
+    def pause_all(self, host, minutes):
+        self.tell("maintenance begins on", host or "every host", "for", minutes, "minutes")
+        self.operator.pause_all(host=host, until=minutes and minutes * 60)
+        reference = self.reference
+        reference.maintenance[host] = reference.now + minutes * MINUTE if minutes else float("inf")
+        self._observe(())
+
+    def resume_all(self):
+        self.tell("all maintenance is ended")
+        self.operator.resume_all()
+        reference = self.reference
+        for host, end in reference.maintenance.items():
+            reference.maintenance[host] = min(end, reference.now)
+        self._observe(())
+
     def switch(self, name, position):
         self.tell(name, "is switched to", position)
         getattr(self.operator.schedules[name], position)()
@@ -542,9 +560,15 @@ class Driver:
             self.commit(connection)
         for queue in sorted(reference.paused):
             self.set_paused(queue, paused=False)
-        for release in program.RELEASES:
-            if not any(node.release == release and not node.queues for node in reference.nodes):
-                self.start_node(release, None)
+        self.resume_all()
+        serving = {(node.release, node.host) for node in reference.nodes if not node.queues}
+        needed = {
+            "alpha",
+            *(host for job in reference.unfinished() for host in reference.hosts_of(job)),
+        }
+        for release, host in product(program.RELEASES, sorted(needed)):
+            if (release, host) not in serving:
+                self.start_node(release, None, host)
         for name in reference.schedules:
             self.switch(name, "off")
         for _ in range(3 * len(reference.unfinished()) + 1):

@@ -109,6 +109,9 @@ def _follow_schedules(reference, change):
     for name, schedule in reference.schedules.items():
         options, owed = reference.task_options(name), reference.owed_time(name)
         runs = [row for row in made if row.task == name]
+        if not reference.would_fire(change.node, name):
+            require(not runs, "hosts and maintenance", change.node, *runs)
+            continue
         if owed and reference.now - owed <= (options.get("max_late") or inf) * SECOND:
             sharing = [
                 other
@@ -198,7 +201,9 @@ def _follow_claims(reference, change):
     for claim in change.claims:
         job, start_by = reference.jobs[claim.id], claim.start_by or inf
         require(not (job.claim or job.ending), "never twice at a time", job)
-        require(reference.would_take(change.node, job), "queues and pauses", job, change.node)
+        require(
+            reference.would_take(change.node, job), "queues, hosts and pauses", job, change.node
+        )
         if not claim.keys_only:
             for rule in reference.broken_start_rules(job, start_by):
                 raise Broken(rule, [job, claim])
@@ -215,7 +220,8 @@ def _check_order(reference, change, job):
         is_everywhere = all(one.task in release for release in program.RELEASES.values())
         if not is_everywhere or "width" in one.call.arguments:
             return one.id
-        return reference.queue_of(one), one.slot is None, reference.option(one, "command")
+        kind = one.slot is None, reference.option(one, "command")
+        return reference.queue_of(one), reference.option(one, "hosts"), kind
 
     def place(one):
         return -reference.option(one, "priority", 0), one.id
@@ -295,4 +301,5 @@ def check_at_rest(reference, rows, with_room):
         if job.ending is EndReason.DEPENDENCY_FAILED and job.needs:
             require(reference.has_broken_need(job), "a workflow resumes", job)
     for name in reference.schedules:
-        require(reference.owed_time(name) is None, "a due time makes a run", name)
+        if any(reference.would_fire(node, name) for node in reference.nodes):
+            require(reference.owed_time(name) is None, "a due time makes a run", name)

@@ -287,7 +287,8 @@ class History(RuleBasedStateMachine):
     # Nodes.
 
     def _start_node(self):
-        self.driver.start_node(self._release(), self.pick(_NODE_QUEUES))
+        host = self.pick(list(program.HOSTS))
+        self.driver.start_node(self._release(), self.pick(_NODE_QUEUES), host)
 
     @step(lambda machine: len(machine.driver.nodes) < _MOST_NODES)
     def start_node(self):
@@ -310,7 +311,7 @@ class History(RuleBasedStateMachine):
             if _has_running(self):
                 node, _ = self._running_job()
                 self.driver.kill_node(node)
-                self.driver.start_node(node.load.release, node.queues)
+                self.driver.start_node(node.load.release, node.queues, node.host)
                 if len(self.driver.nodes) > _MOST_NODES:
                     self.driver.stop_node(self.driver.nodes[0])
                 self.driver.tick()
@@ -351,6 +352,15 @@ class History(RuleBasedStateMachine):
             self.driver.set_paused(self.pick(paused), paused=False)
         else:
             self.driver.set_paused(self.pick(program.QUEUES), paused=True)
+
+    @step()
+    def begin_or_end_maintenance(self):
+        reference = self.driver.reference
+        if any(map(reference.is_in_maintenance, program.HOSTS)) and not self._one_in(3):
+            self.driver.resume_all()
+        elif "maintenance" in self.theme.options or self._one_in(4):
+            host = self.pick([None, *sorted(reference.hosts)])
+            self.driver.pause_all(host, self.pick([None, 5, 15]))
 
     # A job that an open transaction has named in `after` is not yet known to be needed.
     @step(lambda machine: _has_history(machine) and not _has_open_transaction(machine))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 QUEUES = ("default", "slow")
+HOSTS = {"alpha": (), "beta": ("gpu",)}  # with their labels
 RETRIES, RETRY_WAIT = 1, 300
 
 
@@ -47,6 +48,7 @@ TAKES_WIDTH = ("plain", "narrow")  # an optional argument that only the new rele
 
 CALL_OPTIONS = {
     "queue": QUEUES,
+    "hosts": (["alpha"], ["beta"], ["gpu"], ["a*", "gpu"]),
     "priority": (1, -1),
     "retry": (0,),
     "at_most_once": (True,),
@@ -68,6 +70,7 @@ OUT_OF_SCOPE = {
 EDITS = {
     "group": ("disk", "disk", None),
     "queue": QUEUES,
+    "hosts": (["alpha"], ["gpu"], None),
     "max_late": (420, 1680, None),
     "between": (_OPEN_HOURS, None),
     "unless_between": (_BREAKS, None),
@@ -88,6 +91,7 @@ THEMES = {
     "rates": Theme(("paced",), ("queue",)),
     "workflows": Theme(("plain", "careful"), ("after", "delay", "retry")),
     "deploys": Theme(("plain", "narrow", "recent"), ("width", "queue")),
+    "hosts": Theme(("plain", "narrow", "backup"), ("hosts", "maintenance")),
     "groups": Theme(("backup", "vacuum"), ()),
     "windows": Theme(("report", "refresh"), ()),
     "everything": Theme(tuple(EVERY_TASK), ("after", "unique", "expires")),

@@ -8,6 +8,7 @@ jobs may start, and which reasons to wait or to end are true. Times are in micro
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
+from fnmatch import fnmatch
 from itertools import count
 from math import inf
 from typing import NamedTuple
@@ -37,6 +38,7 @@ class Node:
     id: int
     release: str
     queues: frozenset[str] | None
+    host: str
 
 
 class Gate(NamedTuple):
@@ -129,6 +131,8 @@ class Reference:
         self.declared = {task: program.EVERY_TASK[task] for task in tasks}
         self.schedules = {}
         self.paused = set()
+        self.hosts = set()  # that have had a node
+        self.maintenance = {}  # when it ends, by host; None stands for all
         self.starts = []  # the claims that count against a rate
         self.endings = Counter()  # by state, however often a job is retried or pruned
 
@@ -191,7 +195,18 @@ class Reference:
     def would_take(self, node, job):
         queue = self.queue_of(job)
         serves = queue not in self.paused and (node.queues is None or queue in node.queues)
-        return serves and self.knows(node, job) and node not in job.refused_by
+        is_there = node.host in self.hosts_of(job) and not self.is_in_maintenance(node.host)
+        return serves and is_there and self.knows(node, job) and node not in job.refused_by
+
+    def hosts_of(self, job):
+        return _matching(self.option(job, "hosts"))
+
+    def is_in_maintenance(self, host):
+        return any(self.now < self.maintenance.get(one, 0) for one in (host, None))
+
+    def would_fire(self, node, name):
+        is_there = node.host in _matching(self.task_options(name).get("hosts"))
+        return is_there and not self.is_in_maintenance(node.host)
 
     def nodes_changed(self):
         """Of the live nodes that declare a name, the last to load its code decides."""
@@ -210,7 +225,10 @@ class Reference:
                 self.schedules[name] = Schedule(self.now, self.now)
             return
         schedule, old = self.schedules[name], self.declared[name]
-        schedule.is_retired = new is None
+        # That the nodes of other hosts lack it says nothing of a host that is away.
+        own_hosts = self.hosts.intersection(_matching(self.task_options(name).get("hosts")))
+        is_away = own_hosts and not any(node.host in own_hosts for node in self.nodes)
+        schedule.is_retired = new is None and (schedule.is_retired or not is_away)
         if new and new != old:
             edits = schedule.edits.items()
             schedule.edits = {key: value for key, value in edits if old.get(key) == new.get(key)}
@@ -524,6 +542,14 @@ class Reference:
     def _stays_open(self, name, until):
         moments = range(self.now, min(until, self.now + DAY) + 1, MINUTE)
         return all(self.is_open(name, moment) for moment in moments)
+
+
+def _matching(patterns):
+    return [
+        host
+        for host, labels in program.HOSTS.items()
+        if any(fnmatch(name, pattern) for name in (host, *labels) for pattern in patterns or "*")
+    ]
 
 
 def _is_within(moment, windows):

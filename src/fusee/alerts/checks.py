@@ -194,19 +194,21 @@ class OverdueSchedules:
         """For each schedule that is not already known to be overdue."""
         unresolved = incidents.unresolved(db, self._member.database.app)
         seen = {one.subject: one.seen for one in unresolved if one.kind == kinds.OVERDUE}
-        now, left = db.now(), {}
+        live, left = _live_nodes(db, self._member), {}
         for row in schedule_rows.select(db, self._CHOSEN, schedules):
-            if seen.get(row.name, 0) < row.changed and (deadline := overdue.overdue_at(row)):
-                left[row.id] = (deadline - now) / SECOND
+            deadline = overdue.overdue_at(row, live.coverage)
+            if deadline and seen.get(row.name, 0) < row.changed:
+                left[row.id] = (deadline - live.now) / SECOND
         return left
 
     def _alert(self, change: Change, routes: Routes, schedules: list[int]) -> None:
         # The lock keeps out a success that another node is about to record.
         rows = schedule_rows.select(change.db, f"{self._CHOSEN} ORDER BY id FOR UPDATE", schedules)
+        coverage = _live_nodes(change.db, self._member).coverage
         alerts = [
             announce.alert_of(problem, change.now)._replace(not_before=row.changed)
             for row in rows
-            if (problem := problems.overdue_problem(row, change.now))
+            if (problem := problems.overdue_problem(row, change.now, coverage))
         ]
         announce.open_incidents(change, routes, alerts)
 

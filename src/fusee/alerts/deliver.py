@@ -15,6 +15,7 @@ import msgspec
 from fusee.alerts.outbox import ADDRESS, HOPELESS, SENDER
 from fusee.errors import FuseeError, UsageError
 from fusee.model.declarations.targets import ALERT, MAIL, PING, masked, require_apprise
+from fusee.model.nodes.hosts import this_host
 from fusee.model.text.cleaning import printable
 from fusee.system.mail import NO_SENDMAIL, find_sendmail
 from fusee.system.processes.accounts import own_name
@@ -109,7 +110,6 @@ def send_ping(url: str, ping: Ping) -> None:
 
 def send_mail(to: str, mail: Mail) -> None:
     """With the subject and headers that cron gave, so that filters keep working."""
-    import socket
     import subprocess
     from email.message import EmailMessage
 
@@ -125,9 +125,7 @@ def send_mail(to: str, mail: Mail) -> None:
     message = EmailMessage()
     message["From"] = sender or f"{me} (Cron Daemon)"
     message["To"] = ", ".join(recipients)
-    message["Subject"] = printable(
-        f"Cron <{mail.user or me}@{socket.gethostname()}> {mail.command}"
-    )
+    message["Subject"] = printable(f"Cron <{mail.user or me}@{this_host()}> {mail.command}")
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(mail.output)
     options = ["-i", "-f", sender] if sender else ["-i"]

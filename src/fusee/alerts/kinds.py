@@ -21,5 +21,11 @@ TEST = "test"
 OF_FAILURES = frozenset({FAILED, FAILING, STALLED, HALTED, OVERDUE, KEEPS_FAILING})
 # The subject of these is no task, so no schedule's own list of targets applies.
 OF_WHOLE_APP = frozenset(
-    {NODE_DIED, NO_NODE, ProblemKind.STUCK.value, ProblemKind.UNSERVED_QUEUE.value}
+    {
+        NODE_DIED,
+        NO_NODE,
+        ProblemKind.STUCK.value,
+        ProblemKind.NO_HOST.value,
+        ProblemKind.UNSERVED_QUEUE.value,
+    }
 )

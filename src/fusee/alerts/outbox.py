@@ -1,6 +1,5 @@
 """The built-in tasks that deliver, and the jobs that are enqueued for them."""
 
-import socket
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from fusee.model.calls import keys
 from fusee.model.declarations.targets import ALERT, TASK
 from fusee.model.declarations.tasks import COMMAND, TaskSpec
 from fusee.model.jobs.lanes import ALERTS_QUEUE, LaneKind
+from fusee.model.nodes.hosts import this_host
 from fusee.store.catalog import canonical
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.insert import Draft, insert_jobs
@@ -38,7 +38,7 @@ class Alert(NamedTuple):
             "message": self.message,
             "job": self.job,
             "app": app,
-            "host": socket.gethostname(),
+            "host": this_host(),
             "time": from_micros(now).isoformat(timespec="seconds"),
         }
 

@@ -32,6 +32,8 @@ def headline(problem: Problem) -> str:
             return f"schedule {subject} is overdue"
         case ProblemKind.LATE:
             return f"schedule {subject} is late"
+        case ProblemKind.NO_HOST:
+            return f"no node is alive on {subject}"
         case ProblemKind.UNSERVED_QUEUE:
             return f"no node serves the queue {subject}"
         case ProblemKind.UNKNOWN_TASK:
@@ -67,6 +69,10 @@ def details(problem: Problem, now: int) -> str:
             return overdue.explain(problem.schedule)
         case ProblemKind.LATE:
             return f"it was due {age} ago, and no node fired it"
+        case ProblemKind.NO_HOST if problem.schedules:
+            name, others = problem.schedules[0], len(problem.schedules) - 1
+            more = f" and {others:,} more" if others else ""
+            return f"the schedule {name}{more} cannot run; `fusee why {name}` says what to do"
         case ProblemKind.SHORTAGE:
             return "it is short of processes, memory or open files; its node's log says which"
         case ProblemKind.WAITING:
@@ -105,6 +111,9 @@ def recovery(incident: Incident, now: int) -> tuple[str, str]:
         title, news = "a node is running again", "It is taking turns"
     elif incident.kind == ProblemKind.STUCK:
         title, news = f"node {subject} is no longer stuck", "It is taking turns again, or has ended"
+    elif incident.kind == ProblemKind.NO_HOST:
+        title = f"{subject} has recovered"
+        news = "It has a node again or is in maintenance, or its work has been moved or stopped"
     elif incident.kind == kinds.KEEPS_FAILING:
         title, news = f"{subject} has recovered", "None of its jobs keeps failing any more"
     elif incident.kind in kinds.OF_FAILURES:

@@ -19,6 +19,8 @@ from fusee.model.options import check_name, listed
 from fusee.model.text import addresses
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from fusee.api import option_types as typed
     from fusee.api.job import Job
     from fusee.api.machinery.actions import Actions
@@ -251,6 +253,7 @@ class App(HasRegistry):
         task: str | Task[..., Any] | None = None,
         *,
         queue: str | None = None,
+        host: str | None = None,
         retrying: bool = False,
         limit: int | None = None,
     ) -> list[Job]:
@@ -258,7 +261,7 @@ class App(HasRegistry):
         from fusee.store.queries.job_lists import find_ids
         from fusee.store.queries.job_queries import Filter
 
-        wanted = Filter(state, _name_of(task), queue, retrying)
+        wanted = Filter(state, _name_of(task), queue, retrying, host=host)
         ids = self.store.read(lambda db: find_ids(db, self.name, wanted, limit))
         return [Job(self, job) for job in ids]
 
@@ -304,6 +307,30 @@ class App(HasRegistry):
         from fusee.store.jobs import control
 
         self.store.change(lambda change: control.set_paused(change, queue, False))
+
+    def pause_all(
+        self,
+        *,
+        host: str | None = None,
+        until: Duration | datetime | None = None,
+        wait: bool = False,
+    ) -> None:
+        """Maintenance on one host or all: nothing starts. `wait` returns once nothing runs."""
+        from fusee.store.hosts import maintenance
+
+        self.store.change(lambda change: maintenance.begin(change, host, until))
+        if wait:
+            from fusee.node.cluster import quiet
+            from fusee.worker.context import running
+
+            job = running()
+            quiet.wait(self.store, host, own_job=job.id if job else None)
+
+    def resume_all(self, *, host: str | None = None) -> None:
+        """Ends the maintenance of one host, or of all. Paused queues stay paused."""
+        from fusee.store.hosts import maintenance
+
+        self.store.change(lambda change: maintenance.end(change, host))
 
     @property
     def schedules(self) -> Schedules:

@@ -20,6 +20,7 @@ class _OfRuns(TypedDict, total=False):
     """The job options that a schedule takes too."""
 
     queue: str | None
+    hosts: str | Sequence[str] | None
     priority: int | None
     limit: int | None
     retry: int | Policy | Mapping[str, Any] | None
@@ -128,6 +129,7 @@ class NodeOptions(TypedDict, total=False):
 
     workers: int | None
     queues: str | Sequence[str] | None
+    labels: str | Sequence[str] | None
     concurrency: int | None
     drain: bool | None
     duration: Duration | None

@@ -12,10 +12,12 @@ from fusee.api.job import Job
 from fusee.api.task import Task
 from fusee.errors import JobFailed, UsageError
 from fusee.model.jobs.raises import Snooze
+from fusee.model.nodes.hosts import Host, this_host
 from fusee.node import inline
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import outlook
+from fusee.store.schedules import schedule_rows
 from fusee.timing.durations import Duration
 from fusee.timing.moments import from_micros
 
@@ -23,6 +25,8 @@ T = TypeVar("T")
 
 
 class _Temporary(Database):
+    is_sandbox = True
+
     def add(
         self, work: Callable[[Session], T], *, single: bool = False, connection: Any = None
     ) -> T:
@@ -94,8 +98,12 @@ class Sandbox:
             ran += self.drain(schedules=schedules)
             if began >= end:
                 return ran
-            found = self.app.store.read(lambda db: outlook.look(db, self.app.name))
+            found = self.app.store.read(self._look)
             self._move_to(min(found.next_due(with_schedules=schedules) or end, end))
+
+    def _look(self, db: Session) -> outlook.Outlook:
+        app, host = self.app.name, Host(this_host(), plays_all=True)
+        return outlook.look(db, app, schedule_rows.placements_of(db, app, host))
 
     def enqueued(self, task: str | Task[..., Any] | None = None) -> list[Job]:
         """The jobs that wait, oldest first."""

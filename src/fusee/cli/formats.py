@@ -45,3 +45,8 @@ def moment(time: str | None) -> str | None:
     if time is None:
         return None
     return f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S %Z} ({relative(time)})"
+
+
+def period(record: Mapping[str, Any]) -> str:
+    """How long a maintenance lasts."""
+    return f"until {moment(record['until'])}" if record["until"] else "until it is resumed"

@@ -47,8 +47,8 @@ _SECTIONS = {
         "retry": "commands.jobs.control:retry",
         "cancel": "commands.jobs.control:cancel",
         "queues": "commands.jobs.queues:queues",
-        "pause": "commands.jobs.queues:pause",
-        "resume": "commands.jobs.queues:resume",
+        "pause": "commands.jobs.pausing:pause",
+        "resume": "commands.jobs.pausing:resume",
         "heartbeat": "main:heartbeat",
     },
     "Locks": {
@@ -56,6 +56,7 @@ _SECTIONS = {
         "locks": "commands.locks:locks",
     },
     "Upkeep": {
+        "hosts": "commands.upkeep.hosts:hosts",
         "nodes": "commands.upkeep.nodes:nodes",
         "changes": "commands.upkeep.changes:changes",
         "health": "commands.upkeep.health:health",

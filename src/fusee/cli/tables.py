@@ -20,8 +20,8 @@ _COLOURED_HEADINGS = ("STATE", "STATUS")
 _COLOURS = {
     **dict.fromkeys(("ON", "done", "alive"), "green"),
     **dict.fromkeys(("RUNNING", "running"), "cyan"),
-    **dict.fromkeys(("ERROR", "failed", "dead"), "red"),
-    **dict.fromkeys(("STOP", "blocked", "paused"), "yellow"),
+    **dict.fromkeys(("ERROR", "failed", "dead", "down"), "red"),
+    **dict.fromkeys(("STOP", "blocked", "paused", "maintenance"), "yellow"),
     **dict.fromkeys(("OFF", "cancelled"), "dim"),
 }
 _MAX_RICH_ROWS = 1000  # A longer table is printed plain, since rich takes a millisecond a row.

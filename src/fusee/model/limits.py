@@ -3,7 +3,8 @@
 PAYLOAD = 1_000_000  # bytes of JSON: a job's arguments, and its result
 NESTING = 100  # levels of lists and objects in that JSON
 NAME = 200  # characters: a task, a schedule
-SHORT_NAME = 64  # characters: an app, a queue
+SHORT_NAME = 64  # characters: an app, a queue, a host, a label
+HOSTS = 256  # names and patterns in one `hosts`
 TEXT = 100_000  # characters: a command, a description, a variable, a unique key
 NOTE = 1_000  # characters kept of a heartbeat's note
 ERROR = 20_000  # characters kept of an error and its traceback

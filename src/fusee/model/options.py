@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from fusee.errors import UsageError, suggest
 from fusee.model import limits
 from fusee.model.declarations import retry, targets
+from fusee.model.nodes.hosts import parse_hosts
 from fusee.timing.durations import parse_rate, seconds
 from fusee.timing.moments import from_micros, to_micros
 from fusee.timing.typed import shown
@@ -225,6 +226,14 @@ _TABLE = (
         default="default",
         web_edit=True,
         web_enqueue=True,
+    ),
+    Option(
+        "hosts",
+        "job",
+        ValueType(parse_hosts, str | list[str], "NAME", repeatable=True),
+        help="Run only on nodes whose host or label matches one of these, as web1 or 'web*'.",
+        details="See [hosts](hosts.md).",
+        default_text="any",
     ),
     Option(
         "priority",

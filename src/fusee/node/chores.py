@@ -38,7 +38,7 @@ class Chores:
 
     def fire_boot_schedules(self) -> None:
         def fire(change: Change) -> None:
-            if rows := declarations.boot_schedules(change):
+            if rows := declarations.boot_schedules(change, self._member.read_host(change.db)):
                 declarations.fire_at_boot(change, rows, int(identity.boot_time() * SECOND))
 
         self._member.change_and_log(fire)

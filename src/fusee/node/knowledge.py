@@ -5,17 +5,20 @@ from collections.abc import Callable
 
 from fusee.model.declarations.tasks import Declarations, TaskSpec
 from fusee.model.nodes.coverage import Reach
+from fusee.model.nodes.maintenance import NO_MAINTENANCE, Maintenance
 from fusee.node import journal
 from fusee.node.cluster.membership import Membership
 from fusee.node.settings import Settings
 from fusee.store import catalog, clock, fleet
 from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
+from fusee.store.hosts import maintenance
 from fusee.store.jobs import control
 from fusee.store.jobs.rules import limits
 from fusee.store.queries import outlook
 from fusee.store.queries.outlook import Outlook
-from fusee.store.schedules import declarations
+from fusee.store.queries.ready_lanes import ReadyLanes
+from fusee.store.schedules import declarations, schedule_rows
 
 # Gives the tasks that deliver alerts, from the declarations and whether the store is trusted.
 BuiltIn = Callable[[Session, Declarations, bool], list[TaskSpec]]
@@ -40,6 +43,11 @@ class Knowledge:
         self._distrusted: set[str] = set()
         self._gate_reached: int | None = None
         self._is_behind_a_departure = False
+        self._placements: list[int] = []  # of the schedules that this node fires
+        self._maintenance = NO_MAINTENANCE
+        self._has_said_it_is_paused = False
+        self.is_paused = False  # Its host is in maintenance.
+        self.ready_lanes = ReadyLanes(self._app)
         self.has_clock_stepped_back = False
         self.stops: dict[int, str] = {}  # running jobs that an operator has cancelled
         # After a change, any gate may have room. They are all looked at, a few in each turn.
@@ -80,16 +88,34 @@ class Knowledge:
             )
             self._is_behind_a_departure = False
             found = self._member.database.read(self._look)
+        if self.is_paused != self._has_said_it_is_paused:
+            self._say_whether_paused()
         return found
 
+    def _say_whether_paused(self) -> None:
+        """A turn that began before the pause may claim after it, so `--wait` waits for this."""
+        self._member.describe(is_paused=self.is_paused)
+        self._has_said_it_is_paused = self.is_paused
+        if self.is_paused:
+            journal.say("in maintenance: running jobs finish, and nothing starts")
+        else:
+            journal.say("the maintenance is over")
+
     def _look(self, db: Session) -> Outlook:
-        found = outlook.look(db, self._app)
+        placements = self._placements
+        found = outlook.look(db, self._app, placements)
         if (found.version, found.signals) != (self._version, self._signals):
             if found.version != self._version:
                 self._read_tasks(db, found.version)
             self._read_signals(db)
             self._version, self._signals = found.version, found.signals
             found = found._replace(now=db.now())
+            if self._placements != placements:
+                return self._look(db)
+        if self._maintenance.periods or self._member.catalog.maintenance.periods:
+            self._follow_maintenance(self._maintenance._replace(now=found.now))
+        if self.is_paused:  # The cursors stay, so each schedule's `missed` applies afterwards.
+            found = found._replace(next_runs={})
         self.has_clock_stepped_back |= found.now < self._latest_time - clock.LEAST_STEP
         self._latest_time = found.now
         if found.now < self._released:  # or every later claim would seem older than the code
@@ -100,6 +126,15 @@ class Knowledge:
             )
         return found
 
+    def _follow_maintenance(self, latest: Maintenance) -> None:
+        """It may end by the clock alone, with no signal."""
+        catalog = self._member.catalog
+        if latest.current != catalog.maintenance.current:
+            catalog.forget()
+            self._gate_reached = _BEFORE_ALL_GATES
+        catalog.maintenance = latest
+        self.is_paused = latest.is_on(latest.period_of(self._member.info["host"]))
+
     def _read_tasks(self, db: Session, version: int | None) -> None:
         stored = catalog.stored(db, self._app)
         trusted = self._member.runs_stored_commands
@@ -108,10 +143,19 @@ class Knowledge:
             stored = []
         tasks = (*stored, *self._declared.tasks, *self._built_in(db, self._declared, trusted))
         known = {task.name: task for task in tasks}
-        reach = None if self._has_withdrawn else Reach(self._release, self._settings.queues, known)
-        paused = self._member.catalog.paused
+        host = self._member.read_host(db)
+        reach = (
+            None
+            if self._has_withdrawn
+            else Reach(self._release, self._settings.queues, known, host)
+        )
+        self._placements = schedule_rows.placements_of(db, self._app, host)
+        if not host.plays_all:
+            self.ready_lanes.keep_to(host.names)
+        before = self._member.catalog
         self._member.catalog = Catalog(self._app, known, version, reach, self._released)
-        self._member.catalog.paused = paused
+        self._member.catalog.paused = before.paused
+        self._member.catalog.maintenance = before.maintenance
         traces = outlook.traces(db, self._app)
         self._latest_time = max(self._latest_time, traces.latest_time)
         self._is_behind_a_departure |= self._departures not in (None, traces.departures)
@@ -130,6 +174,7 @@ class Knowledge:
 
     def _read_signals(self, db: Session) -> None:
         self.stops = control.stop_requests(db, self._app, self._member.id)
+        self._maintenance = maintenance.read(db, self._app, self._latest_time)
         paused = fleet.paused_since(db, self._app).keys()
         if set(paused) != set(self._member.catalog.paused):
             self._member.catalog.paused = set(paused)

@@ -13,6 +13,7 @@ from typing import Any
 from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
 from fusee.model.declarations.tasks import Declarations
+from fusee.model.nodes.hosts import parse_labels
 from fusee.model.nodes.messages import Source
 from fusee.model.options import BOOLEAN, DURATION, Option, ValueType, whole_number
 from fusee.store.jobs.pruning import Retention
@@ -131,6 +132,15 @@ class Settings:
         GENERAL,
         help="The queues to serve.",
         default_text="all",
+    )
+    labels: tuple[str, ...] = _setting(
+        ValueType(parse_labels, str | list[str], "NAME", repeatable=True),
+        GENERAL,
+        help="A further name that the node answers to, besides its host's.",
+        details="See [hosts](hosts.md). In Python it is `labels`.",
+        flag_name="label",
+        default=(),
+        default_text="none",
     )
     concurrency: int = _setting(
         whole_number(1, 100_000),

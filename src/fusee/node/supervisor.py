@@ -26,7 +26,12 @@ from fusee.system.ipc.poller import Poller
 from fusee.system.processes import spawn
 from fusee.timing.moments import SECOND
 
-_SHOWN = ("workers", "drain", "allow_stored_commands")  # settings that operators can look up
+_SHOWN = (
+    "workers",
+    "labels",
+    "drain",
+    "allow_stored_commands",
+)  # settings that operators can look up
 
 
 class Node:

@@ -11,7 +11,6 @@ from fusee.model.actors import Actor, Interface
 from fusee.model.declarations.tasks import job_rules
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import RETURNED, Claim
-from fusee.model.nodes.coverage import Coverage
 from fusee.model.nodes.messages import Answer, EditSchedule
 from fusee.model.schedules.plans import OFF, ON
 from fusee.node.cluster.membership import Membership
@@ -26,7 +25,6 @@ from fusee.store.jobs.change import Change
 from fusee.store.jobs.claims import Room
 from fusee.store.queries import outlook
 from fusee.store.queries.outlook import Outlook
-from fusee.store.queries.ready_lanes import ReadyLanes
 from fusee.store.schedules import firing, runs, switches
 from fusee.store.todo import Todo, TodoKind
 from fusee.system.clock import lease_clock
@@ -73,7 +71,7 @@ class Turns:
         self.retires = False  # another node has replaced this one
         self.length = 0  # how long its turns have been taking, in microseconds
         self._start_allowance = rates.LEAST_ALLOWANCE
-        self._ready_lanes = ReadyLanes(member.database.app)
+        self._ready_lanes = self.knowledge.ready_lanes
         self._served_last = dict.fromkeys(LaneKind, -1)  # so that every lane gets its turn
         self._doubt: _Doubt | None = None
 
@@ -123,8 +121,7 @@ class Turns:
 
     def _own(self, lanes: list[Lane]) -> list[Lane]:
         """Those that this node serves."""
-        catalog = self._member.catalog
-        coverage = Coverage([catalog.reach] if catalog.reach else [], catalog.paused)
+        coverage = self._member.catalog.own_coverage
         return [lane for lane in lanes if coverage.covers(lane)]
 
     def _lanes_in(self, found: Outlook) -> list[Lane]:
@@ -255,8 +252,9 @@ class Turns:
     def _do_what_is_due(self, change: Change, found: Outlook) -> None:
         if self.knowledge.has_clock_stepped_back:
             clock.stepped_back(change)
-        if self.fires and found.is_due(found.next_schedule):
-            firing.fire_due(change)
+        for placement, next_run in found.next_runs.items():
+            if self.fires and found.is_due(next_run):
+                firing.fire_due(change, placement)
         if found.is_due(found.next_for_rules):
             for rule in change.rules:
                 rule.on_time()

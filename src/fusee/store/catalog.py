@@ -10,8 +10,9 @@ from fusee.errors import UsageError
 from fusee.model.declarations.tasks import COMMAND, TaskSpec, job_options
 from fusee.model.jobs import gates
 from fusee.model.jobs.gates import Gate
-from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.lanes import Lane, LaneFacts
 from fusee.model.nodes.coverage import Coverage, Reach
+from fusee.model.nodes.maintenance import NO_MAINTENANCE
 from fusee.model.schedules.plans import Plan, plan_of
 from fusee.store import fleet
 from fusee.store.db.dialects.base import Session
@@ -114,6 +115,7 @@ class Catalog:
         self.reach = reach
         self.released = released
         self.paused: Collection[str] = ()
+        self.maintenance = NO_MAINTENANCE
         self._stored: dict[str, TaskSpec | None] = {}
         self._rules: dict[str, StartRules | None] = {}
         self._nodes: list[Reach] | None = None
@@ -175,15 +177,18 @@ class Catalog:
     def coverage(self, db: Session) -> Coverage:
         if self._nodes is None:
             self._nodes = list(fleet.reaches(db, self.app).values())
-        return Coverage(self._nodes, self.paused)
+        return Coverage(self._nodes, self.paused, self.maintenance)
 
-    def is_covered(
-        self, db: Session, kind: int, queue: str | None, task: str, refused_by: str | None
-    ) -> bool:
-        """Whether some live node would start a job with these `LANE_FACTS`."""
-        key = (kind, queue, task, refused_by, queue in self.paused)
+    @property
+    def own_coverage(self) -> Coverage:
+        """What this node can start by itself."""
+        return Coverage([self.reach] if self.reach else [], self.paused, self.maintenance)
+
+    def is_covered(self, db: Session, facts: LaneFacts) -> bool:
+        """Whether some live node would start such a job."""
+        _, queue, task, *_ = facts
+        key = (facts, queue in self.paused)
         if key not in self._covered:
-            lane = Lane.of_row(kind, queue, task, refused_by)._replace(task=task)
-            own = Coverage([self.reach] if self.reach else [], self.paused)
-            self._covered[key] = own.covers(lane) or self.coverage(db).covers(lane)
+            lane = Lane.of_row(*facts)._replace(task=task)
+            self._covered[key] = self.own_coverage.covers(lane) or self.coverage(db).covers(lane)
         return self._covered[key]

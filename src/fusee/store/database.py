@@ -26,6 +26,8 @@ _UPGRADE_LEASE = 120.0  # if the upgrading process is cut off, the server frees 
 
 
 class Database:
+    is_sandbox = False  # A node on a test's sandbox plays every host.
+
     def __init__(
         self,
         address: str,

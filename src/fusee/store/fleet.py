@@ -5,7 +5,9 @@ from typing import NamedTuple
 import msgspec
 
 from fusee.model.nodes.coverage import Reach
+from fusee.model.nodes.hosts import Host, of_machine
 from fusee.store.db.dialects.base import Session
+from fusee.store.hosts import known_hosts
 
 
 class Names(NamedTuple):
@@ -17,12 +19,23 @@ class Names(NamedTuple):
         return self.schedules | self.commands | self.functions
 
 
-class _Info(msgspec.Struct):
+class NodeInfo(msgspec.Struct):
+    """What a node says of itself in its row."""
+
+    host: str = ""
+    labels: frozenset[str] = frozenset()
     queues: frozenset[str] | None = None
     runs_stored_commands: bool = False
+    is_paused: bool = False  # It has seen that its host is in maintenance.
 
 
 _decode_names = msgspec.json.Decoder(Names).decode
+
+
+def info_of(info: str, machine: str) -> NodeInfo:
+    found = msgspec.json.decode(info, type=NodeInfo)
+    found.host = found.host or of_machine(machine)  # A node of 0.1 did not name one.
+    return found
 
 
 def declared(db: Session, app: str, after: int = -1) -> Names:
@@ -39,16 +52,18 @@ def reaches(db: Session, app: str) -> dict[int, Reach]:
     """By node, for those that have loaded their code. A dead one counts until it is reaped."""
     sql = "SELECT name FROM fusee_task WHERE app = ? AND origin = 'stored'"
     stored = set(db.column(sql, app))
+    former_names = known_hosts.former_names(db, app)
     found = {}
-    for node, release, names, info in db.query(
-        "SELECT o.id, d.precedence, d.names, o.info FROM fusee_owner o "
+    for node, release, names, info, machine in db.query(
+        "SELECT o.id, d.precedence, d.names, o.info, o.host FROM fusee_owner o "
         "JOIN fusee_declared d ON d.owner = o.id WHERE o.app = ?",
         app,
     ):
-        settings, tasks = msgspec.json.decode(info, type=_Info), _decode_names(names).all()
+        settings, tasks = info_of(info, machine), _decode_names(names).all()
         if settings.runs_stored_commands:
             tasks |= stored
-        found[node] = Reach(release, settings.queues, tasks)
+        host = Host(settings.host, settings.labels.union(former_names[settings.host]))
+        found[node] = Reach(release, settings.queues, tasks, host)
     return found
 
 

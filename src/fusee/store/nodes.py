@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from fusee.model.jobs.outcome import Attempt
 from fusee.model.jobs.settle import Settled, blame
+from fusee.store import fleet
 from fusee.store.catalog import canonical
 from fusee.store.db import migrations
 from fusee.store.db.dialects.base import Session
+from fusee.store.hosts import known_hosts
 from fusee.store.jobs import claims
 from fusee.store.jobs.change import Change, Death
 from fusee.store.schedules import runs
@@ -24,7 +26,7 @@ class Reaped(Exception):
 class Owner(NamedTuple):
     id: int
     presence: str  # names its lock file on its own machine
-    host: str
+    host: str  # its machine's own name, whatever FUSEE_HOST says
     pid: int
     started: int
     renewed: int
@@ -32,8 +34,12 @@ class Owner(NamedTuple):
     stuck_since: int | None
     info: str
 
+    @property
+    def settings(self) -> fleet.NodeInfo:
+        return fleet.info_of(self.info, self.host)
+
     def __str__(self) -> str:
-        return f"node {self.id} (PID {self.pid} on {self.host})"
+        return f"node {self.id} (PID {self.pid} on {self.settings.host})"
 
 
 def join(
@@ -42,7 +48,15 @@ def join(
     now = change.now
     row = (presence, host, pid, now, now, now + lease, None, canonical(info))
     shared = {"app": change.app}
-    return change.db.insert("fusee_owner", Owner._fields[1:], [row], shared=shared, ids=True)[0]
+    [node] = change.db.insert("fusee_owner", Owner._fields[1:], [row], shared=shared, ids=True)
+    labels = None
+    if "labels" in info:  # A host has the labels of all its nodes.
+        everyone = [owner.settings for owner in listed(change.db, change.app)]
+        labels = list({name for one in everyone if one.host == info["host"] for name in one.labels})
+    known_hosts.note_arrival(
+        change.db, change.app, now, node=node, host=info["host"], labels=labels
+    )
+    return node
 
 
 def listed(db: Session, app: str) -> list[Owner]:
@@ -85,9 +99,13 @@ def last_turn(db: Session, owner: int) -> int:
     return turn
 
 
+def describe(db: Session, owner: int, info: Mapping[str, Any]) -> None:
+    db.execute("UPDATE fusee_owner SET info = ? WHERE id = ?", canonical(info), owner)
+
+
 def withdraw(change: Change, owner: int, info: Mapping[str, Any]) -> None:
     """The node keeps its lease and its jobs, but what it declared counts no more."""
-    change.db.execute("UPDATE fusee_owner SET info = ? WHERE id = ?", canonical(info), owner)
+    describe(change.db, owner, info)
     _forget_declarations(change, owner)
 
 
@@ -111,6 +129,7 @@ def reap(change: Change, owner: Owner, cause: str, *, lease_expired: bool) -> li
 
 def leave(change: Change, owner: int, last_seen: int = 0) -> None:
     change.db.execute("DELETE FROM fusee_owner WHERE id = ?", owner)
+    known_hosts.note_departure(change.db, change.app, owner, last_seen or change.now)
     _forget_declarations(change, owner, last_seen)
 
 

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from fusee.admin.operations.idempotency import KeyReused
 from fusee.errors import DatabaseError, FuseeError, NotFound, UsageError
 from fusee.model.actors import acting_as
-from fusee.web.api import jobs, openapi, schedules, system
+from fusee.web.api import hosts, jobs, openapi, schedules, system
 from fusee.web.api.operations import Operation
 from fusee.web.html import rendering
 from fusee.web.pages import actions, lists, overview, timeline
@@ -31,7 +31,7 @@ _LIMITS_OF_ROLE = {
     READ: "This token can only read.",
     ENQUEUE: "This token can only enqueue, and follow its own jobs at the url that it was given.",
 }
-_API = [*jobs.OPERATIONS, *schedules.OPERATIONS, *system.OPERATIONS]
+_API = [*jobs.OPERATIONS, *schedules.OPERATIONS, *hosts.OPERATIONS, *system.OPERATIONS]
 
 
 def _static(call: Call) -> Response:

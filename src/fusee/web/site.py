@@ -167,6 +167,7 @@ def job_filter(given: Mapping[str, Any]) -> Filter:
         task=task,
         queue=queue,
         search=given.get("q") or None,
+        host=given.get("host") or None,
         like=job_id(str(given["like"])) if given.get("like") else None,
     )
     return wanted._replace(state=None, retrying=True) if wanted.state == "retrying" else wanted

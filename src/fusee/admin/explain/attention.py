@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from fusee.admin.explain.health import maintenance_notes
 from fusee.admin.listings import nodes
 from fusee.admin.listings.records import text_of
 from fusee.alerts import wording
@@ -18,6 +19,7 @@ from fusee.timing.moments import DAY
 
 # These deserve a look, though they do not make the app unhealthy.
 FAILING, FAILED, RETRYING, PAUSED = "failing", "failed", "retrying", "paused"
+MAINTENANCE = "maintenance"
 
 _SHOWN_OF_EACH_KIND = 4
 _JOBS_READ = 200
@@ -35,6 +37,7 @@ class Item(NamedTuple):
 def listed(database: Database) -> list[Item]:
     """The severe ones come first."""
     items = database.read(lambda db: _read(db, database))
+    items += [Item(MAINTENANCE, "", note, is_severe=False) for note in maintenance_notes(database)]
     items.sort(key=lambda item: (not item.is_severe, item.kind != ProblemKind.NO_NODE, item.kind))
     shown = []
     for kind, group in groupby(items, lambda item: item.kind):

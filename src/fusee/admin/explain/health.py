@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fusee.admin.listings import nodes
+from fusee.admin.listings import hosts, nodes
 from fusee.alerts import wording
 from fusee.errors import DatabaseError
 from fusee.store.database import Database
@@ -62,9 +62,16 @@ def check(database: Database, max_wait: float = MAX_WAIT, *, local: bool = False
         ]
 
     try:
-        return Health(database.read(read), list(notes(database)))
+        return Health(database.read(read), [*maintenance_notes(database), *notes(database)])
     except DatabaseError as error:
         return Health([Finding(DATABASE, database.shown, str(error))], [])
+
+
+def maintenance_notes(database: Database) -> Iterator[str]:
+    for period in hosts.in_maintenance(database):
+        ending = f"until {period['until'][:19]} UTC" if period["until"] else "until it is resumed"
+        subject = f"The host {period['host']}" if period["host"] else "Every host"
+        yield f"{subject} is in maintenance {ending}."
 
 
 def notes(database: Database) -> Iterator[str]:

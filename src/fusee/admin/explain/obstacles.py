@@ -1,23 +1,30 @@
 """Says what keeps every job of a task from starting, and how to end that."""
 
-from collections.abc import Iterator
-from typing import assert_never
+from collections.abc import Iterator, Mapping
+from typing import Any, assert_never
 
 from fusee.admin.explain.context import Context
 from fusee.admin.listings import nodes
+from fusee.errors import suggest
 from fusee.model import options as opts
 from fusee.model.declarations.targets import is_delivery_task
 from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.nodes import hosts
 from fusee.model.nodes.coverage import Obstacle
+from fusee.model.nodes.maintenance import EVERY_HOST, OPEN_END
 from fusee.store import fleet
+from fusee.store.hosts import known_hosts
 from fusee.store.queries import problem_queries
 
 
-def of_task(context: Context, task: str, queue: str | None = None) -> Iterator[str]:
-    """For a job that has no lane yet. Without a queue, it goes to its task's."""
+def of_task(context: Context, task: str, own: Mapping[str, Any] | None = None) -> Iterator[str]:
+    """For a job that has no lane yet. Its `own` options go on top of its task's."""
     spec = context.task(task)
-    queue = queue or opts.get(spec.options if spec else {}, "queue")
-    return of_lane(context, task, Lane(LaneKind.FUNCTIONS, str(queue)))
+    options = opts.merged(spec.options if spec else {}, opts.merged(own or {}))
+    lane = Lane(
+        LaneKind.FUNCTIONS, str(opts.get(options, "queue")), hosts=hosts.placement_of(options)
+    )
+    return of_lane(context, task, lane)
 
 
 def of_lane(context: Context, task: str, lane: Lane) -> Iterator[str]:
@@ -28,7 +35,7 @@ def of_lane(context: Context, task: str, lane: Lane) -> Iterator[str]:
         return
     obstacles = context.coverage.obstacles(lane._replace(task=task))
     for obstacle in obstacles:
-        yield _describe(context, obstacle, task, lane.queue)
+        yield _describe(context, obstacle, task, lane)
     if Obstacle.NO_NODE in obstacles or Obstacle.UNSERVED_QUEUE in obstacles:
         # The node that the user starts next would meet these.
         if context.task(task) is None and not is_delivery_task(task):
@@ -37,18 +44,25 @@ def of_lane(context: Context, task: str, lane: Lane) -> Iterator[str]:
             yield _untrusted_command(context, lane.queue)
 
 
-def _describe(context: Context, obstacle: Obstacle, task: str, queue: str) -> str:
+def _describe(context: Context, obstacle: Obstacle, task: str, lane: Lane) -> str:
+    queue = lane.queue
     match obstacle:
+        case Obstacle.MAINTENANCE:
+            return _maintenance(context, lane._replace(task=task))
+        case Obstacle.NO_HOST:
+            return _no_host(context, lane.hosts)
         case Obstacle.PAUSED:
             paused = context.read(lambda db: fleet.paused_since(db, context.app))
             span = context.span(paused.get(queue, context.now))
             resume = context.command("resume", queue)
             return f"The queue {queue} has been paused for {span}. {resume} ends that."
         case Obstacle.NO_NODE:
-            return f"No node is alive, so nothing runs. {context.command('run')} starts one."
+            where = f" It must be on {hosts.in_words(lane.hosts)}." if lane.hosts else ""
+            return f"No node is alive, so nothing runs. {context.command('run')} starts one.{where}"
         case Obstacle.UNSERVED_QUEUE:
             start = context.command("run", "--queues", queue)
-            return f"No live node serves the queue {queue}. {start} starts one that does."
+            where = f" on {hosts.in_words(lane.hosts)}" if lane.hosts else ""
+            return f"No live node{where} serves the queue {queue}. {start} starts one that does."
         case Obstacle.UNKNOWN_TASK:
             if _is_stored(context, task):
                 return _untrusted_command(context, queue)
@@ -59,6 +73,38 @@ def _describe(context: Context, obstacle: Obstacle, task: str, queue: str) -> st
                 "node with other code. Deploy the release that enqueued it, or cancel the job."
             )
     assert_never(obstacle)
+
+
+def _maintenance(context: Context, lane: Lane) -> str:
+    period, current = context.coverage.maintenance_of(lane), context.coverage.maintenance.current
+    assert period is not None
+    name = hosts.sole_name(lane.hosts)
+    if EVERY_HOST not in current and name in current:
+        subject, resume = f"The host {name}", context.command("resume", "--all", "--host", name)
+    else:
+        subject, resume = "Every host that could run it", context.command("resume", "--all")
+    ending = "" if period.ends == OPEN_END else f" It ends {context.at(period.ends)}."
+    return (
+        f"{subject} has been in maintenance for {context.span(period.began)}, so nothing starts "
+        f"there.{ending} {resume} ends it now."
+    )
+
+
+def _no_host(context: Context, placement: hosts.Placement) -> str:
+    known = context.read(lambda db: known_hosts.listed(db, context.app))
+    name = hosts.sole_name(placement)
+    if name in known:
+        rename = context.command("hosts", "rename", name, "NEW")
+        return (
+            f"It runs only on {name}, where no node has been alive for "
+            f"{context.span(known[name].seen)}. Start one there. If the host has a new name, use "
+            f"{rename}; if it is gone for good, {context.command('hosts', 'retire', name)}."
+        )
+    names = [name for one in known.values() for name in one.host.names]
+    return (
+        f"It runs only on {hosts.in_words(placement)}, and no live node has such a host or label."
+        f"{suggest(name, names) if name else ''} {context.command('hosts')} lists them."
+    )
 
 
 def _is_stored(context: Context, task: str) -> bool:

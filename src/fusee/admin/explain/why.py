@@ -81,7 +81,7 @@ def _schedule(context: Context, view: ScheduleView) -> Iterator[str]:
         yield from why_job.explain(context, job)
     if row.active:
         if not view.running:
-            yield from obstacles.of_task(context, row.task_name, row.plan.options.get("queue"))
+            yield from obstacles.of_task(context, row.task_name, row.plan.options)
         yield _next(context, view)
 
 
@@ -118,6 +118,8 @@ def _last_run(context: Context, view: ScheduleView) -> Iterator[str]:
     start = f"Its last run, job {row.last_job}, started {context.at(row.last_run)}"
     took = format_duration(max(0, row.last_end - row.last_run) / SECOND)
     job = _job_unless_pruned(context, row.last_job)
+    if job and job.host:
+        start += f" on {job.host}"
     if job is None:
         yield f"{start}."
         return
@@ -143,7 +145,7 @@ def _skip(context: Context, event: Event) -> str:
     causes = {
         due.OVERLAP: f"because job {event.job} had not finished",
         due.BACKOFF: "while it backed off after a failed run",
-        due.MISSED: "because no node was there to fire it in time",
+        due.MISSED: "because no node was there to fire it in time, or its host was in maintenance",
         _CONDITION: "because its condition was not met",
     }
     cause = causes[event.kind]
@@ -183,7 +185,7 @@ def _task(context: Context, name: str) -> Iterator[str]:
     if spec:
         yield f"{name} is declared, but no node has loaded it yet."
         yield f"Its rule: {schedules.unstored(spec)['rule']}."
-        yield from obstacles.of_task(context, name, spec.options.get("queue"))
+        yield from obstacles.of_task(context, name, spec.options)
         return
     if task := context.task(name):
         start = context.command("trigger" if task.kind == COMMAND else "enqueue", name)

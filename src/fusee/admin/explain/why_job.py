@@ -10,6 +10,7 @@ from fusee.model import states
 from fusee.model.jobs.gates import Gate
 from fusee.model.jobs.lanes import LaneKind
 from fusee.model.nodes.coverage import Obstacle
+from fusee.model.nodes.hosts import Host
 from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import counted, first_line
 from fusee.store.catalog import Catalog
@@ -36,7 +37,7 @@ def explain(context: Context, job: int) -> list[str]:
         sentences = list(_waiting(context, row, place, WaitReason(row.wait_reason)))
     task = str(row.task)  # Until it is admitted, a row may hold anything.
     if place.lane.kind is LaneKind.NEW:
-        sentences += obstacles.of_task(context, task, row.queue)
+        sentences += obstacles.of_task(context, task, {"queue": row.queue})
     else:
         sentences += obstacles.of_lane(context, task, place.lane)
     if isinstance(place.expires, int):
@@ -70,7 +71,12 @@ def _ready(context: Context, row: JobRow, place: Place) -> Iterator[str]:
     queue = row.queue or opts.default("queue")
     if ahead := context.read(lambda db: queue_queries.ahead_of(db, context.app, row.id, place)):
         yield f"It stands behind {counted(ahead, 'job')} in the queue {queue}."
-    serving = [node for node in context.nodes if not node["queues"] or queue in node["queues"]]
+    serving = [
+        node
+        for node in context.nodes
+        if (not node["queues"] or queue in node["queues"])
+        and Host(node["host"], frozenset(node["labels"])).matches(place.lane.hosts)
+    ]
     are_all_busy = all(node["running"] >= (node["workers"] or 1) for node in serving)
     if serving and are_all_busy and not found:
         running = counted(sum(node["running"] for node in serving), "job")
@@ -228,7 +234,8 @@ def _ending(context: Context, row: JobRow, reason: EndReason) -> str:
         case EndReason.SUCCEEDED:
             took = format_duration(((row.finished or 0) - (row.started or 0)) / SECOND)
             attempt = f", on attempt {row.attempts}" if row.attempts > 1 else ""
-            return f"was done {at}{attempt}. It took {took}"
+            where = f" on {row.host}" if row.host else ""
+            return f"was done {at}{where}{attempt}. It took {took}"
         case EndReason.SKIPPED:
             return f"was skipped {at}, because its condition was not met{error}"
         case EndReason.RESULT_REFUSED:

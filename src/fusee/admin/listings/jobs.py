@@ -46,6 +46,7 @@ def record(stored: JobRow) -> Record:
         "started": iso(row.started),
         "finished": iso(row.finished),
         "node": row.owner,
+        "host": row.host,
         "error": text_of(row.error),
         "args": decoded(row.args),
         "result": decoded(row.result),
@@ -56,6 +57,7 @@ def attempt_record(row: AttemptRow) -> Record:
     return {
         "number": row.number,
         "node": row.owner,
+        "host": row.host,
         "started": iso(row.started),
         "finished": iso(row.finished),
         "outcome": row.outcome or "running",

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fusee.model import states
+from fusee.model.nodes.hosts import check_host
 from fusee.store.database import Database
 from fusee.store.queries import job_queries, output_queries
 from fusee.store.queries.job_queries import AttemptRow, JobRow
@@ -31,7 +32,10 @@ class _Position(NamedTuple):
 class Reader:
     """Follows one job, or the jobs of a task or a schedule from its last `runs` on."""
 
-    def __init__(self, database: Database, subject: int | str, runs: int = 1) -> None:
+    def __init__(
+        self, database: Database, subject: int | str, runs: int = 1, host: str | None = None
+    ) -> None:
+        self._host = None if host is None else check_host(host, "--host")
         self._database = database
         self._subject = subject
         self._runs: int | None = runs
@@ -62,12 +66,16 @@ class Reader:
         if row and row.is_data:
             return self._database.read(lambda db: job_queries.runs_of(db, row.id, row.recent))
         limit = max(_WINDOW, self._runs or 0)
-        return self._database.read(lambda db: job_queries.latest(db, app, subject, limit))
+        return self._database.read(
+            lambda db: job_queries.latest(db, app, subject, limit, self._host)
+        )
 
     def _pieces(self, job: JobRow) -> Iterator[Piece]:
         positions = self._positions.setdefault(job.id, {})
         read = self._database.read
         for attempt in read(lambda db: job_queries.attempts(db, job, with_output=False)):
+            if self._host not in (None, attempt.host):
+                continue
             position, ended = positions.get(attempt.number, _Position())
             if ended is not None:
                 if ended == attempt.finished:

@@ -31,7 +31,8 @@ def _records(db: Session, database: Database) -> list[Record]:
         records.append(
             {
                 "id": owner.id,
-                "host": owner.host,
+                "host": owner.settings.host,
+                "labels": sorted(owner.settings.labels),
                 "pid": owner.pid,
                 "alive": not is_dead,
                 "retiring": info.get("retiring", False),

@@ -11,9 +11,12 @@ from fusee.model import states
 from fusee.model.calls.masks import mask_of
 from fusee.model.declarations.targets import without_secrets
 from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
+from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.nodes import hosts
+from fusee.model.nodes.coverage import Coverage, Obstacle
 from fusee.model.schedules.plans import JOB_OPTIONS, NO_RETRY, OFF, ON, Plan, plan_of
 from fusee.model.text.cleaning import first_line
-from fusee.store import catalog, fleet
+from fusee.store import catalog
 from fusee.store.catalog import DECLARED, STORED, Catalog, canonical
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
@@ -34,7 +37,7 @@ _BLANK: Record = {
     **dict.fromkeys(("name", "status", "description", "rule", "timezone", "queue", "origin")),
     "task": None,
     **dict.fromkeys(("next_run", "last_run", "last_end", "last_success", "last_job", "job")),
-    **dict.fromkeys(("changed", "heartbeat", "note", "progress", "reason")),
+    **dict.fromkeys(("changed", "heartbeat", "note", "progress", "reason", "hosts")),
     "failures": 0,
 }
 
@@ -152,15 +155,19 @@ def manual(database: Database, declared: Declarations) -> list[Record]:
         found |= {one[0].name: one for one in catalog.unscheduled(db, database.app)}
         names = sorted(found.keys() - timed)
         runs = job_queries.last_runs(db, database.app, names)
-        return [_manual(db, *found[name], runs.get(name)) for name in names]
+        records = [_manual(db, *found[name], runs.get(name)) for name in names]
+        coverage = nodes.read_live(db, database).coverage
+        for record in records:
+            record["reason"] = record["reason"] or _what_holds(record, coverage)
+        return records
 
     return database.read(read)
 
 
 def _manual(db: Session, task: TaskSpec, origin: str, job: JobRow | None) -> Record:
     record = _BLANK | {"name": task.name, "status": "ON", "rule": MANUAL, "origin": origin}
-    record["task"] = task.name
-    record |= {"queue": opts.default("queue")} | opts.only(task.options, ("queue", "description"))
+    record |= {"task": task.name, "queue": opts.default("queue")}
+    record |= opts.only(task.options, ("queue", "hosts", "description"))
     if job:
         record |= {"last_run": iso(job.started), "last_end": iso(job.finished), "last_job": job.id}
         if job.state == states.RUNNING:
@@ -181,26 +188,43 @@ def _planned(name: str, plan: Plan, origin: str) -> Record:
         "rule": in_words(name, plan),
         "timezone": plan.options.get("timezone"),
         "queue": opts.get(plan.options, "queue"),
+        "hosts": plan.options.get("hosts"),
         "origin": origin,
     }
 
 
 def records(database: Database, views: list[ScheduleView]) -> list[Record]:
-    paused = database.read(lambda db: fleet.paused_since(db, database.app))
+    coverage = database.read(lambda db: nodes.read_live(db, database)).coverage
     distrusted = any(view.row.origin == STORED for view in views) and nodes.why_untrusted(database)
     found = [_record(view) for view in views]
     tasks = Catalog(database.app)
     for view, record in zip(views, found, strict=True):
-        if view.row.is_data and "queue" not in view.row.plan.options:
+        if view.row.is_data:
             task = database.read(partial(tasks.task, name=view.row.task_name))
-            record["queue"] = opts.get(task.options if task else {}, "queue")
+            options = opts.merged(task.options if task else {}, view.row.plan.options)
+            record |= {"queue": opts.get(options, "queue"), "hosts": options.get("hosts")}
         if not view.row.active or view.running:
             continue
-        if record["queue"] in paused:  # the cause of any skips, so it is the better reason
-            record["reason"] = f"its queue {record['queue']} is paused"
+        # It is the cause of any skips, and so the better reason.
+        if reason := _what_holds(record, coverage):
+            record["reason"] = reason
         elif distrusted and view.row.origin == STORED:
             record["reason"] = "no live node trusts stored commands"
     return found
+
+
+def _what_holds(record: Record, coverage: Coverage) -> str | None:
+    lane = Lane(
+        LaneKind.SCHEDULES, record["queue"], record["task"], hosts=hosts.placement_of(record)
+    )
+    obstacles = coverage.obstacles(lane)
+    if Obstacle.PAUSED in obstacles:
+        return f"its queue {lane.queue} is paused"
+    if Obstacle.MAINTENANCE in obstacles:
+        return "its host is in maintenance"
+    if Obstacle.NO_HOST in obstacles:
+        return f"no node is alive on {hosts.in_words(lane.hosts)}"
+    return None
 
 
 def _record(view: ScheduleView) -> Record:

@@ -17,7 +17,7 @@ from fusee.system.services import Service, Setup
 
 # Seconds beyond the shutdown timeout, for the jobs' grace and the last write to the database.
 _STOP_MARGIN = 30
-_KEPT_VARIABLES = ("PATH", "PYTHONPATH", "FUSEE_LOCK_DIR", "FUSEE_SENDMAIL")
+_KEPT_VARIABLES = ("PATH", "PYTHONPATH", "FUSEE_HOST", "FUSEE_LOCK_DIR", "FUSEE_SENDMAIL")
 
 
 def service_of(

@@ -37,7 +37,7 @@ def add_poll(
     task = declaring.add_task(app, target, {"name": f"{name}.item", **item_options})
     task.handler.signature = RowSignature(task.name, *(task.handler.parameters or ()))
     poller = _Poller(app, task, fetch, unique)
-    options = opts.only(values, (*_LOOP_OPTIONS, "queue")) | {"name": name}
+    options = opts.only(values, (*_LOOP_OPTIONS, "queue", "hosts")) | {"name": name}
     options["idle"] = options.pop("every", opts.default("idle"))
     add_loop(app, poller.apoll if inspect.iscoroutinefunction(fetch) else poller.poll, options)
     return task

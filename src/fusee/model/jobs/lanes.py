@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fusee.model.calls import keys
+from fusee.model.nodes.hosts import Placement, sole_name
 
 ALERTS_QUEUE = "fusee-alerts"
 
@@ -23,7 +24,7 @@ class LaneKind(IntEnum):
 
 
 class Lane(NamedTuple):
-    """A queue has one main lane of each kind.
+    """A queue has one main lane of each kind, and one more for each value of `hosts`.
 
     A job that a node could not take is set aside in a lane that names its task, where it holds up
     nothing else. `refused_by` lists the releases of the code that its arguments did not fit.
@@ -33,6 +34,7 @@ class Lane(NamedTuple):
     queue: str = ""  # A lane of the NEW kind has none.
     task: str | None = None
     refused_by: tuple[int, ...] = ()
+    hosts: Placement = ()
 
     @property
     def is_reserved(self) -> bool:
@@ -47,22 +49,57 @@ class Lane(NamedTuple):
     @property
     def columns(self) -> dict[str, Any]:
         refused_by = None if self.task is None else msgspec.json.encode(self.refused_by).decode()
-        return {"lane_key": self.key, "lane_kind": int(self.kind), "refused_by": refused_by}
+        columns = {"lane_key": self.key, "lane_kind": int(self.kind), "refused_by": refused_by}
+        return columns | {"hosts": encode_placement(self.hosts)}
 
     @classmethod
-    def of_row(cls, kind: int, queue: str | None, task: str, refused_by: str | None) -> "Lane":
+    def of_row(
+        cls, kind: int, queue: str | None, task: str, refused_by: str | None, hosts: str | None
+    ) -> "Lane":
         """From a job's `LANE_FACTS`."""
-        main = cls(LaneKind(kind), (queue or "") if kind else "")
+        main = UNADMITTED
+        if kind != LaneKind.NEW:
+            main = cls(LaneKind(kind), queue or "", hosts=decode_placement(hosts))
         if refused_by is None:
             return main
         releases = msgspec.json.decode(refused_by, type=tuple[int, ...])
         return main._replace(task=task, refused_by=releases)
 
 
-LANE_FACTS = "lane_kind, queue, task, refused_by"
+LANE_FACTS = "lane_kind, queue, task, refused_by, hosts"
+LaneFacts = tuple[int, str | None, str, str | None, str | None]
 UNADMITTED = Lane(LaneKind.NEW)
+
+# The lanes of one host or label have neighbouring keys below zero, so that a node finds its own
+# without passing those of all the others. Two names that share a range only see each other's lanes.
+_RANGES, _KEYS_IN_RANGE = 1 << 22, 1 << 40
+KEYS_OF_NAMES = range(-_RANGES * _KEYS_IN_RANGE, 0)
+COMMON_KEYS = range(1 << 63)
+
+
+@lru_cache(maxsize=4096)
+def keys_of_name(name: str) -> range:
+    first = KEYS_OF_NAMES.start + keys.number_for(name) % _RANGES * _KEYS_IN_RANGE
+    return range(first, first + _KEYS_IN_RANGE)
 
 
 @lru_cache(maxsize=4096)
 def _key_of(lane: Lane) -> int:
-    return 0 if lane == UNADMITTED else keys.number_for(lane)
+    if lane == UNADMITTED:
+        return 0
+    number, name = keys.number_for(lane), sole_name(lane.hosts)
+    return keys_of_name(name).start + number % _KEYS_IN_RANGE if name else number
+
+
+def encode_placement(placement: Placement) -> str | None:
+    """For the column `hosts`."""
+    return msgspec.json.encode(placement).decode() if placement else None
+
+
+def decode_placement(column: str | None) -> Placement:
+    return msgspec.json.decode(column, type=Placement) if column else ()
+
+
+def placement_key(placement: Placement) -> int:
+    """Stands for it in the index of schedules."""
+    return keys.number_for(placement) if placement else 0

@@ -58,7 +58,8 @@ def fire(name: str, plan: Plan, cursor: int, now: int, busy: Busy, backoff: int)
         following = rule.next_micros(now)
     runs = times[-most_runs:]
     max_late = options.get("max_late")
-    if max_late is None and policy == "skip":
+    # A run at boot has no next time to wait for, and maintenance often includes a boot.
+    if max_late is None and policy == "skip" and rule:
         gap = (following - runs[-1]) / SECOND if following else 2 * _MOST_SLACK
         max_late = min(max(gap / 2, _LEAST_SLACK), _MOST_SLACK)
     if max_late:

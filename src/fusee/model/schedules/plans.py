@@ -9,6 +9,7 @@ from fusee.model import options as opts
 from fusee.model.declarations.tasks import JobRules, ScheduleSpec, TaskSpec, command_spec
 from fusee.model.jobs import gates
 from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.nodes.hosts import placement_of
 from fusee.model.options import Options
 from fusee.timing.moments import SECOND
 from fusee.timing.starts import has_windows
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 ON, OFF, STOP = "on", "off", "stop"  # These are the positions of a schedule's switch.
 
-JOB_OPTIONS = ("queue", "priority", "limit", *JobRules._fields)
+JOB_OPTIONS = ("queue", "hosts", "priority", "limit", *JobRules._fields)
 NO_RETRY = opts.JOB["retry"](0, "retry")
 OPTIONS = (*opts.SCHEDULE, *JOB_OPTIONS)
 TIMED = ("cron", "every", "reboot")
@@ -37,7 +38,8 @@ class Plan(NamedTuple):
 
     @property
     def lane(self) -> Lane:
-        return Lane(LaneKind.SCHEDULES, opts.get(self.options, "queue"))
+        queue = opts.get(self.options, "queue")
+        return Lane(LaneKind.SCHEDULES, queue, hosts=placement_of(self.options))
 
     @property
     def priority(self) -> int:

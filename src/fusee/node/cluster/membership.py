@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 from fusee.model.declarations.tasks import Declarations
+from fusee.model.nodes.hosts import Host, this_host
 from fusee.model.nodes.leases import SAFE_PART
 from fusee.node import journal
 from fusee.node.cluster.lease_expiry import LeaseExpiry
@@ -15,6 +16,7 @@ from fusee.store.catalog import Catalog
 from fusee.store.database import Database
 from fusee.store.db import liveness
 from fusee.store.db.dialects.base import Session
+from fusee.store.hosts import known_hosts
 from fusee.store.jobs import rulebook
 from fusee.store.jobs.change import Change
 from fusee.store.measures import Unsaved
@@ -46,6 +48,7 @@ class Membership:
         self.database = database
         self.lease = lease
         self.info = {
+            "host": this_host(),
             **info,
             "space": identity.pid_space(),
             "since": identity.start_time(os.getpid()),
@@ -78,6 +81,11 @@ class Membership:
     @property
     def runs_stored_commands(self) -> bool:
         return bool(self.info.get("allow_stored_commands")) or self.database.dialect.is_private()
+
+    def read_host(self, db: Session) -> Host:
+        name, labels = self.info["host"], self.info.get("labels", ())
+        former_names = known_hosts.former_names(db, self.database.app)[name]
+        return Host(name, frozenset([*labels, *former_names]), self.database.is_sandbox)
 
     def join(self) -> None:
         def insert(db: Session) -> int:
@@ -144,6 +152,10 @@ class Membership:
         return self.change_and_log(
             lambda change: Declared(declarations.declare(change, declared, self.id), change.now)
         )
+
+    def describe(self, **info: Any) -> None:
+        self.info |= info
+        self.change(lambda change: nodes.describe(change.db, self.id, self.info))
 
     def withdraw(self) -> None:
         self.info["retiring"] = True

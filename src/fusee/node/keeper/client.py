@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from fusee.errors import FuseeError
+from fusee.model.nodes import hosts
 from fusee.model.nodes.messages import Attach, Attached, Notice, Request
 from fusee.system.ipc.channel import Channel, channel_pair
 from fusee.system.ipc.poller import Poller
@@ -44,6 +45,7 @@ class KeeperClient:
             if k not in _HIDDEN and not k.startswith("FUSEE_WEB_")
         }
         self._serial = 1 + int.from_bytes(os.urandom(4))
+        env[hosts.VARIABLE] = hosts.this_host()
         env[tree.MARKER] = ledger.keyless_marker(self._serial)
         try:
             self._process = spawn.start_python("fusee.node.keeper", [theirs], env)

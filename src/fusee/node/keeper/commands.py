@@ -9,6 +9,7 @@ from typing import Any
 
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome
+from fusee.model.nodes import hosts
 from fusee.system.ipc.pipes import PipeReader
 from fusee.system.processes import spawn
 
@@ -26,6 +27,7 @@ def environment(
     path, scripts = env.get("PATH", os.defpath), os.path.dirname(sys.executable)
     if inherits and scripts not in path.split(os.pathsep):  # so that `fusee heartbeat` is found
         env["PATH"] = f"{path}{os.pathsep}{scripts}"
+    env[hosts.VARIABLE] = ours.get(hosts.VARIABLE) or hosts.this_host()
     return env | {"FUSEE_JOB_ID": str(claim.id), "FUSEE_ATTEMPT": str(claim.attempt)}
 
 

@@ -45,7 +45,7 @@ JOB = Table(
         "priority": "int",
         "state": f"int NOT NULL DEFAULT {READY}",
         "wait_reason": "int",  # a WaitReason
-        "lane_key": _COUNT,  # this, `lane_kind` and `refused_by` are a Lane's `columns`
+        "lane_key": _COUNT,  # this, `lane_kind`, `refused_by` and `hosts` are a Lane's `columns`
         "lane_kind": _COUNT,
         "place": _COUNT,  # minus the priority: MariaDB 10.6 has no descending index
         "created": "int NOT NULL DEFAULT (NOW)",  # for a run, its schedule's time
@@ -69,6 +69,7 @@ JOB = Table(
         "stop_reason": "int",  # the EndReason of a cancel that came while it ran
         "stop": "text",  # and that cancel's message
         "refused_by": "text",
+        "hosts": "text",
         "options": "text",
         "error": "text",
         "args": "text",
@@ -112,6 +113,7 @@ HISTORY = Table(
         "end_reason": _INT,  # an EndReason
         "replaced_by": "int",  # the job with the same unique key that does its work
         "lane_kind": _COUNT,
+        "hosts": "text",
         "created": _INT,
         "due": "int",
         "attempt": _INT,
@@ -165,6 +167,7 @@ SCHEDULE = Table(
         "origin": _NAME,
         "zone": _NAME,
         "declared": "text NOT NULL",
+        "template": "name",  # the schedule with `each_host` of which this is one host's copy
         "retired": _COUNT,
         "created": _INT,
         "changed": _INT,
@@ -190,12 +193,14 @@ SCHEDULE = Table(
         "recent_jobs": "text",  # of a data schedule, which the history has no index to find
         # What follows from the three, stored so that SQL can filter by it.
         "switch": _NAME,  # on, off or stop
+        "hosts": "text",
+        "placement": _COUNT,  # stands for `hosts` in the index, and is 0 for any host
         "next_run": "int",  # the cursor; NULL while it makes no jobs
         "aimed": "int",  # when the cursor was set; NULL if an operator chose it
     },
     indexes=(
         Index("fusee_schedule_name", "app, name", unique=True),
-        Index("fusee_schedule_next", "app, next_run"),
+        Index("fusee_schedule_next", "app, placement, next_run"),
     ),
     checks=(Check("fusee_schedule_obeys_wish", "wish IS NULL OR switch = wish"),),
 )
@@ -220,6 +225,31 @@ DEPENDENCIES = (
     ),
 )
 
+HOSTS = (
+    Table(
+        "fusee_host",  # every host that has had a node, until a person retires it
+        {
+            "app": _WORD,
+            "name": _WORD,
+            "labels": "text",
+            "seen": _INT,  # when one of its nodes last joined or left
+            "successor": "word",  # it was renamed, and this host answers to its name
+        },
+        "app, name",
+    ),
+    Table(
+        "fusee_node_host",  # it outlives the node, so that the history need not name a host
+        {"node": _INT, "app": _WORD, "host": _WORD, "departed": "int"},
+        "node",
+        (Index("fusee_node_host_departed", "app, departed"),),
+    ),
+    Table(
+        "fusee_maintenance",  # the last period of each host, or of all
+        {"app": _WORD, "host": _WORD, "began": _INT, "ends": _INT},
+        "app, host",
+    ),
+)
+
 TABLES = (
     # `version` is the format, and `compatible` the oldest format whose code can use this one.
     Table("fusee_meta", {"name": _NAME, "value": _INT}, "name"),
@@ -228,7 +258,7 @@ TABLES = (
         {
             "app": _WORD,
             "version": _COUNT,  # rises when tasks, schedules or nodes change
-            "signals": _COUNT,  # rises when a queue is paused or resumed, or a job must stop
+            "signals": _COUNT,  # rises at a pause or a resume, or when a job must stop
             "departures": _COUNT,  # rises when a node leaves or is found dead
             "clock": _COUNT,  # the latest time that such a node has seen
             "notify": "text",
@@ -262,6 +292,7 @@ TABLES = (
         "fusee_task", {"app": _WORD, "name": _NAME, "origin": _NAME, "spec": "text"}, "app, name"
     ),
     Table("fusee_queue", {"app": _WORD, "name": _NAME, "paused": _INT}, "app, name"),
+    *HOSTS,
     JOB,
     HISTORY,
     # A large payload is written once, here, and its job's row holds only the start of it.

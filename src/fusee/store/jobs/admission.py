@@ -193,6 +193,7 @@ def _complete(
     columns |= times._replace(expires=job.expires or times.expires)._asdict()
     columns |= {
         **dict.fromkeys(("refused_by", "error", "started", "stop")),
+        "hosts": draft.columns.get("hosts"),
         "size": len(args),
         "options": canonical(kept) if kept else None,
         "gate": draft.gate.id(change.app, keys.limit) if draft.gate and has_gate else None,
@@ -221,7 +222,7 @@ def _refuse(change: Change, job: _New, args: object, error: Exception) -> None:
         "args": None if args is None else storable(str(args), limits.ERROR),
         "created": change.now,
         **dict.fromkeys(("queue", "priority", "due", "started", "options", "schedule", "error")),
-        **dict.fromkeys(("limit_key", "unique_key", "refused_by", *_FLAGS)),
+        **dict.fromkeys(("limit_key", "unique_key", "refused_by", "hosts", *_FLAGS)),
         **dict.fromkeys((*_COUNTERS, "lane_key", "lane_kind"), 0),
     }
     change.db.update("fusee_job", list(clean), [list(clean.values())])

@@ -14,7 +14,8 @@ from fusee.model import states
 from fusee.model.calls.keys import CallKeys
 from fusee.model.calls.masks import mask_for
 from fusee.model.declarations.tasks import COMMAND, JobRules, TaskSpec
-from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind
+from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind, encode_placement
+from fusee.model.nodes.hosts import placement_of
 from fusee.model.states import WaitReason
 from fusee.store import todo
 from fusee.store.catalog import canonical
@@ -26,7 +27,15 @@ from fusee.timing.moments import SECOND, to_micros
 
 INLINE = 600  # a payload up to this size stands in its job's row, and is read with the claim
 _PREVIEW = 200  # what the row holds of a larger one
-_KEPT_OPTIONS = (*JobRules._fields, "limit", "rate", "unique_until", *opts.RULE, *opts.LOOP)
+_KEPT_OPTIONS = (
+    *JobRules._fields,
+    "hosts",
+    "limit",
+    "rate",
+    "unique_until",
+    *opts.RULE,
+    *opts.LOOP,
+)
 
 
 class Times(NamedTuple):
@@ -58,9 +67,11 @@ class Draft:
         if task:
             queue, priority = self.options.get("queue", "default"), self.options.get("priority", 0)
             own_kind = LaneKind.COMMANDS if task.kind == COMMAND else LaneKind.FUNCTIONS
-            lane = Lane(kind or own_kind, queue)
+            lane = Lane(kind or own_kind, queue, hosts=placement_of(self.options))
             self.columns |= {"queue": queue, "priority": priority, "place": -priority}
             self.columns |= {"lane_key": lane.key, "lane_kind": int(lane.kind), "checked": 1}
+            if lane.hosts:
+                self.columns["hosts"] = encode_placement(lane.hosts)
         else:
             self.columns |= opts.only(self.options, ("queue", "priority"))
             kept |= opts.only(given, ["unique"])
@@ -164,7 +175,7 @@ class Run(NamedTuple):
 
 _RUN_COLUMNS = (
     *("schedule", "task", "created", "queue", "lane_key", "priority", "place", "options", "gate"),
-    *("state", "wait_reason"),
+    *("hosts", "state", "wait_reason"),
 )
 
 
@@ -176,7 +187,7 @@ def insert_runs(db: Session, app: str, runs: Sequence[Run], *, by_hand: bool) ->
     rows = [
         (
             *(run.schedule, run.task, run.created, run.lane.queue, run.lane.key),
-            *(run.priority, -run.priority, run.options, run.gate),
+            *(run.priority, -run.priority, run.options, run.gate, encode_placement(run.lane.hosts)),
             *(blocked if run.is_blocked else ready),
         )
         for run in runs

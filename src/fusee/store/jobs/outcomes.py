@@ -47,6 +47,7 @@ class _Running(NamedTuple):
     checked: int | None
     lane_kind: int
     refused_by: str | None
+    hosts: str | None
 
 
 def record(
@@ -191,7 +192,7 @@ def _set_aside_unfit(change: Change, unfit: list[Settled], rows: dict[int, _Runn
         row = rows[claim.id]
         if catalog.reach is None or row.started < catalog.released:
             continue  # it was the code before a reload that refused it
-        lane = Lane.of_row(row.lane_kind, claim.queue, claim.task, row.refused_by)
+        lane = Lane.of_row(row.lane_kind, claim.queue, claim.task, row.refused_by, row.hosts)
         live = {node.release for node in catalog.coverage(change.db).nodes}
         refused_by = tuple(sorted({catalog.reach.release, *live.intersection(lane.refused_by)}))
         by_lane[lane._replace(task=claim.task, refused_by=refused_by)].append(claim)

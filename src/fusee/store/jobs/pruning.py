@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fusee.model import states
 from fusee.store import audit, measures, tallies
+from fusee.store.hosts import known_hosts
 from fusee.store.jobs import barriers
 from fusee.store.jobs.change import Change
 from fusee.store.tallies import MINUTE
@@ -116,6 +117,8 @@ def _prune_records(change: Change, retention: Retention) -> int:
     if times:
         db.execute("DELETE FROM fusee_event WHERE app = ? AND last_at <= ?", app, times[-1])
     has_more = len(times) == BATCH or (oldest or minute) + 60 < minute
+    oldest_job = change.now - int((max(retention.done, retention.failed) + _DAY) * SECOND)
+    has_more |= known_hosts.prune(db, app, change.now, oldest_job)
     has_more |= measures.prune(db, app, change.now)
     has_more |= audit.prune(db, app, change.now - int(retention.failed * SECOND))
     return BATCH if has_more else 0

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fusee.model import limits, states
-from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.jobs.lanes import Lane, LaneFacts, LaneKind
 from fusee.model.states import BLOCKED, READY, SCHEDULED, EndReason, Transition, WaitReason
 from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.rows import Row
@@ -31,10 +31,15 @@ class Locked(NamedTuple):
     wait_reason: int | None
     lane_kind: int
     refused_by: str | None
+    hosts: str | None
+
+    @property
+    def lane_facts(self) -> LaneFacts:
+        return self.lane_kind, self.queue, self.task, self.refused_by, self.hosts
 
     @property
     def lane(self) -> Lane:
-        return Lane.of_row(self.lane_kind, self.queue, self.task, self.refused_by)
+        return Lane.of_row(*self.lane_facts)
 
 
 class Ending(NamedTuple):
@@ -242,7 +247,7 @@ def stop(change: Change, jobs: Sequence[Job], reason: EndReason, message: str) -
 
 _REVIVED = (
     *("id", "app", "task", "queue", "priority", "lane_kind", "created", "attempt", "schedule"),
-    *("limit_key", "unique_key", "options", "args"),
+    *("hosts", "limit_key", "unique_key", "options", "args"),
 )
 
 

@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import states
+from fusee.model.jobs.lanes import encode_placement
+from fusee.model.nodes.hosts import check_host
 from fusee.model.states import EndReason
 from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import whole_args
+from fusee.store.hosts.known_hosts import host_of
 from fusee.store.jobs.rules.dependencies import Need
 from fusee.store.queries import output_queries
 from fusee.timing.typed import shown
@@ -42,6 +45,7 @@ class JobRow(NamedTuple):
     result: str | None
     options: str | None  # these two say which of its arguments are secret
     task_spec: str | None
+    host: str | None  # where it runs, or last ran
 
 
 class AttemptRow(NamedTuple):
@@ -57,6 +61,7 @@ class AttemptRow(NamedTuple):
     done: float | None = None
     total: float | None = None
     output: bytes | None = None
+    host: str | None = None
 
 
 class Filter(NamedTuple):
@@ -66,6 +71,7 @@ class Filter(NamedTuple):
     retrying: bool = False  # unfinished, and an attempt has failed
     search: str | None = None  # text that a page would show of it
     like: int | None = None  # its task and the cause of its error are those of this job
+    host: str | None = None  # it runs or last ran there, or it is placed there and has not run
 
 
 def check_state(state: str | None) -> None:
@@ -76,6 +82,15 @@ def check_state(state: str | None) -> None:
         )
 
 
+def host_of_job(table: str) -> str:
+    """A job that waits for a retry, or was cancelled while it did, has no owner any more."""
+    last_attempt = (
+        f"SELECT a.owner FROM fusee_attempt a WHERE a.job = {table}.id "
+        "ORDER BY a.number DESC LIMIT 1"
+    )
+    return host_of(f"COALESCE({table}.owner, ({last_attempt}))")
+
+
 def columns_of(table: str, cut: int | None = _PREVIEW, error_cut: int | None = None) -> str:
     """A `JobRow` of either table, with long texts cut to so many characters."""
 
@@ -84,16 +99,15 @@ def columns_of(table: str, cut: int | None = _PREVIEW, error_cut: int | None = N
 
     args = start_of("args", cut) if cut else whole_args(table)
     head = "id, task, queue, state, priority, attempt, created, COALESCE(due, created), started"
-    error = start_of("error", error_cut)
+    error, host = start_of("error", error_cut), host_of_job(table)
     mask = (
         "options, (SELECT t.spec FROM fusee_task t "
         f"WHERE t.app = {table}.app AND t.name = {table}.task)"
     )
     if table == "fusee_job":
-        return (
-            f"{head}, NULL, schedule, owner, wait_reason, NULL, NULL, {error}, {args}, NULL, {mask}"
-        )
-    texts = f"{error}, {args}, {start_of('result', cut)}, {mask}"
+        texts = f"{error}, {args}, NULL, {mask}, {host}"
+        return f"{head}, NULL, schedule, owner, wait_reason, NULL, NULL, {texts}"
+    texts = f"{error}, {args}, {start_of('result', cut)}, {mask}, {host}"
     return f"{head}, finished, schedule, owner, NULL, end_reason, replaced_by, {texts}"
 
 
@@ -126,6 +140,10 @@ def conditions(table: str, app: str, wanted: Filter) -> tuple[str, list[object]]
                 raise UsageError(f"{what} is {shown(value)}; give the name of a {what}.")
             sql += f" AND {_FILTERED[what]} = ?"
             values.append(storable(value, 1000))
+    if wanted.host is not None:
+        ran_on, host = host_of_job(table), check_host(wanted.host, "host")
+        sql += f" AND ({ran_on} = ? OR (hosts = ? AND {ran_on} IS NULL))"
+        values += [host, encode_placement((host,))]
     if wanted.retrying:
         sql += " AND failures > 0" if table == "fusee_job" else " AND 1 = 0"
     return sql, values
@@ -138,14 +156,13 @@ def by_id(db: Session, table: str, ids: list[int], columns: str) -> list[Any]:
     return [found[job] for job in ids if job in found]
 
 
-def latest(db: Session, app: str, task: str, limit: int) -> list[JobRow]:
+def latest(db: Session, app: str, task: str, limit: int, host: str | None = None) -> list[JobRow]:
     """A task's jobs that have started: the newest unfinished and finished ones, oldest first."""
     rows: dict[int, JobRow] = {}
     for table, index in ("fusee_job", "NOT INDEXED"), ("fusee_history", _BY_TASK):
-        sql = f"SELECT {columns_of(table)} FROM {table} {index} WHERE app = ? AND task = ?"
-        found = db.query(
-            f"{sql} AND {_STARTED} ORDER BY id DESC LIMIT ?", app, storable(task, 1000), limit
-        )
+        sql = f"SELECT {columns_of(table)} FROM {table} {index} WHERE {_STARTED}"
+        where, values = conditions(table, app, Filter(task=task, host=host))
+        found = db.query(f"{sql}{where} ORDER BY id DESC LIMIT ?", *values, limit)
         rows |= {row[0]: JobRow(*row) for row in found}
     return sorted(rows.values(), key=lambda row: (row.started or 0, row.id))
 
@@ -183,7 +200,11 @@ def last_runs(db: Session, app: str, tasks: list[str]) -> dict[str, JobRow]:
 
 
 def attempts(db: Session, job: JobRow, *, with_output: bool = True) -> list[AttemptRow]:
-    columns = ", ".join(name for name in AttemptRow._fields if with_output or name != "output")
+    computed = {
+        "host": host_of("fusee_attempt.owner"),
+        "output": "output" if with_output else "NULL",
+    }
+    columns = ", ".join(computed.get(name, name) for name in AttemptRow._fields)
     in_chunks = output_queries.attempts_in_chunks(db, job.id) if with_output else []
     found = []
     for row in db.query(
@@ -196,7 +217,8 @@ def attempts(db: Session, job: JobRow, *, with_output: bool = True) -> list[Atte
     told = found and found[-1].number >= job.attempts
     if not told and job.attempts and job.state in (states.RUNNING, states.DONE):
         outcome = "done" if job.state == states.DONE else None
-        found.append(AttemptRow(job.attempts, job.owner, job.started, job.finished, outcome))
+        times = job.started, job.finished
+        found.append(AttemptRow(job.attempts, job.owner, *times, outcome, host=job.host))
     return found
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fusee.model.nodes.coverage import Coverage
 from fusee.store import fleet, nodes
 from fusee.store.db.dialects.base import Session
+from fusee.store.hosts import maintenance
 from fusee.store.nodes import Owner
 
 
@@ -45,7 +46,11 @@ def read(db: Session, app: str, is_dead: Callable[[Owner], bool]) -> LiveNodes:
     alive = [node for node in listed if not is_dead(node)]
     reaches = fleet.reaches(db, app)
     able = [node for node in alive if node.id in reaches and not has_lost_lease(db, node, now)]
-    coverage = Coverage([reaches[node.id] for node in able], fleet.paused_since(db, app))
+    coverage = Coverage(
+        [reaches[node.id] for node in able],
+        fleet.paused_since(db, app),
+        maintenance.read(db, app, now),
+    )
     return LiveNodes(now, alive, coverage, max(map(last_turn, listed), default=0))
 
 

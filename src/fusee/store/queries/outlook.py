@@ -1,5 +1,7 @@
 """The one cheap read by which a node learns whether there is anything to do."""
 
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from fusee.model import states
@@ -19,12 +21,16 @@ class Outlook(NamedTuple):
     signals: int | None
     nodes: int
     next_job: int | None
-    next_schedule: int | None
     next_rate: int | None  # when a start stops counting against its rate
     next_expiry: int | None
     first_todo: int | None
     first_lane: int | None
     last_lane: int | None
+    next_runs: dict[int, int]  # by placement key, when the first such schedule is due
+
+    @property
+    def next_schedule(self) -> int | None:
+        return min(self.next_runs.values(), default=None)
 
     def is_due(self, moment: int | None) -> bool:
         return moment is not None and moment <= self.now
@@ -48,18 +54,32 @@ _SQL = f"""SELECT NOW,
 (SELECT count(*) FROM fusee_owner WHERE app = ?),
 (SELECT due FROM fusee_job INDEXED BY fusee_job_due
   WHERE {in_state(states.SCHEDULED)} AND app = ? ORDER BY due LIMIT 1),
-(SELECT next_run FROM fusee_schedule INDEXED BY fusee_schedule_next
-  WHERE app = ? AND next_run IS NOT NULL ORDER BY next_run LIMIT 1),
 (SELECT ends FROM fusee_start INDEXED BY fusee_start_ends WHERE app = ? ORDER BY ends LIMIT 1),
 (SELECT expires FROM fusee_job INDEXED BY fusee_job_expires
   WHERE expires BETWEEN 1 AND {1 << 62} AND app = ? AND state <> {states.RUNNING}
   ORDER BY expires LIMIT 1),
 (SELECT id FROM fusee_todo {todo.OLDEST_FIRST} LIMIT 1),
 {ready_lanes.FIRST_AND_LAST}"""
+_APP_MARKS = _SQL.count("?")
+_FIXED_COLUMNS = len(Outlook._fields) - 1
+_NEXT_RUN = """(SELECT next_run FROM fusee_schedule INDEXED BY fusee_schedule_next
+  WHERE app = ? AND placement = ? AND next_run IS NOT NULL ORDER BY next_run LIMIT 1)"""
+_MOST_PLACEMENTS = 500  # in one statement: a database allows only so many columns
 
 
-def look(db: Session, app: str) -> Outlook:
-    return Outlook(*db.query(_SQL, *[app] * _SQL.count("?"))[0])
+def look(db: Session, app: str, placements: Sequence[int]) -> Outlook:
+    """It sees only the schedules with these placement keys, however many others there are."""
+    marks = [value for key in placements[:_MOST_PLACEMENTS] for value in (app, key)]
+    [row] = db.query(_sql_for(len(marks) // 2), *[app] * _APP_MARKS, *marks)
+    times = [*row[_FIXED_COLUMNS:]]
+    times += [db.value(f"SELECT {_NEXT_RUN}", app, key) for key in placements[_MOST_PLACEMENTS:]]
+    next_runs = {key: time for key, time in zip(placements, times, strict=True) if time is not None}
+    return Outlook._make((*row[:_FIXED_COLUMNS], next_runs))
+
+
+@cache
+def _sql_for(placements: int) -> str:
+    return ",\n".join([_SQL, *[_NEXT_RUN] * placements])
 
 
 class Traces(NamedTuple):

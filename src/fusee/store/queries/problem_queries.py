@@ -1,9 +1,12 @@
 """The reads behind problems.py and `fusee why`. All but one cost the same at any queue length."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.jobs.lanes import Lane, LaneKind, decode_placement
+from fusee.model.nodes.hosts import Placement
+from fusee.model.schedules.plans import ON
 from fusee.model.states import WaitReason
 from fusee.store.catalog import STORED
 from fusee.store.db.dialects.base import Session
@@ -48,6 +51,19 @@ def front_of(db: Session, app: str, lane: Lane) -> WaitingJob | None:
 def is_stored_command(db: Session, app: str, task: str) -> bool:
     sql = "SELECT origin FROM fusee_task WHERE app = ? AND name = ?"
     return bool(db.value(sql, app, task) == STORED)
+
+
+def schedules_by_placement(
+    db: Session, app: str, *, only_active: bool = False
+) -> dict[Placement, list[str]]:
+    """The names of the schedules that have `hosts`, in order."""
+    sql = "SELECT hosts, name FROM fusee_schedule WHERE app = ? AND placement > 0 AND retired = 0"
+    if only_active:
+        sql += f" AND switch = '{ON}' AND halted = 0"
+    found = defaultdict(list)
+    for column, name in sorted(db.query(sql, app)):
+        found[decode_placement(column)].append(name)
+    return found
 
 
 def scheduled_past_due(db: Session, app: str, before: int) -> list[WaitingJob]:

@@ -4,15 +4,18 @@ The health check, the dashboard and the alerts all ask `find`, so they cannot di
 holds only facts; alerts/wording.py puts it into words.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from fusee.model import limits
 from fusee.model import options as opts
 from fusee.model.declarations.targets import is_delivery_task
-from fusee.model.jobs.lanes import UNADMITTED, Lane
-from fusee.model.nodes.coverage import Obstacle
+from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind
+from fusee.model.nodes import hosts
+from fusee.model.nodes.coverage import Coverage, Obstacle
 from fusee.model.schedules.plans import ON
+from fusee.model.text.cleaning import storable
 from fusee.store import catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.nodes import Owner
@@ -37,6 +40,7 @@ class ProblemKind(StrEnum):
     HALTED = "halted"
     OVERDUE = "overdue"
     LATE = "late"
+    NO_HOST = "no host"
     UNSERVED_QUEUE = "unserved queue"
     UNKNOWN_TASK = "unknown task"
     UNTRUSTED_COMMAND = "untrusted command"
@@ -51,6 +55,7 @@ OF_NODES = frozenset({ProblemKind.NO_NODE, ProblemKind.STUCK})
 OF_SCHEDULES = frozenset({ProblemKind.HALTED, ProblemKind.OVERDUE, ProblemKind.LATE})
 CANNOT_START = frozenset(
     {
+        ProblemKind.NO_HOST,
         ProblemKind.UNSERVED_QUEUE,
         ProblemKind.UNKNOWN_TASK,
         ProblemKind.UNTRUSTED_COMMAND,
@@ -63,9 +68,10 @@ class Problem(NamedTuple):
     """Each kind sets the facts that it has."""
 
     kind: ProblemKind
-    subject: str  # a task, a schedule, a queue or a node's id; empty for the app as a whole
+    subject: str  # a task, a schedule, a queue, hosts or a node's id; empty for the app as a whole
     since: int = 0
     waiting: int = 0  # jobs
+    schedules: Sequence[str] = ()  # that are on, and wait for a host
     failures: int = 0  # attempts in a row
     job: int | None = None  # one that shows the problem
     error: str | None = None  # of that job
@@ -90,7 +96,8 @@ def find(
     """
     checks = (
         (OF_NODES, _of_nodes(live)),
-        (OF_SCHEDULES, _of_schedules(db, app, live.now)),
+        (OF_SCHEDULES, _of_schedules(db, app, live)),
+        ({ProblemKind.NO_HOST}, _schedules_without_host(db, app, live)),
         (CANNOT_START, _cannot_start(db, app, live)),
         ({ProblemKind.SHORTAGE}, _shortage(db, app)),
         ({ProblemKind.WAITING}, _waiting(db, app, live, max_wait)),
@@ -113,7 +120,8 @@ def _of_nodes(live: LiveNodes) -> Iterator[Problem]:
             yield Problem(ProblemKind.STUCK, str(node.id), live_nodes.last_turn(node), node=node)
 
 
-def _of_schedules(db: Session, app: str, now: int) -> Iterator[Problem]:
+def _of_schedules(db: Session, app: str, live: LiveNodes) -> Iterator[Problem]:
+    now = live.now
     # The patterns only save decoding the options of thousands of schedules.
     candidates = (
         f"WHERE app = ? AND retired = 0 AND switch = '{ON}' "
@@ -123,14 +131,34 @@ def _of_schedules(db: Session, app: str, now: int) -> Iterator[Problem]:
     for row in schedule_rows.select(db, candidates, app, now - _LATE, mention, mention):
         if row.halted:
             yield Problem(ProblemKind.HALTED, row.name, schedule=row)
-        elif problem := overdue_problem(row, now):
+        elif problem := overdue_problem(row, now, live.coverage):
             yield problem
-        elif row.next_run and row.next_run + _LATE < now:
+        elif row.next_run and _is_late(row, row.next_run, live):
             yield Problem(ProblemKind.LATE, row.name, row.next_run, schedule=row)
 
 
-def overdue_problem(row: ScheduleRow, now: int) -> Problem | None:
-    since = overdue.overdue_at(row)
+def _is_late(row: ScheduleRow, due: int, live: LiveNodes) -> bool:
+    """Not while maintenance or a missing host explains it."""
+    if period := live.coverage.maintenance_of(row.plan.lane):
+        due = max(due, period.ends)
+    return due + _LATE < live.now and Obstacle.NO_HOST not in live.coverage.obstacles(row.plan.lane)
+
+
+def _schedules_without_host(db: Session, app: str, live: LiveNodes) -> Iterator[Problem]:
+    """It is a problem from the start, and not only once the nightly backup has been missed."""
+    placed = problem_queries.schedules_by_placement(db, app, only_active=True)
+    for placement, names in placed.items():
+        lane = Lane(LaneKind.SCHEDULES, hosts=placement)
+        if live.coverage.obstacles(lane) == [Obstacle.NO_HOST]:
+            yield Problem(ProblemKind.NO_HOST, _subject_of(lane), schedules=names, lane=lane)
+
+
+def _subject_of(placed: Lane) -> str:
+    return storable(hosts.in_words(placed.hosts), limits.NAME)
+
+
+def overdue_problem(row: ScheduleRow, now: int, coverage: Coverage) -> Problem | None:
+    since = overdue.overdue_at(row, coverage)
     if since is None or since > now:
         return None
     return Problem(ProblemKind.OVERDUE, row.name, since, schedule=row)
@@ -147,7 +175,11 @@ def _cannot_start(db: Session, app: str, live: LiveNodes) -> Iterator[Problem]:
             continue
         # A busy node has not yet set aside the jobs that it cannot take, so the front is asked too.
         if kind := _kind_of_obstacle(db, app, live, lane, job):
-            subject = _queue_of(lane) if kind is ProblemKind.UNSERVED_QUEUE else job.task
+            subjects = {
+                ProblemKind.NO_HOST: _subject_of(lane),
+                ProblemKind.UNSERVED_QUEUE: _queue_of(lane),
+            }
+            subject = subjects.get(kind, job.task)
             yield Problem(kind, subject, job.due, job=job.id, lane=lane)
 
 
@@ -155,6 +187,8 @@ def _kind_of_obstacle(
     db: Session, app: str, live: LiveNodes, lane: Lane, job: WaitingJob
 ) -> ProblemKind | None:
     match live.coverage.obstacles(lane._replace(task=job.task)):
+        case [Obstacle.NO_HOST]:
+            return ProblemKind.NO_HOST
         case [Obstacle.UNSERVED_QUEUE]:
             return ProblemKind.UNSERVED_QUEUE
         case [Obstacle.UNFIT_ARGUMENTS]:
@@ -186,7 +220,9 @@ def _waiting(db: Session, app: str, live: LiveNodes, max_wait: float) -> Iterato
             continue  # It is reported as an unknown task, or it is mail for an old address.
         # A limit or a rate may have let it through only just now, and nothing records when.
         has_waited_on_purpose = backlog.was_gated and not obstacles
-        if not has_waited_on_purpose and live.now - backlog.since > max_wait * SECOND:
+        maintenance = live.coverage.maintenance_of(backlog.lane)
+        waited = live.now - max(backlog.since, maintenance.ends if maintenance else 0)
+        if not has_waited_on_purpose and waited > max_wait * SECOND:
             queue = _queue_of(backlog.lane)
             yield Problem(ProblemKind.WAITING, queue, backlog.since, waiting=backlog.jobs)
 

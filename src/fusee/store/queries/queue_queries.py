@@ -8,7 +8,7 @@ import msgspec
 
 from fusee.model import states
 from fusee.model.declarations.tasks import TaskSpec
-from fusee.model.jobs.lanes import LANE_FACTS, Lane
+from fusee.model.jobs.lanes import LANE_FACTS, Lane, LaneKind
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
 from fusee.store.queries.ready_lanes import READY_ROWS
@@ -47,7 +47,7 @@ class Place(NamedTuple):
 def place_of(db: Session, job: int) -> Place | None:
     sql = f"SELECT {LANE_FACTS}, {', '.join(Place._fields[1:])} FROM fusee_job WHERE id = ?"
     rows = db.query(sql, job)
-    return Place(Lane.of_row(*rows[0][:4]), *rows[0][4:]) if rows else None
+    return Place(Lane.of_row(*rows[0][:5]), *rows[0][5:]) if rows else None
 
 
 def ahead_of(db: Session, app: str, job: int, own: Place) -> int:
@@ -75,6 +75,23 @@ def running_by_node(db: Session, app: str) -> dict[int, int]:
         f"SELECT owner, count(*) {_BY_STATE} {in_state(states.RUNNING)} AND app = ? GROUP BY owner"
     )
     return dict(db.query(sql, app))
+
+
+class RunningJob(NamedTuple):
+    id: int
+    task: str
+    node: int
+    started: int
+
+
+def running_jobs(db: Session, app: str) -> list[RunningJob]:
+    """Oldest first, and without the deliveries of alerts, which maintenance does not hold."""
+    rows = db.query(
+        f"SELECT id, task, owner, started {_BY_STATE} {in_state(states.RUNNING)} AND app = ? "
+        f"AND lane_kind <> {LaneKind.ALERTS:d}",
+        app,
+    )
+    return sorted(map(RunningJob._make, rows), key=lambda job: (job.started, job.id))
 
 
 def backlogs(db: Session, app: str) -> list[Backlog]:

@@ -1,9 +1,17 @@
 """Lists the lanes that have a ready job, with one index lookup for each."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from fusee.model import states
-from fusee.model.jobs.lanes import LANE_FACTS, UNADMITTED, Lane
+from fusee.model.jobs.lanes import (
+    COMMON_KEYS,
+    KEYS_OF_NAMES,
+    LANE_FACTS,
+    UNADMITTED,
+    Lane,
+    keys_of_name,
+)
 from fusee.store.db.dialects.base import Session
 
 READY_ROWS = f"FROM fusee_job INDEXED BY fusee_job_ready WHERE state = {states.READY} AND app = ?"
@@ -11,7 +19,6 @@ FIRST_AND_LAST = (
     f"(SELECT lane_key {READY_ROWS} ORDER BY lane_key LIMIT 1), "
     f"(SELECT lane_key {READY_ROWS} ORDER BY lane_key DESC LIMIT 1)"
 )
-_BEFORE_ALL = -1
 _MOST_AT_ONCE = 128
 _MOST_REMEMBERED = 100_000
 
@@ -23,6 +30,11 @@ class ReadyLanes:
         self._app = app
         self._by_key = {UNADMITTED.key: UNADMITTED}
         self._last_seen: list[int] = []
+        self._ranges = [range(KEYS_OF_NAMES.start, COMMON_KEYS.stop)]
+
+    def keep_to(self, names: Iterable[str]) -> None:
+        """From now on it passes over the lanes that are for one other host or label."""
+        self._ranges = [COMMON_KEYS, *map(keys_of_name, names)]
 
     def without_reading(self, first: int, last: int | None) -> list[Lane]:
         """The one lane that there is, if `FIRST_AND_LAST` show that; else nothing."""
@@ -32,7 +44,7 @@ class ReadyLanes:
         """In the order of their keys."""
         keys: set[int] = set()
         asked: set[int] = set()
-        unasked = [_BEFORE_ALL, *self._last_seen]
+        unasked = [*(wanted.start - 1 for wanted in self._ranges), *self._last_seen]
         while unasked:
             asked.update(unasked)
             for start in range(0, len(unasked), _MOST_AT_ONCE):
@@ -48,7 +60,8 @@ class ReadyLanes:
         count = 1 << (len(keys) - 1).bit_length()
         padded = keys + keys[-1:] * (count - len(keys))
         [row] = db.query(_next_keys_sql(count), *(v for key in padded for v in (self._app, key)))
-        return [key for key in row if key is not None]
+        found = {key for key in row if key is not None}
+        return [key for key in found if any(key in wanted for wanted in self._ranges)]
 
     def _lane_of(self, db: Session, key: int) -> Lane | None:
         if key not in self._by_key:

@@ -10,10 +10,13 @@ import msgspec
 
 from fusee.model import options as opts
 from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
+from fusee.model.jobs.lanes import decode_placement
+from fusee.model.nodes.hosts import Host, Placement, placement_of
 from fusee.model.schedules.plans import ON, Plan, plan_of, surviving_edits, switch_of
 from fusee.store import catalog, fleet
 from fusee.store.catalog import DECLARED, RETIRED, STORED, canonical
 from fusee.store.fleet import Names
+from fusee.store.hosts import known_hosts
 from fusee.store.jobs import control
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.rules.limits import regate_running
@@ -21,7 +24,7 @@ from fusee.store.schedules import firing, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing.moments import SECOND
 
-_NEW = ["name", "zone", "switch", "next_run", "booted", "declared"]
+_NEW = ["name", "zone", "switch", "next_run", "booted", "declared", "hosts", "placement"]
 
 
 def lock_app(change: Change) -> int:
@@ -110,7 +113,9 @@ def _insert(change: Change, specs: list[ScheduleSpec], texts: dict[str, str], or
     for name, options in specs:
         switch = switch_of(options, None)
         cursor = plan_of(texts[name], None, zone).next_after(name, now) if switch == ON else None
-        rows.append((name, zone, switch, cursor, first_boot(options, origin, now), texts[name]))
+        booted = first_boot(options, origin, now)
+        placed = schedule_rows.placement_columns(placement_of(options))
+        rows.append((name, zone, switch, cursor, booted, texts[name], *placed))
     shared = {"app": change.app, "origin": origin, "created": now, "changed": now, "aimed": now}
     change.db.insert("fusee_schedule", _NEW, rows, shared=shared)
 
@@ -162,8 +167,9 @@ def _replace_declaration(
 
 
 def replan(change: Change, row: ScheduleRow, before: Plan) -> None:
-    """Moves the cursor if the times have changed, and the runs if the queue or a window has."""
+    """Moves the cursor if the times have changed, and the runs if their lane or a window has."""
     plan, now = row.plan, change.now
+    row.update_placement()
     if (plan.lane, plan.priority) != (before.lane, before.priority):
         firing.requeue(change, row)
     if before.loops and plan != before:  # its pausing jobs carry the old options
@@ -184,7 +190,7 @@ def _retire(change: Change) -> None:
     alive = fleet.declared(db, app)
     sql = "SELECT id, name FROM fusee_schedule WHERE app = ? AND origin = ? AND retired = 0"
     gone = [row for row, name in db.query(sql, app, DECLARED) if name not in alive.schedules]
-    rows = schedule_rows.locked(db, gone)
+    rows = _without_those_of_absent_hosts(change, schedule_rows.locked(db, gone))
     for row in rows:  # `changed` keeps the cursor's place, in case it is declared again
         row.changed = min(change.now, (row.next_run or change.now + 1) - 1)
         row.retired, row.next_run = 1, None
@@ -202,9 +208,25 @@ def _retire(change: Change) -> None:
             db.execute(sql, RETIRED, app, task.name)
 
 
-def boot_schedules(change: Change) -> list[ScheduleRow]:
-    where = "WHERE app = ? AND booted IS NOT NULL FOR UPDATE"
-    return schedule_rows.select(change.db, where, change.app)
+def _without_those_of_absent_hosts(change: Change, rows: list[ScheduleRow]) -> list[ScheduleRow]:
+    """A host's own file may declare a schedule. While that host is away, its work is missed."""
+    if not any(row.hosts for row in rows):
+        return rows
+    present = [node.host for node in fleet.reaches(change.db, change.app).values()]
+    known = [one.host for one in known_hosts.listed(change.db, change.app).values()]
+
+    def is_awaited(placement: Placement) -> bool:
+        is_present = any(host.matches(placement) for host in present)
+        return not is_present and any(host.matches(placement) for host in known)
+
+    return [row for row in rows if not (row.hosts and is_awaited(decode_placement(row.hosts)))]
+
+
+def boot_schedules(change: Change, host: Host) -> list[ScheduleRow]:
+    """Those that a boot of this host sets off."""
+    own = schedule_rows.placements_of(change.db, change.app, host)
+    where = "WHERE app = ? AND placement IN ? AND booted IS NOT NULL FOR UPDATE"
+    return schedule_rows.select(change.db, where, change.app, own)
 
 
 def fire_at_boot(change: Change, rows: list[ScheduleRow], boot: int) -> None:

@@ -7,6 +7,7 @@ import msgspec
 
 from fusee.errors import UsageError
 from fusee.model import states
+from fusee.model.jobs.lanes import encode_placement
 from fusee.model.schedules import data, due
 from fusee.model.schedules.due import Busy
 from fusee.store.catalog import canonical
@@ -27,12 +28,14 @@ _IDLE = Busy()
 _BUSY = "id, state, COALESCE(started, created) FROM fusee_job"
 
 
-def fire_due(change: Change) -> None:
+def fire_due(change: Change, placement: int) -> None:
+    """A node fires only what its host may run, so to a schedule a lost host is downtime."""
     rows = schedule_rows.select(
         change.db,
-        "INDEXED BY fusee_schedule_next WHERE app = ? AND next_run <= ? "
+        "INDEXED BY fusee_schedule_next WHERE app = ? AND placement = ? AND next_run <= ? "
         f"ORDER BY next_run LIMIT {BATCH} FOR UPDATE SKIP LOCKED",
         change.app,
+        placement,
         change.now,
     )
     if not rows:
@@ -179,15 +182,15 @@ def withdraw_waiting(change: Change, row: ScheduleRow, message: str) -> None:
 
 
 def requeue(change: Change, row: ScheduleRow) -> None:
-    """Moves a batch of its runs to its queue, and leaves a todo if there may be more.
+    """Moves a batch of its runs to its queue and hosts, and leaves a todo if there may be more.
 
     A run that stayed in a queue which nobody serves would hold up all the later ones.
     """
     lane, priority = row.plan.lane, row.plan.priority
     ids = change.db.column(
         "SELECT id FROM fusee_job INDEXED BY fusee_job_schedule WHERE schedule = ? "
-        f"AND (queue <> ? OR priority <> ?) LIMIT {_MOST_RUNS}",
-        *(row.id, lane.queue, priority),
+        f"AND (queue <> ? OR priority <> ? OR COALESCE(hosts, '') <> ?) LIMIT {_MOST_RUNS}",
+        *(row.id, lane.queue, priority, encode_placement(lane.hosts) or ""),
     )
     transitions.move_to_queue(change, transitions.lock(change, ids), lane, priority)
     if len(ids) == _MOST_RUNS:

@@ -13,6 +13,8 @@ from msgspec import Struct
 from fusee.errors import NotFound, suggest
 from fusee.model import limits
 from fusee.model.jobs import gates
+from fusee.model.jobs.lanes import decode_placement, encode_placement, placement_key
+from fusee.model.nodes.hosts import Host, Placement
 from fusee.model.schedules.plans import ON, Plan, plan_of, switch_of
 from fusee.store.db.dialects.base import Session
 
@@ -24,6 +26,7 @@ class ScheduleRow(Struct, array_like=True, gc=False):
     origin: str
     zone: str
     declared: str
+    template: str | None
     retired: int
     created: int
     changed: int
@@ -48,6 +51,8 @@ class ScheduleRow(Struct, array_like=True, gc=False):
     recent_jobs: str | None
     # Derived.
     switch: str
+    hosts: str | None
+    placement: int
     next_run: int | None
     aimed: int | None
 
@@ -93,6 +98,10 @@ class ScheduleRow(Struct, array_like=True, gc=False):
         """Must follow each change of the declaration or the wish."""
         self.switch = switch_of(msgspec.json.decode(self.declared), self.wish)
 
+    def update_placement(self) -> None:
+        """Must follow each change of the declaration or the edits."""
+        self.hosts, self.placement = placement_columns(self.plan.lane.hosts)
+
     def aim(self, now: int, after: int | None = None) -> None:
         """Sets the cursor afresh. Times that passed while it was off are not made up for."""
         self.next_run = self.plan.next_after(self.name, after or now) if self.active else None
@@ -111,6 +120,19 @@ class ScheduleRow(Struct, array_like=True, gc=False):
 
 
 COLUMNS = ScheduleRow.__struct_fields__
+
+
+def placement_columns(placement: Placement) -> tuple[str | None, int]:
+    return encode_placement(placement), placement_key(placement)
+
+
+def placements_of(db: Session, app: str, host: Host) -> list[int]:
+    """The placement keys of the schedules that this host may run, and therefore fires."""
+    rows = db.query(
+        "SELECT DISTINCT placement, hosts FROM fusee_schedule WHERE app = ? AND placement > 0", app
+    )
+    own = [key for key, hosts in rows if host.matches(decode_placement(hosts))]
+    return [placement_key(()), *sorted(own)]
 
 
 def select(db: Session, rest: str, *values: object) -> list[ScheduleRow]:

@@ -90,6 +90,7 @@ _FILTERS = {
     "state": {"type": "string", "enum": [*STATE_NAMES, "retrying"]},
     "task": text("A task's whole name."),
     "queue": text("A queue's whole name."),
+    "host": text("The host where it runs or last ran, or for which alone it waits."),
     "q": text("Text in the task's name, the arguments or the error."),
 }
 _RECEIPT = {"receipt": text("For the enqueue-only token: part of the url that it was given.")}

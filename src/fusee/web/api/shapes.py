@@ -76,6 +76,7 @@ class Selection(Struct, forbid_unknown_fields=True):
     state: Literal[State, "retrying"] | None = None
     task: str | None = None
     queue: str | None = None
+    host: str | None = None
     q: str | None = None
     after: str | None = None
 
@@ -99,6 +100,7 @@ class Progress(Struct):
 class Attempt(Struct):
     number: int
     node: int | None
+    host: str | None
     started: datetime | None
     finished: datetime | None
     outcome: str
@@ -124,6 +126,7 @@ class JobSummary(Struct):
     started: datetime | None
     finished: datetime | None
     node: int | None
+    host: Annotated[str, Meta(description="Where it runs, or last ran.")] | None
     error: str | None
 
 
@@ -144,6 +147,7 @@ class ScheduleSummary(Struct):
     status: Literal["ON", "OFF", "RUNNING", "ERROR", "STOP"]
     description: str | None
     rule: str
+    hosts: list[str] | None
     next_run: datetime | None
     last_run: datetime | None
     last_success: datetime | None
@@ -217,12 +221,56 @@ class Queue(Switched):
 class Node(Struct):
     id: int
     host: str
+    labels: list[str]
     pid: int
     alive: bool
     retiring: bool
     started: datetime
     seen: datetime
     running: int
+
+
+class Period(Struct):
+    since: datetime
+    until: Annotated[datetime, Meta(description="Null if a person has to end it.")] | None
+
+
+class Maintenance(Period):
+    host: Annotated[str, Meta(description="Null for every host.")] | None
+
+
+class OneOrAllHosts(Struct, forbid_unknown_fields=True):
+    host: Annotated[str, Meta(description="Leave it out for every host.")] | None = None
+
+
+class NewMaintenance(OneOrAllHosts):
+    """With neither `for` nor `until`, it lasts until it is ended."""
+
+    duration: str | float | None = field(default=None, name="for")
+    until: Annotated[datetime, Meta(tz=True)] | None = None
+
+
+class RunningJob(Struct):
+    id: int
+    task: str
+    started: datetime
+
+
+class Host(Struct):
+    """`ready`, `schedules` and `commands` leave out what may run on any host."""
+
+    name: str
+    state: Literal["alive", "maintenance", "down"]
+    labels: list[str]
+    former_names: list[str]
+    nodes: list[int]
+    seen: datetime | None
+    maintenance: Period | None
+    running: int
+    running_jobs: list[RunningJob]
+    ready: int
+    schedules: list[str]
+    commands: list[str]
 
 
 class Lock(Struct):

@@ -74,7 +74,7 @@ def _charts(series: dict[int, Sums]) -> dict[str, Chart]:
 
 def _link(call: Call, item: attention.Item) -> str:
     kind, subject = item.kind, item.subject
-    if kind in problems.OF_NODES:
+    if kind in (*problems.OF_NODES, ProblemKind.NO_HOST, attention.MAINTENANCE):
         return call.url("/nodes")
     if kind in (ProblemKind.WAITING, attention.PAUSED):
         return call.url("/queues")

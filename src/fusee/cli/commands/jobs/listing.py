@@ -16,6 +16,7 @@ filters = flags.together(
     flags.flag("state", "STATE", "scheduled, blocked, ready, running, done, failed or cancelled."),
     flags.flag("task", "NAME", "Of this task or schedule."),
     flags.flag("queue", "NAME", "In this queue."),
+    flags.flag("host", "NAME", "Running or last run on this host, or waiting for it."),
     flags.switch("retrying", "Being retried: unfinished, after a failed attempt."),
     flags.flag(
         "search", "TEXT", "With this text in its task, command, arguments, result or error."
@@ -58,6 +59,7 @@ _COLUMNS: tables.Columns = {
     "STATE": "state",
     "TRIES": "attempts",
     "WHEN": _when,
+    "HOST": "host",
     "DETAILS": _details,
 }
 
@@ -104,6 +106,7 @@ def show(context: Context, job: int, as_json: bool) -> None:
             "End reason": found["end_reason"],
             "Replaced by": found["replaced_by"],
             "Queue": f"{found['queue']}, priority {found['priority']}",
+            "Host": found["host"],
             "Arguments": _json(found["args"]) if found["args"] else None,
             "Needs": formats.shorten(", ".join(needs) or None, 500),
             "Created": formats.moment(found["created"]),
@@ -146,6 +149,7 @@ _ATTEMPT_COLUMNS: tables.Columns = {
     "STATE": "outcome",
     "STARTED": lambda attempt: formats.relative(attempt["started"]),
     "TOOK": _took,
+    "HOST": "host",
     "NODE": "node",
     "EXIT": "exit_code",
     "DETAILS": _attempt_details,

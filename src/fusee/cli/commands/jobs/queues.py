@@ -1,4 +1,4 @@
-"""`fusee queues`, `pause` and `resume`."""
+"""`fusee queues`."""
 
 import click
 
@@ -6,8 +6,6 @@ from fusee.admin.listings import queues as admin
 from fusee.admin.listings.records import Record
 from fusee.cli import formats, output, tables
 from fusee.cli.context import Context, pass_context
-from fusee.errors import suggest
-from fusee.model import options as opts
 
 
 def _name(queue: Record) -> str:
@@ -43,30 +41,3 @@ def queues(context: Context, as_json: bool) -> None:
     for task in sorted({task for queue in found for task in queue["unknown_tasks"]}):
         why = context.command("why", task)
         output.warn(f"Jobs of {task} wait for a node that knows the task; see `{why}`.")
-
-
-@click.command()
-@click.argument("queue", default=opts.default("queue"))
-@pass_context
-def pause(context: Context, queue: str) -> None:
-    """Start no more jobs of a queue. Running ones finish."""
-    database = context.database()
-    known = admin.names(database)
-    admin.pause(database, queue)
-    context.changed(f"Paused the queue {queue}")
-    if queue not in known:
-        output.warn(f"Warning: no job or task uses that queue now.{suggest(queue, known)}")
-
-
-@click.command()
-@click.argument("queue", default=opts.default("queue"))
-@pass_context
-def resume(context: Context, queue: str) -> None:
-    """Let a paused queue run again."""
-    database = context.database()
-    if queue in (paused := admin.paused(database)):
-        admin.resume(database, queue)
-        context.changed(f"Resumed the queue {queue}")
-    else:
-        others = f" These are: {', '.join(paused)}." if paused else ""
-        output.say(f"The queue {queue} is not paused ({database.shown}).{others}")

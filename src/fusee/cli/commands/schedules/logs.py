@@ -31,8 +31,9 @@ _POLL_SECONDS = 0.2  # Nodes store the output of running jobs this often.
     default=1,
     help="For a name: its last N runs. Default: 1.",
 )
+@click.option("--host", metavar="NAME", help="Only what ran on this host.")
 @pass_context
-def logs(context: Context, subject: str, follow: bool, runs: int) -> None:
+def logs(context: Context, subject: str, follow: bool, runs: int, host: str | None) -> None:
     """Print the output of a job, or of a schedule's or task's last run.
 
     A pipe or a file gets the very bytes that the job wrote, and nothing else: the lines about
@@ -40,7 +41,7 @@ def logs(context: Context, subject: str, follow: bool, runs: int) -> None:
     """
     database = context.database()
     found = why.subject_of(database, subject, context.target.declarations)
-    reader, printer = Reader(database, found, runs), _Printer()
+    reader, printer = Reader(database, found, runs, host), _Printer()
     for piece in reader.read():
         printer.print(piece)
     if printer.attempt is None:
@@ -49,6 +50,7 @@ def logs(context: Context, subject: str, follow: bool, runs: int) -> None:
             if isinstance(found, int)
             else f"{found} has no run in the history"
         )
+        problem += f" on {host}" if host else ""
         output.warn(f"{problem}; `{context.command('why', found)}` says why.")
     while follow and not reader.finished:
         time.sleep(_POLL_SECONDS)
@@ -73,7 +75,8 @@ class _Printer:
         if self.attempt != (piece.job, attempt.number):
             self.attempt = piece.job, attempt.number
             started = formats.moment(iso(attempt.started))
-            self.note(f"job {piece.job}, attempt {attempt.number}, started {started}")
+            where = f" on {attempt.host}" if attempt.host else ""
+            self.note(f"job {piece.job}, attempt {attempt.number}, started {started}{where}")
         if self._terminal:
             text = self._decode(piece.data, final=attempt.outcome is not None)
             click.echo(output.safe(text), nl=False)

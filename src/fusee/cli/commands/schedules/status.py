@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from fusee.admin.listings import nodes, schedules
+from fusee.admin.listings import hosts, nodes, schedules
 from fusee.admin.listings.records import Record
 from fusee.cli import formats, output, tables
 from fusee.cli.context import Context, pass_context
@@ -37,6 +37,7 @@ def _details(found: Record) -> list[str]:
 _COLUMNS: tables.Columns = {
     "NAME": "name",
     "STATUS": "status",
+    "HOSTS": lambda found: ",".join(found["hosts"] or ()) or None,
     "NEXT RUN": _next_run,
     "LAST START": lambda found: formats.relative(found["last_run"]) or "-",
     "CHANGED": lambda found: formats.relative(found["changed"]),
@@ -96,7 +97,11 @@ def _records(context: Context, names: tuple[str, ...], *, whole: bool = False) -
 
 def _warning(context: Context) -> str | None:
     if context.has_database() and nodes.alive(context.database()):
-        return None
+        lines = [
+            f"In maintenance {formats.period(period)}: {period['host'] or 'every host'}."
+            for period in hosts.in_maintenance(context.database())
+        ]
+        return "\n".join(lines) or None
     return f"No node is alive, so nothing runs. Start one with `{context.command('run')}`."
 
 

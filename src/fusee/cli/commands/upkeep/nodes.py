@@ -18,6 +18,7 @@ _COLUMNS: tables.Columns = {
     "ID": "id",
     "STATE": _state,
     "HOST": "host",
+    "LABELS": lambda node: ",".join(node["labels"]) or None,
     "PID": "pid",
     "STARTED": lambda node: formats.relative(node["started"]),
     "SEEN": lambda node: formats.relative(node["seen"]),

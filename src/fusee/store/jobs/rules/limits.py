@@ -245,7 +245,7 @@ class Limits(Rule):
     def _belongs(self, job: Locked) -> bool:
         """Whether this is still its gate, and some live node would start it."""
         return job.gate == self._gate_id(job) and self.change.catalog.is_covered(
-            self.db, job.lane_kind, job.queue, job.task, job.refused_by
+            self.db, job.lane_facts
         )
 
     def _let_through(self, jobs: list[Locked], strays: Collection[int] = ()) -> None:

@@ -1,0 +1,1 @@
+"""The hosts that have had a node, and their maintenance."""

@@ -144,7 +144,7 @@ def test_pings_tell_start_success_and_failure_in_order(local, web):
 )
 def test_a_ping_that_healthchecks_ignores_has_failed(web, answer, code, message):
     web.answer = answer.encode()
-    task = outbox.delivery_task(PING, f"http://{web.host}/s3cret")
+    task = outbox.delivery_task(PING, outbox.Recipient(f"http://{web.host}/s3cret"), {})
     done = subprocess.run(
         task.options["command"],
         env=os.environ | task.options["env"],

@@ -45,7 +45,7 @@ def load(tmp_path):
 
 def test_paths_count_from_the_file_and_times_from_the_zone(load, tmp_path):
     program = load(CLEAN)
-    tasks, schedules, _ = program.declarations
+    tasks, schedules, *_ = program.declarations
     assert program.database == str(tmp_path / "data/jobs.db")
     assert [task.options["cwd"] for task in tasks] == [
         str(tmp_path),

@@ -41,6 +41,7 @@ _PYTHON_TYPES = {
     "cwd": "str | PathLike[str]",
     "days": "str | int | Iterable[str | int]",
     "env": "Mapping[str, str | PathLike[str]]",
+    "env_file": "str | PathLike[str] | Sequence[str | PathLike[str]]",
     "expires": "Duration | datetime",
     "key": "Callable[..., object]",
     "log_file": "str | PathLike[str]",

@@ -14,8 +14,8 @@ import msgspec
 
 from fusee.alerts.outbox import ADDRESS, HOPELESS, SENDER
 from fusee.errors import FuseeError, UsageError
-from fusee.model.declarations.targets import ALERT, MAIL, PING, masked, require_apprise
 from fusee.model.nodes.hosts import this_host
+from fusee.model.declarations.targets import ALERT, MAIL, PING, masked, require_apprise, resolved
 from fusee.model.text.cleaning import printable
 from fusee.system.mail import NO_SENDMAIL, find_sendmail
 from fusee.system.processes.accounts import own_name
@@ -134,6 +134,13 @@ def send_mail(to: str, mail: Mail) -> None:
         raise FuseeError(f"{program} exited with code {code}.")
 
 
+def _resolved(kind: str, address: str) -> str:
+    try:
+        return resolved("ping" if kind == PING else "notify", address, os.environ)
+    except UsageError as error:  # A later try may find the variable set, or meet another node.
+        raise FuseeError(str(error)) from None
+
+
 def main(kind: str) -> int:
     senders: dict[str, Any] = {
         ALERT: (send_alert, Alert),
@@ -142,9 +149,10 @@ def main(kind: str) -> int:
     }
     send, message_type = senders[kind]
     try:
-        send(
-            os.environ.pop(ADDRESS), msgspec.json.decode(sys.stdin.buffer.read(), type=message_type)
-        )
+        address = os.environ.pop(ADDRESS)
+        if kind != MAIL:
+            address = _resolved(kind, address)
+        send(address, msgspec.json.decode(sys.stdin.buffer.read(), type=message_type))
     except (FuseeError, msgspec.MsgspecError) as error:
         print(error, file=sys.stderr)
         return HOPELESS if isinstance(error, UsageError | msgspec.MsgspecError) else 1

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from fusee.model import options as opts
 from fusee.model.calls import keys
-from fusee.model.declarations.targets import ALERT, TASK
+from fusee.model.declarations.targets import ALERT, MAIL, TASK
 from fusee.model.declarations.tasks import COMMAND, TaskSpec
+from fusee.model.environment import references
 from fusee.model.jobs.lanes import ALERTS_QUEUE, LaneKind
 from fusee.model.nodes.hosts import this_host
 from fusee.store.catalog import canonical
@@ -43,18 +44,36 @@ class Alert(NamedTuple):
         }
 
 
+class Recipient(NamedTuple):
+    """An address, and the schedule whose own env file may have the variables in it."""
+
+    address: str
+    schedule: str = ""
+
+    @classmethod
+    def of(cls, address: str, schedule: str) -> "Recipient":
+        return cls(address, schedule if references.has_any(address) else "")
+
+
 def delivery_task_name(kind: str, address: str, schedule: str = "") -> str:
     digest = keys.digest([address, schedule])[:10]
     if kind == ALERT:
-        scheme = address.partition("://")[0].lower()[:30]
+        scheme = "env" if address.startswith("${") else address.partition("://")[0].lower()[:30]
         return f"fusee.{kind}.{scheme}.{digest}"
     return f"fusee.{kind}.{digest}"
 
 
-def delivery_task(kind: str, address: str, schedule: str = "", sender: str = "") -> TaskSpec:
+def delivery_task(kind: str, to: Recipient, command: Mapping[str, Any]) -> TaskSpec:
+    """`command` has the options of the schedule's own command, if it has one.
+
+    Only the task's process puts the values of variables into the address.
+    """
+    address, schedule = to
+    sender = command.get("env", {}).get("MAILFROM", "") if kind == MAIL else ""
     options = {
         "command": [sys.executable, "-P", "-m", "fusee.alerts.deliver", kind],
         "env": {ADDRESS: address, SENDER: sender},
+        "env_file": command.get("env_file", []) if schedule and kind != MAIL else [],
         "timeout": 120.0,
         "halt_exit": HOPELESS,
         "limit": 1,  # An address gets its alerts in order, and a storm starts few processes.
@@ -62,18 +81,18 @@ def delivery_task(kind: str, address: str, schedule: str = "", sender: str = "")
     return TaskSpec(delivery_task_name(kind, address, schedule), COMMAND, options)
 
 
-def task_name_for(target: str) -> str:
-    if target.startswith(TASK):
-        return target.removeprefix(TASK)
-    return delivery_task_name(ALERT, target)
+def task_name_for(target: Recipient) -> str:
+    if target.address.startswith(TASK):
+        return target.address.removeprefix(TASK)
+    return delivery_task_name(ALERT, *target)
 
 
-def enqueue_alert(change: Change, targets: Iterable[str], alert: Mapping[str, Any]) -> None:
+def enqueue_alert(change: Change, targets: Iterable[Recipient], alert: Mapping[str, Any]) -> None:
     for target in dict.fromkeys(targets):
         name = task_name_for(target)
         task = change.catalog.task(change.db, name)
         # A command reads the alert on standard input, and a function takes it as its argument.
-        is_command = not target.startswith(TASK) or (task is not None and task.kind == COMMAND)
+        is_command = not target.address.startswith(TASK) or bool(task and task.kind == COMMAND)
         enqueue(change, name, alert if is_command else [alert])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from fusee.alerts import kinds, outbox
+from fusee.alerts.outbox import Recipient
 from fusee.errors import UsageError
 from fusee.model.declarations import targets
 from fusee.model.declarations.tasks import Declarations, TaskSpec
@@ -27,31 +28,33 @@ class Routes:
     def __init__(self, db: Session, app: str, declared: Declarations) -> None:
         self._declared = declared
         stored = db.value("SELECT notify FROM fusee_app WHERE app = ?", app)
-        self.default: list[str] = declared.notify or msgspec.json.decode(stored or "[]")
+        self.default = _notify(
+            "", {"notify": declared.notify or msgspec.json.decode(stored or "[]")}
+        )
         rest = f"WHERE app = ? AND retired = 0 AND ({_MENTIONS})"
         self.rows = {row.name: row for row in schedule_rows.select(db, rest, app, *_PATTERNS)}
         self.options = {name: row.plan.options for name, row in self.rows.items()}
         self.everyone = list(self.default)
-        for options in self.options.values():
-            self.everyone += _notify(options)
+        for name, options in self.options.items():
+            self.everyone += _notify(name, options)
 
     @property
     def is_empty(self) -> bool:
         return not (self.default or self.rows)
 
-    def targets_of_alert(self, kind: str, subject: str) -> list[str]:
+    def targets_of_alert(self, kind: str, subject: str) -> list[Recipient]:
         if kind in kinds.OF_WHOLE_APP:
             return self.default or self.everyone
         return self.targets(subject)
 
-    def targets(self, subject: str) -> list[str]:
+    def targets(self, subject: str) -> list[Recipient]:
         """A schedule's list, even an empty one, replaces the app's. A poll's covers its items."""
         options = self.options.get(subject)
         if options is None:
-            poll = self.options.get(subject.removesuffix(".item"), {})
+            subject = subject.removesuffix(".item")
+            poll = self.options.get(subject, {})
             options = poll if is_loop(poll) else {}
-        found: list[str] = options.get("notify", self.default)
-        return found
+        return _notify(subject, options) if "notify" in options else self.default
 
     def delivery_tasks(self, db: Session, app: str, *, trusted: bool) -> list[TaskSpec]:
         """An address that only the database names is trusted as far as a stored command is."""
@@ -61,16 +64,17 @@ class Routes:
         if trusted and self.rows:
             plans += self.options.items()
             commands = [*catalog.stored(db, app), *commands]
-        senders = {task.name: task.options.get("env", {}).get("MAILFROM", "") for task in commands}
-        found = list(_delivery_tasks("", {"notify": self.default if trusted else declared.notify}))
+        by_name = {task.name: task.options for task in commands}
+        of_app = [one.address for one in self.default] if trusted else declared.notify
+        found = list(_delivery_tasks("", {"notify": of_app}, {}))
         for name, options in plans:
-            found += _delivery_tasks(name, options, senders.get(name, ""))
+            found += _delivery_tasks(name, options, by_name.get(name, {}))
         return list({task.name: task for task in found}.values())
 
     def warnings(self, db: Session, app: str, tasks: list[TaskSpec]) -> Iterator[str]:
         known = {task.name for task in tasks}
         for name, options in self.options.items():
-            is_trusted = all(task.name in known for task in _delivery_tasks(name, options))
+            is_trusted = all(task.name in known for task in _delivery_tasks(name, options, {}))
             if not is_trusted and _is_set_by_operator(self.rows[name]):
                 yield (
                     f"not sending the alerts, pings or mail of {name} to an address that only the "
@@ -81,12 +85,13 @@ class Routes:
                 yield f"output cannot be mailed: {NO_SENDMAIL}"
             if options.keys() & {"overdue", "alert_after"} and not self.targets(name):
                 yield f"the alerts of {name} go nowhere; give it or its app `notify`."
-        for target in self.everyone:
+        addresses = [recipient.address for recipient in self.everyone]
+        for target in addresses:
             name = target.removeprefix(targets.TASK)
             if name != target and not catalog.find(db, app, name):
                 yield f"alerts go to the task {name}, which nobody has declared."
         try:
-            targets.require_apprise(self.everyone)
+            targets.require_apprise(addresses)
         except UsageError as error:
             yield str(error)
 
@@ -95,17 +100,17 @@ def _is_set_by_operator(row: ScheduleRow) -> bool:
     return row.origin != catalog.DECLARED or row.edits is not None
 
 
-def _notify(options: Mapping[str, Any]) -> list[str]:
-    return list(options.get("notify", ()))
+def _notify(schedule: str, options: Mapping[str, Any]) -> list[Recipient]:
+    return [Recipient.of(address, schedule) for address in options.get("notify", ())]
 
 
 def _delivery_tasks(
-    schedule: str, options: Mapping[str, Any], sender: str = ""
+    schedule: str, options: Mapping[str, Any], command: Mapping[str, Any]
 ) -> Iterator[TaskSpec]:
-    for target in _notify(options):
-        if not target.startswith(targets.TASK):
-            yield outbox.delivery_task(targets.ALERT, target)
+    for target in _notify(schedule, options):
+        if not target.address.startswith(targets.TASK):
+            yield outbox.delivery_task(targets.ALERT, target, command)
     if url := options.get("ping"):
-        yield outbox.delivery_task(targets.PING, url)
+        yield outbox.delivery_task(targets.PING, Recipient.of(url, schedule), command)
     if recipients := options.get("mailto"):
-        yield outbox.delivery_task(targets.MAIL, recipients, schedule, sender)
+        yield outbox.delivery_task(targets.MAIL, Recipient(recipients, schedule), command)

@@ -49,7 +49,7 @@ class RunReports:
             if event == "start" or change.now - last < _LOOP_PING_INTERVAL:
                 return
             self._last_loop_ping[name, event] = change.now
-        task = outbox.delivery_task_name(PING, url)
+        task = outbox.delivery_task_name(PING, *outbox.Recipient.of(url, name))
         data = {"schedule": name, "event": event}
         outbox.enqueue(change, task, data, expires=_PING_EXPIRES, retries=_PING_RETRIES[event])
 

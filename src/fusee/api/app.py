@@ -37,6 +37,17 @@ R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+def _load_env_files(given: object, folder: str) -> tuple[tuple[str, ...], dict[str, str]]:
+    from fusee.model.environment import env_files
+    from fusee.model.options import ENV_FILES
+    from fusee.model.text import paths
+
+    files = tuple(paths.absolute(path, folder) for path in ENV_FILES.parse(given, "env_file"))
+    variables = env_files.read(files)
+    env_files.apply(variables)
+    return files, variables
+
+
 class App(HasRegistry):
     def __init__(
         self,
@@ -46,10 +57,11 @@ class App(HasRegistry):
         include: Iterable[str] = (),
         timezone: Any = None,
         notify: Any = (),
+        env_file: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
         connection: Callable[[], Any] | None = None,
         durability: str = "power",
     ) -> None:
-        """Opens nothing and starts nothing. A relative path is taken from the calling file."""
+        """It connects to nothing. A relative path is taken from the calling file."""
         if durability not in ("power", "process"):
             raise UsageError(f"durability is {durability!r}; give 'power' or 'process'.")
         if connection is not None and not callable(connection):
@@ -66,10 +78,12 @@ class App(HasRegistry):
             from fusee.timing.zones import zone_name
 
             self.timezone = zone_name(timezone)
+        files, variables = _load_env_files(env_file, self.folder) if env_file else ((), {})
         address = addresses.resolve(database, self.folder) if database is not None else None
         self.registry = Registry(name, address or addresses.from_environment(), durability)
         self.registry.module = self.module
         self.registry.include = listed(include)
+        self.registry.env_files, self.registry.variables = files, variables
         self.registry.close = self.close
         self.registry.notify = self.alert_targets(notify)
         self._store: Database | None = None

@@ -117,6 +117,7 @@ class CommandOptions(_OfJobs, _OfSchedules, _OfLoops, total=False):
 
     cwd: str | PathLike[str] | None
     env: Mapping[str, str | PathLike[str]] | None
+    env_file: str | PathLike[str] | Sequence[str | PathLike[str]] | None
     inherit_env: bool | None
     shell: str | PathLike[str] | None
     user: str | None

@@ -180,6 +180,8 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
         options["unique"] = options.pop("unique_key")
     if "env" in options:
         options["env"] = dict(map(_variable, options["env"]))
+    if "env_file" in options:
+        options["env_file"] = [path and paths.absolute(path) for path in options["env_file"]]
     if "cwd" in options:
         options["cwd"] = paths.absolute(options["cwd"])
     return options

@@ -40,11 +40,11 @@ def missing_on_machine(file: Commands | TomlFile) -> list[Problem]:
         return file.line_of(*keys) if isinstance(file, TomlFile) else 0
 
     found = commands_of(file)
-    problems = []
-    if cause := machine.missing_for_alerts(found.notify):
+    problems = list(file.missing) if isinstance(file, TomlFile) else []
+    if cause := machine.missing_for_alerts({"notify": found.notify}, found.variables):
         problems.append(Problem(found.source, line_of("notify"), cause))
     for command in found.commands:
-        for missing in machine.missing_for(command.options):
+        for missing in machine.missing_for(command.options, found.variables):
             line = max(command.line, line_of("commands", command.task.name, missing.option))
             problems.append(Problem(found.source, line, missing.cause))
     return problems

@@ -27,6 +27,8 @@ class Commands:
     source: str
     commands: list[Command] = field(default_factory=list)
     notify: list[str] = field(default_factory=list)
+    env_files: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
@@ -42,4 +44,5 @@ class Commands:
 
     def declarations(self) -> Declarations:
         schedules = [command.schedule for command in self.commands if command.schedule]
-        return Declarations([command.task for command in self.commands], schedules, self.notify)
+        tasks = [command.task for command in self.commands]
+        return Declarations(tasks, schedules, self.notify, self.env_files, self.variables)

@@ -1,4 +1,4 @@
-"""What this machine lacks to run a command: its user, its folder or its program."""
+"""What this machine lacks to run a command: its user, folder, program or variables."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from fusee.config.crontab.variables import home_of
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.declarations import targets
+from fusee.model.environment import env_files, of_commands
 from fusee.timing.typed import shown
 
 # Shell text is judged by its first word, and only if the shell would take that word as it stands.
@@ -27,27 +28,36 @@ class Missing(NamedTuple):
     cause: str
 
 
-def missing_for(options: Mapping[str, Any]) -> Iterator[Missing]:
+def missing_for(
+    options: Mapping[str, Any], app_variables: Mapping[str, str] | None = None
+) -> Iterator[Missing]:
     user = options.get("user")
     folder = options.get("cwd") or os.getcwd()
     if user and not home_of(user):
         yield Missing("user", f"This machine has no user {shown(user)}.")
     if not os.path.isdir(folder):
         yield Missing("cwd", f"There is no folder {shown(folder)} to run in.")
-    path = options.get("env", {}).get("PATH")
-    if path is None:
-        inherits = opts.get(options, "inherit_env")
-        path = os.environ.get("PATH", os.defpath) if inherits else os.defpath
+    inherited = {**os.environ, **(app_variables or {})}
+    try:
+        own = env_files.read(options.get("env_file", ()), inherited) | options.get("env", {})
+    except UsageError as error:
+        yield Missing("env_file", str(error))
+        return
+    variables = inherited | own if opts.get(options, "inherit_env") else own
+    path = variables.get("PATH", os.defpath)
     for option, program in _programs(options):
         if cause := _why_not_runnable(program, folder, path):
             yield Missing(option, cause)
-    if cause := missing_for_alerts(options.get("notify", ())):
-        yield Missing("notify", cause)
+    if cause := missing_for_alerts(options, app_variables):
+        yield Missing("notify" if "notify" in options else "ping", cause)
 
 
-def missing_for_alerts(notify: list[str]) -> str | None:
+def missing_for_alerts(
+    options: Mapping[str, Any], app_variables: Mapping[str, str] | None = None
+) -> str | None:
     try:
-        targets.require_apprise(notify)
+        targets.require_apprise(options.get("notify", ()))
+        of_commands.require_addresses(options, app_variables or {})
     except UsageError as error:
         return str(error)
     return None

@@ -12,6 +12,7 @@ from fusee.errors import UsageError
 from fusee.model import limits
 from fusee.model.declarations.registry import Registry
 from fusee.model.declarations.tasks import Declarations
+from fusee.model.environment import references
 from fusee.model.options import check_name
 from fusee.model.text import addresses, paths
 from fusee.store.database import Database
@@ -41,6 +42,7 @@ class Target:
         self.app = _given_or_variable(app, "FUSEE_APP")
         if self.app is None and os.path.isfile(DEFAULT_FILE):
             self.app = DEFAULT_FILE
+        self._given_db = db
         self.db = None if db is None else addresses.resolve(db, self.folder)
         self.name = _given_or_variable(name, "FUSEE_APP_NAME")
         if self.name is not None:
@@ -60,6 +62,11 @@ class Target:
             from fusee.config.toml import toml_file
 
             program = toml_file.load(self.toml_file)
+            variables = program.declarations.variables
+            # Fusee's own variables, such as FUSEE_DB, count wherever they are set.
+            os.environ.update(
+                {key: variables[key] for key in variables if key.startswith("FUSEE_")}
+            )
         else:
             program = Program(None if self.app is None else source_from(self.app, self.folder))
         database = self.db or program.database
@@ -110,5 +117,6 @@ class Target:
 
     def arguments(self) -> list[str]:
         """The options that give another `fusee` the same target. A URL may hold a password."""
-        options = {"--app": self.app, "--db": self.db, "--app-name": self.name}
+        database = self._given_db if references.has_any(self._given_db or "") else self.db
+        options = {"--app": self.app, "--db": database, "--app-name": self.name}
         return [f"{option}={value}" for option, value in options.items() if value]

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from logging.handlers import MemoryHandler, RotatingFileHandler
 
 from fusee.errors import UsageError
+from fusee.model.environment import secrets
 from fusee.model.text.cleaning import printable
 from fusee.node import journal
 from fusee.system.files import access
@@ -86,7 +87,8 @@ class Logs:
         self._handler = MemoryHandler(capacity=1)  # It buffers only while it has no target.
         if not to_file:
             self._set_target(_ConsoleHandler(self._console))
-        self.last_output = b""  # The report of a failed start shows this.
+        self.secrets: list[str] = []
+        self._last_output = b""
         self._propagated = journal.log.propagate
         journal.log.propagate = False
         journal.log.addHandler(self._handler)
@@ -114,16 +116,25 @@ class Logs:
     def _copy_output(self) -> None:
         rest = b""
         while data := os.read(self._redirect.reader, 1 << 16):
-            self.last_output = (self.last_output + data)[-_OUTPUT_KEPT:]
+            self._last_output = (self._last_output + data)[-_OUTPUT_KEPT:]
             whole, newline, rest = (rest + data).rpartition(b"\n")
             if newline:
-                _log_output(whole)
+                self._log_output(whole)
             if len(rest) > _LONGEST_LINE:
-                _log_output(rest)
+                self._log_output(rest)
                 rest = b""
         if rest:
-            _log_output(rest)
+            self._log_output(rest)
         os.close(self._redirect.reader)
+
+    def _log_output(self, data: bytes) -> None:
+        """A process that a function starts prints straight to here, and not through its worker."""
+        text = secrets.hide(data.decode(errors="replace"), self.secrets)
+        journal.log.info("%s", text, extra={"fusee": _OUTPUT})
+
+    def last_lines(self) -> list[str]:
+        """The report of a failed start shows these."""
+        return secrets.hide(self._last_output.decode(errors="replace"), self.secrets).splitlines()
 
     @property
     def console(self) -> int:
@@ -152,7 +163,3 @@ class Logs:
         with contextlib.suppress(OSError):
             self._console.close()
         os.close(self._redirect.original_stdout)
-
-
-def _log_output(data: bytes) -> None:
-    journal.log.info("%s", data.decode(errors="replace"), extra={"fusee": _OUTPUT})

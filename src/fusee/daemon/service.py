@@ -15,6 +15,8 @@ from fusee.daemon.pidfile import PidFile, default_path, key_of, remember
 from fusee.daemon.restart import Handover, Origin, Predecessor, Restarts, RetiringNodes, Successor
 from fusee.daemon.watching import Watcher
 from fusee.errors import FuseeError, UsageError
+from fusee.model.declarations.tasks import Declarations
+from fusee.model.environment import of_commands
 from fusee.model.text import addresses, paths
 from fusee.model.text.cleaning import printable
 from fusee.node import journal
@@ -67,7 +69,8 @@ class _Service:
     ) -> None:
         self._hosting = hosting
         self._origin = origin
-        node = Node(provide, settings, AlertMonitor)
+        self._provide = provide
+        node = Node(self._read_program, settings, AlertMonitor)
         self._node = node
         self._companions = [Companion(argv, node.poller) for argv in hosting.companions]
         self._watcher = Watcher() if hosting.reload else None
@@ -134,6 +137,7 @@ class _Service:
     def _open_files(self, release: Release) -> None:
         """Their default places follow from the database, which only the loaded app can name."""
         hosting = self._hosting
+        self._hide_in_log(release.declarations)
 
         def path_for(given: str | None, suffix: str) -> str | None:
             if given or not hosting.detach:
@@ -145,6 +149,16 @@ class _Service:
             self._lock_pidfile()
         if self._logs and not self._logs.path and (path := path_for(hosting.log_file, "log")):
             self._logs.open(path)
+
+    def _read_program(self) -> Program:
+        program = self._provide()
+        self._hide_in_log(program.declarations)  # before the app's import can print anything
+        return program
+
+    def _hide_in_log(self, declared: Declarations) -> None:
+        """Those of earlier loads stay hidden, since their jobs may still be running."""
+        if logs := self._logs:
+            logs.secrets = list({*logs.secrets, *of_commands.app_secrets(declared)})
 
     def _lock_pidfile(self) -> None:
         if self._pidfile_path and not self._pidfile:
@@ -226,6 +240,8 @@ class _Service:
 
     def _publish(self, status: _Status) -> None:
         node, code = self._node, self._node.code
+        if code.running:
+            self._hide_in_log(code.running.declarations)
         if node.stopping:
             self._systemd.stopping()
         elif code.error:
@@ -272,7 +288,7 @@ class _Service:
         """Where nobody watches the console, the error would otherwise be lost."""
         logs = self._logs
         text = str(error) if isinstance(error, FuseeError) else traceback.format_exc()
-        printed = logs.last_output.decode(errors="replace").splitlines() if logs else []
+        printed = logs.last_lines() if logs else []
         if logs and logs.path:
             journal.say(f"the node has ended: {text}", logging.ERROR, event="ended")
         lines = [text, "It printed:", *map(printable, printed)] if printed else [text]

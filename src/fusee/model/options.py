@@ -142,6 +142,13 @@ def _command(value: object, what: str) -> str | list[str]:
     return value if isinstance(value, str) else words
 
 
+def _files(value: object, what: str) -> list[str]:
+    paths = _texts(value, what)
+    if not all(paths):
+        raise UsageError(f"{what} is empty; give the path of a file, or leave it out.")
+    return [os.path.expanduser(path) for path in paths]
+
+
 def _shell(value: object, what: str) -> str:
     if isinstance(value, bool):  # That is how subprocess takes it, so the mistake is common.
         raise UsageError(
@@ -210,6 +217,7 @@ DURATION = ValueType(seconds, str | float, "DURATION", is_duration=True)
 POSITIVE_DURATION = DURATION._replace(parse=_positive_duration)
 NAME = ValueType(check_name, str, "NAME")
 TEXT = ValueType(_text, str, "TEXT")
+ENV_FILES = ValueType(_files, str | list[str], "FILE", repeatable=True)
 ALERT_TARGETS = ValueType(targets.parse_notify, str | list[str], "URL", repeatable=True)
 _RULE_TEXT = ValueType(unchecked, str)
 _WINDOWS = ValueType(unchecked, str | list[Any], "FROM-TO", repeatable=True)
@@ -372,6 +380,13 @@ _TABLE = (
         help="Variables to add. On the command line, NAME alone copies your own value.",
         details="Nothing in them is expanded. `add` stores the values in the database, "
         "together with your `PATH`.",
+    ),
+    Option(
+        "env_file",
+        "command",
+        ENV_FILES,
+        help="A file of NAME=value lines, which the node reads at each start.",
+        details="Only its path is stored. See [secrets](secrets.md).",
     ),
     Option(
         "inherit_env",

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fusee.errors import FuseeError, UsageError
 from fusee.model.declarations.targets import require_apprise
 from fusee.model.declarations.tasks import Declarations
+from fusee.model.environment import of_commands
 from fusee.model.nodes import messages as m
 from fusee.node import journal
 from fusee.node.keeper.client import KeeperClient
@@ -109,8 +110,14 @@ class Code:
         if self.running and (database, app.name) != (self.running.database, self.running.name):
             raise UsageError("The app now has another database or name, and that needs a restart.")
         require_apprise(declared.notify)
-        for schedule in declared.schedules:
-            require_apprise(schedule.options.get("notify", ()))
+        of_commands.require_addresses({"notify": declared.notify}, declared.variables)
+        tasks = {task.name: task.options for task in declared.tasks}
+        for name, options in declared.schedules:
+            require_apprise(options.get("notify", ()))
+            try:
+                of_commands.require_addresses(tasks[name] | options, declared.variables)
+            except UsageError as error:
+                raise UsageError(f"{name}: {error}") from None
         if self.running is None:
             self.before_start(release)
         if loaded and loaded.spawn_reason and self._may_fork:

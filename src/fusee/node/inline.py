@@ -9,6 +9,7 @@ from typing import Any
 from fusee.model.calls.awaiting import awaited
 from fusee.model.declarations.registry import Registry, call_hooks
 from fusee.model.declarations.tasks import COMMAND
+from fusee.model.environment import of_commands
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim, Outcome
@@ -80,18 +81,22 @@ class _Inline:
 
     def _command(self, claim: Claim, options: dict[str, Any]) -> Outcome:
         try:
+            options = of_commands.ready_to_start(options)
             process, pipe = commands.launch(claim, options, {}, None)
         except OSError as error:
             return commands.not_started(error, options)
+        mask = of_commands.mask_for(options)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(pipe.abandon)
             while not pipe.ended:
                 has_exited = process.poll() is not None
                 wait_for(pipe.fileno(), 0 if has_exited else 0.05)
                 if data := pipe.read():
-                    self.results.printed(claim, data)
+                    self.results.printed(claim, mask.feed(data) if mask else data)
                 if has_exited:
                     break
+        if mask:
+            self.results.printed(claim, mask.finish())
         return commands.outcome_of(process.wait(), options, self.results.output_of(claim))
 
 

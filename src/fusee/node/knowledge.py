@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 
 from fusee.model.declarations.tasks import Declarations, TaskSpec
+from fusee.model.environment.of_commands import with_app_variables
 from fusee.model.nodes.coverage import Reach
 from fusee.model.nodes.maintenance import NO_MAINTENANCE, Maintenance
 from fusee.node import journal
@@ -141,8 +142,8 @@ class Knowledge:
         if not trusted:
             self._warn_of({task.name for task in stored})
             stored = []
-        tasks = (*stored, *self._declared.tasks, *self._built_in(db, self._declared, trusted))
-        known = {task.name: task for task in tasks}
+        tasks = [*stored, *self._declared.tasks, *self._built_in(db, self._declared, trusted)]
+        known = {task.name: task for task in with_app_variables(tasks, self._declared)}
         host = self._member.read_host(db)
         reach = (
             None

@@ -37,7 +37,7 @@ class _Tee(io.RawIOBase):
         job = running()
         if job is not None:
             if job._secrets:
-                data = job._hide(data.decode(errors="replace")).encode(errors="backslashreplace")
+                data = job._hide_in_stream(data)
             job._print(data)
             second = int(time.monotonic())
             if second != self._second:

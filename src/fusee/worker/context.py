@@ -13,6 +13,7 @@ from fusee.model import limits
 from fusee.model import options as opts
 from fusee.model.calls import masks
 from fusee.model.declarations.tasks import JobRules
+from fusee.model.environment import secrets
 from fusee.model.jobs.deadlines import Deadline, deadline
 from fusee.model.jobs.outcome import Beat, Claim
 from fusee.model.jobs.raises import Snooze
@@ -36,6 +37,7 @@ class RunningJob:
 
     # Most jobs touch none of these, so they cost nothing until they are set.
     _partial_line = b""  # This is output that has no line end yet.
+    _mask: secrets.StreamMask | None = None
     _beat = Beat(0)
     _last_ring = 0
     _rescheduled: Snooze | None = None
@@ -104,11 +106,20 @@ class RunningJob:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        return masks.mask_of(None, self._claim.options).values(self._claim.args or "")
+        in_arguments = masks.mask_of(None, self._claim.options).values(self._claim.args or "")
+        return in_arguments + secrets.of_process
 
     def _hide(self, text: str) -> str:
-        """Keeps its secret arguments out of an error, a log record or what it prints."""
-        return masks.hide_values(text, self._secrets)
+        """Keeps its secret arguments and variables out of an error or a log record."""
+        return secrets.hide(text, self._secrets)
+
+    def _hide_in_stream(self, data: bytes) -> bytes:
+        """What may be the start of a secret is held back until the next write, or the job's end."""
+        self._mask = self._mask or secrets.StreamMask(self._secrets)
+        return self._mask.feed(data)
+
+    def _finish_output(self) -> None:
+        self._print(self._mask.finish() if self._mask else b"", flush=True)
 
     def _should_stop(self) -> bool:
         return (

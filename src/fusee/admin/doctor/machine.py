@@ -10,8 +10,7 @@ from importlib.util import find_spec
 
 from fusee.admin.doctor.findings import Finding, ok, problem, some_of, warning
 from fusee.admin.doctor.subject import Subject
-from fusee.config.machine import missing_for_alerts
-from fusee.model.declarations.targets import TASK
+from fusee.model.declarations.targets import TASK, require_apprise
 from fusee.node.settings import Settings
 from fusee.system import cpus, mail
 
@@ -57,9 +56,8 @@ def check_alerts(subject: Subject) -> Iterator[Finding]:
     targets = list(subject.notify)
     for options in subject.schedules.values():
         targets += options.get("notify") or ()
-    if cause := missing_for_alerts(targets):
-        yield problem("alerts", cause)
-    elif any(not target.startswith(TASK) for target in targets):
+    require_apprise(targets)
+    if any(not target.startswith(TASK) for target in targets):
         yield ok("alerts", "apprise is installed. `fusee notify test` would send a trial.")
 
 

@@ -41,6 +41,8 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
         else:
             left_out.append(f"{name} is left out: name the file that declares it with -A.")
     document: dict[str, Any] = {}
+    if declared.env_files:
+        document["env_file"] = list(declared.env_files)
     if declared.notify:
         document["notify"] = declared.notify
     if tables:

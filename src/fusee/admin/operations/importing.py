@@ -141,7 +141,8 @@ class Import(NamedTuple):
 
     def _options(self, command: Command) -> dict[str, Any]:
         shared = {"notify": self.found.notify or None} if command.schedule else {}
-        return opts.merged(shared, command.options, {"enabled": None})
+        files = [*self.found.env_files, *command.options.get("env_file", ())]
+        return opts.merged(shared, command.options, {"enabled": None, "env_file": files or None})
 
     def _specs(self, step: Step) -> tuple[TaskSpec, ScheduleSpec | None]:
         options = self._options(step.command)

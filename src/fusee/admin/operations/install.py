@@ -34,7 +34,8 @@ def service_of(
     name = name or default_name(target)
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
         raise UsageError(f"The service's name is {name!r}; use letters, digits, '.', '_' and '-'.")
-    named = target.db or os.environ.get("FUSEE_DB")
+    is_in_env_file = "FUSEE_DB" in target.declarations.variables  # The service reads that too.
+    named = target.db or (None if is_in_env_file else os.environ.get("FUSEE_DB"))
     is_installers_own = not named and database.address == addresses.own_database()
     address: str | None = database.address
     if user and is_installers_own:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from fusee.admin.listings import nodes
 from fusee.alerts import announce, checks, kinds, outbox
-from fusee.alerts.outbox import Alert
+from fusee.alerts.outbox import Alert, Recipient
 from fusee.alerts.routes import Routes
 from fusee.config.target import Target
 from fusee.errors import DatabaseError, FuseeError, UsageError, suggest
 from fusee.model.declarations.targets import ALERT, TASK, masked, parse_notify, require_apprise
 from fusee.model.declarations.tasks import COMMAND, TaskSpec
+from fusee.model.environment import of_commands
 from fusee.model.jobs.lanes import ALERTS_QUEUE
 from fusee.model.jobs.outcome import Claim
 from fusee.model.jobs.output import Output
@@ -44,11 +45,11 @@ class _Recipients:
         self._target = target
         declared = target.declarations
         self._tasks = {task.name: task for task in declared.tasks}
-        self.trusted = list(declared.notify)
-        for schedule in declared.schedules:
-            self.trusted += schedule.options.get("notify", ())
+        self.trusted = list(map(Recipient, declared.notify))
+        for name, options in declared.schedules:
+            self.trusted += [Recipient.of(address, name) for address in options.get("notify", ())]
         self.everyone = list(self.trusted)
-        self.of_app: list[str] = []
+        self.of_app: list[Recipient] = []
 
     def read_stored(self, db: Session, app: str, *, allow_stored: bool) -> None:
         routes = Routes(db, app, self._target.declarations)
@@ -62,15 +63,14 @@ class _Recipients:
         if not self.everyone:
             raise UsageError("No alert target is set; give the app or a schedule `notify`.")
 
-    def deliver(self, targets: Sequence[str], alert: dict[str, Any]) -> Iterator[Delivery]:
+    def deliver(self, targets: Sequence[Recipient], alert: dict[str, Any]) -> Iterator[Delivery]:
         for one in dict.fromkeys(targets):
-            if one not in self.trusted:
-                yield Delivery(masked(one), _UNTRUSTED)
-                continue
             try:
-                yield Delivery(masked(one), _send(self._target, self._tasks, one, alert))
-            except FuseeError as error:
-                yield Delivery(masked(one), str(error))
+                is_trusted = one in self.trusted
+                error = _send(self._target, self._tasks, one, alert) if is_trusted else _UNTRUSTED
+            except FuseeError as refusal:
+                error = str(refusal)
+            yield Delivery(masked(one.address), error)
 
 
 def send_tests(
@@ -86,7 +86,8 @@ def send_tests(
             if not (recipients.everyone or given):
                 raise
     if given:
-        recipients.everyone = recipients.trusted = parse_notify(given, "The list of targets")
+        addresses = parse_notify(given, "The list of targets")
+        recipients.everyone = recipients.trusted = list(map(Recipient, addresses))
     recipients.require_any()
     alert = Alert(kinds.TEST, "", "a test alert", "If you can read this, alerts get through.")
     yield from recipients.deliver(recipients.everyone, alert.to_data(database.app, moments.now()))
@@ -124,12 +125,19 @@ def _has_outage(db: Session, database: Database) -> bool:
     return live.now - last_sign_of_life >= checks.GRACE * moments.SECOND
 
 
-def _send(target: Target, tasks: dict[str, TaskSpec], to: str, alert: dict[str, Any]) -> str | None:
-    require_apprise([to])
-    name = to.removeprefix(TASK)
-    task = outbox.delivery_task(ALERT, to) if name == to else tasks.get(name)
-    if task is None:
+def _send(
+    target: Target, tasks: dict[str, TaskSpec], to: Recipient, alert: dict[str, Any]
+) -> str | None:
+    require_apprise([to.address])
+    name = to.address.removeprefix(TASK)
+    if name == to.address:
+        command = tasks[to.schedule].options if to.schedule in tasks else {}
+        task = outbox.delivery_task(ALERT, to, command)
+    elif name in tasks:
+        task = tasks[name]
+    else:
         return f"there is no such task here; name its app with -A.{suggest(name, list(tasks))}"
+    [task] = of_commands.with_app_variables([task], target.declarations)
     return _run(task, alert) if task.kind == COMMAND else _call(target, name, alert)
 
 
@@ -138,7 +146,7 @@ def _run(task: TaskSpec, alert: dict[str, Any]) -> str | None:
     claim = Claim(0, task.name, args, size=len(args), attempt=1, due=0, queue=ALERTS_QUEUE)
     output = Output()
     try:
-        process, pipe = commands.launch(claim, task.options, {}, None)
+        process, pipe = commands.launch(claim, of_commands.ready_to_start(task.options), {}, None)
     except OSError as error:
         return commands.not_started(error, task.options).error
     root, deadline = Tree(process.pid, start_time(process.pid)), time.monotonic() + _PATIENCE

@@ -90,6 +90,9 @@ def add_command(
         )
     cwd = opts.COMMAND["cwd"](options.get("cwd", folder), "cwd")
     options["cwd"] = os.path.join(folder, os.path.expanduser(cwd))
+    if files := options.get("env_file"):
+        paths = opts.ENV_FILES.parse(files, "env_file")
+        options["env_file"] = [os.path.join(folder, path) for path in paths]
     task, schedule = plans.command_specs(name, options)
     handler = Handler(task)
     app.registry.add(handler, schedule=schedule)

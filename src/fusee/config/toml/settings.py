@@ -60,6 +60,13 @@ _TABLE = (
         help="Where alerts go: apprise URLs, or `task:NAME`.",
     ),
     Option(
+        "env_file",
+        "file",
+        opts.ENV_FILES,
+        help="A file of NAME=value lines, or a list of them, with variables for the whole node.",
+        details="See [secrets](secrets.md).",
+    ),
+    Option(
         "durability",
         "file",
         ValueType(_durability, str),

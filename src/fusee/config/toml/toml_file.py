@@ -1,6 +1,7 @@
 """Reads fusee.toml: a few settings, and a table for each command."""
 
 import contextlib
+import os
 import re
 import tomllib
 from collections.abc import Iterator
@@ -9,12 +10,14 @@ from typing import Any, NamedTuple
 
 from fusee.config.commands import Commands
 from fusee.config.files import folder_of, read_bytes, source_name
-from fusee.config.problems import refuse
+from fusee.config.problems import Problem, refuse
 from fusee.config.sources import source_from
+from fusee.config.toml import defaults
 from fusee.config.toml.key_lines import KeyPath, key_lines
 from fusee.config.toml.settings import FILE_SETTINGS
 from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
+from fusee.model.environment import env_files, references
 from fusee.model.schedules import plans
 from fusee.model.text import addresses, paths
 from fusee.node.settings import Program
@@ -25,14 +28,15 @@ MAX_BYTES = 8 * 1024 * 1024
 MAX_LINES = 500_000
 MAX_COMMANDS = 20_000
 _MAX_KEYS = 200  # The most in one table of settings or options.
-_SETTINGS = (*FILE_SETTINGS, "commands")
+_SETTINGS = (*FILE_SETTINGS, "defaults", "commands")
+_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _OPTIONS = opts.JOB | opts.COMMAND | opts.SCHEDULE
 
 
 def load(path: str) -> Program:
     """Raises UsageError, which names each bad line."""
     file = TomlFile(read_bytes(path, MAX_BYTES), path)
-    refuse(file.found.problems)
+    refuse([*file.found.problems, *file.missing])
     return file.program()
 
 
@@ -47,23 +51,55 @@ class TomlFile:
     def __init__(self, data: bytes, path: str) -> None:
         self.found = Commands(source_name(path))
         self.settings: dict[str, Any] = {}
+        self.missing: list[Problem] = []  # The file is right, and this machine lacks something.
         self._folder = folder_of(path)
-        self._files = (paths.absolute(path),)
+        self._files: tuple[str, ...] = (paths.absolute(path),)
         self._lines: dict[KeyPath, int] = {}
         top = self._entries(self._parse(data), ())
         for name, entry in top.items():
             with self._reporting_at(entry.key):
                 self.settings[name] = self._setting(name, entry.value)
+        self._read_variables(top)
         self.found.notify = self.settings.get("notify", [])
+        self._defaults: dict[str, Any] = {}
+        if "defaults" in self.settings:
+            self._defaults = self._options(self.settings["defaults"], (top["defaults"].key,))
         for name, table in self.settings.pop("commands", {}).items():
             self._command(name, table, (top["commands"].key, name))
         self.found.problems.sort(key=lambda problem: problem.line)
+
+    def _read_variables(self, top: dict[str, _Entry]) -> None:
+        """Reads the env files, and then the database, whose address may need them."""
+        found, settings = self.found, self.settings
+        found.env_files = tuple(self._paths(settings.get("env_file")))
+        self._files += found.env_files
+        try:
+            found.variables = env_files.read(found.env_files)
+        except UsageError as error:
+            self._add_missing(top["env_file"], error)
+        if (address := settings.pop("database", None)) is None:
+            return
+        try:
+            variables = os.environ | found.variables
+            settings["database"] = addresses.resolve(address, self._folder, variables)
+        except UsageError as error:
+            if not (isinstance(address, str) and references.names_in(address)):
+                found.add_problem(self.line_of(top["database"].key), error)
+            elif not self.missing:
+                self._add_missing(top["database"], error)
+
+    def _add_missing(self, entry: _Entry, error: UsageError) -> None:
+        self.missing.append(Problem(self.found.source, self.line_of(entry.key), str(error)))
+
+    def _paths(self, given: object) -> list[str]:
+        return [paths.absolute(path, self._folder) for path in opts.listed(given)]
 
     def program(self) -> Program:
         settings = self.settings
         if source := settings.get("app"):
             source.database = settings.get("database")
             source.app = settings.get("name", "")
+            source.variables = self.found.variables
         given = opts.only(settings, ("database", "name", "durability"))
         return Program(source, self.found.declarations(), files=self._files, **given)
 
@@ -115,15 +151,14 @@ class TomlFile:
     def _setting(self, name: str, value: Any) -> Any:
         if name == "commands":
             return _command_tables(value)
+        if name == "defaults":
+            if not isinstance(value, dict):
+                raise UsageError("Give the defaults a table of their own, as [defaults].")
+            return value
         if name not in FILE_SETTINGS:
             raise _not_a_setting(name, value)
         value = FILE_SETTINGS[name](value, name)
-        # These two may be relative paths, which count from the file's folder.
-        if name == "database":
-            return addresses.resolve(value, self._folder)
-        if name == "app":
-            return source_from(value, self._folder)
-        return value
+        return source_from(value, self._folder) if name == "app" else value
 
     def _command(self, name: str, table: Any, path: KeyPath) -> None:
         found = self.found
@@ -132,16 +167,29 @@ class TomlFile:
             found.add_problem(line, f"{shown(name)} must be a table, as [commands.backup].")
             return
         problems_before = len(found.problems)
-        options = {}
-        for option, entry in self._entries(table, path).items():
-            with self._reporting_at(*path, entry.key):
-                options[option] = _option(option, entry.value)
+        options = defaults.applied(self._defaults, self._options(table, path))
         if len(found.problems) > problems_before:
             return
+        if "env_file" in options:
+            options["env_file"] = self._paths(options["env_file"])
         options["cwd"] = paths.absolute(options.get("cwd", ""), self._folder)
         if "timezone" in self.settings and ("cron" in options or "every" in options):
             options.setdefault("timezone", self.settings["timezone"])
         found.add(name, options, line)
+
+    def _options(self, table: dict[str, Any], path: KeyPath) -> dict[str, Any]:
+        """Those of a command, or the defaults. One with a problem is left out."""
+        options = {}
+        is_of_defaults = len(path) == 1
+        for name, entry in self._entries(table, path).items():
+            with self._reporting_at(*path, entry.key):
+                if is_of_defaults:
+                    defaults.check(name)
+                if not defaults.is_opt_out(name, entry.value, self._defaults):
+                    options[name] = _option(name, entry.value)
+                else:
+                    options[name] = False
+        return options
 
 
 def _command_tables(value: object) -> dict[str, Any]:
@@ -154,7 +202,8 @@ def _command_tables(value: object) -> dict[str, Any]:
 
 def _not_a_setting(name: str, value: object) -> UsageError:
     if isinstance(value, dict | list) or name in _OPTIONS:
-        hint = " A command and its options go in a table such as [commands.backup]."
+        hint = suggest(name, ["defaults"]) if isinstance(value, dict) else ""
+        hint = hint or " A command and its options go in a table such as [commands.backup]."
     else:
         hint = suggest(name, _SETTINGS) or f" The settings are {', '.join(_SETTINGS)}."
     return UsageError(f"{shown(name)} is not a setting.{hint}")
@@ -179,6 +228,8 @@ def _option(name: str, value: Any) -> Any:
         raise UsageError(
             f'{shown(name)} is not an option. Quote a name that has a dot: [commands."a.b"].'
         )
+    if name == "command" and isinstance(value, str) and "\xa0" in _QUOTED.sub("", value):
+        raise UsageError("The command has a no-break space, which parts no words; type it again.")
     if isinstance(value, datetime):  # Without an offset, it is in the schedule's zone.
         value = value.isoformat()
     opts.parse({name: value}, _OPTIONS)

@@ -12,11 +12,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fusee.model.declarations.tasks import TaskSpec, job_options
+from fusee.model.environment import secrets
 from fusee.model.text.variables import HIDDEN, MAY_NAME_A_SECRET, looks_secret
 
 WHOLE_RESULT = "return"  # No parameter can have this name.
 _STAR = "*"  # The key of the positional arguments. Among a task's parameters it begins `*args`.
-_SHORTEST_VALUE = 4  # A shorter value would be found all over a text, and so give itself away.
 _STRING = r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)'  # The last one may have been cut.
 _TOKEN = re.compile(rf'(?P<key>{_STRING})\s*+:|{_STRING}|[\[\]{{}},]|[^\s"\[\]{{}},]+', re.DOTALL)
 
@@ -59,10 +59,8 @@ class Mask(NamedTuple):
         for start, end in self._spans(args):
             for token in _TOKEN.finditer(args, start, end):
                 if not token["key"] and token[0] not in ("true", "false", "null"):
-                    value = _unquoted(token[0])
-                    if len(value) >= _SHORTEST_VALUE:
-                        found |= {value, repr(value)[1:-1], json.dumps(value)[1:-1]}
-        return sorted(found, key=lambda value: (-len(value), value))
+                    found.add(_unquoted(token[0]))
+        return secrets.spellings(found)
 
     def _spans(self, args: str) -> Iterable[tuple[int, int]]:
         if self.names or self.positions or "\\u" in args or MAY_NAME_A_SECRET.search(args.lower()):
@@ -97,12 +95,6 @@ def _mask(secret: tuple[str | int, ...], parameters: tuple[str, ...]) -> Mask:
             if name != parameter:
                 names.add(_STAR)
     return Mask(frozenset(names), frozenset(positions))
-
-
-def hide_values(text: str, values: Iterable[str]) -> str:
-    for value in values:
-        text = text.replace(value, HIDDEN)
-    return text
 
 
 def _spans(

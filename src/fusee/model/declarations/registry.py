@@ -22,6 +22,8 @@ class Registry:
         self.module = ""  # This is the module that made the app.
         self.include: list[str] = []
         self.notify: list[str] = []
+        self.env_files: tuple[str, ...] = ()
+        self.variables: dict[str, str] = {}
         self.handlers: dict[str, Handler] = {}  # Each is here by its name and by each alias.
         self.schedules: dict[str, ScheduleSpec] = {}
         self.on_start: list[Function] = []
@@ -58,7 +60,8 @@ class Registry:
         from fusee.model.declarations.tasks import Declarations
 
         tasks = [handler.full_spec()._replace(name=name) for name, handler in self.handlers.items()]
-        return Declarations(tasks, list(self.schedules.values()), self.notify)
+        schedules = list(self.schedules.values())
+        return Declarations(tasks, schedules, self.notify, self.env_files, self.variables)
 
 
 def call_hooks(hooks: Sequence[Function], wait: Callable[[Awaitable[Any]], object]) -> None:

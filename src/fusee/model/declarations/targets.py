@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fusee.errors import UsageError
+from fusee.model.environment import references
 
 TASK = "task:"
 # The options of a schedule that decide what is sent, and where.
@@ -21,16 +22,21 @@ def _is_url(target: str) -> bool:
     return bool(re.fullmatch(r"(?i)[a-z][a-z0-9+.-]{0,30}://[^\x00-\x1f\x7f]+", target))
 
 
+def _is_whole_variable(address: str) -> bool:
+    """Whether even its scheme comes from a variable."""
+    return address.startswith("${") and address.isprintable()
+
+
 def _is_target(target: object) -> bool:
     if not isinstance(target, str):
         return False
     names_task = target.startswith(TASK) and target != TASK
-    return names_task or _is_url(target)
+    return names_task or _is_url(target) or _is_whole_variable(target)
 
 
 def masked(target: str) -> str:
     """Some services keep their token where others have the host, so only the scheme stays."""
-    if target.startswith(TASK):
+    if target.startswith(TASK) or references.is_only_one(target):
         return target
     if _is_url(target):
         scheme = target.partition("://")[0]
@@ -56,13 +62,36 @@ def parse_notify(value: object, what: str) -> list[str]:
                 f"{what} has an entry that is no alert target; give an apprise URL such as "
                 "mailtos://user:password@example.com, or task:NAME for a task or command."
             )
+        references.check(target, what)
     return targets
 
 
 def parse_ping(value: object, what: str) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"(?i)https?://[!-~]{1,2000}", value):
+    if not isinstance(value, str) or not (_is_ping_url(value) or _is_whole_variable(value)):
         raise UsageError(f"{what} must be a URL in ASCII that begins with https:// or http://.")
+    references.check(value, what)
     return value
+
+
+def _is_ping_url(address: str) -> bool:
+    return bool(re.fullmatch(r"(?i)https?://[!-~]{1,2000}", address))
+
+
+def resolved(option: str, address: str, variables: Mapping[str, str]) -> str:
+    """An address of `notify` or `ping`, with the values of its variables in it."""
+    if not references.has_any(address) or address.startswith(TASK):
+        return address
+    url = references.expand(address, variables, option)
+    if not (_is_ping_url(url) if option == "ping" else _is_url(url)):
+        names = ", ".join(references.names_in(address))
+        raise UsageError(f"{option} is no URL once {names} is put in; correct that variable.")
+    return url
+
+
+def require_variables(options: Mapping[str, Any], variables: Mapping[str, str]) -> None:
+    for target in options.get("notify", ()):
+        resolved("notify", target, variables)
+    resolved("ping", options.get("ping", ""), variables)
 
 
 def require_apprise(targets: Iterable[str]) -> None:

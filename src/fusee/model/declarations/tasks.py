@@ -44,12 +44,18 @@ class Declarations(NamedTuple):
     tasks: list[TaskSpec]
     schedules: list[ScheduleSpec]
     notify: list[str]
+    env_files: tuple[str, ...] = ()
+    variables: dict[str, str] = {}  # noqa: RUF012  # Those files have these. They are never stored.
 
     def plus(self, other: "Declarations") -> "Declarations":
         if twice := {task.name for task in self.tasks} & {task.name for task in other.tasks}:
             raise UsageError(f"{min(twice)!r} is declared twice; give one of them another name.")
         return Declarations(
-            self.tasks + other.tasks, self.schedules + other.schedules, self.notify + other.notify
+            self.tasks + other.tasks,
+            self.schedules + other.schedules,
+            self.notify + other.notify,
+            self.env_files + other.env_files,
+            self.variables | other.variables,
         )
 
 

@@ -32,6 +32,7 @@ class Source(Struct):
     argv: list[str] = []
     database: str | None = None  # It overrides the app's own.
     setup: str = ""  # An attribute that makes its app is given this.
+    variables: dict[str, str] = {}  # These come from a TOML file's env files.
     is_script: bool = False  # The file is also the running __main__.
 
 

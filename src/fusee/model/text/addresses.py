@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from fusee.errors import UsageError
 
@@ -14,11 +15,21 @@ def kind_of(address: str) -> str:
     return _SCHEMES.get(scheme.lower(), SQLITE) if found else SQLITE
 
 
-def resolve(address: "str | os.PathLike[str]", folder: str) -> str:
+def resolve(
+    address: "str | os.PathLike[str]", folder: str, variables: Mapping[str, str] = os.environ
+) -> str:
     """A URL with a plain scheme, or an absolute path; a relative one is taken from `folder`."""
     if not isinstance(address, str | os.PathLike):
         raise UsageError(f"The database is a {type(address).__name__}; give a path or a URL.")
     text = os.fspath(address)
+    if "${" in text:
+        from fusee.model.environment import references
+
+        text = references.expand(text, variables, "The database")
+    elif bare := re.match(r"\$([A-Za-z_]\w*)|%([A-Za-z_]\w*)%", text):
+        raise UsageError(
+            f"The database has {bare[0]}; write a variable as ${{{bare[1] or bare[2]}}}."
+        )
     scheme, found, rest = text.partition("://")
     scheme = scheme.partition("+")[0].lower()  # SQLAlchemy's URLs name a driver there
     if found and scheme in _SCHEMES:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from fusee.model.environment.of_commands import INHERITED
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.nodes import hosts
@@ -20,7 +21,7 @@ def environment(
     """Raises PermissionError if the command's user is out of reach."""
     other = spawn.account(options.get("user"))
     inherits = options.get("inherit_env", True)
-    env = dict(ours) if inherits else {}
+    env = {**ours, **options.get(INHERITED, {})} if inherits else {}
     if other is not None:  # the node's own variables may hold secrets
         env = {"PATH": os.defpath, **other}
     env |= options.get("env", {})

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from fusee.model import limits
 from fusee.model.declarations.tasks import job_rules
+from fusee.model.environment import of_commands, secrets
 from fusee.model.jobs.deadlines import deadline
 from fusee.model.jobs.outcome import Beat
 from fusee.model.jobs.output import Output
@@ -31,6 +32,8 @@ class _Run:
         self.word = word
         self.began = now
         self.output: Output | None = Output()  # None once the command has ended
+        self.secrets = order.options.get(of_commands.SECRETS, ())
+        self.mask = of_commands.mask_for(order.options)
         self.told = 0  # bytes of it that the supervisor has heard of
         self.beat: Beat | None = None
         self.beat_told: Beat | None = None
@@ -61,6 +64,7 @@ class Runs:
         if self._beats is None:
             self._beats = heartbeats.Receiver()
             self._poller.watch(self._beats, self._hear)
+        order.options = of_commands.ready_to_start(order.options)
         word = os.urandom(12).hex()
         extra = {
             MARKER: ledger.marker(self._children.key, child.serial),
@@ -85,7 +89,7 @@ class Runs:
             return
         data = run.pipe.read()
         if run.output and data:
-            run.output.add(data)
+            run.output.add(run.mask.feed(data) if run.mask else data)
             self.has_news = True
         if run.pipe.ended:
             self._poller.forget(run.pipe)
@@ -101,7 +105,9 @@ class Runs:
             for run in self._runs.values():
                 if run.word == word:
                     last = run.beat or Beat(0)
-                    note = last.note if note is None else storable(note, limits.NOTE)
+                    if note is not None:
+                        note = storable(secrets.hide(note, run.secrets), limits.NOTE)
+                    note = last.note if note is None else note
                     done, total = (last.done, last.total) if done is None else (done, total)
                     run.beat, self.has_news = Beat(ticks(), note, done, total), True
                     run.set_deadline(self._clock())
@@ -115,6 +121,8 @@ class Runs:
     def last_news(self, serial: int) -> Iterator[CommandNews]:
         if run := self._runs.get(serial):
             self._read(run)
+            if run.output and run.mask:
+                run.output.add(run.mask.finish())
             self._hear()
             yield from run.news()
             run.output = None

@@ -2,7 +2,8 @@
 
 from functools import lru_cache
 
-from fusee.model.calls.masks import Mask, hide_values, mask_of
+from fusee.model.calls.masks import Mask, mask_of
+from fusee.model.environment import secrets
 from fusee.store.catalog import decode_task
 from fusee.store.queries.job_queries import JobRow
 
@@ -18,8 +19,8 @@ def shown(row: JobRow) -> JobRow:
     values = mask.values(as_text(row.args)) if row.args and (row.error or row.result) else []
     return row._replace(
         args=shown_args(row),
-        error=row.error and hide_values(as_text(row.error), values),
-        result=row.result and hide_values(mask.hide_in_result(row.result), values),
+        error=row.error and secrets.hide(as_text(row.error), values),
+        result=row.result and secrets.hide(mask.hide_in_result(row.result), values),
     )
 
 

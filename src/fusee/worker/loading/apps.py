@@ -14,6 +14,7 @@ from fusee.errors import FuseeError, UsageError
 from fusee.model.declarations import registry as registries
 from fusee.model.declarations.modules import SCRIPT, module_of_file
 from fusee.model.declarations.registry import Registry, RunReached
+from fusee.model.environment import env_files, secrets
 from fusee.model.nodes.messages import Source
 
 
@@ -28,6 +29,7 @@ class LoadError(UsageError):
             what = "".join(traceback.format_exception_only(error)).strip()
             self.cause = f"failed to import: {what}"
         lines = [f"\n  {frame.filename}, line {frame.lineno}: {frame.line}" for frame in frames]
+        self.cause = secrets.hide(self.cause, secrets.of_process)
         super().__init__(f"{source.module or source.file} {self.cause}{''.join(lines)}")
         self.file = frames[-1].filename if frames else None
         self.line = frames[-1].lineno if frames else None
@@ -41,6 +43,7 @@ def load(source: Source) -> Registry:
     """Raises LoadError for whatever goes wrong in the user's code."""
     sys.path[:0] = [folder for folder in source.path if folder not in sys.path]
     sys.argv = source.argv or sys.argv
+    env_files.apply(env_files.for_jobs(source.variables))
     made_before = len(registries.made)
     registries.loading.append(source)
     try:

@@ -155,8 +155,8 @@ class ConcurrentRunner:
             work = owner_for(job).work
             leftovers = Leftovers(job, work, outcome, cut_short=entry.ending is not None)
             await spawned_tasks.end_all(work, leftovers, call)
-        if job._partial_line:
-            job._print(b"", flush=True)
+        if job._partial_line or job._mask:
+            job._finish_output()
         del self.entries[job.id]
         job._has_ended = True
         job._watch = None

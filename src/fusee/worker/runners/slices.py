@@ -90,8 +90,8 @@ class SliceRunner:
                 self._end_leftovers(job, job._spawned, outcome)
         finally:
             Current.job = job._watch = None
-            if job._partial_line:
-                job._print(b"", flush=True)
+            if job._partial_line or job._mask:
+                job._finish_output()
         if link.terminating:  # The job was cut short, and the keeper says why.
             raise Terminated
         if job._deadline:

@@ -107,7 +107,7 @@ def add(
     done = f"Added {name}" if changed else f"{name} is already stored like this"
     context.changed(f"{done}, switched off" if off else done)
     _show_next_run(context, name)
-    _warn_of_mistakes(options)
+    _warn_of_mistakes(options, context.target.declarations.variables)
     if cause := nodes.why_untrusted(database):
         output.warn(
             f"Warning: a node will not run it, since {cause}. If you trust them all, start the "
@@ -232,9 +232,9 @@ def _show_next_run(context: Context, name: str) -> None:
         output.say(f"It is {found['status']}; `{context.command('on', name)}` switches it on.")
 
 
-def _warn_of_mistakes(options: dict[str, Any]) -> None:
+def _warn_of_mistakes(options: dict[str, Any], app_variables: dict[str, str]) -> None:
     """Only warnings, since the node may be on another machine."""
-    for missing in machine.missing_for(options):
+    for missing in machine.missing_for(options, app_variables):
         output.warn(f"Warning: {missing.cause}")
     command = options.get("command")
     arguments = command if isinstance(command, list) else []

@@ -1,0 +1,1 @@
+"""Variables from outside the database: env files, `${NAME}`, and hiding their secrets."""

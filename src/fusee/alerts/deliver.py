@@ -14,8 +14,8 @@ import msgspec
 
 from fusee.alerts.outbox import ADDRESS, HOPELESS, SENDER
 from fusee.errors import FuseeError, UsageError
-from fusee.model.nodes.hosts import this_host
 from fusee.model.declarations.targets import ALERT, MAIL, PING, masked, require_apprise, resolved
+from fusee.model.nodes.hosts import this_host
 from fusee.model.text.cleaning import printable
 from fusee.system.mail import NO_SENDMAIL, find_sendmail
 from fusee.system.processes.accounts import own_name

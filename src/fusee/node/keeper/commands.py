@@ -21,14 +21,15 @@ def environment(
     """Raises PermissionError if the command's user is out of reach."""
     other = spawn.account(options.get("user"))
     inherits = options.get("inherit_env", True)
-    env = {**ours, **options.get(INHERITED, {})} if inherits else {}
+    of_node = {**ours, **options.get(INHERITED, {})}
+    env = of_node if inherits else {}
     if other is not None:  # the node's own variables may hold secrets
         env = {"PATH": os.defpath, **other}
     env |= options.get("env", {})
     path, scripts = env.get("PATH", os.defpath), os.path.dirname(sys.executable)
     if inherits and scripts not in path.split(os.pathsep):  # so that `fusee heartbeat` is found
         env["PATH"] = f"{path}{os.pathsep}{scripts}"
-    env[hosts.VARIABLE] = ours.get(hosts.VARIABLE) or hosts.this_host()
+    env[hosts.VARIABLE] = of_node.get(hosts.VARIABLE) or hosts.this_host()
     return env | {"FUSEE_JOB_ID": str(claim.id), "FUSEE_ATTEMPT": str(claim.attempt)}
 
 

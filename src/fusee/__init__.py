@@ -8,13 +8,13 @@ __version__ = "0.1.0"
 _HOMES = {
     "api.app": "App",
     "api.daemon": "Daemon QueueDaemon",
-    "api.job": "Attempt Job Progress",
+    "api.job": "Attempt Job Progress StepRecord",
     "api.schedule": "Schedule",
     "api.task": "Task",
     "api.workflows": "Step Workflow",
     "errors": (
         "ArgumentError CommitUnknown DatabaseError DatabaseUnavailable FuseeError JobFailed "
-        "NotFound ResultTimeout UsageError"
+        "NotFound ResultTimeout SignalTimeout UsageError"
     ),
     "locks.common.holder": "Holder LockError LockHeld",
     "locks.local.machine_lock": "lock",

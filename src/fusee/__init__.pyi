@@ -6,6 +6,7 @@ from fusee.api.daemon import QueueDaemon as QueueDaemon
 from fusee.api.job import Attempt as Attempt
 from fusee.api.job import Job as Job
 from fusee.api.job import Progress as Progress
+from fusee.api.job import StepRecord as StepRecord
 from fusee.api.schedule import Schedule as Schedule
 from fusee.api.task import Task as Task
 from fusee.api.workflows import Step as Step
@@ -18,6 +19,7 @@ from fusee.errors import FuseeError as FuseeError
 from fusee.errors import JobFailed as JobFailed
 from fusee.errors import NotFound as NotFound
 from fusee.errors import ResultTimeout as ResultTimeout
+from fusee.errors import SignalTimeout as SignalTimeout
 from fusee.errors import UsageError as UsageError
 from fusee.locks.common.holder import Holder as Holder
 from fusee.locks.common.holder import LockError as LockError

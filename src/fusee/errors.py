@@ -47,6 +47,10 @@ class ResultTimeout(FuseeError, TimeoutError):
     """The job did not finish in the time that the caller would wait."""
 
 
+class SignalTimeout(FuseeError, TimeoutError):
+    """No signal came in the time that `job.wait_for` would wait."""
+
+
 def suggest(word: str, choices: "list[str] | tuple[str, ...]") -> str:
     """A sentence that names the nearest choice, or nothing if none is near."""
     import difflib

@@ -37,7 +37,8 @@ class RunReports:
                 if options.get("mailto"):
                     _mail(change, settled, options)
         for claim in change.claimed:
-            if claim.schedule and (options := routes.options.get(claim.schedule_name)):
+            is_start = claim.schedule and not claim.resumes
+            if is_start and (options := routes.options.get(claim.schedule_name)):
                 self._ping(change, claim.schedule_name, options, "start")
 
     def _ping(self, change: Change, name: str, options: opts.Options, event: str) -> None:

@@ -203,6 +203,11 @@ class App(HasRegistry):
         self.registry.around.append(as_context(hook))
         return hook
 
+    def _add_failure_handler(self, of: Any, target: Any, values: Mapping[str, Any]) -> Any:
+        from fusee.api.machinery.failure_handlers import add_failure_handler
+
+        return add_failure_handler(self, of, target, values)
+
     def alert_targets(self, notify: Any) -> list[str]:
         """URLs as they are, and functions and tasks as `task:NAME`."""
         if not notify:  # Most apps have none, and need not pay for the import.
@@ -242,6 +247,17 @@ class App(HasRegistry):
     def group(self, steps: Iterable[Step], then: Step | None = None) -> Workflow:
         """Steps that run side by side, and a last one that starts once they are all done."""
         return self.chain(steps) if then is None else self.chain(steps, then)
+
+    def signal(self, name: str, value: object = None, *, connection: Any = ...) -> None:
+        """Ends a `job.wait_for(name)` of each job that has been enqueued so far, now or later."""
+        from fusee.api.machinery import signalling
+
+        signalling.send(self, signalling.prepare(name, value), connection)
+
+    async def asignal(self, name: str, value: object = None, *, connection: Any = ...) -> None:
+        from fusee.api.machinery import signalling
+
+        await signalling.send_async(self, signalling.prepare(name, value), connection)
 
     def inputs(self) -> list[Any]:
         """Inside a job: the results of the jobs that it waited for, in their order."""
@@ -368,14 +384,27 @@ class App(HasRegistry):
 
         running.run(self, running.source_of(self.module), options)
 
-    def drain(self, *, queues: Iterable[str] | None = None, schedules: bool = False) -> int:
-        """Runs what is ready in this process, for tests. Returns the number of attempts."""
+    def drain(
+        self,
+        *,
+        queues: Iterable[str] | None = None,
+        schedules: bool = False,
+        skip_sleeps: bool = False,
+        signals: Mapping[str, object] | None = None,
+    ) -> int:
+        """Runs what is ready in this process, for tests. Returns the number of attempts.
+
+        `skip_sleeps` ends each `job.sleep` at once. Each of `signals` is sent, with its value,
+        when a job has come to wait for it.
+        """
+        from fusee.api.machinery.fast_forward import FastForward
         from fusee.node.inline import drain
         from fusee.node.settings import parse_settings
 
         self.registry.import_included()
         settings = parse_settings(queues=queues, drain=not schedules)
-        return drain(self.registry, self.store, settings, self._async_job_runner())
+        ahead = FastForward(self.store, skip_sleeps=skip_sleeps, signals=signals or {})
+        return drain(self.registry, self.store, settings, self._async_job_runner(), ahead.move)
 
     def _async_job_runner(self) -> Wait | None:
         """How `drain` runs an async job, if not in an event loop of its own."""

@@ -10,14 +10,17 @@ from fusee.api.machinery.app_core import AppCore
 from fusee.api.machinery.result_type import Result
 from fusee.errors import JobFailed, NotFound, ResultTimeout, UsageError
 from fusee.model import states
+from fusee.model.calls import payload
 from fusee.model.calls.awaiting import Handle
 from fusee.model.calls.signature import Call, Signature
 from fusee.model.jobs.raises import Snooze
+from fusee.model.jobs.steps import StepKind, StepRow
 from fusee.model.states import EndReason
 from fusee.store.jobs import control
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.durable import restarts, steps
 from fusee.store.jobs.rules import dependencies
-from fusee.store.queries import job_queries
+from fusee.store.queries import job_queries, step_queries
 from fusee.store.queries.job_queries import AttemptRow, JobRow
 from fusee.timing.durations import Duration, format_duration, seconds
 from fusee.timing.moments import from_micros
@@ -45,6 +48,19 @@ class Attempt(NamedTuple):
     node: int | None
 
 
+class StepRecord(NamedTuple):
+    """One step or wait of a durable function."""
+
+    name: str
+    kind: str  # It is call, sleep, signal or children.
+    status: str  # It is waiting, done, failed, or dropped for a wait that the job has given up.
+    started: datetime
+    finished: datetime | None
+    until: datetime | None  # This is the end of a sleep, or a signal's timeout.
+    result: Any  # It is plain JSON data. A signal's is its name and its value.
+    error: str | None
+
+
 def optional_time(micros: int | None) -> datetime | None:
     return None if micros is None else from_micros(micros)
 
@@ -67,6 +83,19 @@ def _attempt(row: AttemptRow) -> Attempt:
         progress=None if row.done is None else Progress(row.done, row.total),
         output=row.output or b"",
         node=row.owner,
+    )
+
+
+def _step(row: StepRow, job: JobRow) -> StepRecord:
+    return StepRecord(
+        name=row.name,
+        kind=StepKind(row.kind).name.lower(),
+        status=step_queries.status_name(row, is_job_finished=job.state in states.FINISHED),
+        started=from_micros(row.started),
+        finished=optional_time(row.finished),
+        until=optional_time(row.due),
+        result=payload.decoder().decode(row.result or "null"),
+        error=row.error,
     )
 
 
@@ -155,6 +184,24 @@ class Job(Handle, Generic[Result]):
         """The jobs that it waits or waited for."""
         return [Job(self._app, job) for job, _ in self._needs()]
 
+    @property
+    def steps(self) -> list[StepRecord]:
+        row = self._row()
+        found = self._app.store.read(lambda db: step_queries.listed(db, row.id))
+        return [_step(step, row) for step in found]
+
+    @property
+    def children(self) -> "list[Job]":
+        """The jobs that its `job.run` calls have enqueued."""
+        job = self._row().id
+        ids = self._app.store.read(lambda db: steps.children_of(db, [job]))
+        return [Job(self._app, child) for child in sorted(ids)]
+
+    @property
+    def parent(self) -> "Job | None":
+        parent = self._app.store.read(lambda db: step_queries.parent(db, self.id))
+        return None if parent is None else Job(self._app, parent)
+
     def _needs(self) -> list[tuple[int, bool]]:
         return self._app.store.read(lambda db: job_queries.needs(db, self.id))
 
@@ -220,10 +267,13 @@ class Job(Handle, Generic[Result]):
         job = self._row().id
         return bool(self._app.store.change(lambda change: control.cancel(change, [job])))
 
-    def retry(self) -> "Job[Result]":
-        """Runs it again now. Returns it, or the unfinished job that has its unique key."""
-        job = self._row().id
-        found = self._app.store.change(lambda change: control.retry(change, [job]))
+    def retry(self, *, from_start: bool = False) -> "Job[Result]":
+        """Runs it again now. Returns it, or the unfinished job that has its unique key.
+
+        It resumes after its finished steps, unless it is to run `from_start`.
+        """
+        job, run_again = self._row().id, restarts.from_start if from_start else control.retry
+        found = self._app.store.change(lambda change: run_again(change, [job]))
         if job not in found:
             raise UsageError(
                 f"Job {self.id} is {self.state}; only a finished job, "
@@ -241,5 +291,6 @@ class Job(Handle, Generic[Result]):
 
         if not self._app.store.change(move):
             raise UsageError(
-                f"Job {self.id} is {self.state}; only a waiting job can be given a new time."
+                f"Job {self.id} is {self.state}; only a waiting job can be given a new time, "
+                "and not one that waits for a signal or for its children."
             )

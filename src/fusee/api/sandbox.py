@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
@@ -82,13 +82,26 @@ class Sandbox:
         self._move_to(self._time_of(when))
 
     def drain(
-        self, *, queues: Iterable[str] | None = None, schedules: bool = False, check: bool = False
+        self,
+        *,
+        queues: Iterable[str] | None = None,
+        schedules: bool = False,
+        skip_sleeps: bool = False,
+        signals: Mapping[str, object] | None = None,
+        check: bool = False,
     ) -> int:
         """`app.drain()`. `check` raises JobFailed if a job has failed or awaits a retry."""
-        ran = self.app.drain(queues=queues, schedules=schedules)
+        ran = self.app.drain(
+            queues=queues, schedules=schedules, skip_sleeps=skip_sleeps, signals=signals
+        )
         if check and (failed := self.app.jobs("failed") + self.app.jobs(retrying=True)):
             raise JobFailed(f"Job {failed[0].id} ({failed[0].task}) failed: {failed[0].error}")
         return ran
+
+    def signal(self, name: str, value: object = None) -> int:
+        """Sends a signal, and runs the jobs that it wakes. Returns the number of attempts."""
+        self.app.signal(name, value)
+        return self.drain()
 
     def run_for(self, when: Duration | datetime, *, schedules: bool = True) -> int:
         """Lets that time pass, and runs each job, retry and schedule as its moment comes."""

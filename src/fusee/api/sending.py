@@ -54,12 +54,17 @@ class Sender:
         if self.after:
             self.refuse_unique()
 
-    def refuse_unique(self) -> None:
+    def refuse_unique(
+        self, also: str = "wait for other jobs, since a duplicate would not wait for them"
+    ) -> None:
         if self.draft.options.get("unique"):
             raise UsageError(
-                f"A job of {self.name} cannot be unique and also wait for other jobs, since a "
-                "duplicate would not wait for them; add using(unique=False)."
+                f"A job of {self.name} cannot be unique and also {also}; add using(unique=False)."
             )
+
+    @property
+    def result_signature(self) -> Signature:
+        return self._handler.result_signature if self._handler else self._signature
 
     def prepare(self, call: Call) -> Prepared:
         return Prepared(
@@ -85,9 +90,10 @@ class Sender:
         return self.app.connection() if self.app.connection else None
 
     def insert(self, db: Session, prepared: Prepared) -> list[int]:
+        barriers.check_exist(db, self.app.name, self.after)
         ids = insert_jobs(db, self.draft, *prepared, has_dependencies=bool(self.after))
         if self.after:
-            barriers.attach(db, self.app.name, ids, fresh=(), older=self.after)
+            barriers.attach(db, ids, fresh=(), older=self.after)
             barriers.look_up(db, self.app.name, self.after)
         return ids
 

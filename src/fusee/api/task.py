@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import fusee
     from fusee.api.job import Job
     from fusee.api.machinery.app_core import AppCore
-    from fusee.api.option_types import CallOptions
+    from fusee.api.option_types import CallOptions, TaskOptions
     from fusee.api.sending import Sender
     from fusee.api.workflows import Step
     from fusee.model.declarations.handler import Handler
@@ -76,6 +76,16 @@ class Task(Generic[P, R]):
         if sender.after:
             changed._given["after"] = sender.after  # A generator can be read only once.
         return changed
+
+    @overload
+    def on_failure(self, target: Callable[[Job], T], /) -> Task[[Job], T]: ...
+    @overload
+    def on_failure(self, /, **options: Unpack[TaskOptions]) -> Decorator: ...
+    def on_failure(self, target: Any = None, /, **options: Any) -> Any:
+        """Gives the function a job of its own for each job of this task that fails for good."""
+        # The declaring module imports this one, so the app is asked.
+        decorate = functools.partial(self._app._add_failure_handler, self.handler, values=options)
+        return decorate if target is None else decorate(target)
 
     # Each of these has a first form for an async function, whose job gives what it awaits.
 

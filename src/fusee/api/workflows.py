@@ -27,6 +27,16 @@ class Step(NamedTuple, Generic[Result]):
     prepared: Prepared
     names_connection: bool  # Whether `using` gave it a connection of its own.
 
+    def new_job(self, app: str) -> NewJobs:
+        """For `job.run`."""
+        if self.sender.app.name != app:
+            raise UsageError(f"This is a step of the app {self.sender.app.name}, and not of {app}.")
+        self.sender.refuse_unique("be a child, since a duplicate would have another parent")
+        return self.sender.new_jobs(self.prepared)
+
+    def result_reader(self) -> Any:
+        return self.sender.result_signature.result_reader
+
 
 class Workflow(Handle):
     def __init__(self, app: AppCore, stages: list[list[Job]], *, ends_in_group: bool) -> None:

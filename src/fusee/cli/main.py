@@ -46,6 +46,7 @@ _SECTIONS = {
         "show": "commands.jobs.listing:show",
         "retry": "commands.jobs.control:retry",
         "cancel": "commands.jobs.control:cancel",
+        "signal": "commands.jobs.signal:signal",
         "queues": "commands.jobs.queues:queues",
         "pause": "commands.jobs.pausing:pause",
         "resume": "commands.jobs.pausing:resume",

@@ -82,10 +82,13 @@ class WaitReason(IntEnum):
     WINDOW = 5  # Its schedule does not allow a start at this time of day.
     PROBATION = 6  # It and other jobs are suspected of killing their node, and start one by one.
     SHORTAGE = 7  # Its machine could not start a process.
+    SLEEP = 10  # It has called `job.sleep`.
     GATE = 20  # A limit or a rate has no room.
     DEPENDENCIES = 21
     DUPLICATE_RUNNING = 22  # An earlier job with its unique key is still running.
     OVERLAP = 23  # Its data schedule has as many runs running as it allows.
+    SIGNAL = 30
+    CHILDREN = 31
 
     @property
     def state(self) -> int:
@@ -112,6 +115,7 @@ class EndReason(IntEnum):
     MERGED = 45  # It is a duplicate too, and its caller holds a `Job` that follows the other.
     REPLACED = 46  # A later job with its unique key does its work.
     WITHDRAWN = 47  # Its schedule, command, lock or alert address no longer wants it.
+    PARENT_CANCELLED = 50
 
     @property
     def state(self) -> int:

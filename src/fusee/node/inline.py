@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+import msgspec
 
 from fusee.model.calls.awaiting import awaited
 from fusee.model.declarations.registry import Registry, call_hooks
@@ -20,11 +23,14 @@ from fusee.node.keeper import commands
 from fusee.node.settings import Settings
 from fusee.node.turns import Turns
 from fusee.store.database import Database
+from fusee.store.jobs import requests
 from fusee.system.clock import ticks
 from fusee.system.ipc.pipes import wait_for
 from fusee.worker import capture
 from fusee.worker.calls import Calls
+from fusee.worker.context import RunningJob
 from fusee.worker.link import Link
+from fusee.worker.requests import encode_body, result_of
 from fusee.worker.runners.recycling import Recycling
 from fusee.worker.runners.slices import SliceRunner
 
@@ -47,11 +53,31 @@ class _RoomForOne:
         return claims[:1]
 
 
+class _OwnRequester:
+    """Stores a job's steps at once, where a worker would ask its node to."""
+
+    def __init__(self, member: Membership) -> None:
+        self._member = member
+        self._lock = threading.Lock()
+
+    def store(self, job: RunningJob, body: m.RequestBody) -> Any:
+        member = self._member
+        request = m.JobRequest(0, job.id, job.attempt, 0, 1, encode_body(body))
+        with self._lock:
+            [answer], _ = member.change(lambda change: requests.store(change, member.id, [request]))
+        return msgspec.to_builtins(result_of(job, answer))
+
+    async def store_async(self, job: RunningJob, body: m.RequestBody) -> Any:
+        await asyncio.sleep(0)  # The job's other tasks get their turn, as they do in a worker.
+        return self.store(job, body)
+
+
 class _Inline:
     def __init__(self, registry: Registry, member: Membership, wait: Wait) -> None:
         self._member = member
         self.results = Results()
         link = Link(self._hear)
+        link.app, link.requester = registry.name, _OwnRequester(member)
         calls = Calls(registry, wait, interrupt=KeyboardInterrupt)
         self._slices = SliceRunner(link, calls, Recycling(link, m.WorkerLimits()))
 
@@ -101,9 +127,16 @@ class _Inline:
 
 
 def drain(
-    registry: Registry, database: Database, settings: Settings, wait: Wait | None = None
+    registry: Registry,
+    database: Database,
+    settings: Settings,
+    wait: Wait | None = None,
+    when_idle: Callable[[], bool] = lambda: False,
 ) -> int:
-    """How many attempts ran. Nothing here can end a job, so timeouts do not apply."""
+    """How many attempts ran. Nothing here can end a job, so timeouts do not apply.
+
+    `when_idle` may make more work, and says whether it has.
+    """
     member = _join(database, settings.queues)
     ran = 0
     with _event_loop() as own_wait, capture.captured():
@@ -123,6 +156,8 @@ def drain(
                     turns.fires = False
                 turn = turns.take(found, _RoomForOne)
                 if turn is None:
+                    if when_idle():
+                        continue
                     break
                 has_moved = turn.did_something or found.is_due(found.next_rate)
                 idle_turns = 0 if has_moved else idle_turns + 1

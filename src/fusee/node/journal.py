@@ -17,6 +17,7 @@ from fusee.model.jobs.outcome import Claim, Streak
 from fusee.model.jobs.settle import Settled
 from fusee.model.schedules.due import BACKOFF, OVERLAP
 from fusee.model.schedules.plans import is_loop
+from fusee.model.states import WaitReason
 from fusee.model.text.cleaning import first_line, printable
 from fusee.store.jobs.change import Change, Event
 from fusee.store.jobs.outcomes import BULK
@@ -26,6 +27,11 @@ from fusee.timing.moments import SECOND
 log = logging.getLogger("fusee")
 _LINES_PER_SECOND = 50  # Each sort of line has this budget.
 _WARNING_EVENTS = ("failed", "halted", "node died", "malformed", "missed", "clock")
+_WAITS = {
+    WaitReason.SLEEP: "sleeps",
+    WaitReason.SIGNAL: "waits for a signal",
+    WaitReason.CHILDREN: "waits for its children",
+}
 
 
 class _Budget:
@@ -89,7 +95,8 @@ def _started(claims: Sequence[Claim]) -> None:
         is_of_loop = claim.schedule and is_loop(job_options({}, claim.options))
         if not is_of_loop and not claim.keys_only:
             again = f" (attempt {claim.attempt})" if claim.attempt > 1 else ""
-            _job(claim, f"started{again}", "started")
+            what = "resumed" if claim.resumes else "started"
+            _job(claim, f"{what}{again}", what)
 
 
 def _streak(done: Streak) -> None:
@@ -124,6 +131,8 @@ def ended(settled: Settled) -> None:
         _job(attempt.claim, f"failed after {took}: {why}", "failed", logging.ERROR)
     elif after.state == states.CANCELLED:
         _job(attempt.claim, f"cancelled: {why}", "cancelled")
+    elif after.wait_reason in _WAITS:
+        _job(attempt.claim, _WAITS[after.wait_reason], "waiting")
     elif outcome.kind == kinds.SNOOZED:
         _job(attempt.claim, f"snoozed; runs again {when}", "snoozed")
     else:

@@ -23,6 +23,7 @@ from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import admission, claims, rates, requests, transitions
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.claims import Room
+from fusee.store.jobs.durable import waits
 from fusee.store.queries import outlook
 from fusee.store.queries.outlook import Outlook
 from fusee.store.schedules import firing, runs, switches
@@ -260,6 +261,10 @@ class Turns:
                 rule.on_time()
         if found.is_due(found.next_job):
             transitions.release_due(change)
+        if found.first_signal is not None:
+            waits.deliver_signals(change)
+        if found.is_due(found.next_timeout):
+            waits.time_out(change)
         if found.first_todo is not None:
             backlog.work_off_oldest(change)
         if gates := self.knowledge.gates_to_open:

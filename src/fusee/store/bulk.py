@@ -8,6 +8,7 @@ from fusee.model import states
 from fusee.store.database import Database
 from fusee.store.jobs import control
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.durable import restarts
 from fusee.store.queries.job_lists import find_ids
 from fusee.store.queries.job_queries import Filter
 
@@ -15,7 +16,7 @@ _BATCH = 500
 UNFINISHED = [states.NAMES[state] for state in states.UNFINISHED]  # in the order that jobs pass
 
 
-def retry(database: Database, wanted: Filter) -> int:
+def retry(database: Database, wanted: Filter, *, from_start: bool = False) -> int:
     """How many jobs run again. With no state given, the failed ones do."""
     state = wanted.state or ("scheduled" if wanted.retrying else "failed")
     ids = _find(database, wanted._replace(state=state))
@@ -25,12 +26,15 @@ def retry(database: Database, wanted: Filter) -> int:
         )
     # A job may move on between the search and its batch, and must then not run once more.
     only = [number for number, name in states.NAMES.items() if name == state]
-    return retry_these(database, ids, only)
+    return retry_these(database, ids, only, from_start=from_start)
 
 
-def retry_these(database: Database, ids: Iterable[int], only: Collection[int]) -> int:
+def retry_these(
+    database: Database, ids: Iterable[int], only: Collection[int], *, from_start: bool = False
+) -> int:
     """Earlier steps go first, so that later ones find them running again."""
-    return _in_batches(database, sorted(ids), partial(control.retry, only=only))
+    run_again = restarts.from_start if from_start else control.retry
+    return _in_batches(database, sorted(ids), partial(run_again, only=only))
 
 
 def cancel(database: Database, wanted: Filter) -> int:

@@ -24,6 +24,8 @@ class TodoKind(IntEnum):
     REQUEUE_RUNS = 7  # runs of the schedule `subject` may still be in its old queue
     REVIEW_GATE = 8  # after a pause or a deploy, jobs may hold places at `subject` in vain
     APPLY_SCHEDULE_REQUESTS = 9  # callers' transactions have added or removed data schedules
+    CANCEL_CHILDREN = 12  # the job `subject` was cancelled, and its children may be unfinished
+    REVIEW_WAITS = 13  # a wait of the job `subject` may be over
 
 
 class Todo(NamedTuple):

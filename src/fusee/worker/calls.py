@@ -69,7 +69,9 @@ class Calls:
             raise
         except BaseException as error:
             return self._raised(job, error)
-        return DONE if value is None and job._rescheduled is None else self._returned(job, value)
+        if value is None and job._rescheduled is None and job._durable is None:
+            return DONE
+        return self._returned(job, value)
 
     async def call_async(self, job: RunningJob) -> Outcome:
         try:
@@ -132,6 +134,8 @@ class Calls:
             return stack.pop_all()
 
     def _returned(self, job: RunningJob, value: object) -> Outcome:
+        if job._durable and (waiting := job._durable.replay.end(None)):
+            return waiting
         if job._rescheduled:
             return _snoozed(job._rescheduled)
         if value is None:
@@ -143,6 +147,8 @@ class Calls:
             return Outcome(kinds.DONE, error=str(error))
 
     def _raised(self, job: RunningJob, error: BaseException) -> Outcome:
+        if job._durable and (waiting := job._durable.replay.end(error)):
+            return waiting
         reason = ""
         if isinstance(error, Abort | Skip | Refused):
             reason = storable(job._hide(str(error)), limits.ERROR)
@@ -168,7 +174,11 @@ class Calls:
                 return self._returned(job, None)
         handler = self._handlers.get(job.task)
         is_final = handler and handler.retry_on and not isinstance(error, handler.retry_on)
-        return Outcome(kinds.ABORTED if is_final else kinds.FAILED, job._hide(describe(error)))
+        failed_step = job._durable.replay.failed_step(error) if job._durable else None
+        if failed_step is not None and not (handler and handler.retry_on):
+            is_final = True  # Its children have had their own retries, or its wait its whole time.
+        kind = kinds.ABORTED if is_final else kinds.FAILED
+        return Outcome(kind, job._hide(describe(error)), failed_step=failed_step)
 
 
 class _NotRun(Exception):

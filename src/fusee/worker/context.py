@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast, overload
 
 from fusee.errors import UsageError
 from fusee.model import limits
@@ -24,11 +24,16 @@ from fusee.system.clock import ticks
 from fusee.system.processes import ledger
 from fusee.timing.durations import Duration
 from fusee.timing.moments import SECOND, from_micros
+from fusee.worker.durable import waits
 from fusee.worker.link import Link
 
 if TYPE_CHECKING:
+    import fusee
+    from fusee.worker.durable.calls import DurableCalls
     from fusee.worker.spawn_records import SpawnedWork
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _CHUNK = 32 * 1024
 
 
@@ -48,6 +53,7 @@ class RunningJob:
     _spawned: "SpawnedWork | None" = None
     _is_awaiting = False  # A plain function has returned an awaitable, and the loop now runs it.
     _deadline: Deadline | None = None
+    _durable: "DurableCalls | None" = None
     _watch: Callable[["RunningJob"], None] | None = None
 
     def __init__(self, link: Link, claim: Claim, rules: JobRules) -> None:
@@ -103,6 +109,70 @@ class RunningJob:
     def reschedule(self, when: Duration | datetime) -> None:
         """Once the task returns, the job waits and runs again. It uses no retry."""
         self._rescheduled = Snooze(when)
+
+    # Durable functions. After a crash, a retry or a wait, the function runs again from its top,
+    # and each of these calls that had finished returns what it has stored.
+
+    def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Calls the function, unless it has returned before. Its result is committed first."""
+        return cast(R, self._durable_calls().step(name, function, args, kwargs))
+
+    @overload
+    async def astep(
+        self, name: str, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    @overload
+    async def astep(
+        self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    async def astep(self, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await self._durable_calls().step_async(name, function, args, kwargs)
+
+    def sleep(self, name: str, until: Duration | datetime) -> None:
+        """Waits for a duration or until a time, as a row that needs no worker."""
+        self._durable_calls().wait(waits.sleep(name, until))
+
+    async def asleep(self, name: str, until: Duration | datetime) -> None:
+        await self._durable_calls().wait_async(waits.sleep(name, until))
+
+    def wait_for(
+        self, signal: str | Iterable[str], timeout: Duration | datetime | None = None
+    ) -> Any:
+        """The value of the next signal of this name. For a list of names, `(name, value)`."""
+        return self._durable_calls().wait(waits.signal(signal, timeout))
+
+    async def await_for(
+        self, signal: str | Iterable[str], timeout: Duration | datetime | None = None
+    ) -> Any:
+        return await self._durable_calls().wait_async(waits.signal(signal, timeout))
+
+    # A Step is a tuple, and so is iterable itself.
+    @overload
+    def run(self, name: str, steps: "fusee.Step[R]") -> R: ...
+    @overload
+    def run(self, name: str, steps: "Iterable[fusee.Step[R]]") -> list[R]: ...
+    def run(self, name: str, steps: object) -> Any:
+        """Enqueues one `task.step(…)` or a list of them, once, and waits for their results."""
+        return self._durable_calls().wait(waits.children(self._link.app, name, steps))
+
+    @overload
+    async def arun(self, name: str, steps: "fusee.Step[R]") -> R: ...
+    @overload
+    async def arun(self, name: str, steps: "Iterable[fusee.Step[R]]") -> list[R]: ...
+    async def arun(self, name: str, steps: object) -> Any:
+        wait = waits.children(self._link.app, name, steps)
+        return await self._durable_calls().wait_async(wait)
+
+    def _durable_calls(self) -> "DurableCalls":
+        if self._durable is None:
+            from fusee.worker.durable.calls import DurableCalls
+
+            if (requester := self._link.requester) is None:
+                raise UsageError("A process that a job has forked cannot take the job's steps.")
+            ask, ask_async = partial(requester.store, self), partial(requester.store_async, self)
+            # Two of the job's threads may have come this far.
+            vars(self).setdefault("_durable", DurableCalls(self._claim, ask, ask_async))
+        return cast("DurableCalls", self._durable)
 
     @cached_property
     def _secrets(self) -> list[str]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from msgspec.json import encode
 
@@ -23,6 +24,8 @@ class Link:
         self.slot = ledger.private_slot()
         self.keeper = ledger.private_slot()
         self.marker = ""
+        self.app = ""  # its name
+        self.requester: Any = None  # It has the node store a job's steps.
         self.terminating = False
 
     def ring(self) -> None:
@@ -96,6 +99,7 @@ class NodeLink(Link):
         if not self._detached:
             self._detached = True
             self.report = refuse
+            self.requester = None
             self.slot = ledger.private_slot()
             self.channel.close()
             self._pipe.close()

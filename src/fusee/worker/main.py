@@ -136,7 +136,8 @@ def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) 
                 registry = apps.load(msgspec.json.decode(os.environ.pop(SOURCE), type=Source))
             capture.capture_logging()
             registry.close()  # A connection that the import has opened has no ticket.
-        registry.requester = Requester(link, answers, registry.database)
+        link.app = registry.name
+        link.requester = registry.requester = Requester(link, answers, registry.database)
         if registry.database and addresses.kind_of(registry.database) != addresses.SQLITE:
             tickets.by_database[registry.database] = tickets.Tickets(order.ledger)
         spawn.after_fork(lambda: _leave_worker(link, registry))

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from fusee.errors import CommitUnknown, DatabaseUnavailable
-from fusee.model.nodes.messages import Answer, Failed, JobRequest, RequestBody, Stored
+from fusee.model.nodes.messages import Answer, Failed, JobRequest, OpenWait, RequestBody, Stored
 from fusee.system.clock import ticks
 from fusee.system.ipc.channel import Channel
 from fusee.system.processes import threads
@@ -32,6 +32,7 @@ _MOST_AT_ONCE = 200
 # The node answers an overdue request itself, since only it knows whether a commit is in doubt. It
 # may first have to wait out a statement of its own, for up to this many seconds.
 _ANSWER_MARGIN = 6.0
+_STEP_PATIENCE = 86_400.0
 _WAIT_STEP = 0.05  # On Windows no signal handler runs while a thread waits for a lock.
 
 
@@ -66,6 +67,13 @@ class Requester:
         """False if a job has pointed its app at a sandbox, or runs others with `app.drain()`."""
         return job._link is self._link and database == self._database and not job._has_ended
 
+    def store(self, job: RunningJob, body: RequestBody) -> Any:
+        """For steps. To give up on a database that is away would mean to do their work again."""
+        return self.ask(Request(job, body, _rows_of(body), _STEP_PATIENCE))
+
+    async def store_async(self, job: RunningJob, body: RequestBody) -> Any:
+        return await self.ask_async(Request(job, body, _rows_of(body), _STEP_PATIENCE))
+
     def ask(self, request: Request) -> Any:
         """Returns the request's result once it is committed."""
         sent = self._send(request)
@@ -75,7 +83,7 @@ class Requester:
             except TimeoutError:
                 pass
             else:
-                return _result(request.job, answer)
+                return result_of(request.job, answer)
             _seconds_left(request.job, sent)
 
     async def ask_async(self, request: Request) -> Any:
@@ -92,11 +100,11 @@ class Requester:
                     await asyncio.wait([answer], timeout=_seconds_left(request.job, sent))
             finally:
                 answer.cancel()  # its loop may be closed by the time that the answer comes
-        return _result(request.job, sent.answer.result())
+        return result_of(request.job, sent.answer.result())
 
     def _send(self, request: Request) -> _Sent:
         job, link = request.job, self._link
-        body = msgspec.Raw(msgspec.json.encode(request.body, enc_hook=_plain_text))
+        body = encode_body(request.body)
         self._start_reader()
         number = next(self._numbers)
         answer = self._unanswered[number] = Future()
@@ -124,6 +132,15 @@ class Requester:
         self._channel.close()
 
 
+def _rows_of(body: RequestBody) -> int:
+    children = body.children if isinstance(body, OpenWait) else []
+    return 1 + sum(len(jobs.payloads) for jobs in children)
+
+
+def encode_body(body: RequestBody) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(body, enc_hook=_plain_text))
+
+
 def _plain_text(value: object) -> str:
     """A name may be of a subclass of `str`, which msgspec does not encode by itself."""
     if not isinstance(value, str):
@@ -142,7 +159,7 @@ def _seconds_left(job: RunningJob, sent: _Sent) -> float:
     return left
 
 
-def _result(job: RunningJob, answer: Answer) -> Any:
+def result_of(job: RunningJob, answer: Answer) -> Any:
     if isinstance(answer, Stored):
         return answer.value
     if isinstance(answer, Failed):

@@ -9,12 +9,14 @@ from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.jobs.gates import Gate
 from fusee.model.jobs.lanes import LaneKind
+from fusee.model.jobs.steps import StepKind
 from fusee.model.nodes.coverage import Obstacle
 from fusee.model.nodes.hosts import Host
 from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import counted, first_line
 from fusee.store.catalog import Catalog
-from fusee.store.queries import job_queries, problem_queries, queue_queries
+from fusee.store.jobs.durable import steps
+from fusee.store.queries import job_queries, problem_queries, queue_queries, step_queries
 from fusee.store.queries.job_queries import JobRow
 from fusee.store.queries.queue_queries import Place
 from fusee.timing.durations import format_duration, parse_rate
@@ -141,6 +143,8 @@ def _waiting(context: Context, row: JobRow, place: Place, reason: WaitReason) ->
             yield from _at_gate(context, row, place)
         case WaitReason.DEPENDENCIES:
             yield from _after_others(context, row)
+        case WaitReason.SLEEP | WaitReason.SIGNAL | WaitReason.CHILDREN:
+            yield from _in_durable_wait(context, row)
         case WaitReason.DUPLICATE_RUNNING:
             key = place.unique_key or ""
             other = context.read(lambda db: problem_queries.running_duplicate(db, key))
@@ -152,6 +156,35 @@ def _waiting(context: Context, row: JobRow, place: Place, reason: WaitReason) ->
             yield f"{name} waits for the end of {ahead}, which is another run of its schedule."
         case _:
             assert_never(reason)
+
+
+def _in_durable_wait(context: Context, row: JobRow) -> Iterator[str]:
+    for step in context.read(lambda db: steps.waiting(db, [row.id])):
+        waited = f"{_name(row)} has waited {context.span(step.started)}"
+        if step.kind == StepKind.SIGNAL:
+            names = step.awaited
+            end = f"It gives up {context.at(step.due)}." if step.due else "It has no timeout."
+            yield f"{waited} for the signal {' or '.join(names)}. {end}"
+            yield f"{context.command('signal', names[0])} sends it."
+        elif step.kind == StepKind.CHILDREN:
+            yield f"{waited} for the children of its step {step.name}."
+            yield from _children_left(context, step.awaited)
+        elif row.wait_reason == WaitReason.SLEEP:
+            yield f"{_name(row)} sleeps in its step {step.name}, and wakes {context.at(row.due)}."
+            yield f"{context.command('retry', row.id)} wakes it now."
+            return
+        else:
+            yield f"It sleeps in its step {step.name}, which ends {context.at(step.due or 0)}."
+
+
+def _children_left(context: Context, children: list[int]) -> Iterator[str]:
+    if left := context.read(lambda db: step_queries.unfinished(db, children)):
+        yield (
+            f"{len(left):,} of {len(children):,} have not ended yet. "
+            f"{context.command('why', left[0])} explains the first."
+        )
+    else:
+        yield "They have all ended, and a node has yet to release it."
 
 
 def _after_others(context: Context, row: JobRow) -> Iterator[str]:
@@ -177,7 +210,10 @@ def _at_gate(context: Context, row: JobRow, place: Place) -> Iterator[str]:
     blocked = f"{_name(row)} has been blocked for {context.span(_due(context, row))}"
     gate_id = place.gate or 0
     holders = context.read(lambda db: queue_queries.gate_holders(db, gate_id, _MOST_HOLDERS))
-    if gate.limit and len(holders) >= min(gate.limit, _MOST_HOLDERS):
+    if run := context.read(lambda db: step_queries.run_in_place(db, gate_id)):
+        yield f"{blocked}: job {run} of {scope} is still under way, and runs may not overlap."
+        yield f"{context.command('why', run)} says what that one waits for."
+    elif gate.limit and len(holders) >= min(gate.limit, _MOST_HOLDERS):
         yield f"{blocked}: at most {counted(gate.limit, 'job')} of {scope} may run at once."
         yield _behind(context, holders)
     elif gate.rate:
@@ -264,6 +300,8 @@ def _ending(context: Context, row: JobRow, reason: EndReason) -> str:
             return f"was merged {at} into job {row.replaced_by}, which had the same unique key"
         case EndReason.REPLACED:
             return f"was replaced {at} by job {row.replaced_by}, a later one with its unique key"
+        case EndReason.PARENT_CANCELLED:
+            return f"{cancelled}, along with the job whose child it is{error}"
         case EndReason.WITHDRAWN:
             return f"{cancelled}, because what it was made for has changed{error}"
     assert_never(reason)

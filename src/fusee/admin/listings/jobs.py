@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fusee.admin.listings import steps
 from fusee.admin.listings.records import Record, decoded, iso, progress, text_of
 from fusee.errors import UsageError
 from fusee.model import options as opts
@@ -11,6 +12,7 @@ from fusee.store import bulk
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import control
+from fusee.store.jobs.durable import restarts
 from fusee.store.queries import job_lists, job_queries
 from fusee.store.queries.job_queries import AttemptRow, JobRow
 from fusee.store.queries.job_queries import Filter as Filter
@@ -86,6 +88,7 @@ def get(database: Database, job: int) -> Record:
         return record(row) | {
             "needs": [{"id": other, "done": done} for other, done in job_queries.needs(db, job)],
             "history": [attempt_record(one) for one in job_queries.attempts(db, row)],
+            **steps.of_job(db, row),
         }
 
     return database.read(read)
@@ -96,10 +99,11 @@ def state(database: Database, job: int) -> str:
     return states.NAMES[row.state]
 
 
-def retry(database: Database, job: int) -> int:
+def retry(database: Database, job: int, *, from_start: bool = False) -> int:
     """The job that now does its work: itself, or an unfinished job with its unique key."""
     state(database, job)  # raises NotFound
-    if found := database.change(lambda change: control.retry(change, [job])).get(job):
+    run_again = restarts.from_start if from_start else control.retry
+    if found := database.change(lambda change: run_again(change, [job])).get(job):
         return found
     raise UsageError(
         f"Job {job} is {state(database, job)}; only a finished job, or one that waits for its "
@@ -117,11 +121,13 @@ def cancel(database: Database, job: int) -> str:
     return state(database, job)
 
 
-def retry_matching(database: Database, wanted: Filter, dry_run: bool = False) -> int:
+def retry_matching(
+    database: Database, wanted: Filter, dry_run: bool = False, *, from_start: bool = False
+) -> int:
     """How many were retried, in short transactions. Without a state it takes failed jobs."""
     if dry_run:
         return _count(database, wanted, ["scheduled" if wanted.retrying else "failed"])
-    return bulk.retry(database, wanted)
+    return bulk.retry(database, wanted, from_start=from_start)
 
 
 def cancel_matching(database: Database, wanted: Filter, dry_run: bool = False) -> int:

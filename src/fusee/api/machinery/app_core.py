@@ -4,7 +4,7 @@ App makes all of those, so they depend on this protocol and never import App. On
 `app` property gives it back whole, under the name that the package's type stub exports.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from fusee.model.declarations.registry import Registry
@@ -21,3 +21,5 @@ class AppCore(Protocol):
 
     @property
     def store(self) -> "Database": ...
+
+    def _add_failure_handler(self, of: Any, target: Any, values: Mapping[str, Any]) -> Any: ...

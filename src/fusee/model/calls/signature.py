@@ -174,15 +174,15 @@ class Signature:
         return {name: value for name, value in given.items() if value != parameters[name].default}
 
     @cached_property
-    def _result_reader(self) -> Decoder:
+    def result_reader(self) -> Decoder:
         return payload.decoder(self._hint(self._signature.return_annotation))
 
     def write_result(self, value: object) -> str:
-        return payload.encode_result(value, self._result_reader)
+        return payload.encode_result(value, self.result_reader)
 
     def read_result(self, text: str) -> Any:
         try:
-            return self._result_reader.decode(text)
+            return self.result_reader.decode(text)
         except msgspec.ValidationError:  # The function did not keep to its own annotation.
             return msgspec.json.decode(text)
 

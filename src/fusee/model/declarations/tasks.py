@@ -23,6 +23,7 @@ class TaskSpec(NamedTuple):
     # A schedule's task passes that schedule's gate, however it is enqueued.
     gate: Gate | None = None
     names: tuple[str, ...] = ()  # If it has aliases, this is its own name followed by those.
+    on_failure: str | None = None  # A job of this task is enqueued for each that fails for good.
     parameters: tuple[str, ...] = ()  # These take its function's positional arguments.
 
     @property

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from fusee.model.calls.keys import CallKeys
 from fusee.model.jobs.output import Chunk
+from fusee.model.jobs.steps import StoredStep
+from fusee.model.states import WaitReason
 
 # The worker reports these.
 DONE = "done"
@@ -12,6 +14,7 @@ FAILED = "failed"
 ABORTED = "aborted"
 SNOOZED = "snoozed"
 AGAIN = "again"
+WAITING = "waiting"  # It has come to a durable wait, and the same attempt goes on after that.
 KEYED = "keyed"  # It did not run, since the worker was only to compute its keys.
 UNFIT = "unfit"  # It did not run, since the worker's code does not accept its arguments.
 # The node concludes these.
@@ -27,7 +30,7 @@ NOT_STARTED = (RETURNED, KEYED, UNFIT)
 
 
 class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
-    """The fields stand in the order of the claim's query, which fills those up to `by_hand`."""
+    """The fields stand in the order of the claim's query, which stops before `start_by`."""
 
     id: int
     task: str
@@ -45,11 +48,15 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     schedule: int | None = None
     slot: int | None = None  # It stands for this time of its schedule, which no retry moves.
     by_hand: int | None = None
+    parent: int | None = None
+    resumes: int | None = None  # Its attempt has begun already, and has waited for this WaitReason.
     # A worker that cannot start it by then hands it back. It is on the database's clock until the
     # job is dispatched, and on the slice clock from then on.
     start_by: int | None = None
     charge: int | None = None  # This row counts its start against a rate.
     keys_only: bool = False  # A worker is to compute its keys, and not to run it.
+    steps: list[StoredStep] | None = None  # All that it has stored, if that is little.
+    earlier_output: bytes = b""  # Its attempt printed this before it waited.
     data_schedule: str | None = None  # This names its schedule, if that is not named like its task.
 
     @property
@@ -75,6 +82,9 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     newer_code: bool = False  # With UNFIT, the call looks like one for a later version of its task.
     # With FAILED, the retry waits this many microseconds, or until `at`, whatever its policy says.
     retry_after: int | None = None
+    wait_reason: WaitReason | None = None  # Only WAITING has this and `waits`.
+    waits: list[int] | None = None  # These are the keys of the steps that it waits for.
+    failed_step: int | None = None  # The failure of the step with this key was not caught.
 
 
 class Beat(Struct, omit_defaults=True, gc=False):

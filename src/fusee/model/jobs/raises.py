@@ -56,6 +56,10 @@ class Terminated(BaseException):
     """Unwinds a job that was told to end. `except Exception` does not catch it."""
 
 
+class Suspended(BaseException):
+    """Unwinds a function that has come to a durable wait. `except Exception` does not catch it."""
+
+
 def is_clean_exit(error: BaseException) -> bool:
     """A job that calls `sys.exit()` or `sys.exit(0)` has succeeded."""
     return isinstance(error, SystemExit) and error.code in (None, 0)

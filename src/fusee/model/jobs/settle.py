@@ -11,7 +11,7 @@ from fusee.model.states import EndReason, WaitReason
 from fusee.timing.moments import SECOND
 
 EXPIRED = "expired before it could run"
-_NO_ATTEMPT = (*kinds.NOT_STARTED, kinds.AGAIN)
+_NO_ATTEMPT = (*kinds.NOT_STARTED, kinds.AGAIN, kinds.WAITING)
 
 
 class Standing(NamedTuple):
@@ -28,11 +28,15 @@ class Standing(NamedTuple):
     wait_reason: WaitReason | None = None
     waiting_since: int | None = None
     end_reason: EndReason | None = None
+    resumes: int | None = None  # Its attempt is not over, and has waited for this WaitReason.
+
+    def unstarted(self) -> "Standing":
+        """The claim did not count an attempt for a job that it resumed."""
+        return self._replace(state=states.READY, attempt=self.attempt - (0 if self.resumes else 1))
 
     def ended(self, reason: EndReason, error: str | None) -> "Standing":
-        return self._replace(
-            state=reason.state, end_reason=reason, error=error, wait_reason=None, waiting_since=None
-        )
+        over = self._replace(wait_reason=None, waiting_since=None, resumes=None)
+        return over._replace(state=reason.state, end_reason=reason, error=error)
 
     def waiting(self, reason: WaitReason, now: int, delay: int) -> "Standing":
         if delay <= 0:
@@ -79,7 +83,7 @@ def settle(
         cause, newline, rest = (outcome.error or outcome.kind).partition("\n")
         error = f"{cause} (at_most_once, so it is not started again){newline}{rest}"
         return after._replace(due=job.due).ended(EndReason.NOT_REPEATED, error)
-    if expires is not None and max(after.due, now) > expires:
+    if expires is not None and not after.resumes and max(after.due, now) > expires:
         error = f"{EXPIRED} again: {after.error}" if after.error else EXPIRED
         return after.ended(EndReason.EXPIRED, error)
     return after
@@ -88,6 +92,8 @@ def settle(
 def _follow(job: Standing, outcome: Outcome, rules: JobRules, now: int) -> Standing:
     """Where the outcome leads if no cancel, `at_most_once` or expiry has a say."""
     error = outcome.error
+    if job.resumes and outcome.kind not in kinds.NOT_STARTED:
+        job = job._replace(resumes=None)
     match outcome.kind:
         case kinds.DONE:
             return job.ended(EndReason.RESULT_REFUSED if error else EndReason.SUCCEEDED, error)
@@ -96,12 +102,11 @@ def _follow(job: Standing, outcome: Outcome, rules: JobRules, now: int) -> Stand
         case kinds.ABORTED:
             return job.ended(EndReason.ABORTED, error)
         case kinds.RETURNED if outcome.delay:
-            unstarted = job._replace(attempt=job.attempt - 1)
-            return unstarted.waiting(WaitReason.SHORTAGE, now, outcome.delay)
+            return job.unstarted().waiting(WaitReason.SHORTAGE, now, outcome.delay)
         case kinds.RETURNED | kinds.KEYED:
-            return job._replace(state=states.READY, attempt=job.attempt - 1)
+            return job.unstarted()
         case kinds.UNFIT:
-            return job._replace(state=states.READY, attempt=job.attempt - 1, error=error)
+            return job.unstarted()._replace(error=error)
         case kinds.INTERRUPTED:
             return job._replace(state=states.READY, error=error)
         case kinds.LOST:
@@ -110,6 +115,9 @@ def _follow(job: Standing, outcome: Outcome, rules: JobRules, now: int) -> Stand
             return _crashed(job._replace(crashes=job.crashes + 1), error)
         case kinds.SNOOZED:
             return _paused(job, WaitReason.SNOOZE, outcome, now)
+        case kinds.WAITING if reason := outcome.wait_reason:
+            waiting = job._replace(state=reason.state, wait_reason=reason, resumes=int(reason))
+            return waiting._replace(due=now, crashes=0, suspect=0, error=None)
         case kinds.AGAIN:
             uncounted = job._replace(attempt=job.attempt - 1)
             return _paused(uncounted, WaitReason.LOOP_PAUSE, outcome, now)

@@ -6,10 +6,11 @@ from msgspec import Raw, Struct
 
 from fusee import errors
 from fusee.model import limits
-from fusee.model.calls.new_jobs import Stages
+from fusee.model.calls.new_jobs import NewJobs, Stages
 from fusee.model.declarations.tasks import Declarations, JobRules
 from fusee.model.jobs.outcome import Beat, Claim, Outcome
 from fusee.model.jobs.output import Chunk
+from fusee.model.jobs.steps import StepKind
 from fusee.model.text.cleaning import storable
 
 # This variable has a spawned worker's Source. In its arguments others could read a password.
@@ -121,7 +122,38 @@ class Enqueue(Message):
     stages: Stages
 
 
-RequestBody = Enqueue  # each kind of request is one member of this type
+class ReadSteps(Message):
+    """Its result is the list of the job's StoredSteps."""
+
+
+class SaveStep(Message):
+    key: int
+    name: str
+    position: int  # among the job's steps
+    took: int
+    result: str
+
+
+class OpenWait(Message):
+    """Begins a wait, unless it has begun already. Its result is the StoredStep."""
+
+    kind: StepKind
+    name: str
+    key: int = 0
+    position: int = 0
+    duration: int | None = None  # of a sleep, or of a signal's timeout
+    until: int | None = None  # the same as a time, on the database's clock
+    signals: list[str] = []
+    children: list[NewJobs] = []
+
+
+class SendSignal(Message):
+    name: str
+    value: str  # JSON
+
+
+# Each kind of request is one member of this type.
+RequestBody = Enqueue | ReadSteps | SaveStep | OpenWait | SendSignal
 
 
 class JobRequest(Message):

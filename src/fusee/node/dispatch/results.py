@@ -6,7 +6,7 @@ from msgspec import structs
 
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Attempt, Beat, Claim, Outcome, Streak
-from fusee.model.jobs.output import Chunk, Output
+from fusee.model.jobs.output import Chunk, Output, chunks_of
 from fusee.model.nodes.messages import EditSchedule
 from fusee.model.text.cleaning import first_line
 from fusee.node.dispatch.requests import Pending, Requests
@@ -22,6 +22,8 @@ class _Live:
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.output = Output()
+        if claim.earlier_output:
+            self.output.extend(chunks_of(claim.earlier_output))
         self.stored = 0  # the offset up to which its output was given to a turn
         self.beat: Beat | None = None
 

@@ -60,6 +60,8 @@ JOB = Table(
         "started": "int",
         "schedule": "int",
         "by_hand": "int",  # a person asked for this run, so its schedule's windows do not bind it
+        "parent": "int",  # the job whose `job.run` has made it
+        "resumes": "int",  # its attempt is not over: the WaitReason of its last durable wait
         "checked": "int",  # code that has its task has accepted its arguments
         "limit_key": "int",  # a hash of what its task's `key` gave; NULL until that is known
         "gate": "int",  # the id of the Gate at which it waits or has a place
@@ -121,6 +123,7 @@ HISTORY = Table(
         "started": "int",
         "finished": _INT,
         "schedule": "int",
+        "parent": "int",
         "limit_key": "int",
         "unique_key": "word",
         "options": "text",
@@ -250,6 +253,66 @@ HOSTS = (
     ),
 )
 
+# Durable functions. store/jobs/durable/ explains how these work together.
+DURABLE = (
+    Table(
+        "fusee_step",
+        {
+            "job": _INT,
+            "name_key": _INT,  # a hash of its kind and its name
+            "kind": _INT,  # a StepKind
+            "status": _INT,  # a StepStatus
+            "place": _INT,  # in the order in which the job has begun its steps
+            "started": _INT,
+            "finished": "int",
+            "due": "int",  # the end of a sleep, or a signal's timeout
+            "duration": "int",  # if `due` was given as a duration
+            "signal_id": "int",  # the signal that it has taken
+            "name": _NAME,
+            "awaits": "text",  # a JSON list: the names of signals, or the ids of children
+            "error": "text",
+            "result": "text",
+        },
+        "job, name_key",
+    ),
+    Table(
+        "fusee_signal",
+        {
+            "id": "serial",
+            "app": "word NOT NULL DEFAULT 'default'",
+            "name": _NAME,
+            "created": "int NOT NULL DEFAULT (NOW)",
+            "newest_job": "int",  # jobs up to this id see it; NULL until a node has admitted it
+            "reached": "int DEFAULT 0",  # listeners up to this job have been told; NULL once all
+            "value": "text",
+        },
+        indexes=(
+            Index("fusee_signal_name", "app, name, newest_job"),
+            Index("fusee_signal_new", "app, reached", "reached IS NOT NULL"),
+        ),
+    ),
+    Table(
+        "fusee_listener",  # a signal of this name may end a wait of this job
+        {"app": _WORD, "name": _NAME, "job": _INT},
+        "app, name, job",
+        (Index("fusee_listener_job", "job"),),
+    ),
+    Table(
+        "fusee_wait",  # for a job in a durable wait, if it has either of these
+        {
+            "job": _INT,
+            "app": _WORD,
+            "due": "int",  # a blocked job's first timeout
+            "gate": "int",  # where it keeps its place, since its schedule's runs may not overlap
+        },
+        "job",
+        (
+            Index("fusee_wait_due", "app, due", "due IS NOT NULL"),
+            Index("fusee_wait_gate", "gate", "gate IS NOT NULL"),
+        ),
+    ),
+)
+
 TABLES = (
     # `version` is the format, and `compatible` the oldest format whose code can use this one.
     Table("fusee_meta", {"name": _NAME, "value": _INT}, "name"),
@@ -319,6 +382,7 @@ TABLES = (
         indexes=(Index("fusee_start_ends", "app, ends"), Index("fusee_start_gate", "gate, ends")),
     ),
     *DEPENDENCIES,
+    *DURABLE,
     Table(
         "fusee_todo",  # work that a transaction leaves to a later one
         {
@@ -407,6 +471,9 @@ TABLES = (
 
 BY_NAME = {table.name: table for table in TABLES}
 GATE_ROWS = 64
+# The parts of two partial indexes, for the node that looks and for the turn that takes.
+NEW_SIGNALS = "INDEXED BY fusee_signal_new WHERE app = ? AND reached IS NOT NULL ORDER BY reached"
+TIMEOUTS = "INDEXED BY fusee_wait_due WHERE app = ? AND due IS NOT NULL"
 
 
 def type_of(table: str, column: str) -> str:

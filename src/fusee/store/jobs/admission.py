@@ -62,6 +62,8 @@ class _New(NamedTuple):
     crashes: Any
     suspect: Any
     stop_reason: Any
+    parent: Any
+    resumes: Any
     size: int
 
 
@@ -140,6 +142,8 @@ def _checked_options(job: _New, data_schedules: set[int]) -> opts.Options:
         has_good_key
         and (job.schedule is None or job.schedule in data_schedules)
         and job.stop_reason is None
+        and job.parent is None
+        and job.resumes is None
         and _are_whole((job.limit_key,), (1 << 63) - 1)
         and _are_whole(tuple(getattr(job, name) for name in _COUNTERS), 1 << 53)
         and _are_whole(tuple(getattr(job, name) for name in _FLAGS), 1)
@@ -222,7 +226,7 @@ def _refuse(change: Change, job: _New, args: object, error: Exception) -> None:
         "args": None if args is None else storable(str(args), limits.ERROR),
         "created": change.now,
         **dict.fromkeys(("queue", "priority", "due", "started", "options", "schedule", "error")),
-        **dict.fromkeys(("limit_key", "unique_key", "refused_by", "hosts", *_FLAGS)),
+        **dict.fromkeys(("limit_key", "unique_key", "refused_by", "hosts", "parent", *_FLAGS)),
         **dict.fromkeys((*_COUNTERS, "lane_key", "lane_kind"), 0),
     }
     change.db.update("fusee_job", list(clean), [list(clean.values())])

@@ -1,11 +1,11 @@
 """Stores what an attempt has to tell: how it ended, its output and its last heartbeat."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fusee.model import limits
 from fusee.model.jobs import outcome as kinds
-from fusee.model.jobs.outcome import Attempt
+from fusee.model.jobs.outcome import Attempt, Claim
 from fusee.model.jobs.output import HALF
 from fusee.store.db.dialects.base import Session
 
@@ -58,8 +58,18 @@ def _save_chunks(db: Session, attempts: list[Attempt]) -> None:
     db.upsert("fusee_output", ["job", "number", "reaches", "data"], rows)
 
 
+def before_wait(db: Session, resumed: Sequence[Claim], column: str) -> dict[int, Any]:
+    """By job, what its attempt had stored in this column when it came to its last durable wait."""
+    numbers = {claim.id: claim.attempt for claim in resumed}
+    sql = f"SELECT job, number, {column} FROM fusee_attempt WHERE job IN ? AND number IN ?"
+    rows = db.query(sql, list(numbers), list(set(numbers.values()))) if numbers else []
+    return {job: value for job, number, value in rows if value and numbers[job] == number}
+
+
 def _has_news(attempt: Attempt) -> bool:
     outcome = attempt.outcome
     if outcome is None or outcome.kind not in _UNREMARKABLE:
+        return True
+    if attempt.claim.resumes and outcome.kind == kinds.DONE:  # its row says that it waits
         return True
     return bool(attempt.beat or attempt.output) or outcome.exit_code is not None

@@ -15,14 +15,13 @@ from fusee.store.todo import Todo, TodoKind
 
 
 def attach(
-    db: Session, app: str, jobs: Sequence[int], fresh: Collection[int], older: Collection[int]
+    db: Session, jobs: Sequence[int], fresh: Collection[int], older: Collection[int]
 ) -> None:
     """Makes new, blocked jobs wait for the `fresh` jobs of this transaction and `older` ones.
 
-    The caller must go on to `look_up` the older ones.
+    The caller has checked that the older ones exist, and must go on to `look_up` them.
     """
     older = sorted(set(older))
-    check_exist(db, app, older)
     barrier = jobs[0]
     db.insert("fusee_barrier", ["id"], [(barrier,)])
     shared = {"barrier": barrier, "status": int(Dependent.WAITING)}

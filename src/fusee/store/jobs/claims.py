@@ -18,11 +18,12 @@ def _columns(attempt: str) -> str:
     return (
         f"id, task, CASE WHEN size <= {INLINE} THEN args END, size, {attempt}, "
         "COALESCE(due, created), queue, options, suspect, gate, limit_key, unique_key, expires, "
-        "schedule, CASE WHEN schedule IS NOT NULL THEN created END, by_hand"
+        "schedule, CASE WHEN schedule IS NOT NULL THEN created END, by_hand, parent, resumes"
     )
 
 
-_NEXT_ATTEMPT = _columns("attempt + 1")
+_COUNTED = "CASE WHEN resumes IS NULL THEN attempt + 1 ELSE attempt END"  # a wait uses no attempt
+_NEXT_ATTEMPT = _columns(_COUNTED)
 _FRONT = (
     f"FROM fusee_job INDEXED BY fusee_job_ready WHERE state = {states.READY} AND app = ? "
     "AND lane_key = ? ORDER BY place, id LIMIT ? FOR UPDATE SKIP LOCKED"
@@ -75,6 +76,8 @@ def under_rules(change: Change, claims: list[Claim]) -> list[Claim]:
         or claim.unique_key
         or claim.expires
         or claim.schedule
+        or claim.parent
+        or claim.resumes
         or (tasks and claim.task in tasks)
     ]
 
@@ -137,7 +140,7 @@ def _take(change: Change, claims: list[Claim], ruled: list[Claim]) -> None:
     where, values = db.among("id", [claim.id for claim in claims])
     db.send(
         f"UPDATE fusee_job NOT INDEXED SET state = {states.RUNNING}, owner = ?, started = ?, "
-        f"attempt = attempt + 1 WHERE {where}",
+        f"attempt = {_COUNTED} WHERE {where}",
         change.owner,
         change.now,
         *values,

@@ -79,12 +79,17 @@ def go_on_withdrawing(change: Change, todo: Todo) -> None:
 def reschedule(change: Change, ids: list[int], due: int, *, is_duration: bool) -> list[int]:
     """The jobs that were waiting, and now have this time."""
     jobs = transitions.lock(change, ids, Transition.POSTPONE)
+    # No time ends a wait for a signal or for children.
+    jobs = [job for job in jobs if job.wait_reason not in (WaitReason.SIGNAL, WaitReason.CHILDREN)]
+    sleeping = [job for job in jobs if job.wait_reason == WaitReason.SLEEP]
+    transitions.postpone(change, sleeping, WaitReason.SLEEP, due, is_duration=is_duration)
     dependent = [job for job in jobs if job.wait_reason == WaitReason.DEPENDENCIES]
     since = change.now if is_duration else None
     rows = [(job.id, due, since) for job in dependent]
     change.db.update("fusee_job", ["id", "due", "waiting_since"], rows)
     others = [job for job in jobs if job.wait_reason != WaitReason.DEPENDENCIES]
-    transitions.postpone(change, others, WaitReason.DELAY, due, is_duration=is_duration)
+    awake = [job for job in others if job.wait_reason != WaitReason.SLEEP]
+    transitions.postpone(change, awake, WaitReason.DELAY, due, is_duration=is_duration)
     if due <= change.now:
         transitions.release(change, others)
     _record(change, "rescheduled", {job.id: job.task for job in jobs})

@@ -32,6 +32,8 @@ class Job(Protocol):
     def limit_key(self) -> int | None: ...
     @property
     def unique_key(self) -> str | None: ...
+    @property
+    def parent(self) -> int | None: ...
 
 
 class Admitted(NamedTuple):
@@ -69,6 +71,12 @@ class Hooks:
 
     def on_leave(self, jobs: Sequence[Job]) -> None:
         """The jobs, which may have been ready or running, now wait or have finished."""
+
+    def on_suspend(self, attempts: Sequence[Attempt]) -> None:
+        """The jobs have come to a durable wait, and have left their workers."""
+
+    def on_give_up(self, jobs: Sequence[Job], reason: EndReason) -> None:
+        """The jobs have failed for good or were cancelled. `on_finish` follows."""
 
     def on_finish(self, ids: Sequence[int], reason: EndReason) -> None:
         """The jobs are in the history."""

@@ -103,12 +103,15 @@ def insert_jobs(
     keys: Sequence[CallKeys] = (),
     *,
     has_dependencies: bool = False,
+    parent: int | None = None,
 ) -> list[int]:
     """The id of each job, or of the unfinished duplicate that stands for it.
 
     Jobs that have dependencies are blocked, and the caller must go on to `barriers.attach`.
     """
     shared = dict(draft.columns)
+    if parent:
+        shared["parent"] = parent
     is_unique = bool(keys) and keys[0].unique is not None
     if not db.dialect.is_server:  # the column's default would not follow a test's frozen clock
         shared["created"] = db.now()

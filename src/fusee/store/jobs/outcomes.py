@@ -128,6 +128,8 @@ def _settle(
     before = Standing(
         states.RUNNING, claim.due, row.attempt, row.failures, row.crashes, row.suspect, row.error
     )
+    if claim.resumes:
+        before = before._replace(resumes=claim.resumes)
     stop = Stop(EndReason(row.stop_reason), row.stop or "") if row.stop_reason else None
     rules = _ANY_RULES if outcome.kind == kinds.DONE else _rules(change, claim)
     after = settle(before, outcome, rules, change.now, stop=stop, expires=row.expires)
@@ -160,7 +162,7 @@ def _announce_unclaimed(change: Change, settled: list[Settled]) -> None:
 
 _WAITING_COLUMNS = (
     *("id", "owner", "started", "state", "wait_reason"),
-    *("due", "waiting_since", "attempt", "failures", "crashes", "suspect", "error"),
+    *("due", "waiting_since", "attempt", "failures", "crashes", "suspect", "error", "resumes"),
 )
 
 
@@ -176,12 +178,18 @@ def _wait(change: Change, settled: list[Settled], rows: dict[int, _Running]) -> 
             (
                 *(attempt.claim.id, None, attempt.started, state, reason and int(reason)),
                 *(after.due, after.waiting_since, after.attempt, after.failures, after.crashes),
-                *(after.suspect, after.error),
+                *(after.suspect, after.error, after.resumes),
             )
         )
+    suspended = [one.attempt for one in settled if one.outcome.kind == kinds.WAITING]
+    # They have started, so they can no longer expire. They come to their gates anew.
+    rows_to_clear = [(attempt.claim.id, None, None) for attempt in suspended]
+    change.db.update("fusee_job", ["id", "gate", "expires"], rows_to_clear)
     change.db.update("fusee_job", _WAITING_COLUMNS, updates)
     change.readied = True
     transitions.announce_leave(change, [one.attempt.claim for one in settled])
+    for rule in change.rules if suspended else ():
+        rule.on_suspend(suspended)
     _set_aside_unfit(change, [one for one in settled if one.outcome.kind == kinds.UNFIT], rows)
 
 

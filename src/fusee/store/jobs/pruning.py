@@ -1,7 +1,7 @@
 """Deletes old history, one small batch at a time.
 
 A finished job is spared for as long as it is its schedule's last run, or a job that waited for it
-is itself unfinished or not yet old.
+is itself unfinished or not yet old, or its parent is still there.
 """
 
 import time
@@ -13,6 +13,7 @@ from fusee.store import audit, measures, tallies
 from fusee.store.hosts import known_hosts
 from fusee.store.jobs import barriers
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.durable import children, signals, steps
 from fusee.store.tallies import MINUTE
 from fusee.timing.moments import SECOND
 
@@ -60,7 +61,8 @@ class Pruner:
         excess -= walk.spared
         wanted = min(excess, BATCH) if excess > 0 else BATCH
         rows = db.query(
-            "SELECT id, finished, schedule FROM fusee_history INDEXED BY fusee_history_state "
+            "SELECT id, finished, schedule, parent "
+            "FROM fusee_history INDEXED BY fusee_history_state "
             "WHERE app = ? AND state = ? AND finished >= ? AND finished < ? "
             "ORDER BY finished LIMIT ? FOR UPDATE SKIP LOCKED",
             *(change.app, state, walk.reached),
@@ -69,7 +71,7 @@ class Pruner:
         )
         rows = [row for row in rows if row[0] not in walk.spared_there][:wanted]
         spared = self._delete_unneeded(change, state, rows) if rows else set()
-        for job, finished, _ in rows:
+        for job, finished, *_ in rows:
             if job in spared:
                 if finished > walk.reached:
                     walk.reached, walk.spared_there = finished, set()
@@ -83,22 +85,29 @@ class Pruner:
 
     def _delete_unneeded(self, change: Change, state: int, rows: list[tuple[int, ...]]) -> set[int]:
         """Returns the ids of the others."""
-        db, ids = change.db, [job for job, _, _ in rows]
+        db, ids = change.db, [job for job, *_ in rows]
         if barriers.detach(db, ids):
-            for walk in self._passes.values():
-                walk.has_freed |= walk.spared > 0
+            self._note_freed()
         spared = barriers.needed(db, ids)
-        if schedules := {schedule for _, _, schedule in rows if schedule}:
+        spared |= children.with_living_parent(db, {row[0]: row[3] for row in rows if row[3]})
+        if schedules := {schedule for _, _, schedule, _ in rows if schedule}:
             sql = "SELECT last_job FROM fusee_schedule NOT INDEXED WHERE id IN ?"
             spared.update(set(db.column(sql, list(schedules))).intersection(ids))
         if ids := [job for job in ids if job not in spared]:
             db.execute("DELETE FROM fusee_attempt WHERE job IN ?", ids)
             db.execute("DELETE FROM fusee_output WHERE job IN ?", ids)
             db.delete("fusee_dependent", "job", ids)
+            if durable := steps.having_any(db, ids):
+                steps.forget(db, list(durable))
+                self._note_freed()  # they may have had children
             db.delete("fusee_payload", "job", ids)
             db.delete("fusee_history", "id", ids)
             change.tallies.kept.count(state, -len(ids))
         return spared
+
+    def _note_freed(self) -> None:
+        for walk in self._passes.values():
+            walk.has_freed |= walk.spared > 0
 
 
 def _prune_records(change: Change, retention: Retention) -> int:
@@ -116,7 +125,9 @@ def _prune_records(change: Change, retention: Retention) -> int:
     )
     if times:
         db.execute("DELETE FROM fusee_event WHERE app = ? AND last_at <= ?", app, times[-1])
-    has_more = len(times) == BATCH or (oldest or minute) + 60 < minute
+    done_before, failed_before = (change.now - int(age * SECOND) for age in retention[:2])
+    pruned_signals = signals.prune(change, done_before, failed_before, BATCH)
+    has_more = BATCH in (len(times), pruned_signals) or (oldest or minute) + 60 < minute
     oldest_job = change.now - int((max(retention.done, retention.failed) + _DAY) * SECOND)
     has_more |= known_hosts.prune(db, app, change.now, oldest_job)
     has_more |= measures.prune(db, app, change.now)

@@ -5,18 +5,22 @@ from collections.abc import Sequence
 import msgspec
 
 from fusee.errors import NotFound
-from fusee.model.calls.new_jobs import older_jobs
+from fusee.model.calls.new_jobs import Stages, older_jobs
 from fusee.model.nodes.messages import (
     Answer,
     Enqueue,
     Failed,
     JobRequest,
     NotRunning,
+    OpenWait,
     RequestBody,
+    SaveStep,
+    SendSignal,
     Stored,
 )
 from fusee.store.jobs import barriers
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.durable import signals, steps, waits
 from fusee.store.jobs.stages import insert_stages
 
 _decode_body = msgspec.json.Decoder(RequestBody).decode
@@ -33,22 +37,41 @@ def store(change: Change, owner: int, requests: Sequence[JobRequest]) -> list[An
     sql = "SELECT id, attempt FROM fusee_job NOT INDEXED WHERE id IN ? AND owner = ?"
     attempts = dict(change.db.query(sql, [request.job for request in requests], owner))
     answers: list[Answer] = []
+    calls = []
     for request in requests:
-        if attempts.get(request.job) == request.attempt:
-            answers.append(_enqueue(change, request.number, _decode_body(request.body)))
+        number, job = request.number, request.job
+        if attempts.get(job) != request.attempt:
+            answers.append(NotRunning(number))
+        elif isinstance(body := _decode_body(request.body), SaveStep):
+            calls.append((job, body))  # they share one statement
+            answers.append(Stored(number, None))
         else:
-            answers.append(NotRunning(request.number))
+            try:
+                answers.append(Stored(number, _carry_out(change, job, body)))
+            except NotFound as error:
+                answers.append(Failed.of(number, error))
+    steps.save_calls(change.db, change.now, calls)
     return answers
 
 
-def _enqueue(change: Change, number: int, body: Enqueue) -> Answer:
-    older = older_jobs(body.stages)
-    try:  # before the first insert, so that the transaction can go on for the other requests
-        barriers.check_exist(change.db, change.app, older)
-    except NotFound as error:
-        return Failed.of(number, error)
-    ids = insert_stages(change.db, change.app, body.stages)
-    barriers.look_up_within(change, older)
+def _carry_out(change: Change, job: int, body: RequestBody) -> object:
+    match body:
+        case Enqueue():
+            return _enqueue(change, body.stages)
+        case OpenWait():
+            if step := waits.find(change, job, body):
+                return waits.open_again(change, step, body)
+            [children] = _enqueue(change, [body.children], job) if body.children else [[]]
+            return waits.open_new(change, job, body, children)
+        case SendSignal():
+            change.db.announce()
+            return signals.send(change.db, change.app, body.name, body.value)
+    return steps.for_replay(change.db, job)
+
+
+def _enqueue(change: Change, stages: Stages, parent: int | None = None) -> list[list[int]]:
+    ids = insert_stages(change.db, change.app, stages, parent)
+    barriers.look_up_within(change, older_jobs(stages))
     change.readied = True
     change.db.announce()
-    return Stored(number, ids)
+    return ids

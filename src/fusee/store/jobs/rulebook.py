@@ -4,7 +4,9 @@ from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.rules.dependencies import Dependencies
+from fusee.store.jobs.rules.durability import Durability
 from fusee.store.jobs.rules.expiry import Expiry
+from fusee.store.jobs.rules.failure_handlers import FailureHandlers
 from fusee.store.jobs.rules.limits import Limits
 from fusee.store.jobs.rules.overlap import Overlap
 from fusee.store.jobs.rules.probation import Probation
@@ -13,7 +15,17 @@ from fusee.store.jobs.rules.windows import Windows
 
 # Limits come last, so that a place goes only to a job that every other rule lets start, and so
 # that the gates' locks are the last that a transaction takes.
-RULES = (Expiry, Windows, Overlap, Dependencies, Uniqueness, Probation, Limits)
+RULES = (
+    Expiry,
+    Windows,
+    Overlap,
+    Dependencies,
+    Uniqueness,
+    Probation,
+    Durability,
+    FailureHandlers,
+    Limits,
+)
 
 
 def begin(db: Session, app: str, now: int | None = None, catalog: Catalog | None = None) -> Change:

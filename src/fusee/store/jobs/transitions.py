@@ -27,6 +27,7 @@ class Locked(NamedTuple):
     gate: int | None
     limit_key: int | None
     unique_key: str | None
+    parent: int | None
     state: int
     wait_reason: int | None
     lane_kind: int
@@ -187,6 +188,8 @@ def announce_finish(change: Change, jobs: Sequence[Job], reason: EndReason) -> N
     announce_leave(change, jobs)
     ids = [job.id for job in jobs]
     for rule in change.rules:
+        if reason.state != states.DONE:
+            rule.on_give_up(jobs, reason)
         rule.on_finish(ids, reason)
 
 
@@ -247,7 +250,7 @@ def stop(change: Change, jobs: Sequence[Job], reason: EndReason, message: str) -
 
 _REVIVED = (
     *("id", "app", "task", "queue", "priority", "lane_kind", "created", "attempt", "schedule"),
-    *("hosts", "limit_key", "unique_key", "options", "args"),
+    *("hosts", "parent", "limit_key", "unique_key", "options", "args"),
 )
 
 

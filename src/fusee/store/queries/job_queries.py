@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import states
+from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.lanes import encode_placement
 from fusee.model.nodes.hosts import check_host
 from fusee.model.states import EndReason
@@ -214,6 +215,10 @@ def attempts(db: Session, job: JobRow, *, with_output: bool = True) -> list[Atte
         if attempt.number in in_chunks:
             attempt = attempt._replace(output=output_queries.read(db, job.id, attempt.number).data)
         found.append(attempt)
+    if found and found[-1].outcome == kinds.WAITING:  # the attempt has not ended
+        over = states.NAMES[job.state] if job.state in states.FINISHED else kinds.WAITING
+        outcome = None if job.state == states.RUNNING else over
+        found[-1] = found[-1]._replace(outcome=outcome, finished=job.finished)
     told = found and found[-1].number >= job.attempts
     if not told and job.attempts and job.state in (states.RUNNING, states.DONE):
         outcome = "done" if job.state == states.DONE else None

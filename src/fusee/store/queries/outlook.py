@@ -9,7 +9,7 @@ from fusee.model.jobs.lanes import LANE_FACTS, Lane
 from fusee.model.states import WaitReason
 from fusee.store import todo
 from fusee.store.db.dialects.base import Session
-from fusee.store.db.schema import in_state
+from fusee.store.db.schema import NEW_SIGNALS, TIMEOUTS, in_state
 from fusee.store.jobs.rules.dependencies import Need
 from fusee.store.queries import ready_lanes
 from fusee.timing.moments import SECOND
@@ -23,6 +23,8 @@ class Outlook(NamedTuple):
     next_job: int | None
     next_rate: int | None  # when a start stops counting against its rate
     next_expiry: int | None
+    next_timeout: int | None  # of a job that is blocked in a durable wait
+    first_signal: int | None  # that jobs have not been told of
     first_todo: int | None
     first_lane: int | None
     last_lane: int | None
@@ -42,9 +44,10 @@ class Outlook(NamedTuple):
 
     def next_due(self, *, with_schedules: bool) -> int | None:
         """When there will next be something to do, other than to claim."""
-        if self.first_todo is not None:
+        if self.first_todo is not None or self.first_signal is not None:
             return self.now
-        times = (self.next_job, self.next_for_rules, self.next_schedule if with_schedules else None)
+        next_schedule = self.next_schedule if with_schedules else None
+        times = (self.next_job, self.next_for_rules, self.next_timeout, next_schedule)
         return min((time for time in times if time is not None), default=None)
 
 
@@ -58,6 +61,8 @@ _SQL = f"""SELECT NOW,
 (SELECT expires FROM fusee_job INDEXED BY fusee_job_expires
   WHERE expires BETWEEN 1 AND {1 << 62} AND app = ? AND state <> {states.RUNNING}
   ORDER BY expires LIMIT 1),
+(SELECT due FROM fusee_wait {TIMEOUTS} ORDER BY due LIMIT 1),
+(SELECT id FROM fusee_signal {NEW_SIGNALS} LIMIT 1),
 (SELECT id FROM fusee_todo {todo.OLDEST_FIRST} LIMIT 1),
 {ready_lanes.FIRST_AND_LAST}"""
 _APP_MARKS = _SQL.count("?")
@@ -114,9 +119,14 @@ def under_way(db: Session, app: str, now: int) -> UnderWay:
         return [Lane.of_row(*row)._replace(task=row[2]) for row in rows]
 
     jobs = "fusee_job INDEXED BY fusee_job_due WHERE app = ?"
-    for_others = f"wait_reason = {WaitReason.DEPENDENCIES:d}"
+    for_others = f"wait_reason IN ({WaitReason.DEPENDENCIES:d}, {WaitReason.CHILDREN:d})"
+    # These wait for a job that is either counted itself, or is in a durable wait.
+    behind_other = f"{WaitReason.DUPLICATE_RUNNING:d}, {WaitReason.OVERLAP:d}"
+    for_long = f"wait_reason IN ({WaitReason.SIGNAL:d}, {behind_other})"
+    behind_waiting_run = "EXISTS (SELECT 1 FROM fusee_wait w WHERE w.gate = fusee_job.gate)"
+    stays = f"({for_others} OR {for_long} OR {behind_waiting_run})"
     active = lanes(f"{jobs} AND {in_state(states.RUNNING)}", app)
-    active += lanes(f"{jobs} AND {in_state(states.BLOCKED)} AND NOT {for_others}", app)
+    active += lanes(f"{jobs} AND {in_state(states.BLOCKED)} AND NOT {stays}", app)
     on_probation = f"due < ? AND wait_reason = {WaitReason.PROBATION:d}"
     active += lanes(
         f"{jobs} AND {in_state(states.SCHEDULED)} AND {on_probation}", app, now + SECOND
@@ -125,10 +135,10 @@ def under_way(db: Session, app: str, now: int) -> UnderWay:
     if not dependent:
         return UnderWay(active, [], [])
     needed = lanes(
-        "fusee_job j WHERE app = ? AND lane_kind > 0 "
-        f"AND state <> {states.SCHEDULED} AND (wait_reason IS NULL OR NOT {for_others}) "
-        "AND (SELECT job FROM fusee_need INDEXED BY fusee_need_job "
-        f"WHERE job = j.id AND status = {Need.UNMET:d} LIMIT 1) IS NOT NULL",
+        "fusee_job WHERE app = ? AND lane_kind > 0 "
+        f"AND state <> {states.SCHEDULED} AND (wait_reason IS NULL OR NOT {stays}) "
+        "AND (parent IS NOT NULL OR (SELECT job FROM fusee_need INDEXED BY fusee_need_job "
+        f"WHERE job = fusee_job.id AND status = {Need.UNMET:d} LIMIT 1) IS NOT NULL)",
         app,
     )
     return UnderWay(active, dependent, needed)

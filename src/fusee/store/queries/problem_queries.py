@@ -100,6 +100,8 @@ _NOTHING_HOLDS = {
         )
         + " AND "
         + _none_in("fusee_start s INDEXED BY fusee_start_gate WHERE s.gate = j.gate")
+        + " AND "
+        + _none_in("fusee_wait w WHERE w.gate = j.gate")
     ),
     WaitReason.DEPENDENCIES: _none_in(
         "fusee_dependent d JOIN fusee_need n INDEXED BY fusee_need_barrier "
@@ -108,11 +110,11 @@ _NOTHING_HOLDS = {
     ),
     WaitReason.OVERLAP: _none_in(
         "fusee_job o INDEXED BY fusee_job_schedule "
-        f"WHERE o.schedule = j.schedule AND o.state = {states.RUNNING}"
+        f"WHERE o.schedule = j.schedule AND (o.state = {states.RUNNING} OR o.resumes IS NOT NULL)"
     ),
     WaitReason.DUPLICATE_RUNNING: _none_in(
         "fusee_job o INDEXED BY fusee_job_unique WHERE o.holds_key IS NULL "
-        f"AND o.unique_key = j.unique_key AND o.state = {states.RUNNING}"
+        "AND o.unique_key = j.unique_key AND o.lane_kind > 0"
     ),
 }
 

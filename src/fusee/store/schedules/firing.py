@@ -25,7 +25,9 @@ _UNREADABLE_CHECK = 10 * SECOND
 _MOST_RUNS = 2000
 _ENOUGH = 300  # unfinished jobs to see of one schedule: more than a loop has workers
 _IDLE = Busy()
-_BUSY = "id, state, COALESCE(started, created) FROM fusee_job"
+# A run is under way during its durable waits too.
+_STATE = f"CASE WHEN resumes IS NULL THEN state ELSE {states.RUNNING} END"
+_BUSY = f"id, {_STATE}, COALESCE(started, created) FROM fusee_job"
 
 
 def fire_due(change: Change, placement: int) -> None:
@@ -44,7 +46,8 @@ def fire_due(change: Change, placement: int) -> None:
     _fire_data(change, [row for row in readable if row.is_data])
     readable = [row for row in readable if not row.is_data]
     gates = {row.id: row.gate(change.app) for row in readable}
-    busy = _unfinished_at(change, gates)
+    shared = [gates[row.id] for row in readable if row.plan.options.get("group")]
+    busy = _unfinished_at(change, gates, list(filter(None, shared)))
     runs = []
     for row in readable:
         gate = gates[row.id]
@@ -109,7 +112,9 @@ def _fire(change: Change, row: ScheduleRow, busy: Busy) -> list[int]:
     return firing.runs
 
 
-def _unfinished_at(change: Change, gates: dict[int, int | None]) -> dict[int | None, Busy]:
+def _unfinished_at(
+    change: Change, gates: dict[int, int | None], shared: list[int]
+) -> dict[int | None, Busy]:
     """For the gate of each schedule, the unfinished jobs that are at it or on their way there."""
     gated = {schedule: gate for schedule, gate in gates.items() if gate is not None}
     if not gated:
@@ -123,6 +128,12 @@ def _unfinished_at(change: Change, gates: dict[int, int | None]) -> dict[int | N
     for schedule, own_gate, *rest in _some_of_each(change, by_schedule, list(gated)):
         if own_gate != gated[schedule]:
             jobs.append((gated[schedule], *rest))
+    if shared:  # A waiting run of another schedule in the group has left the gate, but counts.
+        jobs += change.db.query(
+            f"SELECT w.gate, j.id, {states.RUNNING}, j.started FROM fusee_wait w "
+            f"{change.db.joins} fusee_job j WHERE w.gate IN ? AND j.id = w.job",
+            shared,
+        )
     return _busy_by_key(jobs)
 
 
@@ -166,7 +177,7 @@ def unfinished(change: Change, row: ScheduleRow, waiting_only: bool = False) -> 
     """A batch of its runs. Only with overlap="allow" can there be more."""
     sql = "SELECT id FROM fusee_job INDEXED BY fusee_job_schedule WHERE schedule = ?"
     if waiting_only:
-        sql += f" AND state <> {states.RUNNING}"
+        sql += f" AND state <> {states.RUNNING} AND resumes IS NULL"
     return change.db.column(f"{sql} LIMIT {_MOST_RUNS}", row.id)
 
 

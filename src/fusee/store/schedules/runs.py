@@ -53,7 +53,7 @@ def record(
 def _observe(change: Change, row: ScheduleRow, settled: Settled) -> Standing:
     attempt, outcome, after = settled
     job = attempt.claim.id
-    if outcome.kind in kinds.NOT_STARTED:
+    if outcome.kind in kinds.NOT_STARTED or after.resumes:
         return after
     if outcome.kind == kinds.SKIPPED:
         change.note(row.name, "condition", f"skipped: {outcome.error}", job)

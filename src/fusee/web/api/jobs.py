@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from fusee.admin.listings import browsing, jobs
 from fusee.admin.listings.records import Record
+from fusee.admin.operations import signals
 from fusee.admin.operations.enqueue import enqueue
 from fusee.admin.operations.idempotency import enqueue_once
 from fusee.errors import UsageError
@@ -66,7 +67,16 @@ def _show(call: Call) -> Response:
 
 
 def _retry(call: Call) -> Response:
-    return as_json(_full_record(call, jobs.retry(call.database, call.job)))
+    from_start = call.query.get("from_start", "false")
+    if from_start not in ("true", "false"):
+        raise UsageError(f"from_start is {from_start[:50]!r}; give true or false.")
+    job = jobs.retry(call.database, call.job, from_start=from_start == "true")
+    return as_json(_full_record(call, job))
+
+
+def _signal(call: Call) -> Response:
+    new = body_of(call, shapes.NewSignal)
+    return as_json(signals.send(call.database, new.name, bytes(new.value)), 201)
 
 
 def _cancel(call: Call) -> Response:
@@ -94,6 +104,7 @@ _FILTERS = {
     "q": text("Text in the task's name, the arguments or the error."),
 }
 _RECEIPT = {"receipt": text("For the enqueue-only token: part of the url that it was given.")}
+_FROM_START = {"from_start": {"type": "boolean", "description": "Forget its stored steps."}}
 _ALL, _ONE = "/api/jobs", "/api/jobs/{id}"
 
 OPERATIONS = [
@@ -118,7 +129,22 @@ OPERATIONS = [
         query=_RECEIPT,
         extra_role=ENQUEUE,
     ),
-    Operation("POST", f"{_ONE}/retry", _retry, "Run a job again, or now", response=shapes.Job),
+    Operation(
+        "POST",
+        f"{_ONE}/retry",
+        _retry,
+        "Run a job again, or now",
+        response=shapes.Job,
+        query=_FROM_START,
+    ),
+    Operation(
+        "POST",
+        "/api/signals",
+        _signal,
+        "Send a signal",
+        response=shapes.Signalled,
+        body=shapes.NewSignal,
+    ),
     Operation("POST", f"{_ONE}/cancel", _cancel, "Cancel a job", response=shapes.Job),
     Operation(
         "POST",

@@ -31,6 +31,10 @@ def _no_arguments() -> Raw:
     return Raw(b"{}")
 
 
+def _no_value() -> Raw:
+    return Raw(b"null")
+
+
 def _description(option: Option) -> str:
     if option.type.is_duration:
         return f"{option.help} Give seconds, or text such as 90s or 1h30m."
@@ -111,6 +115,49 @@ class Attempt(Struct):
     progress: Progress | None
 
 
+class Step(Struct):
+    name: str
+    kind: Literal["call", "sleep", "signal", "children"]
+    status: Literal["waiting", "done", "failed", "dropped"]
+    started: datetime
+    finished: datetime | None
+    until: datetime | None
+    children: list[int]
+    result: Annotated[Any, Meta(description="A long one comes as text, cut to its start.")]
+    error: str | None
+
+
+class Child(Struct):
+    id: int
+    step: str
+    task: str
+    state: State
+    attempts: int
+    started: datetime | None
+    finished: datetime | None
+    error: str | None
+
+
+class Wait(Struct):
+    """It ends with any of `signals`, with all of `children`, or at the time `until`."""
+
+    steps: list[str]
+    signals: list[str]
+    children: list[int]
+    until: datetime | None
+
+
+class NewSignal(Struct, forbid_unknown_fields=True):
+    name: str
+    value: Annotated[Raw, Meta(description="Any JSON.")] = field(default_factory=_no_value)
+
+
+class Signalled(Struct):
+    id: int
+    name: str
+    waiting: Annotated[int, Meta(description="How many jobs were already waiting for it.")]
+
+
 class JobSummary(Struct):
     id: int
     task: str
@@ -139,6 +186,11 @@ class Job(JobSummary):
     note: str | None
     output: str
     history: list[Attempt]
+    parent: int | None
+    steps: Annotated[list[Step], Meta(description="The latest of `step_count`.")]
+    step_count: int
+    children: list[Child]
+    waiting_for: Wait | None
 
 
 class ScheduleSummary(Struct):

@@ -23,7 +23,7 @@ from fusee.worker.link import NodeLink
 from fusee.worker.runners import spawned_tasks
 from fusee.worker.runners.active_job import track_active_job
 from fusee.worker.runners.job_threads import JobThreads, ThreadCall
-from fusee.worker.runners.leftovers import FAILURES, Leftovers
+from fusee.worker.runners.leftovers import UNFINISHED, Leftovers
 from fusee.worker.runners.recycling import Recycling
 from fusee.worker.runners.spawned_work import owner_for
 
@@ -151,7 +151,7 @@ class ConcurrentRunner:
         else:
             outcome = entry.ending or await self._calls.call_async(job)
         entry.is_in_call = False
-        if entry.ending or outcome.kind in FAILURES:
+        if entry.ending or outcome.kind in UNFINISHED:
             work = owner_for(job).work
             leftovers = Leftovers(job, work, outcome, cut_short=entry.ending is not None)
             await spawned_tasks.end_all(work, leftovers, call)

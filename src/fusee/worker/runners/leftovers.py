@@ -10,7 +10,8 @@ from fusee.worker.context import RunningJob
 from fusee.worker.runners.spawned_work import VARIABLE
 from fusee.worker.spawn_records import Processes, SpawnedWork
 
-FAILURES = (kinds.FAILED, kinds.ABORTED)
+# After these the function may run again, and must not meet what it had started.
+UNFINISHED = (kinds.FAILED, kinds.ABORTED, kinds.WAITING)
 POLL_INTERVAL = 0.02
 _EXPLAIN_AFTER = 1.0
 

@@ -19,7 +19,7 @@ from fusee.system.processes import identity, ledger, titles
 from fusee.worker.calls import Calls
 from fusee.worker.context import Current, RunningJob, own_slot
 from fusee.worker.link import Link
-from fusee.worker.runners.leftovers import FAILURES, POLL_INTERVAL, Leftovers
+from fusee.worker.runners.leftovers import POLL_INTERVAL, UNFINISHED, Leftovers
 from fusee.worker.runners.recycling import Recycling
 from fusee.worker.spawn_records import SpawnedWork
 
@@ -62,7 +62,7 @@ class SliceRunner:
                 titles.show(f"worker: {task_in_title}{job}")
             outcome = self.attempt(claim)
             finished = ticks()
-            if outcome.kind != kinds.DONE or outcome.error or claim.schedule:
+            if outcome.kind != kinds.DONE or outcome.error or claim.schedule or claim.resumes:
                 link.report(Ended(claim.id, started, finished, outcome))
             elif outcome.result:
                 link.report(Returned(finished, outcome.result))
@@ -86,7 +86,7 @@ class SliceRunner:
             job._start_clock()
         try:
             outcome = self._calls.call(job)
-            if job._spawned and outcome.kind in FAILURES and not link.terminating:
+            if job._spawned and outcome.kind in UNFINISHED and not link.terminating:
                 self._end_leftovers(job, job._spawned, outcome)
         finally:
             Current.job = job._watch = None

@@ -22,8 +22,11 @@ _selection = flags.together(
 
 @click.command()
 @_selection
+@click.option("--from-start", is_flag=True, help="Forget the steps that have been stored.")
 @pass_context
-def retry(context: Context, /, ids: tuple[int, ...], dry_run: bool, **values: Any) -> int:
+def retry(
+    context: Context, /, ids: tuple[int, ...], dry_run: bool, from_start: bool, **values: Any
+) -> int:
     """Run finished jobs again, or end their wait for a retry.
 
     \b
@@ -31,12 +34,12 @@ def retry(context: Context, /, ids: tuple[int, ...], dry_run: bool, **values: An
       fusee retry --task shop.send_mail --search timeout
 
     A filter takes failed jobs, unless it has --state or --retrying. A finished job gets all its
-    retries again.
+    retries again, and resumes after the steps that it has stored.
     """
     database = context.database()
 
     def change_one(job: int) -> str:
-        unfinished = jobs.retry(database, job)
+        unfinished = jobs.retry(database, job, from_start=from_start)
         if unfinished == job:
             return f"Retried job {job}"
         return f"Job {unfinished} is unfinished, and stands for job {job}"
@@ -44,7 +47,10 @@ def retry(context: Context, /, ids: tuple[int, ...], dry_run: bool, **values: An
     if (wanted := _filter(ids, dry_run=dry_run, **values)) is None:
         return _change_each(context, ids, change_one)
     return _report(
-        context, jobs.retry_matching(database, wanted, dry_run), "Retried", dry_run=dry_run
+        context,
+        jobs.retry_matching(database, wanted, dry_run, from_start=from_start),
+        "Retried",
+        dry_run=dry_run,
     )
 
 

@@ -39,7 +39,7 @@ def enqueue(context: Context, /, task: str, args: str, as_json: bool, **values: 
         options["expires"] = flags.time_or_duration(options["expires"], "--expires")
     target = context.target
     handlers = target.registry.handlers if target.registry else None
-    text = _read_input() if args == "-" else args
+    text = read_input() if args == "-" else args
     found = enqueuing.enqueue(
         context.database(), task, text, options, handlers, target.declarations
     )
@@ -52,7 +52,7 @@ def enqueue(context: Context, /, task: str, args: str, as_json: bool, **values: 
         output.warn(f"Warning: {found['warning']}")
 
 
-def _read_input() -> bytes:
+def read_input() -> bytes:
     data = sys.stdin.buffer.read(limits.PAYLOAD + 1)
     if len(data) > limits.PAYLOAD:
         raise UsageError(

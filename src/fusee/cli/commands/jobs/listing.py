@@ -10,6 +10,7 @@ from fusee.admin.listings import jobs as admin
 from fusee.admin.listings.records import Record
 from fusee.cli import flags, formats, output, tables
 from fusee.cli.context import Context, pass_context
+from fusee.model.text.cleaning import counted
 from fusee.timing.durations import format_duration
 
 filters = flags.together(
@@ -90,7 +91,7 @@ def jobs(context: Context, /, limit: int, offset: int, as_json: bool, **values: 
 @output.json_option
 @pass_context
 def show(context: Context, job: int, as_json: bool) -> None:
-    """Show one job: its arguments, result and attempts."""
+    """Show one job: its arguments, result, steps and attempts."""
     found = admin.get(context.database(), job)
     if as_json:
         output.print_json(found)
@@ -109,17 +110,65 @@ def show(context: Context, job: int, as_json: bool) -> None:
             "Host": found["host"],
             "Arguments": _json(found["args"]) if found["args"] else None,
             "Needs": formats.shorten(", ".join(needs) or None, 500),
+            "Parent": found["parent"],
+            "Waits for": _wait(found["waiting_for"]),
             "Created": formats.moment(found["created"]),
-            "Due": None if found["finished"] else formats.moment(found["due"]),
+            "Due": None
+            if found["finished"] or found["waiting_for"]
+            else formats.moment(found["due"]),
             "Finished": formats.moment(found["finished"]),
             "Result": None if found["result"] is None else _json(found["result"]),
             "Error": found["error"],
         }
     )
+    if found["steps"]:
+        output.say()
+        tables.table(found["steps"], _STEP_COLUMNS)
+        if earlier := found["step_count"] - len(found["steps"]):
+            output.say(f"These follow {earlier:,} earlier steps.")
+    if found["children"]:
+        output.say()
+        tables.table(found["children"], _CHILD_COLUMNS)
     if history:
         output.say()
         tables.table(history, _ATTEMPT_COLUMNS)
         _show_output(context, job, history[-1])
+
+
+def _wait(wait: Record | None) -> str | None:
+    if wait is None:
+        return None
+    parts = [f"the signal {name}" for name in wait["signals"]]
+    if wait["children"]:
+        parts.append(counted(len(wait["children"]), "unfinished job"))
+    until = f", until {formats.moment(wait['until'])}" if wait["until"] else ""
+    return f"{' or '.join(parts) or 'the end of its sleep'}{until}"
+
+
+def _step_details(step: Record) -> str | None:
+    if step["status"] == "waiting" and step["until"]:
+        return f"until {formats.moment(step['until'])}"
+    if step["result"] is not None:
+        return formats.shorten(json.dumps(step["result"], ensure_ascii=False), 60)
+    return formats.shorten(step["error"])
+
+
+_STEP_COLUMNS: tables.Columns = {
+    "STEP": "name",
+    "KIND": "kind",
+    "STATUS": "status",
+    "STARTED": lambda step: formats.relative(step["started"]),
+    "TOOK": _took,
+    "DETAILS": _step_details,
+}
+_CHILD_COLUMNS: tables.Columns = {
+    "CHILD": "id",
+    "STEP": "step",
+    "TASK": "task",
+    "STATE": "state",
+    "TOOK": _took,
+    "DETAILS": lambda child: formats.shorten(child["error"]),
+}
 
 
 def _show_output(context: Context, job: int, attempt: Record) -> None:

@@ -282,11 +282,15 @@ class Limits(Rule):
         usage = {gate: _Usage() for gate in job_at}
         for gate, state, count in self.db.query(
             "SELECT gate, state, count(*) FROM fusee_job INDEXED BY fusee_job_gate "
-            f"WHERE gate IN ? AND state <= {RUNNING} GROUP BY gate, state",
+            f"WHERE gate IN ? AND state <= {RUNNING} GROUP BY gate, state "
+            # A schedule's run is still under way while it is in a durable wait.
+            f"UNION ALL SELECT gate, {RUNNING}, count(*) FROM fusee_wait "
+            "INDEXED BY fusee_wait_gate WHERE gate IN ? GROUP BY gate",
+            list(job_at),
             list(job_at),
         ):
             if state == RUNNING:
-                usage[gate].running = count
+                usage[gate].running += count
             else:
                 usage[gate].ready = count
         rated = {

@@ -14,6 +14,7 @@ from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.jobs import transitions, unique_keys
+from fusee.store.jobs.durable import steps
 from fusee.store.jobs.hooks import Admitted, Job
 from fusee.store.jobs.rules.base import Rule, without
 from fusee.store.jobs.transitions import Ending
@@ -78,11 +79,14 @@ class Uniqueness(Rule):
         found = {job: successors[key] for job, key in earlier.items() if key in successors}
         # The lock makes sure that a job which is seen to be running finds its successor blocked.
         locked = transitions.try_lock(change, list(found))
-        blocked = [found.pop(job.id) for job in locked if job.state == states.RUNNING]
+        # One that has stored steps is halfway through its work, and must not be dropped there.
+        under_way = steps.having_any(self.db, list(found))
+        under_way.update(job.id for job in locked if job.state == states.RUNNING)
+        blocked = [found.pop(job.id) for job in locked if job.id in under_way]
         replaced = [
             Ending(job, _replaced_by(heir := found.pop(job.id).id), heir)
             for job in locked
-            if job.state != states.RUNNING
+            if job.id not in under_way
         ]
         transitions.block(change, blocked, WaitReason.DUPLICATE_RUNNING)
         self._replace(replaced)

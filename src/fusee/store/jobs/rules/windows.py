@@ -19,6 +19,8 @@ from fusee.timing.moments import SECOND
 class Windows(Rule):
     def may_start(self, lane: Lane, claims: list[Claim]) -> list[Claim]:
         runs = [claim for claim in claims if claim.schedule and not claim.by_hand]
+        # One that has only waited for its children has been at work all the while.
+        runs = [run for run in runs if run.resumes != WaitReason.CHILDREN]
         if not runs:
             return claims
         sources = self._sources(lane, runs)
@@ -38,7 +40,7 @@ class Windows(Rule):
     def _lets_start(self, run: Claim, name: str, plan: Plan) -> bool:
         change, slot = self.change, run.slot or 0
         window = starts.next_window(plan.rule_for(name), slot, change.now)
-        latest = plan.latest_start(slot)
+        latest = None if run.resumes else plan.latest_start(slot)  # it has started in time
         if window is None:
             message = "not started: its schedule's windows never open again"
         elif latest is not None and window.opens > latest:

@@ -1,0 +1,68 @@
+"""Checks a signal, and stores it: in the caller's transaction, through a job's node, or alone."""
+
+import contextlib
+from typing import Any
+
+from fusee.api.machinery.app_core import AppCore
+from fusee.model.calls import payload
+from fusee.model.nodes.messages import SendSignal
+from fusee.model.options import check_name
+from fusee.store.database import Database
+from fusee.store.jobs.durable import signals
+
+
+def prepare(name: str, value: object) -> SendSignal:
+    check_name(name, "The signal's name")
+    return SendSignal(name, payload.encode(value, f"The value of the signal {name!r}"))
+
+
+def store(database: Database, signal: SendSignal, connection: Any = None) -> int:
+    return database.add(
+        lambda db: signals.send(db, database.app, signal.name, signal.value),
+        single=True,
+        connection=connection,
+    )
+
+
+def send(app: AppCore, signal: SendSignal, connection: Any) -> None:
+    connection = _chosen(app, connection)
+    if connection is None and (request := _request(app, signal)):
+        from fusee.worker.requests import JobHasEnded
+
+        with contextlib.suppress(JobHasEnded):
+            app.registry.requester.ask(request)
+            return
+    store(app.store, signal, connection)
+
+
+async def send_async(app: AppCore, signal: SendSignal, connection: Any) -> None:
+    import asyncio
+
+    from fusee.store.db import caller_connection
+
+    connection = _chosen(app, connection)
+    if connection is None:
+        await asyncio.to_thread(send, app, signal, None)
+    elif caller_connection.is_async(connection):
+        await caller_connection.through_async(connection, lambda own: store(app.store, signal, own))
+    else:  # A connection belongs to its own thread.
+        store(app.store, signal, connection)
+
+
+def _chosen(app: AppCore, connection: Any) -> Any:
+    if connection is ...:  # None would mean no transaction.
+        return app.connection() if app.connection else None
+    return connection
+
+
+def _request(app: AppCore, signal: SendSignal) -> object | None:
+    """None unless this is a running job, whose node can store it."""
+    if app.registry.requester is None:
+        return None
+    from fusee.worker.context import running
+    from fusee.worker.requests import Request
+
+    job = running()
+    if job is None or not app.registry.requester.serves(job, app.store.address):
+        return None
+    return Request(job, signal, rows=1, patience=app.store.patience)

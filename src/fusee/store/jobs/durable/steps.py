@@ -1,0 +1,94 @@
+"""The rows of a job's steps."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from fusee.model.jobs.outcome import Claim
+from fusee.model.jobs.steps import StepKind, StepRow, StepStatus, StoredStep
+from fusee.model.nodes.messages import SaveStep
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs.change import BATCH
+
+_SMALL_RESULT = 2000  # characters
+
+
+_CALL_COLUMNS = (*StepRow._fields[:8], "result")
+
+
+def select(db: Session, where: str, *values: object) -> list[StepRow]:
+    sql = f"SELECT {', '.join(StepRow._fields)} FROM fusee_step WHERE {where}"
+    return sorted(map(StepRow._make, db.query(sql, *values)), key=lambda row: row.place)
+
+
+def waiting(db: Session, jobs: list[int]) -> list[StepRow]:
+    return select(db, f"job IN ? AND status = {StepStatus.WAITING:d}", jobs) if jobs else []
+
+
+def save_calls(db: Session, now: int, calls: Iterable[tuple[int, SaveStep]]) -> None:
+    """Each comes with its job. Of two with one key, the earlier was cut off before it returned."""
+    kind, status = int(StepKind.CALL), int(StepStatus.DONE)
+    rows = {
+        (job, call.key): (kind, status, call.position, now - call.took, call.name, now, call.result)
+        for job, call in calls
+    }
+    db.upsert("fusee_step", _CALL_COLUMNS, [(*key, *row) for key, row in rows.items()])
+
+
+def add(db: Session, step: StepRow) -> None:
+    db.insert("fusee_step", StepRow._fields, [step])
+
+
+def save(db: Session, step: StepRow) -> None:
+    db.send(
+        "UPDATE fusee_step SET status = ?, started = ?, finished = ?, due = ?, duration = ?, "
+        "signal_id = ?, error = ?, result = ? WHERE job = ? AND name_key = ?",
+        *(int(step.status), step.started, step.finished, step.due, step.duration),
+        *(step.signal_id, step.error, step.result, step.job, step.name_key),
+    )
+
+
+def set_status(db: Session, job: int, key: int, status: StepStatus) -> None:
+    sql = "UPDATE fusee_step SET status = ? WHERE job = ? AND name_key = ?"
+    db.send(sql, int(status), job, key)
+
+
+def for_replay(db: Session, job: int) -> list[StoredStep]:
+    sql = (
+        "SELECT name_key, kind, status, result, error FROM fusee_step WHERE job = ? ORDER BY place"
+    )
+    return [StoredStep(*row) for row in db.query(sql, job)]
+
+
+def send_along(db: Session, claims: Sequence[Claim]) -> None:
+    """Saves resumed jobs the request for their steps. Those that have stored much still ask."""
+    rows = db.query(
+        f"SELECT job, place, length(result), name_key, kind, status, "
+        f"CASE WHEN length(result) <= {_SMALL_RESULT} THEN result END, error "
+        f"FROM fusee_step WHERE job IN ? ORDER BY job LIMIT {BATCH}",
+        [claim.id for claim in claims],
+    )
+    incomplete = {job for job, _, size, *_ in rows if size and size > _SMALL_RESULT}
+    if len(rows) == BATCH:
+        incomplete.add(rows[-1][0])
+    by_job: dict[int, list[StoredStep]] = {}
+    for job, _, _, *stored in sorted(rows, key=lambda row: row[1]):
+        if job not in incomplete:
+            by_job.setdefault(job, []).append(StoredStep(*stored))
+    for claim in claims:
+        claim.steps = by_job.get(claim.id)
+
+
+def children_of(db: Session, jobs: list[int]) -> list[int]:
+    sql = f"SELECT awaits FROM fusee_step WHERE job IN ? AND kind = {StepKind.CHILDREN:d}"
+    return [child for ids in db.column(sql, jobs) for child in msgspec.json.decode(ids)]
+
+
+def having_any(db: Session, jobs: list[int]) -> set[int]:
+    sql = "SELECT DISTINCT job FROM fusee_step WHERE job IN ?"
+    return set(db.column(sql, jobs)) if jobs else set()
+
+
+def forget(db: Session, jobs: list[int]) -> None:
+    db.send("DELETE FROM fusee_step WHERE job IN ?", jobs)
+    db.delete("fusee_listener", "job", jobs, index="fusee_listener_job")

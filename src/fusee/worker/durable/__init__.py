@@ -1,0 +1,1 @@
+"""A durable function's side of its steps and waits."""

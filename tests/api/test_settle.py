@@ -12,10 +12,12 @@ from fusee.model.declarations.tasks import JobRules
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Outcome
 from fusee.model.jobs.settle import Standing, Stop, settle
+from fusee.model.jobs.steps import WAIT_REASONS
 from fusee.model.states import EndReason
 
 NOW = 10**15
 KINDS = [value for name, value in vars(kinds).items() if name.isupper() and isinstance(value, str)]
+KINDS.remove(kinds.WAITING)  # it has a test of its own
 FAULTS = (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED)
 NOT_STARTED = (*kinds.NOT_STARTED, kinds.AGAIN)
 
@@ -60,6 +62,23 @@ def test_any_ending_keeps_the_rules():
         if not (stop or expires or rules.at_most_once):
             spent = after.failures > rules.retry.retries or after.crashes == limits.CRASHES
             assert (after.state == states.FAILED) == (spent or kind == kinds.ABORTED), case
+
+
+def test_a_durable_wait_uses_nothing_up_and_only_a_cancel_ends_it():
+    pick = random.Random(8).choice
+    for _ in range(500):
+        rules, reason = any_rules(pick), pick(WAIT_REASONS)
+        job = Standing(states.RUNNING, NOW - 5, 9, 1, pick([0, 2]), pick([0, 2]), "earlier")
+        stop, waiting = Stop(EndReason.BY_HAND, "stop"), Outcome(kinds.WAITING, wait_reason=reason)
+        after = settle(job, waiting, rules, NOW, expires=pick([None, NOW - 1]))
+        assert (after.state, after.attempt, after.failures) == (reason.state, 9, 1)
+        assert (after.resumes, after.crashes, after.error) == (reason, 0, None)
+        assert settle(job, waiting, rules, NOW, stop=stop).state == states.CANCELLED
+
+        resumed, kind = job._replace(resumes=reason), pick(KINDS)
+        after = settle(resumed, Outcome(kind, "why"), rules, NOW)
+        assert (after.resumes is not None) == (kind in kinds.NOT_STARTED)
+        assert after.attempt == 9 or kind == kinds.AGAIN
 
 
 def test_a_job_that_only_fails_or_crashes_comes_to_an_end():

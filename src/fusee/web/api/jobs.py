@@ -76,7 +76,7 @@ def _retry(call: Call) -> Response:
 
 def _signal(call: Call) -> Response:
     new = body_of(call, shapes.NewSignal)
-    return as_json(signals.send(call.database, new.name, bytes(new.value)), 201)
+    return as_json(signals.send(call.database, new.name, bytes(new.value)))
 
 
 def _cancel(call: Call) -> Response:

@@ -48,6 +48,8 @@ _PYTHON_TYPES = {
     "name": "str",
     "notify": "str | Callable[..., object] | Iterable[str | Callable[..., object]]",
     "pidfile": "str | PathLike[str]",
+    "poll": "str | Sequence[str | PathLike[str]]",
+    "stop_at": "str | time",
     "retry": "int | Policy | Mapping[str, Any]",
     "retry_on": "type[BaseException] | Sequence[type[BaseException]]",
     "shell": "str | PathLike[str]",

@@ -6,7 +6,6 @@ from fusee.alerts.routes import Routes
 from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.declarations.targets import MAIL, PING
-from fusee.model.jobs import outcome as outcomes
 from fusee.model.jobs.settle import Settled
 from fusee.model.schedules.plans import is_loop
 from fusee.model.text.cleaning import first_line
@@ -17,6 +16,7 @@ from fusee.timing.moments import SECOND
 # A ping that comes late tells the monitor something false, so it is soon given up.
 _PING_EXPIRES = 300
 _PING_RETRIES = {"start": 0, "success": 3, "fail": 3}
+_NO_CAUSE_FOR_WORRY = (states.EndReason.SKIPPED, states.EndReason.STOPPED)
 _LOOP_PING_INTERVAL = 60 * SECOND
 _COMMAND_IN_SUBJECT = 500  # characters
 
@@ -29,8 +29,7 @@ class RunReports:
         for settled in change.settled:
             claim = settled.attempt.claim
             if claim.schedule and (options := routes.options.get(claim.schedule_name)):
-                # A run that its own condition skipped is nothing to worry a monitor with.
-                if has_succeeded(settled) or settled.outcome.kind == outcomes.SKIPPED:
+                if has_succeeded(settled) or settled.after.end_reason in _NO_CAUSE_FOR_WORRY:
                     self._ping(change, claim.schedule_name, options, "success")
                 elif settled.after.state == states.FAILED:
                     self._ping(change, claim.schedule_name, options, "fail")

@@ -57,6 +57,7 @@ class _OfSchedules(TypedDict, total=False):
     group: str | None
     missed: Literal["once", "skip", "all"] | None
     max_late: Duration | None
+    stop_at: str | time | None
     on_error: Literal["backoff", "halt", "continue"] | None
     spread: Duration | None
     overdue: Duration | None
@@ -122,6 +123,10 @@ class CommandOptions(_OfJobs, _OfSchedules, _OfLoops, total=False):
     shell: str | PathLike[str] | None
     user: str | None
     stdin: str | None
+    resident: bool | None
+    loop: int | None
+    poll: str | Sequence[str | PathLike[str]] | None
+    poll_key: str | Sequence[str] | None
     halt_exit: int | None
 
 

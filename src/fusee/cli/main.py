@@ -51,6 +51,7 @@ _SECTIONS = {
         "pause": "commands.jobs.pausing:pause",
         "resume": "commands.jobs.pausing:resume",
         "heartbeat": "main:heartbeat",
+        "php": "commands.files.php:php",
     },
     "Locks": {
         "lock": "main:lock",

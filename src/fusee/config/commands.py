@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fusee.config.problems import Problem
 from fusee.errors import UsageError
+from fusee.model.commands.repeating import put_together, with_item_specs
 from fusee.model.declarations.tasks import Declarations, ScheduleSpec, TaskSpec
 from fusee.model.schedules.plans import command_specs
 
@@ -17,7 +18,7 @@ class Command(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.task.options | (self.schedule.options if self.schedule else {})
+        return put_together(self.task.options, self.schedule.options if self.schedule else {})
 
 
 @dataclass
@@ -44,5 +45,5 @@ class Commands:
 
     def declarations(self) -> Declarations:
         schedules = [command.schedule for command in self.commands if command.schedule]
-        tasks = [command.task for command in self.commands]
+        tasks = with_item_specs(command.task for command in self.commands)
         return Declarations(tasks, schedules, self.notify, self.env_files, self.variables)

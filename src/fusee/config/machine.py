@@ -65,15 +65,20 @@ def missing_for_alerts(
 
 def _programs(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each option that names a program, with that program."""
-    command, shell = options.get("command", ""), options.get("shell")
-    if not isinstance(command, str):
-        yield "command", command[0]
-        return
-    if shell:
-        yield "shell", shell
+    shell = options.get("shell")
     is_known_shell = os.path.basename(shell or shutil.which("sh") or "") in _SHELLS
-    if is_known_shell and (found := _PROGRAM.match(command)) and not _BUILT_IN.fullmatch(found[1]):
-        yield "command", found[1]
+    commands = opts.only(options, ("command", "poll"))
+    if shell and any(isinstance(command, str) for command in commands.values()):
+        yield "shell", shell
+    for option, command in commands.items():
+        if not isinstance(command, str):
+            yield option, command[0]
+        elif (
+            is_known_shell
+            and (found := _PROGRAM.match(command))
+            and not _BUILT_IN.fullmatch(found[1])
+        ):
+            yield option, found[1]
 
 
 def _why_not_runnable(program: str, folder: str, path: str) -> str | None:

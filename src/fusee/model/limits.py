@@ -22,3 +22,7 @@ STEP_BYTES = 50_000_000  # of JSON, in all the steps of one job
 CHILDREN = 10_000  # jobs in one `job.run`
 CHILDREN_BYTES = 10_000_000  # of JSON: the arguments of those jobs, and their results
 SIGNAL_NAMES = 100  # in one `job.wait_for`
+REPLY = 2_000_000  # bytes of one line that a command replies, or that a poll prints
+FURTHER_JOBS = 10_000  # jobs that one attempt of a command enqueues, or one poll finds
+FURTHER_SIZE = 16_000_000  # bytes of their arguments
+UNREAD_SECONDS = 60  # how long a resident process may leave a job unread

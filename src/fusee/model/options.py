@@ -16,7 +16,7 @@ from fusee.model import limits
 from fusee.model.declarations import retry, targets
 from fusee.model.nodes.hosts import parse_hosts
 from fusee.timing.durations import parse_rate, seconds
-from fusee.timing.moments import from_micros, to_micros
+from fusee.timing.moments import DAY, from_micros, to_micros
 from fusee.timing.typed import shown
 
 Options = dict[str, Any]
@@ -205,6 +205,25 @@ def _duration_or_time(value: object, what: str) -> float | str:
 
 def _retry(value: object, what: str) -> dict[str, Any]:
     return retry.policy_from(value).to_data()
+
+
+def _time_of_day(value: object, what: str) -> str:
+    from fusee.timing.recurrence.windows import format_clock, parse_clock
+
+    return format_clock(parse_clock(value, what) % DAY)
+
+
+def _copies(value: object, what: str) -> int | None:
+    if isinstance(value, bool):
+        return 1 if value else None
+    return int(whole_number(1, 256).parse(value, what))
+
+
+def _field_names(value: object, what: str) -> str | list[str]:
+    names = [check_name(name, what) for name in listed(value)]
+    if not names:
+        raise UsageError(f"{what} is empty; give the name of a field, or a list of names.")
+    return names[0] if len(names) == 1 else names
 
 
 def unchecked(value: object, what: str) -> object:
@@ -419,6 +438,38 @@ _TABLE = (
         default_text="the job's arguments as JSON",
     ),
     Option(
+        "resident",
+        "command",
+        BOOLEAN,
+        help="Keep the process between jobs, and give it each job as a line of JSON.",
+        details="See [resident commands](resident-commands.md).",
+        default=False,
+    ),
+    Option(
+        "loop",
+        "command",
+        ValueType(_copies, int, "N", flag_type=int),
+        help="Instead of a time rule, keep this many copies going. Each starts again at once, or "
+        "after idle if it replied that it was.",
+        details="See [loops](command-loops.md#loops).",
+        web_edit=True,
+    ),
+    Option(
+        "poll",
+        "command",
+        ValueType(_command, str | list[str], "TEXT"),
+        help="A command that prints one JSON object a line, each of which becomes a job's "
+        "arguments. It runs again after every, which is 1s by default.",
+        details="See [polls](command-loops.md#polls).",
+    ),
+    Option(
+        "poll_key",
+        "command",
+        ValueType(_field_names, str | list[str], "FIELD", repeatable=True),
+        help="The field, or fields, by which a poll tells its rows apart.",
+        default_text="the whole row",
+    ),
+    Option(
         "halt_exit",
         "command",
         whole_number(1, 255),
@@ -532,6 +583,14 @@ _TABLE = (
         "schedule",
         POSITIVE_DURATION,
         help="Start no run later than this after its time.",
+        web_edit=True,
+    ),
+    Option(
+        "stop_at",
+        "schedule",
+        ValueType(_time_of_day, str, "TIME"),
+        help="End a run that is still going at this time of day, as 19:00. That is no failure.",
+        details="See [stopping at a set time](schedules.md#stopping-at-a-set-time).",
         web_edit=True,
     ),
     Option(

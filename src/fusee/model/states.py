@@ -115,6 +115,7 @@ class EndReason(IntEnum):
     MERGED = 45  # It is a duplicate too, and its caller holds a `Job` that follows the other.
     REPLACED = 46  # A later job with its unique key does its work.
     WITHDRAWN = 47  # Its schedule, command, lock or alert address no longer wants it.
+    STOPPED = 48  # Its schedule's `stop_at` has come.
     PARENT_CANCELLED = 50
 
     @property

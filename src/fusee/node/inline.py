@@ -12,20 +12,20 @@ import msgspec
 from fusee.model.calls.awaiting import awaited
 from fusee.model.declarations.registry import Registry, call_hooks
 from fusee.model.declarations.tasks import COMMAND
-from fusee.model.environment import of_commands
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.nodes import messages as m
+from fusee.model.schedules import loops
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.results import Results
-from fusee.node.keeper import commands
+from fusee.node.keeper import direct
+from fusee.node.keeper.attempts import CommandAttempt
 from fusee.node.settings import Settings
 from fusee.node.turns import Turns
 from fusee.store.database import Database
 from fusee.store.jobs import requests
 from fusee.system.clock import ticks
-from fusee.system.ipc.pipes import wait_for
 from fusee.worker import capture
 from fusee.worker.calls import Calls
 from fusee.worker.context import RunningJob
@@ -106,24 +106,15 @@ class _Inline:
         return outcome
 
     def _command(self, claim: Claim, options: dict[str, Any]) -> Outcome:
-        try:
-            options = of_commands.ready_to_start(options)
-            process, pipe = commands.launch(claim, options, {}, None)
-        except OSError as error:
-            return commands.not_started(error, options)
-        mask = of_commands.mask_for(options)
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(pipe.abandon)
-            while not pipe.ended:
-                has_exited = process.poll() is not None
-                wait_for(pipe.fileno(), 0 if has_exited else 0.05)
-                if data := pipe.read():
-                    self.results.printed(claim, mask.feed(data) if mask else data)
-                if has_exited:
-                    break
-        if mask:
-            self.results.printed(claim, mask.finish())
-        return commands.outcome_of(process.wait(), options, self.results.output_of(claim))
+        if claim.schedule and loops.is_outside_window(claim, ticks() + self.results.offset):
+            return Outcome(kinds.AGAIN)
+        return direct.run(claim, options, self._keep)
+
+    def _keep(self, attempt: CommandAttempt) -> None:
+        if attempt.output:
+            self.results.command_printed(attempt.claim, attempt.output.since(0))
+        if attempt.beat:
+            self.results.beat(attempt.claim, attempt.beat)
 
 
 def drain(

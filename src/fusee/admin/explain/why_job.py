@@ -42,7 +42,9 @@ def explain(context: Context, job: int) -> list[str]:
         sentences += obstacles.of_task(context, task, {"queue": row.queue})
     else:
         sentences += obstacles.of_lane(context, task, place.lane)
-    if isinstance(place.expires, int):
+    if isinstance(place.expires, int) and row.schedule:
+        sentences.append(f"Its schedule's `stop_at` ends it {context.at(place.expires)}.")
+    elif isinstance(place.expires, int):
         sentences.append(f"It expires {context.at(place.expires)}, unless it has started.")
     return sentences
 
@@ -136,8 +138,9 @@ def _waiting(context: Context, row: JobRow, place: Place, reason: WaitReason) ->
             )
         case WaitReason.SHORTAGE:
             yield (
-                f"{name} could not start, because its machine was short of processes, memory or "
-                f"open files. It is tried again {due}, and has used no attempt."
+                f"{name} could not start: its machine was short of processes, memory or open "
+                "files, or its resident command keeps dying, and the node's log says which. "
+                f"It is tried again {due}, and has used no attempt."
             )
         case WaitReason.GATE:
             yield from _at_gate(context, row, place)
@@ -292,6 +295,8 @@ def _ending(context: Context, row: JobRow, reason: EndReason) -> str:
             return f"{cancelled}, because it could not start within its `expires`{error}"
         case EndReason.TOO_LATE:
             return f"{cancelled}, because its schedule allows no start that late{error}"
+        case EndReason.STOPPED:
+            return f"{cancelled}, which is no failure, because of its schedule's `stop_at`"
         case EndReason.DEPENDENCY_FAILED:
             return f"{cancelled}, because a job that it needs did not succeed{error}"
         case EndReason.DUPLICATE:

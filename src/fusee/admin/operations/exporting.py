@@ -6,15 +6,16 @@ from typing import Any
 import msgspec
 
 from fusee.model import options as opts
+from fusee.model.commands.repeating import ITEM_OF, put_together
 from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.schedules.plans import NO_RETRY, ON, check_rule
 from fusee.store.catalog import DECLARED, STORED
 from fusee.store.database import Database
 from fusee.store.schedules import stored_commands
-from fusee.store.schedules.stored_commands import Entry, stored_options
+from fusee.store.schedules.stored_commands import Entry
 from fusee.timing.durations import format_duration, seconds
 
-_ORDER = dict.fromkeys(("description", "command", *opts.SCHEDULE, *opts.JOB, *opts.COMMAND))
+_ORDER = dict.fromkeys(("description", "command", *opts.SCHEDULE, "idle", *opts.JOB, *opts.COMMAND))
 
 
 def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
@@ -24,7 +25,11 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
     declared_tasks = {task.name: task for task in declared.tasks}
     tables, left_out = {}, []
     declared_schedules = {spec.name: spec.options for spec in declared.schedules}
-    entries = {name: Entry(task, DECLARED, None) for name, task in declared_tasks.items()}
+    entries = {
+        name: Entry(task, DECLARED, None)
+        for name, task in declared_tasks.items()
+        if ITEM_OF not in task.options
+    }
     entries |= database.read(lambda db: stored_commands.entries(db, database.app))
     for name, entry in sorted(entries.items()):
         if entry.is_retired and (entry.row or name not in declared_tasks):
@@ -52,16 +57,19 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
 
 def _table(entry: Entry, unstored: Mapping[str, Any]) -> dict[str, Any]:
     """`unstored` is its schedule as declared, for one that no node has stored yet."""
-    row, options = entry.row, stored_options(entry.task, entry.row)
+    row, options = entry.row, dict(entry.task.options)
     if row:
         state = {"enabled": None if row.switch == ON else False}
-        options = opts.merged(options, msgspec.json.decode(row.edits or "{}"), state)
+        options = opts.merged(
+            options, *map(msgspec.json.decode, (row.declared, row.edits or "{}")), state
+        )
         if not options.get("reboot"):
             options = check_rule({"timezone": row.zone} | options)
     else:
         options |= unstored
     if (row or unstored) and options.get("retry") == NO_RETRY:
         del options["retry"]
+    options = put_together(options, {})
     return {name: _readable(name, options) for name in _ORDER if name in options}
 
 

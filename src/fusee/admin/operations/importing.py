@@ -7,7 +7,7 @@ from fusee.config.problems import Problem, refuse
 from fusee.model import options as opts
 from fusee.model.calls import keys
 from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec
-from fusee.model.schedules.plans import ON, check_rule, command_specs
+from fusee.model.schedules.plans import ON, command_specs
 from fusee.store import catalog
 from fusee.store.catalog import STORED
 from fusee.store.database import Database
@@ -120,14 +120,14 @@ class Import(NamedTuple):
 
     def _same(self, command: Command, entry: Entry) -> bool:
         """An operator's edits stand for as long as the file says what it said."""
-        options = self._options(command)
+        name, options = command.task.name, self._options(command)
         mark = _mark_of(entry.task)
         if mark and mark.digest == keys.digest(options):
             return True
         zone = {"timezone": entry.row.zone} if entry.row else {}
         before = opts.merged(zone, stored_options(entry.task, entry.row), {"enabled": None})
         if entry.row and command.schedule:  # A start without an offset is read in that zone.
-            return check_rule(before) == check_rule(zone | options)
+            return command_specs(name, before) == command_specs(name, zone | options)
         return before == options
 
     def _moved(self, tasks: list[TaskSpec]) -> list[TaskSpec]:

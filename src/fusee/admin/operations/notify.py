@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import inspect
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,15 +17,11 @@ from fusee.model.declarations.tasks import COMMAND, TaskSpec
 from fusee.model.environment import of_commands
 from fusee.model.jobs.lanes import ALERTS_QUEUE
 from fusee.model.jobs.outcome import Claim
-from fusee.model.jobs.output import Output
-from fusee.node.keeper import commands
+from fusee.node.keeper import direct
 from fusee.store import catalog, incidents
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import live_nodes
-from fusee.system.processes import termination
-from fusee.system.processes.identity import start_time
-from fusee.system.processes.tree import Tree
 from fusee.timing import moments
 
 _PATIENCE = 60
@@ -144,24 +139,7 @@ def _send(
 def _run(task: TaskSpec, alert: dict[str, Any]) -> str | None:
     args = catalog.canonical(alert)
     claim = Claim(0, task.name, args, size=len(args), attempt=1, due=0, queue=ALERTS_QUEUE)
-    output = Output()
-    try:
-        process, pipe = commands.launch(claim, of_commands.ready_to_start(task.options), {}, None)
-    except OSError as error:
-        return commands.not_started(error, task.options).error
-    root, deadline = Tree(process.pid, start_time(process.pid)), time.monotonic() + _PATIENCE
-    with contextlib.closing(pipe):
-        try:
-            while process.poll() is None:
-                if time.monotonic() > deadline:
-                    return f"it did not finish within {_PATIENCE} seconds"
-                time.sleep(0.01)
-                output.add(pipe.read())
-        finally:
-            if process.poll() is None:
-                termination.terminate([root], 1)
-        output.add(pipe.read())
-    return commands.outcome_of(process.returncode, task.options, output.kept()).error
+    return direct.run(claim, task.options, patience=_PATIENCE).error
 
 
 def _call(target: Target, name: str, alert: dict[str, Any]) -> str | None:

@@ -13,6 +13,7 @@ from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.calls.keys import CallKeys
 from fusee.model.declarations.handler import Function
+from fusee.model.declarations.tasks import item_task_name
 
 _BATCH = 1000  # This many items are stored in one transaction.
 _LOOP_OPTIONS = (*opts.SCHEDULE, "name")
@@ -34,7 +35,7 @@ def add_poll(
         )
     name = values.get("name") or declaring.own_name(target)
     item_options = {key: value for key, value in values.items() if key not in _LOOP_OPTIONS}
-    task = declaring.add_task(app, target, {"name": f"{name}.item", **item_options})
+    task = declaring.add_task(app, target, {"name": item_task_name(name), **item_options})
     task.handler.signature = RowSignature(task.name, *(task.handler.parameters or ()))
     poller = _Poller(app, task, fetch, unique)
     options = opts.only(values, (*_LOOP_OPTIONS, "queue", "hosts")) | {"name": name}

@@ -12,6 +12,7 @@ from fusee.api.task import Task
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.calls.annotations import signature_of
+from fusee.model.commands import repeating
 from fusee.model.declarations.handler import Function, Handler
 from fusee.model.jobs.raises import Skip, Snooze, is_clean_exit
 from fusee.model.schedules import plans
@@ -48,7 +49,7 @@ def all_options(app: AppCore, when: When | None, values: Mapping[str, Any]) -> d
                 f"The fluent value already says when, and so does {twice[0]}=; keep one."
             )
         options |= rule
-    if app.timezone and any(name in options for name in ("cron", "every")):
+    if app.timezone and any(name in options for name in plans.ZONED):
         options.setdefault("timezone", app.timezone)
     if "notify" in options:
         options["notify"] = declaring.alert_targets(app, options["notify"])
@@ -96,6 +97,8 @@ def add_command(
     task, schedule = plans.command_specs(name, options)
     handler = Handler(task)
     app.registry.add(handler, schedule=schedule)
+    if items := repeating.item_spec(task):  # As with `app.poll`, the caller gets the jobs' task.
+        app.registry.add(handler := Handler(items))
     return Task(app, handler)
 
 

@@ -30,7 +30,7 @@ MAX_COMMANDS = 20_000
 _MAX_KEYS = 200  # The most in one table of settings or options.
 _SETTINGS = (*FILE_SETTINGS, "defaults", "commands")
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
-_OPTIONS = opts.JOB | opts.COMMAND | opts.SCHEDULE
+_OPTIONS = plans.COMMAND_OPTIONS
 
 
 def load(path: str) -> Program:
@@ -173,7 +173,7 @@ class TomlFile:
         if "env_file" in options:
             options["env_file"] = self._paths(options["env_file"])
         options["cwd"] = paths.absolute(options.get("cwd", ""), self._folder)
-        if "timezone" in self.settings and ("cron" in options or "every" in options):
+        if "timezone" in self.settings and not options.keys().isdisjoint(plans.ZONED):
             options.setdefault("timezone", self.settings["timezone"])
         found.add(name, options, line)
 

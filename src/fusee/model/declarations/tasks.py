@@ -98,4 +98,12 @@ def command_spec(name: str, values: Mapping[str, Any]) -> TaskSpec:
     options = opts.merged(opts.parse(values, opts.JOB | opts.COMMAND))
     if "command" not in options:
         raise UsageError(f"{name!r} has no command; give shell text, or a list of arguments.")
+    if options.get("resident") and "stdin" in options:
+        raise UsageError(
+            f"{name!r} is resident, so its standard input carries its jobs; leave out stdin."
+        )
     return TaskSpec(opts.check_name(name, "The command's name"), COMMAND, options)
+
+
+def item_task_name(poll: str) -> str:
+    return f"{poll}.item"

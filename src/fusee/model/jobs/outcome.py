@@ -1,5 +1,7 @@
 """A claimed job, and how its attempt ended."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from fusee.model.calls.keys import CallKeys
@@ -27,6 +29,7 @@ CANCELLED = "cancelled"
 RETURNED = "returned"  # It never started.
 
 NOT_STARTED = (RETURNED, KEYED, UNFIT)
+FAILURES = (FAILED, ABORTED)  # With these the job itself says that it has failed.
 
 
 class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -70,6 +73,19 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
         self.start_by = moment if self.start_by is None else min(self.start_by, moment)
 
 
+class FurtherJob(Struct, array_like=True):
+    """A job that a command has asked for in a reply."""
+
+    task: str
+    args: str
+    options: dict[str, Any]
+
+
+class PollRow(Struct, array_like=True, gc=False):
+    args: str
+    key: str  # Rows with the same key are the same item.
+
+
 class Outcome(Struct, omit_defaults=True, gc=False):
     kind: str
     error: str | None = None
@@ -85,6 +101,8 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     wait_reason: WaitReason | None = None  # Only WAITING has this and `waits`.
     waits: list[int] | None = None  # These are the keys of the steps that it waits for.
     failed_step: int | None = None  # The failure of the step with this key was not caught.
+    further: list[FurtherJob] | None = None  # They are stored together with this success.
+    poll_rows: list[PollRow] | None = None  # A command's poll has found these.
 
 
 class Beat(Struct, omit_defaults=True, gc=False):

@@ -251,6 +251,21 @@ class StartCommand(Message):
     serial: int
     claim: Claim
     options: dict[str, Any]
+    limits: WorkerLimits  # for a resident one
+
+
+class ResidentSlice(Message):
+    """More jobs for a resident process. If it is idle, the first starts however late."""
+
+    serial: int
+    claims: list[Claim]
+    deadline: int  # Those that have not started by then are handed back.
+
+
+class Dismiss(Message):
+    """Ends the input of a resident process that has no job."""
+
+    serial: int
 
 
 class Terminate(Message):
@@ -273,7 +288,19 @@ class Drain(Message):
     pass
 
 
-Request = Load | Adopt | Attach | StartWorker | StartCommand | Terminate | Watch | Lease | Drain
+Request = (
+    Load
+    | Adopt
+    | Attach
+    | StartWorker
+    | StartCommand
+    | ResidentSlice
+    | Dismiss
+    | Terminate
+    | Watch
+    | Lease
+    | Drain
+)
 
 # Keeper to supervisor, and fork server to keeper.
 
@@ -301,8 +328,23 @@ class Attached(Message):
 
 class CommandNews(Message):
     serial: int
+    job: int
     output: list[Chunk]  # what is new
     beat: Beat | None
+
+
+class Served(Message):
+    """What has become of a resident process's jobs since the last of these."""
+
+    serial: int
+    done: list[int] = []  # These jobs succeeded back to back, and are a streak.
+    times: list[int] = []  # The first one's start is followed by each one's end.
+    results: dict[int, str] = {}
+    others: list[Ended] = []
+    news: list[CommandNews] = []  # This is the last news of those that have ended.
+    handed_back: list[int] = []
+    slices_over: int = 0
+    leaving: str | None = None  # It wants no more jobs, for this reason if one is worth logging.
 
 
 class Exited(Message):
@@ -311,9 +353,11 @@ class Exited(Message):
     serial: int
     code: int | None  # It is negative for a signal, and None if the child never started.
     finished: int
-    outcome: Outcome | None  # It says why the keeper ended it, or could not start it.
+    outcome: Outcome | None  # Why the keeper ended it or could not start it, or a command's own.
     culprit: int  # `outcome` is about this job, or about all if this is 0.
     job: int  # This job was running.
+    job_started: int | None = None  # Only for a resident process is this known,
+    is_job_unread: bool = False  # and whether it never got as far as reading that job.
 
 
-Notice = Loaded | LoadFailed | ServerGone | Attached | CommandNews | Exited
+Notice = Loaded | LoadFailed | ServerGone | Attached | CommandNews | Served | Exited

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model.commands import repeating
 from fusee.model.declarations.tasks import JobRules, ScheduleSpec, TaskSpec, command_spec
 from fusee.model.jobs import gates
 from fusee.model.jobs.lanes import Lane, LaneKind
@@ -23,6 +24,9 @@ JOB_OPTIONS = ("queue", "hosts", "priority", "limit", *JobRules._fields)
 NO_RETRY = opts.JOB["retry"](0, "retry")
 OPTIONS = (*opts.SCHEDULE, *JOB_OPTIONS)
 TIMED = ("cron", "every", "reboot")
+COMMAND_OPTIONS = opts.JOB | opts.COMMAND | opts.SCHEDULE | opts.only(opts.LOOP, ["idle"])
+REPEATED = ("loop", "poll")  # With one of these a command needs no time.
+ZONED = ("cron", "every", *REPEATED)  # With one of these a schedule takes its app's zone.
 
 
 class Plan(NamedTuple):
@@ -54,6 +58,15 @@ class Plan(NamedTuple):
         max_late = self.options.get("max_late")
         return due + int(max_late * SECOND) if max_late else None
 
+    def stop_time(self, start: int) -> int | None:
+        """When a run that began at `start` must end."""
+        if "stop_at" not in self.options:
+            return None
+        daily = _daily(self.options["stop_at"], self.options["timezone"])
+        # A run that is due just as its window closes is too late if that is the stop time too.
+        is_last_instant = self.rule and self.rule.allows(start) and not self.rule.allows(start + 1)
+        return daily.next_micros(start - 1 if is_last_instant else start)
+
     def rule_for(self, name: str) -> "Rule | None":
         spread = self.options.get("spread")
         return self.rule.spread(name, spread) if self.rule and spread else self.rule
@@ -64,6 +77,14 @@ class Plan(NamedTuple):
         if rule and due and self.loops and due - moment <= SECOND and rule.allows(moment):
             return moment  # A loop waits for no whole second, only for its window and its start.
         return due
+
+
+@lru_cache(maxsize=1000)
+def _daily(time_of_day: str, zone: str) -> "Rule":
+    from fusee.timing.rule import Rule
+
+    hour, minute, second = f"{time_of_day}:00".split(":")[:3]
+    return Rule.from_data({"cron": f"{second} {minute} {hour} * * *", "timezone": zone})
 
 
 def is_loop(options: Mapping[str, Any]) -> bool:
@@ -113,6 +134,9 @@ def schedule_specs(task: TaskSpec, options: Options) -> tuple[TaskSpec, Schedule
 
 def command_specs(name: str, values: Mapping[str, Any]) -> tuple[TaskSpec, ScheduleSpec | None]:
     """A command from all its options, with a schedule if they give a time."""
+    values, loop, items = repeating.take_apart(name, values)
+    if loop:
+        return _loop_specs(name, values, loop, items)
     if not any(is_given(values.get(key)) for key in TIMED):
         parsed = opts.merged(opts.parse(values, opts.JOB | opts.COMMAND | opts.SCHEDULE))
         needs_time = opts.SCHEDULE.keys() - {*TIMED, "description", "enabled"}
@@ -124,6 +148,37 @@ def command_specs(name: str, values: Mapping[str, Any]) -> tuple[TaskSpec, Sched
     options = opts.parse(values, (*OPTIONS, *opts.COMMAND))
     task = command_spec(name, opts.only(options, opts.COMMAND))
     return schedule_specs(task, options)
+
+
+def _loop_specs(
+    name: str, values: Options, loop: Options, items: Options
+) -> tuple[TaskSpec, ScheduleSpec]:
+    check_loop(values)
+    options = opts.parse(values, (*OPTIONS, *opts.COMMAND))
+    task = command_spec(name, opts.only(options, opts.COMMAND))
+    if "poll" in options:
+        task.options[repeating.ITEMS] = items
+    # The rule's times are every second at which the window is open.
+    task, schedule = schedule_specs(task, options | loop | {"every": 1})
+    repeating.item_spec(task)  # so that a fault in its options is found here
+    return task, schedule
+
+
+def with_command_edits(options: Mapping[str, Any], edits: Mapping[str, Any]) -> Options:
+    """For a stored command, which an edit may also turn into a loop or a poll, or back."""
+    edits = {"loop" if name == "workers" else name: value for name, value in edits.items()}
+    if "poll" in opts.merged(options, edits):
+        edits = {"every" if name == "idle" else name: value for name, value in edits.items()}
+        outdated: tuple[str, ...] = ("cron", "reboot", "loop", "idle")
+        if "poll" not in options and options.get("retry") == NO_RETRY:
+            outdated += ("retry",)  # That is a schedule's default, and not one for a poll's jobs.
+    elif is_given(edits.get("loop")):
+        outdated = (*TIMED, "poll_key")
+    elif "loop" in edits or any(is_given(edits.get(name)) for name in TIMED):
+        outdated = (*TIMED, "loop", "idle", "poll_key")
+    else:
+        outdated = ("poll_key",)
+    return {**options, **dict.fromkeys(outdated), **edits}
 
 
 def with_edits(options: Mapping[str, Any], edits: Mapping[str, Any]) -> Options:

@@ -2,10 +2,20 @@
 
 from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim
+from fusee.system.clock import ticks
 
 SLOW = 100_000  # beyond this it makes no difference how slow
+QUICK = 30_000  # a slice this short may have the next one waiting behind it
+BYTES_A_MICROSECOND = 200  # what carrying a payload costs
+TURN_JOBS = 2000  # the most that one runner takes in a turn
+_SLACK = 15_000  # how much longer than expected a slice may take before the rest is taken back
 _COLD = 1000
 _WEIGHT = 0.3
+
+
+def slice_deadline(ahead: float, cost: float) -> int:
+    """For a slice that is handed out now, behind others that cost `ahead`."""
+    return ticks() + int(ahead + min(cost, QUICK)) + _SLACK
 
 
 class Costs:

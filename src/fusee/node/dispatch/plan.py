@@ -7,13 +7,11 @@ from itertools import islice
 from fusee.model.declarations.tasks import CONCURRENT, THREADED, JobRules, TaskSpec
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import Claim
-from fusee.node.dispatch.costs import Costs
+from fusee.node.dispatch.costs import BYTES_A_MICROSECOND, TURN_JOBS, Costs
 from fusee.node.dispatch.workers import Worker
 from fusee.node.settings import Settings
 
-TURN_JOBS = 2000
 _RESERVED_READ = 500
-_BYTES_A_MICROSECOND = 200  # what carrying a payload costs
 _ALONE = 0.0  # in place of the cost of a job that cannot be in a slice with others
 
 _Sort = tuple[str, str | None]  # a job's task and its own options
@@ -106,7 +104,7 @@ class DispatchPlan:
             claim, first = claims[index], index
             cost = base_costs[claim.task, claim.options]
             if cost != _ALONE:
-                cost += claim.size / _BYTES_A_MICROSECOND
+                cost += claim.size / BYTES_A_MICROSECOND
                 if open_slice := self._open_slice[is_reserved]:
                     cost_before = open_slice.cost
                     index = self._fill(open_slice, claims, index, base_costs)
@@ -138,7 +136,7 @@ class DispatchPlan:
         only_cost = next(iter(base_costs.values())) if len(base_costs) == 1 else None
         for claim in islice(claims, start, None):
             base = base_costs[claim.task, claim.options] if only_cost is None else only_cost
-            cost = base + claim.size / _BYTES_A_MICROSECOND
+            cost = base + claim.size / BYTES_A_MICROSECOND
             if cost > room or base == _ALONE or claim.suspect:
                 break
             room -= cost

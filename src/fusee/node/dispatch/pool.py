@@ -13,7 +13,7 @@ from fusee.node.dispatch.cancels import Cancels
 from fusee.node.dispatch.costs import Costs
 from fusee.node.dispatch.plan import DispatchPlan
 from fusee.node.dispatch.results import Results
-from fusee.node.dispatch.runner import ProcessQuota, rules_reader
+from fusee.node.dispatch.runner import TIME_TO_EXIT, ProcessQuota, rules_reader
 from fusee.node.dispatch.workers import Worker
 from fusee.node.keeper.client import KeeperClient
 from fusee.node.settings import Settings, cores
@@ -25,7 +25,6 @@ from fusee.system.processes import spawn
 from fusee.timing.moments import SECOND
 
 _SEND_BUFFER = 1 << 20  # so that a slice goes out in one write
-_STOP_HOOKS = 10 * SECOND  # how long a worker that was let go may take to exit
 _GONE = "it is gone"
 
 
@@ -162,7 +161,7 @@ class Pool:
             pass
         self._let_go(worker, _GONE, patience=SECOND // 2)  # the keeper will say how
 
-    def _let_go(self, worker: Worker, reason: str, patience: int = _STOP_HOOKS) -> None:
+    def _let_go(self, worker: Worker, reason: str, patience: int = TIME_TO_EXIT) -> None:
         worker.leaving = reason if worker.leaving is None else worker.leaving
         if worker.connected:
             worker.connected = False

@@ -96,9 +96,6 @@ class Results:
     def command_printed(self, claim: Claim, chunks: list[Chunk]) -> None:
         self._of(claim).output.extend(chunks)
 
-    def output_of(self, claim: Claim) -> bytes | None:
-        return live.bytes() if (live := self._live.get(claim.id)) else None
-
     def beat(self, claim: Claim, beat: Beat) -> None:
         self._of(claim).beat = Beat(beat.at + self.offset, beat.note, beat.done, beat.total)
 

@@ -13,6 +13,9 @@ from fusee.model.jobs.outcome import Claim
 from fusee.model.nodes.messages import Exited
 from fusee.store.jobs.claims import Room
 from fusee.system.processes import ledger, spawn
+from fusee.timing.moments import SECOND
+
+TIME_TO_EXIT = 10 * SECOND  # for a process that was let go
 
 RulesOf = Callable[[str, str | None], JobRules]  # from a job's task and its own options
 

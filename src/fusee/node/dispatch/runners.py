@@ -96,7 +96,7 @@ class Runners:
         for runner in self._all:
             runner.grow()
 
-    def hear(self, notice: m.CommandNews | m.Exited) -> None:
+    def hear(self, notice: m.CommandNews | m.Served | m.Exited) -> None:
         if isinstance(notice, m.Exited):
             for runner in self._all:
                 runner.hear_exit(notice)

@@ -9,7 +9,7 @@ from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome, Streak
 from fusee.model.jobs.settle import blame
 from fusee.model.nodes import messages as m
-from fusee.node.dispatch.costs import SLOW, Costs
+from fusee.node.dispatch.costs import QUICK, SLOW, Costs, slice_deadline
 from fusee.node.dispatch.requests import Pending
 from fusee.node.dispatch.results import Results
 from fusee.system.clock import ticks
@@ -17,8 +17,6 @@ from fusee.system.ipc.channel import Channel
 from fusee.system.ipc.pipes import PipeReader
 from fusee.system.processes import spawn
 
-_SLACK = 15_000  # how much longer than expected a slice may take before the rest is taken back
-_QUICK = 30_000  # a slice this short may have the next one waiting behind it
 _SEND_AGAIN = 10_000
 _decode = msgspec.json.Decoder(m.Report).decode_lines
 
@@ -74,7 +72,7 @@ class Worker:
     def quick(self) -> bool:
         """It will be free within milliseconds."""
         return bool(self.slices) and all(
-            s.shared and s.cost <= _QUICK and not s.overdue for s in self.slices
+            s.shared and s.cost <= QUICK and not s.overdue for s in self.slices
         )
 
     def retire(self) -> None:
@@ -90,7 +88,7 @@ class Worker:
 
     def give(self, claims: list[Claim], cost: float, shared: bool) -> None:
         ahead = sum(earlier.cost for earlier in self.slices)
-        deadline = ticks() + int(ahead + min(cost, _QUICK)) + _SLACK
+        deadline = slice_deadline(ahead, cost)
         self.channel.send(m.Slice(claims, deadline, not self.slices))
         self.slices.append(_Slice(claims, cost, deadline, shared))
 
@@ -103,7 +101,7 @@ class Worker:
         if self.answers.unsent:  # nothing tells us when that socket has room again
             return ticks() + _SEND_AGAIN
         lone = len(self.slices) == 1 and len(self.slices[0].claims) == 1
-        watched = (s for s in self.slices if not (s.overdue or (lone and s.cost > _QUICK)))
+        watched = (s for s in self.slices if not (s.overdue or (lone and s.cost > QUICK)))
         return next((s.deadline for s in watched), None)
 
     def check(self) -> None:

@@ -11,7 +11,7 @@ from fusee.model.nodes import messages as m
 from fusee.node.keeper import commands
 from fusee.node.keeper.children import Children
 from fusee.node.keeper.freezer import Freezer
-from fusee.node.keeper.runs import NEWS_EVERY, Runs
+from fusee.node.keeper.runs import Runs
 from fusee.node.keeper.worker_starter import WorkerStarter
 from fusee.system.clock import ticks
 from fusee.system.files import access, filelock
@@ -42,7 +42,7 @@ class Keeper:
         node_ledger.keeper[ledger.SERIAL] = order.serial
         ledger.enter(node_ledger.keeper, os.getpid())
         self._children = Children(order.key, node_ledger)
-        self._runs = Runs(self._poller, self._children)
+        self._runs = Runs(self._poller, self._children, self._channel.send)
         self._freezer = Freezer(self._children, order.freeze_limit)
         self._attached = True
         self._channel.send(m.Attached())
@@ -60,6 +60,8 @@ class Keeper:
                     self._starts.append((order, self._channel.take_handles(m.WORKER_HANDLES)))
                 case m.StartCommand():
                     self._starts.append((order, []))
+                case m.ResidentSlice() | m.Dismiss():
+                    self._runs.order(order)
                 case m.Terminate():
                     self._terminate(order)
                 case m.Watch():
@@ -74,6 +76,8 @@ class Keeper:
         if child and not (order.if_running and child.slot[ledger.JOB] != order.job):
             grace = 0 if self._freezer.frozen else order.grace
             self._children.terminate(child, order.outcome, grace, order.job)
+        elif child:
+            self._runs.withdraw(order.serial, order.job)
         for start in [start for start in self._starts if start[0].serial == order.serial]:
             self._starts.remove(start)
             close_handles(start[1])
@@ -111,22 +115,24 @@ class Keeper:
         if not self._attached:
             return _IDLE
         children, runs, freezer = self._children, self._runs, self._freezer
-        children.note_exits(exits)
+        for child in children.note_exits(exits):
+            runs.note_exit(child)
         children.remember_descendants()
         waits = [freezer.check(), _WATCHING if time.monotonic() < self._watch_until else _IDLE]
         if not freezer.frozen:
             # Only a few start in one step, so that no deadline is missed meanwhile.
             for _ in range(min(len(self._starts), 32)):
                 self._start(*self._starts.popleft())
-            waits += [children.check_deadlines(), 0 if self._starts else None]
+            waits += [
+                runs.serve_residents(),
+                children.check_deadlines(),
+                0 if self._starts else None,
+            ]
         for exited in children.finish():
-            for news in runs.last_news(exited.serial):
-                self._channel.send(news)
-            self._channel.send(exited)
+            runs.report_end(exited)
         if not self._channel.unsent:  # A stalled supervisor gets only the latest news, later.
-            for news in runs.news():
-                self._channel.send(news)
-        waits += [children.seconds_until_due(), NEWS_EVERY if runs.has_news else None]
+            runs.send_news()
+        waits += [children.seconds_until_due(), runs.seconds_until_news()]
         return min(wait for wait in waits if wait is not None)
 
     def kill_all(self) -> None:

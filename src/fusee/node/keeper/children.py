@@ -87,10 +87,10 @@ class Children:
         chosen = self.by_serial.values() if children is None else children
         return [ledger.tree_of(self.key, child.slot)._replace(seen=child.seen) for child in chosen]
 
-    def note_exits(self, exits: list[tuple[int, int]]) -> None:
-        """`exits` has the PID and the exit code of each process that has ended."""
-        codes = dict(exits)
-        for child in self.by_serial.values():
+    def note_exits(self, exits: list[tuple[int, int]]) -> list[Child]:
+        """Takes the PID and the exit code of each process that has ended. Returns the children."""
+        codes, exited = dict(exits), []
+        for child in self.by_serial.values() if codes else ():
             code = codes.get(int(child.slot[ledger.PID]))
             if code is None or child.has_exited:
                 continue
@@ -100,9 +100,14 @@ class Children:
                 # What it leaves behind gets no TERM and no grace.
                 child.kill_at = 0
                 child.term_sent = True
-            elif child.kill_at is None and code != 0 and self._may_have_leftovers(child):
-                child.kill_at = ticks() + int(child.grace * SECOND)
             self._next_dying_scan = 0
+            exited.append(child)
+        return exited
+
+    def end_leftovers(self, child: Child) -> None:
+        """For a command whose attempt has failed. Nothing happens until it has exited."""
+        if child.has_exited and child.kill_at is None and self._may_have_leftovers(child):
+            child.kill_at = ticks() + int(child.grace * SECOND)
 
     def _may_have_leftovers(self, child: Child) -> bool:
         try:

@@ -5,14 +5,24 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from fusee.model.commands import error_lines, replies
 from fusee.model.environment.of_commands import INHERITED
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.nodes import hosts
-from fusee.system.ipc.pipes import PipeReader
+from fusee.system.ipc.channel import close_handles
+from fusee.system.ipc.pipes import InputPipe, PipeReader, pipe
 from fusee.system.processes import spawn
+
+_OF_ONE_JOB = ("FUSEE_JOB_ID", "FUSEE_ATTEMPT")  # A node that a job has started inherits them.
+
+
+class Launched(NamedTuple):
+    process: "subprocess.Popen[bytes]"
+    output: PipeReader
+    errors: PipeReader | None  # Only a poll's standard error has a pipe of its own.
 
 
 def environment(
@@ -30,6 +40,8 @@ def environment(
     if inherits and scripts not in path.split(os.pathsep):  # so that `fusee heartbeat` is found
         env["PATH"] = f"{path}{os.pathsep}{scripts}"
     env[hosts.VARIABLE] = of_node.get(hosts.VARIABLE) or hosts.this_host()
+    if options.get("resident"):  # it outlives this job
+        return {name: text for name, text in env.items() if name not in _OF_ONE_JOB}
     return env | {"FUSEE_JOB_ID": str(claim.id), "FUSEE_ATTEMPT": str(claim.attempt)}
 
 
@@ -39,16 +51,35 @@ def launch(
     extra: dict[str, str],
     lifeline: spawn.Lifeline | None,
     inherited: Mapping[str, str] = os.environ,
-) -> "tuple[subprocess.Popen[bytes], PipeReader]":
-    return spawn.start_command(
-        options["command"],
-        shell=options.get("shell"),
-        cwd=options.get("cwd"),
-        env=environment(claim, options, inherited) | extra,
-        user=options.get("user"),
-        stdin=options.get("stdin", claim.args or "{}").encode(),
-        lifeline=lifeline,
-    )
+    input_pipe: InputPipe | None = None,
+) -> Launched:
+    """Without `input_pipe`, the process finds its one job in a file."""
+    env = environment(claim, options, inherited) | extra
+    errors, errors_handle = pipe() if "poll" in options else (None, None)
+    try:
+        process, output = spawn.start_command(
+            options.get("poll") or options["command"],
+            shell=options.get("shell"),
+            cwd=options.get("cwd"),
+            env=env,
+            user=options.get("user"),
+            stdin=input_pipe or _whole_input(claim, options),
+            lifeline=lifeline,
+            stderr=errors_handle,
+        )
+    except OSError:
+        if errors:
+            errors.close()
+        raise
+    finally:
+        close_handles([] if errors_handle is None else [errors_handle])
+    return Launched(process, output, errors)
+
+
+def _whole_input(claim: Claim, options: Mapping[str, Any]) -> bytes:
+    if options.get("resident"):
+        return replies.job_line(claim)
+    return str(options.get("stdin", claim.args or "{}")).encode()
 
 
 def not_started(error: OSError, options: Mapping[str, Any]) -> Outcome:
@@ -72,13 +103,26 @@ def not_started(error: OSError, options: Mapping[str, Any]) -> Outcome:
 def outcome_of(code: int, options: Mapping[str, Any], output: bytes | None) -> Outcome:
     if code == 0:
         return Outcome(kinds.DONE, exit_code=0)
-    last = (output or b"").rstrip()[-300:].rpartition(b"\n")[2].decode(errors="replace")
-    error = f"the command {spawn.describe_exit(code)}{f': {last}' if last else ''}"
+    error = _with_error_line(f"the command {spawn.describe_exit(code)}", output)
     if code == options.get("halt_exit"):
         return Outcome(kinds.ABORTED, error, exit_code=code, halt=True)
     if code == 127:  # the shell's code for a program that it did not find
         error += _searched(options)
     return Outcome(kinds.CRASHED if spawn.was_killed(code) else kinds.FAILED, error, exit_code=code)
+
+
+def no_reply(output: bytes | None) -> Outcome:
+    error = _with_error_line("the resident command exited with code 0 and did not reply", output)
+    return Outcome(kinds.FAILED, error, exit_code=0)
+
+
+def broke_protocol(cause: str) -> Outcome:
+    return Outcome(kinds.FAILED, f"the command broke the reply protocol: {cause}")
+
+
+def _with_error_line(what: str, output: bytes | None) -> str:
+    line = error_lines.pick(output or b"")
+    return f"{what}: {line}" if line else what
 
 
 def _searched(options: Mapping[str, Any]) -> str:

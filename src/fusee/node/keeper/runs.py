@@ -1,131 +1,157 @@
-"""The commands that the keeper runs: their output, heartbeats and deadlines."""
+"""The commands that the keeper runs: their pipes, heartbeats and news."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
-from fusee.model import limits
-from fusee.model.declarations.tasks import job_rules
-from fusee.model.environment import of_commands, secrets
-from fusee.model.jobs.deadlines import deadline
-from fusee.model.jobs.outcome import Beat
-from fusee.model.jobs.output import Output
-from fusee.model.nodes.messages import CommandNews, StartCommand
-from fusee.model.text.cleaning import storable
+from fusee.model.commands import scanner
+from fusee.model.environment import of_commands
+from fusee.model.nodes.messages import Dismiss, Exited, Notice, ResidentSlice, StartCommand
 from fusee.node.keeper import commands, heartbeats
 from fusee.node.keeper.children import Child, Children
+from fusee.node.keeper.processes import CommandProcess, Surroundings
+from fusee.node.keeper.residents import Resident
 from fusee.system.clock import ticks
 from fusee.system.ipc.pipes import PipeReader
 from fusee.system.ipc.poller import Poller
 from fusee.system.processes import ledger, spawn
 from fusee.system.processes.tree import MARKER
+from fusee.timing.moments import SECOND
 
-NEWS_EVERY = 0.2  # seconds
+_NEWS_EVERY = 0.2  # seconds
 
 
-class _Run:
-    def __init__(
-        self, child: Child, order: StartCommand, pipe: PipeReader, word: str, now: float
-    ) -> None:
-        self.child = child
-        self.rules = job_rules(order.options, order.claim.options)
-        self.pipe = pipe
-        self.word = word
-        self.began = now
-        self.output: Output | None = Output()  # None once the command has ended
-        self.secrets = order.options.get(of_commands.SECRETS, ())
-        self.mask = of_commands.mask_for(order.options)
-        self.told = 0  # bytes of it that the supervisor has heard of
-        self.beat: Beat | None = None
-        self.beat_told: Beat | None = None
-
-    def set_deadline(self, last_beat: float) -> None:
-        if found := deadline(self.rules, self.began, last_beat):
-            ledger.set_deadline(self.child.slot, *found, self.rules.grace)
-
-    def news(self) -> Iterator[CommandNews]:
-        size = self.output.size if self.output else 0
-        if self.output and (size != self.told or self.beat is not self.beat_told):
-            yield CommandNews(self.child.serial, self.output.since(self.told), self.beat)
-            self.told, self.beat_told = size, self.beat
+class _Stream(NamedTuple):
+    pipe: PipeReader
+    serial: int
+    take: Callable[[bytes], None]
 
 
 class Runs:
-    def __init__(self, poller: Poller, children: Children) -> None:
+    def __init__(
+        self, poller: Poller, children: Children, notify: Callable[[Notice], None]
+    ) -> None:
         self._poller = poller
         self._children = children
-        self._runs: dict[int, _Run] = {}
+        self._notify = notify
+        self._surroundings = Surroundings(children, notify, self._read_all)
+        self._processes: dict[int, CommandProcess] = {}
+        self._residents: dict[int, Resident] = {}
+        self._streams: dict[int, list[_Stream]] = {}
         self._left: set[PipeReader] = set()  # held open by what ended commands left running
+        self._orders: list[ResidentSlice | Dismiss] = []
         self._beats: heartbeats.Receiver | None = None
         self._env = dict(os.environ)  # reading it costs a tenth of a command's start
         self._told_at = 0
-        self.has_news = False
+        self._has_news = False
 
     def start(self, child: Child, order: StartCommand) -> None:
         if self._beats is None:
             self._beats = heartbeats.Receiver()
             self._poller.watch(self._beats, self._hear)
         order.options = of_commands.ready_to_start(order.options)
-        word = os.urandom(12).hex()
+        kind = Resident if order.options.get("resident") else CommandProcess
+        process = kind(child, order, self._surroundings)
         extra = {
             MARKER: ledger.marker(self._children.key, child.serial),
-            **self._beats.variable(word),
+            scanner.VARIABLE: process.reply_token,
+            **self._beats.variable(process.heartbeat_token),
         }
-        process, pipe = commands.launch(
-            order.claim, order.options, extra, child.lifeline, self._env
-        )
-        ledger.enter(child.slot, spawn.hand_to_reaper(process))
-        child.slot[ledger.JOB] = order.claim.id
-        run = self._runs[child.serial] = _Run(child, order, pipe, word, self._clock())
-        child.grace = run.rules.grace
-        run.set_deadline(run.began)
-        self._poller.watch(pipe, lambda: self._read(run))
+        try:
+            launched = commands.launch(
+                order.claim, order.options, extra, child.lifeline, self._env, process.input
+            )
+        except OSError:
+            if process.input:
+                process.input.release()
+            raise
+        ledger.enter(child.slot, spawn.hand_to_reaper(launched.process))
+        self._processes[child.serial] = process
+        if isinstance(process, Resident):
+            self._residents[child.serial] = process
+        self._streams[child.serial] = []
+        self._watch(_Stream(launched.output, child.serial, process.printed))
+        if launched.errors:
+            self._watch(_Stream(launched.errors, child.serial, process.printed_aside))
+        process.start()
 
-    def _clock(self) -> float:
-        return ledger.job_clock(self._children.ledger.keeper)
+    def _watch(self, stream: _Stream) -> None:
+        self._streams[stream.serial].append(stream)
+        self._poller.watch(stream.pipe, lambda: self._read(stream))
 
-    def _read(self, run: _Run) -> None:
+    def _read(self, stream: _Stream) -> None:
         """It reads on after the end, so that a daemon left behind is not hit by SIGPIPE."""
-        if run.pipe.ended:
+        pipe, serial, take = stream
+        if pipe.ended:
             return
-        data = run.pipe.read()
-        if run.output and data:
-            run.output.add(run.mask.feed(data) if run.mask else data)
-            self.has_news = True
-        if run.pipe.ended:
-            self._poller.forget(run.pipe)
-            self._left.discard(run.pipe)
-            run.pipe.close()
+        data = pipe.read()
+        if pipe.ended:
+            self._poller.forget(pipe)
+            self._left.discard(pipe)
+            pipe.close()
+        elif data and serial in self._processes:
+            self._has_news = True
+            take(data)
+
+    def _read_all(self, process: CommandProcess) -> None:
+        for stream in self._streams[process.child.serial]:
+            self._read(stream)
 
     def close(self) -> None:
         while self._left:
             self._left.pop().abandon()
 
     def _hear(self) -> None:
-        for word, note, done, total in self._beats.receive() if self._beats else ():
-            for run in self._runs.values():
-                if run.word == word:
-                    last = run.beat or Beat(0)
-                    if note is not None:
-                        note = storable(secrets.hide(note, run.secrets), limits.NOTE)
-                    note = last.note if note is None else note
-                    done, total = (last.done, last.total) if done is None else (done, total)
-                    run.beat, self.has_news = Beat(ticks(), note, done, total), True
-                    run.set_deadline(self._clock())
+        for token, note, done, total in self._beats.receive() if self._beats else ():
+            for process in self._processes.values():
+                if process.heartbeat_token == token:
+                    process.heard(note, done, total)
+                    self._has_news = True
 
-    def news(self) -> Iterator[CommandNews]:
-        if self.has_news and ticks() - self._told_at > NEWS_EVERY * 1e6:
-            self._told_at, self.has_news = ticks(), False
-            for run in self._runs.values():
-                yield from run.news()
+    def order(self, order: ResidentSlice | Dismiss) -> None:
+        """It waits for `serve_residents`, so that no job is handed out while the node is frozen."""
+        self._orders.append(order)
 
-    def last_news(self, serial: int) -> Iterator[CommandNews]:
-        if run := self._runs.get(serial):
-            self._read(run)
-            if run.output and run.mask:
-                run.output.add(run.mask.finish())
-            self._hear()
-            yield from run.news()
-            run.output = None
-            del self._runs[serial]
-            if not run.pipe.ended:
-                self._left.add(run.pipe)
+    def withdraw(self, serial: int, job: int) -> None:
+        if resident := self._residents.get(serial):
+            resident.withdraw(job)
+
+    def serve_residents(self) -> float | None:
+        """Returns the seconds until it must be called again."""
+        orders, self._orders = self._orders, []
+        for order in orders:
+            if resident := self._residents.get(order.serial):
+                if isinstance(order, ResidentSlice):
+                    resident.give(order)
+                else:
+                    resident.dismiss()
+        now = ticks()
+        waits = [resident.check(now) for resident in self._residents.values()]
+        return min((wait for wait in waits if wait is not None), default=None)
+
+    def send_news(self) -> None:
+        if self._has_news and ticks() - self._told_at > _NEWS_EVERY * SECOND:
+            self._told_at, self._has_news = ticks(), False
+            for process in self._processes.values():
+                if news := process.news():
+                    self._notify(news)
+
+    def seconds_until_news(self) -> float | None:
+        return _NEWS_EVERY if self._has_news else None
+
+    def note_exit(self, child: Child) -> None:
+        if process := self._processes.get(child.serial):
+            assert child.exit_code is not None
+            process.note_exit(child.exit_code)
+
+    def report_end(self, exited: Exited) -> None:
+        """For any child, of which only a command has more to tell."""
+        if (process := self._processes.get(exited.serial)) is None:
+            self._notify(exited)
+            return
+        self._read_all(process)
+        self._hear()
+        del self._processes[exited.serial]
+        self._residents.pop(exited.serial, None)
+        self._left |= {pipe for pipe, _, _ in self._streams.pop(exited.serial) if not pipe.ended}
+        process.report_end(exited)

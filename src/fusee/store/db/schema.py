@@ -485,6 +485,10 @@ def whole_args(table: str) -> str:
     return f"COALESCE((SELECT p.args FROM fusee_payload p WHERE p.job = {table}.id), args)"
 
 
+# The jobs whose `expires` has still to be acted on. That of a schedule's run binds it as it runs.
+CAN_EXPIRE = f"(state <> {RUNNING} OR (schedule IS NOT NULL AND stop_reason IS NULL))"
+
+
 def in_state(state: int) -> str:
     """A condition that SQLite can match to a partial index: it does not see that 3 <> 1.
 

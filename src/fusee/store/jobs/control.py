@@ -138,6 +138,16 @@ def reconsider_windows(change: Change, ids: list[int]) -> None:
     transitions.release(change, waiting)
 
 
+def move_stop_time(change: Change, ids: list[int], stop: int | None) -> None:
+    """After an edit of `stop_at`, the runs that have started keep to the new time."""
+    change.db.execute(
+        "UPDATE fusee_job NOT INDEXED SET expires = ? WHERE id IN ? "
+        f"AND (expires IS NOT NULL OR state = {states.RUNNING})",
+        stop,
+        ids,
+    )
+
+
 def _able_to_run(
     change: Change, finished: dict[int, str | None], *, refuse: bool
 ) -> dict[int, str | None]:

@@ -17,7 +17,7 @@ from fusee.model.jobs.settle import Settled, Standing, Stop, settle
 from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import storable
 from fusee.store.jobs import attempts as attempt_rows
-from fusee.store.jobs import transitions
+from fusee.store.jobs import further_jobs, transitions
 from fusee.store.jobs.change import Change, Failure
 from fusee.store.jobs.claims import asks_for_unique_key, under_rules
 from fusee.store.jobs.hooks import Admitted
@@ -90,6 +90,7 @@ def record(
     _finish(change, [one for one in settled if one.after.end_reason is not None])
     # Last, so that no call is merged into a job that this batch finishes.
     _store_keys(change, [one for one in unfinished if one.outcome.kind == kinds.KEYED], rows)
+    further_jobs.insert(change, settled, lambda job: rows[job].started)
     change.settled += settled
     return settled
 
@@ -132,7 +133,8 @@ def _settle(
         before = before._replace(resumes=claim.resumes)
     stop = Stop(EndReason(row.stop_reason), row.stop or "") if row.stop_reason else None
     rules = _ANY_RULES if outcome.kind == kinds.DONE else _rules(change, claim)
-    after = settle(before, outcome, rules, change.now, stop=stop, expires=row.expires)
+    expires = None if claim.schedule else row.expires  # A run's is its stop_at, which can wait.
+    after = settle(before, outcome, rules, change.now, stop=stop, expires=expires)
     settled = Settled(attempt, outcome, after)
     return settled._replace(after=amend(settled)) if claim.schedule else settled
 

@@ -9,7 +9,7 @@ from fusee.model.jobs.lanes import LANE_FACTS, Lane
 from fusee.model.states import WaitReason
 from fusee.store import todo
 from fusee.store.db.dialects.base import Session
-from fusee.store.db.schema import NEW_SIGNALS, TIMEOUTS, in_state
+from fusee.store.db.schema import CAN_EXPIRE, NEW_SIGNALS, TIMEOUTS, in_state
 from fusee.store.jobs.rules.dependencies import Need
 from fusee.store.queries import ready_lanes
 from fusee.timing.moments import SECOND
@@ -59,7 +59,7 @@ _SQL = f"""SELECT NOW,
   WHERE {in_state(states.SCHEDULED)} AND app = ? ORDER BY due LIMIT 1),
 (SELECT ends FROM fusee_start INDEXED BY fusee_start_ends WHERE app = ? ORDER BY ends LIMIT 1),
 (SELECT expires FROM fusee_job INDEXED BY fusee_job_expires
-  WHERE expires BETWEEN 1 AND {1 << 62} AND app = ? AND state <> {states.RUNNING}
+  WHERE expires BETWEEN 1 AND {1 << 62} AND app = ? AND {CAN_EXPIRE}
   ORDER BY expires LIMIT 1),
 (SELECT due FROM fusee_wait {TIMEOUTS} ORDER BY due LIMIT 1),
 (SELECT id FROM fusee_signal {NEW_SIGNALS} LIMIT 1),
@@ -127,10 +127,8 @@ def under_way(db: Session, app: str, now: int) -> UnderWay:
     stays = f"({for_others} OR {for_long} OR {behind_waiting_run})"
     active = lanes(f"{jobs} AND {in_state(states.RUNNING)}", app)
     active += lanes(f"{jobs} AND {in_state(states.BLOCKED)} AND NOT {stays}", app)
-    on_probation = f"due < ? AND wait_reason = {WaitReason.PROBATION:d}"
-    active += lanes(
-        f"{jobs} AND {in_state(states.SCHEDULED)} AND {on_probation}", app, now + SECOND
-    )
+    held_back = f"due < ? AND wait_reason IN ({WaitReason.PROBATION:d}, {WaitReason.SHORTAGE:d})"
+    active += lanes(f"{jobs} AND {in_state(states.SCHEDULED)} AND {held_back}", app, now + SECOND)
     dependent = lanes(f"{jobs} AND {in_state(states.BLOCKED)} AND {for_others}", app)
     if not dependent:
         return UnderWay(active, [], [])

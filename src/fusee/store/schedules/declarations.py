@@ -172,6 +172,8 @@ def replan(change: Change, row: ScheduleRow, before: Plan) -> None:
     row.update_placement()
     if (plan.lane, plan.priority) != (before.lane, before.priority):
         firing.requeue(change, row)
+    if plan.stop_time(now) != before.stop_time(now):
+        control.move_stop_time(change, firing.unfinished(change, row), plan.stop_time(now))
     if before.loops and plan != before:  # its pausing jobs carry the old options
         pausing = firing.unfinished(change, row, waiting_only=True)
         control.withdraw(change, pausing, "its loop was changed")

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fusee.errors import NotFound, UsageError, suggest
-from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec
+from fusee.model.commands.repeating import ITEM_OF, put_together, with_item_specs
+from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec, item_task_name
 from fusee.model.schedules.data import Request
 from fusee.store import catalog
 from fusee.store.catalog import RETIRED, STORED
@@ -34,21 +35,22 @@ class Entry(NamedTuple):
 
 
 def entries(db: Session, app: str) -> dict[str, Entry]:
-    """Every task of the app, with its schedule."""
+    """Every task of the app, with its schedule. The task of a poll's jobs is part of that poll."""
     rows = {
         row.name: row for row in schedule_rows.select(db, "WHERE app = ? AND task IS NULL", app)
     }
     sql = "SELECT name, spec, origin FROM fusee_task WHERE app = ? ORDER BY name"
-    return {
+    found = {
         name: Entry(msgspec.json.decode(spec, type=TaskSpec), origin, rows.get(name))
         for name, spec, origin in db.query(sql, app)
     }
+    return {name: entry for name, entry in found.items() if ITEM_OF not in entry.task.options}
 
 
 def stored_options(task: TaskSpec, row: ScheduleRow | None) -> dict[str, Any]:
     """All the options of a stored command, as `command_specs` takes them."""
-    options = task.options | (msgspec.json.decode(row.declared) if row else {})
-    return {name: value for name, value in options.items() if name != IMPORTED}
+    options = put_together(task.options, msgspec.json.decode(row.declared) if row else {})
+    return {name: value for name, value in options.items() if name not in (IMPORTED, ITEM_OF)}
 
 
 def store_command(change: Change, task: TaskSpec, schedule: ScheduleSpec | None) -> bool:
@@ -71,8 +73,35 @@ def store_all(change: Change, commands: Sequence[tuple[TaskSpec, ScheduleSpec | 
     for task, schedule in commands:
         changed |= schedule is None and _drop_schedule(change, task.name)
     change.version |= changed
-    changed |= declarations.save(change, [task for task, _ in commands], timed, STORED)
+    tasks = [task for task, _ in commands]
+    _make_way_for_items(change, tasks)
+    changed |= declarations.save(change, with_item_specs(tasks), timed, STORED)
     return changed
+
+
+def _make_way_for_items(change: Change, tasks: list[TaskSpec]) -> None:
+    """A poll owns the name of its jobs' task, which goes when the command is no poll any more."""
+    names = [name for task in tasks for name in (task.name, item_task_name(task.name))]
+    sql = "SELECT name, spec FROM fusee_task WHERE app = ? AND name IN ? AND origin <> ?"
+    polls_of = {
+        name: msgspec.json.decode(spec, type=TaskSpec).options.get(ITEM_OF)
+        for name, spec in change.db.query(sql, change.app, names, RETIRED)
+    }
+    for task in tasks:
+        items = item_task_name(task.name)
+        _refuse_items(task.name, polls_of.get(task.name))
+        if "poll" not in task.options and polls_of.get(items):
+            _delete_task(change, items)
+        elif "poll" in task.options and items in polls_of and not polls_of[items]:
+            raise UsageError(
+                f"The poll {task.name!r} needs the name {items!r} for its jobs, and another task "
+                "has it. Give one of them another name."
+            )
+
+
+def _refuse_items(name: str, poll: str | None) -> None:
+    if poll:
+        raise UsageError(f"{name!r} is part of the poll {poll!r}; edit or remove that instead.")
 
 
 def remove(change: Change, name: str) -> None:
@@ -84,14 +113,20 @@ def remove(change: Change, name: str) -> None:
         change.note(name, "removed", "removed by an operator")
         return
     declarations.lock_app(change)
-    if catalog.lookup(db, app, name) is None:
+    if (task := catalog.find(db, app, name)) is None:
         hint = suggest(name, catalog.names(db, app)[:2000]) or " `fusee status` lists them."
         raise NotFound(f"There is no schedule or command {name!r} in {db.dialect.shown}.{hint}")
     _refuse_declared(change, name)
+    _refuse_items(name, task.options.get(ITEM_OF))
     _drop_schedule(change, name)
-    control.withdraw_task(change, name, "its command was removed", running_too=False)
-    db.execute("DELETE FROM fusee_task WHERE app = ? AND name = ?", app, name)
+    for spec in with_item_specs([task]):
+        _delete_task(change, spec.name)
     change.note(name, "removed", "removed by an operator")
+
+
+def _delete_task(change: Change, name: str) -> None:
+    control.withdraw_task(change, name, "its command was removed", running_too=False)
+    change.db.execute("DELETE FROM fusee_task WHERE app = ? AND name = ?", change.app, name)
     change.version = True
 
 

@@ -138,8 +138,8 @@ def _edit_stored(change: Change, name: str, values: Mapping[str, Any]) -> bool:
     row = schedule_rows.find(change.db, change.app, name, lock=True)
     if (old := catalog.find(change.db, change.app, name)) is None:  # removed this moment
         return bool(_locked(change, name))
-    options = with_edits(stored_options(old, row), values)
-    opts.parse(values, opts.JOB | opts.COMMAND | opts.SCHEDULE)
+    options = plans.with_command_edits(stored_options(old, row), values)
+    opts.parse(values, plans.COMMAND_OPTIONS | opts.LOOP)
     task, schedule = plans.command_specs(name, opts.merged(options))
     task.options.update(opts.only(old.options, [IMPORTED]))
     if changed := store_command(change, task, schedule):
@@ -149,6 +149,8 @@ def _edit_stored(change: Change, name: str, values: Mapping[str, Any]) -> bool:
 
 
 def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) -> bool:
+    if row.plan.loops:
+        values = {"workers" if name == "loop" else name: value for name, value in values.items()}
     if fixed := [name for name in values if name in opts.COMMAND]:
         raise UsageError(
             f"{row.name!r} is declared in code or a file, so its {fixed[0]} cannot be edited here; "

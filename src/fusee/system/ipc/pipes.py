@@ -1,4 +1,4 @@
-"""One-way byte streams that a poller can watch: a worker's reports and a command's output."""
+"""One-way byte streams: a worker's reports, and a command's input and output."""
 
 import sys
 
@@ -7,6 +7,7 @@ if sys.platform == "win32":
 else:
     from fusee.system.posix import pipes as _platform
 
+InputPipe = _platform.InputPipe
 PipeReader = _platform.PipeReader
 PipeWriter = _platform.PipeWriter
 pipe = _platform.pipe

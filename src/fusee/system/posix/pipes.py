@@ -5,6 +5,7 @@ import fcntl
 import os
 import select
 import sys
+import termios
 from collections.abc import Callable
 
 assert sys.platform != "win32"
@@ -86,6 +87,40 @@ class PipeWriter:
 
     def close(self) -> None:
         os.close(self._fd)
+
+
+class InputPipe:
+    """A child's standard input. Nothing here waits.
+
+    Its reading end is kept open here too, to tell how much the child has left unread.
+    """
+
+    def __init__(self) -> None:
+        self.reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        self._writer: int | None = writer
+        self._count = bytearray(4)
+
+    def write(self, data: bytes) -> int:
+        """How many bytes it has taken."""
+        try:
+            return 0 if self._writer is None else os.write(self._writer, data)
+        except BlockingIOError:
+            return 0
+
+    def unread(self, *, is_reader_dead: bool = False) -> int:
+        fcntl.ioctl(self.reader, termios.FIONREAD, self._count)
+        return int.from_bytes(self._count, sys.byteorder)
+
+    def close(self) -> None:
+        """The child will find the end of its input."""
+        if self._writer is not None:
+            os.close(self._writer)
+            self._writer = None
+
+    def release(self) -> None:
+        self.close()
+        os.close(self.reader)
 
 
 def pipe() -> tuple[PipeReader, int]:

@@ -17,7 +17,7 @@ CAN_FORK = sys.platform == "linux"  # The frameworks of macOS crash after a fork
 
 _PR_SET_CHILD_SUBREAPER = 36
 _RESERVED_DESCRIPTORS = 32
-_DESCRIPTORS_PER_CHILD = 4
+_DESCRIPTORS_PER_CHILD = 5
 
 
 class Lifeline:
@@ -95,9 +95,11 @@ def start_command(
     cwd: str | None,
     env: Mapping[str, str],
     user: str | None,
-    stdin: bytes,
+    stdin: bytes | pipes.InputPipe,
     lifeline: Lifeline | None,
+    stderr: int | None = None,
 ) -> "tuple[subprocess.Popen[bytes], pipes.PipeReader]":
+    """Standard error shares the pipe of standard output, unless `stderr` is another's handle."""
     argv = [shell or "/bin/sh", "-c", command] if isinstance(command, str) else command
     with _input_file(stdin) as source:
         output, sink = pipes.pipe()
@@ -106,7 +108,7 @@ def start_command(
                 argv,
                 stdin=source,
                 stdout=sink,
-                stderr=sink,
+                stderr=sink if stderr is None else stderr,
                 cwd=cwd,
                 env=env,
                 pass_fds=[lifeline.reader] if lifeline else [],
@@ -123,8 +125,10 @@ def start_command(
     return process, output
 
 
-def _input_file(data: bytes) -> Any:
-    """A pipe will not do, since a command that reads nothing would block whoever fills it."""
+def _input_file(data: bytes | pipes.InputPipe) -> Any:
+    """Bytes go in a file, since a command that reads nothing would block whoever fills a pipe."""
+    if isinstance(data, pipes.InputPipe):
+        return contextlib.nullcontext(data.reader)
     if hasattr(os, "memfd_create"):  # Python from conda-forge or uv lacks it, even on Linux.
         file = open(os.memfd_create("stdin"), "w+b")  # noqa: SIM115
     else:

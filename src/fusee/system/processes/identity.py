@@ -60,10 +60,14 @@ def boot_time() -> float:
         return psutil.boot_time()
 
 
-def resident_memory() -> int:
+def resident_memory(pid: int | None = None) -> int:
+    """Of this process by default, and 0 for one that is gone."""
     import psutil
 
-    return int(psutil.Process().memory_info().rss)
+    try:
+        return int(psutil.Process(pid).memory_info().rss)
+    except psutil.Error:
+        return 0
 
 
 def is_alive(pid: int, started: float) -> bool:

@@ -2,6 +2,7 @@
 
 import _winapi
 import contextlib
+import msvcrt
 import os
 import select
 import sys
@@ -92,6 +93,38 @@ class PipeWriter:
 
     def close(self) -> None:
         kernel.close(self._handle)
+
+
+class InputPipe:
+    def __init__(self) -> None:
+        self._reading, writer = _winapi.CreatePipe(None, _SIZE)
+        _winapi.SetNamedPipeHandleState(writer, _NO_WAIT, None, None)
+        self._writer: int | None = writer
+        self.reader = msvcrt.open_osfhandle(self._reading, os.O_RDONLY | os.O_NOINHERIT)
+
+    def write(self, data: bytes) -> int:
+        sent = 0
+        while self._writer is not None and sent < len(data):
+            taken, _ = _winapi.WriteFile(self._writer, data[sent : sent + _PIECE])
+            if not taken:
+                break
+            sent += taken
+        return sent
+
+    def unread(self, *, is_reader_dead: bool = False) -> int:
+        """It is 0 while the child lives, since a look would queue behind the child's own read."""
+        with contextlib.suppress(BrokenPipeError):
+            return int(_winapi.PeekNamedPipe(self._reading)[0]) if is_reader_dead else 0
+        return 0
+
+    def close(self) -> None:
+        if self._writer is not None:
+            kernel.close(self._writer)
+            self._writer = None
+
+    def release(self) -> None:
+        self.close()
+        os.close(self.reader)
 
 
 def pipe() -> tuple[PipeReader, int]:

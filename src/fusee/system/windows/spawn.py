@@ -1,5 +1,6 @@
 """Each child starts suspended, and is put in a Job Object before it runs."""
 
+import contextlib
 import errno
 import msvcrt
 import os
@@ -108,21 +109,31 @@ def start_command(
     cwd: str | None,
     env: Mapping[str, str],
     user: str | None,
-    stdin: bytes,
+    stdin: bytes | pipes.InputPipe,
     lifeline: Lifeline | None,
+    stderr: int | None = None,
 ) -> "tuple[subprocess.Popen[bytes], pipes.PipeReader]":
     if cwd and not os.path.isdir(cwd):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), cwd)
     essential = {name: os.environ[name] for name in _ESSENTIAL if name in os.environ}
     env = essential | {name.upper(): value for name, value in env.items()}
     line = shells.command_line(command, shell=shell, env=env, cwd=cwd or "")
-    with tempfile.TemporaryFile() as source:
-        source.write(stdin)
-        source.seek(0)
+    with contextlib.ExitStack() as files:
+        if isinstance(stdin, pipes.InputPipe):
+            source = stdin.reader
+        else:
+            file = files.enter_context(tempfile.TemporaryFile())
+            file.write(stdin)
+            file.seek(0)
+            source = file.fileno()
+        errors = None
+        if stderr is not None:
+            errors = msvcrt.open_osfhandle(kernel.duplicate(stderr), os.O_NOINHERIT)
+            files.callback(os.close, errors)
         output, handle = pipes.pipe()
         try:
             with open(msvcrt.open_osfhandle(handle, os.O_NOINHERIT), "wb") as sink:
-                streams = {"stdin": source, "stdout": sink, "stderr": sink}
+                streams = {"stdin": source, "stdout": sink, "stderr": errors or sink}
                 flags = subprocess.CREATE_NO_WINDOW
                 return _start(line, lifeline, flags, cwd=cwd, env=env, **streams), output
         except BaseException:

@@ -2,35 +2,17 @@
 
 import inspect
 import time
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from fusee.model import options as opts
 from fusee.model.calls.annotations import signature_of
 from fusee.model.calls.awaiting import is_pending
 from fusee.model.declarations.handler import Function
-from fusee.model.declarations.tasks import job_options
 from fusee.model.jobs.raises import Again
-from fusee.model.schedules.plans import is_loop
+from fusee.model.schedules import loops
 from fusee.timing import moments
-from fusee.timing.rule import Rule
 from fusee.worker.context import current
 
 _BURST = 0.5  # After this many seconds `off`, an edit and a reload take effect.
-
-
-class _Pace(NamedTuple):
-    idle: float  # This is the pause in seconds after a call that found nothing to do.
-    rule: Rule  # Its windows say when the loop may run.
-
-
-@lru_cache(maxsize=100)
-def _pace_of(stored_options: str | None) -> _Pace | None:
-    """None for a job that was enqueued by hand, which makes one call."""
-    options = job_options({}, stored_options)
-    if not is_loop(options):
-        return None
-    return _Pace(options["idle"], Rule.from_data(opts.only(options, opts.RULE)))
 
 
 class _Burst:
@@ -40,15 +22,14 @@ class _Burst:
         self._job = job = current()
         # One job serves a loop for long, so its due time is that of each burst.
         job._claim.slot = None
-        self._pace = _pace_of(job._claim.options)
+        self._pace = loops.pace_of(job._claim.options)
         self._end = time.monotonic() + _BURST
         if self._pace:
-            self._hand_back_if_over(self._pace)
+            self._hand_back_if_over()
 
-    def _hand_back_if_over(self, pace: _Pace) -> None:
-        # The due time is the database's, whose clock may be ahead of ours as a window opens.
-        is_open = pace.rule.allows(max(moments.now(), self._job._claim.due))
-        if not is_open or time.monotonic() > self._end or self._job._should_stop():
+    def _hand_back_if_over(self) -> None:
+        is_closed = loops.is_outside_window(self._job._claim, moments.now())
+        if is_closed or time.monotonic() > self._end or self._job._should_stop():
             raise Again(0)
 
     def goes_on(self, value: object) -> bool:
@@ -56,7 +37,7 @@ class _Burst:
             return False
         if not value:
             raise Again(self._pace.idle)
-        self._hand_back_if_over(self._pace)
+        self._hand_back_if_over()
         self._job._start_clock()  # A timeout is for one call.
         return True
 

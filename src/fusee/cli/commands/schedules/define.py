@@ -13,7 +13,7 @@ from fusee.config import machine
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.declarations.targets import require_apprise
-from fusee.model.schedules.plans import TIMED
+from fusee.model.schedules.plans import REPEATED, TIMED
 from fusee.model.text import paths
 
 _SHELL_OPERATORS = ("|", "||", "&&", ">", ">>", "2>&1")
@@ -59,6 +59,7 @@ def _is_last(command: list[str], typed: list[str], name: str) -> bool:
 @flags.flag("task", "TASK", "Instead of a command: a task or command to enqueue at these times.")
 @flags.flag("args", "JSON", "The arguments for --task, as an object or an array.")
 @_OPTIONS
+@flags.section("Loop", flags.for_options([opts.LOOP["idle"]]))
 @click.option("--off", is_flag=True, help="Store it switched off.")
 @click.option("--replace", is_flag=True, help="Replace what is stored under this name.")
 @pass_context
@@ -82,7 +83,7 @@ def add(
       fusee add digest:7 --cron '0 8 * * *' --task shop.digest --args '{"user": 7}'
 
     One argument is shell text, and several are a program and its arguments. It runs in this
-    folder and with this PATH. Give one of --every, --cron, --reboot and --manual.
+    folder and with this PATH. Give one of --every, --cron, --reboot, --loop, --poll and --manual.
     """
     options = _options(command, values)
     if task is not None:
@@ -92,10 +93,10 @@ def add(
         raise UsageError("--args are the arguments of a task; name that task with --task.")
     if not command:
         raise UsageError(f"There is no command to run. Write: fusee add {name} ... -- COMMAND")
-    if not options.pop("manual", None) and options.keys().isdisjoint(TIMED):
+    if not options.pop("manual", None) and options.keys().isdisjoint((*TIMED, *REPEATED)):
         raise UsageError(
-            f"{name!r} has no time; give --every 10m, --cron '0 7 * * *', --reboot, or --manual "
-            "for a command that runs only when it is triggered."
+            f"{name!r} has no time; give --every 10m, --cron '0 7 * * *', --reboot, --loop 1, "
+            "or --manual for a command that runs only when it is triggered."
         )
     options.setdefault("cwd", paths.here())
     options["env"] = {"PATH": os.environ.get("PATH", os.defpath), **options.get("env", {})}
@@ -179,7 +180,7 @@ def edit(
     if options.pop("manual", None):
         # None takes an option away. A command without a schedule still has a description.
         removed = {option: None for option in opts.SCHEDULE if option != "description"}
-        options = removed | options
+        options = removed | dict.fromkeys(REPEATED) | options
     if unset_env:
         options["env"] = dict.fromkeys(unset_env) | options.get("env", {})
     for word in unset:
@@ -213,9 +214,11 @@ def _options(command: tuple[str, ...], values: dict[str, Any]) -> dict[str, Any]
     if options.get("cron", "").strip().lower() == "@reboot":
         del options["cron"]
         options["reboot"] = True
-    times = [name for name in (*TIMED, "manual") if name in options]
+    times = [name for name in (*TIMED, "loop", "manual") if name in options]
     if len(times) > 1:
         raise UsageError(f"Both --{times[0]} and --{times[1]} were given; give one of them.")
+    if "manual" in options and "poll" in options:
+        raise UsageError("Both --poll and --manual were given; give one of them.")
     if command:
         options["command"] = command[0] if len(command) == 1 else list(command)
     require_apprise(options.get("notify", ()))

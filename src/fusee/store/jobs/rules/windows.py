@@ -2,7 +2,11 @@
 
 That holds for a catch-up, a retry and a run that waited in a paused queue alike. A run that a
 person asked for is free of them, and a loop's job keeps to its window by itself.
+
+A run also gets its `stop_at` time here, when it is first claimed. The expiry rule acts on that.
 """
+
+from collections.abc import Sequence
 
 from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim
@@ -18,7 +22,7 @@ from fusee.timing.moments import SECOND
 
 class Windows(Rule):
     def may_start(self, lane: Lane, claims: list[Claim]) -> list[Claim]:
-        runs = [claim for claim in claims if claim.schedule and not claim.by_hand]
+        runs = [claim for claim in claims if claim.schedule]
         # One that has only waited for its children has been at work all the while.
         runs = [run for run in runs if run.resumes != WaitReason.CHILDREN]
         if not runs:
@@ -27,9 +31,31 @@ class Windows(Rule):
         withheld = set()
         for run in runs:
             name, plan = sources.get(run.id, ("", None))
-            if plan and plan.binds_starts and not self._lets_start(run, name, plan):
+            if plan is None:
+                continue
+            is_bound = plan.binds_starts and not run.by_hand
+            if (is_bound and not self._lets_start(run, name, plan)) or self._is_past_stop(
+                run, plan
+            ):
                 withheld.add(run.id)
         return without(claims, withheld)
+
+    def _is_past_stop(self, run: Claim, plan: Plan) -> bool:
+        change = self.change
+        if run.expires or "stop_at" not in plan.options:
+            return False
+        # The slot of a loop's job, or of a run by hand, is no time that it has to keep to.
+        stop = plan.stop_time(change.now if plan.loops or run.by_hand else run.slot or 0)
+        if stop is not None and stop <= change.now:
+            message = "not started: its schedule's stop_at has passed"
+            transitions.end(change, [run], EndReason.STOPPED, message)
+            return True
+        run.expires = stop
+        return False
+
+    def on_claim(self, claims: Sequence[Claim]) -> None:
+        if rows := [(run.id, run.expires) for run in claims if run.schedule and run.expires]:
+            self.db.update("fusee_job", ["id", "expires"], rows)
 
     def _sources(self, lane: Lane, runs: list[Claim]) -> dict[int, Source]:
         if data_runs.among(lane, runs):

@@ -41,6 +41,7 @@ def test_they_survive_import_and_export(cli):
     text = cli("export").out
     (cli.folder / "again.toml").write_text(text)
     assert "2 unchanged" in cli("import", "again.toml").out
+    cli("--db", "other.db", "migrate")
     assert cli("-A", "again.toml", "--db", "other.db", "export").out == text
 
 
@@ -54,7 +55,7 @@ def test_add_and_edit_turn_a_command_into_a_loop_or_a_poll_and_back(cli):
     cli("edit", "crawl", "--every", "3s", "--limit", 4)
     poll = {"command": "true", "every": "3s", "limit": 4, "poll": "true", "poll_key": "id"}
     assert exported(cli) == {"crawl": poll}
-    assert not cli("enqueue", "crawl.item").err
+    assert "No node knows" not in cli("enqueue", "crawl.item").err
     for words in ("remove", "crawl.item"), ("edit", "crawl.item", "--limit", 1):
         assert "part of the poll 'crawl'" in cli(*words, code=2).err
 

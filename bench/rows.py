@@ -115,6 +115,24 @@ def features():
     yield row("chain-step", fusee("latency.chain"), "p50_ms", 10)
 
 
+def durable():
+    ours, dbos = partial(trial, "fusee_steps"), partial(trial, "dbos_steps")
+    ours_pg = partial(ours, store="postgres")
+    absurd = partial(trial, "absurd_steps", store="postgres")
+    many, long, signal, n = "steps.many", "steps.long", "steps.signal", 1000
+    yield row("steps-postgres", ours_pg(many, n=n), "steps_per_s", 2, absurd(many, n=n, copies=8))
+    yield row("steps-sqlite", ours(many, n=n), "steps_per_s", 8, dbos(many, n=n, copies=2))
+    yield row("steps-long", ours_pg(long, n=n), "step_ms", 0.5, absurd(long, n=n))
+    on_postgres = absurd(signal, n=50), dbos(signal, n=50, waits=True, store="postgres")
+    yield row("signal-postgres", ours_pg(signal, n=50), "p50_ms", 0.5, *on_postgres)
+    yield row("signal-sqlite", ours(signal, n=50), "p50_ms", 0.5, dbos(signal, n=50, waits=True))
+    # The targets allow for noise, which is large in so small a share of a core.
+    waiting = ours("steps.waiting", n=100_000, workers=8)
+    yield row("waiting-memory", waiting, "pss_mb", 1.05, waiting, their_figure="empty_pss_mb")
+    yield row("waiting-cpu", waiting, "cpu_pct", 1.25, waiting, their_figure="empty_cpu_pct")
+    yield row("enqueue-in-job", ours("steps.forward", n=3000), "per_s", None)
+
+
 def program(name, *argv):
     return trial(name, "startup.command", argv=argv)
 
@@ -187,6 +205,6 @@ def web():
     return web_rows.web(row)
 
 
-USUAL = drains, millions, enqueues, latencies, schedules, busy, features, locks, costs
+USUAL = drains, millions, enqueues, latencies, schedules, busy, features, durable, locks, costs
 GROUPS = {group.__name__: list(group()) for group in (*USUAL, wide, capacity, listings, web)}
 DEFAULT = [group.__name__ for group in USUAL]

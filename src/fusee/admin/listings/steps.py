@@ -2,7 +2,7 @@
 
 from fusee.admin.listings.records import Record, decoded, iso, text_of
 from fusee.model import states
-from fusee.model.calls.masks import hide_values
+from fusee.model.environment import secrets
 from fusee.model.jobs.steps import WAIT_REASONS, StepKind, StepRow, StepStatus
 from fusee.model.states import WaitReason
 from fusee.store.db.dialects.base import Session
@@ -34,11 +34,11 @@ def of_job(db: Session, job: JobRow) -> Record:
 
 def _records(job: JobRow, steps: list[StepRow]) -> list[Record]:
     mask = mask_of_row(job)
-    secrets = mask.values(text_of(job.args) or "") if steps else []
+    values = mask.values(text_of(job.args) or "") if steps else []
     is_job_finished = job.state in states.FINISHED
     return [
         {
-            "name": hide_values(step.name, secrets),
+            "name": secrets.hide(step.name, values),
             "kind": StepKind(step.kind).name.lower(),
             "status": step_queries.status_name(step, is_job_finished=is_job_finished),
             "started": iso(step.started),
@@ -46,9 +46,9 @@ def _records(job: JobRow, steps: list[StepRow]) -> list[Record]:
             "until": iso(_until(job, step)),
             "children": step_queries.child_ids(step),
             "result": decoded(
-                step.result and hide_values(mask.hide_in_result(step.result), secrets)
+                step.result and secrets.hide(mask.hide_in_result(step.result), values)
             ),
-            "error": step.error and hide_values(step.error, secrets),
+            "error": step.error and secrets.hide(step.error, values),
         }
         for step in steps
     ]

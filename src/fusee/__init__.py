@@ -9,6 +9,7 @@ _HOMES = {
     "api.app": "App",
     "api.daemon": "Daemon QueueDaemon",
     "api.job": "Attempt Job Progress StepRecord",
+    "api.machinery.enqueue_hooks": "Enqueueing",
     "api.schedule": "Schedule",
     "api.task": "Task",
     "api.workflows": "Step Workflow",

@@ -7,6 +7,7 @@ from fusee.api.job import Attempt as Attempt
 from fusee.api.job import Job as Job
 from fusee.api.job import Progress as Progress
 from fusee.api.job import StepRecord as StepRecord
+from fusee.api.machinery.enqueue_hooks import Enqueueing as Enqueueing
 from fusee.api.schedule import Schedule as Schedule
 from fusee.api.task import Task as Task
 from fusee.api.workflows import Step as Step

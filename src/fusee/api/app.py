@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fusee.api.job import Job
     from fusee.api.machinery.actions import Actions
     from fusee.api.schedule import Schedules
+    from fusee.api.sending import Sender
     from fusee.api.workflows import Step, Workflow
     from fusee.locks.cluster.lock import ClusterLock
     from fusee.node.inline import Wait
@@ -197,7 +198,7 @@ class App(HasRegistry):
         return hook
 
     def around_job(self, hook: F) -> F:
-        """A generator that takes the job and yields once; the job runs at the `yield`."""
+        """A generator, plain or async, that takes the job and yields once. The job runs there."""
         from fusee.api.machinery.declaring import as_context
 
         self.registry.around.append(as_context(hook))
@@ -207,6 +208,16 @@ class App(HasRegistry):
         from fusee.api.machinery.failure_handlers import add_failure_handler
 
         return add_failure_handler(self, of, target, values)
+
+    def on_enqueue(self, hook: F) -> F:
+        """Runs where jobs are enqueued, and may add to their `meta`. It takes an `Enqueueing`.
+
+        If it is a generator, the jobs are stored at its `yield`.
+        """
+        from fusee.api.machinery.declaring import as_enqueue_context
+
+        self.registry.on_enqueue.append(as_enqueue_context(hook))
+        return hook
 
     def alert_targets(self, notify: Any) -> list[str]:
         """URLs as they are, and functions and tasks as `task:NAME`."""
@@ -226,11 +237,26 @@ class App(HasRegistry):
         **options: Unpack[typed.CallOptions],
     ) -> Job:
         """Enqueues by name, with no need to import the task."""
-        from fusee.api.sending import Sender, check_call
+        from fusee.api.sending import check_call
+
+        return self._sender(name, options).send(check_call(args, kwargs))
+
+    async def aenqueue(
+        self,
+        name: str,
+        args: Sequence[Any] | None = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[typed.CallOptions],
+    ) -> Job:
+        from fusee.api.sending import check_call
+
+        return await self._sender(name, options).send_async(check_call(args, kwargs))
+
+    def _sender(self, name: str, options: Mapping[str, Any]) -> Sender:
+        from fusee.api.sending import Sender
 
         handler = self.registry.handlers.get(check_name(name, "The task's name"))
-        sender = Sender(self, handler.spec.name if handler else name, handler, options)
-        return sender.send(check_call(() if args is None else args, kwargs))
+        return Sender(self, handler.spec.name if handler else name, handler, options)
 
     def enqueue_action(
         self, thing: object, action: str, **options: Unpack[typed.CallOptions]
@@ -258,6 +284,14 @@ class App(HasRegistry):
         from fusee.api.machinery import signalling
 
         await signalling.send_async(self, signalling.prepare(name, value), connection)
+
+    async def achain(self, *stages: Step | Iterable[Step]) -> Workflow:
+        from fusee.api import workflows
+
+        return await workflows.start_async(self, stages)
+
+    async def agroup(self, steps: Iterable[Step], then: Step | None = None) -> Workflow:
+        return await (self.achain(steps) if then is None else self.achain(steps, then))
 
     def inputs(self) -> list[Any]:
         """Inside a job: the results of the jobs that it waited for, in their order."""
@@ -397,6 +431,31 @@ class App(HasRegistry):
         `skip_sleeps` ends each `job.sleep` at once. Each of `signals` is sent, with its value,
         when a job has come to wait for it.
         """
+        return self._drain(queues, schedules, skip_sleeps, signals, self._async_job_runner())
+
+    async def adrain(
+        self,
+        *,
+        queues: Iterable[str] | None = None,
+        schedules: bool = False,
+        skip_sleeps: bool = False,
+        signals: Mapping[str, object] | None = None,
+    ) -> int:
+        """Like `drain`, but async jobs and hooks run in the caller's own event loop."""
+        from fusee.node.inline import drain_in_this_loop
+
+        return await drain_in_this_loop(
+            partial(self._drain, queues, schedules, skip_sleeps, signals)
+        )
+
+    def _drain(
+        self,
+        queues: Iterable[str] | None,
+        schedules: bool,
+        skip_sleeps: bool,
+        signals: Mapping[str, object] | None,
+        wait: Wait | None,
+    ) -> int:
         from fusee.api.machinery.fast_forward import FastForward
         from fusee.node.inline import drain
         from fusee.node.settings import parse_settings
@@ -404,7 +463,7 @@ class App(HasRegistry):
         self.registry.import_included()
         settings = parse_settings(queues=queues, drain=not schedules)
         ahead = FastForward(self.store, skip_sleeps=skip_sleeps, signals=signals or {})
-        return drain(self.registry, self.store, settings, self._async_job_runner(), ahead.move)
+        return drain(self.registry, self.store, settings, wait, ahead.move)
 
     def _async_job_runner(self) -> Wait | None:
         """How `drain` runs an async job, if not in an event loop of its own."""

@@ -6,6 +6,8 @@ from collections.abc import Generator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
 
+import msgspec
+
 from fusee.api.machinery.app_core import AppCore
 from fusee.api.machinery.result_type import Result
 from fusee.errors import JobFailed, NotFound, ResultTimeout, UsageError
@@ -168,6 +170,11 @@ class Job(Handle, Generic[Result]):
     def kwargs(self) -> dict[str, Any]:
         _, kwargs = self._call()
         return kwargs
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        meta: dict[str, Any] = msgspec.json.decode(self._row().meta or "{}")
+        return meta
 
     def _call(self) -> Call:
         row = self._row(whole=True)

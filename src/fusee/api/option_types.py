@@ -81,6 +81,7 @@ class CallOptions(_OfJobs, total=False):
     delay: Duration | None
     at: datetime | str | None
     expires: Duration | datetime | None
+    meta: Mapping[str, Any] | None
     connection: object | None
     after: fusee.Job | int | Iterable[fusee.Job | int] | None
 

@@ -33,6 +33,11 @@ class _Temporary(Database):
         """The caller's connection leads to the real database, where no test's job belongs."""
         return super().add(work, single=single)
 
+    async def add_async(
+        self, work: Callable[[Session], T], *, single: bool = False, connection: Any = None
+    ) -> T:
+        return await super().add_async(work, single=single)
+
 
 class Sandbox:
     """A context manager. Inside it the app's real database is never touched."""
@@ -94,9 +99,20 @@ class Sandbox:
         ran = self.app.drain(
             queues=queues, schedules=schedules, skip_sleeps=skip_sleeps, signals=signals
         )
-        if check and (failed := self.app.jobs("failed") + self.app.jobs(retrying=True)):
-            raise JobFailed(f"Job {failed[0].id} ({failed[0].task}) failed: {failed[0].error}")
+        if check:
+            self._check_none_failed()
         return ran
+
+    async def adrain(self, *, check: bool = False, **options: Any) -> int:
+        """`app.adrain()`, with the same options as `drain`."""
+        ran = await self.app.adrain(**options)
+        if check:
+            self._check_none_failed()
+        return ran
+
+    def _check_none_failed(self) -> None:
+        if failed := self.app.jobs("failed") + self.app.jobs(retrying=True):
+            raise JobFailed(f"Job {failed[0].id} ({failed[0].task}) failed: {failed[0].error}")
 
     def signal(self, name: str, value: object = None) -> int:
         """Sends a signal, and runs the jobs that it wakes. Returns the number of attempts."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from fusee.api.job import Job
 from fusee.api.machinery.app_core import AppCore
+from fusee.api.machinery.storing import Storing
 from fusee.errors import ArgumentError, UsageError
 from fusee.model import options as opts
 from fusee.model.calls import keys
@@ -100,32 +101,38 @@ class Sender:
     def new_jobs(self, prepared: Prepared) -> NewJobs:
         return NewJobs(self.name, self._task, self._options, self.after, *prepared)
 
+    def on(self, connection: Any) -> "Sender":
+        changed = object.__new__(Sender)
+        vars(changed).update(vars(self), _connection=connection)
+        return changed
+
     def send(self, call: Call) -> Job:
         return self.store(self.prepare(call), self.connection())[0]
 
+    async def send_async(self, call: Call) -> Job:
+        return (await self.store_async(self.prepare(call), self.connection()))[0]
+
     def store(self, prepared: Prepared, connection: Any) -> list[Job]:
-        app = self.app
         if not prepared.payloads:
             return []
-        if connection is None and app.registry.requester:
-            from fusee.api.machinery import through_node
+        [ids] = self._storing(prepared, connection).run()
+        return [Job(self.app, job) for job in ids]
 
-            if stored := through_node.enqueue(app, [[self.new_jobs(prepared)]]):
-                return [Job(app, job) for job in stored[0]]
-        return self._store_directly(prepared, connection)
+    async def store_async(self, prepared: Prepared, connection: Any) -> list[Job]:
+        if not prepared.payloads:
+            return []
+        [ids] = await self._storing(prepared, connection).run_async()
+        return [Job(self.app, job) for job in ids]
 
-    def _store_directly(self, prepared: Prepared, connection: Any) -> list[Job]:
-        app = self.app
+    def _storing(self, prepared: Prepared, connection: Any) -> Storing:
         small = (
             len(prepared.payloads) <= ONE_STATEMENT and max(map(len, prepared.payloads)) <= INLINE
         )
         single = small and not (prepared.keys or self.after)
-        ids = app.store.add(
-            lambda db: self.insert(db, prepared), single=single, connection=connection
-        )
-        return [Job(app, job) for job in ids]
+        stages = [[self.new_jobs(prepared)]]
+        return Storing(self.app, stages, connection, single, lambda db: [self.insert(db, prepared)])
 
-    def send_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job]:
+    def prepare_many(self, calls: Iterable[Mapping[str, Any]]) -> Prepared:
         payloads, call_keys = [], []
         encode = self._signature.encode_named
         for call in calls:  # Each is encoded at once, as a generator may change what it yielded.
@@ -133,7 +140,7 @@ class Sender:
             payloads.append(encode(kwargs))
             if self._needs_keys:
                 call_keys.append(self._keys((), kwargs))
-        return self.store(Prepared(payloads, call_keys), self.connection())
+        return Prepared(payloads, call_keys)
 
     def _as_dict(self, call: object) -> dict[str, Any]:
         if not isinstance(call, Mapping):
@@ -143,28 +150,9 @@ class Sender:
             )
         return dict(call)
 
-    async def send_async(self, call: Call) -> list[Job]:
-        import asyncio
-
-        from fusee.store.db import caller_connection
-
-        prepared, connection = self.prepare(call), self.connection()
-        if connection is None:
-            if self.app.registry.requester:
-                from fusee.api.machinery import through_node
-
-                stages = [[self.new_jobs(prepared)]]
-                if stored := await through_node.enqueue_async(self.app, stages):
-                    return [Job(self.app, job) for job in stored[0]]
-            return await asyncio.to_thread(self._store_directly, prepared, None)
-        if caller_connection.is_async(connection):
-            return await caller_connection.through_async(
-                connection, lambda own: self.store(prepared, own)
-            )
-        return self.store(prepared, connection)  # a connection belongs to its own thread
-
 
 def check_call(args: object, kwargs: object) -> Call:
+    args = () if args is None else args
     if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping | None):
         raise ArgumentError(
             f"args is {shown(args)} and kwargs is {shown(kwargs)}; "

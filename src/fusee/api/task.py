@@ -71,6 +71,9 @@ class Task(Generic[P, R]):
         """The same task with other options for the jobs that it enqueues."""
         changed = object.__new__(type(self))
         vars(changed).update(vars(self), _given={**self._given, **options})
+        if options.keys() == {"connection"}:  # A service does this for each job that it enqueues.
+            changed.sender = self.sender.on(options["connection"])
+            return changed
         vars(changed).pop("sender", None)
         sender = changed.sender  # This refuses a wrong option where it was written.
         if sender.after:
@@ -102,7 +105,7 @@ class Task(Generic[P, R]):
     @overload
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]: ...
     async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Job:
-        return (await self.sender.send_async((args, kwargs)))[0]
+        return await self.sender.send_async((args, kwargs))
 
     @overload
     def enqueue_many(self: _Async[P, T], calls: Iterable[Mapping[str, Any]]) -> list[Job[T]]: ...
@@ -110,7 +113,17 @@ class Task(Generic[P, R]):
     def enqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job[R]]: ...
     def enqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job]:
         """One job for each dict of keyword arguments: all of them, or none."""
-        return self.sender.send_many(calls)
+        return self.sender.store(self.sender.prepare_many(calls), self.sender.connection())
+
+    @overload
+    async def aenqueue_many(
+        self: _Async[P, T], calls: Iterable[Mapping[str, Any]]
+    ) -> list[Job[T]]: ...
+    @overload
+    async def aenqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job[R]]: ...
+    async def aenqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> list[Job]:
+        prepared = self.sender.prepare_many(calls)
+        return await self.sender.store_async(prepared, self.sender.connection())
 
     @overload
     def step(self: _Async[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Step[T]: ...

@@ -3,20 +3,21 @@
 import itertools
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple
 
 from fusee.api.job import Job, Progress
+from fusee.api.machinery import enqueue_hooks
 from fusee.api.machinery.app_core import AppCore
 from fusee.api.machinery.result_type import Result
+from fusee.api.machinery.storing import Storing
 from fusee.api.sending import Prepared, Sender
 from fusee.errors import UsageError
 from fusee.model import states
 from fusee.model.calls.awaiting import Handle
-from fusee.model.calls.new_jobs import NewJobs, Stages, older_jobs
+from fusee.model.calls.new_jobs import NewJobs, Stages
 from fusee.store import bulk
-from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import barriers, control
-from fusee.store.jobs.stages import insert_stages
+from fusee.store.jobs import control
 from fusee.store.queries import job_queries
 from fusee.timing.durations import Duration, seconds
 from fusee.timing.typed import shown
@@ -33,6 +34,9 @@ class Step(NamedTuple, Generic[Result]):
             raise UsageError(f"This is a step of the app {self.sender.app.name}, and not of {app}.")
         self.sender.refuse_unique("be a child, since a duplicate would have another parent")
         return self.sender.new_jobs(self.prepared)
+
+    def hooks_for(self, stages: Stages) -> AbstractContextManager[enqueue_hooks.Hooked]:
+        return enqueue_hooks.applied(self.sender.app.registry, stages)
 
     def result_reader(self) -> Any:
         return self.sender.result_signature.result_reader
@@ -99,7 +103,23 @@ def _countdown(timeout: Duration | None) -> Callable[[], float | None]:
     return lambda: max(0.0, round(end - time.monotonic(), 2))
 
 
-def start(app: AppCore, given: Sequence[Step | Iterable[Step]]) -> Workflow:
+Given = Sequence[Step | Iterable[Step]]
+
+
+def start(app: AppCore, given: Given) -> Workflow:
+    return _workflow(app, given, _storing(app, given).run())
+
+
+async def start_async(app: AppCore, given: Given) -> Workflow:
+    return _workflow(app, given, await _storing(app, given).run_async())
+
+
+def _workflow(app: AppCore, given: Given, stored: list[list[int]]) -> Workflow:
+    jobs = [[Job(app, job) for job in ids] for ids in stored]
+    return Workflow(app, jobs, ends_in_group=not isinstance(given[-1], Step))
+
+
+def _storing(app: AppCore, given: Given) -> Storing:
     stages = [
         [one] if isinstance(one, Step) or not isinstance(one, Iterable) else list(one)
         for one in given
@@ -112,23 +132,7 @@ def start(app: AppCore, given: Sequence[Step | Iterable[Step]]) -> Workflow:
         raise UsageError("A workflow needs at least one step.")
 
     new_stages = [list(_batches(stage)) for stage in stages]
-    stored = _store(app, new_stages, _connection(list(itertools.chain(*stages))))
-    jobs = [[Job(app, job) for job in ids] for ids in stored]
-    return Workflow(app, jobs, ends_in_group=not isinstance(given[-1], Step))
-
-
-def _store(app: AppCore, stages: Stages, connection: Any) -> list[list[int]]:
-    def insert(db: Session) -> list[list[int]]:
-        stored = insert_stages(db, app.name, stages)
-        barriers.look_up(db, app.name, older_jobs(stages))
-        return stored
-
-    if connection is None and app.registry.requester:
-        from fusee.api.machinery import through_node
-
-        if stored := through_node.enqueue(app, stages):
-            return stored
-    return app.store.add(insert, connection=connection)
+    return Storing(app, new_stages, _connection(list(itertools.chain(*stages))))
 
 
 def _connection(steps: list[Step]) -> Any:

@@ -11,6 +11,7 @@ from logging.handlers import MemoryHandler, RotatingFileHandler
 
 from fusee.errors import UsageError
 from fusee.model.environment import secrets
+from fusee.model.nodes import log_lines
 from fusee.model.text.cleaning import printable
 from fusee.node import journal
 from fusee.system.files import access
@@ -28,6 +29,7 @@ class _LineFormatter(logging.Formatter):
     def __init__(self, *, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
+        self.mark = f"<{os.urandom(8).hex()}>" if as_json else ""
 
     def format(self, record: logging.LogRecord) -> str:
         fields = getattr(record, "fusee", {})
@@ -37,6 +39,9 @@ class _LineFormatter(logging.Formatter):
             head = f"{self.formatTime(record)} {level:7} "
             return "\n".join(head + printable(line) for line in lines)
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        if fields is _OUTPUT:
+            entries = (entry for line in lines for entry in log_lines.entries(line, self.mark))
+            return "\n".join(json.dumps({"time": time, **entry}) for entry in entries)
         common = {"time": time, "level": record.levelname.lower(), **fields}
         return "\n".join(json.dumps({**common, "message": line}) for line in lines)
 
@@ -80,6 +85,7 @@ class Logs:
         self.path: str | None = None
         self._size = size
         self._formatter = _LineFormatter(as_json=as_json)
+        os.environ[log_lines.MARK_VARIABLE] = self._formatter.mark
         self._redirect = background.OutputRedirect()
         self._console = open(  # noqa: SIM115
             self._redirect.original_stderr, "w", encoding="utf-8", errors="backslashreplace"
@@ -154,6 +160,7 @@ class Logs:
         self._copier.join(0.5)  # A daemon that a job left behind may hold the pipe for ever.
 
     def close(self) -> None:
+        os.environ.pop(log_lines.MARK_VARIABLE, None)
         journal.log.removeHandler(self._handler)
         journal.log.propagate = self._propagated
         with contextlib.suppress(OSError):

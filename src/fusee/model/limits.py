@@ -1,6 +1,7 @@
 """The sizes past which Fusee refuses or cuts."""
 
 PAYLOAD = 1_000_000  # bytes of JSON: a job's arguments, and its result
+META = 8_192  # bytes of JSON: what travels with a job besides its arguments
 NESTING = 100  # levels of lists and objects in that JSON
 NAME = 200  # characters: a task, a schedule
 SHORT_NAME = 64  # characters: an app, a queue, a host, a label

@@ -180,6 +180,28 @@ def _secret(value: object, what: str) -> list[str | int]:
     ]
 
 
+def _meta(value: object, what: str) -> dict[str, Any]:
+    """The command line and a job's row give it as JSON text."""
+    import json
+
+    try:
+        given = dict(value) if isinstance(value, Mapping) else json.loads(value)  # type: ignore[arg-type]
+        data = json.dumps(
+            given, allow_nan=False, ensure_ascii=False, separators=(",", ":")
+        ).encode()
+        meta = json.loads(data)
+    except (TypeError, ValueError, RecursionError):
+        given = meta = None
+    if not isinstance(meta, dict) or meta != given:
+        raise UsageError(f'{what} is {shown(value)}; give a JSON object, as {{"tenant": 7}}.')
+    if len(data) > limits.META or data.count(b"[") + data.count(b"{") > limits.NESTING:
+        raise UsageError(
+            f"{what} takes {len(data):,} bytes, and may take {limits.META:,} with at most "
+            f"{limits.NESTING} lists and objects. Pass larger data as an argument."
+        )
+    return meta
+
+
 def _rate(value: Any, what: str) -> str:
     count, period = parse_rate(value)
     return f"{count}/{period:.12g}s"
@@ -374,6 +396,14 @@ _TABLE = (
         ValueType(_duration_or_time, str | float, "WHEN"),
         help="Cancel the job if it is still waiting at this time, or this long from now.",
         details="A job that is running then may finish.",
+        web_enqueue=True,
+    ),
+    Option(
+        "meta",
+        "call",
+        ValueType(_meta, dict[str, Any], "JSON"),
+        help="A small JSON object that travels with the job, and on to the jobs that it enqueues.",
+        details="See [meta](services.md#meta).",
         web_enqueue=True,
     ),
     # Command options say how a program is started.

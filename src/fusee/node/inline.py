@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import contextvars
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -177,12 +179,41 @@ def _join(database: Database, queues: frozenset[str] | None) -> Membership:
     return member
 
 
+async def drain_in_this_loop(drain_with: Callable[[Wait], int]) -> int:
+    """Drains in a thread. Async jobs come back to the caller's loop, where its pools belong."""
+    loop = asyncio.get_running_loop()
+    is_cancelled = False
+
+    async def finish(work: Awaitable[Any]) -> Callable[[], Any]:
+        try:
+            value = await work
+        except (SystemExit, KeyboardInterrupt) as error:  # Out of a task they would stop the loop.
+            return partial(_raise, error)
+        return lambda: value
+
+    def wait(work: Awaitable[Any]) -> Any:
+        if is_cancelled:
+            raise KeyboardInterrupt
+        return asyncio.run_coroutine_threadsafe(finish(work), loop).result()()
+
+    try:
+        return await asyncio.to_thread(drain_with, wait)
+    finally:
+        is_cancelled = True
+
+
+def _raise(error: BaseException) -> None:
+    raise error
+
+
 @contextlib.contextmanager
 def _event_loop() -> Iterator[Wait]:
     """In a thread, since the caller may be inside a loop of its own."""
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     with ThreadPoolExecutor(1) as thread:
         try:
-            yield lambda work: thread.submit(lambda: runner.run(awaited(work))).result()
+            yield lambda work: thread.submit(
+                runner.run, awaited(work), context=contextvars.copy_context()
+            ).result()
         finally:
             thread.submit(runner.close).result()

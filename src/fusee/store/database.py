@@ -11,16 +11,17 @@ from fusee.errors import DatabaseError, UsageError
 from fusee.model.actors import Actor, current_actor
 from fusee.store import backlog
 from fusee.store.db import migrations
-from fusee.store.db.caller_connection import driver_connection
+from fusee.store.db.caller_connection import driver_connection, is_async
 from fusee.store.db.connection_pool import SERVER_CONNECTIONS, Sessions
-from fusee.store.db.dialects.base import Conflict, Session
+from fusee.store.db.dialects.base import Conflict, OtherDatabase, Session
 from fusee.store.db.drivers import driver_for
-from fusee.store.db.drivers.driver import Driver
+from fusee.store.db.drivers.driver import Driver, class_of
 from fusee.store.db.shared_commits import SharedCommits
 from fusee.store.jobs import rulebook
 from fusee.store.jobs.change import Change
 
 T = TypeVar("T")
+_MOST_BACKENDS = 10_000
 _LONGEST_UPGRADE = 86_400.0  # seconds that one of its statements may take
 _UPGRADE_LEASE = 120.0  # if the upgrading process is cut off, the server frees its locks by then
 
@@ -52,6 +53,8 @@ class Database:
         )
         self._commits = SharedCommits()
         self._identity: object = None
+        self._checked_backends: set[int] = set()  # those of callers' async connections
+        self._is_waking = False
         self._prompt: dict[float, Database] = {}
 
     def read(self, work: Callable[[Session], T]) -> T:
@@ -127,13 +130,57 @@ class Database:
         self.dialect.ring()
         return result
 
+    async def add_async(
+        self, work: Callable[[Session], T], *, single: bool = False, connection: Any = None
+    ) -> T:
+        """Like `add`. The caller's connection may be an asynchronous one."""
+        import asyncio
+
+        if connection is None:
+            return await asyncio.to_thread(self.add, work, single=single)
+        if not is_async(connection):  # it belongs to this thread
+            return self.add(work, single=single, connection=connection)
+        from fusee.store.db import async_connections, stand_in
+
+        caller = await async_connections.inside(connection)
+        backend = caller.backend_in_transaction()
+        if single and backend in self._checked_backends:
+            with contextlib.suppress(OtherDatabase, _WouldBlock):  # those take the longer way
+                result = await stand_in.by_replay(caller, partial(self._insert_checking, work))
+                await self._wake_ahead_async()
+                return result
+        result = await stand_in.in_thread(
+            caller, lambda own: self.add(work, single=single, connection=own)
+        )
+        if backend is not None:
+            if len(self._checked_backends) > _MOST_BACKENDS:
+                self._checked_backends.clear()
+            self._checked_backends.add(backend)
+        return result
+
+    def _insert_checking(self, work: Callable[[Session], T], connection: Any) -> T:
+        caller = self.dialect.session_on(connection)
+        assert caller is not None
+        caller.read_elsewhere, caller.expected_identity = _refuse_to_block, self._identity or ""
+        return work(caller)
+
+    async def _wake_ahead_async(self) -> None:
+        if self.dialect.is_time_to_announce() and not self._is_waking:
+            import asyncio
+
+            self._is_waking = True
+            try:
+                await asyncio.to_thread(self._wake_ahead)
+            finally:
+                self._is_waking = False
+
     def _wake_ahead(self) -> None:
         """A node that is woken polls closely for a while, and so soon sees the caller's commit.
 
         A NOTIFY in the caller's own transaction would make all such commits wait for each other,
         and would rule out PREPARE TRANSACTION.
         """
-        if self._only_inserts_for_callers:
+        if self._only_inserts_for_callers and self.dialect.is_time_to_announce():
             with contextlib.suppress(DatabaseError):  # it is only a hint
                 self.read(lambda db: db.announce_now())
 
@@ -146,9 +193,9 @@ class Database:
         caller = self.dialect.session_on(raw)
         if caller is None:
             raise UsageError(
-                f"connection is a {type(raw).__module__}.{type(raw).__name__}, which cannot "
-                f"lead to {self.shown}. Pass a connection to that database, or a SQLAlchemy "
-                "session on it."
+                f"connection is a {class_of(raw).__module__}.{class_of(raw).__name__}, which "
+                f"cannot lead to {self.shown}. Pass a connection to that database, or a "
+                "SQLAlchemy session on it."
             )
         if not self._is_same(caller):
             raise UsageError(
@@ -213,6 +260,14 @@ class Database:
         self._sessions.close()
         for other in self._prompt.values():
             other.close()
+
+
+class _WouldBlock(Exception):
+    """The work needs a connection of our own, which must not hold up the event loop."""
+
+
+def _refuse_to_block(work: object) -> None:
+    raise _WouldBlock
 
 
 class _Connector:

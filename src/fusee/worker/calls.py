@@ -77,7 +77,10 @@ class Calls:
         try:
             handler, function, args, kwargs = self._prepare(job._claim)
             value = None
-            with self._hooks(handler, job):
+            if handler.around or self._registry.around:
+                async with await self._async_hooks(handler, job):
+                    value = await function(*args, **kwargs)
+            else:
                 value = await function(*args, **kwargs)
         except BaseException as error:
             return self._raised(job, error)
@@ -130,7 +133,22 @@ class Calls:
     def _hooks(self, handler: Handler, job: RunningJob) -> contextlib.ExitStack:
         with contextlib.ExitStack() as stack:
             for hook in (*self._registry.around, *handler.around):
-                stack.enter_context(hook(job))
+                context: Any = hook(job)
+                if not hasattr(context, "__enter__"):
+                    from fusee.worker.async_hooks import held_open  # It imports asyncio.
+
+                    context = held_open(context, self.wait)
+                stack.enter_context(context)
+            return stack.pop_all()
+
+    async def _async_hooks(self, handler: Handler, job: RunningJob) -> contextlib.AsyncExitStack:
+        async with contextlib.AsyncExitStack() as stack:
+            for hook in (*self._registry.around, *handler.around):
+                context: Any = hook(job)
+                if hasattr(context, "__aenter__"):
+                    await stack.enter_async_context(context)
+                else:
+                    stack.enter_context(context)
             return stack.pop_all()
 
     def _returned(self, job: RunningJob, value: object) -> Outcome:

@@ -8,6 +8,8 @@ from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast, overload
 
+import msgspec
+
 from fusee.errors import UsageError
 from fusee.model import limits
 from fusee.model import options as opts
@@ -78,6 +80,16 @@ class RunningJob:
     def due(self) -> datetime:
         """The time that it was meant to start."""
         return from_micros(self._claim.slot or self._claim.due)
+
+    @property
+    def queue(self) -> str:
+        return self._claim.queue
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """What has travelled with it. The jobs that it enqueues get the same."""
+        meta: dict[str, Any] = msgspec.json.decode(self._claim.meta or "{}")
+        return meta
 
     @property
     def stopping(self) -> bool:

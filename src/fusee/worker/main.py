@@ -65,6 +65,7 @@ class Worker:
         signal.signal(signal.SIGTERM, self._on_term)
         with contextlib.suppress(Terminated):
             call_hooks(self._registry.on_start, self._wait)
+            capture.capture_structlog()
             link.report(Ready())
             link.ring()
             while not link.terminating:

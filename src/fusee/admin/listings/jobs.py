@@ -52,6 +52,7 @@ def record(stored: JobRow) -> Record:
         "error": text_of(row.error),
         "args": decoded(row.args),
         "result": decoded(row.result),
+        "meta": decoded(row.meta) or {},
     }
 
 

@@ -62,14 +62,6 @@ def submit(app: AppCore, request: Request, connection: object) -> bool:
 
 
 async def submit_async(app: AppCore, request: Request, connection: object) -> bool:
-    import asyncio
-
-    from fusee.store.db import caller_connection
-
-    if connection is None:
-        return await asyncio.to_thread(submit, app, request, None)
-    if caller_connection.is_async(connection):
-        return await caller_connection.through_async(
-            connection, lambda own: submit(app, request, own)
-        )
-    return submit(app, request, connection)  # a connection belongs to its own thread
+    return await app.store.add_async(
+        lambda db: data_schedules.submit(db, app.name, request), connection=connection
+    )

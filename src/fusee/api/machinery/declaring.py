@@ -201,8 +201,29 @@ def failing_on_false(function: Function, what: str, *, is_async: bool) -> Functi
 
 
 def as_context(hook: Function) -> Function:
+    """For `around_job`."""
     if inspect.isgeneratorfunction(hook):
         return contextlib.contextmanager(hook)
-    if inspect.isgeneratorfunction(inspect.unwrap(hook)) or hasattr(hook, "__enter__"):
+    if inspect.isasyncgenfunction(hook):
+        return contextlib.asynccontextmanager(hook)
+    inner = inspect.unwrap(hook)
+    is_generator = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
+    if is_generator or hasattr(hook, "__enter__") or hasattr(hook, "__aenter__"):
         return hook  # It is a context manager already.
-    raise UsageError(f"{shown(hook)} must be a plain generator that takes the job and yields once.")
+    raise UsageError(f"{shown(hook)} must be a generator that takes the job and yields once.")
+
+
+def as_enqueue_context(hook: Function) -> Function:
+    """For `on_enqueue`, which may be a plain function too."""
+    inner = inspect.unwrap(hook)
+    if (
+        not callable(hook)
+        or inspect.iscoroutinefunction(inner)
+        or inspect.isasyncgenfunction(inner)
+    ):
+        raise UsageError(
+            f"{shown(hook)} must be a plain function or generator, since `enqueue` runs it too."
+        )
+    if inspect.isgeneratorfunction(inner):
+        return as_context(hook)
+    return lambda enqueueing: contextlib.nullcontext(hook(enqueueing))

@@ -1,6 +1,7 @@
 """Checks a signal, and stores it: in the caller's transaction, through a job's node, or alone."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from fusee.api.machinery.app_core import AppCore
@@ -8,6 +9,7 @@ from fusee.model.calls import payload
 from fusee.model.nodes.messages import SendSignal
 from fusee.model.options import check_name
 from fusee.store.database import Database
+from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.durable import signals
 
 
@@ -17,11 +19,11 @@ def prepare(name: str, value: object) -> SendSignal:
 
 
 def store(database: Database, signal: SendSignal, connection: Any = None) -> int:
-    return database.add(
-        lambda db: signals.send(db, database.app, signal.name, signal.value),
-        single=True,
-        connection=connection,
-    )
+    return database.add(_insert(database, signal), single=True, connection=connection)
+
+
+def _insert(database: Database, signal: SendSignal) -> Callable[[Session], int]:
+    return lambda db: signals.send(db, database.app, signal.name, signal.value)
 
 
 def send(app: AppCore, signal: SendSignal, connection: Any) -> None:
@@ -36,17 +38,14 @@ def send(app: AppCore, signal: SendSignal, connection: Any) -> None:
 
 
 async def send_async(app: AppCore, signal: SendSignal, connection: Any) -> None:
-    import asyncio
-
-    from fusee.store.db import caller_connection
-
     connection = _chosen(app, connection)
-    if connection is None:
-        await asyncio.to_thread(send, app, signal, None)
-    elif caller_connection.is_async(connection):
-        await caller_connection.through_async(connection, lambda own: store(app.store, signal, own))
-    else:  # A connection belongs to its own thread.
-        store(app.store, signal, connection)
+    if connection is None and (request := _request(app, signal)):
+        from fusee.worker.requests import JobHasEnded
+
+        with contextlib.suppress(JobHasEnded):
+            await app.registry.requester.ask_async(request)
+            return
+    await app.store.add_async(_insert(app.store, signal), single=True, connection=connection)
 
 
 def _chosen(app: AppCore, connection: Any) -> Any:

@@ -9,13 +9,12 @@ from weakref import WeakKeyDictionary
 
 from fusee.api.machinery.app_core import AppCore
 from fusee.model import limits
-from fusee.model.calls.new_jobs import Stages
+from fusee.model.calls.new_jobs import Stages, StoredIds
 from fusee.model.nodes.messages import Enqueue
 from fusee.system.clock import ticks
 from fusee.worker.context import RunningJob, running
 from fusee.worker.requests import JobHasEnded, Request
 
-StoredIds = list[list[int]]
 _TIGHT_LOOP = 16  # requests in a row
 
 

@@ -21,6 +21,7 @@ class NewJobs(Struct, array_like=True):
 
 # Each stage waits for the one before it. A plain enqueue is a single stage.
 Stages = list[list[NewJobs]]
+StoredIds = list[list[int]]  # The ids of the jobs in each stage.
 
 
 def older_jobs(stages: Stages) -> list[int]:

@@ -29,6 +29,7 @@ class Registry:
         self.on_start: list[Function] = []
         self.on_stop: list[Function] = []
         self.around: list[Around] = []
+        self.on_enqueue: list[Around] = []
         self.close: Callable[[], None] = lambda: None  # It closes the app's own connections.
         self.requester: Any = None  # In a worker, it sends the jobs' requests to their node.
         if loading:

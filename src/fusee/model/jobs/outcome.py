@@ -42,6 +42,7 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     attempt: int
     due: int
     queue: str
+    meta: str | None = None
     options: str | None = None
     suspect: int = 0
     gate: int | None = None

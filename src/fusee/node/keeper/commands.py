@@ -16,7 +16,11 @@ from fusee.system.ipc.channel import close_handles
 from fusee.system.ipc.pipes import InputPipe, PipeReader, pipe
 from fusee.system.processes import spawn
 
-_OF_ONE_JOB = ("FUSEE_JOB_ID", "FUSEE_ATTEMPT")  # A node that a job has started inherits them.
+_OF_ONE_JOB = (
+    "FUSEE_META",
+    "FUSEE_JOB_ID",
+    "FUSEE_ATTEMPT",
+)  # A node that a job has started inherits them.
 
 
 class Launched(NamedTuple):
@@ -42,6 +46,7 @@ def environment(
     env[hosts.VARIABLE] = of_node.get(hosts.VARIABLE) or hosts.this_host()
     if options.get("resident"):  # it outlives this job
         return {name: text for name, text in env.items() if name not in _OF_ONE_JOB}
+    env["FUSEE_META"] = claim.meta or "{}"
     return env | {"FUSEE_JOB_ID": str(claim.id), "FUSEE_ATTEMPT": str(claim.attempt)}
 
 

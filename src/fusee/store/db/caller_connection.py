@@ -1,25 +1,35 @@
 """Finds the driver's connection inside what a caller passes as `connection=`."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any
 
 from fusee.errors import UsageError
 
-T = TypeVar("T")
-
 
 def is_async(given: Any) -> bool:
-    return hasattr(given, "run_sync") or hasattr(given, "__aenter__") or _is_scoped_async(given)
+    return _is_async_class(given.__class__)
 
 
-def _is_scoped_async(given: Any) -> bool:
-    return type(given).__name__ == "async_scoped_session"
+@lru_cache(maxsize=64)
+def _is_async_class(kind: type) -> bool:
+    """Also refuses a pool, on which each statement would commit by itself."""
+    if any(hasattr(kind, name) for name in ("acquire", "getconn", "raw_connection")):
+        raise UsageError(
+            f"connection is a {kind.__module__}.{kind.__name__}, which is a pool and has no "
+            "transaction. Pass the connection or session that your transaction is on, or leave "
+            "connection out."
+        )
+    marks = ("run_sync", "__aenter__", "fetchval")  # of SQLAlchemy, most drivers and asyncpg
+    return any(hasattr(kind, name) for name in marks) or kind.__name__ == "async_scoped_session"
 
 
 def driver_connection(given: Any) -> Any:
+    if hasattr(type(given), "stands_for"):
+        return given
     if is_async(given):
         raise UsageError(
-            f"connection is an asynchronous {type(given).__name__}; use `await task.aenqueue(...)`."
+            f"connection is an asynchronous {type(given).__name__}; use the async form, "
+            "as `await task.aenqueue(...)`."
         )
     if hasattr(given, "ensure_connection"):  # Django
         given.ensure_connection()
@@ -31,28 +41,3 @@ def driver_connection(given: Any) -> Any:
             given.begin()  # or its commit() would see nothing to commit
         given = given.connection
     return getattr(given, "dbapi_connection", given)  # inside SQLAlchemy's pool wrapper
-
-
-async def through_async(given: Any, work: Callable[[Any], T]) -> T:
-    """Runs `work` in a thread, with a stand-in that hands each statement to the event loop."""
-    import asyncio
-
-    if hasattr(given, "get_bind"):  # a SQLAlchemy session
-        given = await given.connection()
-    if hasattr(given, "get_raw_connection"):  # a SQLAlchemy connection
-        if not given.in_transaction():
-            await given.begin()
-        given = (await given.get_raw_connection()).driver_connection
-    if not hasattr(given, "pgconn"):
-        kind = f"{type(given).__module__}.{type(given).__name__}"
-        raise UsageError(
-            f"connection leads to a {kind}, and the only asynchronous driver that Fusee joins is "
-            "psycopg (postgresql+psycopg:// in SQLAlchemy). Use that, or enqueue after the commit."
-        )
-    from fusee.store.db.bridge import Bridge  # which imports psycopg
-
-    bridge = Bridge(given, asyncio.get_running_loop())
-    try:
-        return await asyncio.to_thread(work, bridge)
-    finally:
-        bridge.abandoned = True

@@ -51,6 +51,7 @@ class _New(NamedTuple):
     waiting_since: Any
     expires: Any
     options: Any
+    meta: Any
     schedule: Any
     limit_key: Any
     unique_key: Any
@@ -158,7 +159,7 @@ def _checked_options(job: _New, data_schedules: set[int]) -> opts.Options:
     except msgspec.MsgspecError as error:
         raise UsageError(f"options must be a JSON object: {error}") from None
     allowed = (*opts.JOB, *opts.CALL)
-    in_columns = opts.merged({"queue": job.queue, "priority": job.priority})
+    in_columns = opts.merged({"queue": job.queue, "priority": job.priority, "meta": job.meta})
     return opts.parse(written, allowed) | opts.parse(in_columns, allowed)
 
 
@@ -199,6 +200,7 @@ def _complete(
         **dict.fromkeys(("refused_by", "error", "started", "stop")),
         "hosts": draft.columns.get("hosts"),
         "size": len(args),
+        "meta": draft.columns.get("meta"),
         "options": canonical(kept) if kept else None,
         "gate": draft.gate.id(change.app, keys.limit) if draft.gate and has_gate else None,
     }
@@ -227,6 +229,7 @@ def _refuse(change: Change, job: _New, args: object, error: Exception) -> None:
         "created": change.now,
         **dict.fromkeys(("queue", "priority", "due", "started", "options", "schedule", "error")),
         **dict.fromkeys(("limit_key", "unique_key", "refused_by", "hosts", "parent", *_FLAGS)),
+        "meta": None,
         **dict.fromkeys((*_COUNTERS, "lane_key", "lane_kind"), 0),
     }
     change.db.update("fusee_job", list(clean), [list(clean.values())])

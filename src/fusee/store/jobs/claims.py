@@ -17,8 +17,9 @@ from fusee.store.jobs.insert import INLINE
 def _columns(attempt: str) -> str:
     return (
         f"id, task, CASE WHEN size <= {INLINE} THEN args END, size, {attempt}, "
-        "COALESCE(due, created), queue, options, suspect, gate, limit_key, unique_key, expires, "
-        "schedule, CASE WHEN schedule IS NOT NULL THEN created END, by_hand, parent, resumes"
+        "COALESCE(due, created), queue, meta, options, suspect, gate, limit_key, unique_key, "
+        "expires, schedule, CASE WHEN schedule IS NOT NULL THEN created END, "
+        "by_hand, parent, resumes"
     )
 
 

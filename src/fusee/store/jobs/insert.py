@@ -27,6 +27,7 @@ from fusee.timing.moments import SECOND, to_micros
 
 INLINE = 600  # a payload up to this size stands in its job's row, and is read with the claim
 _PREVIEW = 200  # what the row holds of a larger one
+_TIMES = ("delay", "at", "expires")
 _KEPT_OPTIONS = (
     *JobRules._fields,
     "hosts",
@@ -58,7 +59,7 @@ class Draft:
         """Without `task`, the jobs wait for a node that knows it to admit them."""
         self.app = app
         self.options = opts.merged(task.options if task else {}, given)
-        self.is_timed = not self.options.keys().isdisjoint(opts.CALL)
+        self.is_timed = not self.options.keys().isdisjoint(_TIMES)
         self.gate = task.gate_for(self.options) if task else None
         kept = opts.only(given, _KEPT_OPTIONS)
         if secret := mask_for(task, given.get("secret") or ()).as_option():
@@ -75,6 +76,8 @@ class Draft:
         else:
             self.columns |= opts.only(self.options, ("queue", "priority"))
             kept |= opts.only(given, ["unique"])
+        if meta := opts.merged(given.get("meta") or {}):
+            self.columns["meta"] = canonical(meta)
         self.kept_options = kept
         if kept:
             self.columns["options"] = canonical(kept)

@@ -250,7 +250,7 @@ def stop(change: Change, jobs: Sequence[Job], reason: EndReason, message: str) -
 
 _REVIVED = (
     *("id", "app", "task", "queue", "priority", "lane_kind", "created", "attempt", "schedule"),
-    *("hosts", "parent", "limit_key", "unique_key", "options", "args"),
+    *("hosts", "parent", "limit_key", "unique_key", "options", "meta", "args"),
 )
 
 

@@ -44,6 +44,7 @@ class JobRow(NamedTuple):
     error: str | None
     args: str | None  # in a listing, only the start
     result: str | None
+    meta: str | None
     options: str | None  # these two say which of its arguments are secret
     task_spec: str | None
     host: str | None  # where it runs, or last ran
@@ -102,7 +103,7 @@ def columns_of(table: str, cut: int | None = _PREVIEW, error_cut: int | None = N
     head = "id, task, queue, state, priority, attempt, created, COALESCE(due, created), started"
     error, host = start_of("error", error_cut), host_of_job(table)
     mask = (
-        "options, (SELECT t.spec FROM fusee_task t "
+        "meta, options, (SELECT t.spec FROM fusee_task t "
         f"WHERE t.app = {table}.app AND t.name = {table}.task)"
     )
     if table == "fusee_job":

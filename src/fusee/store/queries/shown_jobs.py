@@ -19,6 +19,7 @@ def shown(row: JobRow) -> JobRow:
     values = mask.values(as_text(row.args)) if row.args and (row.error or row.result) else []
     return row._replace(
         args=shown_args(row),
+        meta=row.meta and mask.hide(as_text(row.meta)),
         error=row.error and secrets.hide(as_text(row.error), values),
         result=row.result and secrets.hide(mask.hide_in_result(row.result), values),
     )

@@ -46,7 +46,7 @@ def _list(call: Call) -> Response:
     limit, after = page_size(call), call.query.get("after")
     found, more = browsing.find_jobs(call.database, job_filter(call.query), limit, after)
     for job in found:  # Only the start of each long value was read.
-        del job["args"], job["result"]
+        del job["args"], job["result"], job["meta"]
         job["error"] = job["error"] and brief(job["error"], 280)
     return paged(call, "/api/jobs", found, more)
 

@@ -182,6 +182,7 @@ class Job(JobSummary):
 
     args: Any
     result: Any
+    meta: Any
     progress: Progress | None
     note: str | None
     output: str

@@ -116,13 +116,17 @@ class DurableCalls:
 
     def wait(self, wait: Wait) -> Any:
         self._load()
-        step = self._begin_wait(wait.request) or self._keep(self._ask(wait.request))
+        if not (step := self._begin_wait(wait.request)):
+            with wait.sending(is_new=wait.request.key not in self.replay.stored) as request:
+                step = self._keep(self._ask(request))
         return self._value(wait, step)
 
     async def wait_async(self, wait: Wait) -> Any:
         with self._being_busy():
             await self._load_async()
-            step = self._begin_wait(wait.request) or self._keep(await self._ask_async(wait.request))
+            if not (step := self._begin_wait(wait.request)):
+                with wait.sending(is_new=wait.request.key not in self.replay.stored) as request:
+                    step = self._keep(await self._ask_async(request))
         if step.status == StepStatus.WAITING:
             try:
                 await self._until_quiet()

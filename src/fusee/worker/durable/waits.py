@@ -1,7 +1,8 @@
 """Checks the arguments of `sleep`, `wait_for` and `run`, and reads what those have stored."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -9,7 +10,7 @@ import msgspec
 
 from fusee.errors import UsageError
 from fusee.model import limits
-from fusee.model.calls.new_jobs import NewJobs
+from fusee.model.calls.new_jobs import NewJobs, Stages
 from fusee.model.jobs.raises import Snooze
 from fusee.model.jobs.steps import StepKind
 from fusee.model.nodes.messages import OpenWait
@@ -28,11 +29,22 @@ class Child(Protocol):
 
     def new_job(self, app: str) -> NewJobs: ...
     def result_reader(self) -> Any: ...
+    def hooks_for(self, stages: Stages) -> AbstractContextManager[Any]: ...
 
 
 class Wait(NamedTuple):
     request: OpenWait  # Its key and its position are not known yet.
     read: Callable[[str], Any]  # It turns the stored result into what the call returns.
+    child: Child | None = None  # Any of its children leads to the app's `on_enqueue` hooks.
+
+    @contextmanager
+    def sending(self, *, is_new: bool) -> Iterator[OpenWait]:
+        """The request, with meta for the children if this is the time that enqueues them."""
+        if self.child is None or not is_new:
+            yield self.request
+            return
+        with self.child.hooks_for([self.request.children]) as hooked:
+            yield msgspec.structs.replace(self.request, children=hooked.stages[0])
 
 
 def sleep(name: str, until: Duration | datetime) -> Wait:
@@ -97,7 +109,7 @@ def children(app: str, name: str, steps: object) -> Wait:
         ]
         return values if is_list else values[0]
 
-    return Wait(OpenWait(StepKind.CHILDREN, name, children=_batches(jobs)), read)
+    return Wait(OpenWait(StepKind.CHILDREN, name, children=_batches(jobs)), read, *given[:1])
 
 
 def _batches(jobs: list[NewJobs]) -> list[NewJobs]:

@@ -109,6 +109,7 @@ def show(context: Context, job: int, as_json: bool) -> None:
             "Queue": f"{found['queue']}, priority {found['priority']}",
             "Host": found["host"],
             "Arguments": _json(found["args"]) if found["args"] else None,
+            "Meta": _json(found["meta"]) if found["meta"] else None,
             "Needs": formats.shorten(", ".join(needs) or None, 500),
             "Parent": found["parent"],
             "Waits for": _wait(found["waiting_for"]),

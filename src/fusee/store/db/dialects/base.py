@@ -31,6 +31,10 @@ class Conflict(DatabaseUnavailable):
     """The transaction lost a race with another, and may simply run again."""
 
 
+class OtherDatabase(Exception):
+    """Nothing was inserted, since the session does not have its `expected_identity`."""
+
+
 class Session(ABC):
     """One connection."""
 
@@ -39,6 +43,8 @@ class Session(ABC):
     # Set in a caller's transaction on a server, which may only insert. It reads on a connection of
     # our own.
     read_elsewhere: Any = None
+    # On PostgreSQL an insert can check the `identity` itself, which saves a round trip.
+    expected_identity: object = None
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect

@@ -37,6 +37,10 @@ class Dialect(ABC):
         """None if this database cannot wake a node, which then only polls."""
         return None
 
+    def is_time_to_announce(self) -> bool:
+        """False if `Session.announce_now` would do nothing, which then needs no connection."""
+        return False
+
     def ring(self) -> None:  # noqa: B027
         """Wakes the nodes after a commit, unless `Session.announce` has."""
 

@@ -11,13 +11,18 @@ from fusee.errors import DatabaseError
 from fusee.model.states import BLOCKED
 from fusee.store.db import bridge, schema
 from fusee.store.db.dialects import postgres_text
-from fusee.store.db.dialects.base import Session
+from fusee.store.db.dialects.base import OtherDatabase, Session
 from fusee.store.db.dialects.dialect import Dialect
 from fusee.store.db.dialects.rows import Joined, Row, as_json, batches
 from fusee.store.db.schema import Table
+from fusee.store.db.statements import Statement
 
 CHANNEL = "fusee"
 _CASTS = {"int": "{}::bigint", "real": "{}::float8", "blob": "decode({}, 'base64')"}
+_IDENTITY = (
+    "concat(current_database(), ' ', date_part('epoch', pg_postmaster_start_time()), ' ', "
+    "to_regclass('fusee_job')::oid)"
+)
 _EAGER_VACUUM = (
     "autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 2000, "
     "autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false"
@@ -50,11 +55,7 @@ class PostgresSession(Session):
         return re.sub(r" (NOT INDEXED|INDEXED BY \w+)", "", sql).replace("IN ?", "= ANY(?)")
 
     def identity(self) -> object:
-        return self.value(
-            "SELECT concat(current_database(), ' ', date_part('epoch', "
-            "pg_postmaster_start_time()), "
-            "' ', to_regclass('fusee_job')::oid)"
-        )
+        return self.value(f"SELECT {_IDENTITY}")
 
     def has_table(self, name: str) -> bool:
         # to_regclass reads a cache, which can miss a table made while we waited for a lock.
@@ -131,19 +132,25 @@ class PostgresSession(Session):
             if self.notify:  # in the same statement, to save a round trip
                 ending += f", (SELECT pg_notify('{CHANNEL}', ''))::text"
                 self.notify = False
+        condition, expected = "", []
+        if self.expected_identity is not None:
+            condition, expected = f" WHERE {_IDENTITY} = ?", [self.expected_identity]
         if len(rows) == 1:
-            sql = f"{head} VALUES ({', '.join(shared_marks + ['?'] * len(columns))}){ending}"
+            marks = ", ".join(shared_marks + ["?"] * len(columns))
+            source = f"SELECT {marks}" if condition else f"VALUES ({marks})"
             parts: Iterable[Row] = rows
         else:
             casts = [_cast(table, name) for name in columns]
-            sql = f"{head} SELECT {', '.join(shared_marks + casts)} FROM {_source(columns)}{ending}"
+            source = f"SELECT {', '.join(shared_marks + casts)} FROM {_source(columns)}"
             parts = map(_by_column, batches(rows, 10_000, 1 << 24))
-        found = []
+        sql, found = f"{head} {source}{condition}{ending}", []
         for part in parts:
             if ids:
-                found += self.column(sql, *shared.values(), *part)
+                found += self.column(sql, *shared.values(), *part, *expected)
             else:
-                self.send(sql, *shared.values(), *part)
+                self.send(sql, *shared.values(), *part, *expected)
+        if condition and ids and not found:
+            raise OtherDatabase
         return found
 
     def announce(self) -> None:
@@ -168,22 +175,35 @@ class CallerSession(PostgresSession):
     def __init__(self, dialect: Dialect, connection: Any) -> None:
         super().__init__(dialect)
         self.connection = connection
-        self._narrow_codec = postgres_text.narrow_codec(connection)
+        self._narrow_codec = postgres_text.narrow_codec(self._server_encoding())
+
+    def _server_encoding(self) -> str:
+        return str(self.connection.info.parameter_status("server_encoding"))
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
-        values = [self._adapt(value) for value in values]
-        rows, count = bridge.run(self.connection, sql.replace("?", "%s"), values)
-        if self._narrow_codec:
-            rows = postgres_text.unescape_rows(rows)
-        return rows, count
+        if not self._narrow_codec:
+            return self._run(sql, values)
+        rows, count = self._run(sql, postgres_text.escape_values(values, self._narrow_codec))
+        return postgres_text.unescape_rows(rows), count
 
-    def _adapt(self, value: Any) -> Any:
-        if type(value) is list:
-            value = array(value)
-        if self._narrow_codec and isinstance(value, str):
-            return postgres_text.escape(value, self._narrow_codec)
-        return value
+    def _run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
+        values = [array(value) if type(value) is list else value for value in values]
+        return bridge.run(self.connection, sql.replace("?", "%s"), values)
 
     def join(self) -> bool:
         in_transaction = self.connection.info.transaction_status != TransactionStatus.IDLE
         return in_transaction or not self.connection.autocommit
+
+
+class AsyncpgSession(CallerSession):
+    """On a stand-in for a caller's asyncpg connection."""
+
+    def _server_encoding(self) -> str:
+        return str(self.connection.get_settings().server_encoding)
+
+    def _run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
+        rows, count, _ = self.connection.run(Statement(sql, values))
+        return rows, count
+
+    def join(self) -> bool:
+        return bool(self.connection.stands_for.has_transaction())

@@ -10,6 +10,7 @@ surrogates, as on SQLite.
 
 import codecs
 import re
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -31,14 +32,25 @@ def codec_for(encoding: str) -> str | None:
         return None
 
 
-def narrow_codec(connection: Any) -> str | None:
-    """The codec of the connection's database, if that cannot hold every character."""
-    codec = codec_for(connection.info.parameter_status("server_encoding"))
+def narrow_codec(server_encoding: str) -> str | None:
+    """The codec of a database, if that cannot hold every character."""
+    codec = codec_for(server_encoding)
     return None if codec == "utf-8" else codec
 
 
 def escape(text: str, codec: str) -> str:
     return _MAY_NEED_ESCAPE.sub(lambda found: _stored_form(found[0], codec), text)
+
+
+def escape_values(values: Sequence[Any], codec: str) -> list[Any]:
+    """Also the members of a list."""
+
+    def escaped(value: Any) -> Any:
+        if type(value) is list:
+            return list(map(escaped, value))
+        return escape(value, codec) if isinstance(value, str) else value
+
+    return list(map(escaped, values))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -1,6 +1,7 @@
 """A dialect together with the means to connect."""
 
 from abc import abstractmethod
+from functools import lru_cache
 from typing import Any
 
 from fusee.store.db.dialects.base import Session
@@ -19,4 +20,15 @@ class Driver(Dialect):
 
 def class_names(connection: object) -> set[tuple[str, str]]:
     """The package and name of each class of a connection, so that no package need be imported."""
-    return {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(connection).mro()}
+    return _names_in(class_of(connection))
+
+
+def class_of(connection: Any) -> type:
+    """The driver's class, also for a stand-in."""
+    is_stand_in = hasattr(type(connection), "stands_for")
+    return type(connection.stands_for.raw if is_stand_in else connection)
+
+
+@lru_cache(maxsize=64)
+def _names_in(kind: type) -> set[tuple[str, str]]:
+    return {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}

@@ -12,7 +12,7 @@ _SERVER_STATUS_IN_TRANSACTION = 1
 
 
 class CallerSession(MySQLSession):
-    """On PyMySQL or mysqlclient."""
+    """On PyMySQL or mysqlclient, or a stand-in for aiomysql or asyncmy."""
 
     def __init__(self, dialect: Dialect, connection: Any) -> None:
         super().__init__(dialect, connection, server_version=connection.get_server_info())

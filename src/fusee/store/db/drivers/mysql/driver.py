@@ -16,7 +16,9 @@ class MySQLDriver(ServerDriver, MySQL):
 
     def session_on(self, connection: Any) -> Session | None:
         classes = class_names(connection)
-        if classes & {("pymysql", "Connection"), ("MySQLdb", "Connection")}:
+        if classes & {
+            (name, "Connection") for name in ("pymysql", "MySQLdb", "aiomysql", "asyncmy")
+        }:
             return CallerSession(self, connection)
         if classes & {("mysql", "MySQLConnectionAbstract"), ("mysql", "PooledMySQLConnection")}:
             return ConnectorSession(self, connection)

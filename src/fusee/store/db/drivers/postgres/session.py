@@ -27,7 +27,6 @@ _PLANNER_SETTINGS = {
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _MOST_HELD_BACK = 20  # statements
 _LARGEST_HELD_BACK = 1 << 20  # characters in one value
-_NOTIFY_GAP = 0.01  # a node that was woken polls closely for a while, so it misses nothing
 
 
 class OwnSession(PostgresSession):
@@ -140,9 +139,8 @@ class OwnSession(PostgresSession):
 
     def announce(self) -> None:
         # A transaction that notifies takes a lock on the whole cluster, so few of them do.
-        now = time.monotonic()
-        if now - self.dialect.last_notified > _NOTIFY_GAP:
-            self.dialect.last_notified = now
+        if self.dialect.is_time_to_announce():
+            self.dialect.last_notified = time.monotonic()
             super().announce()
 
     def announce_now(self) -> None:

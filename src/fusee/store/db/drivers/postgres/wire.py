@@ -41,7 +41,8 @@ class Wire:
         self._timeout = timeout
         self._prepared: dict[str, bytes] = {}  # by SQL, the name of each prepared statement
         self._codec = "utf-8"
-        self._narrow_codec = postgres_text.narrow_codec(self._connection)
+        encoding = self._connection.info.parameter_status("server_encoding")
+        self._narrow_codec = postgres_text.narrow_codec(str(encoding))
         self._use_server_encoding()
         self._row_reader = Transformer(self._connection)
 

@@ -9,7 +9,7 @@ from fusee.errors import DatabaseError
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.dialect import Listener
 from fusee.store.db.dialects.sqlite import SQLite, SQLiteSession
-from fusee.store.db.drivers.driver import Driver
+from fusee.store.db.drivers.driver import Driver, class_names
 from fusee.store.db.drivers.sqlite import errors
 from fusee.store.db.drivers.sqlite.session import OwnSession
 from fusee.system.files import access
@@ -60,7 +60,7 @@ class SQLiteDriver(Driver, SQLite):
         access.create_private(self.path)
 
     def session_on(self, connection: Any) -> Session | None:
-        if not isinstance(connection, sqlite3.Connection):
+        if not class_names(connection) & {("sqlite3", "Connection"), ("aiosqlite", "Connection")}:
             return None
         _check_version()
         return SQLiteSession(self, connection)

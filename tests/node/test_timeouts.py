@@ -2,6 +2,7 @@
 
 import pytest
 from support.project import alive
+from support.waiting import until
 
 import fusee
 
@@ -48,6 +49,41 @@ def test_term_comes_first_and_a_timeout_is_retried_like_any_failure(project):
     project.drain()
     assert [(a.outcome, a.output) for a in job.history] == [("timeout", b"tidied up\n")] * 2
     assert job.state == "failed" and not project.notes()
+
+
+def test_a_job_that_unwinds_leaves_its_worker_usable_unless_something_of_it_runs_on(local):
+    shop = local.load("""
+        import threading
+
+        @app.on_worker_start
+        def start():
+            note("hook")
+
+        @app.task(retry=0, grace="1m")
+        def slow(leaves_a_thread=False):
+            note("start")
+            if leaves_a_thread:
+                threading.Thread(target=time.sleep, args=[600]).start()
+            time.sleep(600)
+
+        @app.task
+        def pid():
+            return os.getpid()
+    """)
+    cancelled = shop.slow.enqueue()
+    late = shop.slow.using(timeout="100ms").enqueue()
+    stalled = shop.slow.using(stall="100ms").enqueue()
+    local.start(workers=1)
+    [hook] = local.wait("hook")
+    local.wait("start")
+    cancelled.cancel()
+    assert shop.pid.enqueue().result("20s") == hook.pid
+    outcomes = [job.history[0].outcome for job in (cancelled, late, stalled)]
+    assert outcomes == ["cancelled", "timeout", "stalled"]
+    assert "cancelled" in cancelled.error and "its timeout is 100ms" in late.error
+    untidy = shop.slow.using(timeout="500ms").enqueue(True)
+    until(lambda: untidy.state == "failed")
+    assert not alive(hook.pid)
 
 
 def test_a_command_s_timeout_reaches_what_timeout_and_setsid_started(local):

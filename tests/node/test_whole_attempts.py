@@ -9,12 +9,16 @@ import pytest
 from support.project import alive
 from support.waiting import until
 
+from fusee.admin.explain import health
+from fusee.alerts import checks
+from fusee.cli.main import main
+from fusee.store.queries import problem_queries, problems
 from fusee.system.processes import identity, tree
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="it needs a POSIX shell or signals")
 
 HELPERS = """
-import multiprocessing, threading
+import ctypes, multiprocessing, threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import psutil
 
@@ -51,7 +55,7 @@ def words(project):
 
 def release_once_it_waits(project, job):
     def says_that_it_waits():
-        return job.history and b"calls in an executor (1)" in (job.history[0].output or b"")
+        return job.history and b"1 call in an executor" in (job.history[0].output or b"")
 
     until(says_that_it_waits, what="the attempt to say what it waits for")
     project.release("go")
@@ -215,6 +219,9 @@ def test_a_timeout_ends_the_wait_for_a_call_that_never_returns(local, kind):
         ("def", "in_thread"),
         ("def", "process"),
         ("async def", "popen"),
+        pytest.param("def", "posix_spawn", marks=posix_only),
+        pytest.param("def", "c_fork", marks=posix_only),
+        pytest.param("async def", "c_orphan", marks=posix_only),
         pytest.param("def", "deaf", marks=posix_only),
         pytest.param("def", "orphan", marks=posix_only),
         pytest.param("def", "system", marks=posix_only),
@@ -222,7 +229,7 @@ def test_a_timeout_ends_the_wait_for_a_call_that_never_returns(local, kind):
     ],
 )
 def test_the_processes_of_a_failed_attempt_are_gone_before_the_retry(local, kind, start):
-    if start in ("orphan", "system") and tree.MARKER_MAY_BE_HIDDEN:
+    if start in ("orphan", "system", "c_orphan") and tree.MARKER_MAY_BE_HIDDEN:
         pytest.skip("this system hides the environment of its own programs")
     shop = load(
         local,
@@ -258,6 +265,19 @@ def test_the_processes_of_a_failed_attempt_are_gone_before_the_retry(local, kind
             assert os.system("sleep 60 & echo $! > 'pid'; exit 3") == 3 << 8
             return int(open("pid").read())
 
+        def posix_spawn():
+            return os.posix_spawn(sys.executable, SLEEPER, os.environ, setsid=True)
+
+        def c_fork():
+            libc = ctypes.PyDLL(None)
+            if pid := libc.fork():
+                return pid
+            libc.execlp(b"sleep", b"sleep", b"60", None)
+
+        def c_orphan():
+            ctypes.CDLL(None).system(b"sleep 60 & echo $! > pid")
+            return int(open("pid").read())
+
         def fork():
             if pid := os.fork():
                 return pid
@@ -276,6 +296,143 @@ def test_the_processes_of_a_failed_attempt_are_gone_before_the_retry(local, kind
     local.drain(workers=1)
     assert job.result() is False
     assert "no stock" in job.history[0].error
+
+
+@posix_only
+def test_a_process_from_c_is_spared_while_it_may_be_a_hook_s_or_a_neighbour_s(local):
+    shop = load(
+        local,
+        """
+        def c_process():
+            libc = ctypes.PyDLL(None)
+            return libc.fork() or libc.execlp(b"sleep", b"sleep", b"60", None)
+
+        @app.on_worker_start
+        def start():
+            note("hook", c_process())
+
+        @app.task(threaded=True, retry=0)
+        def neighbour():
+            note("begin")
+            hold("fork")
+            note("neighbour", pid := c_process())
+            hold("go")
+            was_running = is_running(pid)
+            os.kill(pid, signal.SIGKILL)
+            return was_running
+
+        @app.task(threaded=True, retry=0)
+        def failing():
+            note("begin")
+            hold("fail")
+            raise ValueError("no stock")
+    """,
+    )
+    neighbour, failing = shop.neighbour.enqueue(), shop.failing.enqueue()
+    local.start(workers=1)
+    local.wait("begin", count=2)
+    local.release("fork")
+    pid = local.wait("neighbour")[0].words[1]
+    local.release("fail")
+    until(lambda: f"process {pid}".encode() in failing.history[0].output)
+    local.release("go")
+    assert neighbour.result("20s") is True
+    until(lambda: failing.state == "failed")
+    assert alive(local.notes("hook")[0].words[1])
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_the_threads_of_a_failed_attempt_are_gone_before_the_retry(local, kind):
+    shop = load(
+        local,
+        f"""
+        def finishes():
+            time.sleep(0.05)
+            note("finishes", "end")
+
+        def loops():
+            try:
+                hold("never")
+            finally:
+                note("loops", "end")
+
+        def blocks():
+            note("blocks", os.getpid())
+            time.sleep(600)
+
+        @retried
+        {kind} job(name):
+            if is_first():
+                threading.Thread(target=globals()[name]).start()
+                raise ValueError("no stock")
+            notes = [json.loads(line)[0] for line in open("notes")]
+            said = next(word for thread, word in notes if thread == name)
+            return said == "end" or not is_running(said)
+    """,
+    )
+    jobs = [shop.job.enqueue(name) for name in ("finishes", "loops", "blocks")]
+    local.drain(workers=1)
+    assert [job.result() for job in jobs] == [True] * 3
+    assert all("no stock" in job.history[0].error for job in jobs)
+
+
+def test_why_health_and_an_alert_name_what_holds_a_job_s_place(project, capfd, monkeypatch):
+    shop = load(
+        project,
+        """
+        @retried
+        def job():
+            if is_first():
+                ThreadPoolExecutor(1).submit(work)
+                raise ValueError("no stock")
+    """,
+    )
+    job = shop.job.enqueue()
+    project.start(workers=1)
+    held_by = f"1 call in an executor of worker process {project.wait('begin')[0].pid}"
+
+    def why():
+        main(["--db", project.database, "why", str(job.id)])
+        return " ".join(capfd.readouterr().out.split())
+
+    until(lambda: held_by in why(), what="why to name the call")
+    store = project.app.store
+    assert health.check(store).ok
+    monkeypatch.setattr(problems, "_LATE", 0)
+    [finding] = health.check(store).problems
+    assert finding.kind == "cannot end" and held_by in finding.reason
+    assert finding.kind in checks.WorkThatCannotStart._KINDS
+    project.release("go")
+    job.result("20s")
+    assert health.check(store).ok
+
+
+@posix_only
+def test_a_process_that_outlives_kill_is_named_and_its_job_keeps_its_place(local):
+    (local.folder / "sitecustomize.py").write_text(
+        textwrap.dedent("""
+        import os, signal
+
+        def kill(pid, number, real=os.kill):  # as for a process of another user
+            if not os.path.exists(f"spared-{pid}"):
+                return real(pid, number)
+            raise PermissionError
+
+        os.kill = kill
+    """)
+    )
+    shop = local.load("""
+        job = app.command("job", "touch spared-$$; echo $$; exec sleep 60", grace=0, retry=0)
+    """)
+    job = shop.job.enqueue()
+    local.start(env={"PYTHONPATH": str(local.folder)})
+    pid = int(until(lambda: job.history and job.history[0].output))
+    job.cancel()
+    store = local.app.store
+    [held] = until(lambda: store.read(lambda db: problem_queries.held_jobs(db, store.app)))
+    assert (held.by, job.state) == (f"process {pid}, which KILL has not ended", "running")
+    (local.folder / f"spared-{pid}").unlink()
+    until(lambda: job.state == "cancelled")
 
 
 def test_a_spawned_worker_ends_a_failed_attempt_s_process(local):

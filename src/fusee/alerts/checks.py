@@ -83,8 +83,10 @@ def _may_end(unresolved: list[Incident], found: list[Problem], now: int) -> list
 class WorkThatCannotStart:
     """Alerts about jobs that no node will start, once that has lasted for the grace."""
 
-    _KINDS = frozenset(
-        {*problems.CANNOT_START, *problems.OF_NODES, ProblemKind.SHORTAGE, ProblemKind.NOT_RELEASED}
+    _KINDS = (
+        problems.CANNOT_START
+        | problems.OF_NODES
+        | {ProblemKind.SHORTAGE, ProblemKind.NOT_RELEASED, ProblemKind.CANNOT_END}
     )
 
     def __init__(self, member: Membership) -> None:

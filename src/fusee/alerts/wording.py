@@ -48,6 +48,8 @@ def headline(problem: Problem) -> str:
             return f"queue {subject} has {counted(problem.waiting, 'job')} ready"
         case ProblemKind.NOT_RELEASED:
             return f"a job of {subject} is held back for no known reason"
+        case ProblemKind.CANNOT_END:
+            return f"a job of {subject} cannot be ended"
         case ProblemKind.KEEPS_FAILING:
             return f"{subject} keeps failing"
     assert_never(problem.kind)
@@ -77,6 +79,11 @@ def details(problem: Problem, now: int) -> str:
             return "it is short of processes, memory or open files; its node's log says which"
         case ProblemKind.WAITING:
             return f"the oldest has waited {age}"
+        case ProblemKind.CANNOT_END:
+            return (
+                f"job {problem.job} on {problem.node} has been over for {age}, and keeps its "
+                f"place until these have ended: {problem.held_by}"
+            )
         case ProblemKind.KEEPS_FAILING:
             return (
                 f"{problem.failures:,} attempts in a row have failed; "
@@ -116,6 +123,8 @@ def recovery(incident: Incident, now: int) -> tuple[str, str]:
         news = "It has a node again or is in maintenance, or its work has been moved or stopped"
     elif incident.kind == kinds.KEEPS_FAILING:
         title, news = f"{subject} has recovered", "None of its jobs keeps failing any more"
+    elif incident.kind == ProblemKind.CANNOT_END:
+        title, news = f"{subject} has recovered", "Its job has ended"
     elif incident.kind in kinds.OF_FAILURES:
         title, news = f"{subject} has recovered", "A job has succeeded"
     else:

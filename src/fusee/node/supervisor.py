@@ -170,7 +170,7 @@ class Node:
         return False
 
     def _hear(self, notice: m.Notice) -> None:
-        if isinstance(notice, m.CommandNews | m.Served | m.Exited):
+        if isinstance(notice, m.ChildNotice):
             self._runners.hear(notice)
         elif not isinstance(notice, m.Attached):
             self.code.hear(notice)

@@ -35,6 +35,9 @@ class Link:
         """Raises `Terminated` from a signal handler."""
         raise Terminated
 
+    def interrupt_thread(self, thread: int) -> None:
+        threads.raise_in(thread, Terminated)
+
     def clock(self) -> float:
         return ledger.job_clock(self.keeper)
 
@@ -80,9 +83,8 @@ class NodeLink(Link):
         self._interrupt_pending = True
 
     def interrupt_thread(self, thread: int) -> None:
-        """Raises `Terminated` in another thread, but never in the middle of a report."""
-        with self._lock:
-            threads.raise_in(thread, Terminated)
+        with self._lock:  # So the exception cannot come in the middle of a report.
+            super().interrupt_thread(thread)
 
     def ring(self) -> None:
         with contextlib.suppress(OSError):

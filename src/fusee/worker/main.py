@@ -1,5 +1,6 @@
 """A worker's life, forked or spawned: `python -m fusee.worker.main`."""
 
+import atexit
 import contextlib
 import faulthandler
 import os
@@ -37,7 +38,7 @@ from fusee.worker.calls import Calls
 from fusee.worker.link import NodeLink
 from fusee.worker.loading import apps, pinning
 from fusee.worker.requests import Requester
-from fusee.worker.runners import Runner, spawned_work
+from fusee.worker.runners import Runner, spawned_work, unrecorded
 from fusee.worker.runners.recycling import Recycling
 from fusee.worker.runners.slices import SliceRunner
 
@@ -66,6 +67,7 @@ class Worker:
         with contextlib.suppress(Terminated):
             call_hooks(self._registry.on_start, self._wait)
             capture.capture_structlog()
+            unrecorded.record_all(link.marker)
             link.report(Ready())
             link.ring()
             while not link.terminating:
@@ -152,10 +154,19 @@ def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) 
     except BaseException:
         traceback.print_exc()
     finally:
-        with contextlib.suppress(Exception):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(code)  # a job's stray thread must not keep the worker alive
+        _exit(code)
+
+
+def _exit(code: int) -> NoReturn:
+    """As Python would, but it waits for no thread or process that a job has left running."""
+    try:
+        if multiprocessing_util := sys.modules.get("multiprocessing.util"):
+            atexit.unregister(multiprocessing_util._exit_function)
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(code)
 
 
 def _pinned_code(channel: Channel[Order]) -> bytes:

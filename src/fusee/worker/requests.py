@@ -27,6 +27,7 @@ from fusee.worker.link import Link
 if TYPE_CHECKING:
     import asyncio
 
+ANSWERS_THREAD = "fusee-answers"
 # For each event loop. If a job sent 100,000 at once, the last would be overdue before their turn.
 _MOST_AT_ONCE = 200
 # The node answers an overdue request itself, since only it knows whether a commit is in doubt. It
@@ -119,7 +120,7 @@ class Requester:
         if not self._has_reader:
             with self._reader_lock:
                 if not self._has_reader:
-                    threads.start_without_signals(self._read_answers, "fusee-answers")
+                    threads.start_without_signals(self._read_answers, ANSWERS_THREAD)
                     self._has_reader = True
 
     def _read_answers(self) -> None:

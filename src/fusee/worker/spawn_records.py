@@ -2,8 +2,9 @@
 
 import itertools
 import sys
+import threading
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from fusee.system.processes import identity
 from fusee.system.processes.identity import Process
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
 
+VARIABLE = "FUSEE_STARTED_BY"  # It has the marker of the `Processes` that a process belongs to.
 _PRUNE_AT = 1000
 _serials = itertools.count(1)
 
@@ -25,6 +27,20 @@ class SpawnedWork:
         self.tasks: WeakKeyDictionary[asyncio.Task[Any], Owner] = WeakKeyDictionary()
         self.calls: dict[Future[Any], Owner] = {}
         self.processes: dict[Owner, Processes] = {}
+        self.threads: WeakKeyDictionary[threading.Thread, Owner] = WeakKeyDictionary()
+        # What a library starts may serve other jobs too, so a failure leaves it alone.
+        self.library_threads = WeakSet[threading.Thread]()
+        self.library_calls: set[Future[Any]] = set()
+
+    @property
+    def has_work_in_worker(self) -> bool:
+        """Whether any task, call or thread of the attempt runs on, a library's included."""
+        threads = [*self.threads.copy(), *self.library_threads.copy()]
+        return (
+            bool(self.calls or self.library_calls)
+            or any(thread.is_alive() for thread in threads)
+            or not all(task.done() for task in self.tasks)
+        )
 
 
 class Owner:
@@ -60,6 +76,12 @@ class Processes:
         self.first_pid = 0  # It stays 0 if that process's PID is not known.
         self.first_started = identity.process_clock()
         self._prune_at = _PRUNE_AT
+
+    def adopt(self, process: Process) -> None:
+        """Adds one that was found later, and has no marker."""
+        self.roots.append(process)
+        self.first_pid = 0
+        self.starts += 1
 
     def add(self, pid: int | None) -> None:
         if pid and (process := identity.find(pid)):

@@ -107,7 +107,13 @@ def _running(context: Context, row: JobRow, place: Place) -> Iterator[str]:
         f"{_name(row)} has been running for {context.span(row.started or 0)} on node {row.owner} "
         f"(PID {node['pid']} on {node['host']}). {ending}"
     )
-    attempts = context.read(lambda db: job_queries.attempts(db, row))
+    for held in context.read(lambda db: problem_queries.held_jobs(db, context.app)):
+        if held.id == row.id:
+            yield (
+                f"Its attempt has been over for {context.span(held.since)}, but it keeps its place "
+                f"and is not retried until these have ended: {held.by}."
+            )
+    attempts = context.read(lambda db: job_queries.attempts(db, row, with_output=False))
     if attempts and (beat := attempts[-1].beat):
         note = f": {attempts[-1].note}" if attempts[-1].note else ""
         yield sentence(f"Its last heartbeat was {context.span(beat)} ago{note}")

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from asgiref.sync import SyncToAsync
 from django.db import connections
 
+from fusee.model.jobs.raises import Terminated
+from fusee.worker.runners import job_threads, sync_threads
+
 _POSTGRES_FAILED = 3  # This is libpq's PQTRANS_INERROR.
-_running_async_jobs = 0
 
 
 def in_event_loop() -> bool:
@@ -22,26 +24,29 @@ def in_event_loop() -> bool:
 @contextlib.contextmanager
 def closing_old_connections() -> Iterator[None]:
     """Closes those that are broken or too old, before a job and after it."""
-    global _running_async_jobs
     if in_event_loop():
-        _running_async_jobs += 1
-        try:
-            _close_old_in_query_thread()
-            yield
-        finally:
-            _close_old_in_query_thread()
-            _running_async_jobs -= 1
-    else:
-        try:
-            _close_old(is_only_job=True)
-            yield
-        finally:
-            _close_old(is_only_job=True)
+        if executor := sync_threads.of_job.get():
+            executor.tidy = _close_old
+        else:  # The job is run by app.drain(), and its queries go to asgiref's own thread.
+            SyncToAsync.single_thread_executor.submit(_close_old, is_only_job=True)
+        yield
+        return
+    try:
+        _close_old(is_only_job=True)
+        yield
+    except Terminated:  # It may have come in the middle of a query.
+        _close_own()
+        raise
+    finally:
+        _close_old(is_only_job=True)
 
 
-def _close_old_in_query_thread() -> None:
-    """The queries of all async jobs run on this one thread, in order."""
-    SyncToAsync.single_thread_executor.submit(_close_old, is_only_job=_running_async_jobs == 1)
+def _close_own() -> None:
+    for wrapper in connections.all(initialized_only=True):
+        wrapper.close()
+
+
+job_threads.before_exit.append(_close_own)
 
 
 @contextlib.contextmanager
@@ -60,7 +65,7 @@ def savepoint_in_test() -> Iterator[None]:
             wrapper.savepoint_commit(savepoint)
 
 
-def _close_old(*, is_only_job: bool) -> None:
+def _close_old(is_only_job: bool) -> None:
     for wrapper in connections.all(initialized_only=True):
         wrapper.queries_log.clear()
         # A transaction that is still open belongs to the caller of drain().

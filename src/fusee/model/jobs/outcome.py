@@ -113,6 +113,13 @@ class Beat(Struct, omit_defaults=True, gc=False):
     total: float | None = None
 
 
+class Hold(Struct, gc=False):
+    """What keeps an attempt that is over from ending, and so from giving up its place."""
+
+    since: int
+    by: str
+
+
 class Attempt(Struct, gc=False):
     """What a node knows of one attempt. Without an outcome it is still running."""
 
@@ -125,6 +132,7 @@ class Attempt(Struct, gc=False):
     # While it runs, these are the chunks of output that are new. Once it has ended, the list is
     # empty if any were stored, and else None.
     chunks: list[Chunk] | None = None
+    hold: Hold | None = None
 
 
 class Streak:

@@ -52,7 +52,10 @@ class Slice(Message):
 
 
 class AsyncJobs(Message):
+    """Async and threaded jobs, to run beside those that the worker has."""
+
     claims: list[Claim]
+    deadline: int  # A job that has not been taken by then does not start.
 
 
 class CancelAsync(Message):
@@ -88,6 +91,26 @@ class Ended(Message):
     job: int
     started: int
     finished: int
+    outcome: Outcome
+
+
+class Taken(Message):
+    """This async or threaded job starts now, unless its order's deadline has passed."""
+
+    job: int
+
+
+class Lingering(Message):
+    """The attempt is over, but for what it has left running."""
+
+    job: int
+    left: str  # This names it, for people.
+
+
+class EndsWithWorker(Message):
+    """The attempt has left a thread that only the worker's exit can end."""
+
+    job: int
     outcome: Outcome
 
 
@@ -173,6 +196,9 @@ Report = (
     | Began
     | Returned
     | Ended
+    | Taken
+    | Lingering
+    | EndsWithWorker
     | SliceOver
     | Printed
     | Heartbeat
@@ -347,6 +373,13 @@ class Served(Message):
     leaving: str | None = None  # It wants no more jobs, for this reason if one is worth logging.
 
 
+class Unkillable(Message):
+    """These processes of a child have outlived KILL, so its jobs cannot end."""
+
+    serial: int
+    pids: list[int]
+
+
 class Exited(Message):
     """Sent once the child is dead, and with it all that had to end."""
 
@@ -360,4 +393,5 @@ class Exited(Message):
     is_job_unread: bool = False  # and whether it never got as far as reading that job.
 
 
-Notice = Loaded | LoadFailed | ServerGone | Attached | CommandNews | Served | Exited
+ChildNotice = CommandNews | Served | Unkillable | Exited
+Notice = Loaded | LoadFailed | ServerGone | Attached | ChildNotice

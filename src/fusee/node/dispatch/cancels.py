@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.nodes.messages import CancelAsync, Terminate
-from fusee.node.dispatch.workers import Worker
+from fusee.node.dispatch.workers import Cancel, Worker
 from fusee.node.keeper.client import KeeperClient
 from fusee.system.clock import ticks
 from fusee.timing.moments import SECOND
@@ -27,7 +27,7 @@ class Cancels:
         now, asked, self._force_at = ticks(), self._force_at, {}
         for worker in workers:
             if (running := worker.current()) and running.id in stops:
-                worker.retire()
+                worker.cancelling = Cancel(running.id, stops[running.id])
                 end(worker.serial, running, self._grace_of(running), if_running=True)
             for job in worker.tasks.keys() & stops.keys():
                 claim = worker.tasks[job]

@@ -62,6 +62,10 @@ class Commands:
     def held(self) -> list[Claim]:
         return [claim for one in self._processes.values() for claim in one.claims.values()]
 
+    def running_in(self, serial: int) -> list[Claim]:
+        process = self._processes.get(serial)
+        return list(process.claims.values())[:1] if process else []
+
     # Starting jobs.
 
     def new_plan(self) -> CommandPlan:

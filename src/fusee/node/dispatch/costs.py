@@ -3,6 +3,7 @@
 from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim
 from fusee.system.clock import ticks
+from fusee.timing.moments import SECOND
 
 SLOW = 100_000  # beyond this it makes no difference how slow
 QUICK = 30_000  # a slice this short may have the next one waiting behind it
@@ -11,6 +12,7 @@ TURN_JOBS = 2000  # the most that one runner takes in a turn
 _SLACK = 15_000  # how much longer than expected a slice may take before the rest is taken back
 _COLD = 1000
 _WEIGHT = 0.3
+_REMEMBER_BLOCKING = 600 * SECOND
 
 
 def slice_deadline(ahead: float, cost: float) -> int:
@@ -25,11 +27,18 @@ class Costs:
         self.of_unmeasured: float = SLOW
         self.of_lane: dict[Lane, float] = {}
         self.turn = 1000.0
+        self._blocks_loop_until: dict[str, int] = {}
 
     @property
     def budget(self) -> float:
         """A slice's length: a few milliseconds, or more where a turn takes long."""
         return min(max(2 * self.turn, 5000.0), 25_000.0)
+
+    def note_blocked_loop(self, task: str) -> None:
+        self._blocks_loop_until[task] = ticks() + _REMEMBER_BLOCKING
+
+    def blocks_loop(self, task: str) -> bool:
+        return task in self._blocks_loop_until and ticks() < self._blocks_loop_until[task]
 
     def note_turn(self, micros: int) -> None:
         self.turn += (micros - self.turn) * _WEIGHT

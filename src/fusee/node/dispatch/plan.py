@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
+from fusee.model import limits
 from fusee.model.declarations.tasks import CONCURRENT, THREADED, JobRules, TaskSpec
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import Claim
@@ -27,6 +28,7 @@ class Assignment:
     is_shared: bool  # other jobs may join these, or wait behind them
     claims: list[Claim] = field(default_factory=list)
     cost: float = 0.0
+    size: int = 0  # for an event loop: the bytes of arguments that it has, and is to get
 
 
 @dataclass(slots=True)
@@ -59,7 +61,7 @@ class DispatchPlan:
             w for w in usable if len(w.slices) == 1 and w.quick and not w.is_reserved
         ]
         self._event_loops = [
-            Assignment(w, w.is_reserved, is_async=True, is_shared=True)
+            Assignment(w, w.is_reserved, is_async=True, is_shared=True, size=w.size_of_tasks)
             for w in usable
             if w.tasks and not w.exclusive
         ]
@@ -154,9 +156,7 @@ class DispatchPlan:
         kind = self._known[claim.task].kind
         is_async = kind in CONCURRENT
         if is_async:
-            # When a thread crashes its worker, nothing says which job it was.
-            is_suspect = kind == THREADED and claim.suspect
-            is_shared = not (is_suspect or self._rules(claim.task, claim.options).at_most_once)
+            is_shared = self._may_share_a_loop(claim, kind)
             if is_shared and self._join_event_loop(claim, is_reserved):
                 return True
         else:
@@ -165,7 +165,7 @@ class DispatchPlan:
         if worker is None:
             self._note_shortage(claim, is_reserved, is_async, is_shared)
             return False
-        assignment = Assignment(worker, is_reserved, is_async, is_shared, [claim], cost)
+        assignment = Assignment(worker, is_reserved, is_async, is_shared, [claim], cost, claim.size)
         self.assignments.append(assignment)
         if is_shared and is_async:
             self._event_loops.append(assignment)
@@ -173,10 +173,18 @@ class DispatchPlan:
             self._open_slice[is_reserved] = assignment if cost < self._budget else None
         return True
 
+    def _may_share_a_loop(self, claim: Claim, kind: str) -> bool:
+        if kind == THREADED and claim.suspect:  # When a thread crashes, nothing says which it was.
+            return False
+        if self._costs.blocks_loop(claim.task):
+            return False
+        return not self._rules(claim.task, claim.options).at_most_once
+
     def _join_event_loop(self, claim: Claim, is_reserved: bool) -> bool:
         for assignment in self._event_loops:
             if assignment.is_reserved == is_reserved and self._loop_room(assignment):
                 assignment.claims.append(claim)
+                assignment.size += claim.size
                 return True
         return False
 
@@ -202,5 +210,7 @@ class DispatchPlan:
             self.shortage.reserved_quick += 1
 
     def _loop_room(self, assignment: Assignment) -> int:
+        if assignment.size >= limits.CONCURRENT_BYTES:
+            return 0
         taken = len(assignment.worker.tasks) + len(assignment.claims)
         return max(0, self._settings.concurrency - taken)

@@ -75,6 +75,9 @@ class Pool:
     def held(self) -> list[Claim]:
         return [claim for worker in self.workers.values() for claim in worker.held()]
 
+    def running_in(self, serial: int) -> list[Claim]:
+        return self.workers[serial].running() if serial in self.workers else []
+
     def new_plan(self) -> DispatchPlan:
         """A fresh plan, which `dispatch` and `grow` then act on."""
         self._plan = DispatchPlan(
@@ -193,6 +196,8 @@ class Pool:
             worker.answers.flush()
             if worker.busy:
                 worker.check()
+                if worker.waits_only_for_its_exit:
+                    self._end(worker)
             if worker.busy or not worker.connected:
                 continue
             if worker.leaving is not None:
@@ -213,6 +218,12 @@ class Pool:
             )
         if stops:
             self._cancels.press(stops, self.workers.values())
+
+    def _end(self, worker: Worker) -> None:
+        """A failed attempt has left a thread behind. The worker's stop hooks get the grace."""
+        outcome = Outcome(kinds.INTERRUPTED, "interrupted: its worker was ended")
+        grace = max(map(self._grace_of, worker.running()))
+        self._keeper.send(m.Terminate(worker.serial, outcome, grace))
 
     def read_reports(self) -> None:
         for worker in self.workers.values():
@@ -247,8 +258,7 @@ class Pool:
             worker.pipe.close()
         running: list[Claim] = []
         for worker in self.workers.values():
-            held = worker.held()
-            running += held if worker.tasks else held[:1]
-            self._results.returned([] if worker.tasks else held[1:])
+            running += worker.running()
+            self._results.returned([] if worker.tasks else worker.held()[1:])
         self.workers, self._exit_by = {}, {}
         return running

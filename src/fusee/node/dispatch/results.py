@@ -4,11 +4,12 @@ from itertools import chain
 
 from msgspec import structs
 
+from fusee.model import limits
 from fusee.model.jobs import outcome as kinds
-from fusee.model.jobs.outcome import Attempt, Beat, Claim, Outcome, Streak
+from fusee.model.jobs.outcome import Attempt, Beat, Claim, Hold, Outcome, Streak
 from fusee.model.jobs.output import Chunk, Output, chunks_of
 from fusee.model.nodes.messages import EditSchedule
-from fusee.model.text.cleaning import first_line
+from fusee.model.text.cleaning import first_line, storable
 from fusee.node.dispatch.requests import Pending, Requests
 from fusee.system.clock import ticks
 
@@ -17,7 +18,7 @@ _DONE = Outcome(kinds.DONE)
 
 
 class _Live:
-    __slots__ = ("beat", "claim", "output", "stored")
+    __slots__ = ("beat", "claim", "hold", "output", "stored")
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
@@ -26,6 +27,7 @@ class _Live:
             self.output.extend(chunks_of(claim.earlier_output))
         self.stored = 0  # the offset up to which its output was given to a turn
         self.beat: Beat | None = None
+        self.hold: Hold | None = None
 
     def bytes(self) -> bytes | None:
         return self.output.kept() or None
@@ -33,7 +35,7 @@ class _Live:
     def news(self) -> Attempt:
         chunks = self.output.since(self.stored)
         self.stored = self.output.size
-        return Attempt(self.claim, beat=self.beat, chunks=chunks)
+        return Attempt(self.claim, beat=self.beat, chunks=chunks, hold=self.hold)
 
     def complete(self, attempt: Attempt) -> Attempt:
         attempt.beat, attempt.output = self.beat, self.bytes()
@@ -98,6 +100,11 @@ class Results:
 
     def beat(self, claim: Claim, beat: Beat) -> None:
         self._of(claim).beat = Beat(beat.at + self.offset, beat.note, beat.done, beat.total)
+
+    def lingering(self, claim: Claim, left: str) -> None:
+        live = self._of(claim)
+        since = live.hold.since if live.hold else ticks() + self.offset
+        live.hold = Hold(since, storable(left, limits.NOTE))
 
     def ended(
         self,

@@ -71,6 +71,9 @@ class Runner(Protocol):
     def held(self) -> list[Claim]:
         """The jobs that it was given, and has not reported."""
 
+    def running_in(self, serial: int) -> list[Claim]:
+        """The jobs that this process may be running. It may be another runner's."""
+
     def new_plan(self) -> Room:
         """Its room in this turn. Filling that changes nothing until `dispatch`."""
 

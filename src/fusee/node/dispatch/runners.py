@@ -96,10 +96,15 @@ class Runners:
         for runner in self._all:
             runner.grow()
 
-    def hear(self, notice: m.CommandNews | m.Served | m.Exited) -> None:
+    def hear(self, notice: m.ChildNotice) -> None:
         if isinstance(notice, m.Exited):
             for runner in self._all:
                 runner.hear_exit(notice)
+        elif isinstance(notice, m.Unkillable):
+            left = ", ".join(f"process {pid}" for pid in notice.pids)
+            for runner in self._all:
+                for claim in runner.running_in(notice.serial):
+                    self._results.lingering(claim, f"{left}, which KILL has not ended")
         else:
             self._commands.hear(notice)
 

@@ -2,6 +2,7 @@
 
 import socket
 from collections import deque
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,7 +19,13 @@ from fusee.system.ipc.pipes import PipeReader
 from fusee.system.processes import spawn
 
 _SEND_AGAIN = 10_000
+_TAKE_WITHIN = 1_000_000  # an event loop that has not got round to a job by then is blocked
 _decode = msgspec.json.Decoder(m.Report).decode_lines
+
+
+class Cancel(NamedTuple):
+    job: int
+    message: str
 
 
 class _Slice:
@@ -52,7 +59,11 @@ class Worker:
         self._partial = b""
         self._clock = 0  # when its current job began
         self.slices: deque[_Slice] = deque()
-        self.tasks: dict[int, Claim] = {}  # async jobs
+        self.tasks: dict[int, Claim] = {}  # async and threaded jobs
+        self._untaken: dict[int, int] = {}  # the deadlines of those that have not begun, in order
+        self._taken_back: set[int] = set()  # the worker has yet to say that it has skipped these
+        self._at_exit: dict[int, Outcome] = {}  # for the jobs that end only when the worker does
+        self.cancelling: Cancel | None = None  # the keeper may be about to send it TERM
         self.ready = False
         self.leaving: str | None = None
         self.connected = True
@@ -62,11 +73,20 @@ class Worker:
 
     @property
     def busy(self) -> bool:
-        return bool(self.slices or self.tasks)
+        return bool(self.slices or self.tasks or self._taken_back)
 
     @property
     def usable(self) -> bool:
-        return self.ready and self.leaving is None
+        return self.ready and self.leaving is None and not (self.cancelling or self._taken_back)
+
+    @property
+    def size_of_tasks(self) -> int:
+        return sum([claim.size for claim in self.tasks.values()])
+
+    @property
+    def waits_only_for_its_exit(self) -> bool:
+        running = self.running() if self._at_exit else None
+        return bool(running and all(claim.id in self._at_exit for claim in running))
 
     @property
     def quick(self) -> bool:
@@ -86,6 +106,10 @@ class Worker:
     def held(self) -> list[Claim]:
         return [*self.tasks.values(), *(claim for s in self.slices for claim in s.claims[s.done :])]
 
+    def running(self) -> list[Claim]:
+        """Those of its jobs that may have begun."""
+        return self.held() if self.tasks else self.held()[:1]
+
     def give(self, claims: list[Claim], cost: float, shared: bool) -> None:
         ahead = sum(earlier.cost for earlier in self.slices)
         deadline = slice_deadline(ahead, cost)
@@ -93,13 +117,17 @@ class Worker:
         self.slices.append(_Slice(claims, cost, deadline, shared))
 
     def give_async(self, claims: list[Claim]) -> None:
-        self.channel.send(m.AsyncJobs(claims))
+        deadline = ticks() + _TAKE_WITHIN
+        self.channel.send(m.AsyncJobs(claims, deadline))
+        self._untaken.update((claim.id, deadline) for claim in claims)
         self.tasks.update((claim.id, claim) for claim in claims)
 
     def next_deadline(self) -> int | None:
         """When a job may have to be taken back. A slow one that runs alone never is."""
         if self.answers.unsent:  # nothing tells us when that socket has room again
             return ticks() + _SEND_AGAIN
+        if self._untaken:
+            return next(iter(self._untaken.values()))
         lone = len(self.slices) == 1 and len(self.slices[0].claims) == 1
         watched = (s for s in self.slices if not (s.overdue or (lone and s.cost > QUICK)))
         return next((s.deadline for s in watched), None)
@@ -108,6 +136,8 @@ class Worker:
         """Reads the reports, and takes back the jobs that wait behind a slow one."""
         now = ticks()  # before the reports; the worker reads its clock after writing one
         self.read()
+        if self._untaken:
+            self._take_back([job for job, deadline in self._untaken.items() if now > deadline])
         running = self.current()
         for late in [s for s in self.slices if not s.overdue and now > s.deadline]:
             late.overdue = True
@@ -117,6 +147,12 @@ class Worker:
             late.claims = late.claims[: late.done + kept]
             if kept and running and running.task not in self._costs.of:
                 self._costs.note(running.task, SLOW)
+
+    def _take_back(self, untaken: list[int]) -> None:
+        for job in untaken:
+            del self._untaken[job]
+        self._taken_back.update(untaken)
+        self._results.returned([self.tasks.pop(job) for job in untaken])
 
     def read(self) -> None:
         if not (data := self.pipe.read()):
@@ -129,7 +165,7 @@ class Worker:
             elif type(report) is m.Returned:
                 streak.results[self._unreported(streak).id] = report.result
                 streak.times.append(report.finished)
-            elif type(report) is m.Printed or type(report) is m.Heartbeat:
+            elif isinstance(report, m.Printed | m.Heartbeat | m.Lingering):
                 self._note_news(report, streak)
             else:
                 self._close(streak)
@@ -150,7 +186,7 @@ class Worker:
             self._costs.note_streak(streak.claims, streak.times)
             self._results.streak(streak)
 
-    def _note_news(self, report: m.Printed | m.Heartbeat, streak: Streak) -> None:
+    def _note_news(self, report: m.Printed | m.Heartbeat | m.Lingering, streak: Streak) -> None:
         try:
             claim = self.tasks.get(report.job) or self._unreported(streak)
         except IndexError:
@@ -159,26 +195,40 @@ class Worker:
             return
         if isinstance(report, m.Printed):
             self._results.printed(claim, report.data)
-        else:
+        elif isinstance(report, m.Heartbeat):
             self._results.beat(claim, report.beat)
+        else:
+            self._results.lingering(claim, report.left)
 
     def _note(self, report: m.Report) -> None:
         results = self._results
         match report:
+            case m.Ended(job) if job in self._taken_back:
+                self._taken_back.remove(job)
             case m.Ended(job, started, finished, outcome):
+                self._untaken.pop(job, None)
+                self._at_exit.pop(job, None)
                 if (claim := self.tasks.pop(job, None)) is None:
                     first = self.slices[0]
                     claim, self._clock = first.claims[first.done], finished
                     first.done += 1
                     self._costs.note(claim.task, finished - started)
+                    if outcome.kind == kinds.CANCELLED and self.cancelling:  # it has a reprieve
+                        outcome.error, self.cancelling = self.cancelling.message, None
                 results.ended(claim, outcome, started, finished)
                 self.idle_since = finished
+            case m.Taken(job):
+                self._untaken.pop(job, None)
+            case m.EndsWithWorker(job, outcome):
+                self._at_exit[job] = outcome
             case m.Began(at):
                 self._clock = at
             case m.SliceOver():
                 over = self.slices.popleft()
                 results.returned(over.claims[over.done :])
                 self.idle_since = self._clock
+                if self.cancelling:  # the job has ended by itself, and TERM may hit the next one
+                    self.retire()
             case m.EditSchedule():
                 results.batch.edits.append(report)
             case m.JobRequest():
@@ -191,6 +241,7 @@ class Worker:
     def settle_death(self, exited: m.Exited) -> None:
         """Charges the one job that is to blame. Its neighbours run again for free."""
         self.read()
+        self._take_back(list(self._untaken))
         held = self.held()
         running = [claim for claim in held if self.tasks or claim.id == exited.job]
         self._results.returned(
@@ -199,6 +250,8 @@ class Worker:
         death = "died" if exited.code is None else spawn.describe_exit(exited.code)
         cause = exited.outcome or Outcome(kinds.CRASHED, f"its worker {death}")
         culprit = exited.culprit if exited.outcome else exited.job
+        if cause.kind == kinds.INTERRUPTED and culprit in self.tasks:
+            self._costs.note_blocked_loop(self.tasks[culprit].task)
         if cause.kind in (kinds.INTERRUPTED, kinds.LOST) or (len(running) == 1 and not culprit):
             outcomes = [cause] * len(running)
         elif culprit:
@@ -209,6 +262,6 @@ class Worker:
         else:
             outcomes = blame(running, cause.error or "")
         for claim, outcome in zip(running, outcomes, strict=True):
-            self._results.ended(claim, outcome, None, exited.finished)
+            self._results.ended(claim, self._at_exit.get(claim.id, outcome), None, exited.finished)
         self.slices.clear()
         self.tasks.clear()

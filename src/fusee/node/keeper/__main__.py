@@ -73,7 +73,7 @@ class Keeper:
 
     def _terminate(self, order: m.Terminate) -> None:
         child = self._children.by_serial.get(order.serial)
-        if child and not (order.if_running and child.slot[ledger.JOB] != order.job):
+        if child and (not order.if_running or child.is_running(order.job)):
             grace = 0 if self._freezer.frozen else order.grace
             self._children.terminate(child, order.outcome, grace, order.job)
         elif child:
@@ -130,6 +130,8 @@ class Keeper:
             ]
         for exited in children.finish():
             runs.report_end(exited)
+        for notice in children.unkillable():
+            self._channel.send(notice)
         if not self._channel.unsent:  # A stalled supervisor gets only the latest news, later.
             runs.send_news()
         waits += [children.seconds_until_due(), runs.seconds_until_news()]

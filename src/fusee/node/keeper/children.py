@@ -1,7 +1,8 @@
 """The keeper's children, and how each is ended.
 
 A child that succeeds is reported at once, and what it leaves running is left alone. A child that
-fails, crashes or is terminated is reported only when its whole process tree is dead.
+fails, crashes or is terminated is reported only when its whole process tree is dead. A worker whose
+job unwinds at a timeout or a cancel, and leaves nothing behind, gets a reprieve and lives on.
 """
 
 import contextlib
@@ -10,16 +11,23 @@ from collections.abc import Iterator
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.deadlines import Deadline
 from fusee.model.jobs.outcome import Outcome
-from fusee.model.nodes.messages import Exited
+from fusee.model.nodes.messages import Exited, Unkillable
 from fusee.system.clock import lease_clock, ticks
 from fusee.system.processes import ledger, tree
 from fusee.system.processes.identity import Process
+from fusee.system.processes.ledger import Reprieve
 from fusee.system.processes.spawn import Lifeline
 from fusee.timing.moments import SECOND
 
 # Reading the process table is slow, so it is read at most this often.
 _DYING_SCAN_INTERVAL = SECOND // 50
 _RUNNING_SCAN_INTERVAL = SECOND
+_UNKILLABLE_AFTER = SECOND
+_OFFERS = {
+    kinds.TIMEOUT: Reprieve.OFFERED_AT_DEADLINE,
+    kinds.STALLED: Reprieve.OFFERED_AT_DEADLINE,
+    kinds.CANCELLED: Reprieve.OFFERED_AT_CANCEL,
+}
 
 
 class Child:
@@ -37,6 +45,9 @@ class Child:
         self.culprit = 0  # The job that this outcome is about.
         self.kill_at: int | None = None  # It is set once the child's whole tree must end.
         self.term_sent = False
+        self.may_stay = False  # It was offered a reprieve.
+        self.killed_at = 0  # When its tree first got KILL.
+        self.unkillable: list[int] = []  # The PIDs that the supervisor has been told of.
         self.grace = (
             0.0  # What a failed command leaves running has this long between TERM and KILL.
         )
@@ -57,6 +68,9 @@ class Child:
     def has_exited(self) -> bool:
         return self.exit_code is not None
 
+    def is_running(self, job: int) -> bool:
+        return self.job == job and self.slot[ledger.REPRIEVE] != Reprieve.GRANTED
+
     def must_be_killed(self, now: int) -> bool:
         return self.kill_at is not None and self.kill_at <= now
 
@@ -64,7 +78,29 @@ class Child:
         """A dying child needs none while it has had its TERM and is still using its grace."""
         if self.kill_at is None:
             return False
+        if self.slot[ledger.REPRIEVE] == Reprieve.ASKED:
+            return True
         return not self.term_sent or self.has_exited or self.must_be_killed(now) or not self.pid
+
+    @property
+    def is_alone(self) -> bool:
+        return [process.pid for process in self.seen] == [self.pid]
+
+    def offer_reprieve(self) -> None:
+        """Not if TERM goes to other processes too, which the app may count on for later jobs."""
+        offer = _OFFERS.get(self.outcome.kind) if self.outcome else None
+        if offer and self.is_worker and self.culprit == self.job and self.is_alone:
+            self.slot[ledger.REPRIEVE] = offer
+            self.may_stay = True
+
+    def answer_reprieve(self, now: int) -> None:
+        if self.may_stay and self.is_alone and not self.must_be_killed(now):
+            self.outcome, self.culprit, self.kill_at = None, 0, None
+            self.term_sent = False
+            self.slot[ledger.REPRIEVE] = Reprieve.GRANTED
+        else:
+            self.slot[ledger.REPRIEVE] = Reprieve.NONE
+        self.may_stay = False
 
 
 class Children:
@@ -120,6 +156,8 @@ class Children:
         kill_at = ticks() + int(grace * SECOND)
         if child.kill_at is not None:
             child.kill_at = min(child.kill_at, kill_at)
+            if culprit != child.culprit:  # The worker is to end for another reason too.
+                child.may_stay = False
         elif not child.has_exited:
             child.outcome = outcome
             child.culprit = culprit
@@ -141,6 +179,8 @@ class Children:
                 else:
                     reason = "ended: a lock that it held could not be renewed"
                     self.terminate(child, Outcome(kinds.INTERRUPTED, reason), grace=0)
+            if 0 < slot[ledger.STEP_ENDS] < now:
+                self._free_event_loop(child)
             at = slot[ledger.DEADLINE]
             if not at or child.kill_at is not None:
                 continue
@@ -153,6 +193,12 @@ class Children:
                 culprit = int(slot[ledger.CULPRIT]) or child.job
                 self.terminate(child, deadline.outcome(), slot[ledger.GRACE], culprit)
         return min(waits, default=None)
+
+    def _free_event_loop(self, child: Child) -> None:
+        """The jobs that wait for the loop can run nowhere else until their worker is dead."""
+        culprit = f"job {child.job}" if child.job else "a task that a job had left running"
+        outcome = Outcome(kinds.INTERRUPTED, f"interrupted: {culprit} was blocking the event loop")
+        self.terminate(child, outcome, grace=0, culprit=child.job)
 
     def remember_descendants(self) -> None:
         """Notes each running job's processes, where an orphan cannot be known by its marker."""
@@ -185,16 +231,30 @@ class Children:
         """Sends the TERM or KILL that is due, and returns the children whose whole tree is dead."""
         overdue = [child for child in dying if child.must_be_killed(now)]
         if overdue:
+            for child in overdue:
+                child.killed_at = child.killed_at or now
             tree.kill(self.trees(overdue), patience=0.02)
         self._scan(dying)
         dead = []
         for child in dying:
             if not child.term_sent:
                 child.term_sent = True
+                child.offer_reprieve()
                 tree.ask_to_end(child.seen)
+            elif child.slot[ledger.REPRIEVE] == Reprieve.ASKED:
+                child.answer_reprieve(now)
             if not child.seen and (child.has_exited or not child.pid):
                 dead.append(child)
         return dead
+
+    def unkillable(self) -> Iterator[Unkillable]:
+        """Such a process waits for a disk or a network share, or belongs to another user."""
+        for child in self.by_serial.values():
+            if child.killed_at and ticks() - child.killed_at > _UNKILLABLE_AFTER:
+                pids = sorted(process.pid for process in child.seen)
+                if pids and pids != child.unkillable:
+                    child.unkillable = pids
+                    yield Unkillable(child.serial, pids)
 
     def _scan(self, children: list[Child]) -> None:
         for child, members in zip(children, tree.members(self.trees(children)), strict=True):
@@ -206,7 +266,7 @@ class Children:
         for child in self.by_serial.values():
             if child.kill_at is None:
                 continue
-            if child.has_exited or not child.term_sent:
+            if child.has_exited or child.may_stay or not child.term_sent:
                 waits.append(_DYING_SCAN_INTERVAL)
             else:
                 waits.append(max(_DYING_SCAN_INTERVAL, child.kill_at - ticks()))
@@ -222,5 +282,5 @@ class Children:
 
 def _is_crash(child: Child, exit_code: int) -> bool:
     if child.is_worker:
-        return exit_code != 0 or child.job != 0
+        return exit_code != 0 or child.job != 0 or bool(child.slot[ledger.CONCURRENT])
     return exit_code < 0  # A command may fail with any code, and has crashed only if it was killed.

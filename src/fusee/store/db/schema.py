@@ -158,6 +158,8 @@ ATTEMPT = Table(
         "note": "text",
         "error": "text",
         "output": "blob",  # written when it ends; until then it is in fusee_output
+        "held_since": "int",  # it was over by then, but for what `held_by` names
+        "held_by": "text",
     },
     "job, number",
 )

@@ -14,6 +14,7 @@ _COLUMNS = (
     *("job", "number", "owner", "started", "finished", "output"),
     *("outcome", "error", "exit_code"),
     *("note", "done", "total", "beat"),
+    *("held_since", "held_by"),
 )
 
 
@@ -28,6 +29,7 @@ def save(db: Session, owner: int, attempts: Iterable[Attempt]) -> None:
             *(claim.id, claim.attempt, owner, attempt.started, attempt.finished, attempt.output),
             *((outcome.kind, outcome.error, outcome.exit_code) if outcome else (None,) * 3),
             *((beat.note, beat.done, beat.total, beat.at) if beat else (None,) * 4),
+            *((attempt.hold.since, attempt.hold.by) if attempt.hold else (None,) * 2),
         )
         if outcome and claim.attempt > limits.ATTEMPTS:
             for table in ("fusee_attempt", "fusee_output"):

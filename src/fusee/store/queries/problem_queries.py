@@ -33,6 +33,16 @@ class FailedJob(NamedTuple):
     error: str
 
 
+class HeldJob(NamedTuple):
+    """Its attempt is over, but something that the attempt started has not ended."""
+
+    id: int
+    task: str
+    owner: int
+    since: int
+    by: str
+
+
 class RateUse(NamedTuple):
     starts: int
     first_expiry: int  # when the oldest of them stops counting
@@ -86,6 +96,21 @@ def put_off_by_shortage(db: Session, app: str) -> list[WaitingJob]:
         app,
     )
     return [WaitingJob(*row) for row in rows]
+
+
+def held_jobs(db: Session, app: str) -> list[HeldJob]:
+    """It reads one row for each running job."""
+    running = (
+        "SELECT id, task, owner, attempt, started FROM fusee_job INDEXED BY fusee_job_due "
+        f"WHERE {in_state(states.RUNNING)} AND app = ?"
+    )
+    rows = db.query(
+        f"SELECT j.id, j.task, j.owner, a.held_since, a.held_by FROM ({running}) j {db.joins} "
+        "fusee_attempt a WHERE a.job = j.id AND a.number = j.attempt AND a.held_since > j.started "
+        "ORDER BY a.held_since",
+        app,
+    )
+    return [HeldJob(*row) for row in rows]
 
 
 def _none_in(rows: str) -> str:

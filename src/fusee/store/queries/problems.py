@@ -48,6 +48,7 @@ class ProblemKind(StrEnum):
     SHORTAGE = "shortage"
     WAITING = "waiting"
     NOT_RELEASED = "not released"
+    CANNOT_END = "cannot end"
     KEEPS_FAILING = "keeps failing"
 
 
@@ -75,6 +76,7 @@ class Problem(NamedTuple):
     failures: int = 0  # attempts in a row
     job: int | None = None  # one that shows the problem
     error: str | None = None  # of that job
+    held_by: str = ""  # what keeps that job from ending
     lane: Lane | None = None
     node: Owner | None = None
     schedule: ScheduleRow | None = None
@@ -102,6 +104,7 @@ def find(
         ({ProblemKind.SHORTAGE}, _shortage(db, app)),
         ({ProblemKind.WAITING}, _waiting(db, app, live, max_wait)),
         ({ProblemKind.NOT_RELEASED}, _not_released(db, app, live)),
+        ({ProblemKind.CANNOT_END}, _cannot_end(db, app, live)),
         ({ProblemKind.KEEPS_FAILING}, _keeps_failing(db, app, live, failed_jobs)),
     )
     found: dict[tuple[ProblemKind, str], Problem] = {}
@@ -236,6 +239,15 @@ def _not_released(db: Session, app: str, live: LiveNodes) -> Iterator[Problem]:
         *problem_queries.blocked_without_cause(db, app, before),
     ):
         yield Problem(ProblemKind.NOT_RELEASED, job.task, job.due, job=job.id)
+
+
+def _cannot_end(db: Session, app: str, live: LiveNodes) -> Iterator[Problem]:
+    nodes = {node.id: node for node in live.nodes}
+    for job in problem_queries.held_jobs(db, app):
+        if job.since + _LATE < live.now and (node := nodes.get(job.owner)):
+            yield Problem(
+                ProblemKind.CANNOT_END, job.task, job.since, job=job.id, held_by=job.by, node=node
+            )
 
 
 def _keeps_failing(

@@ -187,6 +187,23 @@ def reap() -> list[tuple[int, int]]:
     return ended
 
 
+def has_children() -> bool:
+    if not hasattr(os, "waitid"):  # macOS has it only from Python 3.13.
+        return True
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def usage_of_ended_children() -> int:
+    """A number that is 0 at first, and changes whenever this process has waited for a child."""
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+
+
 def room_for_children() -> int:
     """How many children fit under the limit on open files, at a few descriptors each."""
     import resource

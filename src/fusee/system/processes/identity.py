@@ -42,6 +42,11 @@ def start_time(pid: int) -> float:
     return process.started if process else 0.0
 
 
+def earliest_start_time() -> float:
+    """No process that is started from now on has a start time before this."""
+    return process_clock() - START_TIME_PRECISION
+
+
 def last_pid() -> int:
     """The PID that was given out last, or 0 where the system does not say."""
     if sys.platform == "linux":

@@ -10,6 +10,7 @@ not attributes, because a worker writes several of them for every job and indexi
 
 import mmap
 import os
+from enum import IntEnum
 
 from fusee.system.clock import ticks
 from fusee.system.processes import identity
@@ -32,10 +33,28 @@ LENGTH = 7  # The seconds that the deadline allowed, for the error message.
 GRACE = 8  # The seconds between TERM and KILL.
 CULPRIT = 9  # The job that the deadline is about, if that is not JOB.
 LOCK_ENDS = 10  # When a cluster lock that the job holds runs out, on the lease clock, or 0.
+STEP_ENDS = 11  # When the async job that executes now must yield its loop, on the job clock, or 0.
+CONCURRENT = 12  # 1 while the worker runs async or threaded jobs, which JOB may not name.
+REPRIEVE = 13  # A `Reprieve`.
 
 # Slot 0 is the keeper's own, and has two more fields.
 FROZEN = 14  # The microseconds for which the node's jobs have been frozen so far.
 DRAINING = 15  # 1 once the node has begun to stop.
+
+NO_JOB_STARTED = float("inf")  # This is SINCE between jobs.
+
+
+class Reprieve(IntEnum):
+    """How a keeper and a worker agree that the worker may live on after its job was ended.
+
+    They write in turn. Only the keeper can decide, since it may be about to send KILL.
+    """
+
+    NONE = 0  # It is not offered, or it was refused.
+    OFFERED_AT_DEADLINE = 1
+    OFFERED_AT_CANCEL = 2
+    ASKED = 3  # The job has unwound, and nothing of it runs in the worker.
+    GRANTED = 4
 
 
 def marker(key: str, serial: int) -> str:

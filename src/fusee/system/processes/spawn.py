@@ -27,5 +27,7 @@ hold_lifeline = _platform.hold_lifeline
 
 hand_to_reaper = _platform.hand_to_reaper
 reap = _platform.reap
+has_children = _platform.has_children
+usage_of_ended_children = _platform.usage_of_ended_children
 describe_exit = _platform.describe_exit
 was_killed = _platform.was_killed

@@ -164,6 +164,15 @@ def reap() -> list[tuple[int, int]]:
     return [_ended.popleft() for _ in range(len(_ended))]
 
 
+def has_children() -> bool:
+    """Windows has no cheap way to tell, and no fork."""
+    return False
+
+
+def usage_of_ended_children() -> int:
+    return 0
+
+
 def room_for_children() -> int:
     return 400  # `select` watches at most 512 sockets.
 

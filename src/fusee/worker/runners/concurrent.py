@@ -12,27 +12,28 @@ from typing import NamedTuple
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.deadlines import Deadline
 from fusee.model.jobs.outcome import Claim, Outcome
-from fusee.model.nodes.messages import AsyncJobs, CancelAsync, Ended, Order
+from fusee.model.nodes.messages import AsyncJobs, CancelAsync, Ended, Order, Taken
 from fusee.system.clock import ticks
 from fusee.system.ipc.poller import watch_in_loop
-from fusee.system.processes import ledger, titles
+from fusee.system.processes import identity, ledger, titles
 from fusee.timing.moments import SECOND
 from fusee.worker.calls import Calls
 from fusee.worker.context import RunningJob, current_async
 from fusee.worker.link import NodeLink
-from fusee.worker.runners import spawned_tasks
+from fusee.worker.runners import spawned_tasks, sync_threads, unrecorded
 from fusee.worker.runners.active_job import track_active_job
 from fusee.worker.runners.job_threads import JobThreads, ThreadCall
 from fusee.worker.runners.leftovers import UNFINISHED, Leftovers
 from fusee.worker.runners.recycling import Recycling
-from fusee.worker.runners.spawned_work import owner_for
 
 
 class _Entry:
     """One running job."""
 
-    def __init__(self, job: RunningJob) -> None:
+    def __init__(self, job: RunningJob, take_by: int) -> None:
         self.job = job
+        self.take_by = take_by
+        self.began = 0.0  # It is on the process clock.
         self.task: asyncio.Task[None]
         self.call: ThreadCall | None = None  # Only a threaded job has one.
         self.timer: asyncio.TimerHandle | None = None
@@ -76,7 +77,8 @@ class ConcurrentRunner:
         # A job's own task is not among those that it starts, so it bypasses that tracking.
         self._create_task = type(loop).create_task
         self.entries: dict[int, _Entry] = {}
-        track_active_job(loop, link.slot, self.entries)
+        self._begun: set[int] = set()
+        track_active_job(loop, self._begun)
         self._kills: list[_Kill] = []  # This is a heap, with the earliest first.
         self._serials = itertools.count()
         self._changed = asyncio.Event()
@@ -84,7 +86,13 @@ class ConcurrentRunner:
 
     def run(self, inbox: deque[Order]) -> None:
         titles.show("worker: async and threaded jobs")
+        slot = self._link.slot
+        slot[ledger.SINCE] = identity.earliest_start_time()
+        slot[ledger.CONCURRENT] = 1
         self._loop.run_until_complete(self._serve(inbox))
+        if not self._link.terminating:
+            slot[ledger.CONCURRENT] = 0
+            slot[ledger.SINCE] = ledger.NO_JOB_STARTED
 
     def interrupt(self) -> None:
         if self.entries:
@@ -120,18 +128,18 @@ class ConcurrentRunner:
     def _follow_order(self, order: AsyncJobs | CancelAsync) -> None:
         if isinstance(order, AsyncJobs):
             for claim in order.claims:
-                self._start(claim)
+                self._add(claim, order.deadline)
         elif entry := self.entries.get(order.job):
             self._cancel(entry, order.outcome)
 
-    def _start(self, claim: Claim) -> None:
+    def _add(self, claim: Claim, take_by: int) -> None:
         if not self._recycling.jobs_left:  # The worker was given more jobs than `max_jobs` allows.
             self._link.report(Ended(claim.id, ticks(), ticks(), Outcome(kinds.RETURNED)))
             return
         if not claim.keys_only:
             self._recycling.jobs_left -= 1
         job = RunningJob(self._link, claim, self._calls.rules(claim.task, claim.options))
-        entry = self.entries[claim.id] = _Entry(job)
+        entry = self.entries[claim.id] = _Entry(job, take_by)
         context = copy_context()
         context.run(current_async.set, job)
         if self._calls.is_threaded(claim.task):
@@ -140,21 +148,52 @@ class ConcurrentRunner:
         entry.task = context.run(self._create_task, self._loop, self._run(entry))
 
     async def _run(self, entry: _Entry) -> None:
-        job, started = entry.job, ticks()
-        entry.is_in_call = True
+        job = entry.job
+        # The supervisor reads the clock before it reads the reports. So once the deadline has
+        # passed, it knows that a job which was not reported as taken will not start here.
+        self._link.report(Taken(job.id))
+        started = ticks()
+        if started > entry.take_by:
+            if not job._claim.keys_only:
+                self._recycling.jobs_left += 1
+            self._end(entry, started, Outcome(kinds.RETURNED))
+            return
+        self._begun.add(job.id)
+        entry.began = identity.earliest_start_time()
         if job._rules.timeout or job._rules.stall:
             job._watch = self._watch
             job._start_clock()
-        call = None if entry.ending else entry.call
-        if call:
-            outcome = await self._call_on_thread(call)
-        else:
-            outcome = entry.ending or await self._calls.call_async(job)
+        outcome = entry.ending or await self._attempt(entry)
+        self._begun.remove(job.id)
+        self._end(entry, started, entry.ending or outcome)
+
+    async def _attempt(self, entry: _Entry) -> Outcome:
+        job, call = entry.job, entry.call
+        sync_executor = None if call else sync_threads.assign()
+        entry.is_in_call = True
+        outcome = await (self._call_on_thread(call) if call else self._calls.call_async(job))
         entry.is_in_call = False
-        if entry.ending or outcome.kind in UNFINISHED:
-            work = owner_for(job).work
-            leftovers = Leftovers(job, work, outcome, cut_short=entry.ending is not None)
-            await spawned_tasks.end_all(work, leftovers, call)
+        is_failure = entry.ending or outcome.kind in UNFINISHED
+        if is_failure and (job._spawned or (call and entry.ending) or unrecorded.may_exist()):
+            leftovers = Leftovers(
+                job,
+                entry.ending or outcome,
+                self._recycling,
+                began=entry.began,
+                cut_short=entry.ending is not None,
+                neighbours_began=self._oldest_call,
+            )
+            await spawned_tasks.end_all(leftovers, call)
+        if sync_executor:
+            sync_executor.end()
+        return outcome
+
+    def _oldest_call(self) -> float:
+        calling = (entry.began for entry in self.entries.values() if entry.is_in_call)
+        return min(calling, default=float("inf"))
+
+    def _end(self, entry: _Entry, started: int, outcome: Outcome) -> None:
+        job = entry.job
         if job._partial_line or job._mask:
             job._finish_output()
         del self.entries[job.id]
@@ -165,7 +204,7 @@ class ConcurrentRunner:
             entry.timer.cancel()
         self._publish_deadline()
         if not self._link.terminating:
-            self._link.report(Ended(job.id, started, ticks(), entry.ending or outcome))
+            self._link.report(Ended(job.id, started, ticks(), outcome))
         self._changed.set()
 
     async def _call_on_thread(self, call: ThreadCall) -> Outcome:

@@ -16,14 +16,15 @@ from fusee.model.nodes.messages import (
 )
 from fusee.system.clock import ticks
 from fusee.system.processes import identity, ledger, titles
+from fusee.system.processes.ledger import Reprieve
 from fusee.worker.calls import Calls
 from fusee.worker.context import Current, RunningJob, own_slot
 from fusee.worker.link import Link
+from fusee.worker.runners import unrecorded
 from fusee.worker.runners.leftovers import POLL_INTERVAL, UNFINISHED, Leftovers
 from fusee.worker.runners.recycling import Recycling
-from fusee.worker.spawn_records import SpawnedWork
 
-_NEVER = float("inf")
+_ANSWER_POLL = 0.002
 
 
 class SliceRunner:
@@ -42,7 +43,7 @@ class SliceRunner:
 
     def _run_slice(self, order: Slice) -> None:
         link, recycling = self._link, self._recycling
-        link.slot[ledger.SINCE] = identity.process_clock() - identity.START_TIME_PRECISION
+        link.slot[ledger.SINCE] = identity.earliest_start_time()
         started = ticks()
         link.report(Began(started))
         ignores_deadline = order.first_is_sure
@@ -64,6 +65,9 @@ class SliceRunner:
             finished = ticks()
             if outcome.kind != kinds.DONE or outcome.error or claim.schedule or claim.resumes:
                 link.report(Ended(claim.id, started, finished, outcome))
+                if link.slot[ledger.REPRIEVE]:  # Until it is cleared, the keeper ignores cancels.
+                    recycling.jobs_left -= 1
+                    break
             elif outcome.result:
                 link.report(Returned(finished, outcome.result))
             else:
@@ -72,7 +76,8 @@ class SliceRunner:
             if not claim.keys_only:
                 recycling.jobs_left -= 1
         link.slot[ledger.JOB] = 0
-        link.slot[ledger.SINCE] = _NEVER
+        link.slot[ledger.REPRIEVE] = Reprieve.NONE
+        link.slot[ledger.SINCE] = ledger.NO_JOB_STARTED
         recycling.check()
         link.report(SliceOver())
         link.ring()
@@ -86,14 +91,16 @@ class SliceRunner:
             job._start_clock()
         try:
             outcome = self._calls.call(job)
-            if job._spawned and outcome.kind in UNFINISHED and not link.terminating:
-                self._end_leftovers(job, job._spawned, outcome)
+            if outcome.kind in UNFINISHED and not link.terminating:
+                self._end_leftovers(job, outcome)
+        except Terminated:
+            link.terminating = True
         finally:
             Current.job = job._watch = None
             if job._partial_line or job._mask:
                 job._finish_output()
-        if link.terminating:  # The job was cut short, and the keeper says why.
-            raise Terminated
+        if link.terminating:
+            return self._ask_for_reprieve(job)
         if job._deadline:
             # It is cleared before the clock is read, so if the keeper saw it pass, we do too.
             link.slot[ledger.DEADLINE] = 0
@@ -101,15 +108,34 @@ class SliceRunner:
                 self._recycling.leave("its job ended just as its time ran out")
         return outcome
 
-    def _end_leftovers(self, job: RunningJob, work: SpawnedWork, outcome: Outcome) -> None:
+    def _ask_for_reprieve(self, job: RunningJob) -> Outcome:
+        """The job was cut short. Without a reprieve the worker exits, and the keeper says why."""
+        slot = self._link.slot
+        offer = slot[ledger.REPRIEVE]
+        if not offer or (job._spawned and job._spawned.has_work_in_worker):
+            raise Terminated
+        slot[ledger.DEADLINE] = 0
+        slot[ledger.REPRIEVE] = Reprieve.ASKED
+        while slot[ledger.REPRIEVE] == Reprieve.ASKED:
+            time.sleep(_ANSWER_POLL)
+        if slot[ledger.REPRIEVE] != Reprieve.GRANTED:
+            raise Terminated
+        self._link.terminating = False
+        if offer == Reprieve.OFFERED_AT_DEADLINE and job._deadline:
+            return job._deadline.outcome()
+        return Outcome(kinds.CANCELLED)
+
+    def _end_leftovers(self, job: RunningJob, outcome: Outcome) -> None:
         """The job's deadline still holds, so the keeper ends a wait that goes on past it."""
         if own_slot(job) is None:  # This is a child that the job forked, on its way out.
             return
-        leftovers = Leftovers(job, work, outcome, cut_short=False)
-        if work.tasks:
+        if not (job._spawned or unrecorded.may_exist()):
+            return
+        leftovers = Leftovers(job, outcome, self._recycling, began=self._link.slot[ledger.SINCE])
+        if leftovers.work.tasks:
             from fusee.worker.runners import spawned_tasks  # It imports asyncio, which is slow.
 
-            self._calls.wait(spawned_tasks.end_all(work, leftovers))
+            self._calls.wait(spawned_tasks.end_all(leftovers))
         else:
             while leftovers.step():
                 time.sleep(POLL_INTERVAL)

@@ -18,7 +18,7 @@ from fusee.worker.runners.spawned_work import (
     owner_for,
     owner_in_context,
 )
-from fusee.worker.spawn_records import Owner, SpawnedWork
+from fusee.worker.spawn_records import Owner
 
 # These modules make a task only because their caller asks for one.
 _TASK_MAKERS = frozenset({"asyncio.tasks", "asyncio.taskgroups", "asyncio.base_events"})
@@ -107,8 +107,9 @@ async def await_for(job: RunningJob, awaitable: Awaitable[Any]) -> Any:
     return await awaitable
 
 
-async def end_all(work: SpawnedWork, leftovers: Leftovers, call: ThreadCall | None = None) -> None:
+async def end_all(leftovers: Leftovers, call: ThreadCall | None = None) -> None:
     """Returns when the attempt's tasks, calls and processes are gone, and its own `call`."""
+    work = leftovers.work
     ending: set[asyncio.Task[Any]] = set()
     while True:
         # A task that is cleaning up may start others to help, so those wait for the next round.

@@ -1,10 +1,11 @@
-"""Records which attempt started each asyncio task, executor call and process.
+"""Records which attempt started each asyncio task, thread, executor call and process.
 
 A worker is shared by start hooks, earlier jobs, neighbours and libraries, so a failure may end only
 what is known to be its own. The record is made as each thing starts, and an attempt that starts
 nothing has none.
 """
 
+import contextlib
 import functools
 import os
 import shlex
@@ -18,10 +19,12 @@ from multiprocessing.process import BaseProcess
 from types import FrameType
 from typing import Any
 
+from fusee.model.jobs.raises import Terminated
 from fusee.worker.context import Current, RunningJob, current_async
-from fusee.worker.spawn_records import Owner, SpawnedWork
+from fusee.worker.requests import ANSWERS_THREAD
+from fusee.worker.runners import unrecorded
+from fusee.worker.spawn_records import VARIABLE, Owner, SpawnedWork
 
-VARIABLE = "FUSEE_STARTED_BY"
 _ENV_POSITION = 10  # `env` has this index among the positional parameters of `Popen`.
 
 _app_packages: set[str] = set()
@@ -62,6 +65,8 @@ def is_library(frame: FrameType | None) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _is_library(module: str, file: str) -> bool:
     package = module.partition(".")[0]
+    if package == "fusee":  # Its wrappers may be among the app's tasks.
+        return True
     if package in _app_packages:
         return False
     return package in sys.stdlib_module_names or "site-packages" in file or "dist-packages" in file
@@ -75,11 +80,42 @@ def track(functions: Iterable[object]) -> None:
     _wrap(BaseProcess, "start", _start_process)
     if sys.platform != "win32":
         _wrap(os, "system", _run_in_shell)
-        _wrap(os, "fork", _fork)
+        _record_every_process()
+        for name in ("fork", "forkpty"):
+            _wrap(os, name, _fork)
+        for name in ("posix_spawn", "posix_spawnp"):
+            _wrap(os, name, _posix_spawn)
     _wrap(threading.Thread, "start", _start_thread)
     _wrap(ThreadPoolExecutor, "submit", _submit)
     if pools := sys.modules.get("concurrent.futures.process"):  # It is slow to import.
         _wrap(pools.ProcessPoolExecutor, "submit", _submit)
+
+
+def _record_every_process() -> None:
+    """Whoever they are for. What is in the worker's tree besides these was started by C code."""
+    import _posixsubprocess
+
+    def record(holder: object, name: str) -> None:
+        original = getattr(holder, name)
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            if pid := _pid_in(result):
+                unrecorded.recorded.add(pid)
+            return result
+
+        setattr(holder, name, wrapper)
+
+    for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp"):
+        record(os, name)
+    record(_posixsubprocess, "fork_exec")
+    record(subprocess, "_fork_exec")
+
+
+def _pid_in(result: int | tuple[int, int]) -> int:
+    """`forkpty` gives a descriptor too. In the child the PID is 0."""
+    return result[0] if isinstance(result, tuple) else result
 
 
 def _wrap(holder: object, name: str, replacement: Callable[..., Any]) -> None:
@@ -117,12 +153,25 @@ def _start_process(
     processes.add(process.pid)
 
 
-def _fork(original: Callable[[], int], owner: Owner, caller: FrameType | None) -> int:
+def _fork(original: Any, owner: Owner, caller: FrameType | None) -> Any:
+    while caller and module_of(caller) in ("os", "pty"):  # These are `os.spawnv` and `pty.fork`.
+        caller = caller.f_back
     if is_library(caller):
         return original()
     processes = owner.processes()
-    if pid := original():
+    result = original()
+    if pid := _pid_in(result):
         processes.add(pid)
+    return result
+
+
+def _posix_spawn(
+    original: Any, owner: Owner, caller: FrameType, path: Any, argv: Any, env: Any, /, **kwargs: Any
+) -> int:
+    processes = owner.processes()
+    env = {**(os.environ if env is None else env), VARIABLE: processes.marker}
+    pid: int = original(path, argv, env, **kwargs)
+    processes.add(pid)
     return pid
 
 
@@ -139,15 +188,19 @@ def _run_in_shell(original: Any, owner: Owner, caller: FrameType, /, command: An
 def _start_thread(
     original: Any, owner: Owner, caller: FrameType | None, thread: threading.Thread
 ) -> None:
-    """The thread may be meant to run for good, but the processes that it starts are the job's."""
-    if not is_library(caller):
+    if is_library(caller):
+        if thread.name != ANSWERS_THREAD:
+            owner.work.library_threads.add(thread)
+    else:
         run, job = thread.run, current_async.get()
 
         def run_for_owner() -> None:
             vars(thread).pop("run", None)  # The thread would otherwise refer to itself.
-            _call_for(owner, job, run)
+            with contextlib.suppress(Terminated):
+                _call_for(owner, job, run)
 
         vars(thread)["run"] = run_for_owner
+        owner.work.threads[thread] = owner
     original(thread)
 
 
@@ -165,7 +218,10 @@ def _submit(
     while caller and module_of(caller).startswith(("concurrent.futures.", "asyncio.base_events")):
         caller = caller.f_back
     if is_library(caller) and not in_run_in_executor.get():
-        return original(executor, function, *args, **kwargs)  # It may be meant never to return.
+        future = original(executor, function, *args, **kwargs)  # It may be meant never to return.
+        owner.work.library_calls.add(future)
+        future.add_done_callback(owner.work.library_calls.discard)
+        return future
     # A subclass may send its calls to another interpreter, where an owner cannot follow.
     if type(executor) is ThreadPoolExecutor:
         function = functools.partial(_call_for, owner, current_async.get(), function)

@@ -133,6 +133,13 @@ def durable():
     yield row("enqueue-in-job", ours("steps.forward", n=3000), "per_s", None)
 
 
+def php():
+    ours = partial(trial, "fusee_php", DRAIN, n=5000)
+    laravel = trial("laravel_jobs", DRAIN, n=5000, store="redis", copies=2)
+    yield row("php-bare", ours(), "per_s", 4, laravel)
+    yield row("php-laravel", ours(shape="laravel"), "per_s", 2, laravel)
+
+
 def program(name, *argv):
     return trial(name, "startup.command", argv=argv)
 
@@ -205,6 +212,6 @@ def web():
     return web_rows.web(row)
 
 
-USUAL = drains, millions, enqueues, latencies, schedules, busy, features, durable, locks, costs
+USUAL = drains, millions, enqueues, latencies, schedules, busy, features, durable, php, locks, costs
 GROUPS = {group.__name__: list(group()) for group in (*USUAL, wide, capacity, listings, web)}
 DEFAULT = [group.__name__ for group in USUAL]

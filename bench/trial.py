@@ -57,6 +57,12 @@ def _store(settings, folder):
     if "store" not in settings:
         yield f"{folder}/store.db"
         return
+    if settings["store"] == "redis":
+        from bench import redis_server
+
+        with redis_server.running(folder) as url:
+            yield url
+        return
     from support.proxy import Proxy
     from support.servers import shared
 

@@ -43,6 +43,10 @@ def _lost(ledger, store):
     for ticket, job in ledger.accepted.items():
         if tickets.get(job) != ticket and job not in unique and job not in unfinished:
             yield Breach(LOST, f"{ticket} was accepted as job {job}, and is not in the store")
+    further = set(tickets.values())
+    for job in store.history:
+        if job.task == "resident" and job.result and f"after-{job.id}" not in further:
+            yield Breach(LOST, f"job {job.id} is done, and the job that it enqueued is missing")
     for ticket, count in Counter(filter(None, tickets.values())).items():
         if count > 1 or ticket in ledger.refused:
             answer = "refused" if ticket in ledger.refused else "enqueued once"

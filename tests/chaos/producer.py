@@ -27,11 +27,14 @@ def produce(rng, ticket):
         (10, lambda: w.once.enqueue(ticket, seconds)),
         (12, lambda: w.locked.enqueue(ticket, seconds, bool(key))),
         (6, lambda: w.app.enqueue("family", kwargs={"ticket": ticket})),
+        (10, lambda: w.resident.enqueue(ticket=ticket, steps=int(seconds / w.STEP))),
+        (4, lambda: w.resident.enqueue(ticket=ticket, steps=4, fails=True)),
     ]
     if rng.random() < 0.08:
         tickets = [f"{ticket}-{n}" for n in range(40)]
         with ledger.submitting(tickets) as jobs:
-            jobs += w.quick.enqueue_many({"ticket": one} for one in tickets)
+            task, more = rng.choice([(w.quick, {}), (w.resident, {"steps": 0})])
+            jobs += task.enqueue_many({"ticket": one} | more for one in tickets)
     else:
         call = rng.choices([call for _, call in calls], [weight for weight, _ in calls])[0]
         with ledger.submitting([ticket]) as jobs:

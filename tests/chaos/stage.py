@@ -102,7 +102,7 @@ class Node(Actor):
         return self._titled("fusee worker")
 
     def commands(self):
-        return self._titled("family.sh")
+        return self._titled("family.sh") + self._titled("resident.sh")
 
     def _titled(self, title):
         found = []

@@ -127,6 +127,9 @@ def locked(ticket, seconds, across):
 
 
 app.command("family", ["sh", str(Path(__file__).with_name("family.sh"))])
+resident = app.command(
+    "resident", ["sh", str(Path(__file__).with_name("resident.sh"))], resident=True
+)
 
 
 @app.schedule(every=SCHEDULES["skipping"], on_error="continue")

@@ -1,13 +1,13 @@
 """The documented insert, from real PHP, and rows that are wrong in every way."""
 
 import json
-import os
 import re
 import subprocess
 from urllib.parse import urlsplit
 
 import pytest
 from support.manual import examples
+from support.php import environment
 from support.tools import need
 from support.waiting import until
 
@@ -32,19 +32,11 @@ def example(language):
 
 
 def php(project, source, given=None):
-    url = urlsplit(project.database)
-    place = f"host={url.hostname};port={url.port};dbname={url.path[1:]}"
-    dsn = {"postgresql": f"pgsql:{place}", "mysql": f"mysql:{place};charset=utf8mb4"}
-    env = {
-        "SHOP_DSN": dsn.get(url.scheme, f"sqlite:{project.database}"),
-        "SHOP_USER": url.username or "",
-        "SHOP_PASSWORD": url.password or "",
-    }
     (script := project.folder / "button.php").write_text(source)
     done = subprocess.run(
         [need("php"), script],
         input=json.dumps(given),
-        env=os.environ | env,
+        env=environment(project.database),
         capture_output=True,
         text=True,
     )

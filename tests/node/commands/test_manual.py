@@ -41,7 +41,9 @@ def test_the_examples_run(tmp_path, page, program, expected):
 
 
 def test_laravel_job_classes_run_in_a_resident_process(tmp_path):
-    found = subprocess.run([need("php"), "-r", "require 'Illuminate/autoload.php';"], capture_output=True)
+    found = subprocess.run(
+        [need("php"), "-r", "require 'Illuminate/autoload.php';"], capture_output=True
+    )
     if found.returncode:
         unavailable("php-laravel-framework is not installed")
     shutil.copytree(ROOT / "examples/laravel", folder := tmp_path / "shop")

@@ -5,9 +5,9 @@ from typing import Any
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.schedules.plans import JOB_OPTIONS, TIMED
+from fusee.model.schedules.plans import JOB_OPTIONS, NOT_FOR_LOOPS, REPEATED, TIMED
 
-_NEVER_SHARED = ("command", *TIMED)
+_NEVER_SHARED = ("command", *TIMED, *REPEATED, "poll_key")
 
 
 def check(name: str) -> None:
@@ -36,7 +36,15 @@ def applied(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, An
 
 
 def _fits(name: str, own: Mapping[str, Any]) -> bool:
-    has_time = any(own.get(one) for one in TIMED)
+    has_time = any(own.get(one) for one in (*TIMED, *REPEATED))
+    if name in opts.LOOP:
+        return bool(own.get("loop"))
+    if name in NOT_FOR_LOOPS and any(own.get(one) for one in REPEATED):
+        return False
+    if name in opts.JOB and own.get("poll"):  # Its rows' jobs take it, and are unique already.
+        return name != "unique"
+    if name == "resident" and "stdin" in own:
+        return False
     if name in opts.RULE:
         return has_time and not own.get("reboot")
     if name in opts.SCHEDULE:

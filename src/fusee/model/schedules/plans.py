@@ -25,6 +25,7 @@ NO_RETRY = opts.JOB["retry"](0, "retry")
 OPTIONS = (*opts.SCHEDULE, *JOB_OPTIONS)
 TIMED = ("cron", "every", "reboot")
 COMMAND_OPTIONS = opts.JOB | opts.COMMAND | opts.SCHEDULE | opts.only(opts.LOOP, ["idle"])
+NOT_FOR_LOOPS = (*TIMED, "overlap", "missed", "max_late", "spread", "group")
 REPEATED = ("loop", "poll")  # With one of these a command needs no time.
 ZONED = ("cron", "every", *REPEATED)  # With one of these a schedule takes its app's zone.
 
@@ -117,8 +118,7 @@ def check_rule(options: Mapping[str, Any]) -> Options:
 
 
 def check_loop(options: Mapping[str, Any]) -> None:
-    unfit = (*TIMED, "overlap", "missed", "max_late", "spread", "group")
-    if stray := [name for name in unfit if name in options]:
+    if stray := [name for name in NOT_FOR_LOOPS if name in options]:
         raise UsageError(f"A loop has no {stray[0]}: it runs again at once, or after idle=.")
 
 

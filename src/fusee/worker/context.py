@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 _CHUNK = 32 * 1024
+_ORDER_PATIENCE = 1.0  # For this many seconds a line waits behind what a subprocess has printed.
 
 
 class RunningJob:
@@ -45,6 +46,7 @@ class RunningJob:
     # Most jobs touch none of these, so they cost nothing until they are set.
     _partial_line = b""  # This is output that has no line end yet.
     _mask: secrets.StreamMask | None = None
+    _read_child_output: Callable[[], None] | None = None
     _beat = Beat(0)
     _last_ring = 0
     _rescheduled: Snooze | None = None
@@ -188,8 +190,7 @@ class RunningJob:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        in_arguments = masks.mask_of(None, self._claim.options).values(self._claim.args or "")
-        return in_arguments + secrets.of_process
+        return masks.secrets_of(self._claim)
 
     def _hide(self, text: str) -> str:
         """Keeps its secret arguments and variables out of an error or a log record."""
@@ -234,6 +235,13 @@ class RunningJob:
             self._partial_line = data
             return
         self._partial_line = b""
+        if self._read_child_output:
+            self._read_child_output()
+        elif Current.job is self:
+            self._link.wait_until_output_is_read(_ORDER_PATIENCE)
+        self._report_output(data)
+
+    def _report_output(self, data: bytes) -> None:
         for start in range(0, len(data), _CHUNK):
             self._link.report(Printed(self.id, data[start : start + _CHUNK]))
 

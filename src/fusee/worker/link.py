@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +13,11 @@ from fusee.errors import UsageError
 from fusee.model.jobs.raises import Terminated
 from fusee.model.nodes.messages import Ended, Order, Report, Returned, SliceOver
 from fusee.system.ipc.channel import Channel
-from fusee.system.ipc.pipes import PipeWriter
+from fusee.system.ipc.pipes import PipeWriter, peeker
 from fusee.system.processes import ledger, threads
+
+_OUTPUT_PATIENCE = 10.0  # seconds; a daemon that a job has left may never pause
+_OUTPUT_POLL = 0.0002
 
 
 class Link:
@@ -27,6 +31,7 @@ class Link:
         self.app = ""  # its name
         self.requester: Any = None  # It has the node store a job's steps.
         self.terminating = False
+        self.has_unread_output: Callable[[], object] = bool  # It is for the main thread alone.
 
     def ring(self) -> None:
         """Wakes the supervisor, so that it reads the reports now."""
@@ -37,6 +42,9 @@ class Link:
 
     def interrupt_thread(self, thread: int) -> None:
         threads.raise_in(thread, Terminated)
+
+    def wait_until_output_is_read(self, patience: float = _OUTPUT_PATIENCE) -> None:
+        """What was written to descriptors 1 and 2 goes to the job that runs when it is read."""
 
     def clock(self) -> float:
         return ledger.job_clock(self.keeper)
@@ -62,6 +70,8 @@ class NodeLink(Link):
         self.channel = channel
         self._pipe = PipeWriter(pipe, self.ring)
         self._lock = threading.RLock()
+        self._peek_lock = threading.RLock()
+        self._has_unread_output = self.has_unread_output
         self._writing_thread = 0
         self._interrupt_pending = False
         self._detached = False
@@ -86,6 +96,16 @@ class NodeLink(Link):
         with self._lock:  # So the exception cannot come in the middle of a report.
             super().interrupt_thread(thread)
 
+    def watch_output(self, reader: int) -> None:
+        self.has_unread_output = peeker(reader)
+        self._has_unread_output = peeker(reader)
+
+    def wait_until_output_is_read(self, patience: float = _OUTPUT_PATIENCE) -> None:
+        give_up_at = time.monotonic() + patience
+        with self._peek_lock:
+            while self._has_unread_output() and time.monotonic() < give_up_at:
+                time.sleep(_OUTPUT_POLL)
+
     def ring(self) -> None:
         with contextlib.suppress(OSError):
             self.channel.socket.send(b".")
@@ -101,6 +121,7 @@ class NodeLink(Link):
         if not self._detached:
             self._detached = True
             self.report = refuse
+            self._peek_lock = threading.RLock()  # Another thread may have held it at the fork.
             self.requester = None
             self.slot = ledger.private_slot()
             self.channel.close()

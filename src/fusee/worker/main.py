@@ -31,10 +31,12 @@ from fusee.model.nodes.messages import (
 )
 from fusee.model.text import addresses
 from fusee.system.files import tickets
+from fusee.system.ipc import pipes
 from fusee.system.ipc.channel import Channel, open_handle
 from fusee.system.processes import ledger, spawn, titles
 from fusee.worker import capture
 from fusee.worker.calls import Calls
+from fusee.worker.capture import child_output
 from fusee.worker.link import NodeLink
 from fusee.worker.loading import apps, pinning
 from fusee.worker.requests import Requester
@@ -132,9 +134,12 @@ def main(order: StartWorker, handles: Sequence[int], registry: Registry | None) 
         answers = open_handle(handles[2])
         spawn.hold_lifeline(handles[WORKER_HANDLES:])
         ledger.enter(link.slot, os.getpid())
-        faulthandler.enable(2)
         if registry is None:
             capture.capture_streams()
+        capture.capture_descriptors(pipes.descriptor_of(handles[3]))
+        link.watch_output(handles[4])
+        faulthandler.enable(2)
+        if registry is None:
             with pinning.importing(_pinned_code(channel) if order.pinned else b""):
                 registry = apps.load(msgspec.json.decode(os.environ.pop(SOURCE), type=Source))
             capture.capture_logging()
@@ -165,6 +170,7 @@ def _exit(code: int) -> NoReturn:
         atexit._run_exitfuncs()
         sys.stdout.flush()
         sys.stderr.flush()
+        child_output.close()
     finally:
         os._exit(code)
 
@@ -183,6 +189,7 @@ def _pinned_code(channel: Channel[Order]) -> bytes:
 def _leave_worker(link: NodeLink, registry: Registry) -> None:
     """A process that a job forks is no worker, and multiprocessing must be able to end it."""
     link.detach()
+    capture.print_to_descriptors()
     if registry.requester:
         registry.requester.close()
         registry.requester = None

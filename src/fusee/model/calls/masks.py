@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from fusee.model.declarations.tasks import TaskSpec, job_options
 from fusee.model.environment import secrets
+from fusee.model.jobs.outcome import Claim
 from fusee.model.text.variables import HIDDEN, MAY_NAME_A_SECRET, looks_secret
 
 WHOLE_RESULT = "return"  # No parameter can have this name.
@@ -75,6 +76,11 @@ def mask_of(task: TaskSpec | None, own_options: str | None = None) -> Mask:
         return mask_for(task, own)
     except (ValueError, TypeError, AttributeError):  # Nobody has checked a row from SQL yet.
         return mask_for(task, ())
+
+
+def secrets_of(claim: Claim) -> list[str]:
+    """What must not show in a running job's output: its secret arguments, and variables."""
+    return mask_of(None, claim.options).values(claim.args or "") + secrets.of_process
 
 
 def mask_for(task: TaskSpec | None, further: str | Iterable[str | int]) -> Mask:

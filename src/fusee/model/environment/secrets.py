@@ -51,6 +51,10 @@ def hide(text: str, values: Collection[str]) -> str:
     return text
 
 
+def hide_in_bytes(data: bytes, values: Collection[str]) -> bytes:
+    return _compiled(tuple(values))[1].sub(HIDDEN.encode(), data) if values else data
+
+
 class StreamMask:
     """Hides secrets in a stream. It holds back only what may be the start of one."""
 

@@ -15,7 +15,7 @@ from fusee.model.text.cleaning import storable
 
 # This variable has a spawned worker's Source. In its arguments others could read a password.
 SOURCE = "FUSEE_SOURCE"
-WORKER_HANDLES = 3  # So many travel with a StartWorker.
+WORKER_HANDLES = 5  # So many travel with a StartWorker.
 
 
 class Message(Struct, tag=True, array_like=True):
@@ -263,7 +263,10 @@ class Attach(Message):
 
 
 class StartWorker(Message):
-    """Travels with the worker's ends of its order channel, report pipe and answer channel."""
+    """Travels with the worker's ends of its order channel, report pipe and answer channel.
+
+    Then come the writing and the reading end of the pipe for its descriptors 1 and 2.
+    """
 
     serial: int
     limits: WorkerLimits

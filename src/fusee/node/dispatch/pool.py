@@ -11,6 +11,7 @@ from fusee.model.nodes import messages as m
 from fusee.node import journal
 from fusee.node.dispatch.cancels import Cancels
 from fusee.node.dispatch.costs import Costs
+from fusee.node.dispatch.descriptor_output import DescriptorOutput
 from fusee.node.dispatch.plan import DispatchPlan
 from fusee.node.dispatch.results import Results
 from fusee.node.dispatch.runner import TIME_TO_EXIT, ProcessQuota, rules_reader
@@ -45,6 +46,7 @@ class Pool:
         self._quota = quota
         self.costs = costs
         self.workers: dict[int, Worker] = {}
+        self._outputs: dict[int, DescriptorOutput] = {}
         self._failures = 0  # starts that have failed in a row
         self._start_after = 0
         self._watch_sent = 0
@@ -127,6 +129,11 @@ class Pool:
                 answers, their_answers = channel_pair()
                 undo.callback(answers.close)
                 undo.callback(close_handles, [their_answers])
+                output, output_writer = pipe()
+                undo.callback(output.close)
+                undo.callback(close_handles, [output_writer])
+                output_reader = output.duplicate()
+                undo.callback(close_handles, [output_reader])
                 reader, writer = pipe()
                 undo.pop_all()
         except OSError as error:
@@ -136,10 +143,14 @@ class Pool:
         worker = self.workers[serial] = Worker(
             serial, ours, reader, answers, self._results, self.costs
         )
+        self._outputs[serial] = DescriptorOutput(
+            output, self._poller, self._results, worker.only_running_job
+        )
         self._poller.watch(worker.channel, lambda: self._answer(worker))
         limits = m.WorkerLimits(self._settings.max_jobs, self._settings.max_memory)
         self._keeper.send(
-            m.StartWorker(serial, limits, bool(self.pinned)), [theirs, writer, their_answers]
+            m.StartWorker(serial, limits, bool(self.pinned)),
+            [theirs, writer, their_answers, output_writer, output_reader],
         )
         if self.pinned:
             worker.channel.send(m.Pinned(self.pinned))
@@ -178,6 +189,7 @@ class Pool:
             self._bury(worker, exited)
 
     def _bury(self, worker: Worker, exited: m.Exited) -> None:
+        self._outputs.pop(worker.serial).detach()
         worker.settle_death(exited)
         self._let_go(worker, _GONE)
         worker.pipe.close()
@@ -253,6 +265,7 @@ class Pool:
     def abandon(self) -> list[Claim]:
         """The keeper is gone, and all its children have been killed."""
         for worker in self.workers.values():
+            self._outputs.pop(worker.serial).detach()
             worker.read()
             self._let_go(worker, "")
             worker.pipe.close()

@@ -110,6 +110,14 @@ class Worker:
         """Those of its jobs that may have begun."""
         return self.held() if self.tasks else self.held()[:1]
 
+    def only_running_job(self) -> Claim | None:
+        """As of now, since it reads the reports first."""
+        self.read()
+        if not self.tasks:
+            return self.current()
+        begun = self.tasks.keys() - self._untaken.keys()
+        return self.tasks[begun.pop()] if len(begun) == 1 else None
+
     def give(self, claims: list[Claim], cost: float, shared: bool) -> None:
         ahead = sum(earlier.cost for earlier in self.slices)
         deadline = slice_deadline(ahead, cost)

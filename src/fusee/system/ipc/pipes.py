@@ -11,4 +11,6 @@ InputPipe = _platform.InputPipe
 PipeReader = _platform.PipeReader
 PipeWriter = _platform.PipeWriter
 pipe = _platform.pipe
+descriptor_of = _platform.descriptor_of
+peeker = _platform.peeker
 wait_for = _platform.wait_for

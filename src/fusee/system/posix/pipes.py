@@ -7,6 +7,7 @@ import select
 import sys
 import termios
 from collections.abc import Callable
+from functools import partial
 
 assert sys.platform != "win32"
 
@@ -30,6 +31,10 @@ class PipeReader:
 
     def fileno(self) -> int:
         return self._fd
+
+    def duplicate(self) -> int:
+        """A handle for `peeker`, to pass to another process."""
+        return os.dup(self._fd)
 
     def read(self) -> bytes:
         """All that the pipe holds now, in one call."""
@@ -127,6 +132,20 @@ def pipe() -> tuple[PipeReader, int]:
     """The reading end, and the handle to pass to the writing process."""
     reader, writer = os.pipe()
     return PipeReader(reader), writer
+
+
+def descriptor_of(handle: int) -> int:
+    """Takes over a handle, which no child then inherits."""
+    os.set_inheritable(handle, False)
+    return handle
+
+
+def peeker(handle: int) -> Callable[[], object]:
+    """A quick call that says whether a pipe holds data. Two threads cannot make it at once."""
+    os.set_inheritable(handle, False)
+    poll = select.poll()
+    poll.register(handle, select.POLLIN)
+    return partial(poll.poll, 0)
 
 
 def wait_for(fd: int, timeout: float | None, write: bool = False) -> bool:

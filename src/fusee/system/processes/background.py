@@ -34,6 +34,29 @@ def send_stdout_to_stderr() -> None:
     _platform.redirect(STDOUT, STDERR)
 
 
+def send_output_to(descriptor: int) -> None:
+    _flush()
+    _platform.redirect(STDOUT, descriptor)
+    _platform.redirect(STDERR, descriptor)
+
+
+def unbuffer_c_output() -> None:
+    """C's `printf` otherwise holds back what goes to a pipe, until its buffer is full."""
+    import ctypes
+
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # It is an unknown C library.
+        if sys.platform == "win32":
+            libc, unbuffered = ctypes.CDLL("ucrtbase"), 4
+            stream_of = libc["__acrt_iob_func"]
+            stream_of.restype = ctypes.c_void_p
+            stdout = ctypes.c_void_p(stream_of(STDOUT))
+        else:
+            libc, unbuffered = ctypes.CDLL(None), 2
+            name = "stdout" if sys.platform == "linux" else "__stdoutp"
+            stdout = ctypes.c_void_p.in_dll(libc, name)
+        libc.setvbuf(stdout, None, unbuffered, ctypes.c_size_t(0))
+
+
 def silence(fd: int) -> None:
     """Redirects a descriptor to the null device."""
     null = os.open(os.devnull, os.O_RDWR)
@@ -48,12 +71,10 @@ class OutputRedirect:
     """Sends all that this process and its children print into a pipe, whose end is `reader`."""
 
     def __init__(self) -> None:
-        _flush()
         self.original_stdout = os.dup(STDOUT)
         self.original_stderr = os.dup(STDERR)
         self.reader, writer = os.pipe()
-        _platform.redirect(STDOUT, writer)
-        _platform.redirect(STDERR, writer)
+        send_output_to(writer)
         os.close(writer)
 
     def undo(self) -> None:

@@ -53,6 +53,9 @@ class PipeReader:
                 if not self.ended:
                     self._was_read.wait()
 
+    def duplicate(self) -> int:
+        return kernel.duplicate(self._handle)
+
     def read(self) -> bytes:
         if self._wakeup:
             self._wakeup.clear()
@@ -140,6 +143,23 @@ def pipe() -> tuple[PipeReader, int]:
         kernel.close(reader)
         raise
     return PipeReader(reader), writer
+
+
+def descriptor_of(handle: int) -> int:
+    os.set_handle_inheritable(handle, False)
+    return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
+
+
+def peeker(handle: int) -> Callable[[], object]:
+    os.set_handle_inheritable(handle, False)
+
+    def has_data() -> bool:
+        try:
+            return bool(_winapi.PeekNamedPipe(handle)[0])
+        except BrokenPipeError:
+            return False
+
+    return has_data
 
 
 def wait_for(fd: int, timeout: float | None, write: bool = False) -> bool:

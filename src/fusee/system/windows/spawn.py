@@ -132,7 +132,7 @@ def start_command(
             files.callback(os.close, errors)
         output, handle = pipes.pipe()
         try:
-            with open(msvcrt.open_osfhandle(handle, os.O_NOINHERIT), "wb") as sink:
+            with open(pipes.descriptor_of(handle), "wb") as sink:
                 streams = {"stdin": source, "stdout": sink, "stderr": errors or sink}
                 flags = subprocess.CREATE_NO_WINDOW
                 return _start(line, lifeline, flags, cwd=cwd, env=env, **streams), output

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from fusee.worker.capture.records import capture_logging as capture_logging
 from fusee.worker.capture.records import capture_structlog as capture_structlog
 from fusee.worker.capture.streams import Stream
+from fusee.worker.capture.streams import capture_descriptors as capture_descriptors
 from fusee.worker.capture.streams import capture_streams as capture_streams
+from fusee.worker.capture.streams import print_to_descriptors as print_to_descriptors
 
 
 @contextlib.contextmanager

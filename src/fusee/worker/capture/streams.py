@@ -4,14 +4,14 @@ import contextlib
 import io
 import os
 import sys
-import time
 from typing import Any, TextIO
 
 from fusee.model.nodes import log_lines
+from fusee.system.ipc.echo import Echo
+from fusee.system.processes import background
 from fusee.worker.context import RunningJob, running
 
-# What jobs print also reaches the node's own streams, up to this many bytes a second.
-_ECHO_LIMIT = 1 << 20
+_tees: list["Tee"] = []  # These stand in for the standard output and error of this process.
 
 
 def fields_of(job: RunningJob | None) -> log_lines.Fields:
@@ -21,9 +21,8 @@ def fields_of(job: RunningJob | None) -> log_lines.Fields:
 class Tee(io.RawIOBase):
     def __init__(self, stream: TextIO, mark: str) -> None:
         self.mark = mark  # It is empty unless the node's log is JSON.
-        self._stream = stream
-        self._second = 0
-        self._echo_left = _ECHO_LIMIT
+        self.standard = stream
+        self.destination = Echo(stream)
         self._line_of: RunningJob | None = None  # This job has begun a line and not ended it.
 
     def writable(self) -> bool:
@@ -33,20 +32,21 @@ class Tee(io.RawIOBase):
         """Stays open for the worker's next job."""
 
     def fileno(self) -> int:
-        return self._stream.fileno()
+        return self.standard.fileno()
 
     def write(self, data: Any) -> int:
         data = bytes(data)
         size, job = len(data), running()
         if job is not None and job._secrets:
             data = job._hide_in_stream(data)
-        text = data.decode(errors="replace")
         if job is not None:
             job._print(data)
-            if self.mark and text:
-                text = self._marked(job, text)
-        self.echo(text, job)
+        self.echo_printed(data, job)
         return size
+
+    def echo_printed(self, data: bytes, job: RunningJob | None) -> None:
+        text = data.decode(errors="replace")
+        self.echo(self._marked(job, text) if job and self.mark and text else text, job)
 
     def _marked(self, job: RunningJob, text: str) -> str:
         head = log_lines.head(self.mark, fields_of(job))
@@ -56,24 +56,14 @@ class Tee(io.RawIOBase):
 
     def echo(self, text: str, job: RunningJob | None) -> None:
         """Writes to the real stream alone."""
-        if job is not None:
-            second = int(time.monotonic())
-            if second != self._second:
-                self._second = second
-                self._echo_left = _ECHO_LIMIT
-            self._echo_left -= len(text)
-        if job is None or self._echo_left >= 0:
-            try:  # noqa: SIM105  (`suppress` would double the cost of a print)
-                self._stream.write(text)
-            except OSError:  # A node whose log is gone still runs its jobs.
-                pass
+        self.destination.write(text, is_limited=job is not None)
 
     def flush(self) -> None:
         job = running()
         if job is not None and job._partial_line:
             job._print(b"", flush=True)
         with contextlib.suppress(OSError, ValueError):
-            self._stream.flush()
+            self.destination.stream.flush()
 
 
 class Stream(io.TextIOWrapper):
@@ -88,5 +78,26 @@ def capture_streams() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, write_through=False, errors="backslashreplace")
     mark = os.environ.pop(log_lines.MARK_VARIABLE, "")
-    sys.stdout = Stream(sys.stdout, mark)
-    sys.stderr = Stream(sys.stderr, mark)
+    sys.stdout = stdout = Stream(sys.stdout, mark)
+    sys.stderr = stderr = Stream(sys.stderr, mark)
+    _tees[:] = stdout.tee, stderr.tee
+
+
+def capture_descriptors(pipe: int) -> None:
+    """Sends descriptors 1 and 2 into the pipe. Python's streams still echo to where they led."""
+    for tee in _tees:
+        copy = os.dup(tee.fileno())
+        tee.destination = Echo(open(copy, "w", 1, tee.standard.encoding, "backslashreplace"))  # noqa: SIM115
+    background.send_output_to(pipe)
+    background.unbuffer_c_output()
+    os.close(pipe)
+
+
+def print_to_descriptors() -> None:
+    """For a process that a job has forked, which cannot report what it prints."""
+    for tee in _tees:
+        tee.destination, tee.mark = Echo(tee.standard), ""
+
+
+def echo_printed(data: bytes, job: RunningJob) -> None:
+    _tees[0].echo_printed(data, job)

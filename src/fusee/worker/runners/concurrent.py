@@ -194,7 +194,9 @@ class ConcurrentRunner:
 
     def _end(self, entry: _Entry, started: int, outcome: Outcome) -> None:
         job = entry.job
-        if job._partial_line or job._mask:
+        if self._link.has_unread_output():
+            self._link.wait_until_output_is_read()
+        if job._partial_line or job._mask or job._read_child_output:
             job._finish_output()
         del self.entries[job.id]
         job._has_ended = True

@@ -100,12 +100,14 @@ class SliceRunner:
             if job._partial_line or job._mask:
                 job._finish_output()
         if link.terminating:
-            return self._ask_for_reprieve(job)
-        if job._deadline:
+            outcome = self._ask_for_reprieve(job)
+        elif job._deadline:
             # It is cleared before the clock is read, so if the keeper saw it pass, we do too.
             link.slot[ledger.DEADLINE] = 0
             if link.clock() > job._deadline.at:
                 self._recycling.leave("its job ended just as its time ran out")
+        if link.has_unread_output():
+            link.wait_until_output_is_read()
         return outcome
 
     def _ask_for_reprieve(self, job: RunningJob) -> Outcome:

@@ -20,18 +20,25 @@ from types import FrameType
 from typing import Any
 
 from fusee.model.jobs.raises import Terminated
+from fusee.system.processes import background
+from fusee.worker.capture import child_output
+from fusee.worker.capture.streams import Stream
 from fusee.worker.context import Current, RunningJob, current_async
 from fusee.worker.requests import ANSWERS_THREAD
 from fusee.worker.runners import unrecorded
 from fusee.worker.spawn_records import VARIABLE, Owner, SpawnedWork
 
-_ENV_POSITION = 10  # `env` has this index among the positional parameters of `Popen`.
+# These have those indexes among the positional parameters of `Popen`.
+_STDOUT_POSITION = 4
+_ENV_POSITION = 10
+_OUTPUTS = (background.STDOUT, background.STDERR)
 
 _app_packages: set[str] = set()
 
 
 owner_in_context: ContextVar[Owner | None] = ContextVar("fusee_owner", default=None)
 in_run_in_executor = ContextVar("fusee_in_run_in_executor", default=False)
+_starts_own_process = ContextVar("fusee_starts_own_process", default=False)
 
 
 def owner_for(job: RunningJob) -> Owner:
@@ -138,8 +145,17 @@ def _open_process(
     if len(args) <= _ENV_POSITION:
         env = os.environ if kwargs.get("env") is None else kwargs["env"]
         kwargs["env"] = {**env, VARIABLE: processes.marker}
-    original(process, *args, **kwargs)
+    names = ("stdout", "stderr") if len(args) <= _STDOUT_POSITION else ()
+    inherited = [name for name in names if _is_workers_output(kwargs.get(name))]
+    with child_output.pipe_for_process() if inherited else contextlib.nullcontext() as pipe:
+        if pipe:
+            kwargs |= dict.fromkeys(inherited, pipe)
+        original(process, *args, **kwargs)
     processes.add(process.pid)
+
+
+def _is_workers_output(target: object) -> bool:
+    return target in (None, *_OUTPUTS) or isinstance(target, Stream)
 
 
 def _start_process(
@@ -149,19 +165,26 @@ def _start_process(
         original(process)
         return
     processes = owner.processes()
-    original(process)
+    token = _starts_own_process.set(True)
+    try:
+        original(process)
+    finally:
+        _starts_own_process.reset(token)
     processes.add(process.pid)
 
 
 def _fork(original: Any, owner: Owner, caller: FrameType | None) -> Any:
     while caller and module_of(caller) in ("os", "pty"):  # These are `os.spawnv` and `pty.fork`.
         caller = caller.f_back
-    if is_library(caller):
+    if is_library(caller) and not _starts_own_process.get():
         return original()
     processes = owner.processes()
-    result = original()
-    if pid := _pid_in(result):
-        processes.add(pid)
+    with child_output.pipe_for_process() as pipe:
+        result = original()
+        if pid := _pid_in(result):
+            processes.add(pid)
+        elif pipe and not isinstance(result, tuple):  # `forkpty` has given it a terminal.
+            background.send_output_to(pipe)
     return result
 
 
@@ -170,13 +193,20 @@ def _posix_spawn(
 ) -> int:
     processes = owner.processes()
     env = {**(os.environ if env is None else env), VARIABLE: processes.marker}
-    pid: int = original(path, argv, env, **kwargs)
+    with child_output.pipe_for_process() as pipe:
+        if pipe and sys.platform != "win32":
+            redirects = [(os.POSIX_SPAWN_DUP2, pipe, target) for target in _OUTPUTS]
+            kwargs["file_actions"] = [*redirects, *(kwargs.get("file_actions") or ())]
+        pid: int = original(path, argv, env, **kwargs)
     processes.add(pid)
     return pid
 
 
 def _run_in_shell(original: Any, owner: Owner, caller: FrameType, /, command: Any) -> Any:
     """`os.system` takes no environment and gives no PID, so the shell itself sets the marker."""
+    if current_async.get():  # Nor can its output be sent elsewhere, as it must be among neighbours.
+        code = subprocess.call(os.fsdecode(command), shell=True)
+        return code << 8 if code >= 0 else -code
     processes = owner.processes()
     script = shlex.quote(os.fsdecode(command))
     try:

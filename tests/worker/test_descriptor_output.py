@@ -1,0 +1,124 @@
+"""What a job's subprocesses and C code print is kept with that job."""
+
+import os
+import textwrap
+
+import pytest
+from support.project import alive
+from support.waiting import until
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="it needs a POSIX shell and C library")
+
+HELPERS = """
+import ctypes, multiprocessing
+
+libc = ctypes.PyDLL(None)  # It keeps the interpreter's lock during a call.
+
+def start_processes(name):
+    print(name, "print")
+    subprocess.run(["echo", name, "subprocess"])
+    subprocess.run(f"echo {name} stderr > /dev/stderr", shell=True, stdout=sys.stdout)
+    assert os.system(f"echo {name} system; exit 3") == 3 << 8
+    os.waitpid(os.posix_spawnp("echo", ["echo", name, "spawn"], os.environ), 0)
+    child = multiprocessing.get_context("fork").Process(target=print, args=[name, "fork"])
+    child.start()
+    child.join()
+    assert subprocess.check_output(["echo", "own"]) == b"own\\n"
+    print(name, "last")
+"""
+WAYS = ("print", "subprocess", "stderr", "system", "spawn", "fork", "last")
+
+
+def lines_of(name):
+    return "".join(f"{name} {way}\n" for way in WAYS).encode()
+
+
+def load(project, source):
+    return project.load(HELPERS + textwrap.dedent(source))
+
+
+def test_a_plain_job_s_output_is_whole_in_order_and_its_own(local):
+    shop = load(
+        local,
+        """
+        @app.task(retry=0)
+        def processes():
+            start_processes("plain")
+
+        @app.task
+        def quick(number):
+            if number % 7 == 0:
+                os.write(2, b"%d\\n" % number)
+            elif number % 7 == 1:
+                libc.printf(b"%d", number)
+
+        @app.task
+        def flood():
+            libc.puts(b"x" * 1_000_000)
+
+        @app.task(secret=["card"])
+        def pay(card):
+            os.write(1, card.encode())
+
+        @app.task(retry=0, at_most_once=True)
+        def crash():
+            libc.puts(b"last words")
+            ctypes.string_at(0)
+    """,
+    )
+    quick = shop.quick.enqueue_many({"number": number} for number in range(300))
+    processes, flood, pay = shop.processes.enqueue(), shop.flood.enqueue(), shop.pay.enqueue("4111")
+    crash = shop.crash.enqueue()
+    node = local.drain(workers=1)
+    assert processes.history[0].output == lines_of("plain")
+    assert node.log().count("plain subprocess") == node.log().count("plain print") == 1
+    for number, job in enumerate(quick):
+        assert job.history[0].output == {0: b"%d\n", 1: b"%d"}.get(number % 7, b"").replace(
+            b"%d", b"%d" % number
+        )
+    assert b"[... 868,929 bytes left out ...]" in flood.history[0].output
+    assert pay.history[0].output == b"***"
+    assert crash.history[0].output.startswith(b"last words\nFatal Python error: Segmentation")
+
+
+def test_jobs_that_share_a_worker_each_keep_their_own_processes_output(local):
+    shop = load(
+        local,
+        """
+        @app.task(threaded=True, retry=0)
+        def threaded(name):
+            note(name)
+            hold("go")
+            start_processes(name)
+
+        @app.task(retry=0)
+        async def awaits():
+            note("async")
+            await (await asyncio.create_subprocess_exec("echo", "async")).wait()
+            subprocess.run(["head", "-c", "100000", "/dev/zero"])
+
+        @app.task(threaded=True)
+        def alone():
+            libc.puts(b"from C")
+
+        @app.task(threaded=True)
+        def leaves_a_daemon():
+            script = "until [ -e released-end ]; do sleep 0.02; done; echo late; touch survived"
+            return os.getpid(), subprocess.Popen(script, shell=True, start_new_session=True).pid
+    """,
+    )
+    first, second, awaits = *map(shop.threaded.enqueue, "ab"), shop.awaits.enqueue()
+    local.start(workers=1, max_jobs=5)
+    local.wait(count=3)
+    awaits.result("20s")
+    local.release("go")
+    for job, name in (first, "a"), (second, "b"):
+        job.result("20s")
+        assert job.history[0].output == lines_of(name)
+    assert awaits.history[0].output == b"async\n" + bytes(100_000)
+    (alone := shop.alone.enqueue()).result("20s")
+    assert alone.history[0].output == b"from C\n"
+    worker, _ = shop.leaves_a_daemon.enqueue().result("20s")
+    until(lambda: not alive(worker), what="the worker to be replaced")
+    local.release("end")
+    until((local.folder / "survived").exists, what="the daemon to print and go on")

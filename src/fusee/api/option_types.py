@@ -52,6 +52,7 @@ class _OfSchedules(TypedDict, total=False):
     days: str | int | Iterable[str | int] | None
     reboot: bool | None
     enabled: bool | None
+    each_host: bool | None
     description: str | None
     overlap: Literal["skip", "wait", "replace", "allow"] | None
     group: str | None

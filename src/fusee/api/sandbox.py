@@ -12,7 +12,7 @@ from fusee.api.job import Job
 from fusee.api.task import Task
 from fusee.errors import JobFailed, UsageError
 from fusee.model.jobs.raises import Snooze
-from fusee.model.nodes.hosts import Host, this_host
+from fusee.model.nodes.hosts import EVERY_HOST, Host, this_host
 from fusee.node import inline
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
@@ -131,7 +131,7 @@ class Sandbox:
             self._move_to(min(found.next_due(with_schedules=schedules) or end, end))
 
     def _look(self, db: Session) -> outlook.Outlook:
-        app, host = self.app.name, Host(this_host(), plays_all=True)
+        app, host = self.app.name, Host(this_host(), frozenset([EVERY_HOST]))
         return outlook.look(db, app, schedule_rows.placements_of(db, app, host))
 
     def enqueued(self, task: str | Task[..., Any] | None = None) -> list[Job]:

@@ -111,8 +111,11 @@ class Schedule:
         self._app.store.change(lambda change: switches.switch(change, self.name, wish))
 
     def trigger(self) -> Job:
-        """Runs it now. If a run is already under way or waiting, that one is returned."""
-        job, _ = self._app.store.change(lambda change: switches.trigger(change, self.name))
+        """Runs it now. If a run is already under way or waiting, that one is returned.
+
+        With `each_host` it runs on every host, and the first host's run is returned.
+        """
+        (job, _), *_ = self._app.store.change(lambda change: switches.trigger(change, self.name))
         return Job(self._app, job)
 
     def edit(

@@ -582,6 +582,14 @@ _TABLE = (
         default=True,
         has_flag=False,
     ),
+    Option(
+        "each_host",
+        "schedule",
+        BOOLEAN,
+        help="Run it on each matching host, and not on any one of them.",
+        details="See [on each host](hosts.md#on-each-host).",
+        default=False,
+    ),
     Option("description", "schedule", TEXT, help="Shown in listings.", web_edit=True),
     Option(
         "overlap",

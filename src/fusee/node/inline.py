@@ -19,6 +19,7 @@ from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.nodes import messages as m
 from fusee.model.schedules import loops
+from fusee.model.nodes.hosts import EVERY_HOST
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.results import Results
 from fusee.node.keeper import direct
@@ -174,7 +175,10 @@ def declare(registry: Registry, database: Database) -> None:
 
 
 def _join(database: Database, queues: frozenset[str] | None) -> Membership:
-    member = Membership(database, _LEASE, {"workers": 1, "queues": queues and sorted(queues)})
+    info: dict[str, Any] = {"workers": 1, "queues": queues and sorted(queues)}
+    if database.is_sandbox:
+        info["labels"] = [EVERY_HOST]
+    member = Membership(database, _LEASE, info)
     member.join()
     return member
 

@@ -7,6 +7,7 @@ from fusee.model.declarations.tasks import Declarations, TaskSpec
 from fusee.model.environment.of_commands import with_app_variables
 from fusee.model.nodes.coverage import Reach
 from fusee.model.nodes.maintenance import NO_MAINTENANCE, Maintenance
+from fusee.model.schedules import each_host
 from fusee.node import journal
 from fusee.node.cluster.membership import Membership
 from fusee.node.settings import Settings
@@ -19,7 +20,7 @@ from fusee.store.jobs.rules import limits
 from fusee.store.queries import outlook
 from fusee.store.queries.outlook import Outlook
 from fusee.store.queries.ready_lanes import ReadyLanes
-from fusee.store.schedules import declarations, schedule_rows
+from fusee.store.schedules import schedule_rows
 
 # Gives the tasks that deliver alerts, from the declarations and whether the store is trusted.
 BuiltIn = Callable[[Session, Declarations, bool], list[TaskSpec]]
@@ -84,9 +85,7 @@ class Knowledge:
     def look(self) -> Outlook:
         found = self._member.database.read(self._look)
         if self._is_behind_a_departure and self._release:
-            self._member.change_and_log(
-                lambda change: declarations.reassert(change, self._declared, self._release)
-            )
+            self._member.reassert(self._declared, self._release)
             self._is_behind_a_departure = False
             found = self._member.database.read(self._look)
         if self.is_paused != self._has_said_it_is_paused:
@@ -142,9 +141,10 @@ class Knowledge:
         if not trusted:
             self._warn_of({task.name for task in stored})
             stored = []
-        tasks = [*stored, *self._declared.tasks, *self._built_in(db, self._declared, trusted)]
-        known = {task.name: task for task in with_app_variables(tasks, self._declared)}
         host = self._member.read_host(db)
+        declared = each_host.with_copies(self._declared, stored, host.name)
+        tasks = [*stored, *declared.tasks, *self._built_in(db, declared, trusted)]
+        known = {task.name: task for task in with_app_variables(tasks, declared)}
         reach = (
             None
             if self._has_withdrawn

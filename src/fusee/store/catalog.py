@@ -19,6 +19,7 @@ from fusee.store.db.dialects.base import Session
 
 DECLARED, STORED = "declared", "stored"  # in code or a file; or only in the database
 DATA = "data"  # a schedule that is only in the database, and calls a task of another name
+EACH_HOST = "each host"  # one host's copy of a schedule
 RETIRED = "retired"  # a command that was declared, and that no live node has any more
 
 decode_task = msgspec.json.Decoder(TaskSpec).decode

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from fusee.model.nodes.coverage import Reach
-from fusee.model.nodes.hosts import Host, of_machine
+from fusee.model.nodes.hosts import Host, of_machine, on_host
 from fusee.store.db.dialects.base import Session
 from fusee.store.hosts import known_hosts
 
@@ -53,6 +53,8 @@ def reaches(db: Session, app: str) -> dict[int, Reach]:
     sql = "SELECT name FROM fusee_task WHERE app = ? AND origin = 'stored'"
     stored = set(db.column(sql, app))
     former_names = known_hosts.former_names(db, app)
+    sql = "SELECT name FROM fusee_schedule WHERE app = ? AND placement < 0"
+    templates = set(db.column(sql, app))
     found = {}
     for node, release, names, info, machine in db.query(
         "SELECT o.id, d.precedence, d.names, o.info, o.host FROM fusee_owner o "
@@ -62,6 +64,7 @@ def reaches(db: Session, app: str) -> dict[int, Reach]:
         settings, tasks = info_of(info, machine), _decode_names(names).all()
         if settings.runs_stored_commands:
             tasks |= stored
+        tasks.update([on_host(name, settings.host) for name in templates & tasks])
         host = Host(settings.host, settings.labels.union(former_names[settings.host]))
         found[node] = Reach(release, settings.queues, tasks, host)
     return found

@@ -2,14 +2,17 @@
 
 from fusee.model.declarations.tasks import Declarations
 from fusee.store.database import Database
-from fusee.store.schedules import data_schedules, declarations, schedule_rows
+from fusee.store.jobs.change import Change
+from fusee.store.schedules import data_schedules, declarations, host_copies, schedule_rows
 
 
 def introduce(database: Database, declared: Declarations, name: str) -> None:
+    def store(change: Change) -> None:
+        declarations.introduce(change, declared, name)
+        host_copies.update(change)
+
     if database.read(lambda db: schedule_rows.find(db, database.app, name)) is None:
-        database.change(
-            lambda change: declarations.introduce(change, declared, name), audited=False
-        )
+        database.change(store, audited=False)
 
 
 def catch_up(database: Database, name: str | None = None) -> None:

@@ -44,7 +44,7 @@ class Calls:
         """`wait` runs an awaitable to its end. `interrupt` ends the caller too, not just a job."""
         self._interrupt = interrupt
         self._registry = registry
-        self._handlers = registry.handlers
+        self._handlers = registry.handlers_here()
         self.wait = wait
         self.rules = lru_cache(maxsize=4096)(self._rules)
 

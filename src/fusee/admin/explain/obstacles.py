@@ -11,7 +11,8 @@ from fusee.model.declarations.targets import is_delivery_task
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.nodes import hosts
 from fusee.model.nodes.coverage import Obstacle
-from fusee.model.nodes.maintenance import EVERY_HOST, OPEN_END
+from fusee.model.nodes.hosts import EVERY_HOST
+from fusee.model.nodes.maintenance import OPEN_END
 from fusee.store import fleet
 from fusee.store.hosts import known_hosts
 from fusee.store.queries import problem_queries

@@ -20,11 +20,13 @@ from fusee.store.queries import job_lists, job_queries, queue_queries, schedule_
 from fusee.store.queries.job_queries import Filter, JobRow
 from fusee.store.queries.schedule_queries import ScheduleView
 from fusee.store.schedules import schedule_rows
+from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 
 _CONDITION = "condition"
 _SKIPS = (due.OVERLAP, due.MISSED, due.BACKOFF, _CONDITION)
+_MOST_COPIES = 10
 _MOST_EXPLAINED = 3  # jobs, and skips, in one answer
 
 
@@ -69,6 +71,9 @@ def _schedule(context: Context, view: ScheduleView) -> Iterator[str]:
     if row.is_data:
         yield f"Each of its runs is a job of {row.task}."
     yield from _why_inactive(context, view, events)
+    if row.plan.is_template:
+        yield from _copies(context, row)
+        return
     yield from _last_run(context, view)
     for event in [event for event in events if event.kind in _SKIPS][:_MOST_EXPLAINED]:
         yield _skip(context, event)
@@ -85,11 +90,26 @@ def _schedule(context: Context, view: ScheduleView) -> Iterator[str]:
         yield _next(context, view)
 
 
+def _copies(context: Context, template: ScheduleRow) -> Iterator[str]:
+    copies = context.read(lambda db: schedule_rows.copies_of(db, context.app, template.name))
+    if not copies:
+        yield "No host that matches it has had a node yet."
+        yield from obstacles.of_lane(context, template.name, template.plan.lane)
+        return
+    more = " and more" if len(copies) > _MOST_COPIES else ""
+    yield (
+        f"Each host has a copy of its own: {', '.join(copies[:_MOST_COPIES])}{more}. "
+        f"{context.command('why', copies[0])} explains the first."
+    )
+
+
 def _why_inactive(context: Context, view: ScheduleView, events: list[Event]) -> Iterator[str]:
     row = view.row
     on = context.command("on", row.name)
     latest = {event.kind: event for event in reversed(events)}
-    if row.retired:
+    if row.retired and row.template:
+        yield f"It is retired, since {row.template} no longer runs on its host."
+    elif row.retired:
         yield (
             "It is retired, since no live node declares it any more. Declare it again, or drop it "
             f"with {context.command('remove', row.name)}."

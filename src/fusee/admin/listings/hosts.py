@@ -5,8 +5,8 @@ from collections import defaultdict
 from fusee.admin.listings import nodes
 from fusee.admin.listings.records import Record, iso
 from fusee.model.nodes import hosts
-from fusee.model.nodes.hosts import Placement
-from fusee.model.nodes.maintenance import EVERY_HOST, OPEN_END, Period
+from fusee.model.nodes.hosts import EVERY_HOST, Placement
+from fusee.model.nodes.maintenance import OPEN_END, Period
 from fusee.store import catalog
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from fusee.errors import UsageError
 from fusee.model import states
-from fusee.model.nodes.hosts import check_host
+from fusee.model.nodes.hosts import check_host, on_host
 from fusee.store.database import Database
 from fusee.store.queries import job_queries, output_queries
 from fusee.store.queries.job_queries import AttemptRow, JobRow
@@ -29,6 +30,23 @@ class _Position(NamedTuple):
     finished: int | None = None  # when the attempt ended
 
 
+def _on_host(database: Database, subject: int | str, host: str | None) -> int | str:
+    """A schedule with `each_host` has no runs of its own, so one host's copy is meant."""
+    app = database.app
+    if isinstance(subject, int):
+        return subject
+    copies = database.read(lambda db: schedule_rows.copies_of(db, app, subject))
+    if not copies:
+        return subject
+    if host is not None:
+        return on_host(subject, host)
+    if len(copies) > 1:
+        raise UsageError(
+            f"{subject!r} runs on each host; give --host, or a copy's name such as {copies[0]!r}."
+        )
+    return copies[0]
+
+
 class Reader:
     """Follows one job, or the jobs of a task or a schedule from its last `runs` on."""
 
@@ -37,7 +55,7 @@ class Reader:
     ) -> None:
         self._host = None if host is None else check_host(host, "--host")
         self._database = database
-        self._subject = subject
+        self._subject = _on_host(database, subject, self._host)
         self._runs: int | None = runs
         self._positions: dict[int, dict[int, _Position]] = {}  # by job and attempt
         self._closed: set[tuple[int, int]] = set()  # jobs that finished, with their last attempt

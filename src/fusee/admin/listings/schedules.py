@@ -128,6 +128,10 @@ def events(database: Database, name: str | None = None, limit: int = 20) -> list
 
 
 def in_words(name: str, plan: Plan) -> str:
+    return _times_in_words(name, plan) + (", on each host" if plan.is_template else "")
+
+
+def _times_in_words(name: str, plan: Plan) -> str:
     rule = plan.rule_for(name)
     if rule is None:
         return "at boot"

@@ -9,7 +9,7 @@ from fusee.model import options as opts
 from fusee.model.commands.repeating import ITEM_OF, put_together
 from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.schedules.plans import NO_RETRY, ON, check_rule
-from fusee.store.catalog import DECLARED, STORED
+from fusee.store.catalog import DECLARED, EACH_HOST, STORED
 from fusee.store.database import Database
 from fusee.store.schedules import stored_commands
 from fusee.store.schedules.stored_commands import Entry
@@ -33,6 +33,8 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
     entries |= database.read(lambda db: stored_commands.entries(db, database.app))
     for name, entry in sorted(entries.items()):
         if entry.is_retired and (entry.row or name not in declared_tasks):
+            continue
+        if entry.origin == EACH_HOST:
             continue
         if entry.task.kind != COMMAND:
             if entry.row or name in declared_schedules:

@@ -93,7 +93,10 @@ def switch_all(
 
 
 def trigger(database: Database, name: str, declared: Declarations | None = None) -> Record:
-    """The `job` that runs it now, and whether this call has `created` that job."""
+    """The `job` that runs it now, and whether this call has `created` that job.
+
+    With `each_host` there is one on each host. `jobs` has them all, and `job` is the first.
+    """
     _introduce(database, name, declared)
     if task := _unscheduled(database, name, declared):
         if task.kind != COMMAND:
@@ -102,9 +105,10 @@ def trigger(database: Database, name: str, declared: Declarations | None = None)
             raise UsageError(switches.retired(name))
         options = {"unique": task.options.get("unique") or "triggered by hand"}
         found = enqueue(database, name, options=options, declared=declared)
-        return {"job": found["id"], "created": found["created"]}
-    job, created = database.change(lambda change: switches.trigger(change, name))
-    return {"job": job, "created": created}
+        return {"job": found["id"], "jobs": [found["id"]], "created": found["created"]}
+    runs = database.change(lambda change: switches.trigger(change, name))
+    jobs = [job for job, _ in runs]
+    return {"job": jobs[0], "jobs": jobs, "created": any(created for _, created in runs)}
 
 
 def edit(

@@ -33,6 +33,10 @@ def add_poll(
         raise UsageError(
             "@app.poll takes a function that returns the items, and unique= a function of one item."
         )
+    if values.get("each_host"):
+        raise UsageError(
+            "A poll has no each_host, since all its items are jobs of one task. Use a loop."
+        )
     name = values.get("name") or declaring.own_name(target)
     item_options = {key: value for key, value in values.items() if key not in _LOOP_OPTIONS}
     task = declaring.add_task(app, target, {"name": item_task_name(name), **item_options})

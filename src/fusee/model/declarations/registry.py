@@ -48,6 +48,17 @@ class Registry:
         if schedule:
             self.schedules[schedule.name] = schedule
 
+    def handlers_here(self) -> dict[str, Handler]:
+        """With this host's copies of the schedules that run on each host."""
+        templates = [name for name, one in self.schedules.items() if one.options.get("each_host")]
+        if not templates:
+            return self.handlers
+        from fusee.model.nodes.hosts import on_host, this_host
+
+        return {
+            on_host(name, this_host()): self.handlers[name] for name in templates
+        } | self.handlers
+
     def import_included(self) -> None:
         import importlib
 

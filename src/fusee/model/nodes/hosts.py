@@ -9,6 +9,8 @@ from fusee.model import limits
 from fusee.timing.typed import shown
 
 VARIABLE = "FUSEE_HOST"
+# No user can give this as a name or a label. A node in a test's sandbox has it as its label.
+EVERY_HOST = "*"
 
 # Names, labels and patterns of them, in sorted order. An empty one stands for any host.
 Placement = tuple[str, ...]
@@ -20,7 +22,10 @@ _WILDCARDS = frozenset("*?")
 class Host(NamedTuple):
     name: str
     other_names: frozenset[str] = frozenset()  # Its labels, and the names that it had before.
-    plays_all: bool = False  # In a test's sandbox, one node stands in for every host.
+
+    @property
+    def plays_all(self) -> bool:
+        return EVERY_HOST in self.other_names
 
     @property
     def names(self) -> frozenset[str]:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from fusee.model.nodes.hosts import Host, Placement
+from fusee.model.nodes.hosts import EVERY_HOST, Host, Placement
 
-EVERY_HOST = "*"  # No host can have this name.
 OPEN_END = 1 << 62  # It lasts until a person ends it.
 
 

@@ -8,7 +8,7 @@ from fusee.model import limits
 from fusee.model import options as opts
 from fusee.model.declarations.tasks import TaskSpec
 from fusee.model.options import Options
-from fusee.model.schedules import plans
+from fusee.model.schedules import each_host, plans
 
 # `limit` is the task's own where a call gives it, and bounds the runs where a schedule does.
 _RUN_OPTIONS = tuple(name for name in plans.JOB_OPTIONS if name != "limit")
@@ -53,11 +53,21 @@ def request_to_add(
             f"The arguments of {name!r} take {size:,} bytes, and the limit for a schedule is "
             f"{limits.SCHEDULE_ARGS:,}. Pass an id, so that each run loads the present data."
         )
-    own = opts.parse(opts.merged(values), plans.OPTIONS)
+    own = parse_options(opts.merged(values))
     options = plans.check_rule(opts.merged(opts.only(call_options, _RUN_OPTIONS), own))
     rest = {option: value for option, value in call_options.items() if option not in _RUN_OPTIONS}
     zone = options.get("timezone") or system_zone()
     return Request(name, DataSchedule(task, args, options, rest), zone, replace)
+
+
+def parse_options(values: Mapping[str, Any]) -> Options:
+    options = opts.parse(values, plans.OPTIONS)
+    if each_host.is_template(options):
+        raise UsageError(
+            "A schedule that is data has no each_host. Add one for each host, with hosts=, or "
+            "declare the schedule."
+        )
+    return options
 
 
 def run_options(schedule: Mapping[str, Any], call: Mapping[str, Any]) -> Options:

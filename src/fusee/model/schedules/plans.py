@@ -12,6 +12,7 @@ from fusee.model.jobs import gates
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.nodes.hosts import placement_of
 from fusee.model.options import Options
+from fusee.model.schedules import each_host
 from fusee.timing.moments import SECOND
 from fusee.timing.starts import has_windows
 
@@ -40,6 +41,10 @@ class Plan(NamedTuple):
     @property
     def loops(self) -> bool:
         return is_loop(self.options)
+
+    @property
+    def is_template(self) -> bool:
+        return each_host.is_template(self.options)
 
     @property
     def lane(self) -> Lane:
@@ -73,7 +78,7 @@ class Plan(NamedTuple):
         return self.rule.spread(name, spread) if self.rule and spread else self.rule
 
     def next_after(self, name: str, moment: int) -> int | None:
-        rule = self.rule_for(name)
+        rule = None if self.is_template else self.rule_for(name)
         due = rule.next_micros(moment) if rule else None
         if rule and due and self.loops and due - moment <= SECOND and rule.allows(moment):
             return moment  # A loop waits for no whole second, only for its window and its start.
@@ -128,6 +133,9 @@ def schedule_specs(task: TaskSpec, options: Options) -> tuple[TaskSpec, Schedule
     job = opts.merged({"retry": NO_RETRY}, task.options, opts.only(options, opts.JOB))
     # All that an operator can edit is in the schedule, so that a change to it ends the edits.
     own |= {name: job[name] for name in JOB_OPTIONS if job.get(name, NO_RETRY) != NO_RETRY}
+    if each_host.is_template(own):
+        each_host.check_name(task.name)
+        job["each_host"] = True  # A node knows a stored command by its task alone.
     scheduled = task._replace(options=job, gate=gates.of_schedule(task.name, own))
     return scheduled, ScheduleSpec(task.name, own)
 

@@ -21,7 +21,7 @@ from fusee.store.jobs import rulebook
 from fusee.store.jobs.change import Change
 from fusee.store.measures import Unsaved
 from fusee.store.nodes import Owner, Renewal
-from fusee.store.schedules import declarations
+from fusee.store.schedules import declarations, host_copies
 from fusee.system.clock import lease_clock
 from fusee.system.processes import identity, presence
 from fusee.system.processes.presence import Presence
@@ -85,7 +85,7 @@ class Membership:
     def read_host(self, db: Session) -> Host:
         name, labels = self.info["host"], self.info.get("labels", ())
         former_names = known_hosts.former_names(db, self.database.app)[name]
-        return Host(name, frozenset([*labels, *former_names]), self.database.is_sandbox)
+        return Host(name, frozenset([*labels, *former_names]))
 
     def join(self) -> None:
         def insert(db: Session) -> int:
@@ -149,9 +149,19 @@ class Membership:
         return result
 
     def declare(self, declared: Declarations) -> Declared:
-        return self.change_and_log(
-            lambda change: Declared(declarations.declare(change, declared, self.id), change.now)
-        )
+        def store(change: Change) -> Declared:
+            release = declarations.declare(change, declared, self.id)
+            host_copies.update(change)
+            return Declared(release, change.now)
+
+        return self.change_and_log(store)
+
+    def reassert(self, declared: Declarations, release: int) -> None:
+        def store(change: Change) -> None:
+            declarations.reassert(change, declared, release)
+            host_copies.update(change)
+
+        self.change_and_log(store)
 
     def describe(self, **info: Any) -> None:
         self.info |= info

@@ -7,8 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fusee.errors import FuseeError
-from fusee.model.nodes.hosts import check_host
-from fusee.model.nodes.maintenance import EVERY_HOST
+from fusee.model.nodes.hosts import EVERY_HOST, check_host
 from fusee.node.cluster.membership import is_gone
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session

@@ -201,7 +201,7 @@ SCHEDULE = Table(
         # What follows from the three, stored so that SQL can filter by it.
         "switch": _NAME,  # on, off or stop
         "hosts": "text",
-        "placement": _COUNT,  # stands for `hosts` in the index, and is 0 for any host
+        "placement": _COUNT,  # stands for `hosts` in the index: 0 for any host, -1 for a template
         "next_run": "int",  # the cursor; NULL while it makes no jobs
         "aimed": "int",  # when the cursor was set; NULL if an operator chose it
     },

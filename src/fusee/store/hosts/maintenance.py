@@ -4,8 +4,8 @@ from datetime import datetime
 
 from fusee.errors import UsageError
 from fusee.model.jobs.raises import Snooze
-from fusee.model.nodes.hosts import Host
-from fusee.model.nodes.maintenance import EVERY_HOST, OPEN_END, Maintenance, Period
+from fusee.model.nodes.hosts import EVERY_HOST, Host
+from fusee.model.nodes.maintenance import OPEN_END, Maintenance, Period
 from fusee.store.db.dialects.base import Session
 from fusee.store.hosts import known_hosts
 from fusee.store.jobs.change import Change

@@ -66,10 +66,22 @@ def is_stored_command(db: Session, app: str, task: str) -> bool:
 def schedules_by_placement(
     db: Session, app: str, *, only_active: bool = False
 ) -> dict[Placement, list[str]]:
-    """The names of the schedules that have `hosts`, in order."""
-    sql = "SELECT hosts, name FROM fusee_schedule WHERE app = ? AND placement > 0 AND retired = 0"
+    """The names of the schedules that have `hosts`, in order.
+
+    A template is left out, since its copies stand for it. With `only_active` it is there if it has
+    no copy, which means that no host matches it.
+    """
+    wanted = "placement > 0"
     if only_active:
-        sql += f" AND switch = '{ON}' AND halted = 0"
+        has_no_copy = (
+            "name NOT IN (SELECT c.template FROM fusee_schedule c WHERE c.app = s.app "
+            "AND c.placement > 0 AND c.template IS NOT NULL AND c.retired = 0)"
+        )
+        wanted = (
+            f"(placement > 0 OR (placement < 0 AND hosts IS NOT NULL AND {has_no_copy})) "
+            f"AND switch = '{ON}' AND halted = 0"
+        )
+    sql = f"SELECT hosts, name FROM fusee_schedule s WHERE app = ? AND retired = 0 AND {wanted}"
     found = defaultdict(list)
     for column, name in sorted(db.query(sql, app)):
         found[decode_placement(column)].append(name)

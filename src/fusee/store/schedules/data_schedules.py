@@ -17,8 +17,9 @@ from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.declarations import targets
 from fusee.model.jobs.lanes import LaneKind
+from fusee.model.nodes.hosts import placement_of
 from fusee.model.schedules import plans
-from fusee.model.schedules.data import DataSchedule, Request
+from fusee.model.schedules.data import DataSchedule, Request, parse_options
 from fusee.model.schedules.plans import ON, Plan
 from fusee.store import catalog, todo
 from fusee.store.catalog import DATA, RETIRED, canonical
@@ -211,13 +212,24 @@ def _insert(change: Change, requests: Sequence[Request]) -> None:
         cursor = plans.plan_of(declared, None, zone).next_after(name, now) if switch == ON else None
         call = schedule.task, schedule.args, canonical(schedule.call_options)
         booted = first_boot(schedule.options, DATA, now)
-        rows.append((name, zone, switch, cursor, booted, declared, *call))
+        placed = schedule_rows.placement_columns(schedule.options)
+        rows.append((name, zone, switch, cursor, booted, declared, *placed, *call))
         change.version |= _has_alert_options(schedule.options)
-    columns = ["name", "zone", "switch", "next_run", "booted", "declared"]
+    columns = ["name", "zone", "switch", "next_run", "booted", "declared", "hosts", "placement"]
+    _announce_placements(
+        change, [request.schedule.options for request in requests if request.schedule]
+    )
     shared = {"app": change.app, "origin": DATA, "created": now, "changed": now, "aimed": now}
     change.db.insert(
         "fusee_schedule", [*columns, "task", "args", "call_options"], rows, shared=shared
     )
+
+
+def _announce_placements(change: Change, schedules: list[dict[str, Any]]) -> None:
+    """A node looks only at the placements that it knows of, so it must hear of a new one."""
+    sql = "SELECT 1 FROM fusee_schedule WHERE app = ? AND placement = ? LIMIT 1"
+    for _, key in set(map(schedule_rows.placement_columns, schedules)):
+        change.version |= bool(key) and not change.db.query(sql, change.app, key)
 
 
 def _has_alert_options(options: Mapping[str, Any]) -> bool:
@@ -227,7 +239,7 @@ def _has_alert_options(options: Mapping[str, Any]) -> bool:
 
 def edit(change: Change, row: ScheduleRow, values: Mapping[str, Any]) -> bool:
     """An edit changes the schedule itself, since there is no declaration to keep it apart from."""
-    edits = opts.parse(values, plans.OPTIONS)
+    edits = parse_options(values)
     old = msgspec.json.decode(row.declared)
     options = plans.check_rule(opts.merged(plans.with_edits(old, edits)))
     if canonical(options) == row.declared:
@@ -245,6 +257,8 @@ def _set_options(change: Change, row: ScheduleRow, options: dict[str, Any]) -> N
     if not (options.get("reboot") and row.booted):
         row.booted = first_boot(options, DATA, now)
     row.update_switch()
+    _announce_placements(change, [options])
+    row.update_placement()
     if was_active != row.active or row.plan.rule_for(row.name) != before.rule_for(row.name):
         row.aim(now)
     schedule_rows.save(change.db, [row])
@@ -264,7 +278,8 @@ def _reconsider_runs(change: Change, row: ScheduleRow, before: Plan) -> None:
             if run.lane_kind == LaneKind.NEW:  # admission will choose its lane by these
                 transitions.set_queue(change, run, queue, priority)
             else:
-                transitions.move_to_queue(change, [run], run.lane._replace(queue=queue), priority)
+                lane = run.lane._replace(queue=queue, hosts=placement_of(options))
+                transitions.move_to_queue(change, [run], lane, priority)
     control.reconsider_windows(change, ids)
     overlap.release(change, [row.id])
 

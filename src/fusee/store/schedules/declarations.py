@@ -11,7 +11,7 @@ import msgspec
 from fusee.model import options as opts
 from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
 from fusee.model.jobs.lanes import decode_placement
-from fusee.model.nodes.hosts import Host, Placement, placement_of
+from fusee.model.nodes.hosts import Host, Placement
 from fusee.model.schedules.plans import ON, Plan, plan_of, surviving_edits, switch_of
 from fusee.store import catalog, fleet
 from fusee.store.catalog import DECLARED, RETIRED, STORED, canonical
@@ -114,7 +114,7 @@ def _insert(change: Change, specs: list[ScheduleSpec], texts: dict[str, str], or
         switch = switch_of(options, None)
         cursor = plan_of(texts[name], None, zone).next_after(name, now) if switch == ON else None
         booted = first_boot(options, origin, now)
-        placed = schedule_rows.placement_columns(placement_of(options))
+        placed = schedule_rows.placement_columns(options)
         rows.append((name, zone, switch, cursor, booted, texts[name], *placed))
     shared = {"app": change.app, "origin": origin, "created": now, "changed": now, "aimed": now}
     change.db.insert("fusee_schedule", _NEW, rows, shared=shared)
@@ -129,7 +129,7 @@ def first_boot(options: dict[str, object], origin: str, now: int) -> int | None:
 
 def _redeclare(change: Change, row: ScheduleRow, declared: str, origin: str) -> None:
     before, was_active, is_taken_over = row.plan, row.active, row.origin != origin
-    row.retired, row.origin = 0, origin
+    row.retired, row.origin, row.template = 0, origin, None
     if is_taken_over and origin == DECLARED:
         what = "data schedule" if row.is_data else "stored command"
         detail = f"a node's declaration replaced the {what}; it retires when no node has it"
@@ -178,9 +178,13 @@ def replan(change: Change, row: ScheduleRow, before: Plan) -> None:
         pausing = firing.unfinished(change, row, waiting_only=True)
         control.withdraw(change, pausing, "its loop was changed")
         row.aim(now, after=now + int(plan.options.get("idle", 0) * SECOND) if pausing else now)
-    elif (plan.loops, plan.rule_for(row.name)) != (before.loops, before.rule_for(row.name)):
+    elif _times_of(plan, row.name) != _times_of(before, row.name):
         row.aim(now)
         control.reconsider_windows(change, firing.unfinished(change, row, waiting_only=True))
+
+
+def _times_of(plan: Plan, name: str) -> tuple[object, ...]:
+    return plan.loops, plan.is_template, plan.rule_for(name)
 
 
 def _retire(change: Change) -> None:
@@ -193,13 +197,8 @@ def _retire(change: Change) -> None:
     sql = "SELECT id, name FROM fusee_schedule WHERE app = ? AND origin = ? AND retired = 0"
     gone = [row for row, name in db.query(sql, app, DECLARED) if name not in alive.schedules]
     rows = _without_those_of_absent_hosts(change, schedule_rows.locked(db, gone))
-    for row in rows:  # `changed` keeps the cursor's place, in case it is declared again
-        row.changed = min(change.now, (row.next_run or change.now + 1) - 1)
-        row.retired, row.next_run = 1, None
-        change.note(row.name, "retired", "retired: no live node declares it")
-        if row.plan.loops:  # its jobs stand for no work of their own
-            pausing = firing.unfinished(change, row, waiting_only=True)
-            control.withdraw(change, pausing, "its loop has retired")
+    for row in rows:
+        put_to_rest(change, row, "no live node declares it")
     schedule_rows.save(db, rows, ["retired", "next_run", "changed"])
     change.version |= bool(rows)
     sql = "DELETE FROM fusee_schedule WHERE app = ? AND retired = 1 AND name IN ?"
@@ -208,6 +207,16 @@ def _retire(change: Change) -> None:
         if origin == DECLARED and task.name not in alive.commands:
             sql = "UPDATE fusee_task SET origin = ? WHERE app = ? AND name = ?"
             db.execute(sql, RETIRED, app, task.name)
+
+
+def put_to_rest(change: Change, row: ScheduleRow, cause: str) -> None:
+    """`changed` keeps the cursor's place, in case it comes back."""
+    row.changed = min(change.now, (row.next_run or change.now + 1) - 1)
+    row.retired, row.next_run = 1, None
+    change.note(row.name, "retired", f"retired: {cause}")
+    if row.plan.loops:  # its jobs stand for no work of their own
+        pausing = firing.unfinished(change, row, waiting_only=True)
+        control.withdraw(change, pausing, "its loop has retired")
 
 
 def _without_those_of_absent_hosts(change: Change, rows: list[ScheduleRow]) -> list[ScheduleRow]:

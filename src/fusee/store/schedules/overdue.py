@@ -14,7 +14,7 @@ def overdue_at(row: ScheduleRow, coverage: Coverage) -> int | None:
     each night would hide a daily job that never succeeds.
     """
     limit = row.plan.options.get("overdue")
-    if not limit or row.switch != ON or row.retired:
+    if not limit or row.switch != ON or row.retired or row.plan.is_template:
         return None
     since = max(row.last_success or 0, row.changed)
     deadline = since + int(limit * SECOND)

@@ -4,8 +4,9 @@ A deploy writes only the first part, an operator the second, and the runs the th
 functions `plan_of` and `switch_of` merge them into what the schedule does.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -14,9 +15,12 @@ from fusee.errors import NotFound, suggest
 from fusee.model import limits
 from fusee.model.jobs import gates
 from fusee.model.jobs.lanes import decode_placement, encode_placement, placement_key
-from fusee.model.nodes.hosts import Host, Placement
+from fusee.model.nodes.hosts import Host, placement_of
+from fusee.model.schedules import each_host
 from fusee.model.schedules.plans import ON, Plan, plan_of, switch_of
 from fusee.store.db.dialects.base import Session
+
+TEMPLATES = -1  # This is their placement key. No node fires them.
 
 
 class ScheduleRow(Struct, array_like=True, gc=False):
@@ -100,7 +104,7 @@ class ScheduleRow(Struct, array_like=True, gc=False):
 
     def update_placement(self) -> None:
         """Must follow each change of the declaration or the edits."""
-        self.hosts, self.placement = placement_columns(self.plan.lane.hosts)
+        self.hosts, self.placement = placement_columns(self.plan.options)
 
     def aim(self, now: int, after: int | None = None) -> None:
         """Sets the cursor afresh. Times that passed while it was off are not made up for."""
@@ -122,8 +126,11 @@ class ScheduleRow(Struct, array_like=True, gc=False):
 COLUMNS = ScheduleRow.__struct_fields__
 
 
-def placement_columns(placement: Placement) -> tuple[str | None, int]:
-    return encode_placement(placement), placement_key(placement)
+def placement_columns(options: Mapping[str, Any]) -> tuple[str | None, int]:
+    """The columns `hosts` and `placement`."""
+    placement = placement_of(options)
+    key = TEMPLATES if each_host.is_template(options) else placement_key(placement)
+    return encode_placement(placement), key
 
 
 def placements_of(db: Session, app: str, host: Host) -> list[int]:
@@ -133,6 +140,12 @@ def placements_of(db: Session, app: str, host: Host) -> list[int]:
     )
     own = [key for key, hosts in rows if host.matches(decode_placement(hosts))]
     return [placement_key(()), *sorted(own)]
+
+
+def copies_of(db: Session, app: str, template: str) -> list[str]:
+    """The names of a template's copies on the hosts that match it now."""
+    sql = "SELECT name FROM fusee_schedule WHERE app = ? AND placement > 0 AND retired = 0"
+    return sorted(db.column(f"{sql} AND template = ?", app, template))
 
 
 def select(db: Session, rest: str, *values: object) -> list[ScheduleRow]:

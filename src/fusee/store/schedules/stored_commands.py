@@ -14,7 +14,7 @@ from fusee.store.catalog import RETIRED, STORED
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import control
 from fusee.store.jobs.change import Change
-from fusee.store.schedules import data_schedules, declarations, firing, schedule_rows
+from fusee.store.schedules import data_schedules, declarations, firing, host_copies, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 
 IMPORTED = "imported"  # among a task's options: the file that it came from, and what that said
@@ -76,6 +76,7 @@ def store_all(change: Change, commands: Sequence[tuple[TaskSpec, ScheduleSpec | 
     tasks = [task for task, _ in commands]
     _make_way_for_items(change, tasks)
     changed |= declarations.save(change, with_item_specs(tasks), timed, STORED)
+    host_copies.update(change)
     return changed
 
 
@@ -121,6 +122,7 @@ def remove(change: Change, name: str) -> None:
     _drop_schedule(change, name)
     for spec in with_item_specs([task]):
         _delete_task(change, spec.name)
+    host_copies.update(change)
     change.note(name, "removed", "removed by an operator")
 
 
@@ -139,7 +141,10 @@ def _drop_schedule(change: Change, name: str) -> bool:
 
 def _refuse_declared(change: Change, name: str) -> None:
     found = catalog.lookup(change.db, change.app, name)
-    if found and Entry(*found, schedule_rows.find(change.db, change.app, name)).is_declared:
+    row = schedule_rows.find(change.db, change.app, name)
+    if row and row.template:
+        raise host_copies.follows_template(row)
+    if found and Entry(*found, row).is_declared:
         raise UsageError(
             f"{name!r} is declared in code or a file, and would come back at the next start. "
             f"Change it there, or use `fusee off {name}`."

@@ -14,7 +14,7 @@ from fusee.store import catalog
 from fusee.store.catalog import STORED, canonical
 from fusee.store.jobs import control, insert
 from fusee.store.jobs.change import Change
-from fusee.store.schedules import data_schedules, declarations, firing, schedule_rows
+from fusee.store.schedules import data_schedules, declarations, firing, host_copies, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.store.schedules.stored_commands import IMPORTED, store_command, stored_options
 
@@ -50,6 +50,11 @@ def switch(change: Change, name: str, wish: str, by: str = "an operator") -> Non
     schedule_rows.save(change.db, [row])
     if is_news:
         change.note(name, wish, f"{_DONE[wish]} by {by}")
+    if row.plan.is_template:
+        declarations.lock_app(change)
+        host_copies.update(change)
+        for copy in schedule_rows.copies_of(change.db, change.app, name):
+            switch(change, copy, wish, by)
 
 
 def _pending(change: Change, row: ScheduleRow) -> list[int]:
@@ -69,11 +74,26 @@ def retired(name: str) -> str:
     return f"{name!r} is retired: no live node declares it, so none could run it."
 
 
-def trigger(change: Change, name: str) -> tuple[int, bool]:
-    """The job that runs it now, and whether this call made that job."""
+def trigger(change: Change, name: str) -> list[tuple[int, bool]]:
+    """The job that runs it now, and whether this call made that job. A template has several."""
     row = _locked(change, name)
     if row.retired:
         raise UsageError(retired(name))
+    return [_trigger_one(change, one) for one in _itself_or_copies(change, row)]
+
+
+def _itself_or_copies(change: Change, row: ScheduleRow) -> list[ScheduleRow]:
+    if not row.plan.is_template:
+        return [row]
+    if copies := schedule_rows.copies_of(change.db, change.app, row.name):
+        return [_locked(change, copy) for copy in copies]
+    raise UsageError(
+        f"{row.name!r} runs on each matching host, and none has had a node yet. "
+        "`fusee hosts` lists the hosts."
+    )
+
+
+def _trigger_one(change: Change, row: ScheduleRow) -> tuple[int, bool]:
     overlap = row.plan.options.get("overlap", "skip")
     # Where runs may follow or overlap one another, only one that has not started stands in.
     if overlap == "skip":
@@ -92,7 +112,7 @@ def trigger(change: Change, name: str) -> tuple[int, bool]:
         gate = row.gate(change.app)
         run = firing.run_of(row, change.now, gate, is_blocked=gate is not None)
         [job] = firing.add_runs(change, [run], by_hand=True)
-    change.note(name, "triggered", f"triggered by hand as job {job}", job)
+    change.note(row.name, "triggered", f"triggered by hand as job {job}", job)
     return job, True
 
 
@@ -110,6 +130,10 @@ def edit(
         changed = _edit_stored(change, name, values)
     elif (row := _locked(change, name)).is_data:
         changed = data_schedules.edit(change, row, values)
+    elif row.template:
+        if values:
+            raise host_copies.follows_template(row)
+        changed = False
     else:
         changed = _edit_declared(change, row, values)
     if enabled is not None:
@@ -120,17 +144,23 @@ def edit(
             raise UsageError(
                 f"{name!r} makes no jobs now, so it has no next run; switch it on first."
             )
-        if row.plan.loops:
-            control.withdraw(change, firing.unfinished(change, row, waiting_only=True), "put off")
-        # A cursor in the past would count every time since then as missed.
-        next_run = max(next_run, change.now)
-        row.next_run, row.aimed, row.backoff, row.changed = next_run, None, 0, change.now
-        schedule_rows.save(change.db, [row])
+        for one in _itself_or_copies(change, row):
+            if one.active:
+                _move_cursor(change, one, next_run)
     told = list(values) if changed else []
     if next_run is not None:
         told.append("next run")
     if told:
         change.note(name, "edited", f"{', '.join(told)} changed by {by}")
+
+
+def _move_cursor(change: Change, row: ScheduleRow, next_run: int) -> None:
+    if row.plan.loops:
+        control.withdraw(change, firing.unfinished(change, row, waiting_only=True), "put off")
+    # A cursor in the past would count every time since then as missed.
+    row.next_run = max(next_run, change.now)
+    row.aimed, row.backoff, row.changed = None, 0, change.now
+    schedule_rows.save(change.db, [row])
 
 
 def _edit_stored(change: Change, name: str, values: Mapping[str, Any]) -> bool:
@@ -151,7 +181,7 @@ def _edit_stored(change: Change, name: str, values: Mapping[str, Any]) -> bool:
 def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) -> bool:
     if row.plan.loops:
         values = {"workers" if name == "loop" else name: value for name, value in values.items()}
-    if fixed := [name for name in values if name in opts.COMMAND]:
+    if fixed := [name for name in values if name in opts.COMMAND or name == "each_host"]:
         raise UsageError(
             f"{row.name!r} is declared in code or a file, so its {fixed[0]} cannot be edited here; "
             "change the declaration and reload."
@@ -174,4 +204,7 @@ def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) 
     declarations.replan(change, row, before)
     schedule_rows.save(change.db, [row])
     declarations.rules_changed(change, {row.name})
+    if row.plan.is_template:
+        declarations.lock_app(change)
+        host_copies.update(change)
     return True

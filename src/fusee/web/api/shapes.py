@@ -256,6 +256,7 @@ class Named(Struct):
 
 class Triggered(Struct):
     job: int
+    jobs: Annotated[list[int], Meta(description="With each_host, one for each host.")]
     created: bool
 
 

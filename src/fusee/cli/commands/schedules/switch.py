@@ -60,6 +60,6 @@ def trigger(context: Context, name: str, as_json: bool) -> None:
     runs this once, and stays off.
     """
     found = switches.trigger(context.database(), name, context.target.declarations)
-    job = found["job"]
+    jobs = ("jobs " if found["jobs"][1:] else "job ") + ", ".join(map(str, found["jobs"]))
     what = f"Triggered {name}" if found["created"] else f"{name} is already waiting or running"
-    context.changed(f"{what} as job {job}", found if as_json else None)
+    context.changed(f"{what} as {jobs}", found if as_json else None)

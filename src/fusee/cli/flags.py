@@ -60,6 +60,9 @@ EXTRA_FLAGS = {
 system_crontab = click.option(
     "--system", is_flag=True, help="A crontab with a user column, as /etc/crontab."
 )
+any_host = click.option(
+    "--any-host", is_flag=True, help="On a server's database: let any host run it, not only this."
+)
 
 
 def flag(name: str, metavar: str, text: str, **more: Any) -> Decorator:

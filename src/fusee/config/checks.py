@@ -1,6 +1,7 @@
 """Finds every problem of a TOML file or a crontab. No job runs."""
 
 import re
+from collections import Counter
 
 from fusee.config import machine
 from fusee.config.app_check import check_app
@@ -17,13 +18,15 @@ from fusee.model.declarations.tasks import Declarations
 _TOML_TABLE = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+(?:\[|commands(?:\.|[ \t]*=[ \t]*\{))")
 
 
-def read(path: str, *, system: bool = False, user: str | None = None) -> Commands | TomlFile:
-    """A file in whichever of the two formats it has."""
+def read(
+    path: str, *, system: bool = False, user: str | None = None, names: Counter[str] | None = None
+) -> Commands | TomlFile:
+    """A file in whichever of the two formats it has. Crontabs that go together share `names`."""
     if path.lower().endswith(".py"):
         raise UsageError(f"{path} is Python, which is run and not imported: fusee -A {path} run.")
     data = read_bytes(path, toml_file.MAX_BYTES)
     if not (path.lower().endswith(".toml") or _TOML_TABLE.search(data)):
-        return specs.parse(data, path, system=system, user=user)
+        return specs.parse(data, path, system=system, user=user, names=names)
     if system or user:
         raise UsageError(f"--system and --user are for crontabs, and {path} is TOML.")
     return TomlFile(data, path)

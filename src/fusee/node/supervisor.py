@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 
+from fusee.model.nodes.hosts import this_host
 from fusee.errors import DatabaseUnavailable, FuseeError, UsageError
 from fusee.model.nodes import messages as m
 from fusee.node import journal
@@ -131,6 +132,8 @@ class Node:
             self.code.program.file_without_database if self.code.program else None
         )
         shown |= {"queues": queues, **neighbours.info(file_without_database)}
+        # Only the fork server has read the env file of a Python app.
+        shown["host"] = this_host(release.declarations.variables)
         member = self.member = Membership(database, settings.lease, shown)
         if not self._join(patience=self.server_patience if database.dialect.is_server else 60):
             return False

@@ -65,7 +65,7 @@ def reaches(db: Session, app: str) -> dict[int, Reach]:
         if settings.runs_stored_commands:
             tasks |= stored
         tasks.update([on_host(name, settings.host) for name in templates & tasks])
-        host = Host(settings.host, settings.labels.union(former_names[settings.host]))
+        host = Host(settings.host, settings.labels, frozenset(former_names[settings.host]))
         found[node] = Reach(release, settings.queues, tasks, host)
     return found
 

@@ -58,7 +58,8 @@ def _records(db: Session, database: Database) -> list[Record]:
         jobs_by_node[job.node].append(job)
 
     records = []
-    for known in _with_awaited(known_hosts.listed(db, app), placements):
+    awaited = {*problem_queries.schedules_by_placement(db, app, only_active=True), *ready}
+    for known in _with_awaited(known_hosts.listed(db, app), awaited):
         own_nodes, own = nodes_by_host[known.name], list(filter(known.host.matches, placements))
         period = live.coverage.maintenance.period_of(known.name)
         is_paused = live.coverage.maintenance.is_on(period)
@@ -97,7 +98,7 @@ def _commands(db: Session, app: str) -> dict[Placement, list[str]]:
     return found
 
 
-def _with_awaited(known: dict[str, KnownHost], placements: list[Placement]) -> list[KnownHost]:
+def _with_awaited(known: dict[str, KnownHost], placements: set[Placement]) -> list[KnownHost]:
     """Work may name a host that has never had a node, as after an import or by a slip."""
     answered = {name for one in known.values() for name in one.host.names}
     awaited = set(filter(None, map(hosts.sole_name, placements))) - answered

@@ -106,6 +106,14 @@ def zone_of(database: Database, name: str, edits: Mapping[str, Any]) -> str | No
     return edits.get("timezone") or (plan.options.get("timezone") if plan else None)
 
 
+def placement(database: Database, name: str) -> hosts.Placement:
+    """The `hosts` of a schedule, or of a command that has none."""
+    if plan := stored_plan(database, name):
+        return plan.lane.hosts
+    task = database.read(lambda db: catalog.find(db, database.app, name))
+    return hosts.placement_of(task.options if task else {})
+
+
 def exists(database: Database, name: str) -> bool:
     return stored_plan(database, name) is not None
 

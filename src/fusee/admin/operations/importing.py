@@ -1,27 +1,43 @@
-"""Stores a file's commands. Importing the same file again changes nothing."""
+"""Stores the commands of files. Importing the same files again changes nothing."""
 
+import os
+from collections import defaultdict
 from typing import Any, NamedTuple
 
+from fusee.admin.operations.ownership import ImportMark, Owner, mark_of, marked
 from fusee.config.commands import Command, Commands
 from fusee.config.problems import Problem, refuse
+from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.calls import keys
 from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec
+from fusee.model.nodes import hosts
+from fusee.model.nodes.hosts import Placement
 from fusee.model.schedules.plans import ON, command_specs
 from fusee.store import catalog
 from fusee.store.catalog import STORED
 from fusee.store.database import Database
 from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations, stored_commands, switches
-from fusee.store.schedules.stored_commands import IMPORTED, Entry, stored_options
+from fusee.store.schedules.stored_commands import Entry, stored_options
 
 NEW, CHANGED, UNCHANGED = "new", "changed", "unchanged"
+
+
+class Source(NamedTuple):
+    found: Commands
+    identity: str  # Tells this file from others.
+    is_crontab: bool
 
 
 class Step(NamedTuple):
     """What an import does with one command."""
 
+    source: Source
     command: Command
+    name: str  # It is stored under this one.
+    options: dict[str, Any]
+    mark: ImportMark
     action: str
     enabled: bool | None = None  # Whether it is to be on, as long as no operator has switched it.
     switches_on: bool = False
@@ -30,28 +46,14 @@ class Step(NamedTuple):
 
 class Outcome(NamedTuple):
     steps: list[Step]
-    stale: list[str]  # These came from an earlier import of this file, and are no longer in it.
-
-
-class _ImportMark(NamedTuple):
-    """Where a stored command came from. It is kept among the task's options, as a list."""
-
-    source: str
-    digest: str  # Of the options that the file gave it.
-
-
-def _mark_of(task: TaskSpec) -> _ImportMark | None:
-    stored = task.options.get(IMPORTED)
-    return _ImportMark(source=stored[0], digest=stored[-1]) if stored else None
-
-
-def _marked(task: TaskSpec, mark: _ImportMark) -> TaskSpec:
-    return task._replace(options=task.options | {IMPORTED: list(mark)})
+    stale: list[str]  # These came from an earlier import of these files, and are no longer in them.
+    spared: list[str]  # So did these, but they may be another host's, and run on this one too.
 
 
 class Import(NamedTuple):
-    found: Commands
-    source: str  # Tells this file from others.
+    sources: list[Source]
+    folders: list[str]  # Their real paths. What came from a file that has gone from one is stale.
+    owner: Owner
     switch_on: bool
 
     def preview(self, database: Database | None) -> Outcome:
@@ -67,13 +69,17 @@ class Import(NamedTuple):
             declarations.lock_app(change)
             have = stored_commands.entries(change.db, change.app)
             outcome = self._plan(have)
-            same = [step.command.task.name for step in outcome.steps if step.action == UNCHANGED]
-            catalog.save(change.db, change.app, self._moved([have[n].task for n in same]), STORED)
-            fresh = [self._specs(step) for step in outcome.steps if step.action != UNCHANGED]
+            same = [
+                _adopted(have[step.name].task, step.mark)
+                for step in outcome.steps
+                if step.action == UNCHANGED
+            ]
+            catalog.save(change.db, change.app, same, STORED)
+            fresh = [_specs(step) for step in outcome.steps if step.action != UNCHANGED]
             stored_commands.store_all(change, fresh)
             for step in outcome.steps:
                 if step.switches_on:
-                    switches.switch(change, step.command.task.name, ON, by="an import")
+                    switches.switch(change, step.name, ON, by="an import")
             if prune:
                 for name in outcome.stale:
                     stored_commands.remove(change, name)
@@ -82,70 +88,142 @@ class Import(NamedTuple):
         return database.change(store)
 
     def _plan(self, have: dict[str, Entry]) -> Outcome:
-        commands = {command.task.name: command for command in self.found.commands}
-        problems = []
-        for name, command in commands.items():
-            if name in have and have[name].is_declared:
-                cause = (
-                    f"{name!r} is already declared in code or a file; change it there, "
-                    "or rename this."
-                )
-                problems.append(Problem(self.found.source, command.line, cause))
-        refuse(problems)
         stored = {name: entry for name, entry in have.items() if entry.origin == STORED}
-        stale = []
+        by_name_in_file = defaultdict(list)
         for name, entry in stored.items():
-            mark = _mark_of(entry.task)
-            if name not in commands and mark and mark.source == self.source:
-                stale.append(name)
-        steps = [self._step(command, stored.get(name)) for name, command in commands.items()]
-        return Outcome(steps, stale)
+            mark = mark_of(entry.task)
+            for key in {name, mark.name if mark else name}:
+                by_name_in_file[key].append(entry)
+        steps: dict[str, Step] = {}
+        problems = []
+        for source in self.sources:
+            for command in source.found.commands:
+                try:
+                    earlier = self._earlier(command, by_name_in_file[command.task.name])
+                    name = earlier.task.name if earlier else self._new_name(command, have)
+                    if name in steps:
+                        other = steps[name].source.found.source
+                        raise UsageError(f"{name!r} is in {other} too; rename one of them.")
+                    steps[name] = self._step(source, command, name, earlier)
+                except UsageError as error:
+                    problems.append(Problem(source.found.source, command.line, str(error)))
+        refuse(problems)
+        left = [entry.task for name, entry in stored.items() if name not in steps]
+        return Outcome(list(steps.values()), *self._no_longer_there(left))
 
-    def _step(self, command: Command, entry: Entry | None) -> Step:
+    def _no_longer_there(self, tasks: list[TaskSpec]) -> tuple[list[str], list[str]]:
+        """The stale ones, and the spared ones."""
+        identities = {source.identity for source in self.sources}
+        stale, spared = [], []
+        for task in tasks:
+            mark = mark_of(task)
+            if mark and (mark.source in identities or os.path.dirname(mark.source) in self.folders):
+                if self.owner.may_prune(mark):
+                    stale.append(task.name)
+                elif not self.owner.other_host_of(task):
+                    spared.append(task.name)
+        return stale, spared
+
+    def _earlier(self, command: Command, namesakes: list[Entry]) -> Entry | None:
+        """The stored command that it stands for: this host's own, or else one that hosts share."""
+        if own := hosts.placement_of(command.options):
+            for entry in namesakes:
+                if hosts.placement_of(entry.task.options) == own:
+                    return entry
+            return next((one for one in namesakes if not _placed_by_import(one, self.owner)), None)
+        ours = [entry for entry in namesakes if not self.owner.other_host_of(entry.task)]
+        return min(ours, key=lambda entry: not hosts.placement_of(entry.task.options), default=None)
+
+    def _new_name(self, command: Command, have: dict[str, Entry]) -> str:
+        name, host = command.task.name, self.owner.host
+        if name in have and have[name].is_declared:
+            raise UsageError(
+                f"{name!r} is already declared in code or a file; change it there, or rename this."
+            )
+        if name not in have or have[name].origin != STORED:
+            return name
+        is_own = self.owner.placement_for(command.options, None) == (host,)
+        if not is_own or hosts.on_host(name, host) in have:
+            other = self.owner.other_host_of(have[name].task)
+            raise UsageError(
+                f"{name!r} is already stored, and belongs to the host {other}. Remove it with "
+                f"`fusee remove {name}`, or change where it runs with `fusee edit`."
+            )
+        return opts.check_name(hosts.on_host(name, host), "Its name")
+
+    def _step(self, source: Source, command: Command, name: str, entry: Entry | None) -> Step:
+        shared = {"notify": source.found.notify or None} if command.schedule else {}
+        env_files = [*source.found.env_files, *command.options.get("env_file", ())]
+        in_file = opts.merged(
+            shared, command.options, {"enabled": None, "env_file": env_files or None}
+        )
+        placement = self.owner.placement_for(in_file, entry and _placement_given_to(entry))
+        options = _placed(in_file, placement, is_crontab=source.is_crontab)
+        mark = ImportMark(
+            source.identity, command.task.name, self.owner.host, placement, keys.digest(in_file)
+        )
         if entry is None:
             action = NEW
-        elif self._same(command, entry):
+        elif _is_same(command, entry, mark, options):
             action = UNCHANGED
         else:
             action = CHANGED
+        step = Step(source, command, name, options, mark, action)
         if command.schedule is None:
-            return Step(command, action)
+            return step
         wanted = self.switch_on and opts.get(command.options, "enabled")
         if entry is None or entry.row is None:
-            return Step(command, action, enabled=wanted, status="ON" if wanted else "OFF")
+            return step._replace(enabled=wanted, status="ON" if wanted else "OFF")
         enabled = entry.row.plan.options.get("enabled")
         switches_on = wanted and enabled is False
         status = "ON" if switches_on else entry.row.switch.upper()
-        return Step(command, action, enabled=enabled, switches_on=switches_on, status=status)
+        return step._replace(enabled=enabled, switches_on=switches_on, status=status)
 
-    def _same(self, command: Command, entry: Entry) -> bool:
-        """An operator's edits stand for as long as the file says what it said."""
-        name, options = command.task.name, self._options(command)
-        mark = _mark_of(entry.task)
-        if mark and mark.digest == keys.digest(options):
-            return True
-        zone = {"timezone": entry.row.zone} if entry.row else {}
-        before = opts.merged(zone, stored_options(entry.task, entry.row), {"enabled": None})
-        if entry.row and command.schedule:  # A start without an offset is read in that zone.
-            return command_specs(name, before) == command_specs(name, zone | options)
-        return before == options
 
-    def _moved(self, tasks: list[TaskSpec]) -> list[TaskSpec]:
-        """Marks tasks from another file as this one's, so that pruning the other leaves them."""
-        moved = []
-        for task in tasks:
-            mark = _mark_of(task)
-            if mark and mark.source != self.source:
-                moved.append(_marked(task, mark._replace(source=self.source)))
-        return moved
+def _adopted(task: TaskSpec, mark: ImportMark) -> TaskSpec:
+    """Marks an unchanged command as this file's, so that pruning its earlier file leaves it."""
+    earlier = mark_of(task)
+    if earlier is None:  # It was added by hand.
+        return task
+    host = earlier.host if earlier.placement == (earlier.host,) else mark.host
+    return marked(task, earlier._replace(source=mark.source, host=host))
 
-    def _options(self, command: Command) -> dict[str, Any]:
-        shared = {"notify": self.found.notify or None} if command.schedule else {}
-        files = [*self.found.env_files, *command.options.get("env_file", ())]
-        return opts.merged(shared, command.options, {"enabled": None, "env_file": files or None})
 
-    def _specs(self, step: Step) -> tuple[TaskSpec, ScheduleSpec | None]:
-        options = self._options(step.command)
-        off = {"enabled": False} if step.enabled is False else {}
-        task, schedule = command_specs(step.command.task.name, options | off)
-        return _marked(task, _ImportMark(self.source, keys.digest(options))), schedule
+def _placed_by_import(entry: Entry, owner: Owner) -> bool:
+    """Whether an import has made it another host's own."""
+    mark = mark_of(entry.task)
+    return bool(mark and mark.placement and owner.other_host_of(entry.task))
+
+
+def _placement_given_to(entry: Entry) -> Placement:
+    mark = mark_of(entry.task)
+    return mark.placement if mark else hosts.placement_of(entry.task.options)
+
+
+def _placed(options: dict[str, Any], placement: Placement, *, is_crontab: bool) -> dict[str, Any]:
+    if not placement:
+        return options
+    placed = options | {"hosts": list(placement)}
+    if is_crontab and (host := hosts.sole_name(placement)):
+        # The same command on another host is other work, which must not hold this one up.
+        placed["group"] = hosts.on_host(options["group"], host)
+    return placed
+
+
+def _is_same(command: Command, entry: Entry, mark: ImportMark, options: dict[str, Any]) -> bool:
+    """An operator's edits stand for as long as the file says what it said."""
+    earlier = mark_of(entry.task)
+    if earlier and (earlier.digest, earlier.placement) == (mark.digest, mark.placement):
+        return True
+    zone = {"timezone": entry.row.zone} if entry.row else {}
+    before = opts.merged(zone, stored_options(entry.task, entry.row), {"enabled": None})
+    if entry.row and command.schedule:  # A start without an offset is read in that zone.
+        name = entry.task.name
+        return command_specs(name, before) == command_specs(name, zone | options)
+    return before == options
+
+
+def _specs(step: Step) -> tuple[TaskSpec, ScheduleSpec | None]:
+    off = {"enabled": False} if step.enabled is False else {}
+    task, schedule = command_specs(step.name, step.options | off)
+    return marked(task, step.mark), schedule

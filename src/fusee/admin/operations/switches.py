@@ -10,10 +10,12 @@ from typing import Any
 from fusee.admin.listings import schedules
 from fusee.admin.listings.records import Record
 from fusee.admin.operations.enqueue import enqueue
+from fusee.admin.operations.ownership import Owner
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.declarations.tasks import COMMAND, Declarations, TaskSpec
 from fusee.model.jobs.raises import Snooze
+from fusee.model.nodes.hosts import on_host, placement_of
 from fusee.model.schedules.plans import OFF, ON, STOP, command_specs
 from fusee.store import catalog
 from fusee.store.catalog import RETIRED, STORED
@@ -34,10 +36,15 @@ def add(
     *,
     replace: bool = False,
     declared: Declarations | None = None,
+    owner: Owner | None = None,
 ) -> bool:
-    """Stores a command. False if the very same was there; another one needs `replace`."""
-    task, schedule = command_specs(name, opts.merged(options, {"enabled": None}))
+    """Stores a command. False if the very same was there; another one needs `replace`.
+
+    Without an `owner`, only its own options say where it runs.
+    """
     off = options.get("enabled") is False
+    options = opts.merged(options, {"enabled": None})
+    _, schedule = command_specs(name, options)
     if off and schedule is None:
         raise UsageError(f"{name!r} has no schedule, so it cannot be switched off.")
     if declared and any(spec.name == name for spec in declared.tasks):
@@ -46,7 +53,8 @@ def add(
     def store(change: Change) -> bool:
         declarations.lock_app(change)
         before = _origin_of(change.db, change.app, name)
-        changed = stored_commands.store_command(change, task, schedule)
+        placed = _placed(change, name, options, owner) if owner else options
+        changed = stored_commands.store_command(change, *command_specs(name, placed))
         if changed and before == STORED and not replace:
             raise UsageError(
                 f"{name!r} already exists in {database.shown}. Change it with `fusee edit`, or "
@@ -61,6 +69,21 @@ def add(
         return changed
 
     return database.change(store)
+
+
+def _placed(change: Change, name: str, options: Mapping[str, Any], owner: Owner) -> dict[str, Any]:
+    """A command that is replaced stays where it was, unless a flag says otherwise."""
+    task, origin = catalog.lookup(change.db, change.app, name) or (None, None)
+    before = None
+    if task and origin == STORED:
+        if owner.stated is None and (other := owner.other_host_of(task)):
+            raise UsageError(
+                f"{name!r} already exists, and belongs to the host {other}. Give this one another "
+                f"name, such as {on_host(name, owner.host)}, or say with --hosts where the "
+                "replacement is to run."
+            )
+        before = placement_of(task.options)
+    return opts.merged(options, {"hosts": owner.placement_for(options, before) or None})
 
 
 def switch(

@@ -6,7 +6,7 @@ import shutil
 from collections import Counter
 
 from fusee.config.commands import Commands
-from fusee.config.crontab import reading
+from fusee.config.crontab import folders, reading
 from fusee.config.crontab.reading import CronJob
 from fusee.config.crontab.variables import home_of
 from fusee.config.files import read_bytes, source_name
@@ -17,15 +17,13 @@ from fusee.model.declarations.tasks import Declarations
 from fusee.system.processes.accounts import own_name
 
 _AS_CRON = {"at_most_once": True, "on_error": "continue", "missed": "skip", "inherit_env": False}
-_SPOOL = re.compile(r"/var/(?:spool/cron(?:/crontabs|/tabs)?|cron/tabs|at/tabs)/([^/]+)")
 
 
 def declarations(paths: list[str], *, system: bool = False) -> Declarations:
     """The lines of files that run together. Raises UsageError, which names each bad line."""
     declared = Declarations([], [], [])
     names: Counter[str] = Counter()
-    distinct = {os.path.realpath(path): path for path in paths}
-    for path in distinct.values():
+    for path in paths:
         found = parse(read_bytes(path, reading.MAX_BYTES), path, system=system, names=names)
         refuse(found.problems)
         declared = declared.plus(found.declarations())
@@ -42,11 +40,11 @@ def parse(
 ) -> Commands:
     """Where cron keeps a file says whose it is, and whether it has a user column."""
     place = os.path.abspath(path)
-    system = system or place == "/etc/crontab" or os.path.dirname(place) == "/etc/cron.d"
+    folder, name = os.path.split(place)
+    system = system or place == "/etc/crontab" or folder == folders.SYSTEM_FOLDER
     if system and user:
         raise UsageError("A system crontab names the user on each line; leave out --user.")
-    spooled = _SPOOL.fullmatch(place)
-    owner = user or (spooled[1] if spooled else own_name())
+    owner = user or (name if folders.SPOOL.fullmatch(folder) else own_name())
     source = source_name(path)
     table = reading.parse_crontab(data, system=system, source=source, owner=owner, names=names)
     found = Commands(source, notes=table.notes, problems=table.problems)

@@ -90,12 +90,16 @@ class Variables:
 
 def default_path() -> str:
     """Ubuntu starts cron with -P, so its jobs get the system's PATH and not cron's short one."""
+    return _UBUNTU_PATH if "ubuntu" in system_family() else _CRON_PATH
+
+
+def system_family() -> set[str]:
+    """The Linux distribution, and those that it is like."""
     try:
         system = platform.freedesktop_os_release()
     except OSError:
-        return _CRON_PATH
-    family = [system["ID"], *system.get("ID_LIKE", "").split()]
-    return _UBUNTU_PATH if "ubuntu" in family else _CRON_PATH
+        return set()
+    return {system["ID"], *system.get("ID_LIKE", "").split()}
 
 
 def _delay(value: str) -> float | None:

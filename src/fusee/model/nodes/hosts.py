@@ -21,26 +21,28 @@ _WILDCARDS = frozenset("*?")
 
 class Host(NamedTuple):
     name: str
-    other_names: frozenset[str] = frozenset()  # Its labels, and the names that it had before.
+    labels: frozenset[str] = frozenset()
+    former_names: frozenset[str] = frozenset()  # Only these very names match, and no pattern.
 
     @property
     def plays_all(self) -> bool:
-        return EVERY_HOST in self.other_names
+        return EVERY_HOST in self.labels
 
     @property
     def names(self) -> frozenset[str]:
-        return self.other_names | {self.name}
+        return self.labels | self.former_names | {self.name}
 
     def matches(self, placement: Placement) -> bool:
-        if not placement or self.plays_all:
+        if not placement or self.plays_all or not self.names.isdisjoint(placement):
             return True
         from fnmatch import fnmatchcase
 
-        return any(fnmatchcase(name, pattern) for pattern in placement for name in self.names)
+        patterns = [pattern for pattern in placement if not _WILDCARDS.isdisjoint(pattern)]
+        return any(fnmatchcase(name, one) for one in patterns for name in (self.name, *self.labels))
 
 
-def this_host() -> str:
-    if given := os.environ.get(VARIABLE):
+def this_host(from_env_files: Mapping[str, str] | None = None) -> str:
+    if given := (from_env_files or {}).get(VARIABLE) or os.environ.get(VARIABLE):
         return check_host(given, VARIABLE)
     import socket
 

@@ -85,7 +85,7 @@ class Membership:
     def read_host(self, db: Session) -> Host:
         name, labels = self.info["host"], self.info.get("labels", ())
         former_names = known_hosts.former_names(db, self.database.app)[name]
-        return Host(name, frozenset([*labels, *former_names]))
+        return Host(name, frozenset(labels), frozenset(former_names))
 
     def join(self) -> None:
         def insert(db: Session) -> int:

@@ -22,7 +22,7 @@ class KnownHost(NamedTuple):
 
     @property
     def host(self) -> Host:
-        return Host(self.name, frozenset([*self.labels, *self.former_names]))
+        return Host(self.name, frozenset(self.labels), frozenset(self.former_names))
 
 
 def listed(db: Session, app: str) -> dict[str, KnownHost]:
@@ -71,6 +71,21 @@ def note_departure(db: Session, app: str, node: int, last_seen: int) -> None:
     host = db.value("SELECT host FROM fusee_node_host WHERE node = ?", node)
     sql = "UPDATE fusee_host SET seen = ? WHERE app = ? AND name = ? AND seen < ?"
     db.execute(sql, last_seen, app, host or "", last_seen)
+
+
+def rename(db: Session, app: str, now: int, old: str, new: str) -> None:
+    """From now on `new` also answers to `old`, and to the names that `old` answered to."""
+    labels = db.value("SELECT labels FROM fusee_host WHERE app = ? AND name = ?", app, old)
+    columns = ["app", "name", "labels", "seen"]
+    kept = {"labels": "fusee_host.labels", "seen": "fusee_host.seen", "successor": "NULL"}
+    db.upsert("fusee_host", columns, [(app, new, labels, now)], merge=kept)
+    db.execute("UPDATE fusee_host SET successor = ? WHERE app = ? AND successor = ?", new, app, old)
+    db.upsert("fusee_host", ["app", "name", "seen", "successor"], [(app, old, now, new)])
+
+
+def forget(db: Session, app: str, name: str) -> None:
+    sql = "DELETE FROM fusee_host WHERE app = ? AND (name = ? OR successor = ?)"
+    db.execute(sql, app, name, name)
 
 
 def host_of(node: str) -> str:

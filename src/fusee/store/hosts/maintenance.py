@@ -62,3 +62,12 @@ def end(change: Change, host: str | None) -> bool:
 
 def _in_words(host: str) -> str:
     return "every host" if host == EVERY_HOST else host
+
+
+def hand_over(change: Change, old: str, new: str | None) -> None:
+    """A host that is renamed stays in maintenance. With None, it has gone."""
+    db, app = change.db, change.app
+    if new and (period := read(db, app, change.now).current.get(old)):
+        db.upsert("fusee_maintenance", ["app", "host", "began", "ends"], [(app, new, *period)])
+    db.execute("DELETE FROM fusee_maintenance WHERE app = ? AND host = ?", app, old)
+    change.signals = True

@@ -8,7 +8,8 @@ import msgspec
 
 from fusee.model import states
 from fusee.model.declarations.tasks import TaskSpec
-from fusee.model.jobs.lanes import LANE_FACTS, Lane, LaneKind
+from fusee.model.jobs.lanes import LANE_FACTS, Lane, LaneKind, encode_placement
+from fusee.model.nodes.hosts import Placement
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
 from fusee.store.queries.ready_lanes import READY_ROWS
@@ -92,6 +93,12 @@ def running_jobs(db: Session, app: str) -> list[RunningJob]:
         app,
     )
     return sorted(map(RunningJob._make, rows), key=lambda job: (job.started, job.id))
+
+
+def placed_on(db: Session, app: str, placements: list[Placement]) -> list[int]:
+    """The unfinished jobs that have one of these as their `hosts`. It reads all unfinished jobs."""
+    sql = "SELECT id FROM fusee_job NOT INDEXED WHERE app = ? AND hosts = ?"
+    return [job for one in placements for job in db.column(sql, app, encode_placement(one))]
 
 
 def backlogs(db: Session, app: str) -> list[Backlog]:

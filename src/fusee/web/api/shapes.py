@@ -327,6 +327,21 @@ class Host(Struct):
     commands: list[str]
 
 
+class NewName(Struct, forbid_unknown_fields=True):
+    name: str
+
+
+class RenamedHost(Struct):
+    host: str
+    moved: list[str]
+
+
+class RetiredHost(Struct):
+    host: str
+    switched_off: list[str]
+    cancelled: int
+
+
 class Lock(Struct):
     name: str
     scope: Literal["machine", "cluster"]

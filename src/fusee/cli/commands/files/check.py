@@ -11,7 +11,7 @@ from fusee.errors import UsageError
 
 
 @click.command()
-@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.argument("files", nargs=-1, metavar="[PATH]...")
 @flags.system_crontab
 @click.option("--syntax-only", is_flag=True, help="Do not look for programs, folders and users.")
 @output.json_option
@@ -19,12 +19,13 @@ from fusee.errors import UsageError
 def check(
     context: Context, files: tuple[str, ...], system: bool, syntax_only: bool, as_json: bool
 ) -> int:
-    """List every problem of a TOML file, a crontab or a Python app.
+    """List every problem of a TOML file, a crontab, a folder of crontabs or a Python app.
 
     Without a file, it checks the app. No job runs, and no database is opened.
     """
     from fusee.config import checks
     from fusee.config.app_check import check_app
+    from fusee.config.crontab import folders
     from fusee.config.sources import source_from
 
     names = list(files)
@@ -35,6 +36,11 @@ def check(
     is_python_target = not files and not context.target.toml_file
     problems = []
     lines: list[str] = []
+    if files:
+        chosen = folders.select(files)
+        lines += [f"Skipped, as cron does: {skipped}" for skipped in chosen.skipped]
+        if not (names := chosen.files):
+            lines.append(f"There is no crontab in {', '.join(files)}.")
     for name in names:
         if is_python_target or name.lower().endswith(".py"):
             declared, found = check_app(source_from(name, os.getcwd()), syntax_only=syntax_only)

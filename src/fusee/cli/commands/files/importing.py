@@ -1,4 +1,4 @@
-"""`fusee import`: stores the jobs of a file, and says how to move over from cron."""
+"""`fusee import`: stores the jobs of files, and says how to move over from cron."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ import click
 
 from fusee.cli import flags, formats, output, tables
 from fusee.cli.context import Context, pass_context
-from fusee.config.files import STANDARD_INPUT
+from fusee.config.files import STANDARD_INPUT, source_name
 from fusee.errors import DatabaseError, DatabaseUnavailable, UsageError
 from fusee.model import options as opts
 from fusee.model.text import paths
@@ -19,8 +19,10 @@ from fusee.model.text.cleaning import printable
 from fusee.timing.durations import format_duration
 
 if TYPE_CHECKING:
-    from fusee.admin.operations.importing import Import, Outcome, Step
+    from fusee.admin.operations.importing import Import, Outcome, Source, Step
+    from fusee.admin.operations.ownership import Owner
     from fusee.config.commands import Commands
+    from fusee.config.toml.toml_file import TomlFile
 
 _MAX_SECTION_LINES = 50
 _NOT_IMPORTED: list[str] = ["database", "name", "durability", "app"]
@@ -30,6 +32,7 @@ _COLUMNS: dict[str, Any] = {
     "IMPORT": "action",
     "STATUS": "status",
     "WHEN": "when",
+    "HOSTS": lambda record: ",".join(record["hosts"] or ()) or None,
     "USER": "user",
     "COMMAND": lambda record: formats.shorten(_text(record["command"]), 60),
 }
@@ -42,106 +45,163 @@ _DIFFERENCES = (
 
 
 @click.command("import")
-@click.argument("file")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @flags.system_crontab
 @click.option("--user", metavar="NAME", help="Whose crontab it is, if not your own.")
+@flags.flag(
+    "hosts",
+    "NAME",
+    "Where the jobs run. Repeatable. Default: on a server's database, this host.",
+    multiple=True,
+)
+@flags.any_host
 @click.option("--on", is_flag=True, help="Switch them on, except where an operator has switched.")
 @click.option(
-    "--prune", is_flag=True, help="Remove what came from this file and is no longer in it."
+    "--prune", is_flag=True, help="Remove what this host imported from here and is now gone."
 )
 @click.option("--dry-run", is_flag=True, help="Show what would happen, and store nothing.")
 @output.json_option
 @pass_context
 def import_(
-    context: Context,
-    file: str,
-    system: bool,
-    user: str | None,
-    on: bool,
-    prune: bool,
-    dry_run: bool,
-    as_json: bool,
+    context: Context, /, on: bool, prune: bool, dry_run: bool, as_json: bool, **given: Any
 ) -> None:
-    """Store the jobs of a crontab or a TOML file, switched off.
+    """Store the jobs of crontabs, a folder of crontabs or TOML files, switched off.
 
     \b
       crontab -l | fusee import -
-      fusee import --system /etc/cron.d/backup --dry-run
+      fusee import /etc/crontab /etc/cron.d --dry-run
     """
-    from fusee.admin.operations.importing import Import
+    from fusee.admin.operations.importing import Import, Source
+    from fusee.admin.operations.ownership import owner_of
     from fusee.config import checks
-    from fusee.config.problems import refuse
+    from fusee.config.crontab import folders
     from fusee.config.toml.toml_file import TomlFile
 
-    parsed = checks.read(file, system=system, user=user)
-    found = checks.commands_of(parsed)
-    is_crontab = not isinstance(parsed, TomlFile)
-    try:
-        refuse(found.problems)
-    except UsageError as error:
-        raise UsageError(f"{error}\nNothing was imported.") from None
-    if prune and not found.commands:  # This is what a failed `crontab -l` gives.
+    request = _Request(**given)
+    chosen = folders.select(request.paths)
+    files = _read(request, chosen.files)
+    sources = []
+    for path, file in files.items():
+        is_crontab = not isinstance(file, TomlFile)
+        identity = request.identity(path, is_crontab=is_crontab)
+        sources.append(Source(checks.commands_of(file), identity, is_crontab))
+    if prune and not any(source.found.commands for source in sources):
+        # This is what a failed `crontab -l` gives.
+        named = ", ".join(map(source_name, request.paths))
         raise UsageError(
-            f"{found.source} has no jobs, so --prune would remove them all; use `fusee remove`."
+            f"{named} has no jobs, so --prune would remove them all; use `fusee remove`."
         )
-    source = _Source(file, is_crontab=is_crontab, system=system, user=user)
-    work = Import(found, source.identity(), switch_on=on)
-    if dry_run:
-        outcome = _preview(context, work)
-    else:
-        outcome = work.apply(context.database(create=True), prune=prune)
+    database = context.database(create=not dry_run)
+    owner = owner_of(database, request.hosts, any_host=request.any_host)
+    work = Import(sources, list(map(os.path.realpath, chosen.folders)), owner, switch_on=on)
+    outcome = _preview(context, work) if dry_run else work.apply(database, prune=prune)
     tables.listing(
         [_record(step) for step in outcome.steps],
-        _COLUMNS,
+        _COLUMNS if len(files) == 1 and not chosen.folders else {"FILE": "file"} | _COLUMNS,
         as_json=as_json,
         empty="It has no jobs.",
     )
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        if isinstance(parsed, TomlFile):
-            _report_unused_settings(context, file, parsed.settings)
-        elif outcome.steps:
-            _section("What differs from cron:", [*_DIFFERENCES, *found.notes])
-        missing = [str(problem) for problem in checks.missing_on_machine(parsed)]
-        _section("On this machine:", missing + _other_users(found))
+        _section("Skipped, as cron skips them:", list(map(str, chosen.skipped)))
+        for path, file in files.items():
+            if isinstance(file, TomlFile):
+                _report_unused_settings(context, path, file.settings)
+        _report_differences(outcome, sources)
+        missing = [str(one) for file in files.values() for one in checks.missing_on_machine(file)]
+        _section("On this machine:", missing + _other_users(outcome))
         removal = "Removed" if prune and not dry_run else "--prune removes these"
+        origin = "this file and are no longer in it"
+        if len(files) > 1 or chosen.folders:
+            origin = "these files and are no longer in them"
+        _section(f"{removal}, since they came from {origin}:", outcome.stale)
         _section(
-            f"{removal}, since they came from this file and are no longer in it:", outcome.stale
+            "Left alone, since they may have come from another host (`fusee remove` removes one):",
+            outcome.spared,
         )
+        _report_shared(outcome, owner)
         _summary(context, outcome, dry_run=dry_run)
         if not dry_run:
-            _next_steps(context, outcome, source)
+            _next_steps(context, outcome, request)
 
 
-class _Source(NamedTuple):
-    """The file that is imported, and how it was read."""
+class _Request(NamedTuple):
+    """What is imported, and how it is read and placed."""
 
-    file: str
-    is_crontab: bool
+    paths: tuple[str, ...]
     system: bool
     user: str | None
+    hosts: tuple[str, ...]
+    any_host: bool
 
-    def identity(self) -> str:
+    def identity(self, path: str, *, is_crontab: bool) -> str:
         """Stored with each command, so that --prune touches only what came from this source."""
         from fusee.system.processes.accounts import own_name
 
-        if self.file != STANDARD_INPUT:
-            return os.path.realpath(self.file)
+        if path not in self.paths:  # If it is a link, its place in the folder counts.
+            folder, name = os.path.split(path)
+            return os.path.join(os.path.realpath(folder), name)
+        if path != STANDARD_INPUT:
+            return os.path.realpath(path)
         user = self.user or own_name()
-        if not self.is_crontab:
+        if not is_crontab:
             return f"TOML input of {user}"
         return f"system input of {user}" if self.system else f"input of {user}"
 
-    def switch_on_command(self, context: Context) -> str:
-        words = [self.file]
+    def switch_on_command(self, context: Context, *, is_crontab: bool) -> str:
+        words = list(self.paths)
         if self.system:
             words.append("--system")
         if self.user:
             words += ["--user", self.user]
+        if self.hosts:
+            words += ["--hosts", ",".join(self.hosts)]
+        if self.any_host:
+            words.append("--any-host")
         command = context.command("import", *words, "--on")
-        is_own_crontab = self.is_crontab and not (self.user or self.system)
-        if is_own_crontab and self.file == STANDARD_INPUT:
+        is_own_crontab = is_crontab and not (self.user or self.system)
+        if is_own_crontab and STANDARD_INPUT in self.paths:
             return f"crontab -l | {command}"
         return command
+
+
+def _read(request: _Request, paths: list[str]) -> "dict[str, Commands | TomlFile]":
+    from fusee.config import checks
+    from fusee.config.problems import refuse
+
+    names: Counter[str] = Counter()
+    files = {
+        path: checks.read(path, system=request.system, user=request.user, names=names)
+        for path in paths
+    }
+    try:
+        refuse(one for file in files.values() for one in checks.commands_of(file).problems)
+    except UsageError as error:
+        raise UsageError(f"{error}\nNothing was imported.") from None
+    return files
+
+
+def _report_differences(outcome: "Outcome", sources: "list[Source]") -> None:
+    if not any(step.source.is_crontab for step in outcome.steps):
+        return
+    notes = [
+        f"{printable(source.found.source)}: {note}" if len(sources) > 1 else note
+        for source in sources
+        for note in source.found.notes
+    ]
+    _section("What differs from cron:", [*_DIFFERENCES, *notes])
+
+
+def _report_shared(outcome: "Outcome", owner: "Owner") -> None:
+    """Such are the commands that Fusee 0.1 stored, or that were copied from a SQLite file."""
+    if owner.is_one_of_several and owner.stated is None:
+        _section(
+            f"These go on running on any host (--hosts {owner.host} ties them to this one):",
+            [
+                step.name
+                for step in outcome.steps
+                if not {"hosts", "each_host"} & step.options.keys()
+            ],
+        )
 
 
 def _report_unused_settings(context: Context, file: str, settings: dict[str, Any]) -> None:
@@ -164,17 +224,19 @@ def _text(command: str | list[str]) -> str:
 
 
 def _record(step: "Step") -> dict[str, Any]:
-    options = step.command.options
+    options = step.options
     cron = "@reboot" if options.get("reboot") else options.get("cron")
     every = f"every {format_duration(options['every'])}" if "every" in options else None
     return {
-        "name": step.command.task.name,
+        "name": step.name,
+        "file": step.source.found.source,
         "line": step.command.line,
         "action": step.action,
         "status": step.status,
         "when": cron or every or "when triggered",
         "cron": cron,
         **{key: options.get(key) for key in ("every", "timezone", "command", "user", "cwd")},
+        "hosts": options.get("hosts"),
         "stdin": options.get("stdin") or None,
         "description": options.get("description"),
     }
@@ -190,10 +252,10 @@ def _section(heading: str, lines: list[str]) -> None:
         output.say(f"- ... and {len(lines) - _MAX_SECTION_LINES:,} more")
 
 
-def _other_users(found: "Commands") -> list[str]:
+def _other_users(outcome: "Outcome") -> list[str]:
     from fusee.system.processes.accounts import own_name
 
-    users = {one.task.options.get("user") for one in found.commands} - {None, own_name()}
+    users = {step.options.get("user") for step in outcome.steps} - {None, own_name()}
     if not users:
         return []
     names = ", ".join(sorted(map(str, users)))
@@ -224,18 +286,19 @@ def _waits_to_be_switched_on(step: "Step") -> bool:
     return is_off and bool(opts.get(step.command.options, "enabled"))
 
 
-def _next_steps(context: Context, outcome: "Outcome", source: _Source) -> None:
+def _next_steps(context: Context, outcome: "Outcome", request: _Request) -> None:
+    is_crontab = any(step.source.is_crontab for step in outcome.steps)
     waiting = any(map(_waits_to_be_switched_on, outcome.steps))
-    switch_on = source.switch_on_command(context)
-    if waiting and source.is_crontab:
+    switch_on = request.switch_on_command(context, is_crontab=is_crontab)
+    if waiting and is_crontab:
         steps = [
             f"Start a node: `{context.prefix} run`, or for good `{context.prefix} daemon install`.",
-            f"Try a job: `{context.command('trigger', outcome.steps[0].command.task.name)}`.",
+            f"Try a job: `{context.command('trigger', outcome.steps[0].name)}`.",
             f"Switch them all on: `{switch_on}`, or one at a time with `{context.prefix} on NAME`.",
             "Take those lines out of cron at once (`crontab -e`), or both will run them.",
         ]
         _section("They are OFF. To cut over:", steps)
     elif waiting:
         output.say(f"Switch them on with `{switch_on}`, or with `{context.prefix} on NAME`.")
-    elif source.is_crontab and any(step.status == "ON" for step in outcome.steps):
+    elif is_crontab and any(step.status == "ON" for step in outcome.steps):
         output.say("Take these lines out of cron now (`crontab -e`), or both will run them.")

@@ -21,7 +21,12 @@ def _settings_in(section: str) -> flags.Decorator:
 
 _COMMON_FLAGS = flags.together(
     _settings_in(settings.GENERAL),
-    flags.flag("crontab", "FILE", "Run this crontab's lines too. Repeatable.", multiple=True),
+    flags.flag(
+        "crontab",
+        "PATH",
+        "Run this crontab too, or this folder of them. Repeatable.",
+        multiple=True,
+    ),
     flags.switch("system", "The crontab has a user column, as /etc/crontab has."),
     _settings_in(settings.HISTORY),
     _settings_in(settings.WORKERS),
@@ -83,14 +88,21 @@ def _serve(context: Context, crontab: tuple[str, ...], system: bool, **options: 
         raise UsageError("--crontab needs a file, since a reload reads it again.")
     paths = [absolute(path) for path in crontab]
     target = context.target
+    warned: set[object] = set()
 
     def read_program() -> Program:
         program = target.program()
         if paths:
-            from fusee.config.crontab import specs
+            from fusee.config.crontab import folders, specs
+            from fusee.node import journal
 
-            declared = program.declarations.plus(specs.declarations(paths, system=system))
-            program = replace(program, declarations=declared, files=(*program.files, *paths))
+            chosen = folders.select(paths)
+            for skipped in set(chosen.skipped) - warned:
+                journal.warn(f"not running {skipped}")
+            warned.update(chosen.skipped)
+            declared = program.declarations.plus(specs.declarations(chosen.files, system=system))
+            files = (*program.files, *dict.fromkeys([*paths, *chosen.files]))
+            program = replace(program, declarations=declared, files=files)
         return program
 
     serve(read_program, **{name: value for name, value in options.items() if value is not None})

@@ -7,6 +7,7 @@ import click
 
 from fusee.admin.listings import nodes, schedules
 from fusee.admin.operations import data_schedules, switches
+from fusee.admin.operations.ownership import owner_of
 from fusee.cli import flags, formats, output
 from fusee.cli.context import Context, pass_context
 from fusee.config import machine
@@ -60,6 +61,7 @@ def _is_last(command: list[str], typed: list[str], name: str) -> bool:
 @flags.flag("args", "JSON", "The arguments for --task, as an object or an array.")
 @_OPTIONS
 @flags.section("Loop", flags.for_options([opts.LOOP["idle"]]))
+@flags.any_host
 @click.option("--off", is_flag=True, help="Store it switched off.")
 @click.option("--replace", is_flag=True, help="Replace what is stored under this name.")
 @pass_context
@@ -70,6 +72,7 @@ def add(
     command: tuple[str, ...],
     task: str | None,
     args: str | None,
+    any_host: bool,
     off: bool,
     replace: bool,
     **values: Any,
@@ -102,8 +105,9 @@ def add(
     options["env"] = {"PATH": os.environ.get("PATH", os.defpath), **options.get("env", {})}
     options["enabled"] = not off
     database = context.database(create=True)
+    owner = owner_of(database, options.pop("hosts", None), any_host=any_host)
     changed = switches.add(
-        database, name, options, replace=replace, declared=context.target.declarations
+        database, name, options, replace=replace, declared=context.target.declarations, owner=owner
     )
     done = f"Added {name}" if changed else f"{name} is already stored like this"
     context.changed(f"{done}, switched off" if off else done)
@@ -151,6 +155,7 @@ def _add_call(
 @click.argument("name", metavar="NAME [OPTIONS]")
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @flags.flag("next-run", "TIME", "Move its next run, once: a time, a duration from now, or now.")
+@flags.any_host
 @flags.flag("unset", "OPTION", "Take an option away. Repeatable.", multiple=True)
 @flags.flag("unset-env", "NAME", "Take a variable away. Repeatable.", multiple=True)
 @_OPTIONS
@@ -162,6 +167,7 @@ def edit(
     name: str,
     command: tuple[str, ...],
     next_run: str | None,
+    any_host: bool,
     unset: tuple[str, ...],
     unset_env: tuple[str, ...],
     **values: Any,
@@ -183,7 +189,7 @@ def edit(
         options = removed | dict.fromkeys(REPEATED) | options
     if unset_env:
         options["env"] = dict.fromkeys(unset_env) | options.get("env", {})
-    for word in unset:
+    for word in (*unset, "hosts") if any_host else unset:
         option = word.lstrip("-").replace("-", "_")
         if options.get(option) is not None:
             raise UsageError(f"{option} is both set and unset; leave one of them out.")
@@ -226,6 +232,8 @@ def _options(command: tuple[str, ...], values: dict[str, Any]) -> dict[str, Any]
 
 
 def _show_next_run(context: Context, name: str) -> None:
+    if placement := schedules.placement(context.database(), name):
+        output.say(f"It runs only on {', '.join(placement)}.")
     if not schedules.exists(context.database(), name):
         output.say(f"It has no schedule. Run it with `{context.command('trigger', name)}`.")
         return

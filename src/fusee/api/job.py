@@ -48,6 +48,7 @@ class Attempt(NamedTuple):
     progress: Progress | None
     output: bytes
     node: int | None
+    host: str | None
 
 
 class StepRecord(NamedTuple):
@@ -85,6 +86,7 @@ def _attempt(row: AttemptRow) -> Attempt:
         progress=None if row.done is None else Progress(row.done, row.total),
         output=row.output or b"",
         node=row.owner,
+        host=row.host,
     )
 
 
@@ -150,6 +152,11 @@ class Job(Handle, Generic[Result]):
     def attempts(self) -> int:
         """How often it has been started."""
         return self._row().attempts
+
+    @property
+    def host(self) -> str | None:
+        """Where it runs, or last ran."""
+        return self._row().host
 
     @property
     def error(self) -> str | None:

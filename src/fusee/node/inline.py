@@ -18,8 +18,8 @@ from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.nodes import messages as m
-from fusee.model.schedules import loops
 from fusee.model.nodes.hosts import EVERY_HOST
+from fusee.model.schedules import loops
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.results import Results
 from fusee.node.keeper import direct

@@ -6,9 +6,9 @@ import os
 import time
 from collections.abc import Callable
 
-from fusee.model.nodes.hosts import this_host
 from fusee.errors import DatabaseUnavailable, FuseeError, UsageError
 from fusee.model.nodes import messages as m
+from fusee.model.nodes.hosts import this_host
 from fusee.node import journal
 from fusee.node.cluster import neighbours
 from fusee.node.cluster.membership import Membership

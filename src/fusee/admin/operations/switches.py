@@ -118,7 +118,7 @@ def switch_all(
 def trigger(database: Database, name: str, declared: Declarations | None = None) -> Record:
     """The `job` that runs it now, and whether this call has `created` that job.
 
-    With `each_host` there is one on each host. `jobs` has them all, and `job` is the first.
+    If `each_host` makes several, `job` is the first, and `jobs` has them all.
     """
     _introduce(database, name, declared)
     if task := _unscheduled(database, name, declared):
@@ -128,10 +128,11 @@ def trigger(database: Database, name: str, declared: Declarations | None = None)
             raise UsageError(switches.retired(name))
         options = {"unique": task.options.get("unique") or "triggered by hand"}
         found = enqueue(database, name, options=options, declared=declared)
-        return {"job": found["id"], "jobs": [found["id"]], "created": found["created"]}
+        return {"job": found["id"], "created": found["created"]}
     runs = database.change(lambda change: switches.trigger(change, name))
     jobs = [job for job, _ in runs]
-    return {"job": jobs[0], "jobs": jobs, "created": any(created for _, created in runs)}
+    record = {"job": jobs[0], "created": any(created for _, created in runs)}
+    return record | {"jobs": jobs} if len(jobs) > 1 else record
 
 
 def edit(

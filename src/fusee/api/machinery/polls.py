@@ -14,6 +14,7 @@ from fusee.model import options as opts
 from fusee.model.calls.keys import CallKeys
 from fusee.model.declarations.handler import Function
 from fusee.model.declarations.tasks import item_task_name
+from fusee.model.schedules import each_host
 
 _BATCH = 1000  # This many items are stored in one transaction.
 _LOOP_OPTIONS = (*opts.SCHEDULE, "name")
@@ -34,9 +35,7 @@ def add_poll(
             "@app.poll takes a function that returns the items, and unique= a function of one item."
         )
     if values.get("each_host"):
-        raise UsageError(
-            "A poll has no each_host, since all its items are jobs of one task. Use a loop."
-        )
+        raise each_host.refusal_of_polls()
     name = values.get("name") or declaring.own_name(target)
     item_options = {key: value for key, value in values.items() if key not in _LOOP_OPTIONS}
     task = declaring.add_task(app, target, {"name": item_task_name(name), **item_options})

@@ -12,6 +12,7 @@ from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.declarations.tasks import TaskSpec, command_spec, item_task_name
 from fusee.model.options import Options
+from fusee.model.schedules import each_host
 
 ITEMS = "items"
 ITEM_OF = "item_of"  # among the options of a poll's item task: the poll's name
@@ -39,6 +40,8 @@ def take_apart(name: str, values: Mapping[str, Any]) -> tuple[Options, Options, 
         )
     if own.get("unique"):
         raise UsageError(f"{name!r} is a poll, whose poll_key makes its jobs unique; drop unique.")
+    if own.get("each_host"):
+        raise each_host.refusal_of_polls()
     rest = opts.DURATION.parse(own.pop("every", opts.default("idle")), "every")
     items = opts.parse(opts.only(own, _OF_THE_ITEMS), opts.OPTIONS)
     own = {option: value for option, value in own.items() if option not in items}

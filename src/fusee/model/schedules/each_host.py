@@ -30,6 +30,12 @@ def check_name(name: str) -> None:
         )
 
 
+def refusal_of_polls() -> UsageError:
+    return UsageError(
+        "A poll has no each_host, since all its rows are jobs of one task. Use a loop."
+    )
+
+
 def options_on(host: str, options: Mapping[str, Any]) -> Options:
     """A template's options or edits as a copy has them. None is kept, since an edit means it."""
     own = {name: value for name, value in options.items() if name != "each_host"}

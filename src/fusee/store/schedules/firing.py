@@ -8,6 +8,7 @@ import msgspec
 from fusee.errors import UsageError
 from fusee.model import states
 from fusee.model.jobs.lanes import encode_placement
+from fusee.model.nodes.coverage import Obstacle
 from fusee.model.schedules import data, due
 from fusee.model.schedules.due import Busy
 from fusee.store.catalog import canonical
@@ -100,6 +101,10 @@ def _fire(change: Change, row: ScheduleRow, busy: Busy) -> list[int]:
     """Moves its cursor, and returns the times for which it makes a job."""
     plan = row.plan
     firing = due.fire(row.name, plan, row.next_run or 0, change.now, busy, row.backoff)
+    if firing.runs and _would_outwait_maintenance(change, row):
+        reason = "its host is in maintenance, and missed is 'skip'"
+        times = due.Skipped(due.MISSED, len(firing.runs), firing.runs[0], firing.runs[-1], reason)
+        firing = firing._replace(runs=[], skipped=[*firing.skipped, times])
     for skipped in firing.skipped:
         _note_skip(change, row, skipped, busy)
     if firing.runs:
@@ -110,6 +115,15 @@ def _fire(change: Change, row: ScheduleRow, busy: Busy) -> list[int]:
     if plan.loops and row.next_run is None:
         row.next_run = change.now + _LOOP_CHECK
     return firing.runs
+
+
+def _would_outwait_maintenance(change: Change, row: ScheduleRow) -> bool:
+    """This node may fire a schedule whose task or queue only a host in maintenance has."""
+    catalog, plan = change.catalog, row.plan
+    if not (catalog.maintenance.current and plan.rule and plan.options.get("missed") == "skip"):
+        return False
+    lane = plan.lane._replace(task=row.task_name)
+    return Obstacle.MAINTENANCE in catalog.coverage(change.db).obstacles(lane)
 
 
 def _unfinished_at(

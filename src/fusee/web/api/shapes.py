@@ -256,8 +256,8 @@ class Named(Struct):
 
 class Triggered(Struct):
     job: int
-    jobs: Annotated[list[int], Meta(description="With each_host, one for each host.")]
     created: bool
+    jobs: Annotated[list[int], Meta(description="If each_host makes several.")] | None = None
 
 
 class Switched(Named):

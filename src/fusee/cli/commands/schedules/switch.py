@@ -60,6 +60,8 @@ def trigger(context: Context, name: str, as_json: bool) -> None:
     runs this once, and stays off.
     """
     found = switches.trigger(context.database(), name, context.target.declarations)
-    jobs = ("jobs " if found["jobs"][1:] else "job ") + ", ".join(map(str, found["jobs"]))
+    jobs = (
+        f"jobs {', '.join(map(str, found['jobs']))}" if "jobs" in found else f"job {found['job']}"
+    )
     what = f"Triggered {name}" if found["created"] else f"{name} is already waiting or running"
     context.changed(f"{what} as {jobs}", found if as_json else None)

@@ -1,5 +1,8 @@
 """How fast the dashboard answers on a huge store, and what an open page costs."""
 
+from fusee.store import measures
+from fusee.model import states
+from fusee.store.tallies import Sample
 import contextlib
 import http.client
 import json
@@ -21,11 +24,15 @@ PAGES = (
     *("/", "/?range=24h", "/schedules", "/schedules?status=ERROR", "/schedules?q=nothing"),
     *("/schedule?name=s1", "/timeline", "/queues", "/nodes", "/locks", "/jobs", "/jobs/LAST"),
     *(f"/jobs?state={state}" for state in ("done", "failed", "ready", "retrying", "blocked")),
+    *("/failures", "/tasks", "/tasks?q=nothing", "/task?name=job&period=week", "/changes"),
+    *("/enqueue?from=LAST", "/confirm?do=retry-all&state=failed", "/jobs?like=FAILED"),
+    *("/jobs?q=%C3%B8", "/jobs?host=nothing", "/timeline?day=2"),
     *("/jobs?q=nothing", "/jobs?queue=nothing", "/jobs?task=s1", "/jobs?state=failed&task=s1"),
 )
 CALLS = (
     *("/api/jobs", "/api/jobs?q=nothing", "/api/jobs/LAST", "/api/schedules", "/api/schedules/s1"),
     *("/api/queues", "/api/health", "/metrics", "/healthz"),
+    *("/api/overview", "/api/timeline", "/api/failures", "/api/tasks/job", "/api/hosts"),
 )
 WRITES = {
     "/api/jobs": {"task": "s1", "idempotency_key": "once"},
@@ -55,10 +62,11 @@ def _history(db, n, count):
     at, wide = f"{now} - ({n} - i) * {86_400_000_000 // n}", "CAST(0 AS BIGINT)"
     db.execute(
         "INSERT INTO fusee_history (id, app, task, queue, state, created, attempt, started, "
-        "finished, args, end_reason) "
+        "finished, args, error, end_reason) "
         f"SELECT i + {n}, 'default', CASE WHEN i / 2 * 2 = i THEN 'job' ELSE "
         f"'s' || ((i - i / {count * 2} * {count * 2}) / 2) END, 'default', "
         f"CASE WHEN i / 100 * 100 = i THEN 7 ELSE 6 END, {at}, 1, {at}, {at} + 5000, ?, "
+        "CASE WHEN i / 100 * 100 = i THEN 'OSError: no file for order ' || i END, "
         "CASE WHEN i / 100 * 100 = i THEN 20 ELSE 1 END "
         f"FROM (SELECT {wide} + {number} AS i FROM {tables}) t WHERE i < {n} ORDER BY i",
         json.dumps({"job": job(1)}),
@@ -67,6 +75,13 @@ def _history(db, n, count):
     rows = [(minute - m, f"queue{q}", each, 1) for m in range(1440) for q in range(5)]
     rows += [(-1, "", n - n // 100, n // 100), *((0, f"s{i}", 50, 0) for i in range(count))]
     db.insert("fusee_tally", ["minute", "name", "done", "failed"], rows, shared={"app": "default"})
+    unsaved = measures.Unsaved()
+    times = [Sample("job", states.DONE, 1, 100 + n**3, 100 + n**3) for n in range(300)]
+    for hour in range(7 * 24):
+        unsaved.count(times, now - hour * 3_600_000_000)
+    while unsaved:
+        unsaved.save_some(db, "default")
+        unsaved.forget_saved()
     sql = "UPDATE fusee_schedule SET last_run = ?, last_end = ? + id * 1000"
     db.execute(sql, now - 60_000_000, now - 60_000_000)
 
@@ -116,7 +131,7 @@ def answers(system, n):
             samples = []
             for _ in range(3):
                 ask("/api/queues/none/resume", {})  # a write empties the cache
-                samples.append(ask(path.replace("LAST", str(n // 10)), body))
+                samples.append(ask(path.replace("LAST", str(n // 10)).replace("FAILED", str(n)), body))
             name = path if body is None else f"POST {path}"
             figures[name] = [round(statistics.median(one), 1) for one in zip(*samples, strict=True)]
     scrape = figures.pop("/metrics")  # over 100,000 lines here, so it has a row of its own

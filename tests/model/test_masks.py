@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fusee.model.calls.masks import Mask, mask_of
-from fusee.model.declarations.tasks import TaskSpec
+from fusee.model.declarations.tasks import Parameter, Passing, TaskSpec
 from fusee.model.text.variables import MAY_NAME_A_SECRET, looks_secret
 
 SECRET = [
@@ -58,12 +58,22 @@ def test_which_names_look_secret():
     ],
 )
 def test_hiding(stored, shown):
-    task = TaskSpec("pay", "function", {"secret": ["card"]}, parameters=("host", "pwd", "card"))
+    task = TaskSpec(
+        "pay",
+        "function",
+        {"secret": ["card"]},
+        parameters=tuple(map(Parameter, ("host", "pwd", "card"))),
+    )
     assert mask_of(task).hide(stored) == shown
 
 
 def test_all_that_a_starred_parameter_takes_is_hidden():
-    task = TaskSpec("pay", "function", {}, parameters=("host", "*secrets"))
+    task = TaskSpec(
+        "pay",
+        "function",
+        {},
+        parameters=(Parameter("host"), Parameter("secrets", Passing.OTHER_POSITIONS)),
+    )
     assert mask_of(task).hide('["h","a","b"]') == '["h","***","***"]'
 
 

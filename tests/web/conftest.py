@@ -35,13 +35,13 @@ def connect(tokens):
 
 
 @pytest.fixture
-def serve(local):
-    """Starts `fusee web` for the local project, and gives the link that it prints."""
+def serve():
+    """Starts `fusee web` for a project, and gives the link that it prints."""
 
-    def start(*options, env=None):
-        local.app.store.read(lambda db: db.now())
-        command = [sys.executable, "-m", "fusee", "-A", str(local.file), "web", "0", *options]
-        server = local.spawn(command, env)
+    def start(project, *options, env=None):
+        project.app.store.read(lambda db: db.now())
+        command = [sys.executable, "-m", "fusee", "-A", str(project.file), "web", "0", *options]
+        server = project.spawn(command, env)
         server.logged("The dashboard is at", timeout=60)
         return re.search(r"http://\S+", server.log())[0]
 

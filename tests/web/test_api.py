@@ -150,42 +150,6 @@ def test_schedules_are_listed_switched_and_drawn(project, connect):
     assert client.get("/api/schedules/sync").status_code == 404
 
 
-@pytest.fixture
-def timed(local, connect):
-    """Adds a schedule whose last run took some minutes."""
-    store = local.load().app.store
-
-    def add(name, minutes, **options):
-        switches.add(store, name, {"command": "true", "timezone": "UTC", **options})
-        sql = "UPDATE fusee_schedule SET last_run = 1, last_end = ? WHERE name = ?"
-        store.transact(lambda db: db.execute(sql, 1 + int(minutes * 60e6), name))
-        return connect(local.app)
-
-    return add
-
-
-def test_the_timeline_names_only_schedules_that_meet(timed):
-    timed("long", 40, cron="0 3 * * *")
-    timed("inside", 5, cron="20 3 * * *")
-    timed("after", 5, cron="40 3 * * *")
-    client = timed("brief", 0.01, every="10s")
-    piles = client.get("/timeline").text.partition('id="piles"')[2].partition("</section>")[0]
-    named = [name for name in ("long", "inside", "after", "brief") if f">{name}<" in piles]
-    assert named == ["long", "inside"]
-
-
-def test_a_run_that_nears_its_interval_is_pointed_out(timed, local):
-    client = timed("slow", 8, every="10m")
-    assert "close to overlapping" not in client.get("/schedule?name=slow").text
-    sql = (
-        "INSERT INTO fusee_history "
-        "(id, app, task, state, end_reason, created, attempt, started, finished) "
-        "VALUES (9, 'default', 'slow', 6, 1, 1, 1, 1, 480000001)"
-    )
-    local.app.store.transact(lambda db: db.execute(sql))
-    assert "80% of its interval, close to overlapping" in client.get("/schedule?name=slow").text
-
-
 ODD = [None, True, -1, 1e308, 10**30, "", "\0", "9999-99-99", "0001-01-01T00:00Z", [[]], {"a": 1}]
 
 

@@ -14,7 +14,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_off_the_description(lo
     shop.anything.enqueue()
     shop.app.drain()
     switches.add(shop.app.store, "tick", {"command": "true", "every": "1h"})
-    base = serve().rstrip("/")
+    base = serve(local).rstrip("/")
     # Most generated names would only ever meet a 404.
     (local.folder / "schemathesis.toml").write_text('[parameters]\n"path.name" = "tick"\n')
     command = [

@@ -20,7 +20,7 @@ from fusee.web import address, dashboard, routing, server
 from fusee.web.security import access
 
 ROUTES = [
-    (one.method, one.path.format(id=1, name="tick") + "?name=tick")
+    (one.method, one.path.format(id=1, name="tick") + "?name=tick&task=add&do=cancel&id=1")
     for one in [*routing._API, *routing._UNDESCRIBED]
     if one.path != "/sign-out"
 ]
@@ -43,7 +43,7 @@ def test_without_a_right_token_only_healthz_answers(app, connect):
     for headers in {}, {"authorization": "Bearer wrong"}, {"cookie": "fusee=wrong"}:
         answers = {(m, p): client.request(m, p, headers=headers) for m, p in ROUTES + others}
         opened = [path for (_, path), answer in answers.items() if answer.status_code != 401]
-        assert opened == ["/healthz?name=tick"]
+        assert opened == ["/healthz?name=tick&task=add&do=cancel&id=1"]
     assert client.get("/healthz").json() == {"ok": True}
 
 
@@ -189,11 +189,14 @@ def test_an_address_with_no_host_is_loopback():
         address.parse("70000")
 
 
-def test_the_command_prints_a_link_that_works(app, serve):
-    link = serve("--prefix", "/jobs/", env={"FUSEE_WEB_TOKEN": ""})
+def test_the_command_prints_a_link_that_works(app, local, serve):
+    link = serve(local, "--prefix", "/jobs/", env={"FUSEE_WEB_TOKEN": ""})
     assert re.fullmatch(r"http://127.0.0.1:\d+/jobs/\?token=[\w-]{32}", link)
     with httpx.Client(follow_redirects=True, trust_env=False, timeout=60) as client:
-        assert "No node is alive" in client.get(link).text
+        overview = client.get(link).text
+        assert "No node is alive" in overview
+        for page in overview, client.get(link.split("?")[0] + "jobs/1").text:
+            assert f"fusee -A {local.file} run" in page
 
 
 def test_a_port_in_use_is_one_clear_sentence(app, local):

@@ -21,7 +21,7 @@ def example(page, language):
 @pytest.fixture
 def url(local, serve):
     local.load(example("http-api.md", "python"))
-    return serve().rstrip("/")
+    return serve(local).rstrip("/")
 
 
 def test_the_curl_example_follows_its_job_to_the_end(local, url):

@@ -44,6 +44,7 @@ _SECTIONS = {
         "enqueue": "commands.jobs.enqueue:enqueue",
         "jobs": "commands.jobs.listing:jobs",
         "show": "commands.jobs.listing:show",
+        "failures": "commands.jobs.failures:failures",
         "retry": "commands.jobs.control:retry",
         "cancel": "commands.jobs.control:cancel",
         "signal": "commands.jobs.signal:signal",

@@ -1,7 +1,6 @@
 """Retries or cancels any number of jobs, in short transactions."""
 
 from collections.abc import Callable, Collection, Iterable, Sized
-from functools import partial
 
 from fusee.errors import UsageError
 from fusee.model import states
@@ -30,11 +29,17 @@ def retry(database: Database, wanted: Filter, *, from_start: bool = False) -> in
 
 
 def retry_these(
-    database: Database, ids: Iterable[int], only: Collection[int], *, from_start: bool = False
+    database: Database, ids: Iterable[int], only: Collection[int], as_of: int | None = None, *, from_start: bool = False
 ) -> int:
-    """Earlier steps go first, so that later ones find them running again."""
+    """With `as_of`, a job that has started or finished since then is passed over."""
     run_again = restarts.from_start if from_start else control.retry
-    return _in_batches(database, sorted(ids), partial(run_again, only=only))
+
+    def retry_batch(change: Change, batch: list[int]) -> Sized:
+        moved = {} if as_of is None else control.moved_since(change, batch, as_of)
+        return run_again(change, [job for job in batch if job not in moved], only=only)
+
+    # Earlier steps go first, so that later ones find them running again.
+    return _in_batches(database, sorted(ids), retry_batch)
 
 
 def cancel(database: Database, wanted: Filter) -> int:
@@ -52,9 +57,15 @@ def cancel(database: Database, wanted: Filter) -> int:
     return cancel_these(database, ids)
 
 
-def cancel_these(database: Database, ids: Iterable[int]) -> int:
-    """Later steps go first: one that an earlier step took with it would not be counted."""
-    return _in_batches(database, sorted(set(ids), reverse=True), control.cancel)
+def cancel_these(database: Database, ids: Iterable[int], as_of: int | None = None) -> int:
+    """With `as_of`, a job that has started since then and is running is left to run."""
+
+    def cancel_batch(change: Change, batch: list[int]) -> Sized:
+        moved = {} if as_of is None else control.moved_since(change, batch, as_of)
+        return control.cancel(change, [job for job in batch if moved.get(job) != states.RUNNING])
+
+    # Later steps go first: one that an earlier step took with it would not be counted.
+    return _in_batches(database, sorted(set(ids), reverse=True), cancel_batch)
 
 
 def _find(database: Database, wanted: Filter) -> list[int]:

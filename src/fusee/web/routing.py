@@ -12,10 +12,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from fusee.admin.operations.idempotency import KeyReused
 from fusee.errors import DatabaseError, FuseeError, NotFound, UsageError
 from fusee.model.actors import acting_as
-from fusee.web.api import hosts, jobs, openapi, schedules, system
+from fusee.web.api import hosts, insight, jobs, openapi, schedules, system
 from fusee.web.api.operations import Operation
 from fusee.web.html import rendering
-from fusee.web.pages import actions, lists, overview, timeline
+from fusee.web.pages import actions, bulk, enqueue, lists, overview, tasks, timeline
 from fusee.web.pages import jobs as job_pages
 from fusee.web.pages import schedules as schedule_pages
 from fusee.web.replies import Refusal, as_json, wants_json
@@ -31,7 +31,13 @@ _LIMITS_OF_ROLE = {
     READ: "This token can only read.",
     ENQUEUE: "This token can only enqueue, and follow its own jobs at the url that it was given.",
 }
-_API = [*jobs.OPERATIONS, *schedules.OPERATIONS, *hosts.OPERATIONS, *system.OPERATIONS]
+_API = [
+    *jobs.OPERATIONS,
+    *schedules.OPERATIONS,
+    *hosts.OPERATIONS,
+    *system.OPERATIONS,
+    *insight.OPERATIONS,
+]
 
 
 def _static(call: Call) -> Response:
@@ -57,13 +63,21 @@ _UNDESCRIBED = [
     Operation("GET", "/timeline", timeline.page),
     Operation("GET", "/jobs", job_pages.table),
     Operation("GET", "/jobs/{id}", job_pages.one),
+    Operation("GET", "/confirm", bulk.question),
+    Operation("GET", "/enqueue", enqueue.form),
+    Operation("GET", "/failures", tasks.failure_table),
+    Operation("GET", "/tasks", tasks.table),
+    Operation("GET", "/task", tasks.one),
+    Operation("GET", "/changes", lists.change_table),
     Operation("GET", "/queues", lists.queue_table),
     Operation("GET", "/nodes", lists.node_table),
     Operation("GET", "/locks", lists.lock_table),
     Operation("POST", "/schedule", actions.switch_schedule),
     Operation("POST", "/schedule/edit", actions.edit_schedule),
-    Operation("POST", "/jobs", actions.change_jobs),
+    Operation("POST", "/jobs", bulk.change),
+    Operation("POST", "/enqueue", enqueue.submit),
     Operation("POST", "/jobs/{id}", actions.change_job),
+    Operation("POST", "/nodes", actions.switch_maintenance),
     Operation("POST", "/queues", actions.switch_queue),
     Operation("POST", "/sign-out", sign_ins.end, extra_role=READ),
     Operation("GET", "/static/{name}", _static),

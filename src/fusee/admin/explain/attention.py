@@ -1,19 +1,19 @@
 """What an operator should look at first: the health check's problems, and recent failures."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from fusee.admin.explain.health import maintenance_notes
-from fusee.admin.listings import nodes
-from fusee.admin.listings.records import text_of
+from fusee.admin.listings import failures, nodes
 from fusee.alerts import wording
-from fusee.model.text.cleaning import counted, first_line
+from fusee.model.text.cleaning import counted
 from fusee.store import fleet
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
-from fusee.store.queries import job_search, problems, schedule_search
-from fusee.store.queries.job_queries import Filter, JobRow
+from fusee.store.queries import failure_groups, problems, schedule_search
+from fusee.store.queries.failure_groups import Failure, Group
 from fusee.store.queries.problems import ProblemKind
 from fusee.timing.moments import DAY
 
@@ -22,7 +22,6 @@ FAILING, FAILED, RETRYING, PAUSED = "failing", "failed", "retrying", "paused"
 MAINTENANCE = "maintenance"
 
 _SHOWN_OF_EACH_KIND = 4
-_JOBS_READ = 200
 _DELAYS = (ProblemKind.LATE, ProblemKind.WAITING)
 
 
@@ -70,28 +69,27 @@ def _read(db: Session, database: Database) -> list[Item]:
 
 
 def _failures(db: Session, app: str, now: int) -> Iterator[Item]:
-    for name, failures, reason in schedule_search.failing(db, app, _SHOWN_OF_EACH_KIND + 1):
-        streak = f" ({failures:,} runs in a row)" if failures > 1 else ""
+    failing = schedule_search.failing(db, app, _SHOWN_OF_EACH_KIND + 1)
+    for name, runs, reason in failing:
+        streak = f" ({runs:,} runs in a row)" if runs > 1 else ""
         yield Item(FAILING, name, f"Schedule {name} is failing{streak}: {reason}", is_severe=True)
 
-    rows, next_page = job_search.page(db, app, Filter("failed"), _JOBS_READ, None, 0)
-    recent = [row for row in rows if (row.finished or 0) > now - DAY]
-    queued = [row for row in recent if row.schedule is None]
-    has_more = next_page is not None and recent == rows
-    yield from _by_task(FAILED, queued, "failed in the last day", has_more=has_more)
-
-    rows, next_page = job_search.page(db, app, Filter(retrying=True), _JOBS_READ, None, 0)
-    yield from _by_task(RETRYING, rows, "waiting for a retry", has_more=next_page is not None)
-
-
-def _by_task(kind: str, rows: list[JobRow], what: str, *, has_more: bool) -> Iterator[Item]:
-    jobs_by_task: dict[str, list[JobRow]] = {}
-    for row in rows:
-        jobs_by_task.setdefault(text_of(row.task) or "", []).append(row)
-    for task in sorted(jobs_by_task, key=lambda task: -len(jobs_by_task[task])):
-        jobs = jobs_by_task[task]
-        count = counted(len(jobs), "job")
-        if has_more:
-            count = f"At least {count}"
-        text = f"{count} of {task} {what}: {first_line(text_of(jobs[0].error))}"
-        yield Item(kind, task, text, is_severe=kind == FAILED)
+    groups, is_partial = failure_groups.find(db, app, since=now - DAY)
+    scheduled = {name for name, _, _ in failing}
+    for kind, what in (FAILED, "failed in the last day"), (RETRYING, "being retried"):
+        by_task: dict[str, list[Failure]] = {}
+        causes: Counter[str] = Counter()
+        for group in groups:
+            own = [one for one in group.failures if one.is_final == (kind == FAILED)]
+            if own and not (kind == FAILED and group.task in scheduled):
+                by_task.setdefault(group.task, []).extend(own)
+                causes[group.task] += 1
+        largest = sorted(by_task.items(), key=lambda item: -len(item[1]))
+        for task, own in largest[: _SHOWN_OF_EACH_KIND + 1]:
+            count = counted(len(own), "job")
+            if is_partial:
+                count = f"At least {count}"
+            error = failures.latest_error(db, app, Group(task, own))
+            others = f", from {causes[task]} causes. The latest" if causes[task] > 1 else ""
+            text = f"{count} of {task} {what}{others}: {error}"
+            yield Item(kind, task, text, is_severe=kind == FAILED)

@@ -4,6 +4,7 @@ import re
 
 from fusee.admin.listings import jobs, schedules
 from fusee.admin.listings.records import Record
+from fusee.admin.operations import selections
 from fusee.errors import UsageError
 from fusee.model import states
 from fusee.store.database import Database
@@ -14,10 +15,6 @@ from fusee.store.queries.job_queries import Filter
 
 BATCH = 500
 _SEARCH_SECONDS = 0.035
-_STATES_FOR = {
-    "retry": ("failed", "cancelled", "done", "scheduled"),
-    "cancel": ("scheduled", "blocked", "ready", "running"),
-}
 
 
 def find_jobs(
@@ -53,12 +50,7 @@ def change_matching(
     database: Database, verb: str, wanted: Filter, after: str | None
 ) -> tuple[int, str | None]:
     """One batch, and the `after` of the next. A job that fails again is not taken twice."""
-    if wanted.retrying and wanted.state is None and verb == "retry":
-        wanted = wanted._replace(state="scheduled")
-    if wanted.state not in _STATES_FOR[verb] and not wanted.retrying:
-        raise UsageError(
-            f"To {verb} jobs, give their ids, or a state: one of {', '.join(_STATES_FOR[verb])}."
-        )
+    wanted = selections.states_meant(verb, wanted)
     found, more = find_jobs(database, wanted, BATCH, after)
     return change_jobs(database, verb, [job["id"] for job in found], wanted.state), more
 

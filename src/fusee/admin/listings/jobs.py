@@ -81,6 +81,19 @@ def listed(
     return [record(row) for row in rows]
 
 
+def these(database: Database, ids: list[int]) -> list[Record]:
+    """As in a listing. One that has been pruned is left out."""
+
+    def read(db: Session) -> list[JobRow]:
+        rows = {}
+        for table in "fusee_job", "fusee_history":
+            for row in job_queries.by_id(db, table, ids, job_queries.columns_of(table)):
+                rows[row[0]] = JobRow(*row)
+        return [rows[job] for job in ids if job in rows]
+
+    return [record(row) for row in database.read(read)]
+
+
 def get(database: Database, job: int) -> Record:
     """The whole job, with its attempts under `history` and the jobs it waits for under `needs`."""
 

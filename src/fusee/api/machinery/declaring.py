@@ -10,12 +10,12 @@ from fusee.api.machinery.app_core import AppCore
 from fusee.api.task import Task
 from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
-from fusee.model.calls.annotations import signature_of
+from fusee.model.calls.annotations import annotation_text, signature_of
 from fusee.model.calls.awaiting import is_pending
 from fusee.model.declarations.handler import Function, Handler, Parameters
 from fusee.model.declarations.modules import stable_name
 from fusee.model.declarations.targets import TASK, parse_notify
-from fusee.model.declarations.tasks import ASYNC, FUNCTION, THREADED, TaskSpec
+from fusee.model.declarations.tasks import ASYNC, FUNCTION, THREADED, Parameter, Passing, TaskSpec
 from fusee.model.jobs.raises import Refused
 from fusee.timing.typed import shown
 
@@ -95,7 +95,7 @@ def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
         raise UsageError(f"{name} has a key but nothing to apply it to; add limit= or rate=.")
     kind = _kind(name, function, values.get("threaded"))
     spec = TaskSpec(opts.check_name(name, "The task's name"), kind, options, keyed=key is not None)
-    spec = spec._replace(parameters=_positional_names(spec, parameters))
+    spec = spec._replace(parameters=_described(spec, parameters))
     retry_on = _exceptions(values.get("retry_on"))
     handler = Handler(spec, function, parameters=parameters, key=key, retry_on=retry_on)
     if isinstance(target, type):
@@ -103,12 +103,12 @@ def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
     return handler
 
 
-def _positional_names(spec: TaskSpec, parameters: Parameters) -> tuple[str, ...]:
+def _described(spec: TaskSpec, parameters: Parameters) -> tuple[Parameter, ...] | None:
     """Also refuses a mistyped name in `secret`, which would leave the real argument in sight."""
     try:
         every = list(signature_of(parameters.function).parameters.values())[parameters.skip :]
     except ValueError:  # It is a built-in that has no signature.
-        return ()
+        return None
     if not any(one.kind is one.VAR_KEYWORD for one in every):
         names = [one.name for one in every]
         for secret in spec.options.get("secret", ()):
@@ -118,9 +118,14 @@ def _positional_names(spec: TaskSpec, parameters: Parameters) -> tuple[str, ...]
                 )
                 raise UsageError(f"{spec.name} has no parameter {name!r} to keep secret.{hint}")
     return tuple(
-        f"*{one.name}" if one.kind is one.VAR_POSITIONAL else one.name
+        Parameter(
+            one.name,
+            list(Passing)[one.kind],
+            annotation_text(one),
+            required=one.default is one.empty
+            and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD),
+        )
         for one in every
-        if one.kind <= one.VAR_POSITIONAL
     )
 
 

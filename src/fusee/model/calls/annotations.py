@@ -1,9 +1,10 @@
 """Reads the signature of a user's function, whatever its annotations name."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -17,3 +18,14 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
 
         return inspect.signature(function, annotation_format=Format.FORWARDREF)
     return inspect.signature(function)
+
+
+def annotation_text(parameter: inspect.Parameter) -> str:
+    """For people to read. It is the same in every process, so it holds no object's address."""
+    annotation = parameter.annotation
+    if annotation is parameter.empty:
+        return ""
+    if get_origin(annotation) is Annotated:
+        annotation = get_args(annotation)[0]
+    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    return re.sub(r" at 0x\w+|\b(?:\w+\.)+(?=[A-Za-z_])", "", text)[:100]

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from fusee.model.declarations.tasks import TaskSpec, job_options
+from fusee.model.declarations.tasks import Parameter, Passing, TaskSpec, job_options
 from fusee.model.environment import secrets
 from fusee.model.jobs.outcome import Claim
 from fusee.model.text.variables import HIDDEN, MAY_NAME_A_SECRET, looks_secret
 
 WHOLE_RESULT = "return"  # No parameter can have this name.
-_STAR = "*"  # The key of the positional arguments. Among a task's parameters it begins `*args`.
+_STAR = "*"  # The key of the positional arguments.
 _STRING = r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)'  # The last one may have been cut.
 _TOKEN = re.compile(rf'(?P<key>{_STRING})\s*+:|{_STRING}|[\[\]{{}},]|[^\s"\[\]{{}},]+', re.DOTALL)
 
@@ -87,18 +87,17 @@ def mask_for(task: TaskSpec | None, further: str | Iterable[str | int]) -> Mask:
     further = [further] if isinstance(further, str) else further
     if task is None:
         return _mask(tuple(further), ())
-    return _mask((*task.options.get("secret", ()), *further), task.parameters)
+    return _mask((*task.options.get("secret", ()), *further), task.parameters or ())
 
 
 @lru_cache(maxsize=4096)
-def _mask(secret: tuple[str | int, ...], parameters: tuple[str, ...]) -> Mask:
+def _mask(secret: tuple[str | int, ...], parameters: tuple[Parameter, ...]) -> Mask:
     names = {one.rpartition(".")[2] for one in secret if isinstance(one, str)}
     positions = {one for one in secret if isinstance(one, int)}
     for position, parameter in enumerate(parameters):
-        name = parameter.removeprefix(_STAR)
-        if name in names or looks_secret(name):
+        if parameter.takes_position and (parameter.name in names or looks_secret(parameter.name)):
             positions.add(position)
-            if name != parameter:
+            if parameter.passing is Passing.OTHER_POSITIONS:
                 names.add(_STAR)
     return Mask(frozenset(names), frozenset(positions))
 

@@ -1,6 +1,7 @@
 """Tasks and schedules as plain data, which is all that a node's supervisor knows of them."""
 
 from collections.abc import Mapping
+from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,6 +16,29 @@ FUNCTION, ASYNC, THREADED, COMMAND = "function", "async", "threaded", "command"
 CONCURRENT = (ASYNC, THREADED)  # A worker runs many such jobs at once.
 
 
+class Passing(StrEnum):
+    """How a parameter gets its argument. They stand in the order of `inspect`'s kinds."""
+
+    POSITION = "position"
+    POSITION_OR_NAME = "position or name"
+    OTHER_POSITIONS = "other positions"  # *args
+    NAME = "name"
+    OTHER_NAMES = "other names"  # **kwargs
+
+
+class Parameter(NamedTuple):
+    """Its default is left out, since that may be a secret."""
+
+    name: str
+    passing: Passing = Passing.POSITION_OR_NAME
+    annotation: str = ""
+    required: bool = True
+
+    @property
+    def takes_position(self) -> bool:
+        return self.passing not in (Passing.NAME, Passing.OTHER_NAMES)
+
+
 class TaskSpec(NamedTuple):
     name: str
     kind: str
@@ -24,7 +48,7 @@ class TaskSpec(NamedTuple):
     gate: Gate | None = None
     names: tuple[str, ...] = ()  # If it has aliases, this is its own name followed by those.
     on_failure: str | None = None  # A job of this task is enqueued for each that fails for good.
-    parameters: tuple[str, ...] = ()  # These take its function's positional arguments.
+    parameters: tuple[Parameter, ...] | None = None  # None if it takes whatever it is given.
 
     @property
     def own_name(self) -> str:

@@ -121,6 +121,17 @@ def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -
     return {job: job for job in sleeping} | done_by
 
 
+def moved_since(change: Change, ids: list[int], moment: int) -> dict[int, int]:
+    """Locks the jobs, and gives the state of each that has started or finished after `moment`."""
+    moved = {}
+    for table, time in ("fusee_job", "started"), ("fusee_history", "finished"):
+        sql = f"SELECT id, state, {time} FROM {table} NOT INDEXED WHERE id IN ? ORDER BY id"
+        for job, state, at in change.db.query(f"{sql} FOR UPDATE", ids):
+            if at is not None and at > moment:
+                moved[job] = state
+    return moved
+
+
 def run_now(change: Change, ids: list[int]) -> None:
     """Frees jobs from their schedule's windows, and from any wait for a time."""
     jobs = transitions.lock(change, ids, Transition.POSTPONE)

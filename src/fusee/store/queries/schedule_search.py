@@ -112,6 +112,15 @@ def longest(db: Session, app: str, names: list[str] | None, limit: int) -> Longe
     return Longest(sorted(rows, key=lambda row: ids.index(row.id)), active, active - timed)
 
 
+def unfinished_runs(db: Session, schedules: list[int]) -> list[tuple[int, int, int, int]]:
+    """The schedule, the state, the start and the due time of each."""
+    sql = (
+        "SELECT schedule, state, started, COALESCE(due, created) FROM fusee_job "
+        "INDEXED BY fusee_job_schedule WHERE schedule IN ? LIMIT 1000"
+    )
+    return db.query(sql, schedules) if schedules else []
+
+
 def recent_runs(db: Session, app: str, names: list[str], each: int) -> dict[str, list[PastRun]]:
     """The last finished jobs of each task or data schedule, oldest first."""
     runs: dict[str, list[PastRun]] = {name: [] for name in names}

@@ -7,6 +7,7 @@ from fusee.model.text.cleaning import storable
 from fusee.store import tallies
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
+from fusee.store.queries import schedule_search
 from fusee.store.tallies import MINUTE, TOTAL
 
 
@@ -67,6 +68,23 @@ def busiest_tasks(db: Session, app: str, limit: int) -> dict[str, Sums]:
         f"AND minute = {TOTAL} ORDER BY ran DESC LIMIT ?"
     )
     return {name: Sums(*sums) for name, *sums in db.query(sql, app, limit)}
+
+
+def of_tasks(
+    db: Session, app: str, names: list[str] | None, after: str, limit: int
+) -> dict[str, Sums]:
+    """The known tasks in order of name, beginning past `after`."""
+    named, values = schedule_search.among(names)
+    tasks = db.column(
+        f"SELECT name FROM fusee_task WHERE app = ? AND {named} AND name > ? ORDER BY name LIMIT ?",
+        *(app, *values, storable(after, 1000), limit),
+    )
+    sql = (
+        f"SELECT name, {', '.join(Sums._fields)} FROM fusee_tally WHERE app = ? "
+        f"AND minute = {TOTAL} AND name IN ?"
+    )
+    found = {name: Sums(*sums) for name, *sums in db.query(sql, app, tasks)} if tasks else {}
+    return {name: found.get(name, Sums()) for name in tasks}
 
 
 def by_state(db: Session, app: str) -> dict[str, int]:

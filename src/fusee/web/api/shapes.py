@@ -74,20 +74,44 @@ NewJob: type[_Call] = msgspec.defstruct(  # type: ignore[assignment]
 
 
 class Selection(Struct, forbid_unknown_fields=True):
-    """Either `ids`, or a `state` that the other fields narrow down."""
+    """Give `ids`; or a selection's `ranges` and `as_of`; or a `state` that the rest narrow down."""
 
     ids: list[Id] | None = None
+    ranges: str | None = None
+    as_of: Id | None = None
     state: Literal[State, "retrying"] | None = None
     task: str | None = None
     queue: str | None = None
     host: str | None = None
     q: str | None = None
+    like: Id | None = None
     after: str | None = None
 
 
 class Changed(Struct):
     count: int
     after: Annotated[str, Meta(description="Repeat the call with this, until it is null.")] | None
+    ranges: Annotated[str, Meta(description="What is left of a selection; repeat with it.")] | None
+
+
+class SelectedOfTask(Struct):
+    task: str
+    state: State
+    count: int
+
+
+class Selected(Struct):
+    count: int
+    tasks: list[SelectedOfTask]
+    is_partial: Annotated[bool, Meta(description="More jobs match than one selection holds.")]
+    ranges: Annotated[str, Meta(description="The ids, such as `7 12-20`.")]
+    as_of: int
+
+
+class Again(Struct, forbid_unknown_fields=True):
+    """A value that is left as the job shows it, such as `***`, stays the job's own."""
+
+    args: dict[str, Any] | list[Any] | None = None
 
 
 class Enqueued(Struct):
@@ -192,6 +216,16 @@ class Job(JobSummary):
     step_count: int
     children: list[Child]
     waiting_for: Wait | None
+
+
+class WorkflowJob(JobSummary):
+    needs: list[int]
+    output: Annotated[str, Meta(description="The end of its last attempt's.")]
+
+
+class Workflow(Struct):
+    stages: list[list[WorkflowJob]]
+    is_partial: bool
 
 
 class ScheduleSummary(Struct):

@@ -39,6 +39,10 @@ def round_count(highest: float) -> float:
     return float(next(n * power for n in (1, 2, 4, 6, 8, 10) if n * power >= max(highest, 2)))
 
 
+def round_share(highest: float) -> float:
+    return next(share for share in (0.02, 0.1, 0.2, 0.5, 1.0) if share >= highest)
+
+
 def round_time(highest: float) -> float:
     return next((time for time in _NICE_TIMES if time >= highest), highest)
 

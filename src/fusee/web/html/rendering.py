@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from fusee import __version__
+from fusee.admin.listings import hosts
 from fusee.web.html import wording
 from fusee.web.replies import Refusal, prefix_of
 from fusee.web.security.access import ADMIN
@@ -68,12 +69,19 @@ def page(call: "Call", template: str, /, **values: Any) -> Response:
         "database": database,
         "now": call.now,
         "fusee": call.site.command,
+        "maintenance": hosts.in_maintenance(database),
     }
     return _html(template, 200, **common | values)
 
 
 def refusal(request: Request, refused: Refusal) -> Response:
-    values = {"prefix": prefix_of(request), "database": None, "refused": refused}
+    values: dict[str, Any] = {
+        "prefix": prefix_of(request),
+        "database": None,
+        "now": None,
+        "maintenance": [],
+        "refused": refused,
+    }
     return _html("refusal", refused.status, **values)
 
 

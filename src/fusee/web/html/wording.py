@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from fusee.model import options as opts
-from fusee.model.text.cleaning import first_line, printable, storable
+from fusee.model.text.cleaning import counted, first_line, printable, storable
 from fusee.model.text.passwords import without_passwords
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND, from_micros, to_micros
@@ -49,6 +49,19 @@ def span(length: float | None) -> str:
     return "<1ms" if 0 < seconds < 0.001 else format_duration(seconds)
 
 
+def seconds(length: float | None) -> str:
+    return span(None if length is None else length * SECOND)
+
+
+def percent(share: float | None) -> str:
+    """Neither a rare failure nor a rare success is rounded away."""
+    if share is None:
+        return "\N{EN DASH}"
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{round(share * 100, 1):g}%"
+
+
 def clock(time: Time, form: str = "%H:%M") -> str:
     return format(from_micros(micros(time)).astimezone(), form)
 
@@ -82,6 +95,12 @@ def took(record: dict[str, Any], now: int) -> str:
     return span(max(0, micros(end) - micros(record["started"])))
 
 
+def last_moved(job: dict[str, Any]) -> int:
+    """A form sends this back, so that it cannot retry a run which its page never showed."""
+    time = job["finished"] or job["started"]
+    return micros(time) if time else 0
+
+
 def count(number: float) -> str:
     return f"{number:,.0f}" if number == int(number) else f"{number:,.2f}"
 
@@ -112,6 +131,10 @@ def option(value: object, name: str) -> str:
 
 
 FILTERS: dict[str, Callable[..., object]] = {
-    f.__name__: f
-    for f in (brief, on_terminal, span, clock, stamp, ago, took, count, as_text, arguments, option)
+    function.__name__: function
+    for function in (
+        *(brief, on_terminal, as_text, arguments, option),
+        *(span, seconds, clock, stamp, ago, took, last_moved),
+        *(count, counted, percent),
+    )
 }

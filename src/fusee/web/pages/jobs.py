@@ -4,8 +4,7 @@ import re
 
 from starlette.responses import RedirectResponse, Response
 
-from fusee.admin.explain import why
-from fusee.admin.listings import browsing, jobs, schedules
+from fusee.admin.listings import browsing, jobs, schedules, workflows
 from fusee.store.queries import trends
 from fusee.store.tallies import MINUTE
 from fusee.web.html import rendering
@@ -13,14 +12,17 @@ from fusee.web.pages.overview import job_counts
 from fusee.web.site import Call, job_filter
 
 _PAGE_SIZE = 50
+FILTERS = ("task", "queue", "host", "q", "like")
 
 
 def table(call: Call) -> Response:
+    if call.query.get("q", "").isspace():
+        del call.query["q"]
     wanted = job_filter(call.query)
-    if named := re.fullmatch(r"#([0-9]+)", wanted.search or ""):
+    if named := re.fullmatch(r"#([0-9]+)", (wanted.search or "").strip()):
         return RedirectResponse(call.url(f"/jobs/{named[1]}"), 303)
     found, more = browsing.find_jobs(call.database, wanted, _PAGE_SIZE, call.query.get("after"))
-    filters = {key: call.query[key] for key in ("task", "queue", "q") if key in call.query}
+    filters = {key: call.query[key] for key in FILTERS if key in call.query}
     return rendering.page(
         call,
         "jobs",
@@ -38,12 +40,12 @@ def one(call: Call) -> Response:
     job = jobs.get(call.database, call.job)
     attempts = {attempt["number"]: attempt for attempt in job["history"]}
     number = call.number("attempt", default=max(attempts, default=0), low=0, high=999_999_999)
-    waits = job["state"] in ("scheduled", "blocked", "ready")
     return rendering.page(
         call,
         "job",
         job=job,
         attempt=attempts.get(number),
-        why=why.explain(call.database, job["id"]) if waits else [],
+        why=call.explain(job["id"]) if job["state"] not in ("done", "failed", "cancelled") else [],
+        workflow=workflows.around(call.database, job["id"]),
         scheduled=schedules.exists(call.database, job["task"]),
     )

@@ -84,5 +84,5 @@ def _link(call: Call, item: attention.Item) -> str:
         has_error = kind in (ProblemKind.HALTED, attention.FAILING)
         return call.url("/schedules", status="ERROR" if has_error else None)
     if kind in (attention.FAILED, attention.RETRYING):
-        return call.url("/jobs", state=kind, task=subject)
+        return call.url("/failures", task=subject)
     return call.url(f"/jobs/{item.job}" if item.job else "/jobs")

@@ -1,4 +1,4 @@
-"""What the web may change of a schedule."""
+"""What the web may add and change."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -6,8 +6,11 @@ from typing import Any
 from fusee.admin.listings import schedules
 from fusee.admin.listings.records import Record
 from fusee.admin.operations import data_schedules, switches
+from fusee.admin.operations.enqueue import enqueue
+from fusee.admin.operations.idempotency import enqueue_once
 from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import options as opts
+from fusee.model.actors import Interface
 from fusee.model.declarations.handler import Handler
 from fusee.model.declarations.targets import is_delivery_task
 from fusee.store import catalog
@@ -46,6 +49,22 @@ def known_task(call: Call, task: str) -> Handler | None:
             + suggest(task, names)
         )
     return handler
+
+
+def add_job(
+    call: Call, task: str, args: str, options: Mapping[str, Any], key: str | None
+) -> Record:
+    """`key` is an idempotency key. The record has the job's `id`, and whether it was `created`."""
+    database, handler = call.database, known_task(call, task)
+    if key is None:
+        made = enqueue(database, task, args, options, {task: handler} if handler else {})
+    else:
+        made = enqueue_once(database, key, task, args, options, handler)
+    # A program's enqueues are the app's ordinary work, and would drown the record.
+    if made["created"] and call.actor.interface is Interface.DASHBOARD:
+        job = made["id"]
+        database.change(lambda change: change.record(task, "enqueued", f"enqueued job {job}", job))
+    return made
 
 
 def _check_options(call: Call, options: Iterable[str]) -> None:

@@ -1,0 +1,127 @@
+"""Plays the scheduler forward: when runs will start, if each takes as long as the last one did.
+
+What becomes of a due time is decided by `due.fire`, as it is in a node.
+"""
+
+import heapq
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from fusee.model import options as opts
+from fusee.model.jobs import gates
+from fusee.model.schedules import due
+from fusee.store.schedules.schedule_rows import ScheduleRow
+
+
+@dataclass
+class Run:
+    start: int
+    end: int
+
+
+class UnderWay(NamedTuple):
+    """A schedule's unfinished jobs."""
+
+    started: list[int]  # when each running one did
+    waiting: list[int]  # when each of the others is due
+
+
+class _Event(IntEnum):
+    """At one instant they happen in this order, so a run may start as another ends."""
+
+    END = 0
+    READY = 1
+    DUE = 2
+
+
+@dataclass
+class _Schedule:
+    row: ScheduleRow
+    length: int
+    limits: dict[object, int]  # the places that a run needs one of, and how many there are of each
+    runs: list[Run] = field(default_factory=list)
+    running: list[Run] = field(default_factory=list)
+    waiting: int = 0
+
+
+def _limits_of(row: ScheduleRow) -> dict[object, int]:
+    gate = gates.of_schedule(row.name, row.plan.options)
+    return {gate: gate.limit} if gate and gate.limit else {}
+
+
+class Forecast:
+    def __init__(self, since: int) -> None:
+        self._since = since
+        self._schedules: list[_Schedule] = []
+        self._events: list[tuple[int, _Event, int]] = []  # a heap; the last is a schedule's index
+        self._queue: list[int] = []  # the schedules of the runs that wait for a place, in order
+        self._taken: Counter[object] = Counter()
+
+    def add(
+        self, row: ScheduleRow, length: int, cursor: int | None, under_way: UnderWay
+    ) -> list[Run]:
+        """Gives the list that `play` fills with its runs."""
+        index = len(self._schedules)
+        schedule = _Schedule(row, length, _limits_of(row), waiting=len(under_way.waiting))
+        self._schedules.append(schedule)
+        for started in under_way.started:
+            self._start(index, Run(started, max(started + length, self._since)))
+        for moment in under_way.waiting:
+            heapq.heappush(self._events, (max(moment, self._since), _Event.READY, index))
+        if cursor is not None:
+            heapq.heappush(self._events, (cursor, _Event.DUE, index))
+        return schedule.runs
+
+    def play(self, until: int) -> None:
+        while self._events and self._events[0][0] < until:
+            moment, event, index = heapq.heappop(self._events)
+            now = max(moment, self._since)
+            if event is _Event.DUE:
+                self._fire(index, moment, now)
+            elif event is _Event.READY:
+                self._queue.append(index)
+            else:
+                self._end_runs(self._schedules[index], now)
+            self._start_waiting(now)
+
+    def _fire(self, index: int, cursor: int, now: int) -> None:
+        schedule = self._schedules[index]
+        row, running = schedule.row, len(schedule.running)
+        any_job = 1 if running or schedule.waiting else 0
+        busy = due.Busy(running, schedule.waiting, oldest=any_job, since=now)
+        firing = due.fire(row.name, row.plan, cursor, now, busy, row.backoff)
+        if firing.runs and opts.get(row.plan.options, "overlap") == "replace":
+            for run in schedule.running:
+                run.end = now
+            self._end_runs(schedule, now)
+            schedule.waiting -= self._queue.count(index)
+            self._queue = [other for other in self._queue if other != index]
+        schedule.waiting += len(firing.runs)
+        self._queue += [index] * len(firing.runs)
+        if firing.next_run is not None:
+            heapq.heappush(self._events, (firing.next_run, _Event.DUE, index))
+
+    def _end_runs(self, schedule: _Schedule, now: int) -> None:
+        for run in [run for run in schedule.running if run.end <= now]:
+            schedule.running.remove(run)
+            self._taken.subtract(schedule.limits.keys())
+
+    def _start_waiting(self, now: int) -> None:
+        for index in dict.fromkeys(self._queue):
+            schedule = self._schedules[index]
+            while index in self._queue and self._has_room(schedule):
+                self._queue.remove(index)
+                schedule.waiting -= 1
+                self._start(index, Run(now, now + schedule.length))
+
+    def _has_room(self, schedule: _Schedule) -> bool:
+        return all(self._taken[place] < limit for place, limit in schedule.limits.items())
+
+    def _start(self, index: int, run: Run) -> None:
+        schedule = self._schedules[index]
+        schedule.runs.append(run)
+        schedule.running.append(run)
+        self._taken.update(schedule.limits.keys())
+        heapq.heappush(self._events, (run.end, _Event.END, index))

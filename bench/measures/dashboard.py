@@ -1,8 +1,5 @@
 """How fast the dashboard answers on a huge store, and what an open page costs."""
 
-from fusee.store import measures
-from fusee.model import states
-from fusee.store.tallies import Sample
 import contextlib
 import http.client
 import json
@@ -15,8 +12,11 @@ import time
 
 from bench.harness import Failed, cpu_clock, fill, job
 from bench.probe import URL
+from fusee.model import states
+from fusee.store import measures
 from fusee.store.database import Database
 from fusee.store.schedules import declarations
+from fusee.store.tallies import Sample
 
 STORE = Database(URL, patience=600)
 
@@ -131,7 +131,9 @@ def answers(system, n):
             samples = []
             for _ in range(3):
                 ask("/api/queues/none/resume", {})  # a write empties the cache
-                samples.append(ask(path.replace("LAST", str(n // 10)).replace("FAILED", str(n)), body))
+                samples.append(
+                    ask(path.replace("LAST", str(n // 10)).replace("FAILED", str(n)), body)
+                )
             name = path if body is None else f"POST {path}"
             figures[name] = [round(statistics.median(one), 1) for one in zip(*samples, strict=True)]
     scrape = figures.pop("/metrics")  # over 100,000 lines here, so it has a row of its own

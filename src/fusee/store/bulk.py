@@ -29,7 +29,12 @@ def retry(database: Database, wanted: Filter, *, from_start: bool = False) -> in
 
 
 def retry_these(
-    database: Database, ids: Iterable[int], only: Collection[int], as_of: int | None = None, *, from_start: bool = False
+    database: Database,
+    ids: Iterable[int],
+    only: Collection[int],
+    as_of: int | None = None,
+    *,
+    from_start: bool = False,
 ) -> int:
     """With `as_of`, a job that has started or finished since then is passed over."""
     run_again = restarts.from_start if from_start else control.retry

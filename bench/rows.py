@@ -120,8 +120,17 @@ def durable():
     ours_pg = partial(ours, store="postgres")
     absurd = partial(trial, "absurd_steps", store="postgres")
     many, long, signal, n = "steps.many", "steps.long", "steps.signal", 1000
-    yield row("steps-postgres", ours_pg(many, n=n), "steps_per_s", 2, absurd(many, n=n, copies=8))
-    yield row("steps-sqlite", ours(many, n=n), "steps_per_s", 8, dbos(many, n=n, copies=2))
+    # Eight functions at a time, as in Absurd's eight copies and in each of DBOS's two.
+    yield row(
+        "steps-postgres",
+        ours_pg(many, n=n, workers=8),
+        "steps_per_s",
+        2,
+        absurd(many, n=n, copies=8),
+    )
+    yield row(
+        "steps-sqlite", ours(many, n=n, workers=8), "steps_per_s", 8, dbos(many, n=n, copies=2)
+    )
     yield row("steps-long", ours_pg(long, n=n), "step_ms", 0.5, absurd(long, n=n))
     on_postgres = absurd(signal, n=50), dbos(signal, n=50, waits=True, store="postgres")
     yield row("signal-postgres", ours_pg(signal, n=50), "p50_ms", 0.5, *on_postgres)
@@ -130,7 +139,9 @@ def durable():
     waiting = ours("steps.waiting", n=100_000, workers=8)
     yield row("waiting-memory", waiting, "pss_mb", 1.05, waiting, their_figure="empty_pss_mb")
     yield row("waiting-cpu", waiting, "cpu_pct", 1.25, waiting, their_figure="empty_cpu_pct")
-    yield row("enqueue-in-job", ours("steps.forward", n=3000), "per_s", None)
+    for suffix, on_store in ("", ours), ("-postgres", ours_pg):
+        forward = partial(on_store, "steps.forward", n=3000)
+        yield row(f"enqueue-in-job{suffix}", forward(), "per_s", None, forward(own_connection=True))
 
 
 def php():

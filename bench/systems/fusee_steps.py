@@ -1,4 +1,6 @@
-"""Fusee's durable functions, at its defaults."""
+"""Fusee's durable functions, as plain tasks."""
+
+import functools
 
 import fusee
 from bench.probe import SETTINGS, URL, record
@@ -22,10 +24,19 @@ def waiter(number: int) -> None:
     record(number)
 
 
+@functools.cache
+def _second_app():
+    """The node stores only the jobs of the app that it runs, so this one opens a connection."""
+    other = fusee.App(URL)
+    other.task(name="steps")(steps.target)
+    return other
+
+
 @app.task(name="forward")
 def forward(number: int) -> None:
     record(number)
-    steps.using(queue="unserved").enqueue(0, 0)
+    sender = _second_app() if SETTINGS.get("own_connection") else app
+    sender.enqueue("steps", [0, 0], queue="unserved")
 
 
 def start_steps(first, count):

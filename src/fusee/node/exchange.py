@@ -25,6 +25,8 @@ from fusee.store.schedules import schedule_rows
 from fusee.system.clock import lease_clock, ticks
 from fusee.timing.moments import SECOND
 
+_LONGEST_PUT_OFF = 10_000  # microseconds for which a node may do nothing but answer requests
+
 
 class Exchange:
     def __init__(
@@ -45,12 +47,14 @@ class Exchange:
         self._monitor = monitor
         self.turns = Turns(member, settings, results, monitor.learn)
         self.was_reaped = False
+        self._whole_turn_due = 0  # on the slice clock
+        self._clock_offset = 0
         self._acquit: list[int] = []  # the jobs that it held when it was taken for dead
 
     def step(self) -> float:
         """Returns how long to sleep. A database that is busy or away means: try again."""
         try:
-            sleep = self._talk()
+            sleep = self._answer_requests() if self._can_put_off_turn() else self._talk()
             self._pacing.succeeded()
             self._member.stuck_since = self._results.requests.obstacle = None
         except nodes.Reaped:
@@ -86,8 +90,31 @@ class Exchange:
             self._keeper.leased_until = until
             self._keeper.send(Lease(until))
 
+    def _can_put_off_turn(self) -> bool:
+        """Whether jobs wait for answers, and no worker waits for a job."""
+        results = self._results
+        return (
+            bool(results.requests) and not results.has_new_room and ticks() < self._whole_turn_due
+        )
+
+    def _answer_requests(self) -> float:
+        due, self._whole_turn_due = self._whole_turn_due, 0  # After a failure one is due at once.
+        try:
+            change = self.turns.take_short(ticks() + self._clock_offset)
+        except (DatabaseUnavailable, nodes.Reaped):
+            raise
+        except Exception:  # A whole turn finds the request that is at fault, and fails that one.
+            return 0.0
+        self._whole_turn_due = due
+        self._pacing.note_activity()
+        if change:
+            journal.events(change.events)
+        has_more = self._results.requests or self._pacing.was_hinted or (change and change.readied)
+        return 0.0 if has_more else (due - ticks()) / SECOND
+
     def _talk(self) -> float:
         runners, turns, pacing = self._runners, self.turns, self._pacing
+        self._whole_turn_due, pacing.was_hinted = 0, False
         if self.was_reaped:
             self._join_again()
         pacing.listen()
@@ -97,14 +124,18 @@ class Exchange:
         began, found = ticks(), turns.look()
         runners.learn(self._member.catalog.known)
         turn = turns.take(found, runners.new_plan)
+        self._clock_offset = found.now - began
         if turn:
-            self._dispatch(turn, clock_offset=found.now - began)
+            self._dispatch(turn, self._clock_offset)
             runners.costs.note_turn(ticks() - began)
             turns.length = int(runners.costs.turn)
         if turns.claims:
             runners.grow()
-        active = turn is not None and turn.did_something
+        active = turn is not None and (turn.did_something or bool(self._results.requests))
         recovered = self._chores.run(found, busy=active)
+        self._whole_turn_due = ticks() + _LONGEST_PUT_OFF
+        if turn and turn.batch.requests:
+            pacing.note_activity()
         if (not turns.retires and self._monitor.check()) or recovered or active:
             pacing.note_activity()
             return 0.0

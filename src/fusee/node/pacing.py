@@ -22,6 +22,7 @@ class Pacing:
         self._last_activity = time.monotonic()
         self._down_since: float | None = None
         self.retry_at = 0.0
+        self.was_hinted = False  # Whoever has looked at the database clears it.
 
     def listen(self) -> None:
         if self._listen_at is not None and time.monotonic() >= self._listen_at:
@@ -34,6 +35,7 @@ class Pacing:
                 self._poller.watch(self._listener, self._on_hint)
 
     def _on_hint(self) -> None:
+        self.was_hinted = True
         self.note_activity()
         try:
             if self._listener:

@@ -11,7 +11,7 @@ from fusee.model.actors import Actor, Interface
 from fusee.model.declarations.tasks import job_rules
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import RETURNED, Claim
-from fusee.model.nodes.messages import Answer, EditSchedule
+from fusee.model.nodes.messages import Answer, EditSchedule, Stored
 from fusee.model.schedules.plans import OFF, ON
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.requests import Pending, fail_overdue, send_answers
@@ -42,7 +42,9 @@ class Turn(NamedTuple):
     def did_something(self) -> bool:
         change = self.change
         has_moved = change.claimed or change.readied or change.tallies.by_task
-        return bool(has_moved or self.batch or change.events or change.has_left_todos)
+        batch = self.batch  # A step's result leads to nothing else.
+        has_reports = batch.attempts or batch.streaks or batch.edits
+        return bool(has_moved or has_reports or change.events or change.has_left_todos)
 
 
 class _Doubt(NamedTuple):
@@ -102,7 +104,7 @@ class Turns:
         """The number in our own row says whether the commit took effect."""
         if self._database.transact(lambda db: nodes.last_turn(db, self._member.id)) == doubt.turn:
             self._results.returned(doubt.claimed)
-            self._answer(doubt.batch.requests, doubt.answers)
+            send_answers(doubt.batch.requests, doubt.answers)
         else:
             self._results.put_back(doubt.batch)
         self._doubt = None
@@ -170,6 +172,30 @@ class Turns:
         self._after_commit(change, batch)
         return Turn(batch, change)
 
+    def take_short(self, now: int) -> Change | None:
+        """Stores the waiting requests and nothing else, since their jobs stand still meanwhile.
+
+        A lone step needs no Change. Requests that fail stay queued, for a whole turn to sort out.
+        """
+        batch = Batch()
+        batch.requests = self._results.requests.take()
+        if len(batch.requests) == 1 and self._store_if_step(batch.requests[0], now):
+            return None
+        return self._commit(batch, now, lambda change: None)
+
+    def _store_if_step(self, pending: Pending, now: int) -> bool:
+        request, owner = pending.request, self._member.id
+        try:
+            is_stored = self._database.read(
+                lambda db: requests.store_if_step(db, owner, now, request)
+            )
+        except BaseException:
+            self._results.requests.put_back([pending])
+            raise
+        if is_stored:
+            pending.answer(Stored(request.number, None))
+        return is_stored
+
     def _commit(self, batch: Batch, now: int | None, rest: Callable[[Change], None]) -> Change:
         """Stores the batch's requests and does the rest, in one transaction, and then answers.
 
@@ -197,13 +223,10 @@ class Turns:
             self._results.put_back(batch)
             self.knowledge.forget()  # it may have read its own changes
             raise
-        self._answer(batch.requests, answers)
+        send_answers(batch.requests, answers)
+        if change.has_news_for_nodes:
+            self._database.dialect.ring()
         return change
-
-    def _answer(self, committed: list[Pending], answers: list[Answer]) -> None:
-        if committed:
-            send_answers(committed, answers)
-            self._database.dialect.ring()  # other nodes may have room for the new jobs
 
     def _store_apart(self, count: int) -> None:
         """A turn has failed, perhaps over one of its requests, and only that one must fail.

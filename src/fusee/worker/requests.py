@@ -1,8 +1,9 @@
 """Sends a job's requests to its node, which commits them in its next turn, and awaits the answers.
 
-A request goes down the report pipe. The answers come back on a socket of their own, which one
-thread reads for all the jobs and threads of the worker. So a waiting job only waits for a future,
-and an exception from a signal handler or a cancel can never leave an answer half read.
+A request goes down the report pipe. The answers come back on a socket of their own. While only one
+thread asks and the answers are small, it reads them itself, which saves waking another. From then
+on one thread reads for all the jobs and threads of the worker, and each waits for a future. Either
+way, an exception from a signal handler or a cancel can never leave an answer half read.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ from fusee.errors import CommitUnknown, DatabaseUnavailable
 from fusee.model.nodes.messages import Answer, Failed, JobRequest, OpenWait, RequestBody, Stored
 from fusee.system.clock import ticks
 from fusee.system.ipc.channel import Channel
+from fusee.system.ipc.pipes import wait_for
 from fusee.system.processes import threads
 from fusee.timing.moments import SECOND
 from fusee.worker.context import RunningJob, running
@@ -63,6 +65,7 @@ class Requester:
         self._room: WeakKeyDictionary[object, asyncio.Semaphore] = WeakKeyDictionary()
         self._reader_lock = threading.Lock()
         self._has_reader = False
+        self._reading = threading.RLock()  # held while the main thread reads for itself
 
     def serves(self, job: RunningJob, database: str) -> bool:
         """False if a job has pointed its app at a sandbox, or runs others with `app.drain()`."""
@@ -78,6 +81,8 @@ class Requester:
     def ask(self, request: Request) -> Any:
         """Returns the request's result once it is committed."""
         sent = self._send(request)
+        if not self._read_own_answer(request.job, sent):
+            self._start_reader()
         while True:
             try:
                 answer = sent.answer.result(_WAIT_STEP)
@@ -94,6 +99,7 @@ class Requester:
         if loop not in self._room:
             self._room[loop] = asyncio.Semaphore(_MOST_AT_ONCE)
         async with self._room[loop]:
+            self._start_reader()
             sent = self._send(request)
             answer = asyncio.wrap_future(sent.answer)
             try:
@@ -106,7 +112,6 @@ class Requester:
     def _send(self, request: Request) -> _Sent:
         job, link = request.job, self._link
         body = encode_body(request.body)
-        self._start_reader()
         number = next(self._numbers)
         answer = self._unanswered[number] = Future()
         answer.set_running_or_notify_cancel()  # from now on a cancel leaves it alone
@@ -114,6 +119,29 @@ class Requester:
         link.report(JobRequest(number, job.id, job.attempt, deadline, request.rows, body))
         link.ring()
         return _Sent(answer, link.clock() + (request.patience + _ANSWER_MARGIN) * SECOND)
+
+    def _read_own_answer(self, job: RunningJob, sent: _Sent) -> bool:
+        """False if that has to be left to the reader thread."""
+        if self._has_reader or threading.current_thread() is not threading.main_thread():
+            return False
+        with self._reading:
+            while not (sent.answer.done() or self._has_reader):
+                if not wait_for(self._channel.fileno(), _WAIT_STEP):
+                    _seconds_left(job, sent)
+                elif found := self._channel.peek():
+                    answer, size = found
+                    self._deliver(answer)
+                    self._channel.skip(size)
+                else:
+                    break
+        return sent.answer.done()
+
+    def _deliver(self, answer: Answer) -> None:
+        """After an interrupt, the same answer may be read again."""
+        if future := self._unanswered.get(answer.number):
+            if not future.done():
+                future.set_result(answer)
+            del self._unanswered[answer.number]
 
     def _start_reader(self) -> None:
         """A worker whose jobs ask for nothing has no thread."""
@@ -124,10 +152,12 @@ class Requester:
                     self._has_reader = True
 
     def _read_answers(self) -> None:
+        with self._reading:  # The main thread has read its last answer.
+            pass
         with contextlib.suppress(EOFError):  # the node is gone, and the worker is about to end
             while True:
                 for answer in self._channel.receive():
-                    self._unanswered.pop(answer.number).set_result(answer)
+                    self._deliver(answer)
 
     def close(self) -> None:
         self._channel.close()

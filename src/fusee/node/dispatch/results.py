@@ -78,6 +78,7 @@ class Results:
     def __init__(self) -> None:
         self.batch = Batch()
         self.requests = Requests()
+        self.has_new_room = False  # since the last turn, a worker or a command has become free
         self.offset = 0  # from the slice clock to the database's
         self._live: dict[int, _Live] = {}
         self._changed: set[int] = set()
@@ -120,9 +121,11 @@ class Results:
             live.complete(attempt)
             self._changed.discard(claim.id)
         self.batch.attempts.append(attempt)
+        self.has_new_room = True
 
     def returned(self, claims: list[Claim]) -> None:
         self.batch.attempts += [Attempt(claim, Outcome(kinds.RETURNED)) for claim in claims]
+        self.has_new_room = True
 
     def streak(self, streak: Streak) -> None:
         offset = self.offset
@@ -138,7 +141,7 @@ class Results:
         return self._written + _LIVE_EVERY if self._changed else None
 
     def take(self) -> Batch:
-        batch = self._take_reports()
+        batch, self.has_new_room = self._take_reports(), False
         if self.requests:
             batch.requests = self.requests.take()
         return batch

@@ -65,6 +65,9 @@ class Change:
         self.start_allowance = 0  # how long a job under a rate may take from its claim to its start
         self.readied = False  # some lane may have gained a job
         self.has_left_todos = False
+        self.has_news_for_nodes = (
+            False  # running jobs have added work that others may have room for
+        )
         self.passed_over = 0  # jobs that a rule has left in their lanes for a later turn
 
         # What the nodes must hear of.

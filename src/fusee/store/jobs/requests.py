@@ -18,6 +18,7 @@ from fusee.model.nodes.messages import (
     SendSignal,
     Stored,
 )
+from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import barriers
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.durable import signals, steps, waits
@@ -54,6 +55,19 @@ def store(change: Change, owner: int, requests: Sequence[JobRequest]) -> list[An
     return answers
 
 
+def store_if_step(db: Session, owner: int, now: int, request: JobRequest) -> bool:
+    """Commits a step outside any turn. If this says False or raises, `store` must see to it.
+
+    That is right even if the step was committed after all, since storing it twice does no harm.
+    """
+    call = _decode_body(request.body)
+    return isinstance(call, SaveStep) and db.alone(
+        lambda db: steps.save_call_if_held(
+            db, now, call, job=request.job, owner=owner, attempt=request.attempt
+        )
+    )
+
+
 def _carry_out(change: Change, job: int, body: RequestBody) -> object:
     match body:
         case Enqueue():
@@ -64,7 +78,7 @@ def _carry_out(change: Change, job: int, body: RequestBody) -> object:
             [children] = _enqueue(change, [body.children], job) if body.children else [[]]
             return waits.open_new(change, job, body, children)
         case SendSignal():
-            change.db.announce()
+            _announce(change)
             return signals.send(change.db, change.app, body.name, body.value)
     return steps.for_replay(change.db, job)
 
@@ -72,6 +86,10 @@ def _carry_out(change: Change, job: int, body: RequestBody) -> object:
 def _enqueue(change: Change, stages: Stages, parent: int | None = None) -> list[list[int]]:
     ids = insert_stages(change.db, change.app, stages, parent)
     barriers.look_up_within(change, older_jobs(stages))
-    change.readied = True
-    change.db.announce()
+    _announce(change)
     return ids
+
+
+def _announce(change: Change) -> None:
+    change.readied = change.has_news_for_nodes = True
+    change.db.announce()

@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 _HEADER_SIZE = 4
 _READ_SIZE = 1 << 18
+_PEEK_SIZE = 4096
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -71,6 +72,20 @@ class FramedSocket(Generic[T]):
             messages.append(self._decode(buffer[_HEADER_SIZE:end]))
             del buffer[:end]
         return messages
+
+    def peek(self) -> tuple[T, int] | None:
+        """The next message and its size, if it is small and has come whole. `skip` consumes it.
+
+        Unlike with `receive`, an exception from a signal handler cannot lose a part of the stream.
+        """
+        data = self.socket.recv(_PEEK_SIZE, socket.MSG_PEEK)
+        end = _HEADER_SIZE + int.from_bytes(data[:_HEADER_SIZE])
+        if self._received or len(data) < end:
+            return None
+        return self._decode(data[_HEADER_SIZE:end]), end
+
+    def skip(self, size: int) -> None:
+        self.socket.recv(size)
 
     def take_handles(self, count: int | None = None) -> list[int]:
         """The next `count` handles received, or all. Some are lost if descriptors ran out."""

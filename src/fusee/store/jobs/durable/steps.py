@@ -14,6 +14,11 @@ _SMALL_RESULT = 2000  # characters
 
 
 _CALL_COLUMNS = (*StepRow._fields[:8], "result")
+_SAVE_IF_HELD = (
+    f"INSERT INTO fusee_step ({', '.join(_CALL_COLUMNS)}) "
+    f"SELECT {', '.join('?' * len(_CALL_COLUMNS))} FROM fusee_job NOT INDEXED "
+    "WHERE id = ? AND owner = ? AND attempt = ? FOR UPDATE"
+)
 
 
 def select(db: Session, where: str, *values: object) -> list[StepRow]:
@@ -27,12 +32,23 @@ def waiting(db: Session, jobs: list[int]) -> list[StepRow]:
 
 def save_calls(db: Session, now: int, calls: Iterable[tuple[int, SaveStep]]) -> None:
     """Each comes with its job. Of two with one key, the earlier was cut off before it returned."""
-    kind, status = int(StepKind.CALL), int(StepStatus.DONE)
-    rows = {
-        (job, call.key): (kind, status, call.position, now - call.took, call.name, now, call.result)
-        for job, call in calls
-    }
-    db.upsert("fusee_step", _CALL_COLUMNS, [(*key, *row) for key, row in rows.items()])
+    rows = {(job, call.key): _call_row(job, call, now) for job, call in calls}
+    db.upsert("fusee_step", _CALL_COLUMNS, list(rows.values()))
+
+
+def save_call_if_held(
+    db: Session, now: int, call: SaveStep, *, job: int, owner: int, attempt: int
+) -> bool:
+    """One statement, which needs no transaction. False if that attempt has lost the job.
+
+    Whoever takes the job from its node locks the same row, and so sees the step or prevents it.
+    """
+    return bool(db.execute(_SAVE_IF_HELD, *_call_row(job, call, now), job, owner, attempt))
+
+
+def _call_row(job: int, call: SaveStep, now: int) -> tuple[object, ...]:
+    kind, status, started = int(StepKind.CALL), int(StepStatus.DONE), now - call.took
+    return job, call.key, kind, status, call.position, started, call.name, now, call.result
 
 
 def add(db: Session, step: StepRow) -> None:

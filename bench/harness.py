@@ -125,5 +125,7 @@ class Workers:
         spent = cpu_meter(self.family)
         time.sleep(seconds)
         share = spent() / seconds * 100
-        memory = sum(member.memory_full_info().pss for member in self.family())
-        return {"cpu_pct": share, "pss_mb": memory / 2**20}
+        return {"cpu_pct": share, "pss_mb": self.memory_mb()}
+
+    def memory_mb(self):
+        return sum(member.memory_full_info().pss for member in self.family()) / 2**20

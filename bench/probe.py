@@ -26,6 +26,13 @@ def run(job):
     record(job["id"])
 
 
+def wait(job):
+    """Stands for a synchronous call over a network."""
+    began = time.time()
+    time.sleep(SETTINGS["ms"] / 1000)
+    record(job["id"], began)
+
+
 def tick(index, round_):
     if round_ < ROUNDS:
         record(round_ * SETTINGS["schedules"] + index)

@@ -115,6 +115,14 @@ def features():
     yield row("chain-step", fusee("latency.chain"), "p50_ms", 10)
 
 
+def threads():
+    waiting = {"measure": "throughput.waiting", "n": 5000, "ms": 100}
+    ours = fusee(**waiting, shape="threaded", workers=None)
+    dramatiq = trial("dramatiq_jobs", **waiting, store="redis", threads=128)
+    yield row("threaded", ours, "per_s", 2, dramatiq)
+    yield row("threaded-memory", ours, "pss_mb", 100)
+
+
 def durable():
     ours, dbos = partial(trial, "fusee_steps"), partial(trial, "dbos_steps")
     ours_pg = partial(ours, store="postgres")
@@ -223,6 +231,19 @@ def web():
     return web_rows.web(row)
 
 
-USUAL = drains, millions, enqueues, latencies, schedules, busy, features, durable, php, locks, costs
+USUAL = (
+    drains,
+    millions,
+    enqueues,
+    latencies,
+    schedules,
+    busy,
+    features,
+    threads,
+    durable,
+    php,
+    locks,
+    costs,
+)
 GROUPS = {group.__name__: list(group()) for group in (*USUAL, wide, capacity, listings, web)}
 DEFAULT = [group.__name__ for group in USUAL]

@@ -66,6 +66,20 @@ def drain(system, n, seconds=30, runs_each=1, producer=False):
     }
 
 
+def waiting(system, n):
+    """Jobs that wait, from the first one's start to the last one's end.
+
+    Memory is read right afterwards, since that is slow. No thread or worker has exited by then.
+    """
+    fill(system, [job(number) for number in range(n)])
+    with Workers(system) as workers:
+        workers.finish(n)
+        memory = workers.memory_mb()
+    runs = take_runs(n).values()
+    seconds = max(ended for _, ended in runs) - min(began for began, _ in runs)
+    return {"per_s": n / seconds, "pss_mb": memory}
+
+
 def partial_drain(system, n, seconds):
     """The first seconds of a backlog, for a peer that would take minutes over all of it."""
     fill(system, [job(number) for number in range(n)])

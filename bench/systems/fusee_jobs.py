@@ -6,7 +6,7 @@ import datetime
 import time
 
 import fusee
-from bench.probe import SETTINGS, URL, command, record, run, tick
+from bench.probe import SETTINGS, URL, command, record, run, tick, wait
 
 DURABILITY = "every commit synced, unless durability=process; history kept"
 SHAPE = SETTINGS.get("shape", "plain")
@@ -67,9 +67,11 @@ def hold(number: int) -> None:
 
 
 BODIES = {body.__name__: body for body in (result, typed, printing, failing, sleeping, awaiting)}
+BODIES["threaded"] = wait
 OPTIONS = {
     "unique": {"unique": True},
     "limit": {"limit": 1, "key": lambda job: job["id"] % 1000},
+    "threaded": {"threaded": True},
     "alone": {"at_most_once": True},  # so that each job takes a turn of its own
 }
 

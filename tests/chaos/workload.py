@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -63,6 +64,27 @@ async def awaiting(ticket, seconds):
     for pause in run.steps(seconds):
         await asyncio.sleep(pause)
     return run.name
+
+
+@app.task(name="threaded", threaded=True)
+def threaded(ticket, seconds):
+    return Run().work(seconds)
+
+
+@app.task(name="overrunning", threaded=True, timeout=1, retry=SOON)
+def overrunning(ticket):
+    """Its first attempt is ended by an exception in its thread, beside its neighbours."""
+    return Run().work(60)
+
+
+@app.task(name="untidy", threaded=True, grace=0.3, retry=SOON)
+def untidy(ticket):
+    """Its first attempt fails, and leaves a thread that would meet the second."""
+    run = Run()
+    if run.attempt > 1:
+        return run.work(0.3)
+    threading.Thread(target=run.work, args=[60]).start()
+    raise RuntimeError("the first attempt fails")
 
 
 @app.task(name="parent")

@@ -7,6 +7,7 @@ from support.project import alive
 from support.waiting import until
 
 import fusee
+from fusee.node.settings import cores
 
 
 def test_jobs_run_side_by_side_and_each_has_its_own_output_hooks_and_requests(local):
@@ -118,6 +119,19 @@ def test_a_job_that_crashes_the_worker_is_found_and_its_neighbours_are_not_charg
     for job in others:
         job.result("20s")
         assert [attempt.outcome for attempt in job.history] == ["lost", "done"]
+
+
+def test_a_backlog_that_lasts_gets_all_workers(local):
+    shop = local.load("""
+        @app.task(threaded=True)
+        def job():
+            note("start")
+            hold("go")
+    """)
+    workers = 2 * cores() + 1
+    shop.job.enqueue_many([{}] * (workers + 1))
+    local.start(workers=workers, concurrency=1)
+    assert len({note.pid for note in local.wait("start", count=workers)}) == workers
 
 
 def test_it_is_for_synchronous_functions_and_is_declared_with_them(tmp_path):

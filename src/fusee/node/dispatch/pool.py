@@ -26,6 +26,8 @@ from fusee.system.processes import spawn
 from fusee.timing.moments import SECOND
 
 _SEND_BUFFER = 1 << 20  # so that a slice goes out in one write
+_LOOPS_A_CORE = 2
+_BURST = 2 * SECOND
 _GONE = "it is gone"
 
 
@@ -49,6 +51,7 @@ class Pool:
         self._outputs: dict[int, DescriptorOutput] = {}
         self._failures = 0  # starts that have failed in a row
         self._start_after = 0
+        self._burst_ends = 0
         self._watch_sent = 0
         self._cancels = Cancels(keeper, self._grace_of)
         self._exit_by: dict[int, int] = {}
@@ -109,8 +112,10 @@ class Pool:
         wanted = min(shortage.reserved_slow, 32)
         if shortage.reserved_quick and sum(worker.quick for worker in reserved) < cores():
             wanted += max(1, sum(worker.busy and not worker.quick for worker in reserved))
-        if shortage.queued and pool_room > 0:
-            wanted += min(pool_room, max(1, self._settings.workers - pool_room))
+        busy = self._settings.workers - pool_room
+        room = min(pool_room, self._room_during_burst(busy))
+        if shortage.queued and room > 0:
+            wanted += min(room, max(1, busy))
         if not workers:
             wanted = max(wanted, 1)
         # One that died at its start counts until the keeper's word of it has set the back-off.
@@ -118,6 +123,19 @@ class Pool:
         if self._needs_workers and ticks() >= self._start_after:
             for _ in range(min(1 if self._failures else wanted, wanted, self._quota.room)):
                 self._start_worker()
+
+    def _room_during_burst(self, busy: int) -> int:
+        """A few event loops work off thousands of jobs a second, and each holds hundreds of threads
+        or tasks in memory. So more are started only for a backlog that lasts.
+        """
+        loops = sum(
+            worker.usable and bool(worker.tasks) and not (worker.exclusive or worker.is_reserved)
+            for worker in self.workers.values()
+        )
+        now, room = ticks(), _LOOPS_A_CORE * cores() - loops
+        if room > 0 or loops < busy:
+            self._burst_ends = now + _BURST
+        return room if 0 < loops == busy and now < self._burst_ends else self._settings.workers
 
     def _start_worker(self) -> None:
         try:

@@ -183,3 +183,23 @@ def test_a_workflow_is_laid_out_in_stages_from_any_of_its_jobs(project, connect)
     shop.app.chain([shop.mail.step(n) for n in range(100)], shop.mail.step(0))
     wide = client.get("/api/jobs/50/workflow").json()
     assert wide["is_partial"] and [len(stage) for stage in wide["stages"]] == [13, 1]
+
+
+def test_a_retry_from_a_step_runs_its_children_anew_and_keeps_earlier_steps(project, connect):
+    shop = project.load(
+        SHOP
+        + """
+    @app.task(name="order", retry=0)
+    def order():
+        job = fusee.current()
+        job.run("first", mail.step(1, works=True))
+        job.run("second", mail.step(2, works=True))
+    """
+    )
+    client, job = connect(shop.app), shop.order.enqueue()
+    shop.app.drain()
+    assert "no step 'third'" in client.post(f"/api/jobs/{job.id}/retry?from_step=third").text
+    assert shop.app.job(job.id).state == "done"
+    client.post(f"/api/jobs/{job.id}/retry?from_step=second")
+    shop.app.drain()
+    assert sorted(child.args[0] for child in shop.app.jobs("done", "mail")) == [1, 2, 2]

@@ -78,6 +78,7 @@ _UNDESCRIBED = [
     Operation("POST", "/enqueue", enqueue.submit),
     Operation("POST", "/jobs/{id}", actions.change_job),
     Operation("POST", "/nodes", actions.switch_maintenance),
+    Operation("POST", "/signal", actions.send_signal),
     Operation("POST", "/queues", actions.switch_queue),
     Operation("POST", "/sign-out", sign_ins.end, extra_role=READ),
     Operation("GET", "/static/{name}", _static),

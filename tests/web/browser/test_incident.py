@@ -30,6 +30,14 @@ SHOP = """
         assert box != "odd", f"no label for box {box}"
         return box
 
+    @app.task(name="fulfil")
+    def fulfil():
+        job = fusee.current()
+        job.step("reserve", note, "reserved")
+        job.run("pack", [pack.step("small"), pack.step("large")])
+        job.step("invoice", note, "invoiced")
+        return job.wait_for("approved", timeout="7d")
+
     app.command("backup", "true", cron="0 3 * * *")
 """
 NGINX = """
@@ -119,18 +127,42 @@ def test_an_incident_is_found_understood_and_mended(project, serve, visit):
     expect(page.locator("#changes tbody tr").first).to_contain_text("Ada")
 
 
+def test_a_durable_function_is_signalled_and_retried_from_a_step(local, serve, visit):
+    shop = local.load(SHOP)
+    job = shop.fulfil.enqueue()
+    local.start(workers=1)
+    page = visit(f"{serve(local)}jobs/{job.id}")
+    expect(page.locator("#steps .step.done")).to_have_count(2)
+    page.get_by_label("Send approved with").fill("by Ada")
+    page.keyboard.press("Enter")
+    expect(page.locator("#result")).to_have_text('"by Ada"')
+
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.locator("tr", has_text="invoice").get_by_role("button", name="Retry from here").click()
+    local.wait("invoiced", count=2)
+    assert job.result(timeout=30) == "by Ada"
+    assert len(local.notes("reserved")) == 1 and len(shop.app.jobs(task="pack")) == 2
+
+
 @pytest.mark.timeout(300)
 def test_every_page_fits_a_phone_and_passes_axe_in_both_themes(local, serve, visit):
     shop = load(local)
     boxes = [shop.pack.step(box) for box in ("small", "odd", "large")]
     last = shop.app.chain(shop.charge.step(1), boxes, shop.charge.step(2)).jobs[-1]
+    durable = shop.fulfil.enqueue()
     shop.app.drain()
     local.start(workers=1)
     maintenance.pause(shop.app.store, until="1h")
     base = serve(local)
     page, axe = visit(base), Axe()
     paths = [link.get_attribute("href")[1:] for link in page.locator("header nav a").all()]
-    paths += ["jobs/4", f"jobs/{last.id}", "task?name=charge", "schedule?name=backup"]
+    paths += [
+        "jobs/4",
+        f"jobs/{last.id}",
+        f"jobs/{durable.id}",
+        "task?name=charge",
+        "schedule?name=backup",
+    ]
     paths += ["schedule/edit?name=backup", "enqueue?from=4", "enqueue?task=charge&schedule=1"]
     paths += ["confirm?do=retry-all&state=failed", "nothing"]
     findings = []

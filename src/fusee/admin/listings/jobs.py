@@ -12,6 +12,7 @@ from fusee.store import bulk
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import control
+from fusee.store.jobs.change import Change
 from fusee.store.jobs.durable import restarts
 from fusee.store.queries import job_lists, job_queries
 from fusee.store.queries.job_queries import AttemptRow, JobRow
@@ -113,11 +114,20 @@ def state(database: Database, job: int) -> str:
     return states.NAMES[row.state]
 
 
-def retry(database: Database, job: int, *, from_start: bool = False) -> int:
+def retry(
+    database: Database, job: int, *, from_start: bool = False, from_step: str | None = None
+) -> int:
     """The job that now does its work: itself, or an unfinished job with its unique key."""
     state(database, job)  # raises NotFound
-    run_again = restarts.from_start if from_start else control.retry
-    if found := database.change(lambda change: run_again(change, [job])).get(job):
+    if from_start and from_step is not None:
+        raise UsageError("A retry begins at the start or at a step; give only one of them.")
+
+    def run_again(change: Change) -> dict[int, int]:
+        if from_step is not None:
+            return restarts.from_step(change, [job], from_step)
+        return (restarts.from_start if from_start else control.retry)(change, [job])
+
+    if found := database.change(run_again).get(job):
         return found
     raise UsageError(
         f"Job {job} is {state(database, job)}; only a finished job, or one that waits for its "

@@ -12,13 +12,26 @@ from fusee.store.queries import job_queries, output_queries, workflow_graph
 _OUTPUT_BYTES = 2000
 
 
-def summary(db: Session, app: str, job: int) -> Record:
+def _summary(db: Session, app: str, job: int) -> Record:
     """A job as a picture shows it, with the end of its last attempt's output."""
     row = job_queries.get(db, app, job, whole=False)
     output = output_queries.read(db, job, row.attempts).data if row.attempts else b""
     if len(output) > _OUTPUT_BYTES:  # Only whole lines stay, so that no mask is cut through.
         output = output[-_OUTPUT_BYTES:].partition(b"\n")[2]
     return jobs.record(row) | {"output": text_of(output)}
+
+
+def summaries(database: Database, ids: list[int]) -> dict[int, Record]:
+    """By id, without those that have been pruned."""
+
+    def read(db: Session) -> dict[int, Record]:
+        found: dict[int, Record] = {}
+        for job in ids:
+            with contextlib.suppress(NotFound):
+                found[job] = _summary(db, database.app, job) | {"needs": []}
+        return found
+
+    return database.read(read)
 
 
 def around(database: Database, job: int) -> Record:
@@ -32,7 +45,7 @@ def around(database: Database, job: int) -> Record:
         for one, needs in graph.needs.items():  # A job is younger than those that it needs.
             stage_of[one] = max([0, *(stage_of.get(need, 0) + 1 for need in needs)])
             with contextlib.suppress(NotFound):  # It has been pruned.
-                found = summary(db, database.app, one) | {"needs": needs}
+                found = _summary(db, database.app, one) | {"needs": needs}
                 stages.setdefault(stage_of[one], []).append(found)
         return {"stages": [stages[n] for n in sorted(stages)], "is_partial": graph.is_partial}
 

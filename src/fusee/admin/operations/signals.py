@@ -5,6 +5,7 @@ import msgspec
 from fusee.admin.listings.records import Record
 from fusee.api.machinery import signalling
 from fusee.errors import UsageError
+from fusee.model.actors import Interface, current_actor
 from fusee.model.calls import payload
 from fusee.store.database import Database
 from fusee.store.queries import step_queries
@@ -23,4 +24,7 @@ def send(database: Database, name: str, value: str | bytes = "null") -> Record:
         ) from None
     signal = signalling.prepare(name, msgspec.Raw(text))
     waiting = database.read(lambda db: step_queries.count_listeners(db, database.app, name))
-    return {"id": signalling.store(database, signal), "name": name, "waiting": waiting}
+    sent = signalling.store(database, signal)
+    if current_actor().interface in (Interface.COMMAND_LINE, Interface.DASHBOARD):
+        database.change(lambda change: change.record("", "signalled", f"sent the signal {name}"))
+    return {"id": sent, "name": name, "waiting": waiting}

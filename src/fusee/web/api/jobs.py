@@ -73,7 +73,12 @@ def _retry(call: Call) -> Response:
     from_start = call.query.get("from_start", "false")
     if from_start not in ("true", "false"):
         raise UsageError(f"from_start is {from_start[:50]!r}; give true or false.")
-    job = jobs.retry(call.database, call.job, from_start=from_start == "true")
+    job = jobs.retry(
+        call.database,
+        call.job,
+        from_start=from_start == "true",
+        from_step=call.query.get("from_step"),
+    )
     return as_json(_full_record(call, job))
 
 
@@ -140,7 +145,10 @@ _VERBS = (selections.RETRY, selections.CANCEL)
 _ACTION = {"action": {"type": "string", "enum": list(_VERBS), "default": selections.RETRY}}
 _ATTEMPT = {"attempt": {"type": "integer", "description": "By default, the last."}}
 _RECEIPT = {"receipt": text("For the enqueue-only token: part of the url that it was given.")}
-_FROM_START = {"from_start": {"type": "boolean", "description": "Forget its stored steps."}}
+_FROM_START = {
+    "from_start": {"type": "boolean", "description": "Forget its stored steps."},
+    "from_step": text("Forget the step of this name, and those after it."),
+}
 _ALL, _ONE = "/api/jobs", "/api/jobs/{id}"
 
 OPERATIONS = [

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import msgspec
 from starlette.responses import Response
 
 from fusee.admin.listings import jobs, queues
-from fusee.admin.operations import maintenance, switches
+from fusee.admin.operations import maintenance, signals, switches
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model.text.cleaning import counted
 from fusee.model.text.variables import HIDDEN
 from fusee.store.queries import job_lists
 from fusee.web.pages import forms
@@ -67,7 +69,7 @@ def change_job(call: Call) -> Response:
         return forms.done(
             call, f"Job {call.job} has run since the page showed it, so nothing was done."
         )
-    if (job := jobs.retry(call.database, call.job)) != call.job:
+    if (job := jobs.retry(call.database, call.job, from_step=form.get("step"))) != call.job:
         message = f"Job {job} has the same unique key, and does the work."
         return forms.done(call, message, call.url(f"/jobs/{job}"))
     return forms.done(call, f"Job {job} will run now.")
@@ -90,3 +92,11 @@ def switch_maintenance(call: Call) -> Response:
         return forms.done(call, f"The maintenance of {host or 'all hosts'} is over.")
     maintenance.pause(call.database, host, form.get("for", "").strip() or None)
     return forms.done(call, f"Nothing starts on {host or 'any host'} now.")
+
+
+def send_signal(call: Call) -> Response:
+    form = forms.read(call)
+    value = forms.json_or_text(form.get("value", "").strip() or "null", "The value")
+    sent = signals.send(call.database, form.get("name", ""), msgspec.json.encode(value))
+    waiting = counted(sent["waiting"], "job")
+    return forms.done(call, f"Sent {sent['name']}, for which {waiting} waited.")

@@ -52,22 +52,7 @@ def _as_text(parameter: Parameter, value: Any) -> str:
 
 
 def _as_value(parameter: Parameter, text: str) -> Any:
-    """What is no JSON is text, so that a date or a name needs no quotes."""
-    if _takes_text(parameter):
-        return text
-    if text.lstrip().startswith(("{", "[")):
-        return _parsed(text, parameter.name)
-    try:
-        return msgspec.json.decode(text)
-    except msgspec.MsgspecError:
-        return text
-
-
-def _parsed(text: str, what: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.MsgspecError, RecursionError) as error:
-        raise UsageError(f"{what} is not valid JSON: {error}.") from None
+    return text if _takes_text(parameter) else forms.json_or_text(text, parameter.name)
 
 
 class _Layout(NamedTuple):
@@ -109,7 +94,7 @@ def form(call: Call) -> Response:
 
 
 def _arguments(form: forms.Form, layout: _Layout, shown: Any) -> Any:
-    args = _parsed(form.get("rest", "").strip() or "{}", "The box of arguments")
+    args = forms.parsed(form.get("rest", "").strip() or "{}", "The box of arguments")
     if layout.fields and not isinstance(args, dict):
         raise UsageError('The other arguments are no JSON object; give one such as {"size": 3}.')
     for parameter, first_text in layout.fields:

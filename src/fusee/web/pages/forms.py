@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import parse_qsl
 
+import msgspec
 from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import RedirectResponse, Response
 
@@ -33,6 +35,23 @@ def number(form: Form, name: str) -> int | None:
     if text and not WHOLE_NUMBER.fullmatch(text):
         raise UsageError(f"{name} is {text[:50]!r}; give a whole number.")
     return int(text) if text else None
+
+
+def parsed(text: str, what: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise UsageError(f"{what} is not valid JSON: {error}.") from None
+
+
+def json_or_text(text: str, what: str) -> Any:
+    """A date or a name needs no quotes, but a slip in an object or a list is refused."""
+    try:
+        return parsed(text, what)
+    except UsageError:
+        if text.lstrip().startswith(("{", "[")):
+            raise
+        return text
 
 
 def done(call: Call, message: str, go: str | None = None, **more: object) -> Response:

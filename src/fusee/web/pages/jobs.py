@@ -7,11 +7,15 @@ from starlette.responses import RedirectResponse, Response
 from fusee.admin.listings import browsing, jobs, schedules, workflows
 from fusee.store.queries import trends
 from fusee.store.tallies import MINUTE
-from fusee.web.html import rendering
+from fusee.web.html import rendering, step_bars
+from fusee.web.html.wording import micros
 from fusee.web.pages.overview import job_counts
 from fusee.web.site import Call, job_filter
 
 _PAGE_SIZE = 50
+_STEPS_SHOWN = 200
+_CHILDREN_SHOWN = 40
+_CHILDREN_OF_A_STEP = 8
 FILTERS = ("task", "queue", "host", "q", "like")
 
 
@@ -40,12 +44,16 @@ def one(call: Call) -> Response:
     job = jobs.get(call.database, call.job)
     attempts = {attempt["number"]: attempt for attempt in job["history"]}
     number = call.number("attempt", default=max(attempts, default=0), low=0, high=999_999_999)
+    steps = job["steps"][-_STEPS_SHOWN:]
+    children = [child for step in steps for child in step["children"][:_CHILDREN_OF_A_STEP]]
     return rendering.page(
         call,
         "job",
         job=job,
         attempt=attempts.get(number),
         why=call.explain(job["id"]) if job["state"] not in ("done", "failed", "cancelled") else [],
+        steps=step_bars.of_steps(steps, micros(job["finished"] or call.now)),
+        children=workflows.summaries(call.database, children[-_CHILDREN_SHOWN:]),
         workflow=workflows.around(call.database, job["id"]),
         scheduled=schedules.exists(call.database, job["task"]),
     )

@@ -23,9 +23,16 @@ _selection = flags.together(
 @click.command()
 @_selection
 @click.option("--from-start", is_flag=True, help="Forget the steps that have been stored.")
+@click.option("--from-step", metavar="NAME", help="Forget this step and those after it. Needs ids.")
 @pass_context
 def retry(
-    context: Context, /, ids: tuple[int, ...], dry_run: bool, from_start: bool, **values: Any
+    context: Context,
+    /,
+    ids: tuple[int, ...],
+    dry_run: bool,
+    from_start: bool,
+    from_step: str | None,
+    **values: Any,
 ) -> int:
     """Run finished jobs again, or end their wait for a retry.
 
@@ -39,13 +46,15 @@ def retry(
     database = context.database()
 
     def change_one(job: int) -> str:
-        unfinished = jobs.retry(database, job, from_start=from_start)
+        unfinished = jobs.retry(database, job, from_start=from_start, from_step=from_step)
         if unfinished == job:
             return f"Retried job {job}"
         return f"Job {unfinished} is unfinished, and stands for job {job}"
 
     if (wanted := _filter(ids, dry_run=dry_run, **values)) is None:
         return _change_each(context, ids, change_one)
+    if from_step is not None:
+        raise UsageError("--from-step needs the ids of jobs, and takes no filter.")
     return _report(
         context,
         jobs.retry_matching(database, wanted, dry_run, from_start=from_start),

@@ -62,9 +62,9 @@ def retry_failed(change: Change, step: StepRow) -> None:
     control.retry(change, step.awaited, only=[states.FAILED, states.CANCELLED])
 
 
-def cancel(change: Change, parents: list[int], message: str) -> bool:
+def cancel(change: Change, parents: list[int], message: str, first_place: int = 0) -> bool:
     """Cancels a batch of the jobs' unfinished children. Says whether there may be more."""
-    if not (children := steps.children_of(change.db, parents)):
+    if not (children := steps.children_of(change.db, parents, first_place)):
         return False
     sql = "SELECT id FROM fusee_job NOT INDEXED WHERE id IN ? AND stop_reason IS NULL LIMIT ?"
     ids = change.db.column(sql, children, BATCH)

@@ -95,9 +95,10 @@ def send_along(db: Session, claims: Sequence[Claim]) -> None:
         claim.steps = by_job.get(claim.id)
 
 
-def children_of(db: Session, jobs: list[int]) -> list[int]:
+def children_of(db: Session, jobs: list[int], first_place: int = 0) -> list[int]:
     sql = f"SELECT awaits FROM fusee_step WHERE job IN ? AND kind = {StepKind.CHILDREN:d}"
-    return [child for ids in db.column(sql, jobs) for child in msgspec.json.decode(ids)]
+    found = db.column(f"{sql} AND place >= ?", jobs, first_place)
+    return [child for ids in found for child in msgspec.json.decode(ids)]
 
 
 def having_any(db: Session, jobs: list[int]) -> set[int]:
@@ -105,6 +106,7 @@ def having_any(db: Session, jobs: list[int]) -> set[int]:
     return set(db.column(sql, jobs)) if jobs else set()
 
 
-def forget(db: Session, jobs: list[int]) -> None:
-    db.send("DELETE FROM fusee_step WHERE job IN ?", jobs)
+def forget(db: Session, jobs: list[int], first_place: int = 0) -> None:
+    """A wait that is kept listens again once its job comes to it."""
+    db.send("DELETE FROM fusee_step WHERE job IN ? AND place >= ?", jobs, first_place)
     db.delete("fusee_listener", "job", jobs, index="fusee_listener_job")

@@ -159,6 +159,14 @@ def php():
     yield row("php-laravel", ours(shape="laravel"), "per_s", 2, laravel)
 
 
+def services():
+    measure = {"measure": "throughput.in_transactions", "tasks": 50}
+    ours = trial("fusee_asyncpg", store="postgres", **measure)
+    yield row("asyncpg-50-tasks", ours, "per_s", 1, pgqueuer(**measure))
+    for shape in "pydantic", "meta":
+        yield row(f"drain-{shape}", fusee(DRAIN, n=100_000, shape=shape), "per_s", 0.7, plain)
+
+
 def program(name, *argv):
     return trial(name, "startup.command", argv=argv)
 
@@ -242,6 +250,7 @@ USUAL = (
     threads,
     durable,
     php,
+    services,
     locks,
     costs,
 )

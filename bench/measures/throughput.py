@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from bench.harness import Failed, Workers, fill, job, logged, take_runs
 from bench.measures import latency
-from bench.probe import SETTINGS
+from bench.probe import SETTINGS, URL
 
 
 def enqueue(system, threads=1):
@@ -21,6 +21,36 @@ def enqueue(system, threads=1):
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(system.enqueue, [jobs() for _ in range(threads)]))
     return _stored(system, next(numbers), time.perf_counter() - began)
+
+
+def in_transactions(system, tasks):
+    """For 2 s, each asyncio task has a connection, and commits one transaction for each job."""
+    import asyncio
+
+    import asyncpg
+    import uvloop
+
+    async def enqueue_one(connection):
+        async with connection.transaction():
+            await system.enqueue_on(connection, job(next(numbers)))
+
+    async def enqueue_until(connection, end):
+        while time.perf_counter() < end:
+            await enqueue_one(connection)
+
+    async def main():
+        connections = [await asyncpg.connect(URL) for _ in range(tasks)]
+        for connection in connections * 2:  # so that each has prepared its statements
+            await enqueue_one(connection)
+        began = time.perf_counter()
+        await asyncio.gather(*(enqueue_until(one, began + 2) for one in connections))
+        return time.perf_counter() - began
+
+    numbers = itertools.count()
+    seconds = uvloop.run(main())
+    total = next(numbers)
+    _stored(system, total - 1, seconds)
+    return {"per_s": (total - 2 * tasks) / seconds}
 
 
 def bulk(system, n):

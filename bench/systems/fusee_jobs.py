@@ -35,6 +35,11 @@ def typed(job: Mail) -> None:
     record(job.id)
 
 
+def with_meta(job: dict) -> None:
+    assert fusee.current().meta["traceparent"]
+    run(job)
+
+
 def printing(job: dict) -> None:
     print("sending to", job["to"])
     run(job)
@@ -68,6 +73,21 @@ def hold(number: int) -> None:
 
 BODIES = {body.__name__: body for body in (result, typed, printing, failing, sleeping, awaiting)}
 BODIES["threaded"] = wait
+BODIES["meta"] = with_meta
+if SHAPE == "pydantic":
+    import pydantic  # only this shape pays for it
+
+    class MailModel(pydantic.BaseModel):
+        id: int
+        kind: str
+        to: str
+        tags: list[str]
+        reply_to: str | None = None  # it stays unset
+
+    def validated(job: MailModel) -> None:
+        record(job.id)
+
+    BODIES["pydantic"] = validated
 OPTIONS = {
     "unique": {"unique": True},
     "limit": {"limit": 1, "key": lambda job: job["id"] % 1000},
@@ -112,6 +132,12 @@ def enqueue(jobs):
 def enqueue_many(jobs):
     if SHAPE == "typed":
         jobs = [Mail(**job, sent=datetime.datetime.now(datetime.UTC)) for job in jobs]
+    if SHAPE == "pydantic":
+        jobs = [MailModel(**job) for job in jobs]
+    if SHAPE == "meta":  # each job has its own, as in a traced service
+        traced = ((job, {"traceparent": f"00-{job['id']:032x}-{1:016x}-01"}) for job in jobs)
+        app.group(task.using(meta=meta).step(job) for job, meta in traced)
+        return
     if len(lanes) == 1:
         task.enqueue_many({"job": job} for job in jobs)
         return

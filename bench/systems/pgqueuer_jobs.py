@@ -32,6 +32,10 @@ def enqueue_many(jobs):
     loop.run_until_complete(queries.enqueue(["job"] * len(jobs), payloads, [0] * len(jobs)))
 
 
+async def enqueue_on(connection, job):
+    await Queries.from_asyncpg_connection(connection).enqueue("job", json.dumps(job).encode())
+
+
 def unfinished(limit):
     return len(loop.run_until_complete(connection.fetch(f"SELECT 1 FROM pgqueuer LIMIT {limit}")))
 

@@ -25,6 +25,7 @@ OF_WHOLE_APP = frozenset(
         NODE_DIED,
         NO_NODE,
         ProblemKind.STUCK.value,
+        ProblemKind.NO_WORKER.value,
         ProblemKind.NO_HOST.value,
         ProblemKind.UNSERVED_QUEUE.value,
     }

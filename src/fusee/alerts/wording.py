@@ -26,6 +26,8 @@ def headline(problem: Problem) -> str:
             return "no node is alive"
         case ProblemKind.STUCK:
             return f"{problem.node} is stuck or gone"
+        case ProblemKind.NO_WORKER:
+            return f"{problem.node} can start no worker"
         case ProblemKind.HALTED:
             return f"schedule {subject} is halted"
         case ProblemKind.OVERDUE:
@@ -63,6 +65,8 @@ def details(problem: Problem, now: int) -> str:
             return "start one with `fusee run`"
         case ProblemKind.STUCK:
             return f"its last turn was {age} ago"
+        case ProblemKind.NO_WORKER:
+            return str(problem.error)
         case ProblemKind.HALTED:
             assert problem.schedule
             return str(problem.schedule.reason)
@@ -118,6 +122,8 @@ def recovery(incident: Incident, now: int) -> tuple[str, str]:
         title, news = "a node is running again", "It is taking turns"
     elif incident.kind == ProblemKind.STUCK:
         title, news = f"node {subject} is no longer stuck", "It is taking turns again, or has ended"
+    elif incident.kind == ProblemKind.NO_WORKER:
+        title, news = f"node {subject} has recovered", "It has started a worker, or has ended"
     elif incident.kind == ProblemKind.NO_HOST:
         title = f"{subject} has recovered"
         news = "It has a node again or is in maintenance, or its work has been moved or stopped"

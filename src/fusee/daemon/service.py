@@ -218,6 +218,13 @@ class _Service:
 
     def _take_over(self, predecessor: Predecessor) -> bool:
         """False until the old node has handed over."""
+        if self._handover is None:  # As at a reload, the old workers stay until a new one is there.
+            if cause := self._node.why_no_worker:
+                predecessor.tell(StartReport([f"A worker could not start: {cause}."], failed=True))
+                self._node.retire()
+                return False
+            if self._node.is_starting_a_worker:
+                return False
         predecessor.tell(StartReport([], process=ProcessId.own(), pidfile=self._pidfile_path))
         if self._logs and self._hosting.detach:
             self._logs.leave_console()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fusee.errors import FuseeError, UsageError
 from fusee.model.declarations.targets import require_apprise
-from fusee.model.declarations.tasks import Declarations
+from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.environment import of_commands
 from fusee.model.nodes import messages as m
 from fusee.node import journal
@@ -136,6 +136,23 @@ class Code:
             self._retry_at = time.monotonic() + _RETRY_AFTER
         elif self.running:
             journal.warn(f"the reload failed, and the old code keeps running: {error}")
+
+    @property
+    def needs_trial(self) -> bool:
+        """Whether the fresh release has workers to start, and there is code to fall back on."""
+        tasks = self.fresh.declarations.tasks if self.fresh else ()
+        return not self._is_needed and any(task.kind != COMMAND for task in tasks)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no worker can be started until a load succeeds."""
+        error = self.last_load.error
+        return f"the app could not be loaded: {error}" if self._is_needed and error else None
+
+    def reject(self, cause: str) -> None:
+        self._keeper.send(m.Discard())
+        self.fresh = None
+        self._fail(UsageError(f"A worker could not start on the new code: {cause}."))
 
     def adopt(self) -> None:
         self._keeper.send(m.Adopt())

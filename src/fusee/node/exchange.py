@@ -5,8 +5,9 @@ import gc
 import time
 
 from fusee.errors import DatabaseError, DatabaseUnavailable
+from fusee.model import limits
 from fusee.model.nodes.messages import Lease
-from fusee.model.text.cleaning import counted
+from fusee.model.text.cleaning import counted, first_line, storable
 from fusee.node import journal
 from fusee.node.chores import Chores
 from fusee.node.cluster.membership import Membership
@@ -46,6 +47,7 @@ class Exchange:
         self._chores = Chores(member, settings)
         self._monitor = monitor
         self.turns = Turns(member, settings, results, monitor.learn)
+        self._told_no_worker: str | None = None
         self.was_reaped = False
         self._whole_turn_due = 0  # on the slice clock
         self._clock_offset = 0
@@ -120,7 +122,8 @@ class Exchange:
         pacing.listen()
         self._fail_overdue_requests()
         if self._code.fresh and self._keeper.attached and not (turns.in_doubt or turns.retires):
-            self._adopt(self._code.fresh)
+            self._try_and_adopt(self._code.fresh)
+        self._tell_why_no_worker()
         began, found = ticks(), turns.look()
         runners.learn(self._member.catalog.known)
         turn = turns.take(found, runners.new_plan)
@@ -164,6 +167,22 @@ class Exchange:
                     claim.start_by -= clock_offset
             self._runners.dispatch()
         journal.turn(turn.batch.streaks, turn.change, claimed)
+
+    def _try_and_adopt(self, release: Release) -> None:
+        trial = self._runners.try_code(release.pinned) if self._code.needs_trial else None
+        if trial is None or trial.has_passed:
+            self._adopt(release)
+        elif trial.error:
+            self._runners.end_trial()
+            self._code.reject(trial.error)
+
+    def _tell_why_no_worker(self) -> None:
+        cause = self._runners.why_no_worker
+        if self._code.obstacle and not self._runners.has_processes:
+            cause = self._code.obstacle
+        if cause != self._told_no_worker:
+            self._member.describe(no_worker=cause and storable(first_line(cause), limits.NOTE))
+            self._told_no_worker = cause
 
     def _adopt(self, release: Release) -> None:
         first, member = self._code.running is None, self._member

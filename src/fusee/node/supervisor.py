@@ -74,6 +74,14 @@ class Node:
     def stopping(self) -> bool:
         return self.stop_requests > 0 or self.retiring
 
+    @property
+    def is_starting_a_worker(self) -> bool:
+        return self._runners.is_starting
+
+    @property
+    def why_no_worker(self) -> str | None:
+        return self._runners.why_no_worker
+
     def run(self) -> None:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self.poller.close)
@@ -176,6 +184,7 @@ class Node:
         if isinstance(notice, m.ChildNotice):
             self._runners.hear(notice)
         elif not isinstance(notice, m.Attached):
+            self._runners.end_trial()  # Its code is no longer that which was loaded last.
             self.code.hear(notice)
 
     def step(self) -> bool:
@@ -184,6 +193,7 @@ class Node:
         if self._reload and not self.stopping:
             self._reload = False
             journal.say("reloading")
+            self._runners.end_trial()
             self.code.load()
         self.code.check()
         if self.retiring:

@@ -27,6 +27,7 @@ class NodeInfo(msgspec.Struct):
     queues: frozenset[str] | None = None
     runs_stored_commands: bool = False
     is_paused: bool = False  # It has seen that its host is in maintenance.
+    no_worker: str | None = None  # It has no worker, and this is why none starts.
 
 
 _decode_names = msgspec.json.Decoder(Names).decode

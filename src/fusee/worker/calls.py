@@ -28,7 +28,7 @@ from fusee.model.jobs.raises import (
 from fusee.model.text.cleaning import storable
 from fusee.system.clock import ticks
 from fusee.worker.context import RunningJob
-from fusee.worker.failures import describe
+from fusee.worker.failures import class_path, describe
 
 DONE = Outcome(kinds.DONE)
 
@@ -165,6 +165,12 @@ class Calls:
             return Outcome(kinds.DONE, error=str(error))
 
     def _raised(self, job: RunningJob, error: BaseException) -> Outcome:
+        outcome = self._outcome_of(job, error)
+        if outcome.kind in (kinds.FAILED, kinds.ABORTED) and not isinstance(error, _NotRun):
+            outcome.error_class = storable(class_path(error), limits.NOTE)
+        return outcome
+
+    def _outcome_of(self, job: RunningJob, error: BaseException) -> Outcome:
         if job._durable and (waiting := job._durable.replay.end(error)):
             return waiting
         reason = ""

@@ -38,6 +38,10 @@ def describe(error: BaseException) -> str:
     return f"{headline}\n{trace}"
 
 
+def class_path(error: BaseException) -> str:
+    return f"{type(error).__module__}.{type(error).__qualname__}"
+
+
 def _fill_stacks(summary: Any, error: Any, frames: TracebackType | None) -> None:
     """Gives a stack to the summary, and to those of the exceptions chained to it or inside it."""
     pending = [(summary, error, frames)]  # A chain can be too long for recursion.

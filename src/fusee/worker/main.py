@@ -17,6 +17,7 @@ import msgspec
 from fusee.errors import UsageError
 from fusee.model.calls.awaiting import awaited
 from fusee.model.declarations.registry import Registry, call_hooks
+from fusee.model.environment import secrets
 from fusee.model.jobs.raises import Terminated
 from fusee.model.nodes.messages import (
     SOURCE,
@@ -26,10 +27,12 @@ from fusee.model.nodes.messages import (
     Pinned,
     Ready,
     Source,
+    StartFailed,
     StartWorker,
     WorkerLimits,
 )
 from fusee.model.text import addresses
+from fusee.model.text.cleaning import first_line
 from fusee.system.files import tickets
 from fusee.system.ipc import pipes
 from fusee.system.ipc.channel import Channel, open_handle
@@ -37,6 +40,7 @@ from fusee.system.processes import ledger, spawn, titles
 from fusee.worker import capture
 from fusee.worker.calls import Calls
 from fusee.worker.capture import child_output
+from fusee.worker.failures import describe
 from fusee.worker.link import NodeLink
 from fusee.worker.loading import apps, pinning
 from fusee.worker.requests import Requester
@@ -67,7 +71,7 @@ class Worker:
         link, inbox = self._link, deque[Order]()
         signal.signal(signal.SIGTERM, self._on_term)
         with contextlib.suppress(Terminated):
-            call_hooks(self._registry.on_start, self._wait)
+            self._call_start_hooks()
             capture.capture_structlog()
             unrecorded.record_all(link.marker)
             link.report(Ready())
@@ -84,6 +88,14 @@ class Worker:
                     self._runner.run(inbox)
         link.terminating = True
         call_hooks(self._registry.on_stop, self._wait)
+
+    def _call_start_hooks(self) -> None:
+        try:
+            call_hooks(self._registry.on_start, self._wait)
+        except Exception as error:
+            headline = secrets.hide(first_line(describe(error)), secrets.of_process)
+            self._link.report(StartFailed(f"its start hook raised {headline}"))
+            raise
 
     def _on_term(self, number: int, frame: object) -> None:
         if self._link.terminating:

@@ -81,6 +81,9 @@ def _ready(context: Context, row: JobRow, place: Place) -> Iterator[str]:
         if (not node["queues"] or queue in node["queues"])
         and Host(node["host"], frozenset(node["labels"])).matches(place.lane.hosts)
     ]
+    for node in serving:
+        if node["no_worker"]:
+            yield sentence(f"Node {node['id']} can start no worker: {node['no_worker']}")
     are_all_busy = all(node["running"] >= (node["workers"] or 1) for node in serving)
     if serving and are_all_busy and not found:
         running = counted(sum(node["running"] for node in serving), "job")

@@ -36,6 +36,7 @@ def _records(db: Session, database: Database) -> list[Record]:
                 "pid": owner.pid,
                 "alive": not is_dead,
                 "retiring": info.get("retiring", False),
+                "no_worker": owner.settings.no_worker,
                 "started": iso(owner.started),
                 "seen": iso(owner.renewed),
                 "running": running.get(owner.id, 0),

@@ -6,6 +6,7 @@ import inspect
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
@@ -19,12 +20,13 @@ from fusee.contrib.django.framework import (
     signals,
 )
 from fusee.contrib.django.instance import app
-from fusee.errors import NotFound
+from fusee.errors import DatabaseUnavailable, NotFound
 from fusee.model import options as opts
 from fusee.model.calls.annotations import signature_of
 from fusee.model.jobs.raises import Snooze, is_clean_exit
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import job_queries
+from fusee.worker.failures import class_path
 
 _declared: dict[str, Any] = {}  # Each of Django's tasks is here by its name and by each alias.
 
@@ -45,6 +47,7 @@ class Task(base.Task):  # type: ignore[misc]
     rate: Any = None
     key: Any = None
     aliases: Any = None
+    secret: Any = None
     threaded: Any = None
 
 
@@ -72,7 +75,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             at = timezone.make_aware(at)
         options = {"queue": task.queue_name, "priority": int(task.priority), "at": at}
         job = app.enqueue(task.module_path, args, kwargs, **options)
-        result = results.new_result(task, job.id, args, kwargs, enqueued_at=timezone.now())
+        result = results.new_result(task, job.id, args, kwargs, enqueued_at=_enqueued_at(job.id))
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -129,6 +132,17 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         return runner
 
 
+def _enqueued_at(job: int) -> datetime | None:
+    """The database's own time, which is what a later `get_result` will give."""
+    store = app.reader if app.connection else app.store  # Only the first sees into a transaction.
+    try:
+        return results.moment(
+            store.read(lambda db: job_queries.get(db, app.name, job, False)).created
+        )
+    except (NotFound, DatabaseUnavailable):  # The job is stored, so the enqueue must not fail.
+        return timezone.now()  # type: ignore[no-any-return]
+
+
 @contextlib.contextmanager
 def _recorded(result: Any) -> Iterator[Any]:
     """Brings the result up to date for `task_finished`, which is sent before the node knows."""
@@ -146,9 +160,8 @@ def _recorded(result: Any) -> Iterator[Any]:
         if is_clean_exit(error):
             finish("SUCCESSFUL")
             raise
-        path = f"{type(error).__module__}.{type(error).__qualname__}"
         result.errors.append(
-            base.TaskError(exception_class_path=path, traceback=traceback.format_exc())
+            base.TaskError(exception_class_path=class_path(error), traceback=traceback.format_exc())
         )
         finish("FAILED")
         raise

@@ -1,6 +1,5 @@
 """Shows a job as a django.tasks TaskResult."""
 
-import re
 from datetime import datetime
 from typing import Any
 
@@ -32,14 +31,17 @@ def new_result(task: Any, job: int, args: Any, kwargs: Any, **known: Any) -> Any
 
 
 def result_of(task: Any, job: JobRow, attempts: list[AttemptRow]) -> Any:
-    errors = [one.error for one in attempts if one.error and one.outcome != kinds.SKIPPED]
+    failed = [one for one in attempts if one.error and one.outcome != kinds.SKIPPED]
+    errors = [_error(one.error, one.error_class) for one in failed]
     ended_outside_attempt = job.state == states.CANCELLED or (
         job.state == states.FAILED and not errors
     )
-    if ended_outside_attempt and job.error not in errors:
-        errors.append(job.error or "failed")
+    if ended_outside_attempt and job.error not in [one.error for one in failed]:
+        errors.append(_error(job.error))
     workers = [f"node-{one.owner}" for one in attempts]
-    deferred = not job.attempts and job.state == states.SCHEDULED
+    # A retry gives it a new time. Until then, a time of its own is the one that it was given.
+    has_waited_again = len(errors) > (job.state in states.FINISHED)
+    deferred = job.due != job.created and not has_waited_again
     result = new_result(
         task.using(
             priority=job.priority,
@@ -53,11 +55,17 @@ def result_of(task: Any, job: JobRow, attempts: list[AttemptRow]) -> Any:
         started_at=moment(attempts[0].started if attempts else None),
         last_attempted_at=moment(attempts[-1].started if attempts else None),
         finished_at=moment(job.finished),
-        errors=[base.TaskError(exception_class_path=_class_of(e), traceback=e) for e in errors],
+        errors=errors,
         # Django counts attempts by the length of this list.
         worker_ids=["unknown"] * (job.attempts - len(workers)) + workers,
     )
     return update(result, _return_value=job.result and msgspec.json.decode(job.result))
+
+
+def _error(text: str | None, class_path: str | None = None) -> Any:
+    return base.TaskError(
+        exception_class_path=class_path or _NO_EXCEPTION, traceback=text or "failed"
+    )
 
 
 def update(result: Any, **fields: Any) -> Any:
@@ -71,13 +79,3 @@ def moment(micros: int | None) -> datetime | None:
         return None
     aware = from_micros(micros)
     return aware if settings.USE_TZ else timezone.make_naive(aware)
-
-
-def _class_of(error: str) -> str:
-    """An error begins with its class's bare name, and its traceback ends with the full one."""
-    first, _, trace = error.partition("\n")
-    name = re.escape(re.split("[: ]", first)[0])
-    paths = re.findall(rf"^((?:[\w<>]+\.)*{name})(?::|$)", trace, re.MULTILINE) if name else []
-    if not paths:
-        return _NO_EXCEPTION
-    return str(paths[-1]) if "." in paths[-1] else f"builtins.{paths[-1]}"

@@ -1,5 +1,6 @@
 """The line that gives a resident process its job, and the replies that any command may send."""
 
+import json
 import math
 from datetime import datetime
 from functools import lru_cache
@@ -146,7 +147,10 @@ def job_line(claim: Claim) -> bytes:
         for character, replacement in _LINE_BREAKS.items():
             args = args.replace(character, replacement)
     task = _as_json(claim.task)
-    return f'{{"id":{claim.id},"task":{task},"attempt":{claim.attempt},"args":{args}}}\n'.encode()
+    # Another program's line reader may end a line at a character that JSON leaves as it is.
+    meta = f',"meta":{json.dumps(json.loads(claim.meta))}' if claim.meta else ""
+    line = f'{{"id":{claim.id},"task":{task},"attempt":{claim.attempt},"args":{args}{meta}}}\n'
+    return line.encode()
 
 
 @lru_cache(maxsize=1024)

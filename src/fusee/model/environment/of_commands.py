@@ -49,10 +49,6 @@ def _addresses(options: Mapping[str, Any]) -> list[str]:
     return [*options.get("notify", ()), options.get("ping", "")]
 
 
-def mask_for(options: Mapping[str, Any]) -> secrets.StreamMask | None:
-    return secrets.StreamMask(options[SECRETS]) if options.get(SECRETS) else None
-
-
 def ready_to_start(options: dict[str, Any]) -> dict[str, Any]:
     """Raises OSError if the command's own env file is unfit, as it would for a missing program."""
     if not options.get("env_file"):

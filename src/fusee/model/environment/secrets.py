@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
+from typing import Any
 from urllib.parse import quote, unquote
 
 from fusee.model.text.variables import HIDDEN, looks_secret
@@ -53,6 +54,19 @@ def hide(text: str, values: Collection[str]) -> str:
 
 def hide_in_bytes(data: bytes, values: Collection[str]) -> bytes:
     return _compiled(tuple(values))[1].sub(HIDDEN.encode(), data) if values else data
+
+
+def hide_in_data(data: Any, values: Collection[str]) -> Any:
+    """In each text and number of nested lists and dicts."""
+    if not values:
+        return data
+    if isinstance(data, dict):
+        return {name: hide_in_data(value, values) for name, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [hide_in_data(value, values) for value in data]
+    if isinstance(data, str):
+        return hide(data, values)
+    return HIDDEN if isinstance(data, int | float) and str(data) in values else data
 
 
 class StreamMask:

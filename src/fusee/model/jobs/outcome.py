@@ -94,6 +94,7 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     delay: int = 0
     at: int | None = None
     exit_code: int | None = None
+    error_class: str | None = None  # This is the dotted path of what the job has raised.
     halt: bool = False  # If the job fails for good, its schedule halts.
     keys: CallKeys | None = None  # Only KEYED has these.
     newer_code: bool = False  # With UNFIT, the call looks like one for a later version of its task.

@@ -76,6 +76,12 @@ class Ready(Message):
     pass
 
 
+class StartFailed(Message):
+    """A start hook has raised, and the worker exits."""
+
+    error: str
+
+
 class Began(Message):
     at: int
 
@@ -193,6 +199,7 @@ class JobRequest(Message):
 Report = (
     int
     | Ready
+    | StartFailed
     | Began
     | Returned
     | Ended
@@ -254,6 +261,10 @@ class Adopt(Message):
     """New workers run the code that was loaded last."""
 
 
+class Discard(Message):
+    """The code that was loaded last will not be adopted."""
+
+
 class Attach(Message):
     key: str  # It begins the marker of each of the node's processes.
     serial: int  # It goes into the keeper's own marker.
@@ -271,6 +282,7 @@ class StartWorker(Message):
     serial: int
     limits: WorkerLimits
     pinned: bool = False  # The first message on its channel is a Pinned.
+    on_trial: bool = False  # It runs the code that was loaded last, and is not adopted yet.
     ledger: str = ""  # The keeper fills in this field and those below.
     slot: int = 0
     marker: str = ""
@@ -320,6 +332,7 @@ class Drain(Message):
 Request = (
     Load
     | Adopt
+    | Discard
     | Attach
     | StartWorker
     | StartCommand

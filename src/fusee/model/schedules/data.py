@@ -43,6 +43,10 @@ def request_to_add(
     from fusee.timing.zones import system_zone
 
     opts.check_name(name, "The schedule's name")
+    if call_options.get("meta"):
+        raise UsageError(
+            f"The call of {name!r} has meta, which a schedule does not keep; use an argument."
+        )
     if stray := [option for option in opts.merged(call_options) if option in opts.CALL]:
         raise UsageError(
             f"The call of {name!r} has {stray[0]}, but its schedule says when it runs. "

@@ -31,6 +31,17 @@ _BURST = 2 * SECOND
 _GONE = "it is gone"
 
 
+class Trial:
+    """One worker on new code. It gets no job, and the old workers stay until it has started."""
+
+    worker: Worker | None = None
+    error: str | None = None
+
+    @property
+    def has_passed(self) -> bool:
+        return self.worker is not None and self.worker.ready
+
+
 class Pool:
     def __init__(
         self,
@@ -50,6 +61,8 @@ class Pool:
         self.workers: dict[int, Worker] = {}
         self._outputs: dict[int, DescriptorOutput] = {}
         self._failures = 0  # starts that have failed in a row
+        self._start_error = ""  # of the last of those
+        self._trial: Trial | None = None
         self._start_after = 0
         self._burst_ends = 0
         self._watch_sent = 0
@@ -139,52 +152,92 @@ class Pool:
 
     def _start_worker(self) -> None:
         try:
-            with contextlib.ExitStack() as undo:
-                ours, theirs = channel_pair()
-                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
-                undo.callback(ours.close)
-                undo.callback(close_handles, [theirs])
-                answers, their_answers = channel_pair()
-                undo.callback(answers.close)
-                undo.callback(close_handles, [their_answers])
-                output, output_writer = pipe()
-                undo.callback(output.close)
-                undo.callback(close_handles, [output_writer])
-                output_reader = output.duplicate()
-                undo.callback(close_handles, [output_reader])
-                reader, writer = pipe()
-                undo.pop_all()
+            worker = self._launch(self.pinned, on_trial=False)
         except OSError as error:
-            self._start_failed(f"a worker could not start: {error.strerror}")
-            return
+            self._start_failed(str(error.strerror))
+        else:
+            self.workers[worker.serial] = worker
+
+    def _launch(self, pinned: bytes, *, on_trial: bool) -> Worker:
+        with contextlib.ExitStack() as undo:
+            ours, theirs = channel_pair()
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+            undo.callback(ours.close)
+            undo.callback(close_handles, [theirs])
+            answers, their_answers = channel_pair()
+            undo.callback(answers.close)
+            undo.callback(close_handles, [their_answers])
+            output, output_writer = pipe()
+            undo.callback(output.close)
+            undo.callback(close_handles, [output_writer])
+            output_reader = output.duplicate()
+            undo.callback(close_handles, [output_reader])
+            reader, writer = pipe()
+            undo.pop_all()
         serial = self._quota.take()
-        worker = self.workers[serial] = Worker(
-            serial, ours, reader, answers, self._results, self.costs
-        )
+        worker = Worker(serial, ours, reader, answers, self._results, self.costs)
         self._outputs[serial] = DescriptorOutput(
             output, self._poller, self._results, worker.only_running_job
         )
         self._poller.watch(worker.channel, lambda: self._answer(worker))
         limits = m.WorkerLimits(self._settings.max_jobs, self._settings.max_memory)
         self._keeper.send(
-            m.StartWorker(serial, limits, bool(self.pinned)),
+            m.StartWorker(serial, limits, bool(pinned), on_trial),
             [theirs, writer, their_answers, output_writer, output_reader],
         )
-        if self.pinned:
-            worker.channel.send(m.Pinned(self.pinned))
+        if pinned:
+            worker.channel.send(m.Pinned(pinned))
+        return worker
 
-    def _start_failed(self, what: str) -> None:
+    def try_code(self, pinned: bytes) -> Trial:
+        """Starts one worker on the code that was loaded last, unless that is under way."""
+        if self._trial is None:
+            self._trial = Trial()
+            try:
+                self._trial.worker = self._launch(pinned, on_trial=True)
+            except OSError as error:
+                self._trial.error = str(error.strerror)
+        return self._trial
+
+    def end_trial(self) -> None:
+        """Its worker is let go with the others that are leaving."""
+        if worker := self._take_trial_worker():
+            worker.retire()
+
+    def adopt(self, pinned: bytes) -> None:
+        """The worker that has passed its trial stays, so that no start hook runs in vain."""
+        for worker in self.workers.values():
+            worker.retire()
+        self._take_trial_worker()
+        self.pinned, self._failures, self._start_after = pinned, 0, 0
+
+    def _take_trial_worker(self) -> Worker | None:
+        trial, self._trial = self._trial, None
+        if trial and trial.worker:
+            self.workers[trial.worker.serial] = trial.worker
+        return trial.worker if trial else None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it has no worker that takes jobs, if that is because none can start."""
+        if not self._failures or not self._needs_workers:
+            return None
+        has_worker = any(worker.usable for worker in self.workers.values())
+        return None if has_worker else self._start_error
+
+    def _start_failed(self, cause: str) -> None:
         wait = min(0.1 * 2 ** min(self._failures, 10), 30)
         self._failures += 1
+        self._start_error = cause
         self._start_after = ticks() + int(wait * SECOND)
-        journal.warn(f"{what}; trying again in {wait:g}s")
+        journal.warn(f"a worker could not start: {cause}; trying again in {wait:g}s")
 
     def _answer(self, worker: Worker) -> None:
         try:
             if worker.channel.socket.recv(4096):
                 was_ready = worker.ready
                 worker.read()
-                if worker.ready and not was_ready:
+                if worker.ready and not was_ready and worker.serial in self.workers:
                     self._failures = 0
                 return
         except BlockingIOError:
@@ -203,22 +256,25 @@ class Pool:
             self._exit_by[worker.serial] = ticks() + patience
 
     def hear_exit(self, exited: m.Exited) -> None:
-        if worker := self.workers.get(exited.serial):
-            self._bury(worker, exited)
+        trial = self._trial
+        if worker := self.workers.pop(exited.serial, None):
+            cause = self._bury(worker, exited)
+            if not worker.ready and worker.leaving == _GONE:
+                self._start_failed(cause)
+        elif trial and trial.worker and trial.worker.serial == exited.serial:
+            trial.error, trial.worker = self._bury(trial.worker, exited), None
 
-    def _bury(self, worker: Worker, exited: m.Exited) -> None:
+    def _bury(self, worker: Worker, exited: m.Exited) -> str:
+        """Returns why it died."""
         self._outputs.pop(worker.serial).detach()
         worker.settle_death(exited)
         self._let_go(worker, _GONE)
         worker.pipe.close()
-        del self.workers[worker.serial]
         self._quota.give_back()
         self._exit_by.pop(worker.serial, None)
-        if not worker.ready and worker.leaving == _GONE:
-            how = "" if exited.code is None else f"it {spawn.describe_exit(exited.code)}"
-            self._start_failed(
-                f"a worker could not start: {how or (exited.outcome and exited.outcome.error)}"
-            )
+        if exited.code is None:
+            return str(exited.outcome and exited.outcome.error)
+        return worker.start_error or f"it {spawn.describe_exit(exited.code)}"
 
     def check(self, stops: Mapping[int, str]) -> None:
         now, spare = ticks(), sum(worker.usable for worker in self.workers.values()) - 1
@@ -266,6 +322,7 @@ class Pool:
 
     def retire(self) -> None:
         """Each leaves once it has finished what it holds."""
+        self.end_trial()
         for worker in self.workers.values():
             worker.retire()
 
@@ -282,6 +339,7 @@ class Pool:
 
     def abandon(self) -> list[Claim]:
         """The keeper is gone, and all its children have been killed."""
+        self.end_trial()
         for worker in self.workers.values():
             self._outputs.pop(worker.serial).detach()
             worker.read()

@@ -9,7 +9,7 @@ from fusee.model.jobs.settle import blame
 from fusee.model.nodes import messages as m
 from fusee.node.dispatch.commands import Commands
 from fusee.node.dispatch.costs import Costs
-from fusee.node.dispatch.pool import Pool
+from fusee.node.dispatch.pool import Pool, Trial
 from fusee.node.dispatch.results import Results
 from fusee.node.dispatch.runner import ProcessQuota, Runner
 from fusee.node.keeper.client import KeeperClient
@@ -63,8 +63,19 @@ class Runners:
 
     def adopt(self, pinned: bytes) -> None:
         """The keeper has new code. `pinned` is that code, where workers are spawned."""
-        self.retire()
-        self._quota.can_start, self._pool.pinned = True, pinned
+        self._commands.retire()
+        self._pool.adopt(pinned)
+        self._quota.can_start = True
+
+    def try_code(self, pinned: bytes) -> Trial:
+        return self._pool.try_code(pinned)
+
+    def end_trial(self) -> None:
+        self._pool.end_trial()
+
+    @property
+    def why_no_worker(self) -> str | None:
+        return self._pool.obstacle
 
     @property
     def can_start(self) -> bool:

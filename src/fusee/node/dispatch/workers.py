@@ -65,6 +65,7 @@ class Worker:
         self._at_exit: dict[int, Outcome] = {}  # for the jobs that end only when the worker does
         self.cancelling: Cancel | None = None  # the keeper may be about to send it TERM
         self.ready = False
+        self.start_error: str | None = None
         self.leaving: str | None = None
         self.connected = True
         self.is_reserved = False  # its jobs come from schedules, and do not count against the pool
@@ -241,6 +242,8 @@ class Worker:
                 results.batch.edits.append(report)
             case m.JobRequest():
                 results.requests.add(Pending(report, self.answers))
+            case m.StartFailed():
+                self.start_error = report.error
             case m.Ready():
                 self.ready, self.idle_since = True, ticks()
             case m.Leaving(reason):

@@ -54,6 +54,8 @@ class Keeper:
                     self._workers.load(order)
                 case m.Adopt():
                     self._workers.adopt()
+                case m.Discard():
+                    self._workers.discard()
                 case m.Attach():
                     self._attach(order)
                 case m.StartWorker():

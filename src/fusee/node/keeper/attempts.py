@@ -1,10 +1,12 @@
 """One attempt of a command: what it has printed and replied, and the outcome that follows."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from fusee.model import limits
 from fusee.model import options as opts
+from fusee.model.calls import masks
 from fusee.model.commands import replies
 from fusee.model.commands.poll_rows import PollRows
 from fusee.model.commands.replies import BadReply, Reply
@@ -40,9 +42,15 @@ class CommandAttempt:
         if "poll" in options:
             self._poll = PollRows(opts.listed(options.get("poll_key")), self.add_output)
 
+    @cached_property
+    def _secrets(self) -> list[str]:
+        in_arguments = masks.mask_of(None, self.claim.options).values(self.claim.args or "")
+        return [*self._options.get(of_commands.SECRETS, ()), *in_arguments]
+
     def add_output(self, data: bytes) -> None:
         if self.output is None:
-            self.output, self._mask = Output(), of_commands.mask_for(self._options)
+            self.output = Output()
+            self._mask = secrets.StreamMask(self._secrets) if self._secrets else None
         self.output.add(self._mask.feed(data) if self._mask else data)
 
     def end_output(self) -> None:
@@ -55,7 +63,7 @@ class CommandAttempt:
         return self.output.kept() if self.output else b""
 
     def _without_secrets(self, text: str) -> str:
-        return secrets.hide(text, self._options.get(of_commands.SECRETS, ()))
+        return secrets.hide(text, self._secrets)
 
     def add_beat(self, note: str | None, done: float | None, total: float | None) -> None:
         last = self.beat or Beat(0)

@@ -13,7 +13,6 @@ from fusee.model.nodes.messages import (
     LoadFailed,
     Notice,
     ServerGone,
-    Source,
     StartWorker,
 )
 from fusee.node.keeper.children import Child
@@ -56,10 +55,6 @@ class WorkerStarter:
         self._current: _ForkServer | None = None
         self._next: _ForkServer | None = None  # It has new code that is not yet in use.
 
-    @property
-    def source(self) -> Source | None:
-        return self._current.source if self._current else None
-
     def load(self, order: Load) -> None:
         """Imports the app in a new process. Workers keep to the old code until `adopt`."""
         self._close(self._next)
@@ -76,6 +71,10 @@ class WorkerStarter:
             self._close(self._current)
             self._current = self._next
             self._next = None
+
+    def discard(self) -> None:
+        self._close(self._next)
+        self._next = None
 
     def _receive(self, server: _ForkServer) -> None:
         try:
@@ -102,11 +101,13 @@ class WorkerStarter:
             tree.kill_one(server.pid, server.started)
 
     def start(self, child: Child, order: StartWorker, handles: list[int]) -> None:
-        if self._current and self._current.can_fork:
-            self._current.channel.send(order, handles)
+        server = (order.on_trial and self._next) or self._current
+        if server and server.can_fork:
+            server.channel.send(order, handles)
             return
+        source = server.source if server else None
         encode = msgspec.json.encode
-        env = {**os.environ, tree.MARKER: order.marker, SOURCE: encode(self.source).decode()}
+        env = {**os.environ, tree.MARKER: order.marker, SOURCE: encode(source).decode()}
         process = spawn.start_python("fusee.worker.main", handles, env, encode(order).decode())
         ledger.enter(child.slot, spawn.hand_to_reaper(process))
 

@@ -152,6 +152,7 @@ ATTEMPT = Table(
         "finished": "int",
         "outcome": "name",
         "exit_code": "int",
+        "error_class": "text",
         "beat": "int",
         "done": "real",
         "total": "real",

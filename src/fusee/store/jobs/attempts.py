@@ -13,6 +13,7 @@ _UNREMARKABLE = (kinds.DONE, kinds.AGAIN, *kinds.NOT_STARTED)
 _COLUMNS = (
     *("job", "number", "owner", "started", "finished", "output"),
     *("outcome", "error", "exit_code"),
+    "error_class",
     *("note", "done", "total", "beat"),
     *("held_since", "held_by"),
 )
@@ -28,6 +29,7 @@ def save(db: Session, owner: int, attempts: Iterable[Attempt]) -> None:
         rows[claim.id] = (
             *(claim.id, claim.attempt, owner, attempt.started, attempt.finished, attempt.output),
             *((outcome.kind, outcome.error, outcome.exit_code) if outcome else (None,) * 3),
+            outcome and outcome.error_class,
             *((beat.note, beat.done, beat.total, beat.at) if beat else (None,) * 4),
             *((attempt.hold.since, attempt.hold.by) if attempt.hold else (None,) * 2),
         )

@@ -6,6 +6,8 @@ They are inserted by name, so admission completes them as it does the rows of an
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
+import msgspec
+
 from fusee.model import states
 from fusee.model.calls import keys
 from fusee.model.calls.keys import CallKeys
@@ -23,14 +25,17 @@ _CLOCK_MARGIN = SECOND // 10
 def insert(change: Change, settled: Sequence[Settled], claimed_at: Callable[[int], int]) -> None:
     for attempt, outcome, after in settled:
         if outcome.further and after.state != states.CANCELLED:
-            _insert_asked_for(change, outcome.further)
+            _insert_asked_for(change, outcome.further, attempt.claim.meta)
         if outcome.poll_rows and after.state != states.CANCELLED:
             task = item_task_name(attempt.claim.task)
             _insert_polled(change, task, outcome.poll_rows, claimed_at(attempt.claim.id))
 
 
-def _insert_asked_for(change: Change, jobs: list[FurtherJob]) -> None:
+def _insert_asked_for(change: Change, jobs: list[FurtherJob], parent_meta: str | None) -> None:
     for (task, options), alike in groupby(jobs, lambda job: (job.task, job.options)):
+        if parent_meta:
+            meta = msgspec.json.decode(parent_meta) | (options.get("meta") or {})
+            options = {**options, "meta": meta}
         insert_jobs(change.db, Draft(change.app, task, None, options), [job.args for job in alike])
     _announce(change)
 

@@ -62,6 +62,7 @@ class AttemptRow(NamedTuple):
     note: str | None = None
     done: float | None = None
     total: float | None = None
+    error_class: str | None = None
     output: bytes | None = None
     host: str | None = None
 

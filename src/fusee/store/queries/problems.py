@@ -37,6 +37,7 @@ class ProblemKind(StrEnum):
 
     NO_NODE = "no node"
     STUCK = "stuck"
+    NO_WORKER = "no worker"
     HALTED = "halted"
     OVERDUE = "overdue"
     LATE = "late"
@@ -52,7 +53,7 @@ class ProblemKind(StrEnum):
     KEEPS_FAILING = "keeps failing"
 
 
-OF_NODES = frozenset({ProblemKind.NO_NODE, ProblemKind.STUCK})
+OF_NODES = frozenset({ProblemKind.NO_NODE, ProblemKind.STUCK, ProblemKind.NO_WORKER})
 OF_SCHEDULES = frozenset({ProblemKind.HALTED, ProblemKind.OVERDUE, ProblemKind.LATE})
 CANNOT_START = frozenset(
     {
@@ -75,7 +76,7 @@ class Problem(NamedTuple):
     schedules: Sequence[str] = ()  # that are on, and wait for a host
     failures: int = 0  # attempts in a row
     job: int | None = None  # one that shows the problem
-    error: str | None = None  # of that job
+    error: str | None = None  # of that job, or of the node's workers
     held_by: str = ""  # what keeps that job from ending
     lane: Lane | None = None
     node: Owner | None = None
@@ -121,6 +122,8 @@ def _of_nodes(live: LiveNodes) -> Iterator[Problem]:
     for node in live.nodes:
         if live_nodes.is_stuck(node, live.now):
             yield Problem(ProblemKind.STUCK, str(node.id), live_nodes.last_turn(node), node=node)
+        elif cause := node.settings.no_worker:
+            yield Problem(ProblemKind.NO_WORKER, str(node.id), error=cause, node=node)
 
 
 def _of_schedules(db: Session, app: str, live: LiveNodes) -> Iterator[Problem]:

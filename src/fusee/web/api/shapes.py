@@ -313,6 +313,7 @@ class Node(Struct):
     pid: int
     alive: bool
     retiring: bool
+    no_worker: Annotated[str, Meta(description="Why it can start no worker.")] | None
     started: datetime
     seen: datetime
     running: int

@@ -3,11 +3,12 @@
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from fusee.model import limits
 from fusee.model.calls.masks import Mask
+from fusee.model.environment import secrets
 from fusee.model.nodes import log_lines
 from fusee.model.nodes.log_lines import Fields
 from fusee.model.text.cleaning import storable
@@ -67,16 +68,7 @@ def _for_json_log(mark: str, record: logging.LogRecord, formatted: str) -> str:
     if trace := record.exc_text or record.stack_info:
         told["traceback"] = storable(trace, limits.ERROR)
     whole = log_lines.with_extras(fields | told, _extras(record))
-    return log_lines.head(mark, _hidden(whole, job._hide) if job and job._secrets else whole)
-
-
-def _hidden(data: Any, hide: Callable[[str], str]) -> Any:
-    if isinstance(data, dict):
-        return {name: _hidden(value, hide) for name, value in data.items()}
-    if isinstance(data, list):
-        return [_hidden(value, hide) for value in data]
-    hidden = hide(str(data))
-    return data if hidden == str(data) else hidden
+    return log_lines.head(mark, secrets.hide_in_data(whole, job._secrets if job else ()))
 
 
 def _for_text_log(formatted: str, job: Fields) -> str:

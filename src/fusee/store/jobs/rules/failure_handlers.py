@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+import msgspec
+
 from fusee.model import states
 from fusee.model.states import EndReason
 from fusee.store.jobs.hooks import Job
@@ -14,12 +16,18 @@ class FailureHandlers(Rule):
     def on_give_up(self, jobs: Sequence[Job], reason: EndReason) -> None:
         if reason.state != states.FAILED:
             return
-        catalog, payloads = self.change.catalog, defaultdict(list)
+        catalog, handlers = self.change.catalog, {}
         for job in jobs:
             if (task := catalog.task(self.db, job.task)) and task.on_failure:
-                payloads[task.on_failure].append(f"[{job.id}]")
-        for name, calls in payloads.items():
-            insert_jobs(
-                self.db, Draft(self.change.app, name, catalog.task(self.db, name), {}), calls
-            )
+                handlers[job.id] = task.on_failure
+        if not handlers:
+            return
+        payloads = defaultdict(list)
+        sql = "SELECT id, meta FROM fusee_history NOT INDEXED WHERE id IN ? ORDER BY id"
+        for failed, meta in self.db.query(sql, list(handlers)):
+            payloads[handlers[failed], meta].append(f"[{failed}]")
+        for (name, meta), calls in payloads.items():
+            options = {"meta": msgspec.json.decode(meta or "{}")}
+            draft = Draft(self.change.app, name, catalog.task(self.db, name), options)
+            insert_jobs(self.db, draft, calls)
             self.change.readied = True

@@ -37,6 +37,12 @@ class InBothKinds:
         assert (drained(result).return_value, result.attempts) == (7, 1)
         assert result.enqueued_at <= result.finished_at >= result.started_at
 
+    def test_a_result_that_is_read_back_equals_the_one_that_enqueue_returned(self):
+        hour = timedelta(hours=1)
+        for run_after in None, timezone.now() + hour, timezone.now() - hour:
+            result = tasks.add.using(priority=3, run_after=run_after).enqueue(1, b=2)
+            assert tasks.add.get_result(result.id) == result
+
     async def test_so_does_an_async_one(self):
         await Order.objects.acreate()
         result = await tasks.count.aenqueue()

@@ -57,6 +57,9 @@ def follow(reference, change):
     _check_moves(change)
     _follow_outcomes(reference, change)
     _follow_schedules(reference, change)
+    if change.node:
+        overdue = [job for job in reference.unfinished() if job.stops_at <= reference.now]
+        reference.tell_to_end(overdue, EndReason.STOPPED)
     _follow_duplicates(reference, change)
     _follow_endings(reference, change)
     _follow_revivals(reference, change)

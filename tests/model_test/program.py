@@ -72,6 +72,7 @@ EDITS = {
     "queue": QUEUES,
     "hosts": (["alpha"], ["gpu"], None),
     "max_late": (420, 1680, None),
+    "stop_at": ("9:13", "9:37", "10:23", None),
     "between": (_OPEN_HOURS, None),
     "unless_between": (_BREAKS, None),
 }

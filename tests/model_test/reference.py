@@ -79,6 +79,7 @@ class Job:
     expires: float = inf
     needs: list[int] = field(default_factory=list)
     slot: int | None = None  # the time that a schedule's run stands for
+    stops_at: float = inf  # a run gets its schedule's `stop_at` when it first starts
     by_hand: bool = False
     is_released: bool = False  # all the jobs that it needs have been done
     is_unseen: bool = False  # it came in a caller's transaction, and no node has looked since
@@ -316,6 +317,7 @@ class Reference:
     def start(self, job, node, start_by, *, keys_only):
         gate = None if keys_only else self.gate_of(job)
         job.claim = Claim(node.id, self.now, start_by, gate, keys_only)
+        job.stops_at = self.stop_time(job)
         job.attempts += 1
         job.due, job.waiting_since = 0, None
         if gate and gate.period:
@@ -424,7 +426,11 @@ class Reference:
     def edit(self, name, changes):
         schedule = self.schedules[name]
         self._remember_gates(self.unfinished())
+        old_stop = self._next_stop(name, self.now)
         schedule.edits |= changes
+        if (stop := self._next_stop(name, self.now)) != old_stop:
+            for run in self.runs_of(name):
+                run.stops_at = stop if run.claim or run.stops_at < inf else inf
         schedule.since = max(schedule.since, self.now)
 
     def run_failed(self, name):
@@ -467,6 +473,17 @@ class Reference:
     def latest_start(self, job):
         return job.slot + self.option(job, "max_late", inf) * SECOND if self.is_bound(job) else inf
 
+    def _next_stop(self, name, moment):
+        if (text := self.task_options(name).get("stop_at")) is None:
+            return inf
+        return moment + ((_time_of_day(text) - moment) % DAY or DAY)
+
+    def stop_time(self, job):
+        """The one that it has, or would get if it started now."""
+        if job.slot is None or job.stops_at < inf:
+            return job.stops_at
+        return self._next_stop(job.task, self.now if job.by_hand else job.slot)
+
     def next_opening(self, job):
         return next(time for time in count(self.now, MINUTE) if self.is_open(job.task, time))
 
@@ -483,6 +500,7 @@ class Reference:
             EndReason.TOO_LATE: self.is_bound(job)
             and self.next_opening(job) > self.latest_start(job),
             EndReason.DEPENDENCY_FAILED: not job.is_released and self.has_broken_need(job),
+            EndReason.STOPPED: self.stop_time(job) <= self.now,
             job.stop: job.stop is not None,
         }
         return job.verdicts | {reason for reason, holds in is_true.items() if holds}
@@ -535,6 +553,7 @@ class Reference:
             "limit": len(self.running_at(gate)) < gate.limit,
             "rate": len(recent) < gate.rate,
             "window": not self.is_bound(job) or self._stays_open(job.task, start_by),
+            "stop_at": self.now < self.stop_time(job),
             "max_late": max(self.now, start_by) <= self.latest_start(job),
         }
         return [rule for rule, holds in is_kept.items() if not holds]

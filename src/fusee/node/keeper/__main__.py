@@ -159,7 +159,10 @@ def main(handle: int) -> None:
     keeper = Keeper(Channel(open_handle(handle), m.Request), poller)
     try:
         while True:
-            poller.wait(keeper.step())
+            step_at = keeper.step() + time.monotonic()
+            # A step costs as much as a resident process's job, and none is needed within a slice.
+            while poller.wait(step_at - time.monotonic()) and time.monotonic() < step_at:
+                pass
     except EOFError:
         pass
     finally:

@@ -62,8 +62,10 @@ class CommandProcess:
         if found := deadline(self._rules, self._began, last_beat):
             ledger.set_deadline(self.child.slot, *found, self._rules.grace)
 
-    def printed(self, data: bytes) -> None:
+    def printed(self, data: bytes) -> bool:
+        """True if that has only taken it on to the next job of its slice."""
         self._take(self._scanner.feed(data))
+        return False
 
     def printed_aside(self, data: bytes) -> None:
         """A poll's standard error comes apart from its rows."""

@@ -166,6 +166,12 @@ class Resident(CommandProcess):
 
     # Taking replies.
 
+    def printed(self, data: bytes) -> bool:
+        """The keeper will take a step at the slice's deadline, which is soon enough for all else."""
+        before = self.attempt
+        super().printed(data)
+        return self.attempt not in (None, before) and not self._unwritten
+
     def _take(self, pieces: list[bytes | ReplyLine]) -> None:
         """The next job goes out only after all the pieces, since none of them can be about it."""
         has_ended_a_job = False

@@ -13,7 +13,7 @@ from fusee.node.keeper.processes import CommandProcess, Surroundings
 from fusee.node.keeper.residents import Resident
 from fusee.system.clock import ticks
 from fusee.system.ipc.pipes import PipeReader
-from fusee.system.ipc.poller import Poller
+from fusee.system.ipc.poller import HANDLED, Poller
 from fusee.system.processes import ledger, spawn
 from fusee.system.processes.tree import MARKER
 from fusee.timing.moments import SECOND
@@ -24,7 +24,7 @@ _NEWS_EVERY = 0.2  # seconds
 class _Stream(NamedTuple):
     pipe: PipeReader
     serial: int
-    take: Callable[[bytes], None]
+    take: Callable[[bytes], bool | None]  # True if the keeper has nothing more to do about it
 
 
 class Runs:
@@ -79,11 +79,11 @@ class Runs:
         self._streams[stream.serial].append(stream)
         self._poller.watch(stream.pipe, lambda: self._read(stream))
 
-    def _read(self, stream: _Stream) -> None:
+    def _read(self, stream: _Stream) -> object:
         """It reads on after the end, so that a daemon left behind is not hit by SIGPIPE."""
         pipe, serial, take = stream
         if pipe.ended:
-            return
+            return None
         data = pipe.read()
         if pipe.ended:
             self._poller.forget(pipe)
@@ -91,7 +91,8 @@ class Runs:
             pipe.close()
         elif data and serial in self._processes:
             self._has_news = True
-            take(data)
+            return HANDLED if take(data) else None
+        return None
 
     def _read_all(self, process: CommandProcess) -> None:
         for stream in self._streams[process.child.serial]:

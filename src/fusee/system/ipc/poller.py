@@ -20,6 +20,10 @@ else:
 watch_in_loop = _platform.watch_in_loop
 
 
+# A callback returns this if it has left nothing for its loop to do.
+HANDLED = object()
+
+
 class Watchable(Protocol):
     def fileno(self) -> int: ...
 
@@ -59,7 +63,8 @@ class Poller:
         with contextlib.suppress(OSError):
             self._wake_writer.send(b".")
 
-    def wait(self, timeout: float) -> None:
+    def wait(self, timeout: float) -> bool:
+        """True if something was readable, and each callback returned `HANDLED`."""
         selector = self._selector
         for channel, watched_for_writing in self._channels.items():
             has_unsent = bool(channel.unsent)
@@ -69,14 +74,16 @@ class Poller:
                 if has_unsent:
                     events |= selectors.EVENT_WRITE
                 selector.modify(channel, events, selector.get_key(channel).data)
-        for key, events in selector.select(max(0.0, timeout)):
+        ready, handled = selector.select(max(0.0, timeout)), 0
+        for key, events in ready:
             if selector.get_map().get(key.fd) is not key:
                 continue  # An earlier callback of this round has closed it.
             if events & selectors.EVENT_WRITE and isinstance(key.fileobj, Channel):
                 key.fileobj.flush()
             if events & selectors.EVENT_READ:
                 on_readable = key.data
-                on_readable()
+                handled += on_readable() is HANDLED
+        return 0 < handled == len(ready)
 
     def close(self) -> None:
         self._restore.close()

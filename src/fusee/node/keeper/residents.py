@@ -167,7 +167,7 @@ class Resident(CommandProcess):
     # Taking replies.
 
     def printed(self, data: bytes) -> bool:
-        """The keeper will take a step at the slice's deadline, which is soon enough for all else."""
+        """The keeper will take a step at the slice's deadline, soon enough for all else."""
         before = self.attempt
         super().printed(data)
         return self.attempt not in (None, before) and not self._unwritten

@@ -68,6 +68,12 @@ class _New(NamedTuple):
     size: int
 
 
+class _Call(NamedTuple):
+    task: TaskSpec
+    given: opts.Options
+    draft: Draft
+
+
 class _Complete(NamedTuple):
     job: _New
     columns: dict[str, Any]
@@ -82,15 +88,22 @@ def admit(change: Change, lane: Lane) -> None:
     schedules = data_runs.existing(change.db, [job.schedule for job in jobs])
     complete: list[_Complete] = []
     unknown: dict[str, list[int]] = defaultdict(list)
+    # Most rows differ only in their arguments and times, and the rest is slow to work out.
+    calls: dict[_New, _Call | None] = {}
     for job in jobs:
         try:
-            name = opts.check_name(job.task, "task")
+            if not _are_whole((job.created, job.due, job.waiting_since, job.expires), _LAST_TIME):
+                raise UsageError(
+                    "a time must be whole microseconds since 1970; use options for a delay"
+                )
+            sort = job._replace(id=0, created=0, size=0)
+            if sort not in calls:
+                calls[sort] = _checked_call(change, job, schedules)
             args = _checked_args(payloads.get(job.id), job.size)
-            given = _checked_options(job, schedules)
-            if task := change.catalog.known.get(name):
-                complete.append(_complete(change, job, task, args, given))
+            if call := calls[sort]:
+                complete.append(_complete(change, job, args, call))
             else:
-                unknown[name].append(job.id)
+                unknown[job.task].append(job.id)
             if args != payloads[job.id]:
                 change.db.update("fusee_job", ["id", "args"], [(job.id, args)])
         except _MALFORMED as error:
@@ -134,8 +147,6 @@ def _checked_args(args: object, size: int) -> str:
 
 def _checked_options(job: _New, data_schedules: set[int]) -> opts.Options:
     """The options that the row gives, in its `options` and in its other columns."""
-    if not _are_whole((job.created, job.due, job.waiting_since, job.expires), _LAST_TIME):
-        raise UsageError("a time must be whole microseconds since 1970; use options for a delay")
     has_good_key = job.unique_key is None or (
         isinstance(job.unique_key, str) and _UNIQUE_KEY.fullmatch(job.unique_key)
     )
@@ -167,12 +178,18 @@ def _are_whole(numbers: tuple[object, ...], most: int) -> bool:
     return all(n is None or (isinstance(n, int) and 0 <= n <= most) for n in numbers)
 
 
-def _complete(
-    change: Change, job: _New, task: TaskSpec, args: str, given: opts.Options
-) -> _Complete:
+def _checked_call(change: Change, job: _New, data_schedules: set[int]) -> _Call | None:
+    """None if this node does not know the task."""
+    name, given = opts.check_name(job.task, "task"), _checked_options(job, data_schedules)
+    if (task := change.catalog.known.get(name)) is None:
+        return None
     if job.schedule:
         given = run_defaults(task) | given
-    draft = Draft(change.app, task.name, task, given)
+    return _Call(task, given, Draft(change.app, task.name, task, given))
+
+
+def _complete(change: Change, job: _New, args: str, call: _Call) -> _Complete:
+    task, given, draft = call
     kept, unique = draft.kept_options, draft.options.get("unique")
     keys = CallKeys(job.limit_key, job.unique_key)
     if unique and not job.unique_key:

@@ -13,9 +13,9 @@ import time
 from bench.harness import Failed, cpu_clock, fill, job
 from bench.probe import URL
 from fusee.model import states
+from fusee.node import inline
 from fusee.store import measures
 from fusee.store.database import Database
-from fusee.store.schedules import declarations
 from fusee.store.tallies import Sample
 
 STORE = Database(URL, patience=600)
@@ -47,7 +47,7 @@ def populate(system, n):
     for i in range(count):
         when = {"cron": f"{i % 60} */{i % 5 + 1} * * *"} if i % 2 else {"every": i % 600 + 10}
         app.command(f"s{i}", "true", **when)
-    declarations.introduce(app.store, app.registry.declarations(), list(app.registry.schedules))
+    inline.declare(app.registry, app.store)
     fill(system, [job(number) for number in range(n // 10)])
     STORE.transact(lambda db: _history(db, n, count))
     if STORE.dialect.is_server:  # autovacuum would have by now

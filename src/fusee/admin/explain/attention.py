@@ -1,19 +1,19 @@
 """What an operator should look at first: the health check's problems, and recent failures."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from fusee.admin.explain.health import maintenance_notes
 from fusee.admin.listings import failures, nodes
+from fusee.admin.listings.records import text_of
 from fusee.alerts import wording
 from fusee.model.text.cleaning import counted
 from fusee.store import fleet
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import failure_groups, problems, schedule_search
-from fusee.store.queries.failure_groups import Failure, Group
 from fusee.store.queries.problems import ProblemKind
 from fusee.timing.moments import DAY
 
@@ -74,22 +74,19 @@ def _failures(db: Session, app: str, now: int) -> Iterator[Item]:
         streak = f" ({runs:,} runs in a row)" if runs > 1 else ""
         yield Item(FAILING, name, f"Schedule {name} is failing{streak}: {reason}", is_severe=True)
 
-    groups, is_partial = failure_groups.find(db, app, since=now - DAY)
-    scheduled = {name for name, _, _ in failing}
+    recent, is_partial = failure_groups.latest(db, app, since=now - DAY)
+    listed_above = {name for name, _, _ in failing}
     for kind, what in (FAILED, "failed in the last day"), (RETRYING, "being retried"):
-        by_task: dict[str, list[Failure]] = {}
-        causes: Counter[str] = Counter()
-        for group in groups:
-            own = [one for one in group.failures if one.is_final == (kind == FAILED)]
-            if own and not (kind == FAILED and group.task in scheduled):
-                by_task.setdefault(group.task, []).extend(own)
-                causes[group.task] += 1
-        largest = sorted(by_task.items(), key=lambda item: -len(item[1]))
-        for task, own in largest[: _SHOWN_OF_EACH_KIND + 1]:
-            count = counted(len(own), "job")
+        by_task = defaultdict(list)
+        for failure in recent:
+            if failure.is_final == (kind == FAILED):
+                by_task[failure.task].append(failure)
+        tasks = [task for task in by_task if kind == RETRYING or task not in listed_above]
+        for task in sorted(tasks, key=lambda task: -len(by_task[task]))[: _SHOWN_OF_EACH_KIND + 1]:
+            jobs, name = by_task[task], text_of(task) or ""
+            count = counted(len(jobs), "job")
             if is_partial:
                 count = f"At least {count}"
-            error = failures.latest_error(db, app, Group(task, own))
-            others = f", from {causes[task]} causes. The latest" if causes[task] > 1 else ""
-            text = f"{count} of {task} {what}{others}: {error}"
-            yield Item(kind, task, text, is_severe=kind == FAILED)
+            which = ". The latest" if len(jobs) > 1 else ""
+            text = f"{count} of {name} {what}{which}: {failures.shown_error(db, app, jobs[0])}"
+            yield Item(kind, name, text, is_severe=kind == FAILED)

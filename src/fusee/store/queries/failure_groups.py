@@ -22,17 +22,12 @@ class Failure(NamedTuple):
     is_final: bool
 
 
-class Group(NamedTuple):
-    task: str
+class Latest(NamedTuple):
     failures: list[Failure]  # latest first
-
-
-class Groups(NamedTuple):
-    groups: list[Group]  # the one that was last seen comes first
     is_partial: bool  # there were more jobs than were read
 
 
-def _latest(db: Session, app: str, task: str | None, since: int) -> list[list[Failure]]:
+def latest(db: Session, app: str, task: str | None = None, since: int = 0) -> Latest:
     where, values = job_queries.conditions("fusee_job", app, Filter(task=task))
     error = f"SUBSTR(error, 1, {causes.LONGEST})"
     ordinary = f"lane_kind <> {LaneKind.ALERTS:d}"
@@ -49,18 +44,16 @@ def _latest(db: Session, app: str, task: str | None, since: int) -> list[list[Fa
         since,
         *values,
     )
-    return [
-        [Failure._make((*row, is_final)) for row in rows]
-        for rows, is_final in ((retrying, False), (failed, True))
-    ]
-
-
-def find(db: Session, app: str, task: str | None = None, since: int = 0) -> Groups:
-    retrying, failed = _latest(db, app, task, since)
     # By id, since a job may have finished between the two reads.
-    failures = {failure.job: failure for failure in (*retrying, *failed)}.values()
-    by_cause = defaultdict(list)
-    for failure in sorted(failures, key=lambda failure: -failure.at):
-        by_cause[failure.task, causes.cause_of(as_text(failure.error or ""))].append(failure)
-    groups = [Group(as_text(task), alike) for (task, _), alike in by_cause.items()]
-    return Groups(groups, is_partial=MOST_JOBS in (len(retrying), len(failed)))
+    found = {row[0]: Failure._make((*row, False)) for row in retrying}
+    found |= {row[0]: Failure._make((*row, True)) for row in failed}
+    failures = sorted(found.values(), key=lambda failure: -failure.at)
+    return Latest(failures, is_partial=MOST_JOBS in (len(retrying), len(failed)))
+
+
+def by_cause(failures: list[Failure]) -> list[list[Failure]]:
+    """Those of one task and cause stand together. Their order is kept, and decides the groups'."""
+    groups = defaultdict(list)
+    for failure in failures:
+        groups[failure.task, causes.cause_of(as_text(failure.error or ""))].append(failure)
+    return list(groups.values())

@@ -19,12 +19,9 @@ def test_each_job_s_sync_to_async_calls_have_a_thread_of_their_own(local):
             assert await sync_to_async(threading.get_ident)() == first
             return first
     """)
-    local.start(workers=1)
-    rounds = [
-        {job.result("20s") for job in shop.job.enqueue_many([{}] * 5)},
-        {job.result("20s") for job in shop.job.enqueue_many([{}] * 5)},
-    ]
-    assert len(rounds[0]) == 5 and rounds[0] == rounds[1]
+    jobs = shop.job.enqueue_many([{}] * 50)
+    local.drain(workers=1, concurrency=5)
+    assert 5 <= len({job.result() for job in jobs}) < 25  # Later jobs use the threads again.
 
 
 def test_large_arguments_mean_fewer_jobs_at_once(local):

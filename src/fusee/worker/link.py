@@ -28,6 +28,7 @@ class Link:
         self.slot = ledger.private_slot()
         self.keeper = ledger.private_slot()
         self.marker = ""
+        self.ledger = ""  # its path
         self.app = ""  # its name
         self.requester: Any = None  # It has the node store a job's steps.
         self.terminating = False
@@ -67,6 +68,7 @@ class NodeLink(Link):
         self.slot = node_ledger.slot(slot)
         self.keeper = node_ledger.keeper
         self.marker = marker
+        self.ledger = path
         self.channel = channel
         self._pipe = PipeWriter(pipe, self.ring)
         self._lock = threading.RLock()

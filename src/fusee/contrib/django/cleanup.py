@@ -2,12 +2,16 @@
 
 import asyncio
 import contextlib
+import threading
 from collections.abc import Iterator
+from functools import partial
 
 from asgiref.sync import SyncToAsync
 from django.db import connections
 
+from fusee.contrib.django import thread_connections
 from fusee.model.jobs.raises import Terminated
+from fusee.worker.context import RunningJob
 from fusee.worker.runners import job_threads, sync_threads
 
 _POSTGRES_FAILED = 3  # This is libpq's PQTRANS_INERROR.
@@ -22,23 +26,24 @@ def in_event_loop() -> bool:
 
 
 @contextlib.contextmanager
-def closing_old_connections() -> Iterator[None]:
+def closing_old_connections(job: RunningJob) -> Iterator[None]:
     """Closes those that are broken or too old, before a job and after it."""
+    tidy = partial(_tidy, job._link.ledger)
     if in_event_loop():
         if executor := sync_threads.of_job.get():
-            executor.tidy = _close_old
+            executor.tidy = tidy
         else:  # The job is run by app.drain(), and its queries go to asgiref's own thread.
-            SyncToAsync.single_thread_executor.submit(_close_old, is_only_job=True)
+            SyncToAsync.single_thread_executor.submit(tidy)
         yield
         return
     try:
-        _close_old(is_only_job=True)
+        tidy()
         yield
     except Terminated:  # It may have come in the middle of a query.
         _close_own()
         raise
     finally:
-        _close_old(is_only_job=True)
+        tidy()
 
 
 def _close_own() -> None:
@@ -65,14 +70,15 @@ def savepoint_in_test() -> Iterator[None]:
             wrapper.savepoint_commit(savepoint)
 
 
-def _close_old(is_only_job: bool) -> None:
+def _tidy(ledger: str) -> None:
+    if ledger and threading.current_thread() is not threading.main_thread():
+        thread_connections.bound(ledger)
+    if not thread_connections.may_keep():
+        _close_own()
     for wrapper in connections.all(initialized_only=True):
         wrapper.queries_log.clear()
         # A transaction that is still open belongs to the caller of drain().
-        if wrapper.in_atomic_block or wrapper.connection is None:
-            continue
-        # Another job may be halfway through an iterator, so age alone is no reason then.
-        if is_only_job or (wrapper.errors_occurred and not wrapper.is_usable()):
+        if not wrapper.in_atomic_block and wrapper.connection is not None:
             wrapper.close_if_unusable_or_obsolete()
 
 

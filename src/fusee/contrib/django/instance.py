@@ -134,8 +134,10 @@ class DjangoApp(App):
                 wrapper.on_commit(ring)
         return wrapper
 
-    def _around_each_job(self, job: object) -> Any:
-        with cleanup.savepoint_in_test() if self.under_test else cleanup.closing_old_connections():
+    def _around_each_job(self, job: Any) -> Any:
+        with (
+            cleanup.savepoint_in_test() if self.under_test else cleanup.closing_old_connections(job)
+        ):
             yield
 
     def _close_for_fork(self) -> None:

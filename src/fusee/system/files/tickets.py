@@ -10,7 +10,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
 from fusee.errors import DatabaseUnavailable
@@ -20,6 +20,10 @@ _LASTING = 8
 _FOR_ONE_USE = 5
 _FOR_URGENT_USE = 3
 _COUNT = _LASTING + _FOR_ONE_USE + _FOR_URGENT_USE
+FOR_THREADS = 64
+_LASTING_FOR_THREADS = 16
+_THREAD_PAUSE = 0.005
+_THREAD_CHECK = 0.2
 _LONGEST_WAIT = 60.0  # seconds
 _LONGEST_PAUSE = 0.05
 
@@ -56,11 +60,7 @@ class Tickets:
     """One worker's view. It opens the files at once, since a job may later give up its rights."""
 
     def __init__(self, ledger: str) -> None:
-        folder = os.path.dirname(ledger)
-        self._tickets = [
-            Ticket(access.open_side_file(path, folder), is_lasting=number < _LASTING)
-            for number, path in enumerate(files_beside(ledger))
-        ]
+        self._tickets = _open(files_beside(ledger)[:_COUNT], _LASTING)
 
     def take(self) -> Ticket:
         """A lasting one if there is any."""
@@ -87,13 +87,40 @@ class Tickets:
             ticket.close()
 
 
+class ThreadTickets:
+    """For the app's own connections, of which each of a worker's threads may want one."""
+
+    def __init__(self, ledger: str) -> None:
+        self._tickets = _open(files_beside(ledger)[_COUNT:], _LASTING_FOR_THREADS)
+        self._turn = threading.Lock()  # Hundreds of threads may wait, and only one of them polls.
+
+    def take(self, check: Callable[[], None]) -> Ticket:
+        """Waits until it has one, or until `check` raises."""
+        while not self._turn.acquire(timeout=_THREAD_CHECK):
+            check()
+        try:
+            while (ticket := _first_free(self._tickets)) is None:
+                check()
+                time.sleep(_THREAD_PAUSE)
+            return ticket
+        finally:
+            self._turn.release()
+
+
+def _open(paths: list[str], lasting: int) -> list[Ticket]:
+    return [
+        Ticket(access.open_side_file(path, os.path.dirname(path)), is_lasting=number < lasting)
+        for number, path in enumerate(paths)
+    ]
+
+
 def _first_free(tickets: Sequence[Ticket]) -> Ticket | None:
     return next((ticket for ticket in tickets if ticket.try_take()), None)
 
 
 def files_beside(ledger: str) -> list[str]:
     """The ticket files of the node that has this ledger."""
-    return [f"{ledger}.ticket-{number}" for number in range(_COUNT)]
+    return [f"{ledger}.ticket-{number}" for number in range(_COUNT + FOR_THREADS)]
 
 
 by_database: dict[str, Tickets] = {}  # in a worker: its node's, under the server's URL

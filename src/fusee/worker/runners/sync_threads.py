@@ -1,8 +1,7 @@
 """Gives each async job a thread for asgiref's `sync_to_async`, through which Django queries go.
 
 Left alone, asgiref makes all such calls of a process on one thread, one after another. A job's
-calls must stay on one thread, which has its database connection. So that a worker cannot open
-hundreds of connections, there are only so many threads, and further jobs share them.
+calls must stay on one thread, which has its database connection.
 """
 
 import sys
@@ -11,22 +10,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
-MOST_THREADS = 32
-
-
-class _Thread:
-    def __init__(self) -> None:
-        self.executor = ThreadPoolExecutor(1, "sync_to_async")
-        self.jobs = 0
-
-
-_threads: list[_Thread] = []
-
-
-def _least_busy() -> _Thread:
-    if len(_threads) < MOST_THREADS and all(thread.jobs for thread in _threads):
-        _threads.append(_Thread())
-    return min(_threads, key=lambda thread: thread.jobs)
+_idle: list[ThreadPoolExecutor] = []  # Each has one thread. The last is used first.
 
 
 class JobExecutor(Executor):
@@ -34,28 +18,33 @@ class JobExecutor(Executor):
 
     def __init__(self) -> None:
         # If this is set, it is called on the thread before the job's first call and after its last.
-        # It is told whether the job has the thread to itself.
-        self.tidy: Callable[[bool], None] | None = None
-        self._thread: _Thread | None = None
+        self.tidy: Callable[[], None] | None = None
+        self._thread: ThreadPoolExecutor | None = None
         self._has_ended = False
 
     def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if self._thread is None:
-            self._thread = _least_busy()
-            if not self._has_ended:  # Else the call is from a task that has outlived its job.
-                self._thread.jobs += 1
-                self._tidy(self._thread)
-        return self._thread.executor.submit(function, *args, **kwargs)
+        thread = self._thread or self._take_thread()
+        future = thread.submit(function, *args, **kwargs)
+        if self._has_ended:  # The call is from a task that has outlived its job.
+            self.end()
+        return future
+
+    def _take_thread(self) -> ThreadPoolExecutor:
+        self._thread = _idle.pop() if _idle else ThreadPoolExecutor(1, "sync_to_async")
+        if self.tidy:
+            self._thread.submit(self.tidy)
+        return self._thread
 
     def end(self) -> None:
+        """The thread is free for another job once it has made the calls that it was given."""
         self._has_ended = True
-        if self._thread:
-            self._tidy(self._thread)
-            self._thread.jobs -= 1
+        if thread := self._thread:
+            self._thread = None
+            thread.submit(self.tidy or _nothing).add_done_callback(lambda _: _idle.append(thread))
 
-    def _tidy(self, thread: _Thread) -> None:
-        if self.tidy:
-            thread.executor.submit(self.tidy, thread.jobs == 1)
+
+def _nothing() -> None:
+    pass
 
 
 of_job: ContextVar[JobExecutor | None] = ContextVar("fusee_sync_executor", default=None)

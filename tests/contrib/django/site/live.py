@@ -38,10 +38,18 @@ with transaction.atomic():
 assert (finished(result).return_value, job.result("30s")) == (1, 9)
 assert result.worker_ids[0].startswith("node-")
 
-for breaks in (tasks.breaks_its_connection, tasks.breaks_the_async_connection):
+crowd = [*tasks.crowd.enqueue_many([{}] * 10), *tasks.async_crowd.enqueue_many([{}] * 10)]
+assert max(job.result("30s") for job in crowd) < 14  # four tickets, the node's own, and ours
+
+for breaks in (
+    tasks.breaks_its_connection,
+    tasks.breaks_the_async_connection,
+    tasks.breaks_a_thread_s_connection,
+):
     assert finished(breaks.enqueue()).status == "FAILED"
     assert tasks.total.using(retry=0).enqueue(50).result("30s") == 9
     assert finished(tasks.count.enqueue()).return_value == 1
+tasks.crowd.enqueue().result("30s")
 
 assert "timed out" in finished(tasks.hangs.enqueue()).errors[0].traceback
 assert finished(tasks.flaky.enqueue(2)).return_value == [2, 1]

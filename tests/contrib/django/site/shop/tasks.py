@@ -7,6 +7,7 @@ from django.db import connection
 
 import fusee
 from fusee.contrib.django import app
+from fusee.system.files import tickets
 from shop.models import Order, Ticket
 
 try:
@@ -15,6 +16,8 @@ except ImportError:
     import django_tasks as framework
 
 task = framework.task
+
+tickets.FOR_THREADS, tickets._LASTING_FOR_THREADS = 4, 1
 
 if os.environ.get("QUERY_AT_IMPORT"):
     Order.objects.count()
@@ -66,6 +69,32 @@ def breaks_its_connection():
 @task
 async def breaks_the_async_connection():
     await sync_to_async(_break_connection)()
+
+
+@task(threaded=True)
+def breaks_a_thread_s_connection():
+    _break_connection()
+
+
+def _connections_to_the_server():
+    Order.objects.count()
+    time.sleep(0.3)  # so that the jobs overlap
+    with connection.cursor() as cursor:
+        cursor.execute(_CONNECTIONS[connection.vendor])
+        return cursor.fetchone()[0]
+
+
+_CONNECTIONS = {
+    "postgresql": "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()",
+    "mysql": "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE()",
+    "sqlite": "SELECT 0",
+}
+crowd = app.task(name="crowd", threaded=True, retry=0)(_connections_to_the_server)
+
+
+@app.task(retry=0)
+async def async_crowd():
+    return await sync_to_async(_connections_to_the_server)()
 
 
 @app.task

@@ -21,7 +21,7 @@ OLD = {
     "single": {"unique": True, "aliases": ["sole"]},
     "latest": {"unique": True, "unique_until": "started"},
     "thumbnail": {"unique": True, "command": "never started"},
-    "narrow": {"limit": 1, "aliases": ["slim"]},
+    "narrow": {"limit": 1, "aliases": ["slim"], "threaded": True},
     "keyed": {"limit": 1, "key": by_number, "queue": "slow"},
     "paced": {"rate": "2/600s"},
     "backup": {"every": 600, "overlap": "skip", "on_error": "continue"},

@@ -17,7 +17,7 @@ from fusee.model.nodes.messages import (
 from fusee.system.clock import ticks
 from fusee.system.processes import identity, ledger, titles
 from fusee.system.processes.ledger import Reprieve
-from fusee.worker.calls import Calls
+from fusee.worker.calls import DONE, Calls
 from fusee.worker.context import Current, RunningJob, own_slot
 from fusee.worker.link import Link
 from fusee.worker.runners import unrecorded
@@ -91,7 +91,7 @@ class SliceRunner:
             job._start_clock()
         try:
             outcome = self._calls.call(job)
-            if outcome.kind in UNFINISHED and not link.terminating:
+            if outcome is not DONE and outcome.kind in UNFINISHED and not link.terminating:
                 self._end_leftovers(job, outcome)
         except Terminated:
             link.terminating = True

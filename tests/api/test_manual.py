@@ -16,7 +16,9 @@ def python(folder, *words):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("page", ["queue", "workflows", "durable", "objects", "from-celery"])
+@pytest.mark.parametrize(
+    "page", ["queue", "workflows", "durable", "flow-control", "objects", "from-celery"]
+)
 def test_a_page_s_examples_run_from_top_to_bottom(tmp_path, page):
     code = examples(page)[""]
     assert "assert" in code

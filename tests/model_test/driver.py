@@ -15,6 +15,7 @@ from msgspec import structs
 from support import sql
 
 import fusee
+from fusee.admin.listings import resources
 from fusee.admin.operations.enqueue import enqueue as enqueue_operation
 from fusee.model import states
 from fusee.model.declarations.tasks import JobRules
@@ -49,10 +50,17 @@ _END = (*_WAITS, Transition.END)
 _TURN = (Transition.INSERT, Transition.REVIVE, Transition.RELEASE, Transition.ADMIT, *_END)
 
 _COLUMNS = "id, task, state, lane_kind, unique_key, schedule, created, due, attempt, owner"
+_COLUMNS += ", limit_key IS NOT NULL"
 _ROWS = (
     f"SELECT {_COLUMNS}, wait_reason, 0, NULL, NULL FROM fusee_job UNION ALL "
     f"SELECT {_COLUMNS}, 0, end_reason, replaced_by, finished FROM fusee_history ORDER BY 1"
 )
+
+
+def _without_width(n, version=0): ...
+
+
+def _with_width(n, version=0, width=0): ...
 
 
 class Stage:
@@ -84,6 +92,8 @@ class Stage:
         app = SharingApp(self.store.address, timezone="UTC")
         retry = fusee.Fixed(program.RETRY_WAIT, retries=program.RETRIES)
         app.played = {}
+        for name, numbers in program.RESOURCES[release].items():
+            app.resource(name, **numbers)
         for name in tasks:
             if (options := program.RELEASES[release].get(name)) is None:
                 continue
@@ -93,7 +103,7 @@ class Stage:
                 task = app.schedule(name=name, retry=retry, **options)(lambda: None)
             else:
                 takes_width = release == "new" and name in program.TAKES_WIDTH
-                function = (lambda n, width=0: None) if takes_width else (lambda n: None)
+                function = _with_width if takes_width else _without_width
                 task = app.task(name=name, retry=retry, **options)(function)
             app.played[name] = task
         return app
@@ -458,8 +468,10 @@ class Driver:
         self.tell("job", job_id, "is cancelled")
         job = self.reference.followed(self.reference.jobs[job_id])
         was_unfinished = fusee.Job(self.operator, job_id).cancel()
-        require(was_unfinished == (job.ending is None), "the answer to a cancel", job)
-        if was_unfinished:
+        is_expected = job.ending is None or job.holds_order
+        require(was_unfinished == is_expected or job.may_hold_order, "the answer to a cancel", job)
+        job.holds_order = job.may_hold_order = False
+        if not job.ending:
             self.reference.tell_to_end([job], EndReason.BY_HAND)
         self._observe(_END)
 
@@ -521,6 +533,12 @@ class Driver:
             reference.maintenance[host] = min(end, reference.now)
         self._observe(())
 
+    def set_resource(self, name, numbers):
+        self.tell("the resource", name, "is set to", numbers or "what is declared")
+        resources.change(self.store, name, numbers, reset=True)
+        self.reference.resource_edits[name] = numbers
+        self._observe(())
+
     def switch(self, name, position):
         self.tell(name, "is switched to", position)
         getattr(self.operator.schedules[name], position)()
@@ -571,7 +589,13 @@ class Driver:
                 self.start_node(release, None, host)
         for name in reference.schedules:
             self.switch(name, "off")
+        for name in list(reference.resource_edits):
+            self.set_resource(name, {})
         for _ in range(3 * len(reference.unfinished()) + 1):
+            for job in [
+                job for job in reference.jobs.values() if job.may_hold_order or job.holds_order
+            ]:
+                self.cancel(job.id)
             self.tick()
             self.rest(PLENTY)
             if not reference.unfinished():

@@ -1,5 +1,6 @@
 """Holds the store against the reference: after each transaction, and when the nodes are at rest."""
 
+import json
 from collections import Counter
 from math import inf
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from fusee.model.states import MOVES, EndReason, Transition, WaitReason
 from model_test import program
 from model_test.reference import SECOND
 
-_HANDED_OVER = (EndReason.MERGED, EndReason.DUPLICATE, EndReason.REPLACED)
+_HANDED_OVER = (EndReason.MERGED, EndReason.DUPLICATE, EndReason.REPLACED, EndReason.DEBOUNCED)
 
 
 class Broken(AssertionError):
@@ -37,6 +38,7 @@ class Row(NamedTuple):
     due: int | None
     attempt: int
     owner: int | None
+    has_key: bool
     wait_reason: WaitReason | None
     end_reason: EndReason | None
     replaced_by: int | None
@@ -156,7 +158,7 @@ def _follow_duplicates(reference, change):
                 other.takes_calls &= not other.has_key
             job.has_key = True
     for job, row in jobs:
-        if row.end_reason in (EndReason.MERGED, EndReason.DUPLICATE):
+        if row.end_reason in (EndReason.MERGED, EndReason.DUPLICATE, EndReason.DEBOUNCED):
             merge(reference, reference.jobs[row.replaced_by], job)
     for job, row in jobs:
         if row.end_reason is EndReason.REPLACED:
@@ -167,6 +169,10 @@ def _follow_duplicates(reference, change):
 
 
 def merge(reference, holder, job):
+    if reference.option(job, "debounce"):
+        require(reference.may_debounce(holder, job), "a debounced call is not lost", job, holder)
+        reference.debounce(holder, job)
+        return
     require(reference.may_stand_for(holder, job), "a merge loses no work", job, holder)
     reference.merge(holder, job)
 
@@ -212,6 +218,10 @@ def _follow_claims(reference, change):
                 raise Broken(rule, [job, claim])
             require(job.has_key or not reference.identity(job), "uniqueness", job)
             _check_order(reference, change, job)
+            _check_turns(reference, change, job)
+            if "version" in job.call.arguments:
+                is_latest = json.loads(claim.args) == job.call.arguments
+                require(is_latest, "the last arguments win", job, claim)
         reference.start(job, change.node, start_by, keys_only=claim.keys_only)
 
 
@@ -232,9 +242,31 @@ def _check_order(reference, change, job):
     for other in reference.unfinished():
         rows = change.before.get(other.id), change.after[other.id]
         if all(row and row.is_admitted and row.state == states.READY for row in rows):
-            is_overtaken = line(other) == line(job) and place(other) < place(job)
+            is_ahead = place(other) < place(job)
+            if reference.option(other, "fair") or reference.option(job, "fair"):
+                is_ahead = place(other)[0] < place(job)[0]
+            is_overtaken = line(other) == line(job) and is_ahead
             # A limited job that was paused has lost its place, and takes a turn to get one again.
-            require(not is_overtaken or reference.gate_of(other), "priority", job, other)
+            is_held = reference.gate_of(other) or reference.resources_of(other)
+            is_held = is_held or reference.option(other, "ordered")
+            require(not is_overtaken or is_held, "priority", job, other)
+
+
+def _check_turns(reference, change, job):
+    """A key's only job does not wait behind another key's backlog."""
+    jobs = [other for other in reference.jobs.values() if other.task == job.task]
+    is_only_fair = all(other.call.options.keys() <= {"priority"} for other in jobs)
+    if job.task != "tenants" or job.has_started or not is_only_fair:
+        return
+    key = reference.key_of(job)
+    others = [other for other in jobs if reference.key_of(other) != key]
+    for other in others:
+        row = change.before.get(other.id)
+        is_waiting = row and row.state == states.READY and row.is_admitted and row.has_key
+        is_first = other is others[0] and not other.has_started
+        if is_waiting and is_first and other.id > job.id and other.call.options == job.call.options:
+            other.overtaken_by[key] += 1
+            require(other.overtaken_by[key] <= 1, "keys take turns", job, other)
 
 
 def _follow_pruning(reference, change):
@@ -265,6 +297,9 @@ def check_pruned(reference, before, after, oldest_kept):
     for job in old:  # an old job no longer keeps its inputs, so a retry runs it without them
         reference.jobs[job].needs = []
     spared = {need for job in reference.jobs.values() for need in job.needs}
+    spared.update(
+        job.id for job in reference.jobs.values() if job.holds_order or job.may_hold_order
+    )
     spared.update(*(schedule.last_runs for schedule in reference.schedules.values()))
     require(old & after.keys() <= spared, "old history is pruned", (old & after.keys()) - spared)
 
@@ -286,13 +321,19 @@ def check_switches(reference, schedule_rows):
 def check_at_rest(reference, rows, with_room):
     """No live node has anything left to do. Those in `with_room` would take another job."""
     jobs = {job: rows[job.id] for job in reference.unfinished() if not job.claim}
-    ready = {job for job, row in jobs.items() if row.state == states.READY and row.is_admitted}
+    bursts = Counter(
+        (job.task, reference.key_of(job))
+        for job, row in jobs.items()
+        if row.wait_reason is WaitReason.DEBOUNCE and not job.has_seen_step_back
+    )
+    require(max(bursts.values(), default=1) == 1, "calls are debounced", bursts)
     for job, row in jobs.items():
         if row.wait_reason:
-            is_true = reference.is_true_wait(job, row.wait_reason, ready)
+            is_true = reference.is_true_wait(job, row.wait_reason, jobs)
             require(is_true, "true wait reason", row, job)
         elif row.is_admitted:
-            require(job.is_released and job.due <= reference.now, "true wait reason", row, job)
+            is_due = job.due <= reference.now or not row.has_key  # a worker may have to compute it
+            require(job.is_released and is_due, "true wait reason", row, job)
             is_wanted = any(reference.would_take(node, job) for node in with_room)
             require(not is_wanted, "a job that could start does", row, job)
         else:

@@ -13,6 +13,7 @@ from hypothesis.stateful import (
 )
 
 from fusee.model import states
+from fusee.model.jobs import flow
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Outcome
 from fusee.store.jobs.outcomes import BULK
@@ -149,6 +150,10 @@ class History(RuleBasedStateMachine):
             needs = tuple({self.pick(jobs): None for _ in range(self.pick([1, 2]))})
         if needs or in_workflow:
             options["unique"] = False
+        if (known[task] | options).get("debounce"):
+            options["unique"] = False
+        if program.is_schedule(task):  # its runs have no such options, and nor do its other jobs
+            options = {name: options[name] for name in options if name not in flow.OPTIONS}
         alias = self.pick([None, *known[task].get("aliases", ())])
         return Call(task, self._arguments(task, release), options, needs, alias)
 
@@ -156,6 +161,8 @@ class History(RuleBasedStateMachine):
         if program.is_schedule(task):
             return {}
         arguments = {"n": self.pick([0, 0, 1])}
+        if "debounce" in program.EVERY_TASK[task]:
+            arguments["version"] = self.pick(range(100))
         if task in program.TAKES_WIDTH and release != "old" and self._uses("width"):
             arguments["width"] = 800
         return arguments
@@ -361,6 +368,10 @@ class History(RuleBasedStateMachine):
         elif "maintenance" in self.theme.options or self._one_in(4):
             host = self.pick([None, *sorted(reference.hosts)])
             self.driver.pause_all(host, self.pick([None, 5, 15]))
+
+    @step(lambda machine: "set" in machine.theme.options)
+    def set_resource(self):
+        self.driver.set_resource(self.pick(["crm", "mail"]), self.pick(program.RESOURCE_EDITS))
 
     # A job that an open transaction has named in `after` is not yet known to be needed.
     @step(lambda machine: _has_history(machine) and not _has_open_transaction(machine))

@@ -7,7 +7,7 @@ HOSTS = {"alpha": (), "beta": ("gpu",)}  # with their labels
 RETRIES, RETRY_WAIT = 1, 300
 
 
-def by_number(n=0):
+def by_number(n=0, **others):
     return n
 
 
@@ -24,6 +24,14 @@ OLD = {
     "narrow": {"limit": 1, "aliases": ["slim"], "threaded": True},
     "keyed": {"limit": 1, "key": by_number, "queue": "slow"},
     "paced": {"rate": "2/600s"},
+    "pusher": {"uses": ["crm"]},
+    "mailer": {"uses": ["mail"], "queue": "slow"},
+    "notifier": {"uses": ["crm", "mail"], "limit": 1, "key": by_number},
+    "events": {"ordered": True, "key": by_number, "aliases": ["happenings"]},
+    "ledger": {"ordered": "strict", "key": "n", "command": "never started"},
+    "tenants": {"fair": True, "key": by_number},
+    "search": {"debounce": 240, "debounce_max": 420, "key": by_number},
+    "busy": {"debounce": 240, "ordered": True, "fair": True, "uses": ["crm"], "key": by_number},
     "backup": {"every": 600, "overlap": "skip", "on_error": "continue"},
     "vacuum": {"every": 600, "overlap": "wait", "on_error": "halt"},
     "refresh": {"every": 600, "overlap": "replace", "on_error": "continue"},
@@ -39,10 +47,16 @@ NEW = {name: options for name, options in OLD.items() if name != "refresh"} | {
     "recent": {"limit": 1},
     "narrow": OLD["narrow"] | {"limit": 2},
     "paced": {"rate": "3/600s"},
+    "mailer": OLD["mailer"] | {"uses": ["crm", "mail"]},
     "backup": OLD["backup"] | {"description": "Nightly no more"},
     "vacuum": OLD["vacuum"] | {"every": 1200, "max_late": 420},
 }
 RELEASES = {"old": OLD, "new": NEW}
+RESOURCES = {
+    "old": {"crm": {"limit": 1}, "mail": {"limit": 2, "rate": "3/600s"}},
+    "new": {"crm": {"limit": 2}, "mail": {"limit": 1, "rate": "2/600s"}},
+}
+RESOURCE_EDITS = ({"limit": 0}, {"limit": 1}, {"limit": 3}, {"limit": None}, {}, {})  # or a reset
 EVERY_TASK = OLD | NEW
 TAKES_WIDTH = ("plain", "narrow")  # an optional argument that only the new release has
 
@@ -56,6 +70,11 @@ CALL_OPTIONS = {
     "unique_until": ("started", "finished"),
     "limit": (1, 2),
     "rate": ("1/600s",),
+    "uses": (["crm"], ["crm", "mail"]),
+    "ordered": (True, "strict"),
+    "fair": (True,),
+    "debounce": (240,),
+    "debounce_max": (300,),
     "delay": (300, 1800),
     "at": ("2027-03-01T09:10:00+00:00", "2027-03-01T10:00:00+00:00"),
     "expires": (120, 900),
@@ -71,6 +90,7 @@ EDITS = {
     "group": ("disk", "disk", None),
     "queue": QUEUES,
     "hosts": (["alpha"], ["gpu"], None),
+    "uses": (["crm"], None),
     "max_late": (420, 1680, None),
     "stop_at": ("9:13", "9:37", "10:23", None),
     "between": (_OPEN_HOURS, None),
@@ -93,6 +113,11 @@ THEMES = {
     "workflows": Theme(("plain", "careful"), ("after", "delay", "retry")),
     "deploys": Theme(("plain", "narrow", "recent"), ("width", "queue")),
     "hosts": Theme(("plain", "narrow", "backup"), ("hosts", "maintenance")),
+    "resources": Theme(("pusher", "mailer", "notifier"), ("queue", "priority", "set")),
+    "order": Theme(("events", "ledger"), ("retry", "priority", "unique")),
+    "fairness": Theme(("tenants", "plain"), ("priority",)),
+    "debounce": Theme(("search",), ("expires", "debounce_max")),
+    "flow": Theme(("busy", "events", "pusher"), ("uses", "fair", "ordered", "limit", "after")),
     "groups": Theme(("backup", "vacuum"), ()),
     "windows": Theme(("report", "refresh"), ()),
     "everything": Theme(tuple(EVERY_TASK), ("after", "unique", "expires")),

@@ -6,7 +6,7 @@ jobs may start, and which reasons to wait or to end are true. Times are in micro
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from fnmatch import fnmatch
 from itertools import count
@@ -14,7 +14,7 @@ from math import inf
 from typing import NamedTuple
 
 from fusee.model.jobs import outcome as kinds
-from fusee.model.states import DONE, EndReason, WaitReason
+from fusee.model.states import DONE, FAILED, READY, EndReason, WaitReason
 from model_test import program
 
 SECOND = 1_000_000
@@ -57,6 +57,7 @@ class Claim:
     start_by: float  # its worker may start it at any time until then
     gate: Gate | None
     keys_only: bool
+    resources: tuple[str, ...]
 
 
 class Call(NamedTuple):
@@ -86,7 +87,11 @@ class Job:
     has_key: bool = False  # the store has worked out its unique key
     takes_calls: bool = True  # a further call with its unique key must be merged into it
     has_seen_step_back: bool = False
-    former_gates: set[tuple] = field(default_factory=set)
+    last_call: int = 0  # the id of the latest call that it has taken the arguments of
+    holds_order: bool = False  # it has failed for good in a strict order
+    may_hold_order: bool = False  # the same, but it may never have joined that order
+    overtaken_by: Counter = field(default_factory=Counter)  # by key, first starts of earlier jobs
+    has_started: bool = False
     claim: Claim | None = None
     refused_by: set[Node] = field(default_factory=set)
     attempts: int = 0
@@ -135,6 +140,9 @@ class Reference:
         self.hosts = set()  # that have had a node
         self.maintenance = {}  # when it ends, by host; None stands for all
         self.starts = []  # the claims that count against a rate
+        self.resource_starts = {}  # the same, for the rates of resources
+        self.resources = {}
+        self.resource_edits = {}
         self.endings = Counter()  # by state, however often a job is retried or pruned
 
     def unfinished(self):
@@ -159,24 +167,21 @@ class Reference:
     def queue_of(self, job):
         return self.option(job, "queue", "default")
 
-    def gate_of(self, job, declaration=None):
-        task = declaration or self.task_options(job.task)
+    def key_of(self, job):
+        return job.call.arguments["n"] if "key" in self.declared[job.task] else None
+
+    def gate_of(self, job):
+        task = self.task_options(job.task)
         if program.is_schedule(job.task):
             limit = task["limit"] if task["overlap"] == "allow" else 1
-            return Gate((task.get("group") or job.task,), limit, inf, 0)
+            return Gate((job.task,), limit, inf, 0)
         options = task | job.call.options
         numbers = limit, rate = options.get("limit"), options.get("rate")
         if numbers == (None, None):
             return None
         apart = numbers if numbers != (task.get("limit"), task.get("rate")) else None
-        key = task["key"](**job.call.arguments) if "key" in task else None
         starts, period = map(int, rate.removesuffix("s").split("/")) if rate else (inf, 0)
-        return Gate((job.task, apart, key), limit or inf, starts, period * SECOND)
-
-    def _remember_gates(self, jobs, release=None):
-        for job in jobs:
-            if gate := self.gate_of(job, release and release.get(job.task)):
-                job.former_gates.add(gate.shared)
+        return Gate((job.task, apart, self.key_of(job)), limit or inf, starts, period * SECOND)
 
     def at_gate(self, gate):
         gates = {job: self.gate_of(job) for job in self.unfinished()}
@@ -187,6 +192,90 @@ class Reference:
 
     def starts_at(self, gate):
         return [start for start in self.starts if start.gate.shared == gate.shared]
+
+    # Resources.
+
+    def resources_of(self, job):
+        task = self.task_options(job.task)
+        uses = job.call.options.get("uses", task.get("uses")) or ()
+        return (*uses, *filter(None, [task.get("group")]))
+
+    def users_of(self, name):
+        return [job for job in self.unfinished() if name in self.resources_of(job)]
+
+    def room_in(self, name, counts):
+        """`counts` says of a start and its rate's period whether that start still counts."""
+        numbers = self.resources.get(name, {"limit": 1}) | self.resource_edits.get(name, {})
+        running = [job for job in self.users_of(name) if job.claim and not job.claim.keys_only]
+        room = inf if numbers["limit"] is None else numbers["limit"] - len(running)
+        if "rate" not in numbers:
+            return room
+        most, period = map(int, numbers["rate"].removesuffix("s").split("/"))
+        starts = [one for one in self.resource_starts.values() if name in one.resources]
+        return min(room, most - sum(counts(one, period * SECOND) for one in starts))
+
+    def _lacks_resource(self, job, ready):
+        """Ready jobs may have been promised room, and room is kept for jobs that need several."""
+        for name in self.resources_of(job):
+            others = [one for one in self.users_of(name) if one is not job and not one.claim]
+            promised = [one for one in others if one in ready or len(self.resources_of(one)) > 1]
+            served = [one for one in promised if any(self.would_take(n, one) for n in self.nodes)]
+            if self.room_in(name, self._may_count_for) <= len(served):
+                return True
+        return False
+
+    def _may_count_for(self, start, period):
+        return start.at + START_ALLOWANCE + period > self.now
+
+    # Order.
+
+    def in_line_with(self, job, *, any_key=False):
+        return [
+            other
+            for other in self.jobs.values()
+            if other is not job
+            and other.task == job.task
+            and self.option(other, "ordered")
+            and (any_key or self.key_of(other) == self.key_of(job))
+            and (not other.ending or other.holds_order or other.may_hold_order)
+        ]
+
+    def _is_next_in_order(self, job):
+        """A job that waits for other jobs, or that no node's code accepts, may be overtaken."""
+        for other in self.in_line_with(job) if self.option(job, "ordered") else ():
+            is_bound = not (other.call.needs or other.may_hold_order or other.refused_by)
+            if (other.claim and not other.claim.keys_only) or (is_bound and other.id < job.id):
+                return False
+        return True
+
+    def _is_held_in_order(self, job, keyless):
+        own_line = [one for one in self.in_line_with(job) if one.claim or one.id < job.id]
+        unsorted = [one for one in self.in_line_with(job, any_key=True) if one in keyless]
+        return bool(self.option(job, "ordered") and (own_line or unsorted))
+
+    # Debounce.
+
+    def _debounce_ends(self, first, call):
+        quiet = self.option(call, "debounce") * SECOND
+        longest = self.option(call, "debounce_max", 10 * self.option(call, "debounce")) * SECOND
+        return min(call.created + quiet, first.created + longest)
+
+    def may_debounce(self, holder, job):
+        is_same = (holder.task, self.key_of(holder)) == (job.task, self.key_of(job))
+        are_waiting = holder.waits_for is job.waits_for is WaitReason.DEBOUNCE
+        is_in_time = job.created < holder.due or holder.has_seen_step_back or job.has_seen_step_back
+        return is_same and are_waiting and is_in_time and not (holder.claim or holder.ending)
+
+    def debounce(self, holder, job):
+        holder.expires = max(holder.expires, job.expires)
+        if not holder.has_seen_step_back and not job.has_seen_step_back:
+            holder.due = max(holder.due, self._debounce_ends(holder, job))
+        holder.has_seen_step_back |= job.has_seen_step_back
+        # A call that got the holder's own id came after every job that there is.
+        order = max(self.jobs) + 0.5 if job.id == holder.id else job.id
+        if order >= holder.last_call:
+            holder.last_call = order
+            holder.call = holder.call._replace(arguments=job.call.arguments)
 
     # Nodes.
 
@@ -207,11 +296,12 @@ class Reference:
 
     def would_fire(self, node, name):
         is_there = node.host in _matching(self.task_options(name).get("hosts"))
-        return is_there and not self.is_in_maintenance(node.host)
+        return is_there and node in self.nodes and not self.is_in_maintenance(node.host)
 
     def nodes_changed(self):
         """Of the live nodes that declare a name, the last to load its code decides."""
-        self._remember_gates(self.unfinished())
+        if self.nodes:
+            self.resources = program.RESOURCES[self.nodes[-1].release]
         for task in self.tasks if self.nodes else ():
             releases = [program.RELEASES[node.release] for node in self.nodes]
             declarations = [release[task] for release in releases if task in release]
@@ -244,6 +334,9 @@ class Reference:
             job.due = int(datetime.fromisoformat(call.options["at"]).timestamp()) * SECOND
         elif "delay" in call.options:
             job.wait(WaitReason.DELAY, self.now, call.options["delay"] * SECOND)
+        elif self.option(job, "debounce") and not call.needs:
+            job.wait(WaitReason.DEBOUNCE, self.now, self._debounce_ends(job, job) - self.now)
+            job.last_call = job_id
         if "expires" in call.options:
             job.expires = self.now + call.options["expires"] * SECOND
         return job
@@ -251,8 +344,6 @@ class Reference:
     def accept(self, job):
         job.committed = self.now
         self.jobs[job.id] = job
-        for release in program.RELEASES.values():  # its caller may have either
-            self._remember_gates([job], release)
 
     def identity(self, job):
         unique = self.option(job, "unique")
@@ -287,7 +378,7 @@ class Reference:
 
     def followed(self, job):
         """The job that a caller's `Job` stands for."""
-        while job.ending is EndReason.MERGED:
+        while job.ending and job.ending.is_followed:
             job = self.jobs[job.heir]
         return job
 
@@ -316,13 +407,16 @@ class Reference:
 
     def start(self, job, node, start_by, *, keys_only):
         gate = None if keys_only else self.gate_of(job)
-        job.claim = Claim(node.id, self.now, start_by, gate, keys_only)
         job.stops_at = self.stop_time(job)
+        job.claim = Claim(node.id, self.now, start_by, gate, keys_only, self.resources_of(job))
         job.attempts += 1
-        job.due, job.waiting_since = 0, None
+        if keys_only:
+            return
+        job.due, job.waiting_since, job.has_started = 0, None, True
+        self.resource_starts[job.claim] = replace(job.claim)  # a step back moves the copy
         if gate and gate.period:
             self.starts.append(job.claim)
-        if self.option(job, "unique_until") == "started" and not keys_only:
+        if self.option(job, "unique_until") == "started":
             job.takes_calls = False
 
     def attempt_ended(self, job, outcome):
@@ -358,6 +452,7 @@ class Reference:
         job.attempts -= 1
         if claim in self.starts:
             self.starts.remove(claim)
+        self.resource_starts.pop(claim, None)
         if outcome.delay:
             job.wait(WaitReason.SHORTAGE, self.now, outcome.delay)
         if self.option(job, "unique_until") == "started" and not self.duplicates_of(job):
@@ -369,6 +464,8 @@ class Reference:
 
     def end(self, job, reason, heir):
         job.ending, job.heir = reason, heir
+        if reason.state == FAILED and self.option(job, "ordered") == "strict":
+            job.holds_order, job.may_hold_order = job.has_started, not job.has_started
         self.endings[reason.state] += 1
 
     def revive(self, old, *, keep_time):
@@ -392,13 +489,17 @@ class Reference:
         before, self.now = self.now, self.now - length
         for job in self.unfinished():
             job.has_seen_step_back = True
-            if job.is_released and job.due <= before:
+            if (job.is_released and job.due <= before) or job.waits_for is WaitReason.DEBOUNCE:
                 job.due, job.waiting_since = 0, None
             elif job.waiting_since and job.waiting_since > self.now + 2 * SECOND:
                 job.wait(job.waits_for, self.now, job.due - job.waiting_since)
         self.starts = [one for one in self.starts if self._may_count(one, before)]
         for start in self.starts:
             is_over = start.start_by + start.gate.period <= before
+            start.start_by = -inf if is_over else min(start.start_by, self.now)
+            start.at = min(start.at, self.now + SECOND)
+        for start in self.resource_starts.values():
+            is_over = start.start_by + 10 * MINUTE <= before
             start.start_by = -inf if is_over else min(start.start_by, self.now)
             start.at = min(start.at, self.now + SECOND)
         for schedule in self.schedules.values():
@@ -425,7 +526,6 @@ class Reference:
 
     def edit(self, name, changes):
         schedule = self.schedules[name]
-        self._remember_gates(self.unfinished())
         old_stop = self._next_stop(name, self.now)
         schedule.edits |= changes
         if (stop := self._next_stop(name, self.now)) != old_stop:
@@ -505,19 +605,23 @@ class Reference:
         }
         return job.verdicts | {reason for reason, holds in is_true.items() if holds}
 
-    def is_true_wait(self, job, reason, ready):
-        """`ready` has the jobs that wait only for a worker."""
+    def is_true_wait(self, job, reason, rows):
+        """`rows` has the jobs that are not running, with what the store shows of each."""
+        ready = {one for one, row in rows.items() if row.state == READY and row.is_admitted}
         match reason:
             case WaitReason.DEPENDENCIES:
                 return not job.is_released and not self.has_broken_need(job)
             case WaitReason.DUPLICATE_RUNNING:
                 return any(other.claim for other in self.duplicates_of(job))
             case WaitReason.GATE:
-                # A job that a deploy or an edit gives another gate learns of that only at the
-                # front of the old one, so it may still wait for the jobs that belong there.
-                others = filter(None, map(self.gate_of, self.unfinished()))
-                former = {gate for gate in others if gate.shared in job.former_gates}
-                return any(self._is_full(gate, ready) for gate in (self.gate_of(job), *former))
+                placed = {one for one in rows if rows[one].wait_reason is WaitReason.RESOURCE}
+                return self._is_full(self.gate_of(job), ready | placed)
+            case WaitReason.RESOURCE:
+                return self._lacks_resource(job, ready)
+            case WaitReason.ORDER:
+                return self._is_held_in_order(job, {one for one in rows if not rows[one].has_key})
+            case WaitReason.DEBOUNCE if job.has_seen_step_back:
+                return job.waits_for is reason
             case WaitReason.WINDOW:
                 # The opening that it waits for is a time of day, which a step back does not move.
                 is_closed = job.has_seen_step_back or not self.is_open(job.task, self.now)
@@ -543,6 +647,10 @@ class Reference:
         """The promises that a start at any time from now until `start_by` could break."""
         gate = self.gate_of(job) or Gate((), inf, inf, 0)
         recent = [one for one in self.starts_at(gate) if one.start_by + gate.period > self.now]
+
+        def surely_counts(start, period):
+            return start.start_by + period > self.now
+
         is_kept = {
             "delay": job.due <= self.now,
             "expiry": self.now < job.expires and start_by <= job.expires,
@@ -552,6 +660,10 @@ class Reference:
             ),
             "limit": len(self.running_at(gate)) < gate.limit,
             "rate": len(recent) < gate.rate,
+            "resource": all(
+                self.room_in(name, surely_counts) > 0 for name in self.resources_of(job)
+            ),
+            "order": self._is_next_in_order(job),
             "window": not self.is_bound(job) or self._stays_open(job.task, start_by),
             "stop_at": self.now < self.stop_time(job),
             "max_late": max(self.now, start_by) <= self.latest_start(job),

@@ -26,6 +26,7 @@ from typing import Any, Literal, TypedDict
 
 import fusee
 from fusee.model.declarations.retry import Policy
+from fusee.model.jobs.resources import Resource
 from fusee.timing.durations import Duration
 from fusee.timing.fluent import When
 '''
@@ -43,7 +44,7 @@ _PYTHON_TYPES = {
     "env": "Mapping[str, str | PathLike[str]]",
     "env_file": "str | PathLike[str] | Sequence[str | PathLike[str]]",
     "expires": "Duration | datetime",
-    "key": "Callable[..., object]",
+    "key": "Callable[..., object] | str | Sequence[str]",
     "log_file": "str | PathLike[str]",
     "name": "str",
     "notify": "str | Callable[..., object] | Iterable[str | Callable[..., object]]",
@@ -58,6 +59,7 @@ _PYTHON_TYPES = {
     "timezone": "str | tzinfo",
     "unique": "bool | str | int",
     "unless_between": "str | Sequence[str | time | Sequence[str | time]]",
+    "uses": "str | Resource | Sequence[str | Resource]",
     "when": "When",
 }
 

@@ -86,6 +86,7 @@ class WorkThatCannotStart:
     _KINDS = (
         problems.CANNOT_START
         | problems.OF_NODES
+        | {ProblemKind.UNKNOWN_RESOURCE}
         | {ProblemKind.SHORTAGE, ProblemKind.NOT_RELEASED, ProblemKind.CANNOT_END}
     )
 

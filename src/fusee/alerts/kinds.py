@@ -28,5 +28,6 @@ OF_WHOLE_APP = frozenset(
         ProblemKind.NO_WORKER.value,
         ProblemKind.NO_HOST.value,
         ProblemKind.UNSERVED_QUEUE.value,
+        ProblemKind.UNKNOWN_RESOURCE.value,
     }
 )

@@ -44,6 +44,8 @@ def headline(problem: Problem) -> str:
             return f"no node that could start its jobs trusts the stored command {subject}"
         case ProblemKind.UNFIT_ARGUMENTS:
             return f"no node's code accepts the arguments of a job of {subject}"
+        case ProblemKind.UNKNOWN_RESOURCE:
+            return f"jobs wait for the resource {subject}, which nobody has declared"
         case ProblemKind.SHORTAGE:
             return f"a machine cannot start a process for {subject}"
         case ProblemKind.WAITING:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fusee.api.sending import Sender
     from fusee.api.workflows import Step, Workflow
     from fusee.locks.cluster.lock import ClusterLock
+    from fusee.model.jobs.resources import Resource
     from fusee.node.inline import Wait
     from fusee.store.database import Database
     from fusee.timing.durations import Duration
@@ -187,6 +188,14 @@ class App(HasRegistry):
             return handle
 
         return decorate
+
+    def resource(self, name: str, *, limit: int | None = None, rate: str | None = None) -> Resource:
+        """A limit or a rate that tasks, commands and schedules share, by naming it in `uses`."""
+        from fusee.model.declarations.tasks import resource_spec
+
+        resource = resource_spec(name, {"limit": limit, "rate": rate})
+        self.registry.add_resource(resource)
+        return resource
 
     def on_worker_start(self, hook: F) -> F:
         """Runs in each worker before its first job: the place to open connections."""

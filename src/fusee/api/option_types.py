@@ -12,6 +12,7 @@ from typing import Any, Literal, TypedDict
 
 import fusee
 from fusee.model.declarations.retry import Policy
+from fusee.model.jobs.resources import Resource
 from fusee.timing.durations import Duration
 from fusee.timing.fluent import When
 
@@ -23,6 +24,7 @@ class _OfRuns(TypedDict, total=False):
     hosts: str | Sequence[str] | None
     priority: int | None
     limit: int | None
+    uses: str | Resource | Sequence[str | Resource] | None
     retry: int | Policy | Mapping[str, Any] | None
     timeout: Duration | None
     stall: Duration | None
@@ -36,8 +38,12 @@ class _OfJobs(_OfRuns, total=False):
     unique: bool | str | int | None
     unique_until: Literal["finished", "started"] | None
     rate: str | None
+    ordered: bool | Literal["strict"] | None
+    fair: bool | None
+    debounce: Duration | None
+    debounce_max: Duration | None
     secret: str | Sequence[str | int] | None
-    key: Callable[..., object] | None
+    key: Callable[..., object] | str | Sequence[str] | None
 
 
 class _OfSchedules(TypedDict, total=False):

@@ -17,7 +17,8 @@ from fusee.model.declarations.handler import Handler
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.rows import ONE_STATEMENT
 from fusee.store.jobs import barriers
-from fusee.store.jobs.insert import INLINE, Draft, insert_jobs
+from fusee.store.jobs.arrivals import add_jobs
+from fusee.store.jobs.insert import INLINE, Draft
 from fusee.timing.typed import shown
 
 Call = tuple[Sequence[Any], Mapping[str, Any]]
@@ -51,7 +52,11 @@ class Sender:
         self._task = handler.full_spec() if handler else None
         self._options = opts.parse(options, _OPTIONS)
         self.draft = Draft(app.name, name, self._task, self._options)
-        self._needs_keys = bool(self.draft.options.get("unique") or self.draft.gate)
+        self._needs_keys = bool(
+            self.draft.options.get("unique")
+            or self.draft.gate
+            or (handler and self.draft.needs_arrival)
+        )
         if self.after:
             self.refuse_unique()
 
@@ -92,7 +97,7 @@ class Sender:
 
     def insert(self, db: Session, prepared: Prepared) -> list[int]:
         barriers.check_exist(db, self.app.name, self.after)
-        ids = insert_jobs(db, self.draft, *prepared, has_dependencies=bool(self.after))
+        ids = add_jobs(db, self.draft, *prepared, has_dependencies=bool(self.after))
         if self.after:
             barriers.attach(db, ids, fresh=(), older=self.after)
             barriers.look_up(db, self.app.name, self.after)

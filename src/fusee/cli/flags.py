@@ -46,6 +46,14 @@ EXTRA_FLAGS = {
             placeholder="SHARE",
         ),
     ],
+    "ordered": [
+        Option(
+            "ordered_strict",
+            "job",
+            opts.BOOLEAN,
+            help="The same, and a job that has failed for good holds back the rest.",
+        ),
+    ],
     "unique": [
         Option(
             "unique_key",
@@ -181,6 +189,8 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     _fold_retry_flags(options)
     if "unique_key" in options:
         options["unique"] = options.pop("unique_key")
+    if options.pop("ordered_strict", None):
+        options["ordered"] = "strict"
     if "env" in options:
         options["env"] = dict(map(_variable, options["env"]))
     if "env_file" in options:

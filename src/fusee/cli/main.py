@@ -51,6 +51,7 @@ _SECTIONS = {
         "queues": "commands.jobs.queues:queues",
         "pause": "commands.jobs.pausing:pause",
         "resume": "commands.jobs.pausing:resume",
+        "resources": "commands.jobs.resources:resources",
         "heartbeat": "main:heartbeat",
         "php": "commands.files.php:php",
     },

@@ -8,6 +8,7 @@ from fusee.config.problems import Problem
 from fusee.errors import UsageError
 from fusee.model.commands.repeating import put_together, with_item_specs
 from fusee.model.declarations.tasks import Declarations, ScheduleSpec, TaskSpec
+from fusee.model.jobs.resources import Resource
 from fusee.model.schedules.plans import command_specs
 
 
@@ -30,6 +31,7 @@ class Commands:
     notify: list[str] = field(default_factory=list)
     env_files: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
+    resources: list[Resource] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
@@ -46,4 +48,6 @@ class Commands:
     def declarations(self) -> Declarations:
         schedules = [command.schedule for command in self.commands if command.schedule]
         tasks = with_item_specs(command.task for command in self.commands)
-        return Declarations(tasks, schedules, self.notify, self.env_files, self.variables)
+        return Declarations(
+            tasks, schedules, self.notify, self.env_files, self.variables, tuple(self.resources)
+        )

@@ -9,12 +9,13 @@ from typing import Any
 from fusee.admin.listings import queues
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model.jobs.gates import parsed_rate
 from fusee.model.schedules.plans import ON
 from fusee.node.cluster.membership import is_gone
 from fusee.store import nodes
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
-from fusee.store.queries import queue_queries
+from fusee.store.queries import queue_queries, resource_queries
 from fusee.store.queries.live_nodes import is_stuck
 from fusee.timing.moments import SECOND
 
@@ -26,7 +27,13 @@ _OUTCOMES = ("done", "failed", "cancelled", "retried")
 def render(database: Database) -> str:
     def write(db: Session) -> str:
         app = database.app
-        parts = (_queues(db, app), _tasks(db, app), _schedules(db, app), _nodes(db, database))
+        parts = (
+            _queues(db, app),
+            _tasks(db, app),
+            _schedules(db, app),
+            _resources(db, app),
+            _nodes(db, database),
+        )
         return "".join([text for part in parts for text in part])
 
     return database.read(write)
@@ -140,6 +147,24 @@ def _data_schedules(db: Session, app: str) -> Iterator[str]:
         for task, status, count in sorted(rows)
     ]
     yield _gauge("data_schedules", "Schedules that were added as data.", counts)
+
+
+def _resources(db: Session, app: str) -> Iterator[str]:
+    limits, running, waiting, rates, starts = [], [], [], [], []
+    for name, standing in resource_queries.standings(db, app).items():
+        labels, resource = f"app={_quoted(app)},resource={_quoted(name)}", standing.resource
+        running.append((labels, len(standing.holders)))
+        waiting.append((labels, standing.waiting))
+        if resource.limit is not None:
+            limits.append((labels, resource.limit))
+        if resource.rate and standing.rate_use:
+            rates.append((labels, parsed_rate(resource.rate)[0]))
+            starts.append((labels, standing.rate_use.starts))
+    yield _gauge("resource_limit", "The most jobs that may hold it at once.", limits)
+    yield _gauge("resource_running", "Jobs that hold it.", running)
+    yield _gauge("resource_waiting", "Jobs that stand in line for it.", waiting)
+    yield _gauge("resource_rate", "The most starts in one period of its rate.", rates)
+    yield _gauge("resource_recent_starts", "Starts that count against its rate now.", starts)
 
 
 def _nodes(db: Session, database: Database) -> Iterator[str]:

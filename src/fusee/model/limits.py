@@ -29,3 +29,4 @@ REPLY = 2_000_000  # bytes of one line that a command replies, or that a poll pr
 FURTHER_JOBS = 10_000  # jobs that one attempt of a command enqueues, or one poll finds
 FURTHER_SIZE = 16_000_000  # bytes of their arguments
 UNREAD_SECONDS = 60  # how long a resident process may leave a job unread
+NAMES_IN_LIST = 16  # resources that one job uses, or arguments that make a command's key

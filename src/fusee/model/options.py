@@ -172,6 +172,28 @@ def _unique(value: object, what: str) -> bool | str:
     return _text(str(value), what)
 
 
+def _names(value: object, what: str) -> list[str]:
+    given = value if isinstance(value, list | tuple) else [value]
+    if len(given) > limits.NAMES_IN_LIST:
+        raise UsageError(f"{what} has {len(given)} names; the limit is {limits.NAMES_IN_LIST}.")
+    return [check_name(one, f"A name in {what}") for one in given]
+
+
+def _resources(value: object, what: str) -> list[str]:
+    """Python code gives what `app.resource` returned, and everything else gives names."""
+    is_one = hasattr(value, "name") or not isinstance(value, list | tuple | set | frozenset)
+    given: Any = [value] if is_one else value
+    return sorted(set(_names([getattr(one, "name", one) for one in given], what)))
+
+
+def _ordered(value: object, what: str) -> bool | str:
+    if isinstance(value, bool):
+        return value
+    if str(value).lower() != "strict":
+        raise UsageError(f"{what} is {shown(value)}; give true, false or 'strict'.")
+    return "strict"
+
+
 def _secret(value: object, what: str) -> list[str | int]:
     given = value if isinstance(value, list | tuple | set | frozenset) else [value]
     return [
@@ -367,6 +389,46 @@ _TABLE = (
         help="The most starts in a period, over all nodes, as 20/m.",
     ),
     Option(
+        "uses",
+        "job",
+        ValueType(_resources, str | list[str], "RESOURCE", repeatable=True),
+        help="Resources whose limits and rates it shares with other tasks.",
+        details="See [resources](flow-control.md#call-a-rate-limited-api).",
+        web_edit=True,
+    ),
+    Option(
+        "ordered",
+        "job",
+        ValueType(_ordered, bool | Literal["strict"], flag_type=bool),
+        help="For each key, run one job at a time, in the order enqueued.",
+        details='With `"strict"`, a job that has failed for good holds back the rest. See '
+        "[order](flow-control.md#process-each-accounts-events-in-order).",
+        default=False,
+    ),
+    Option(
+        "fair",
+        "job",
+        BOOLEAN,
+        help="Keys take turns within a priority, so one key's backlog delays no other.",
+        details="See [fairness](flow-control.md#share-workers-between-tenants).",
+        default=False,
+    ),
+    Option(
+        "debounce",
+        "job",
+        POSITIVE_DURATION,
+        help="For each key, merge calls until none has come for this long.",
+        details="The last arguments win. See "
+        "[debounce](flow-control.md#reindex-after-a-burst-of-edits).",
+    ),
+    Option(
+        "debounce_max",
+        "job",
+        POSITIVE_DURATION,
+        help="Stop merging calls once the first is this old.",
+        default_text="ten times debounce",
+    ),
+    Option(
         "secret",
         "job",
         ValueType(_secret, str | list[str | int], "NAME", repeatable=True),
@@ -506,6 +568,14 @@ _TABLE = (
         help="This exit code halts the schedule until `fusee on`.",
         placeholder="CODE",
     ),
+    Option(
+        "key",
+        "command",
+        ValueType(_names, str | list[str], "ARGUMENT", repeatable=True),
+        help="The arguments whose values make a job's key.",
+        details="`limit`, `rate`, `ordered`, `fair` and `debounce` then hold for each key. See "
+        "[keys](flow-control.md#keys).",
+    ),
     # Rule options say when a schedule is due. `timing.rule.Rule` checks them together.
     Option(
         "cron",
@@ -605,6 +675,7 @@ _TABLE = (
         "schedule",
         NAME,
         help="Schedules of one group never run at the same time.",
+        details="A group is a [resource](flow-control.md#groups-of-schedules) of that name.",
         web_edit=True,
     ),
     Option(

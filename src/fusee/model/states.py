@@ -83,10 +83,13 @@ class WaitReason(IntEnum):
     PROBATION = 6  # It and other jobs are suspected of killing their node, and start one by one.
     SHORTAGE = 7  # Its machine could not start a process.
     SLEEP = 10  # It has called `job.sleep`.
+    DEBOUNCE = 14  # Further calls with its key may yet be merged into it.
     GATE = 20  # A limit or a rate has no room.
     DEPENDENCIES = 21
     DUPLICATE_RUNNING = 22  # An earlier job with its unique key is still running.
     OVERLAP = 23  # Its data schedule has as many runs running as it allows.
+    ORDER = 26  # An earlier job with its key has not finished.
+    RESOURCE = 27  # One that it uses has no room. It keeps the place that it has at its gate.
     SIGNAL = 30
     CHILDREN = 31
 
@@ -117,6 +120,12 @@ class EndReason(IntEnum):
     WITHDRAWN = 47  # Its schedule, command, lock or alert address no longer wants it.
     STOPPED = 48  # Its schedule's `stop_at` has come.
     PARENT_CANCELLED = 50
+    DEBOUNCED = 54  # Its call was merged into the job that was waiting with its key.
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether its caller's `Job` now stands for the job that does its work."""
+        return self in (EndReason.MERGED, EndReason.DEBOUNCED)
 
     @property
     def state(self) -> int:

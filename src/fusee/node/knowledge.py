@@ -11,12 +11,12 @@ from fusee.model.schedules import each_host
 from fusee.node import journal
 from fusee.node.cluster.membership import Membership
 from fusee.node.settings import Settings
-from fusee.store import catalog, clock, fleet
+from fusee.store import catalog, clock, fleet, resource_lines
 from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.hosts import maintenance
 from fusee.store.jobs import control
-from fusee.store.jobs.rules import limits
+from fusee.store.jobs.rules import limits, resources
 from fusee.store.queries import outlook
 from fusee.store.queries.outlook import Outlook
 from fusee.store.queries.ready_lanes import ReadyLanes
@@ -124,6 +124,8 @@ class Knowledge:
             self.gates_to_open, self._gate_reached = limits.gates_after(
                 db, self._app, self._gate_reached
             )
+            if self._gate_reached is None and any(resource_lines.first_waiters(db, self._app)):
+                self.gates_to_open.append(resources.lock_id(self._app))
         return found
 
     def _follow_maintenance(self, latest: Maintenance) -> None:

@@ -269,7 +269,7 @@ class Turns:
             for lane in self._in_turn(lanes, kind):
                 if not room.wanted(lane):
                     break
-                if taken := claims.claim_lane(change, lane, room):
+                if taken := claims.claim_lane(change, lane, room, lanes):
                     change.claimed += taken
                     self._served_last[kind] = lane.key
 
@@ -318,7 +318,7 @@ class Turns:
 
     def _adapt_allowance(self, change: Change) -> None:
         """On a machine so busy that no job starts in time, none would ever start."""
-        ended = {one.outcome.kind for one in change.settled if one.attempt.claim.charge}
+        ended = {one.outcome.kind for one in change.settled if one.attempt.claim.charges}
         if ended == {RETURNED}:
             self._start_allowance = min(2 * self._start_allowance, rates.MOST_ALLOWANCE)
         elif ended:

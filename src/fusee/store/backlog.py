@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fusee.store import clock, todo
-from fusee.store.jobs import control
+from fusee.store.jobs import control, reviews
 from fusee.store.jobs.change import BATCH, Change
 from fusee.store.schedules import data_schedules, firing
 from fusee.store.todo import Todo, TodoKind
@@ -11,6 +11,7 @@ from fusee.store.todo import Todo, TodoKind
 # Each of these is a whole batch, so a transaction does only one of them.
 _SWEEPS = {
     TodoKind.CANCEL_TASK: control.go_on_withdrawing,
+    TodoKind.REVIEW_JOBS: reviews.go_on,
     TodoKind.REWIND_JOBS: clock.rewind_jobs,
     TodoKind.REWIND_SCHEDULES: clock.rewind_schedules,
     TodoKind.REQUEUE_RUNS: firing.go_on_requeueing,

@@ -2,25 +2,31 @@
 
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from fusee.errors import UsageError
-from fusee.model.declarations.tasks import COMMAND, TaskSpec, job_options
+from fusee.model import options as opts
+from fusee.model.declarations.tasks import COMMAND, TaskSpec
 from fusee.model.jobs import gates
-from fusee.model.jobs.gates import Gate
+from fusee.model.jobs.flow import NO_FLOW, Flow, flow_of
+from fusee.model.jobs.gates import NO_KEY, UNKNOWN_KEY, Gate
 from fusee.model.jobs.lanes import Lane, LaneFacts
+from fusee.model.jobs.resources import Resource
 from fusee.model.nodes.coverage import Coverage, Reach
 from fusee.model.nodes.maintenance import NO_MAINTENANCE
 from fusee.model.schedules.plans import Plan, plan_of
-from fusee.store import fleet
+from fusee.store import fleet, resources
 from fusee.store.db.dialects.base import Session
+from fusee.store.resources import ResourceRow
 
 DECLARED, STORED = "declared", "stored"  # in code or a file; or only in the database
 DATA = "data"  # a schedule that is only in the database, and calls a task of another name
 EACH_HOST = "each host"  # one host's copy of a schedule
 RETIRED = "retired"  # a command that was declared, and that no live node has any more
+
+_MOST_TERMS = 10_000
 
 decode_task = msgspec.json.Decoder(TaskSpec).decode
 
@@ -89,13 +95,34 @@ class StartRules(NamedTuple):
 
     @classmethod
     def of_schedule(cls, name: str, plan: Plan) -> "StartRules":
-        return cls(TaskSpec(name, "", {}, gate=gates.of_schedule(name, plan.options)), plan)
+        shared = opts.only(plan.options, ("uses", "group"))
+        return cls(TaskSpec(name, "", shared, gate=gates.of_schedule(name, plan.options)), plan)
 
-    def gate(self, own_options: str | None) -> Gate | None:
-        task = self.task
-        return task.gate_for(
-            job_options(task.options, own_options) if own_options else task.options
-        )
+
+class Terms(NamedTuple):
+    """The same for one job, with its own options on top of its task's."""
+
+    name: str  # of its task, never an alias
+    gate: Gate | None = None
+    flow: Flow = NO_FLOW
+    resources: tuple[Resource, ...] = ()
+    group: str | None = None  # one of those
+    is_schedule: bool = False
+    needs_key: bool = False
+    needs_unique_key: bool = False  # only a worker can compute it
+
+    @property
+    def is_plain(self) -> bool:
+        return self.gate is None and self.flow == NO_FLOW and not self.resources
+
+    def key_of(self, limit_key: int | None) -> int:
+        if limit_key is None:
+            return UNKNOWN_KEY if self.needs_key else NO_KEY
+        return limit_key
+
+    def lacks_keys(self, limit_key: int | None, unique_key: str | None) -> bool:
+        lacks_limit_key = self.needs_key and limit_key is None
+        return lacks_limit_key or (self.needs_unique_key and not unique_key)
 
 
 class Catalog:
@@ -119,14 +146,17 @@ class Catalog:
         self.maintenance = NO_MAINTENANCE
         self._stored: dict[str, TaskSpec | None] = {}
         self._rules: dict[str, StartRules | None] = {}
+        self._terms: dict[tuple[str, str | None], Terms] = {}
+        self._resources: dict[str, ResourceRow] | None = None
         self._nodes: list[Reach] | None = None
         self._covered: dict[tuple[object, ...], bool] = {}
 
     def forget(self) -> None:
         self._stored.clear()
         self._rules.clear()
+        self._terms.clear()
         self._covered.clear()
-        self._nodes = None
+        self._nodes = self._resources = None
 
     def is_current(self, db: Session) -> bool:
         version: int | None = db.value("SELECT version FROM fusee_app WHERE app = ?", self.app)
@@ -152,10 +182,47 @@ class Catalog:
         return {name: rules for name in names if (rules := self._rules[name])}
 
     def ruled_tasks(self, db: Session, names: set[str]) -> set[str]:
-        """Those of the tasks that have a gate, or that this node does not know."""
-        rules = self.start_rules_of(db, names)
-        gated = {name for name, found in rules.items() if found.gate(None)}
-        return gated | names.difference(self.known)
+        """Those of the tasks that some rule is about, or that this node does not know."""
+        declared = self.start_rules_of(db, names)
+        ruled = {name for name in declared if not self.terms(db, name, None).is_plain}
+        return ruled | names.difference(self.known)
+
+    def terms(self, db: Session, task: str, own_options: str | None) -> Terms:
+        """As they are declared and edited now, which the job's producer may not have known."""
+        terms = self._terms.get((task, own_options))
+        if terms is None:
+            if len(self._terms) > _MOST_TERMS:
+                self._terms.clear()
+            terms = self._terms[task, own_options] = self._terms_of(db, task, own_options)
+        return terms
+
+    def _terms_of(self, db: Session, name: str, own_options: str | None) -> Terms:
+        if not (rules := self.start_rules(db, name)):
+            return Terms(name)
+        task, own = rules.task, msgspec.json.decode(own_options or "{}")
+        options = opts.merged(task.options, own)
+        gate, flow, group = task.gate_for(options), flow_of(options), options.get("group")
+        used = {resource: self.resource(db, resource) for resource in flow.uses}
+        if group and (gate or not rules.plan):  # It may run as many at once as its schedule may.
+            limit = gate.limit if rules.plan and gate else 1
+            used[group] = self.resource(db, group, {"limit": limit})
+        return Terms(
+            task.own_name,
+            gate,
+            flow,
+            tuple(used[resource] for resource in sorted(used)),
+            group=group if group in used else None,
+            is_schedule=rules.plan is not None,
+            needs_key=task.needs_key(options),
+            needs_unique_key=own.get("unique") is True,
+        )
+
+    def resource(
+        self, db: Session, name: str, implied: Mapping[str, Any] | None = None
+    ) -> Resource:
+        if self._resources is None:
+            self._resources = resources.read(db, self.app)
+        return self._resources.get(name, ResourceRow(name, {}, {})).over(implied)
 
     def remember_schedule(self, name: str, plan: Plan) -> None:
         """Saves a read for a schedule whose row is at hand."""

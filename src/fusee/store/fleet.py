@@ -1,5 +1,6 @@
 """What the nodes declare and can start, as they have told the database."""
 
+import operator
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +15,7 @@ class Names(NamedTuple):
     schedules: set[str]
     commands: set[str]  # those with no schedule, as are the functions
     functions: set[str]
+    resources: frozenset[str] = frozenset()
 
     def all(self) -> set[str]:
         return self.schedules | self.commands | self.functions
@@ -44,8 +46,7 @@ def declared(db: Session, app: str, after: int = -1) -> Names:
     sql = "SELECT names FROM fusee_declared WHERE app = ? AND precedence > ?"
     merged = Names(set(), set(), set())
     for text in db.column(sql, app, after):
-        for known, more in zip(merged, _decode_names(text), strict=True):
-            known |= more
+        merged = Names._make(map(operator.ior, merged, _decode_names(text)))
     return merged
 
 

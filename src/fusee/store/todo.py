@@ -26,6 +26,8 @@ class TodoKind(IntEnum):
     APPLY_SCHEDULE_REQUESTS = 9  # callers' transactions have added or removed data schedules
     CANCEL_CHILDREN = 12  # the job `subject` was cancelled, and its children may be unfinished
     REVIEW_WAITS = 13  # a wait of the job `subject` may be over
+    OPEN_LINE = 16  # the first job in the ordered line `subject` may be free to start
+    REVIEW_JOBS = 17  # the rules have changed for the tasks in `message`; else like CANCEL_TASK
 
 
 class Todo(NamedTuple):

@@ -3,7 +3,7 @@
 import pytest
 
 from fusee.store import todo
-from fusee.store.jobs import control
+from fusee.store.jobs import transitions
 from fusee.store.schedules import firing
 from fusee.store.todo import Todo
 
@@ -22,7 +22,7 @@ TICK = """
 @pytest.fixture
 def backlog(project, monkeypatch):
     """A schedule with 25 waiting runs, where a batch is 10."""
-    for module, name in (control, "BATCH"), (control, "_SEARCHED"), (firing, "_MOST_RUNS"):
+    for module, name in (transitions, "BATCH"), (transitions, "_SEARCHED"), (firing, "_MOST_RUNS"):
         monkeypatch.setattr(module, name, 10)
     app = project.load(TICK).app
     app.pause()

@@ -10,6 +10,7 @@ from support import format_1
 from support.format_1 import JOBS, run_sql
 from support.waiting import until
 
+from fusee.admin.listings import resources
 from fusee.model import states
 from fusee.model.jobs.lanes import LaneKind
 from fusee.model.states import EndReason, WaitReason
@@ -160,11 +161,12 @@ def test_new_calls_meet_the_old_keys(shop, job, database):
         "behind limit": shop.render.enqueue("big", 3),
         "behind rate": shop.call.enqueue("spent", 4),
         "behind own rate": shop.add.using(rate="1/h").enqueue(0, 0),
-        "behind group": shop.backup.enqueue(),
     }
     gates = dict(run_sql(database, "SELECT id, gate FROM fusee_job WHERE gate IS NOT NULL"))
     for label, later in new.items():
         assert gates[later.id] == gates[JOBS[label]], label
+    [group] = resources.listed(shop.app.store)  # which is what a group has become
+    assert group["group"] and job("behind group").task in group["tasks"]
 
 
 def test_its_work_finishes(project, shop, job, database):

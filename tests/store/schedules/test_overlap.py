@@ -6,8 +6,6 @@ import os
 import pytest
 from support.waiting import until
 
-from fusee.model.jobs.gates import Gate
-
 EVERY_POLICY = """
     def work():
         job = fusee.current()
@@ -175,7 +173,5 @@ def test_runs_that_are_retried_by_hand_obey_an_edit_and_all_get_their_turn(proje
     project.release("mended")
     app.retry_jobs()
     assert [job.state for job in jobs] == ["blocked"] * 3
-    gates = app.store.read(lambda db: db.column("SELECT DISTINCT gate FROM fusee_job"))
-    assert gates == [Gate("db", is_group=True).id(app.name, None)]
     app.drain()
     assert [job.state for job in jobs] == ["done"] * 3

@@ -5,9 +5,10 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fusee.admin.listings import hosts, nodes
+from fusee.admin.listings import hosts, nodes, resources
 from fusee.alerts import wording
 from fusee.errors import DatabaseError
+from fusee.model.text.cleaning import counted
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import problems
@@ -62,7 +63,10 @@ def check(database: Database, max_wait: float = MAX_WAIT, *, local: bool = False
         ]
 
     try:
-        return Health(database.read(read), [*maintenance_notes(database), *notes(database)])
+        shared = () if local else _resource_notes(database)
+        return Health(
+            database.read(read), [*maintenance_notes(database), *shared, *notes(database)]
+        )
     except DatabaseError as error:
         return Health([Finding(DATABASE, database.shown, str(error))], [])
 
@@ -72,6 +76,19 @@ def maintenance_notes(database: Database) -> Iterator[str]:
         ending = f"until {period['until'][:19]} UTC" if period["until"] else "until it is resumed"
         subject = f"The host {period['host']}" if period["host"] else "Every host"
         yield f"{subject} is in maintenance {ending}."
+
+
+def _resource_notes(database: Database) -> Iterator[str]:
+    """Waiting for a resource is what was asked for, so it is no problem. But it explains delays."""
+    for resource in resources.listed(database):
+        if resource["waiting"] and not resource["unknown"]:
+            limit = "" if resource["limit"] is None else f" of {resource['limit']:,}"
+            rate = f", at a rate of {resource['rate']}" if resource["rate"] else ""
+            waiting = counted(resource["waiting"], "job")
+            yield (
+                f"The resource {resource['name']} has {waiting} waiting "
+                f"and {resource['running']:,}{limit} running{rate}."
+            )
 
 
 def notes(database: Database) -> Iterator[str]:

@@ -13,7 +13,8 @@ from fusee.model.schedules import due
 from fusee.model.schedules.plans import OFF, STOP
 from fusee.model.states import EndReason
 from fusee.model.text.cleaning import counted, first_line
-from fusee.store import catalog
+from fusee.store import catalog, resource_lines
+from fusee.store.catalog import Catalog
 from fusee.store.database import Database
 from fusee.store.jobs.change import Event
 from fusee.store.queries import job_lists, job_queries, queue_queries, schedule_queries
@@ -82,6 +83,9 @@ def _schedule(context: Context, view: ScheduleView) -> Iterator[str]:
     if not jobs and (gate := row.gate(database.app)):
         holders = database.read(lambda db: queue_queries.gate_holders(db, gate, 1))
         jobs = [job for job, _, _ in holders]
+    if not jobs and (group := row.plan.options.get("group")):
+        sharing = database.read(lambda db: resource_lines.holders(db, Catalog(database.app)))
+        jobs = [job.id for job in sharing.get(group, [])]
     for job in sorted(jobs)[:_MOST_EXPLAINED]:
         yield from why_job.explain(context, job)
     if row.active:

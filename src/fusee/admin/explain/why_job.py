@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 from typing import assert_never
 
-from fusee.admin.explain import obstacles
+from fusee.admin.explain import obstacles, why_flow
 from fusee.admin.explain.context import Context, sentence
 from fusee.model import options as opts
 from fusee.model import states
-from fusee.model.jobs.gates import Gate
+from fusee.model.jobs.gates import UNKNOWN_KEY, Gate
 from fusee.model.jobs.lanes import LaneKind
 from fusee.model.jobs.steps import StepKind
 from fusee.model.nodes.coverage import Obstacle
 from fusee.model.nodes.hosts import Host
 from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import counted, first_line
-from fusee.store.catalog import Catalog
 from fusee.store.jobs.durable import steps
 from fusee.store.queries import job_queries, problem_queries, queue_queries, step_queries
 from fusee.store.queries.job_queries import JobRow
@@ -153,6 +152,12 @@ def _waiting(context: Context, row: JobRow, place: Place, reason: WaitReason) ->
             )
         case WaitReason.GATE:
             yield from _at_gate(context, row, place)
+        case WaitReason.RESOURCE:
+            yield from why_flow.for_resources(context, name, row, place)
+        case WaitReason.ORDER:
+            yield from why_flow.for_order(context, name, row, place)
+        case WaitReason.DEBOUNCE:
+            yield from why_flow.for_calls(context, name, row, place)
         case WaitReason.DEPENDENCIES:
             yield from _after_others(context, row)
         case WaitReason.SLEEP | WaitReason.SIGNAL | WaitReason.CHILDREN:
@@ -213,15 +218,15 @@ def _after_others(context: Context, row: JobRow) -> Iterator[str]:
 
 
 def _at_gate(context: Context, row: JobRow, place: Place) -> Iterator[str]:
-    rules = context.read(lambda db: Catalog(context.app).start_rules(db, row.task))
-    gate = (rules and rules.gate(place.options)) or Gate(row.task)
-    if gate.is_group:
-        scope = f"the group {gate.name}"
-    else:
-        scope = f"{gate.name} with its key" if place.limit_key else gate.name
+    terms = why_flow.terms_of(context, row.task, place.options)
+    gate = terms.gate or Gate(row.task)
+    scope = f"{gate.name} with its key" if place.limit_key else gate.name
     blocked = f"{_name(row)} has been blocked for {context.span(_due(context, row))}"
     gate_id = place.gate or 0
     holders = context.read(lambda db: queue_queries.gate_holders(db, gate_id, _MOST_HOLDERS))
+    if terms.needs_key:  # Jobs that began before their task had a key count against every key.
+        keyless = gate.id(context.app, UNKNOWN_KEY)
+        holders += context.read(lambda db: queue_queries.gate_holders(db, keyless, _MOST_HOLDERS))
     if run := context.read(lambda db: step_queries.run_in_place(db, gate_id)):
         yield f"{blocked}: job {run} of {scope} is still under way, and runs may not overlap."
         yield f"{context.command('why', run)} says what that one waits for."
@@ -312,6 +317,8 @@ def _ending(context: Context, row: JobRow, reason: EndReason) -> str:
             return f"{cancelled} as a duplicate: job {row.replaced_by} had the same unique key"
         case EndReason.MERGED:
             return f"was merged {at} into job {row.replaced_by}, which had the same unique key"
+        case EndReason.DEBOUNCED:
+            return f"was merged {at} into job {row.replaced_by}, which was waiting with its key"
         case EndReason.REPLACED:
             return f"was replaced {at} by job {row.replaced_by}, a later one with its unique key"
         case EndReason.PARENT_CANCELLED:

@@ -7,10 +7,12 @@ from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.jobs.lanes import LaneKind
 from fusee.store import fleet
+from fusee.store.catalog import Catalog
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import control
 from fusee.store.queries import queue_queries
+from fusee.store.queries.queue_queries import Backlog
 from fusee.store.tallies import MINUTE
 
 _DEFAULT: str = opts.default("queue")
@@ -51,7 +53,7 @@ def read_by_name(db: Session, app: str) -> dict[str, Record]:
             queue["ready"] += count
             times = filter(None, (queue["waiting_since"], backlog.since))
             queue["waiting_since"] = min(times, default=None)
-            if lane.task is not None and not lane.refused_by:
+            if lane.task is not None and not lane.refused_by and not _is_fair(db, app, backlog):
                 queue["unknown_tasks"] += (lane.task,)
     for name, state, count in queue_queries.unready(db, app):
         queues[text_of(name) or _DEFAULT][states.NAMES[state]] += count
@@ -60,6 +62,13 @@ def read_by_name(db: Session, app: str) -> dict[str, Record]:
     for name in fleet.paused_since(db, app):
         queues[name]["paused"] = True
     return queues
+
+
+def _is_fair(db: Session, app: str, backlog: Backlog) -> bool:
+    """Such jobs stand in a lane that names their task although nodes know it."""
+    place = queue_queries.place_of(db, backlog.first)
+    options = place and place.options
+    return Catalog(app).terms(db, backlog.lane.task or "", options or None).flow.is_fair
 
 
 def names(database: Database) -> list[str]:

@@ -16,6 +16,7 @@ from fusee.model.declarations.handler import Function, Handler, Parameters
 from fusee.model.declarations.modules import stable_name
 from fusee.model.declarations.targets import TASK, parse_notify
 from fusee.model.declarations.tasks import ASYNC, FUNCTION, THREADED, Parameter, Passing, TaskSpec
+from fusee.model.jobs import flow
 from fusee.model.jobs.raises import Refused
 from fusee.timing.typed import shown
 
@@ -89,15 +90,12 @@ def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
             f"{name} is a generator, so calling it would run nothing; use return, not yield."
         )
     key = values.get("key")
-    if key is not None and not callable(key):
-        raise UsageError(f"key is {shown(key)}; give a function of the job's arguments.")
-    if key and not ("limit" in options or "rate" in options):
-        raise UsageError(f"{name} has a key but nothing to apply it to; add limit= or rate=.")
     kind = _kind(name, function, values.get("threaded"))
     spec = TaskSpec(opts.check_name(name, "The task's name"), kind, options, keyed=key is not None)
     spec = spec._replace(parameters=_described(spec, parameters))
     retry_on = _exceptions(values.get("retry_on"))
     handler = Handler(spec, function, parameters=parameters, key=key, retry_on=retry_on)
+    flow.check_task(name, options, has_key=handler.key is not None)
     if isinstance(target, type):
         handler.returned_by = target.run  # type: ignore[attr-defined]
     return handler
@@ -146,6 +144,7 @@ def undecorated(target: Any) -> tuple[Any, dict[str, Any]]:
     if isinstance(target, Task):
         handler = target.handler
         inherited = {} if handler.spec.gate else opts.only(handler.spec.options, opts.JOB)
+        inherited.pop("fair", None)  # It needs a key, and that is not passed on.
         inherited |= {"retry_on": handler.retry_on, "threaded": handler.spec.kind == THREADED}
         return target.target, inherited
     return target, {}

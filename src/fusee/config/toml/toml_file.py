@@ -17,6 +17,7 @@ from fusee.config.toml.key_lines import KeyPath, key_lines
 from fusee.config.toml.settings import FILE_SETTINGS
 from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
+from fusee.model.declarations.tasks import RESOURCE_OPTIONS, resource_spec
 from fusee.model.environment import env_files, references
 from fusee.model.schedules import plans
 from fusee.model.text import addresses, paths
@@ -28,7 +29,7 @@ MAX_BYTES = 8 * 1024 * 1024
 MAX_LINES = 500_000
 MAX_COMMANDS = 20_000
 _MAX_KEYS = 200  # The most in one table of settings or options.
-_SETTINGS = (*FILE_SETTINGS, "defaults", "commands")
+_SETTINGS = (*FILE_SETTINGS, "defaults", "resources", "commands")
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _OPTIONS = plans.COMMAND_OPTIONS
 
@@ -64,6 +65,9 @@ class TomlFile:
         self._defaults: dict[str, Any] = {}
         if "defaults" in self.settings:
             self._defaults = self._options(self.settings["defaults"], (top["defaults"].key,))
+        self._resource_names = list(self.settings.get("resources", ()))
+        for name, table in self.settings.pop("resources", {}).items():
+            self._resource(name, table, (top["resources"].key, name))
         for name, table in self.settings.pop("commands", {}).items():
             self._command(name, table, (top["commands"].key, name))
         self.found.problems.sort(key=lambda problem: problem.line)
@@ -151,6 +155,10 @@ class TomlFile:
     def _setting(self, name: str, value: Any) -> Any:
         if name == "commands":
             return _command_tables(value)
+        if name == "resources":
+            if not isinstance(value, dict) or not all(isinstance(v, dict) for v in value.values()):
+                raise UsageError("Give each resource a table of its own, as [resources.api].")
+            return value
         if name == "defaults":
             if not isinstance(value, dict):
                 raise UsageError("Give the defaults a table of their own, as [defaults].")
@@ -159,6 +167,23 @@ class TomlFile:
             raise _not_a_setting(name, value)
         value = FILE_SETTINGS[name](value, name)
         return source_from(value, self._folder) if name == "app" else value
+
+    def _resource(self, name: str, table: dict[str, Any], path: KeyPath) -> None:
+        problems_before = len(self.found.problems)
+        numbers: dict[str, Any] = {}
+        for option, entry in self._entries(table, path).items():
+            with self._reporting_at(*path, entry.key):
+                numbers |= opts.parse({option: entry.value}, RESOURCE_OPTIONS)
+        if len(self.found.problems) == problems_before:
+            with self._reporting_at(*path):
+                self.found.resources.append(resource_spec(name, numbers))
+
+    def _check_uses(self, options: dict[str, Any]) -> None:
+        """With an app, the resource may be declared there. Its jobs then wait if it is not."""
+        for name in () if "app" in self.settings else opts.listed(options.get("uses")):
+            if name not in self._resource_names:
+                hint = suggest(name, self._resource_names) or f" Add a table [resources.{name}]."
+                raise UsageError(f"It uses {name!r}, which this file does not declare.{hint}")
 
     def _command(self, name: str, table: Any, path: KeyPath) -> None:
         found = self.found
@@ -170,6 +195,8 @@ class TomlFile:
         options = defaults.applied(self._defaults, self._options(table, path))
         if len(found.problems) > problems_before:
             return
+        with self._reporting_at(*path, "uses"):
+            self._check_uses(options)
         if "env_file" in options:
             options["env_file"] = self._paths(options["env_file"])
         options["cwd"] = paths.absolute(options.get("cwd", ""), self._folder)

@@ -180,6 +180,17 @@ class Signature:
     def write_result(self, value: object) -> str:
         return payload.encode_result(value, self.result_reader)
 
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self._signature.parameters)
+
+    def values_of(self, names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """What one call gives to these parameters: one value, or a list for several names."""
+        call = self._signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        values = [call.arguments[name] for name in names]
+        return values[0] if len(values) == 1 else values
+
     def read_result(self, text: str) -> Any:
         try:
             return self.result_reader.decode(text)

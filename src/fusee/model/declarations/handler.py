@@ -3,15 +3,17 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fusee.errors import UsageError
+from fusee.errors import ArgumentError, UsageError, suggest
 from fusee.model import options as opts
 from fusee.model.calls import keys
 from fusee.model.calls.keys import CallKeys
-from fusee.model.declarations.tasks import TaskSpec
+from fusee.model.declarations.tasks import COMMAND, TaskSpec
+from fusee.model.jobs import flow
 from fusee.model.jobs.gates import NO_KEY
+from fusee.timing.typed import shown
 
 if TYPE_CHECKING:
     from fusee.model.calls.signature import Signature
@@ -43,7 +45,7 @@ class Handler:
         self.function = function
         self.parameters = parameters or (Parameters(function) if function else None)
         self.returned_by: Function | None = None  # Another callable may annotate the result.
-        self.key = key
+        self.key = self._key_function(spec.options.get("key") if spec.kind == COMMAND else key)
         self.retry_on = retry_on
         self.around = around
 
@@ -76,20 +78,34 @@ class Handler:
         """For `using(key=)`. The key is stored with the job, so no worker needs this function."""
         import copy
 
-        if key is not None and not callable(key):
-            raise UsageError(
-                f"key is a {type(key).__name__}; give a function of the job's arguments."
-            )
         changed = copy.copy(self)
-        changed.key = key
+        changed.key = self._key_function(key)
         return changed
+
+    def _key_function(self, key: object) -> Function | None:
+        """`key` is a function of the job's arguments, or names some of them."""
+        if key is None or callable(key):
+            return key
+        if not isinstance(key, str | list | tuple):
+            raise UsageError(
+                f"key is {shown(key)}; give a function of the job's arguments, or the name of one."
+            )
+        if not (names := opts.COMMAND["key"](key, "key")):
+            return None
+        if self.parameters is None:
+            return partial(_command_key, self.spec.name, names)
+        parameters = self.signature.parameter_names
+        if unknown := [name for name in names if name not in parameters]:
+            hint = suggest(unknown[0], parameters) or " Give a function of the job's arguments."
+            raise UsageError(f"{self.spec.name} has no parameter {unknown[0]!r} for its key.{hint}")
+        return lambda *args, **kwargs: self.signature.values_of(names, args, kwargs)
 
     def keys(
         self, app: str, options: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> CallKeys:
         """The keys of one call. Every way of adding a job gets them here, so they all agree."""
         spec, limit = self.spec, None
-        if (self.key or spec.keyed) and spec.gate_for(options):
+        if spec.needs_key(options) or (self.key and any(map(options.get, flow.BY_KEY))):
             limit = keys.number_for(self.key(*args, **kwargs)) if self.key else NO_KEY
         unique = opts.get(options, "unique")
         if not unique:
@@ -102,3 +118,13 @@ class Handler:
         spec = self.spec
         former = tuple([keys.unique_key(app, alias, identity) for alias in spec.names[1:]])
         return CallKeys(limit, keys.unique_key(app, spec.own_name, identity), former)
+
+
+def _command_key(task: str, names: list[str], /, *args: Any, **kwargs: Any) -> list[object]:
+    if missing := [name for name in names if name not in kwargs]:
+        raise ArgumentError(
+            f"The key of {task} is its argument {missing[0]!r}, which this call lacks. "
+            f'Pass the arguments by name, as {{"{missing[0]}": 7}}.'
+        )
+    # PHP and the shell write one id now as 7 and now as "7", and mean the same.
+    return [str(value) if type(value) is int else value for value in map(kwargs.get, names)]

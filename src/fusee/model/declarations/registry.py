@@ -11,6 +11,7 @@ from fusee.model.calls.awaiting import is_pending
 if TYPE_CHECKING:  # A program that only makes an App should not pay for these imports.
     from fusee.model.declarations.handler import Around, Function, Handler
     from fusee.model.declarations.tasks import Declarations, ScheduleSpec
+    from fusee.model.jobs.resources import Resource
     from fusee.model.nodes.messages import Source
 
 
@@ -26,6 +27,7 @@ class Registry:
         self.variables: dict[str, str] = {}
         self.handlers: dict[str, Handler] = {}  # Each is here by its name and by each alias.
         self.schedules: dict[str, ScheduleSpec] = {}
+        self.resources: dict[str, Resource] = {}
         self.on_start: list[Function] = []
         self.on_stop: list[Function] = []
         self.around: list[Around] = []
@@ -59,6 +61,13 @@ class Registry:
             on_host(name, this_host()): self.handlers[name] for name in templates
         } | self.handlers
 
+    def add_resource(self, resource: Resource) -> None:
+        if self.resources.setdefault(resource.name, resource) != resource:
+            raise UsageError(
+                f"This app already has a resource named {resource.name!r}, with other numbers; "
+                "declare it once, and import it where it is used."
+            )
+
     def import_included(self) -> None:
         import importlib
 
@@ -72,8 +81,10 @@ class Registry:
         from fusee.model.declarations.tasks import Declarations
 
         tasks = [handler.full_spec()._replace(name=name) for name, handler in self.handlers.items()]
-        schedules = list(self.schedules.values())
-        return Declarations(tasks, schedules, self.notify, self.env_files, self.variables)
+        schedules, resources = list(self.schedules.values()), tuple(self.resources.values())
+        return Declarations(
+            tasks, schedules, self.notify, self.env_files, self.variables, resources
+        )
 
 
 def call_hooks(hooks: Sequence[Function], wait: Callable[[Awaitable[Any]], object]) -> None:

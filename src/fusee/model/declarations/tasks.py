@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from enum import StrEnum
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.declarations.retry import DEFAULT, Policy, policy_from
-from fusee.model.jobs import gates
+from fusee.model.jobs import flow, gates
 from fusee.model.jobs.gates import Gate
+from fusee.model.jobs.resources import Resource
 from fusee.model.options import Options
 
 FUNCTION, ASYNC, THREADED, COMMAND = "function", "async", "threaded", "command"
@@ -43,7 +45,7 @@ class TaskSpec(NamedTuple):
     name: str
     kind: str
     options: dict[str, Any]  # These are job options, and for a command also its own.
-    keyed: bool = False  # It has a `key` function, which only a worker can call.
+    keyed: bool = False  # It has a `key`. That of a function is code, which only a worker can call.
     # A schedule's task passes that schedule's gate, however it is enqueued.
     gate: Gate | None = None
     names: tuple[str, ...] = ()  # If it has aliases, this is its own name followed by those.
@@ -59,6 +61,13 @@ class TaskSpec(NamedTuple):
         """The gate of one job. `merged` has the job's own options on top of the task's."""
         return self.gate or gates.of_task(self.own_name, self.options, merged)
 
+    def needs_key(self, merged: Mapping[str, Any]) -> bool:
+        """Whether the rules can judge one of its jobs only once they have that job's key."""
+        if self.keyed and any(merged.get(option) for option in flow.BY_KEY):
+            return True
+        # Whoever computes a key has checked the arguments, which may replace those of a good call.
+        return bool(merged.get("debounce")) and self.kind != COMMAND
+
 
 class ScheduleSpec(NamedTuple):
     name: str  # Its task has the same name.
@@ -71,16 +80,24 @@ class Declarations(NamedTuple):
     notify: list[str]
     env_files: tuple[str, ...] = ()
     variables: dict[str, str] = {}  # noqa: RUF012  # Those files have these. They are never stored.
+    resources: tuple[Resource, ...] = ()
 
     def plus(self, other: "Declarations") -> "Declarations":
         if twice := {task.name for task in self.tasks} & {task.name for task in other.tasks}:
             raise UsageError(f"{min(twice)!r} is declared twice; give one of them another name.")
+        resources = {*self.resources, *other.resources}
+        names = sorted(resource.name for resource in resources)
+        if differing := [name for name, following in pairwise(names) if name == following]:
+            raise UsageError(
+                f"The resource {differing[0]!r} is declared twice, with other numbers; keep one."
+            )
         return Declarations(
             self.tasks + other.tasks,
             self.schedules + other.schedules,
             self.notify + other.notify,
             self.env_files + other.env_files,
             self.variables | other.variables,
+            tuple(resources),
         )
 
 
@@ -126,8 +143,21 @@ def command_spec(name: str, values: Mapping[str, Any]) -> TaskSpec:
         raise UsageError(
             f"{name!r} is resident, so its standard input carries its jobs; leave out stdin."
         )
-    return TaskSpec(opts.check_name(name, "The command's name"), COMMAND, options)
+    opts.check_name(name, "The command's name")
+    has_key = bool(options.get("key"))
+    flow.check_task(name, options, has_key=has_key)
+    return TaskSpec(name, COMMAND, options, keyed=has_key)
 
 
 def item_task_name(poll: str) -> str:
     return f"{poll}.item"
+
+
+RESOURCE_OPTIONS = ("limit", "rate")
+
+
+def resource_spec(name: str, values: Mapping[str, Any]) -> Resource:
+    opts.check_name(name, "The resource's name")
+    if not (options := opts.merged(opts.parse(values, RESOURCE_OPTIONS))):
+        raise UsageError(f"The resource {name!r} has no limit and no rate; give at least one.")
+    return Resource(name, **options)

@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 
 from fusee.model import options as opts
 from fusee.model.calls import keys
+from fusee.timing.durations import parse_rate
 
 NO_KEY = 0  # This is the limit key of a job whose task has no `key` function.
+UNKNOWN_KEY = 1  # This stands in for a key that no worker has computed yet.
+_UNBOUNDED = 1 << 62
+
+parsed_rate = lru_cache(maxsize=1000)(parse_rate)
 
 
 class Gate(NamedTuple):
-    name: str  # It names a task, or a group of schedules.
+    name: str  # It names a task.
     limit: int | None = None
     rate: str | None = None
-    is_group: bool = False
     is_override: bool = False  # `using` gave these numbers, and such jobs are counted apart.
 
     def id(self, app: str, limit_key: int | None) -> int:
@@ -25,7 +29,13 @@ class Gate(NamedTuple):
 @lru_cache(maxsize=1 << 15)
 def _id_of(app: str, gate: Gate) -> int:
     numbers = [gate.limit, gate.rate] if gate.is_override else []
-    return keys.number_for([app, gate.name, gate.is_group, *numbers])
+    return keys.number_for([app, gate.name, *numbers])
+
+
+def room_under(limit: int | None, rate: str | None, running: int, recent_starts: int) -> int:
+    """How many more jobs may start now."""
+    room = _UNBOUNDED if limit is None else limit - running
+    return min(room, parsed_rate(rate)[0] - recent_starts) if rate else room
 
 
 def of_task(name: str, task: Mapping[str, Any], merged: Mapping[str, Any]) -> Gate | None:
@@ -40,7 +50,4 @@ def of_task(name: str, task: Mapping[str, Any], merged: Mapping[str, Any]) -> Ga
 def of_schedule(name: str, options: Mapping[str, Any]) -> Gate | None:
     may_overlap = opts.get(options, "overlap") == "allow"
     limit = opts.get(options, "limit" if may_overlap else "workers")
-    if not limit:
-        return None
-    group = options.get("group")
-    return Gate(group or name, limit, is_group=bool(group))
+    return Gate(name, limit) if limit else None

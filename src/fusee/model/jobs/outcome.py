@@ -57,7 +57,7 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     # A worker that cannot start it by then hands it back. It is on the database's clock until the
     # job is dispatched, and on the slice clock from then on.
     start_by: int | None = None
-    charge: int | None = None  # This row counts its start against a rate.
+    charges: tuple[int, ...] = ()  # These rows count its start against rates.
     keys_only: bool = False  # A worker is to compute its keys, and not to run it.
     steps: list[StoredStep] | None = None  # All that it has stored, if that is little.
     earlier_output: bytes = b""  # Its attempt printed this before it waited.

@@ -75,7 +75,8 @@ def parse_options(values: Mapping[str, Any]) -> Options:
 
 
 def run_options(schedule: Mapping[str, Any], call: Mapping[str, Any]) -> Options:
-    return {**call, **opts.only(schedule, _RUN_OPTIONS)}
+    group = opts.only(schedule, ["group"]) if runs_at_once(schedule) else {}
+    return {**call, **opts.only(schedule, _RUN_OPTIONS), **group}
 
 
 def run_defaults(task: TaskSpec) -> Options:

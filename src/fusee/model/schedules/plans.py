@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 ON, OFF, STOP = "on", "off", "stop"  # These are the positions of a schedule's switch.
 
-JOB_OPTIONS = ("queue", "hosts", "priority", "limit", *JobRules._fields)
+JOB_OPTIONS = ("queue", "hosts", "priority", "limit", "uses", *JobRules._fields)
 NO_RETRY = opts.JOB["retry"](0, "retry")
 OPTIONS = (*opts.SCHEDULE, *JOB_OPTIONS)
 TIMED = ("cron", "every", "reboot")

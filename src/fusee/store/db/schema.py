@@ -80,7 +80,7 @@ JOB = Table(
     indexes=(
         Index("fusee_job_ready", "app, lane_key, place, id", f"state = {READY}"),
         Index("fusee_job_due", "state, app, due", f"state <> {READY}"),
-        Index("fusee_job_gate", "gate, state, place, id", "gate IS NOT NULL"),
+        Index("fusee_job_gate", "gate, state, wait_reason, place, id", "gate IS NOT NULL"),
         # NULLs are never equal, so a row that does not hold its key conflicts with nothing. They
         # also sort first, which keeps such rows clear of the next-key locks that MySQL takes.
         Index("fusee_job_unique", "holds_key, unique_key", "unique_key IS NOT NULL", unique=True),
@@ -94,7 +94,8 @@ JOB = Table(
         Check(
             "fusee_job_blocked_at_its_gate",
             f"(state = {BLOCKED} AND gate IS NOT NULL) = "
-            f"(COALESCE(wait_reason, 0) = {WaitReason.GATE:d})",
+            f"(COALESCE(wait_reason, 0) = {WaitReason.GATE:d}) "
+            f"OR wait_reason = {WaitReason.RESOURCE:d} AND wait_reason IS NOT NULL",
         ),
         Check(
             "fusee_job_has_no_place_until_admitted",
@@ -318,6 +319,33 @@ DURABLE = (
     ),
 )
 
+# These rules keep their facts apart from the jobs, whose table would need an index for each.
+FLOW_CONTROL = (
+    Table(
+        "fusee_resource",  # `declared` and an operator's `edits` each hold a limit and a rate
+        {"app": _WORD, "name": _NAME, "declared": "text", "edits": "text"},
+        "app, name",
+    ),
+    Table(
+        "fusee_waiter",  # a job that stands in a line for resources, blocked or ready
+        {"job": _INT, "app": _WORD, "line": _INT, "place": _INT},
+        "job",
+        (Index("fusee_waiter_line", "app, line, place, job"),),
+    ),
+    Table(
+        "fusee_order",  # an ordered job's place in the line of its task and key
+        {"job": _INT, "line": _INT},
+        "job",
+        (Index("fusee_order_line", "line, job"),),
+    ),
+    Table(
+        "fusee_latest",  # the latest job with some key, and a number that a rule keeps with it
+        {"id": _INT, "job": _INT, "mark": _INT},
+        "id",
+        (Index("fusee_latest_job", "job"),),
+    ),
+)
+
 TABLES = (
     # `version` is the format, and `compatible` the oldest format whose code can use this one.
     Table("fusee_meta", {"name": _NAME, "value": _INT}, "name"),
@@ -388,6 +416,7 @@ TABLES = (
     ),
     *DEPENDENCIES,
     *DURABLE,
+    *FLOW_CONTROL,
     Table(
         "fusee_todo",  # work that a transaction leaves to a later one
         {
@@ -500,3 +529,7 @@ def in_state(state: int) -> str:
     With `>` in its place, SQLite would search by that range once someone has run ANALYZE.
     """
     return f"state = {state}" if state == READY else f"state <> {READY} AND state = {state}"
+
+
+RUNNING_JOBS = f"FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(RUNNING)} AND app = ?"
+WAITS_FOR_RESOURCE = f"state = {BLOCKED} AND wait_reason = {WaitReason.RESOURCE:d}"

@@ -169,8 +169,8 @@ def _checked_options(job: _New, data_schedules: set[int]) -> opts.Options:
         )
     except msgspec.MsgspecError as error:
         raise UsageError(f"options must be a JSON object: {error}") from None
-    allowed = (*opts.JOB, *opts.CALL)
     in_columns = opts.merged({"queue": job.queue, "priority": job.priority, "meta": job.meta})
+    allowed = (*opts.JOB, *opts.CALL, *(["group"] if job.schedule else []))
     return opts.parse(written, allowed) | opts.parse(in_columns, allowed)
 
 
@@ -191,11 +191,15 @@ def _checked_call(change: Change, job: _New, data_schedules: set[int]) -> _Call 
 def _complete(change: Change, job: _New, args: str, call: _Call) -> _Complete:
     task, given, draft = call
     kept, unique = draft.kept_options, draft.options.get("unique")
-    keys = CallKeys(job.limit_key, job.unique_key)
+    limit_key = job.limit_key
+    if limit_key is None and task.kind == COMMAND and task.needs_key(draft.options):
+        handler, options = Handler(task), draft.options | {"unique": False}
+        limit_key = handler.keys(change.app, options, *handler.signature.decode(args)).limit
+    keys = CallKeys(limit_key, job.unique_key)
     if unique and not job.unique_key:
         handler = Handler(task)
         if unique is not True:
-            keys = handler.keys_for(change.app, unique, job.limit_key)
+            keys = handler.keys_for(change.app, unique, limit_key)
         elif task.kind == COMMAND:
             keys = handler.keys(change.app, draft.options, *handler.signature.decode(args))
         else:  # only the function's signature says which calls are the same, so a worker is asked
@@ -203,14 +207,17 @@ def _complete(change: Change, job: _New, args: str, call: _Call) -> _Complete:
     elif task.names and isinstance(text := given.get("unique"), str):
         # A caller without the code took the key under one name, and did not know the others.
         unique_keys.release(change.db, [job.id])
-        keys = Handler(task).keys_for(change.app, text, job.limit_key)
+        keys = Handler(task).keys_for(change.app, text, limit_key)
     # A row that was inserted before the clock stepped back counts from now.
     times = draft.times(min(job.created, change.now))
     if job.by_hand:  # it was cancelled before a node saw it, and a retry has no delay or expiry
         times = Times(None, None, None)
     if job.due is not None:
         times = times._replace(due=job.due, waiting_since=job.waiting_since)
-    has_gate = draft.gate and (keys.limit is not None or not task.keyed) and "unique" not in kept
+    has_keys = (keys.limit is not None or not task.needs_key(draft.options)) and not kept.get(
+        "unique"
+    )
+    has_gate = has_keys and not draft.needs_arrival  # other rules come first for such a job
     columns = opts.only(draft.columns, ("queue", "priority", "place", "lane_key", "lane_kind"))
     columns |= times._replace(expires=job.expires or times.expires)._asdict()
     columns |= {
@@ -220,6 +227,7 @@ def _complete(change: Change, job: _New, args: str, call: _Call) -> _Complete:
         "meta": draft.columns.get("meta"),
         "options": canonical(kept) if kept else None,
         "gate": draft.gate.id(change.app, keys.limit) if draft.gate and has_gate else None,
+        "limit_key": limit_key,
     }
     return _Complete(job, columns, keys)
 
@@ -235,6 +243,13 @@ def _place(change: Change, complete: list[_Complete]) -> None:
         rule.on_admit(admitted)
     waiting = [one.job.id for one in complete if one.columns["due"] or one.columns["gate"]]
     transitions.release_when_due(change, transitions.lock(change, waiting))
+    terms = change.catalog.terms
+    arriving = [
+        one.job.id
+        for one in complete
+        if not terms(change.db, one.job.task, one.columns["options"]).is_plain
+    ]
+    transitions.announce_arrival(change, transitions.lock(change, arriving))
 
 
 def _refuse(change: Change, job: _New, args: object, error: Exception) -> None:

@@ -1,6 +1,8 @@
 """One transaction's context, and the side records that are written at its end."""
 
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from fusee.model import limits
 from fusee.model.actors import Actor
@@ -9,13 +11,17 @@ from fusee.model.jobs.settle import Settled
 from fusee.model.text.cleaning import storable
 from fusee.store import audit, todo
 from fusee.store.audit import Action
-from fusee.store.catalog import Catalog
+from fusee.store.catalog import Catalog, Terms
 from fusee.store.db.dialects.base import Session
-from fusee.store.jobs.hooks import Hooks
+from fusee.store.jobs.gate_locks import GateLocks
+from fusee.store.jobs.hooks import Hooks, Job
 from fusee.store.tallies import Tallies
 from fusee.store.todo import Todo, TodoKind
 
 BATCH = 2000  # rows that one step of a transaction handles, so that none is long
+_FOR_NODES = (TodoKind.OPEN_GATE, TodoKind.OPEN_LINE)  # no other process can do these
+
+J = TypeVar("J", bound=Job)
 
 
 class Event(NamedTuple):
@@ -52,9 +58,13 @@ class Change:
         self.now = now
         self.catalog = catalog
         self.rules: list[Hooks] = []
+        self.locks = GateLocks(db, catalog)
         self.tallies = Tallies()
         self.todos: list[Todo] = []
         self.budget = BATCH  # the rows that may yet be moved as a consequence of other moves
+        # Jobs whose ids no caller has been given yet, each with the id that its caller is to get.
+        self.unannounced: dict[int, int] = {}
+        self._grouped: tuple[object, list[Any]] = (None, [])
 
         # While there is an actor, what happens is theirs to answer for.
         self.actor: Actor | None = None
@@ -93,6 +103,28 @@ class Change:
             action = Action(subject, kind, job, storable(detail, limits.NOTE))
             self._actions.setdefault(self.actor, []).append(action)
 
+    def by_terms(self, jobs: Sequence[J]) -> list[tuple[Terms, Sequence[J]]]:
+        """Those that are not plain, grouped. Each rule asks this of the same batch in turn."""
+        if jobs is not self._grouped[0]:
+            self._grouped = (jobs, self._group(jobs))
+        return self._grouped[1]
+
+    def _group(self, jobs: Sequence[J]) -> list[tuple[Terms, Sequence[J]]]:
+        sorts = {(job.task, job.options) for job in jobs}
+        self.catalog.start_rules_of(self.db, {task for task, _ in sorts})  # in one read
+        ruled = {
+            sort: terms
+            for sort in sorts
+            if not (terms := self.catalog.terms(self.db, *sort)).is_plain
+        }
+        if len(sorts) == 1 or not ruled:
+            return [(terms, jobs) for terms in ruled.values()]
+        groups = defaultdict(list)
+        for job in jobs:
+            if found := ruled.get((job.task, job.options)):
+                groups[found].append(job)
+        return list(groups.items())
+
     def flush(self) -> None:
         for rule in self.rules:
             rule.flush()
@@ -115,9 +147,10 @@ class Change:
         return ids
 
     def _leave(self, todos: list[Todo]) -> list[int]:
-        gates = [one.subject for one in todos if one.kind == TodoKind.OPEN_GATE]
-        todo.add_each(self.db, self.app, TodoKind.OPEN_GATE, gates)
-        others = [one for one in todos if one.kind != TodoKind.OPEN_GATE]
+        for kind in _FOR_NODES:
+            subjects = {one.subject for one in todos if one.kind == kind}
+            todo.add_each(self.db, self.app, kind, list(subjects))
+        others = [one for one in todos if one.kind not in _FOR_NODES]
         return todo.add(self.db, self.app, others, ids=True)
 
     def _save_events(self) -> None:

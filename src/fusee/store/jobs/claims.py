@@ -1,17 +1,17 @@
 """Takes ready jobs for a node."""
 
 from collections import defaultdict
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Protocol
 
 from fusee.model import states
-from fusee.model.declarations.tasks import job_options
 from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim
 from fusee.store.db.schema import in_state, whole_args
-from fusee.store.jobs import transitions
+from fusee.store.jobs import command_keys, transitions
 from fusee.store.jobs.change import BATCH, Change
 from fusee.store.jobs.insert import INLINE
+from fusee.store.jobs.rules.base import without
 
 
 def _columns(attempt: str) -> str:
@@ -25,10 +25,11 @@ def _columns(attempt: str) -> str:
 
 _COUNTED = "CASE WHEN resumes IS NULL THEN attempt + 1 ELSE attempt END"  # a wait uses no attempt
 _NEXT_ATTEMPT = _columns(_COUNTED)
-_FRONT = (
+_IN_ORDER = (
     f"FROM fusee_job INDEXED BY fusee_job_ready WHERE state = {states.READY} AND app = ? "
-    "AND lane_key = ? ORDER BY place, id LIMIT ? FOR UPDATE SKIP LOCKED"
+    "AND lane_key = ? ORDER BY place, id LIMIT ?"
 )
+_FRONT = f"{_IN_ORDER} FOR UPDATE SKIP LOCKED"
 
 
 class Room(Protocol):
@@ -41,13 +42,19 @@ class Room(Protocol):
         """Finds a worker for as many of the jobs as it can, in order, and returns those."""
 
 
-def claim_lane(change: Change, lane: Lane, room: Room) -> list[Claim]:
-    """Reads the front of the lane, asks the rules, and claims what the node has room for."""
+def claim_lane(change: Change, lane: Lane, room: Room, lanes: Sequence[Lane] = ()) -> list[Claim]:
+    """Reads the front of the lane, asks the rules, and claims what the node has room for.
+
+    A queue may have several of the node's `lanes`, and priority holds across them.
+    """
+    least = _least_priority(change, lane, lanes)
     taken: list[Claim] = []
     withheld = 0
     passed_over_before, left_in_lane = change.passed_over, 0
     while withheld < BATCH and (wanted := room.wanted(lane)):
-        limit = wanted + withheld  # the reads grow, to get quickly past jobs that cannot start
+        limit = asked = wanted + withheld  # reads grow, to get quickly past jobs that cannot start
+        if least is not None:
+            limit = sum(priority >= least for priority in _priorities(change, lane, limit))
         front = change.db.records(Claim, _NEXT_ATTEMPT, _FRONT, change.app, lane.key, limit)
         ruled = under_rules(change, front)
         allowed = _allowed(change, lane, front, ruled)
@@ -57,12 +64,25 @@ def claim_lane(change: Change, lane: Lane, room: Room) -> list[Claim]:
             _take(change, assigned, under_rules(change, assigned) if ruled else [])
             taken += assigned
         left_in_lane = change.passed_over - passed_over_before  # another read would meet them again
-        is_lane_empty, is_room_full = len(front) < limit, len(assigned) < len(allowed)
+        is_lane_empty, is_room_full = len(front) < asked, len(assigned) < len(allowed)
         if is_lane_empty or is_room_full or left_in_lane:
             break
     if withheld > left_in_lane:  # a rule has moved jobs out of the lane, so others may be ready now
         change.readied = True
     return taken
+
+
+def _least_priority(change: Change, lane: Lane, lanes: Sequence[Lane]) -> int | None:
+    """The highest priority that waits in another lane of the same queue."""
+    rivals = [
+        one for one in lanes if one != lane and (one.kind, one.queue) == (lane.kind, lane.queue)
+    ]
+    return max((first for one in rivals for first in _priorities(change, one, 1)), default=None)
+
+
+def _priorities(change: Change, lane: Lane, count: int) -> list[int]:
+    sql = f"SELECT COALESCE(priority, 0) {_IN_ORDER}"
+    return change.db.column(sql, change.app, lane.key, count)
 
 
 def under_rules(change: Change, claims: list[Claim]) -> list[Claim]:
@@ -87,6 +107,9 @@ def _allowed(change: Change, lane: Lane, front: list[Claim], ruled: list[Claim])
     if not ruled:
         return front
     claims = _set_aside_unknown(change, lane, ruled)
+    if keyed := command_keys.fill_in(change, claims):  # the next read has them with their keys
+        transitions.announce_arrival(change, transitions.lock(change, keyed))
+        claims = without(claims, set(keyed))
     unkeyed = _lacking_keys(change, claims)
     if unkeyed:
         claims = [claim for claim in claims if not claim.keys_only]
@@ -113,27 +136,17 @@ def _set_aside_unknown(change: Change, lane: Lane, claims: list[Claim]) -> list[
 
 def _lacking_keys(change: Change, claims: list[Claim]) -> list[Claim]:
     """Marks the jobs whose keys only their task's own code can compute. No rule can judge those."""
-    rules = change.catalog.start_rules_of(change.db, {claim.task for claim in claims})
-    keyed = {task for task, found in rules.items() if found.task.keyed}
+    sorts = {(claim.task, claim.options) for claim in claims}
+    terms = {sort: change.catalog.terms(change.db, *sort) for sort in sorts}
     lacking = [
         claim
         for claim in claims
-        if (claim.options and not claim.unique_key and asks_for_unique_key(claim.options))
-        or (
-            claim.task in keyed
-            and claim.limit_key is None
-            and rules[claim.task].gate(claim.options)
-        )
+        if (claim.limit_key is None or claim.options)
+        and terms[claim.task, claim.options].lacks_keys(claim.limit_key, claim.unique_key)
     ]
     for claim in lacking:
         claim.keys_only = True
     return lacking
-
-
-@lru_cache(maxsize=1024)
-def asks_for_unique_key(options: str) -> bool:
-    """Admission leaves `unique` among a job's options if it could not compute the key."""
-    return job_options({}, options).get("unique") is True
 
 
 def _take(change: Change, claims: list[Claim], ruled: list[Claim]) -> None:

@@ -18,21 +18,33 @@ from fusee.store.jobs.rules import dependencies
 from fusee.store.todo import Todo, TodoKind
 
 BY_HAND = "cancelled by an operator"
-_SEARCHED = 25 * BATCH  # rows that one transaction looks through for a task's jobs
 _RUNNING = f"FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.RUNNING)} AND app = ?"
 
 
 def cancel(
     change: Change, ids: list[int], message: str = BY_HAND, reason: EndReason = EndReason.BY_HAND
 ) -> list[int]:
-    """The jobs that were unfinished. A running one is cancelled once its node has ended it."""
+    """The jobs that were unfinished or held back others. A running one ends when its node acts."""
     jobs = transitions.lock(change, ids)
     idle = [job for job in jobs if job.state in Transition.END.sources]
     transitions.end(change, idle, reason, message)
     transitions.stop(change, [job for job in jobs if job.state == states.RUNNING], reason, message)
+    task_of = {job.id: job.task for job in jobs}
     if reason is EndReason.BY_HAND:
-        _record(change, "cancelled", {job.id: job.task for job in jobs})
-    return [job.id for job in jobs]
+        task_of |= _dismiss(change, [job for job in ids if job not in task_of])
+        _record(change, "cancelled", task_of)
+    return list(task_of)
+
+
+def _dismiss(change: Change, ids: list[int]) -> dict[int, str]:
+    """Those of the failed jobs that were holding back others, each with its task."""
+    sql = (
+        "SELECT id, task FROM fusee_history NOT INDEXED WHERE id IN ? AND app = ? "
+        f"AND state = {states.FAILED} ORDER BY id FOR UPDATE"
+    )
+    failed = dict(change.db.query(sql, ids, change.app)) if ids else {}
+    rules = change.rules if failed else []
+    return {job: failed[job] for rule in rules for job in rule.on_dismiss(list(failed))}
 
 
 def _record(change: Change, verb: str, task_of: dict[int, str]) -> None:
@@ -62,18 +74,9 @@ def withdraw_task(change: Change, task: str, message: str, *, running_too: bool)
 
 
 def go_on_withdrawing(change: Change, todo: Todo) -> None:
-    db = change.db
-    first = db.value("SELECT min(id) FROM fusee_job WHERE id > ?", todo.reached)
-    if first is None:
-        return
-    last = min(first + _SEARCHED, todo.subject)
-    sql = "SELECT id FROM fusee_job NOT INDEXED WHERE id >= ? AND id <= ? AND task = ? ORDER BY id"
-    ids = db.column(f"{sql} LIMIT {BATCH}", first, last, todo.task)
+    ids = transitions.next_of_tasks(change, [todo.task or ""], todo)
     jobs = transitions.lock(change, ids, Transition.END)
     transitions.end(change, jobs, EndReason.WITHDRAWN, todo.message or "")
-    reached = ids[-1] if len(ids) == BATCH else last
-    if reached < todo.subject:
-        change.todos.append(todo._replace(reached=reached))
 
 
 def reschedule(change: Change, ids: list[int], due: int, *, is_duration: bool) -> list[int]:

@@ -50,6 +50,9 @@ class Hooks:
     def on_admit(self, jobs: Sequence[Admitted]) -> None:
         """The jobs have their task's defaults and their keys. A rule may end some of them."""
 
+    def on_arrive(self, jobs: Sequence[Job]) -> None:
+        """The jobs are new to the rules: they were just inserted or admitted, or got their keys."""
+
     def on_release(self, jobs: Sequence[Job]) -> None:
         """The jobs wait for nothing any more but their time or their gate."""
 
@@ -83,6 +86,13 @@ class Hooks:
 
     def on_revive(self, jobs: Sequence[Job]) -> None:
         """The jobs are back from the history, and ready. A rule may make some of them wait."""
+
+    def on_dismiss(self, ids: Sequence[int]) -> list[int]:
+        """A person has cancelled jobs that had failed. Returns those that still held something."""
+        return []
+
+    def on_redeclare(self, jobs: Sequence[Job]) -> None:
+        """The options of these jobs' tasks have changed since they were enqueued."""
 
     def on_time(self) -> None:
         """A time that some rule waits for has come."""

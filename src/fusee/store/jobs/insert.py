@@ -14,14 +14,16 @@ from fusee.model import states
 from fusee.model.calls.keys import CallKeys
 from fusee.model.calls.masks import mask_for
 from fusee.model.declarations.tasks import COMMAND, JobRules, TaskSpec
+from fusee.model.jobs import flow
+from fusee.model.jobs.gates import Gate
 from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind, encode_placement
 from fusee.model.nodes.hosts import placement_of
 from fusee.model.states import WaitReason
-from fusee.store import todo
+from fusee.store import catalog, todo
 from fusee.store.catalog import canonical
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.rows import split_shared
-from fusee.store.jobs import unique_keys
+from fusee.store.jobs import gate_lines, unique_keys
 from fusee.store.todo import TodoKind
 from fusee.timing.moments import SECOND, to_micros
 
@@ -34,6 +36,8 @@ _KEPT_OPTIONS = (
     "limit",
     "rate",
     "unique_until",
+    *flow.OPTIONS,
+    "group",
     *opts.RULE,
     *opts.LOOP,
 )
@@ -60,6 +64,14 @@ class Draft:
         self.app = app
         self.options = opts.merged(task.options if task else {}, given)
         self.is_timed = not self.options.keys().isdisjoint(_TIMES)
+        self.task = task
+        flow.check_job(name, self.options)
+        # Where such a job waits depends on other jobs, or on what is declared now. Whether a call's
+        # own limit differs from its task's is not for a producer to say, whose code may be old.
+        has_own_gate = (
+            bool(task) and kind is None and not given.keys().isdisjoint(("limit", "rate"))
+        )
+        self.needs_arrival = has_own_gate or flow.flow_of(self.options) != flow.NO_FLOW
         self.gate = task.gate_for(self.options) if task else None
         kept = opts.only(given, _KEPT_OPTIONS)
         if secret := mask_for(task, given.get("secret") or ()).as_option():
@@ -78,6 +90,8 @@ class Draft:
             kept |= opts.only(given, ["unique"])
         if meta := opts.merged(given.get("meta") or {}):
             self.columns["meta"] = canonical(meta)
+        if self.needs_arrival and not given.get("unique", True):
+            kept["unique"] = False  # Admission would otherwise give the job its task's.
         self.kept_options = kept
         if kept:
             self.columns["options"] = canonical(kept)
@@ -107,10 +121,12 @@ def insert_jobs(
     *,
     has_dependencies: bool = False,
     parent: int | None = None,
+    will_arrive: bool = False,
 ) -> list[int]:
     """The id of each job, or of the unfinished duplicate that stands for it.
 
     Jobs that have dependencies are blocked, and the caller must go on to `barriers.attach`.
+    Jobs under flow control await admission, unless the caller sees to it that they `will_arrive`.
     """
     shared = dict(draft.columns)
     if parent:
@@ -138,16 +154,19 @@ def insert_jobs(
         own["limit_key"] = [call.limit for call in keys]
 
     gates: set[int] = set()
-    if is_unique and db.may_only_insert:
-        shared |= UNADMITTED.columns
+    if (is_unique and db.may_only_insert) or (draft.needs_arrival and not will_arrive):
+        shared |= UNADMITTED.columns | {"place": 0}
         reason = None  # a node sees to its time too
-    elif has_dependencies:
+    elif reason and not draft.task and _is_ordered(db, draft.app, shared["task"]):
+        reason = None  # it must take its place now, and not when its time has come
+    if has_dependencies:
         reason = WaitReason.DEPENDENCIES
-    elif draft.gate:
+    elif draft.gate and not draft.needs_arrival and shared["lane_kind"] != LaneKind.NEW:
         limit_keys = own.get("limit_key") or [None] * len(payloads)
         own["gate"] = [draft.gate.id(draft.app, key) for key in limit_keys]
         if reason is None:
-            reason, gates = WaitReason.GATE, set(own["gate"])
+            own["wait_reason"], gates = _queue_at_gates(db, draft.gate, own["gate"])
+            own["state"] = [states.BLOCKED if at else states.READY for at in own["wait_reason"]]
     if reason:
         shared |= {"state": reason.state, "wait_reason": int(reason)}
 
@@ -164,6 +183,29 @@ def insert_jobs(
     if gates:
         todo.add_each(db, draft.app, TodoKind.OPEN_GATE, list(gates))
     return ids
+
+
+def _is_ordered(db: Session, app: str, name: str) -> bool:
+    read = db.read_elsewhere or (lambda work: work(db))
+    task = read(lambda own: catalog.find(own, app, name))
+    return bool(task and task.options.get("ordered"))
+
+
+def _queue_at_gates(
+    db: Session, gate: Gate, ids: Sequence[int]
+) -> tuple[list[int | None], set[int]]:
+    """Each new job's wait reason, and the gates that a node must be told to look at."""
+    at_gate: int = int(WaitReason.GATE)
+    if db.may_only_insert:
+        return [at_gate] * len(ids), set(ids)
+    # The first job at a gate can be ready at once, unless jobs that are gone have used up a rate.
+    free = set() if gate.rate else gate_lines.deserted(db, set(ids))
+    reasons: list[int | None] = []
+    for one in ids:
+        reasons.append(None if one in free else at_gate)
+        free.discard(one)
+    blocked_at = {one for one, reason in zip(ids, reasons, strict=True) if reason}
+    return reasons, blocked_at - gate_lines.sure_to_open(db, blocked_at)
 
 
 class Run(NamedTuple):

@@ -19,7 +19,7 @@ from fusee.model.text.cleaning import storable
 from fusee.store.jobs import attempts as attempt_rows
 from fusee.store.jobs import further_jobs, transitions
 from fusee.store.jobs.change import Change, Failure
-from fusee.store.jobs.claims import asks_for_unique_key, under_rules
+from fusee.store.jobs.claims import under_rules
 from fusee.store.jobs.hooks import Admitted
 
 BULK = 16  # a streak this long is moved as one, and its jobs share its start and end times
@@ -42,6 +42,8 @@ class _Running(NamedTuple):
     stop: str | None
     created: int
     started: int
+    due: int | None
+    waiting_since: int | None
     expires: int | None
     gate: int | None
     checked: int | None
@@ -135,8 +137,22 @@ def _settle(
     rules = _ANY_RULES if outcome.kind == kinds.DONE else _rules(change, claim)
     expires = None if claim.schedule else row.expires  # A run's is its stop_at, which can wait.
     after = settle(before, outcome, rules, change.now, stop=stop, expires=expires)
+    if claim.keys_only and after.state == states.READY:
+        after = _with_rest_of_wait(after, outcome, row, change.now)
     settled = Settled(attempt, outcome, after)
     return settled._replace(after=amend(settled)) if claim.schedule else settled
+
+
+def _with_rest_of_wait(after: Standing, outcome: Outcome, row: _Running, now: int) -> Standing:
+    """An ordered job goes to a worker for its key before its time has come."""
+    is_early = after.due > now and (row.due is not None and row.due != row.created)
+    if not is_early:
+        return after
+    after = after._replace(waiting_since=row.waiting_since)
+    if outcome.kind != kinds.KEYED:
+        return after
+    reason = WaitReason.RETRY if after.failures else WaitReason.DELAY
+    return after._replace(state=reason.state, wait_reason=reason)
 
 
 def _rules(change: Change, claim: Claim) -> JobRules:
@@ -218,12 +234,16 @@ def _store_keys(change: Change, keyed: list[Settled], rows: dict[int, _Running])
         assert keys is not None
         if claim.limit_key is None:
             limit_keys.append((claim.id, NO_KEY if keys.limit is None else keys.limit))
-        if claim.options and not claim.unique_key and asks_for_unique_key(claim.options):
+        terms = change.catalog.terms(change.db, claim.task, claim.options)
+        if terms.needs_unique_key and not claim.unique_key:
             admitted.append(Admitted(claim.id, keys, row.created, row.expires, has_follower=False))
     change.db.update("fusee_job", ["id", "limit_key"], limit_keys)
     if admitted:
         for rule in change.rules:
             rule.on_admit(admitted)
+    transitions.announce_arrival(
+        change, transitions.lock(change, [one.attempt.claim.id for one in keyed])
+    )
 
 
 _FINISHED_COLUMNS = (

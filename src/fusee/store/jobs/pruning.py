@@ -1,7 +1,7 @@
 """Deletes old history, one small batch at a time.
 
-A finished job is spared for as long as it is its schedule's last run, or a job that waited for it
-is itself unfinished or not yet old, or its parent is still there.
+A finished job is spared for as long as it is its schedule's last run, holds back a strict order,
+or a job that waited for it is itself unfinished or not yet old, or its parent is still there.
 """
 
 import time
@@ -11,9 +11,10 @@ from typing import NamedTuple
 from fusee.model import states
 from fusee.store import audit, measures, tallies
 from fusee.store.hosts import known_hosts
-from fusee.store.jobs import barriers
+from fusee.store.jobs import barriers, latest
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.durable import children, signals, steps
+from fusee.store.jobs.rules import ordering
 from fusee.store.tallies import MINUTE
 from fusee.timing.moments import SECOND
 
@@ -90,6 +91,8 @@ class Pruner:
             self._note_freed()
         spared = barriers.needed(db, ids)
         spared |= children.with_living_parent(db, {row[0]: row[3] for row in rows if row[3]})
+        if state == states.FAILED:
+            spared |= ordering.holding_back(db, ids)
         if schedules := {schedule for _, _, schedule, _ in rows if schedule}:
             sql = "SELECT last_job FROM fusee_schedule NOT INDEXED WHERE id IN ?"
             spared.update(set(db.column(sql, list(schedules))).intersection(ids))
@@ -101,6 +104,7 @@ class Pruner:
                 steps.forget(db, list(durable))
                 self._note_freed()  # they may have had children
             db.delete("fusee_payload", "job", ids)
+            latest.forget(db, ids)
             db.delete("fusee_history", "id", ids)
             change.tallies.kept.count(state, -len(ids))
         return spared

@@ -6,19 +6,16 @@ is counted as if it fell on that deadline, and a job that is handed back gets it
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
+from fusee.model.jobs.gates import parsed_rate
 from fusee.model.jobs.outcome import Claim
 from fusee.store.jobs.change import BATCH, Change
-from fusee.timing.durations import parse_rate
 from fusee.timing.moments import SECOND
 
 # The time to start in lengthens the period, so it is short unless the node's jobs keep missing it.
 LEAST_ALLOWANCE = 50_000
 MOST_ALLOWANCE = 2 * SECOND
-
-_parse = lru_cache(maxsize=1000)(parse_rate)
 
 
 class Starts(NamedTuple):
@@ -27,12 +24,8 @@ class Starts(NamedTuple):
     claims: list[Claim]
 
 
-def count_of(rate: str) -> int:
-    return _parse(rate)[0]
-
-
 def _period_of(rate: str) -> int:
-    return int(_parse(rate)[1] * SECOND)
+    return int(parsed_rate(rate)[1] * SECOND)
 
 
 def charge(change: Change, starts: Sequence[Starts]) -> None:
@@ -47,12 +40,13 @@ def charge(change: Change, starts: Sequence[Starts]) -> None:
     ids = change.db.insert("fusee_start", columns, rows, shared={"app": change.app}, ids=True)
     for row_id, one in zip(ids, starts, strict=True):
         for claim in one.claims:
-            claim.charge = row_id
+            claim.charges += (row_id,)
             claim.must_start_by(deadline)
 
 
 def refund(change: Change, claims: Sequence[Claim]) -> None:
-    for row_id, jobs in sorted(Counter(claim.charge for claim in claims if claim.charge).items()):
+    charges = Counter(row_id for claim in claims for row_id in claim.charges)
+    for row_id, jobs in sorted(charges.items()):
         change.db.send("UPDATE fusee_start SET jobs = jobs - ? WHERE id = ?", jobs, row_id)
 
 

@@ -3,18 +3,20 @@
 from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.rules.debounce import Debounce
 from fusee.store.jobs.rules.dependencies import Dependencies
 from fusee.store.jobs.rules.durability import Durability
 from fusee.store.jobs.rules.expiry import Expiry
 from fusee.store.jobs.rules.failure_handlers import FailureHandlers
+from fusee.store.jobs.rules.fairness import Fairness
 from fusee.store.jobs.rules.limits import Limits
+from fusee.store.jobs.rules.ordering import Ordering
 from fusee.store.jobs.rules.overlap import Overlap
 from fusee.store.jobs.rules.probation import Probation
+from fusee.store.jobs.rules.resources import Resources
 from fusee.store.jobs.rules.uniqueness import Uniqueness
 from fusee.store.jobs.rules.windows import Windows
 
-# Limits come last, so that a place goes only to a job that every other rule lets start, and so
-# that the gates' locks are the last that a transaction takes.
 RULES = (
     Expiry,
     Windows,
@@ -24,7 +26,13 @@ RULES = (
     Probation,
     Durability,
     FailureHandlers,
+    Debounce,
+    # These come last, so that room goes only to a job that every other rule lets start, and so that
+    # the gates' locks are the last that a transaction takes.
+    Ordering,
+    Fairness,
     Limits,
+    Resources,
 )
 
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 from fusee.model.calls.new_jobs import NewJobs, Stages, older_jobs
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import barriers
-from fusee.store.jobs.insert import Draft, insert_jobs
+from fusee.store.jobs.arrivals import add_jobs
+from fusee.store.jobs.insert import Draft
 
 
 def insert_stages(
@@ -33,7 +34,7 @@ def _insert_stage(
     for new in stage:
         waits = bool(before or new.after)
         draft = Draft(app, new.name, new.task, new.options)
-        jobs = insert_jobs(db, draft, new.payloads, new.keys, has_dependencies=waits, parent=parent)
+        jobs = add_jobs(db, draft, new.payloads, new.keys, has_dependencies=waits, parent=parent)
         ids += jobs
         if waits:
             by_own_needs[tuple(new.after)] += jobs

@@ -4,17 +4,19 @@ A job's other moves are in insert.py, admission.py, claims.py and outcomes.py. `
 them all.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fusee.model import limits, states
 from fusee.model.jobs.lanes import Lane, LaneFacts, LaneKind
 from fusee.model.states import BLOCKED, READY, SCHEDULED, EndReason, Transition, WaitReason
 from fusee.model.text.cleaning import storable
+from fusee.store.catalog import canonical
 from fusee.store.db.dialects.rows import Row
 from fusee.store.db.schema import in_state
 from fusee.store.jobs.change import BATCH, Change, Failure
 from fusee.store.jobs.hooks import Job
+from fusee.store.todo import Todo, TodoKind
 
 
 class Locked(NamedTuple):
@@ -33,6 +35,7 @@ class Locked(NamedTuple):
     lane_kind: int
     refused_by: str | None
     hosts: str | None
+    priority: int | None
 
     @property
     def lane_facts(self) -> LaneFacts:
@@ -42,6 +45,12 @@ class Locked(NamedTuple):
     def lane(self) -> Lane:
         return Lane.of_row(*self.lane_facts)
 
+    @property
+    def waits_for_room(self) -> bool:
+        """It lacks only a worker, or room under a limit."""
+        is_held = self.wait_reason in (WaitReason.GATE, WaitReason.RESOURCE)
+        return self.lane_kind != LaneKind.NEW and (self.state == READY or is_held)
+
 
 class Ending(NamedTuple):
     job: Job
@@ -49,6 +58,7 @@ class Ending(NamedTuple):
     replaced_by: int | None = None
 
 
+_SEARCHED = 25 * BATCH
 _LOCKED = f"SELECT {', '.join(Locked._fields)} FROM fusee_job"
 _GATED_STATE = f"CASE WHEN gate IS NULL THEN {READY} ELSE {BLOCKED} END"
 _GATED_REASON = f"CASE WHEN gate IS NULL THEN NULL ELSE {WaitReason.GATE:d} END"
@@ -77,6 +87,30 @@ def try_lock(change: Change, ids: list[int]) -> list[Locked]:
 def peek(change: Change, ids: list[int]) -> list[Locked]:
     """The same without the locks, to find out which jobs are worth locking."""
     return select(change, "NOT INDEXED WHERE id IN ?", ids) if ids else []
+
+
+def review_of(change: Change, tasks: Collection[str]) -> list[Todo]:
+    """The todo that has the rules look again at all the jobs that these tasks have now."""
+    last = change.db.value("SELECT max(id) FROM fusee_job")
+    return [Todo(TodoKind.REVIEW_JOBS, last, message=canonical(sorted(tasks)))] if last else []
+
+
+def next_of_tasks(change: Change, tasks: list[str], todo: Todo) -> list[int]:
+    """A batch of these tasks' jobs, by id from where the todo has got to. It leaves the next todo.
+
+    No index finds a task's jobs, so one transaction looks through only so many rows.
+    """
+    db = change.db
+    first = db.value("SELECT min(id) FROM fusee_job WHERE id > ?", todo.reached)
+    if first is None:
+        return []
+    last = min(first + _SEARCHED, todo.subject)
+    sql = "SELECT id FROM fusee_job NOT INDEXED WHERE id >= ? AND id <= ? AND task IN ? ORDER BY id"
+    ids = db.column(f"{sql} LIMIT {BATCH}", first, last, tasks)
+    reached = ids[-1] if len(ids) == BATCH else last
+    if reached < todo.subject:
+        change.todos.append(todo._replace(reached=reached))
+    return ids
 
 
 def release(change: Change, jobs: Sequence[Job]) -> None:
@@ -112,6 +146,13 @@ def announce_release(change: Change, jobs: Sequence[Job]) -> None:
         rule.on_release(jobs)
 
 
+def announce_arrival(change: Change, jobs: Sequence[Job]) -> None:
+    if change.by_terms(jobs):
+        change.readied = True
+        for rule in change.rules:
+            rule.on_arrive(jobs)
+
+
 def release_due(change: Change) -> None:
     """Releases a batch of the scheduled jobs whose time has come."""
     rest = (
@@ -122,7 +163,7 @@ def release_due(change: Change) -> None:
 
 
 def let_through(change: Change, jobs: Sequence[Job], *, with_place: bool) -> None:
-    """Makes jobs at a gate ready. Without a place, they meet the gate again at the claim."""
+    """Makes waiting jobs ready. Without a place, they meet their gate again at the claim."""
     if jobs:
         gate = "" if with_place else ", gate = NULL"
         change.db.send(
@@ -131,6 +172,21 @@ def let_through(change: Change, jobs: Sequence[Job], *, with_place: bool) -> Non
             [job.id for job in jobs],
         )
         change.readied = True
+
+
+def unblock(change: Change, ids: list[int], reason: WaitReason) -> bool:
+    """Undoes `block_in_place`. False if some job was locked by another, or had moved meanwhile."""
+    if not ids:
+        return True
+    db, count = change.db, len(ids)
+    if db.dialect.is_server:
+        rest = f"NOT INDEXED WHERE id IN ? AND wait_reason = {reason:d} FOR UPDATE SKIP LOCKED"
+        ids = db.column(f"SELECT id FROM fusee_job {rest}", ids)
+    where, values = db.among("id", ids)
+    sql = f"UPDATE fusee_job NOT INDEXED SET state = {READY}, wait_reason = NULL WHERE {where}"
+    db.send(sql, *values)
+    change.readied = True
+    return len(ids) == count
 
 
 def postpone(
@@ -144,6 +200,11 @@ def postpone(
 def block(change: Change, jobs: Sequence[Job], reason: WaitReason) -> None:
     """Makes jobs wait until a rule releases them. They leave their gates meanwhile."""
     _hold(change, jobs, reason, {} if reason is WaitReason.GATE else {"gate": None})
+
+
+def block_in_place(change: Change, jobs: Sequence[Job], reason: WaitReason) -> None:
+    """Makes ready jobs wait, and lets them keep the places that they were given at their gates."""
+    _set(change, jobs, {"state": reason.state, "wait_reason": int(reason)})
 
 
 def _hold(
@@ -211,6 +272,13 @@ def end_each(change: Change, endings: Sequence[Ending], reason: EndReason) -> No
     announce_finish(change, [ending.job for ending in endings], reason)
 
 
+def discard(change: Change, ids: list[int]) -> None:
+    """Deletes jobs that this very transaction has inserted, and that nobody has heard of."""
+    if ids:
+        change.db.delete("fusee_payload", "job", ids)
+        change.db.delete("fusee_job", "id", ids)
+
+
 def archive(
     change: Change,
     columns: Sequence[str],
@@ -265,9 +333,10 @@ def revive(change: Change, ids: list[int], *, keep_time: bool) -> None:
         "COALESCE((SELECT length(p.args) FROM fusee_payload p WHERE p.job = fusee_history.id), "
         "length(args), 0)"
     )
+    place = "CASE WHEN lane_kind > 0 THEN -COALESCE(priority, 0) ELSE 0 END"  # admission goes by id
     db.execute(
         f"INSERT INTO fusee_job ({columns}, size, place, by_hand) "
-        f"SELECT {columns}, {size}, -COALESCE(priority, 0), 1 {history}",
+        f"SELECT {columns}, {size}, {place}, 1 {history}",
         ids,
     )
     for state, count in db.query(f"SELECT state, count(*) {history} GROUP BY state", ids):

@@ -128,7 +128,7 @@ def get(db: Session, app: str, job: int, whole: bool = True) -> JobRow:
 def follow(db: Session, app: str, job: int, whole: bool = True) -> JobRow:
     """The job itself, or the one that it was merged into."""
     row = get(db, app, job, whole)
-    while row.end_reason == EndReason.MERGED and row.replaced_by:
+    while row.replaced_by and row.end_reason and EndReason(row.end_reason).is_followed:
         row = get(db, app, row.replaced_by, whole)
     return row
 

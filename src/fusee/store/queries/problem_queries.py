@@ -10,7 +10,7 @@ from fusee.model.schedules.plans import ON
 from fusee.model.states import WaitReason
 from fusee.store.catalog import STORED
 from fusee.store.db.dialects.base import Session
-from fusee.store.db.schema import in_state
+from fusee.store.db.schema import WAITS_FOR_RESOURCE, in_state
 from fusee.store.queries.ready_lanes import READY_ROWS
 from fusee.store.tallies import TOTAL
 
@@ -125,21 +125,29 @@ def held_jobs(db: Session, app: str) -> list[HeldJob]:
     return [HeldJob(*row) for row in rows]
 
 
-def _none_in(rows: str) -> str:
-    return f"(SELECT 1 FROM {rows} LIMIT 1) IS NULL"
+def _none_in(*sources: str) -> str:
+    return " AND ".join(f"(SELECT 1 FROM {rows} LIMIT 1) IS NULL" for rows in sources)
 
 
+_AT_ITS_GATE = "fusee_job o INDEXED BY fusee_job_gate WHERE o.gate = j.gate"
+_RUNNING_OF_ITS_TASK = (
+    f"fusee_job o INDEXED BY fusee_job_due WHERE {in_state(states.RUNNING)} "
+    "AND o.app = j.app AND o.task = j.task"
+)
 _NOTHING_HOLDS = {
-    WaitReason.GATE: (
-        _none_in(
-            "fusee_job o INDEXED BY fusee_job_gate "
-            f"WHERE o.gate = j.gate AND o.state <= {states.RUNNING}"
-        )
-        + " AND "
-        + _none_in("fusee_start s INDEXED BY fusee_start_gate WHERE s.gate = j.gate")
-        + " AND "
-        + _none_in("fusee_wait w WHERE w.gate = j.gate")
+    WaitReason.GATE: _none_in(
+        f"{_AT_ITS_GATE} AND o.state <= {states.RUNNING}",
+        f"{_AT_ITS_GATE} AND {WAITS_FOR_RESOURCE}",
+        f"{_RUNNING_OF_ITS_TASK} AND o.limit_key IS NULL",
+        "fusee_start s INDEXED BY fusee_start_gate WHERE s.gate = j.gate",
+        "fusee_wait w INDEXED BY fusee_wait_gate WHERE w.gate = j.gate",
     ),
+    WaitReason.ORDER: _none_in(
+        "fusee_order own JOIN fusee_order o ON o.line = own.line AND o.job < own.job "
+        "WHERE own.job = j.id",
+        _RUNNING_OF_ITS_TASK,
+    ),
+    WaitReason.RESOURCE: _none_in("fusee_waiter WHERE job = j.id"),
     WaitReason.DEPENDENCIES: _none_in(
         "fusee_dependent d JOIN fusee_need n INDEXED BY fusee_need_barrier "
         "ON n.barrier = d.barrier AND n.status > 0 "
@@ -163,7 +171,8 @@ def blocked_without_cause(db: Session, app: str, before: int) -> list[WaitingJob
     jobs or leaves a todo, so no snapshot shows a sound job without either.
     """
     oldest = (
-        "SELECT id, task, COALESCE(due, created) AS since, wait_reason, gate, unique_key, schedule "
+        "SELECT id, app, task, COALESCE(due, created) AS since, "
+        "wait_reason, gate, unique_key, schedule "
         f"FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.BLOCKED)} AND app = ? "
         f"ORDER BY due LIMIT {_SAMPLE}"
     )

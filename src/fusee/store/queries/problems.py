@@ -12,11 +12,12 @@ from fusee.model import limits
 from fusee.model import options as opts
 from fusee.model.declarations.targets import is_delivery_task
 from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind
+from fusee.model.jobs.resources import Resource
 from fusee.model.nodes import hosts
 from fusee.model.nodes.coverage import Coverage, Obstacle
 from fusee.model.schedules.plans import ON
 from fusee.model.text.cleaning import storable
-from fusee.store import catalog
+from fusee.store import catalog, resource_lines
 from fusee.store.db.dialects.base import Session
 from fusee.store.nodes import Owner
 from fusee.store.queries import live_nodes, problem_queries, queue_queries
@@ -46,6 +47,7 @@ class ProblemKind(StrEnum):
     UNKNOWN_TASK = "unknown task"
     UNTRUSTED_COMMAND = "untrusted command"
     UNFIT_ARGUMENTS = "unfit arguments"
+    UNKNOWN_RESOURCE = "unknown resource"
     SHORTAGE = "shortage"
     WAITING = "waiting"
     NOT_RELEASED = "not released"
@@ -102,6 +104,7 @@ def find(
         (OF_SCHEDULES, _of_schedules(db, app, live)),
         ({ProblemKind.NO_HOST}, _schedules_without_host(db, app, live)),
         (CANNOT_START, _cannot_start(db, app, live)),
+        ({ProblemKind.UNKNOWN_RESOURCE}, _unknown_resources(db, app)),
         ({ProblemKind.SHORTAGE}, _shortage(db, app)),
         ({ProblemKind.WAITING}, _waiting(db, app, live, max_wait)),
         ({ProblemKind.NOT_RELEASED}, _not_released(db, app, live)),
@@ -206,6 +209,15 @@ def _kind_of_obstacle(
         case [Obstacle.NO_NODE] if catalog.find(db, app, job.task) is None:
             return ProblemKind.UNKNOWN_TASK  # No node has ever declared it.
     return None
+
+
+def _unknown_resources(db: Session, app: str) -> Iterator[Problem]:
+    tasks = catalog.Catalog(app)
+    for name, (job, *_) in resource_lines.waiters(db, tasks).items():
+        place = queue_queries.place_of(db, job.id)
+        used = tasks.terms(db, job.task, place.options).resources if place else ()
+        if Resource.unknown(name) in used:
+            yield Problem(ProblemKind.UNKNOWN_RESOURCE, name, job.since, job=job.id)
 
 
 def _shortage(db: Session, app: str) -> Iterator[Problem]:

@@ -11,11 +11,16 @@ from fusee.model.declarations.tasks import TaskSpec
 from fusee.model.jobs.lanes import LANE_FACTS, Lane, LaneKind, encode_placement
 from fusee.model.nodes.hosts import Placement
 from fusee.store.db.dialects.base import Session
-from fusee.store.db.schema import in_state
+from fusee.store.db.schema import WAITS_FOR_RESOURCE, in_state
 from fusee.store.queries.ready_lanes import READY_ROWS
 from fusee.store.tallies import MINUTE, TOTAL, Tally
 
 _BY_STATE = "FROM fusee_job INDEXED BY fusee_job_due WHERE"
+_HAS_BEEN_HELD = (
+    "(gate IS NOT NULL AND schedule IS NULL) "
+    "OR EXISTS (SELECT 1 FROM fusee_waiter WHERE job = id) "
+    "OR EXISTS (SELECT 1 FROM fusee_order WHERE job = id)"
+)
 _PRIORITIES = 5000  # whose first jobs are read
 _SUMS = ", ".join(f"sum({name})" for name in Tally.__struct_fields__)
 
@@ -27,7 +32,7 @@ class Backlog(NamedTuple):
     jobs: int
     first: int  # a job at its front
     since: int | None  # the earliest due time among the first jobs of each priority
-    was_gated: bool  # that job was behind a limit or a rate, and so has waited on purpose
+    was_gated: bool  # that job was under a limit, a rate or an order, and so has waited on purpose
 
 
 class Place(NamedTuple):
@@ -58,12 +63,14 @@ def ahead_of(db: Session, app: str, job: int, own: Place) -> int:
 
 def gate_holders(db: Session, gate: int, limit: int) -> list[tuple[int, int, int]]:
     """Id, state and since when, of the jobs that have a place at a gate."""
-    return db.query(
+    at_gate = (
         "SELECT id, state, COALESCE(started, created) FROM fusee_job INDEXED BY fusee_job_gate "
-        f"WHERE gate = ? AND state <= {states.RUNNING} LIMIT ?",
-        gate,
-        limit,
+        "WHERE gate = ?"
     )
+    return [
+        *db.query(f"{at_gate} AND state <= {states.RUNNING} LIMIT ?", gate, limit),
+        *db.query(f"{at_gate} AND {WAITS_FOR_RESOURCE} LIMIT ?", gate, limit),
+    ]
 
 
 def named_by_tasks(db: Session, app: str) -> set[str]:
@@ -109,7 +116,7 @@ def backlogs(db: Session, app: str) -> list[Backlog]:
     first_of_lane = {key: first for key, _, first in reversed(groups)}
     wanted = {*first_of_lane.values(), *(first for _, _, first in groups[:_PRIORITIES])}
     rows = db.query(
-        f"SELECT id, COALESCE(due, created), gate IS NOT NULL AND schedule IS NULL, {LANE_FACTS} "
+        f"SELECT id, COALESCE(due, created), {_HAS_BEEN_HELD}, {LANE_FACTS} "
         "FROM fusee_job NOT INDEXED WHERE id IN ?",
         list(wanted),
     )

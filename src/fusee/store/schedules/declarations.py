@@ -13,13 +13,12 @@ from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, 
 from fusee.model.jobs.lanes import decode_placement
 from fusee.model.nodes.hosts import Host, Placement
 from fusee.model.schedules.plans import ON, Plan, plan_of, surviving_edits, switch_of
-from fusee.store import catalog, fleet
+from fusee.store import catalog, fleet, resources
 from fusee.store.catalog import DECLARED, RETIRED, STORED, canonical
 from fusee.store.fleet import Names
 from fusee.store.hosts import known_hosts
-from fusee.store.jobs import control
+from fusee.store.jobs import control, reviews
 from fusee.store.jobs.change import Change
-from fusee.store.jobs.rules.limits import regate_running
 from fusee.store.schedules import firing, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing.moments import SECOND
@@ -42,7 +41,8 @@ def declare(change: Change, declared: Declarations, owner: int) -> int:
     others = [task for task in declared.tasks if task.name not in timed]
     commands = {task.name for task in others if task.kind == COMMAND}
     functions = {task.name for task in others if task.kind != COMMAND}
-    row = (owner, change.app, release, canonical(Names(timed, commands, functions)))
+    names = Names(timed, commands, functions, frozenset(one.name for one in declared.resources))
+    row = (owner, change.app, release, canonical(names))
     change.db.upsert("fusee_declared", ["owner", "app", "precedence", "names"], [row])
     reassert(change, declared, release)
     return release
@@ -55,7 +55,10 @@ def reassert(change: Change, declared: Declarations, release: int) -> None:
     """
     db, app = change.db, change.app
     lock_app(change)
-    overridden = fleet.declared(db, app, after=release).all()
+    later = fleet.declared(db, app, after=release)
+    own_resources = [one for one in declared.resources if one.name not in later.resources]
+    change.version |= resources.declare(db, app, own_resources)
+    overridden = later.all()
     tasks = [task for task in declared.tasks if task.name not in overridden]
     save(change, tasks, [one for one in declared.schedules if one.name not in overridden], DECLARED)
     if db.value("SELECT max(precedence) FROM fusee_declared WHERE app = ?", app) == release:
@@ -79,13 +82,8 @@ def save(
     """Whether anything changed. The caller has locked the app."""
     changed = _save_schedules(change, schedules, origin)
     changed |= catalog.save(change.db, change.app, tasks, origin)
-    rules_changed(change, changed)
+    reviews.rules_changed(change, changed)
     return bool(changed)
-
-
-def rules_changed(change: Change, tasks: set[str]) -> None:
-    change.version |= bool(tasks)
-    regate_running(change, tasks)
 
 
 def _save_schedules(change: Change, specs: Sequence[ScheduleSpec], origin: str) -> set[str]:

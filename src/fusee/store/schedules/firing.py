@@ -11,6 +11,7 @@ from fusee.model.jobs.lanes import encode_placement
 from fusee.model.nodes.coverage import Obstacle
 from fusee.model.schedules import data, due
 from fusee.model.schedules.due import Busy
+from fusee.store import resource_lines
 from fusee.store.catalog import canonical
 from fusee.store.jobs import control, insert, transitions
 from fusee.store.jobs.change import Change, Event
@@ -44,15 +45,15 @@ def fire_due(change: Change, placement: int) -> None:
     if not rows:
         return
     readable = [row for row in rows if _is_readable(change, row)]
-    _fire_data(change, [row for row in readable if row.is_data])
+    groups = _full_groups(change, readable)
+    _fire_data(change, [row for row in readable if row.is_data], groups)
     readable = [row for row in readable if not row.is_data]
     gates = {row.id: row.gate(change.app) for row in readable}
-    shared = [gates[row.id] for row in readable if row.plan.options.get("group")]
-    busy = _unfinished_at(change, gates, list(filter(None, shared)))
+    busy = _unfinished_at(change, gates)
     runs = []
     for row in readable:
         gate = gates[row.id]
-        for moment in _fire(change, row, busy.get(gate, _IDLE)):
+        for moment in _fire(change, row, busy.get(gate, _IDLE), groups):
             runs.append(run_of(row, moment, gate, is_blocked=gate in busy))
             if gate is not None:
                 busy.setdefault(gate, _IDLE)  # the next run for this gate queues behind this one
@@ -60,7 +61,7 @@ def fire_due(change: Change, placement: int) -> None:
     schedule_rows.save(change.db, rows, ["next_run", "aimed", "skip_kind", "skip_since"])
 
 
-def _fire_data(change: Change, rows: list[ScheduleRow]) -> None:
+def _fire_data(change: Change, rows: list[ScheduleRow], groups: dict[str, Busy]) -> None:
     if not rows:
         return
     sql = f"SELECT schedule, {_BUSY} INDEXED BY fusee_job_schedule WHERE schedule IN ?"
@@ -68,7 +69,7 @@ def _fire_data(change: Change, rows: list[ScheduleRow]) -> None:
     runs = [
         data_run_of(row, moment)
         for row in rows
-        for moment in _fire(change, row, busy.get(row.id, _IDLE))
+        for moment in _fire(change, row, busy.get(row.id, _IDLE), groups)
     ]
     change.readied |= bool(runs)
     insert.insert_data_runs(change.db, change.app, runs, by_hand=False)
@@ -97,9 +98,11 @@ def _is_readable(change: Change, row: ScheduleRow) -> bool:
     return True
 
 
-def _fire(change: Change, row: ScheduleRow, busy: Busy) -> list[int]:
+def _fire(change: Change, row: ScheduleRow, busy: Busy, groups: dict[str, Busy]) -> list[int]:
     """Moves its cursor, and returns the times for which it makes a job."""
     plan = row.plan
+    if group := groups.get(plan.options.get("group", "")):  # its schedules count as one
+        busy = (busy if busy.oldest else group)._replace(waiting=busy.waiting + group.waiting)
     firing = due.fire(row.name, plan, row.next_run or 0, change.now, busy, row.backoff)
     if firing.runs and _would_outwait_maintenance(change, row):
         reason = "its host is in maintenance, and missed is 'skip'"
@@ -126,9 +129,23 @@ def _would_outwait_maintenance(change: Change, row: ScheduleRow) -> bool:
     return Obstacle.MAINTENANCE in catalog.coverage(change.db).obstacles(lane)
 
 
-def _unfinished_at(
-    change: Change, gates: dict[int, int | None], shared: list[int]
-) -> dict[int | None, Busy]:
+def _full_groups(change: Change, rows: list[ScheduleRow]) -> dict[str, Busy]:
+    """Of these schedules' groups, those that could not start a further run now."""
+    if not (names := {row.plan.options["group"] for row in rows if "group" in row.plan.options}):
+        return {}
+    db, catalog = change.db, change.catalog
+    holders, waiters = resource_lines.holders(db, catalog), resource_lines.waiters(db, catalog)
+    full = {}
+    for name in names:
+        running, waiting = holders.get(name, []), waiters.get(name, [])
+        limit = catalog.resource(db, name, {"limit": 1}).limit
+        if limit and len(running) + len(waiting) >= limit:
+            first = (running or waiting)[0]
+            full[name] = Busy(len(running), len(waiting), first.id, first.since)
+    return full
+
+
+def _unfinished_at(change: Change, gates: dict[int, int | None]) -> dict[int | None, Busy]:
     """For the gate of each schedule, the unfinished jobs that are at it or on their way there."""
     gated = {schedule: gate for schedule, gate in gates.items() if gate is not None}
     if not gated:
@@ -142,12 +159,6 @@ def _unfinished_at(
     for schedule, own_gate, *rest in _some_of_each(change, by_schedule, list(gated)):
         if own_gate != gated[schedule]:
             jobs.append((gated[schedule], *rest))
-    if shared:  # A waiting run of another schedule in the group has left the gate, but counts.
-        jobs += change.db.query(
-            f"SELECT w.gate, j.id, {states.RUNNING}, j.started FROM fusee_wait w "
-            f"{change.db.joins} fusee_job j WHERE w.gate IN ? AND j.id = w.job",
-            shared,
-        )
     return _busy_by_key(jobs)
 
 
@@ -184,7 +195,14 @@ def run_of(row: ScheduleRow, moment: int, gate: int | None, *, is_blocked: bool)
 
 def add_runs(change: Change, runs: Sequence[Run], *, by_hand: bool) -> list[int]:
     change.readied |= bool(runs)
-    return insert.insert_runs(change.db, change.app, runs, by_hand=by_hand)
+    ids = insert.insert_runs(change.db, change.app, runs, by_hand=by_hand)
+    sharing = [
+        job
+        for job, run in zip(ids, runs, strict=True)
+        if change.catalog.terms(change.db, run.task, run.options).resources
+    ]
+    transitions.announce_arrival(change, transitions.lock(change, sharing))
+    return ids
 
 
 def unfinished(change: Change, row: ScheduleRow, waiting_only: bool = False) -> list[int]:

@@ -16,6 +16,7 @@ from fusee.model.schedules.plans import ON, plan_of, switch_of
 from fusee.store import catalog
 from fusee.store.catalog import EACH_HOST, canonical
 from fusee.store.hosts import known_hosts
+from fusee.store.jobs import reviews
 from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations, firing, schedule_rows
 from fusee.store.schedules.schedule_rows import TEMPLATES, ScheduleRow
@@ -69,7 +70,7 @@ def update(change: Change) -> None:
     added = _insert(change, [copy for name, copy in wanted.items() if name not in present])
     changed = {row.name for row in rows} | added
     changed |= _save_tasks(change, [wanted[name] for name in wanted.keys() & {*present, *added}])
-    declarations.rules_changed(change, changed)
+    reviews.rules_changed(change, changed)
 
 
 def _wanted(

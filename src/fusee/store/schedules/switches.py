@@ -12,7 +12,7 @@ from fusee.model.schedules import plans
 from fusee.model.schedules.plans import OFF, ON, STOP, check_rule, with_edits
 from fusee.store import catalog
 from fusee.store.catalog import STORED, canonical
-from fusee.store.jobs import control, insert
+from fusee.store.jobs import control, insert, reviews
 from fusee.store.jobs.change import Change
 from fusee.store.schedules import data_schedules, declarations, firing, host_copies, schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
@@ -63,7 +63,7 @@ def _pending(change: Change, row: ScheduleRow) -> list[int]:
     jobs = db.query(f"{columns} fusee_job_schedule WHERE schedule = ? AND stop IS NULL", row.id)
     jobs += db.query(
         f"{columns} fusee_job_gate WHERE gate = ? AND task = ? AND stop IS NULL "
-        "ORDER BY state, place, id LIMIT 100",
+        "ORDER BY state, wait_reason, place, id LIMIT 100",
         row.gate(change.app),
         row.name,
     )
@@ -203,7 +203,7 @@ def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) 
     row.changed = change.now
     declarations.replan(change, row, before)
     schedule_rows.save(change.db, [row])
-    declarations.rules_changed(change, {row.name})
+    reviews.rules_changed(change, {row.name})
     if row.plan.is_template:
         declarations.lock_app(change)
         host_copies.update(change)

@@ -306,6 +306,39 @@ class Queue(Switched):
     waiting_since: datetime | None
 
 
+class ResourceUser(Struct):
+    job: int
+    task: str
+    since: datetime | None
+
+
+class Resource(Named):
+    """`holders` and `waiters` have the first twenty of the jobs that are running and waiting."""
+
+    limit: int | None
+    rate: str | None
+    declared_limit: int | None
+    declared_rate: str | None
+    edited: list[Literal["limit", "rate"]]
+    group: bool
+    unknown: Annotated[bool, Meta(description="Nobody has declared it, so its jobs wait.")]
+    tasks: list[str]
+    running: int
+    waiting: int
+    recent_starts: int | None
+    next_start: Annotated[datetime, Meta(description="Set while its rate is used up.")] | None
+    holders: list[ResourceUser]
+    waiters: list[ResourceUser]
+
+
+class ResourceChange(Struct, forbid_unknown_fields=True):
+    """Null lifts a limit or a rate. `reset` first goes back to what is declared."""
+
+    limit: int | msgspec.UnsetType | None = msgspec.UNSET
+    rate: str | msgspec.UnsetType | None = msgspec.UNSET
+    reset: bool = False
+
+
 class Node(Struct):
     id: int
     host: str

@@ -1,16 +1,17 @@
-"""Queues, nodes, locks, health and metrics."""
+"""Queues, resources, nodes, locks, health and metrics."""
 
+import msgspec
 from starlette.responses import Response
 
 from fusee.admin.explain import health
-from fusee.admin.listings import locks, nodes, queues
+from fusee.admin.listings import locks, nodes, queues, resources
 from fusee.admin.listings.records import Record
 from fusee.errors import DatabaseError
 from fusee.model.text.passwords import without_passwords
 from fusee.model.text.variables import without_values
 from fusee.store.database import Database
 from fusee.web.api import shapes
-from fusee.web.api.operations import Operation
+from fusee.web.api.operations import Operation, body_of
 from fusee.web.replies import as_json
 from fusee.web.site import Call
 
@@ -32,6 +33,20 @@ def _pause(call: Call) -> Response:
 def _resume(call: Call) -> Response:
     queues.resume(call.database, call.name)
     return as_json({"name": call.name, "paused": False})
+
+
+def _resources(call: Call) -> Response:
+    return as_json(resources.listed(call.database))
+
+
+def _resource(call: Call) -> Response:
+    return as_json(resources.get(call.database, call.name))
+
+
+def _change_resource(call: Call) -> Response:
+    values = msgspec.to_builtins(body_of(call, shapes.ResourceChange))
+    reset = values.pop("reset")
+    return as_json(resources.change(call.database, call.name, values, reset=reset))
 
 
 def _nodes(call: Call) -> Response:
@@ -73,6 +88,18 @@ OPERATIONS = [
     ),
     Operation(
         "POST", "/api/queues/{name}/resume", _resume, "Let a queue go on", response=shapes.Switched
+    ),
+    Operation(
+        "GET", "/api/resources", _resources, "List resources", response=list[shapes.Resource]
+    ),
+    Operation("GET", "/api/resources/{name}", _resource, "One resource", response=shapes.Resource),
+    Operation(
+        "PATCH",
+        "/api/resources/{name}",
+        _change_resource,
+        "Change a resource's limit or rate, until it is reset",
+        response=shapes.Resource,
+        body=shapes.ResourceChange,
     ),
     Operation("GET", "/api/nodes", _nodes, "List nodes", response=list[shapes.Node]),
     Operation(

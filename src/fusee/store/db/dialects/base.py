@@ -21,7 +21,7 @@ import msgspec
 from fusee.errors import DatabaseUnavailable
 from fusee.store.db import schema
 from fusee.store.db.dialects.dialect import Dialect
-from fusee.store.db.dialects.rows import Joined, Row, split_shared
+from fusee.store.db.dialects.rows import Front, Joined, Row, split_shared
 from fusee.store.db.schema import Table
 
 T = TypeVar("T")
@@ -94,8 +94,8 @@ class Session(ABC):
     def has_table(self, name: str) -> bool: ...
 
     @abstractmethod
-    def first_blocked(self, gates: list[int], count: int) -> list[int]:
-        """The ids of up to `count` jobs at the front of each gate."""
+    def fronts(self, front: Front, keys: list[int], count: int) -> list[tuple[int, int]]:
+        """Key and id, for up to `count` rows at the front of each key."""
 
     @abstractmethod
     def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:

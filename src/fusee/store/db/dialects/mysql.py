@@ -9,11 +9,10 @@ from typing import Any
 from msgspec.json import decode, encode
 
 from fusee.errors import DataRefused
-from fusee.model.states import BLOCKED
 from fusee.store.db import schema
 from fusee.store.db.dialects.base import Session, T
 from fusee.store.db.dialects.dialect import Dialect
-from fusee.store.db.dialects.rows import Joined, Row, as_json, batches, tuples
+from fusee.store.db.dialects.rows import Front, Joined, Row, as_json, batches, tuples
 from fusee.store.db.schema import Table
 
 _TEXT = "LONGTEXT CHARACTER SET utf8mb4"
@@ -116,17 +115,14 @@ class MySQLSession(Session):
     def after_copy(self, table: str, last_id: int) -> None:
         self.run(f"ALTER TABLE {table} AUTO_INCREMENT = {int(last_id) + 1}", ())
 
-    def first_blocked(self, gates: list[int], count: int) -> list[int]:
-        front = self._sql(
-            "(SELECT id FROM fusee_job INDEXED BY fusee_job_gate "
-            f"WHERE gate = ? AND state = {BLOCKED} ORDER BY place, id LIMIT ?)"
-        )
+    def fronts(self, front: Front, keys: list[int], count: int) -> list[tuple[int, int]]:
+        one = self._sql(f"({front.sql('?', '?').replace('SELECT', 'SELECT ?,', 1)})")
         found = []
-        for start in range(0, len(gates), 100):
-            some = gates[start : start + 100]
-            values = [value for gate in some for value in (gate, count)]
-            found += self.run(" UNION ALL ".join([front] * len(some)), values)[0]
-        return [row[0] for row in found]
+        for start in range(0, len(keys), 100):
+            some = keys[start : start + 100]
+            values = [value for key in some for value in (key, key, count)]
+            found += self.run(" UNION ALL ".join([one] * len(some)), values)[0]
+        return found
 
     def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:
         kinds = ["BIGINT" if schema.type_of(table, name) == "int" else _TEXT for name in names]

@@ -8,12 +8,11 @@ from typing import Any
 from psycopg.pq import TransactionStatus
 
 from fusee.errors import DatabaseError
-from fusee.model.states import BLOCKED
 from fusee.store.db import bridge, schema
 from fusee.store.db.dialects import postgres_text
 from fusee.store.db.dialects.base import OtherDatabase, Session
 from fusee.store.db.dialects.dialect import Dialect
-from fusee.store.db.dialects.rows import Joined, Row, as_json, batches
+from fusee.store.db.dialects.rows import Front, Joined, Row, as_json, batches
 from fusee.store.db.schema import Table
 from fusee.store.db.statements import Statement
 
@@ -22,6 +21,10 @@ _CASTS = {"int": "{}::bigint", "real": "{}::float8", "blob": "decode({}, 'base64
 _IDENTITY = (
     "concat(current_database(), ' ', date_part('epoch', pg_postmaster_start_time()), ' ', "
     "to_regclass('fusee_job')::oid)"
+)
+_BUSY_TABLES = (
+    *("fusee_job", "fusee_start", "fusee_todo", "fusee_owner"),
+    *("fusee_order", "fusee_waiter", "fusee_latest"),
 )
 _EAGER_VACUUM = (
     "autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 2000, "
@@ -94,18 +97,15 @@ class PostgresSession(Session):
 
     def create_table(self, table: Table) -> Iterator[str]:
         yield from super().create_table(table)
-        if table.name in ("fusee_job", "fusee_start", "fusee_todo", "fusee_owner"):
+        if table.name in _BUSY_TABLES:
             yield f"ALTER TABLE {table.name} SET ({_EAGER_VACUUM})"
 
     def after_copy(self, table: str, last_id: int) -> None:
         self.query("SELECT setval(pg_get_serial_sequence(?, 'id'), ?)", table, last_id)
 
-    def first_blocked(self, gates: list[int], count: int) -> list[int]:
-        sql = (
-            "SELECT j.id FROM unnest(?::bigint[]) g(id), LATERAL (SELECT id FROM fusee_job "
-            f"WHERE gate = g.id AND state = {BLOCKED} ORDER BY place, id LIMIT ?) j"
-        )
-        return self.column(sql, gates, count)
+    def fronts(self, front: Front, keys: list[int], count: int) -> list[tuple[int, int]]:
+        source = f"unnest(?::bigint[]) k(value), LATERAL ({front.sql('k.value', '?')}) t"
+        return self.query(f"SELECT k.value, t.{front.id} FROM {source}", keys, count)
 
     def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:
         columns = {name: _cast(table, name) for name in names}

@@ -79,3 +79,14 @@ def tuples(rows: Sequence[Any]) -> list[Any]:
     if rows and isinstance(rows[0], Mapping):
         return [tuple(row.values()) for row in rows]
     return list(rows)
+
+
+class Front(NamedTuple):
+    """A query that an index answers for one key at a time."""
+
+    table: str
+    id: str  # the column that it gives, which is the table's primary key
+    rest: str  # from the index hint to the order, with `{}` for the key
+
+    def sql(self, key: str, limit: str) -> str:
+        return f"SELECT {self.id} FROM {self.table} {self.rest.format(key)} LIMIT {limit}"

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from fusee.model.states import BLOCKED
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.dialect import Dialect
-from fusee.store.db.dialects.rows import Joined, Row, as_json, batches
+from fusee.store.db.dialects.rows import Front, Joined, Row, as_json, batches
 from fusee.store.db.schema import Table
 from fusee.timing import moments
 
@@ -92,13 +91,15 @@ class SQLiteSession(Session):
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
-    def first_blocked(self, gates: list[int], count: int) -> list[int]:
-        front = (
-            "SELECT id FROM fusee_job INDEXED BY fusee_job_gate WHERE gate = g.value "
-            f"AND state = {BLOCKED} ORDER BY place, id LIMIT ?"
+    def fronts(self, front: Front, keys: list[int], count: int) -> list[tuple[int, int]]:
+        if count == 1:  # a third quicker, since it builds no list for each key
+            sql = f"SELECT k.value, ({front.sql('k.value', '1')}) FROM json_each(?) k"
+            return [row for row in self.query(sql, keys) if row[1] is not None]
+        sql = (
+            f"SELECT k.value, t.{front.id} FROM json_each(?) k CROSS JOIN {front.table} t "
+            f"WHERE t.{front.id} IN ({front.sql('k.value', '?')})"
         )
-        sql = f"SELECT j.id FROM json_each(?) g CROSS JOIN fusee_job j WHERE j.id IN ({front})"
-        return self.column(sql, gates, count)
+        return self.query(sql, keys, count)
 
     def _joined(self, table: str, names: Sequence[str], rows: Sequence[Row]) -> Iterator[Joined]:
         columns = {name: f"json_extract(v.value, '$[{n}]')" for n, name in enumerate(names)}
@@ -129,7 +130,8 @@ class SQLiteSession(Session):
 
     def create_table(self, table: Table) -> Iterator[str]:
         # Each entry of an index ends in its row's id anyway, and sorts by it.
-        indexes = [i._replace(columns=i.columns.removesuffix(", id")) for i in table.indexes]
+        row_id = table.key if table.name in ("fusee_order", "fusee_waiter") else "id"
+        indexes = [i._replace(columns=i.columns.removesuffix(f", {row_id}")) for i in table.indexes]
         statements = super().create_table(table._replace(indexes=tuple(indexes)))
         has_small_rows = table.name in ("fusee_tally", "fusee_dependent")
         yield next(statements) + (" WITHOUT ROWID" if has_small_rows else "")

@@ -46,16 +46,23 @@ class PackedGate(NamedTuple):
 
     gate: Gate
     limit_key: int
+    is_group: bool
 
     @classmethod
-    def parse(cls, text: object) -> "PackedGate | None":
-        """None if there is no gate, or its key was not known yet."""
+    def parse(cls, text: object, task: str | None = None) -> "PackedGate | None":
+        """None if there is no gate, or its key was not known yet.
+
+        A group is a resource now, so a `task` that passed its group's gate gets one of its own.
+        """
         found = re.fullmatch(r"(\d*)\|([^|]*)\|([^|]*)\|(.+)", str(text))
         if not found:
             return None
         limit, rate, key, name = found.groups()
-        gate = Gate(name, int(limit) if limit else None, rate or None, is_group=key == _GROUP)
-        return cls(gate, limit_key(key) or NO_KEY)
+        is_group = key == _GROUP
+        if is_group and task:
+            name = task
+        gate = Gate(name, int(limit) if limit else None, rate or None)
+        return cls(gate, limit_key(key) or NO_KEY, is_group)
 
 
 def limit_key(digest: object) -> int | None:

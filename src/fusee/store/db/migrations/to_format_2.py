@@ -113,7 +113,7 @@ def _convert_tasks(db: Session) -> None:
         for name, origin, spec in db.query(sql, app):
             *fields, gate = json.loads(spec)
             if len(fields) == 4:  # name, kind, options and keyed; a converted one has more
-                packed = PackedGate.parse(gate)
+                packed = PackedGate.parse(gate, name)
                 rows.append((app, name, origin, _json([*fields, packed and packed.gate, []])))
         db.upsert("fusee_task", ["app", "name", "origin", "spec"], rows)
 
@@ -247,7 +247,7 @@ class _Converter:
         options = _options_of(job)
         changes: Changes = {**Lane(kind, job.queue).columns, "checked": 1}
         changes |= _standing(job, is_loop="idle" in options)
-        if packed := PackedGate.parse(job.old_gate):
+        if packed := PackedGate.parse(job.old_gate, job.task):
             changes["limit_key"] = packed.limit_key
             if job.state != format_1.WAITING:  # it comes to its gate when it has been released
                 changes["gate"] = self._gate_of(job, kind, packed).id(job.app, packed.limit_key)
@@ -269,7 +269,7 @@ class _Converter:
     def _gate_of(self, job: _OldJob, kind: LaneKind, packed: PackedGate) -> Gate:
         """Numbers in a gate came from `using`, unless it was a schedule's or an alert's."""
         gate, task = packed.gate, self.task(job.app, job.task)
-        if gate.is_group or kind in (LaneKind.SCHEDULES, LaneKind.ALERTS):
+        if packed.is_group or kind in (LaneKind.SCHEDULES, LaneKind.ALERTS):
             return gate
         if task and task.has_schedule_gate:
             return gate

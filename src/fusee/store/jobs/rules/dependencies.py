@@ -56,7 +56,7 @@ class Dependencies(Rule):
         self._barriers: set[int] = set()  # for step 2
 
     def on_finish(self, ids: Sequence[int], reason: EndReason) -> None:
-        if reason in (EndReason.MERGED, EndReason.DUPLICATE, EndReason.REPLACED):
+        if reason.is_followed or reason in (EndReason.DUPLICATE, EndReason.REPLACED):
             self._note(ids, Need.UNKNOWN)  # the lookup finds the job that does its work
         else:
             self._note(ids, Need.MET if reason.state == states.DONE else Need.BROKEN)

@@ -6,19 +6,23 @@ claim counts once more, and that count is the promise: being let through only gi
 
 A job that no node would start leaves its gate and waits in its lane, so that it takes no place from
 one that could use it. The claim sends it back, as it does any job whose gate has changed.
+
+A job that was running when its task got a `key` has none, and only a worker could compute it. Until
+it ends, it counts against every key.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import TypeVar
 
-from fusee.model.jobs.gates import Gate
-from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.jobs.gates import UNKNOWN_KEY, room_under
+from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim
-from fusee.model.states import READY, RUNNING, WaitReason
-from fusee.store.db import schema
+from fusee.model.states import READY, RUNNING, SCHEDULED, WaitReason
+from fusee.store.catalog import Terms
 from fusee.store.db.dialects.base import Session
-from fusee.store.jobs import rates, transitions
+from fusee.store.db.schema import WAITS_FOR_RESOURCE
+from fusee.store.jobs import gate_lines, rates, transitions
 from fusee.store.jobs.change import BATCH, Change
 from fusee.store.jobs.hooks import Job
 from fusee.store.jobs.rules.base import Rule, without
@@ -27,53 +31,33 @@ from fusee.store.todo import Todo, TodoKind
 
 _MOST_READY = 2 * BATCH  # at one gate, so that counting them stays cheap under a wide limit
 _SWEEP = 500
+_AT_GATE = int(WaitReason.GATE)  # a plain number, since a turn compares thousands
 
-
-@dataclass(slots=True)
-class _Usage:
-    running: int = 0
-    ready: int = 0
-    recent_starts: int = 0
-
-    def room(self, gate: Gate) -> int:
-        """How many more jobs may start now."""
-        room = gate.limit - self.running if gate.limit else _MOST_READY
-        return min(room, rates.count_of(gate.rate) - self.recent_starts) if gate.rate else room
+J = TypeVar("J", bound=Job)
 
 
 class Limits(Rule):
     def __init__(self, change: Change) -> None:
         super().__init__(change)
         self._touched: set[int] = set()  # gates that may have room for a blocked job
-        self._locks: set[int] = set()
-        self._usage: dict[int, _Usage] = {}  # of gates that this transaction has locked
-        self._gates: dict[tuple[str, str | None], Gate | None] = {}
-        self._has_latest_rules: bool | None = None
+        # For the gates that this transaction has locked and counted:
+        self._room: dict[int, int] = {}  # how many more jobs may start
+        self._placed: Counter[int] = Counter()  # how many have been let through, and not started
 
-    def _gate_of(self, task: str, options: str | None) -> Gate | None:
-        """As it is declared and edited now, which the job's producer may not have known."""
-        if (task, options) not in self._gates:
-            rules = self.change.catalog.start_rules(self.db, task)
-            self._gates[task, options] = rules.gate(options) if rules else None
-        return self._gates[task, options]
+    def _gates_of(self, terms: Terms, jobs: Sequence[Job]) -> list[int]:
+        assert terms.gate is not None
+        base, unset = terms.gate.id(self.change.app, None), terms.key_of(None)
+        return [base ^ (unset if job.limit_key is None else job.limit_key) for job in jobs]
 
-    def _gate_id(self, job: Job) -> int | None:
-        gate = self._gate_of(job.task, job.options)
-        return gate.id(self.change.app, job.limit_key) if gate else None
+    def _gated(self, jobs: Sequence[J]) -> list[tuple[Terms, Sequence[J]]]:
+        return [(terms, own) for terms, own in self.change.by_terms(jobs) if terms.gate]
 
     def _expected(self, jobs: Sequence[Job]) -> dict[int, int]:
         """By job, the id of the gate that it must pass. Most batches have none."""
-        bases = {}
-        for kind in {(job.task, job.options) for job in jobs}:
-            if gate := self._gate_of(*kind):
-                bases[kind] = gate.id(self.change.app, None)
-        if not bases:
-            return {}
-        return {
-            job.id: base ^ (job.limit_key or 0)
-            for job in jobs
-            if (base := bases.get((job.task, job.options))) is not None
-        }
+        gates: dict[int, int] = {}
+        for terms, own in self._gated(jobs):
+            gates.update(zip([job.id for job in own], self._gates_of(terms, own), strict=True))
+        return gates
 
     # Noting where there may be room.
 
@@ -81,8 +65,22 @@ class Limits(Rule):
         self._touch(jobs)
         self._send_to_gates([job for job in jobs if job.gate is None])
 
-    def on_revive(self, jobs: Sequence[Job]) -> None:
+    def on_arrive(self, jobs: Sequence[Job]) -> None:
         self._send_to_gates(jobs)
+
+    on_revive = on_arrive
+
+    def on_redeclare(self, jobs: Sequence[Job]) -> None:
+        expected = self._expected(jobs)
+        moved = [job.id for job in jobs if job.gate != expected.get(job.id)]
+        stale = transitions.peek(self.change, moved)
+        rows = [(job.id, expected.get(job.id)) for job in stale if job.state == RUNNING]
+        rows += [(job.id, None) for job in stale if job.state == SCHEDULED]
+        self.db.update("fusee_job", ["id", "gate"], rows)
+        waiting = [job for job in stale if job.waits_for_room]
+        transitions.let_through(self.change, waiting, with_place=False)
+        self._send_to_gates(waiting)
+        self._touch(jobs)
 
     def _touch(self, jobs: Sequence[Job]) -> None:
         self._touched.update([job.gate for job in jobs if job.gate is not None])
@@ -93,22 +91,27 @@ class Limits(Rule):
             return
         ready = [
             job
-            for job in transitions.peek(self.change, list(gates))
-            if job.state == READY and job.lane_kind != LaneKind.NEW and not self._lacks_key(job)
+            for terms, own in self._gated(transitions.peek(self.change, list(gates)))
+            for job in own
+            if job.state == READY
+            and job.waits_for_room
+            and not terms.lacks_keys(job.limit_key, job.unique_key)
         ]
         self.db.update("fusee_job", ["id", "gate"], [(job.id, gates[job.id]) for job in ready])
         transitions.block(self.change, ready, WaitReason.GATE)
         self._touched.update([gates[job.id] for job in ready])
 
-    def _lacks_key(self, job: Job) -> bool:
-        rules = self.change.catalog.start_rules(self.db, job.task)
-        return job.limit_key is None and rules is not None and rules.task.keyed
-
     def on_leave(self, jobs: Sequence[Job]) -> None:
-        gates = {job.gate for job in jobs if job.gate is not None}
-        if self.change.owner:  # a claim does not show that its job got a new gate while it ran
-            gates.update(self._expected(jobs).values())
-        self._touched |= gates
+        self._touch(jobs)
+        if not self.change.owner:
+            keyless = [job for job in jobs if job.gate is not None and job.limit_key is None]
+        else:  # a claim does not show that its job got a new gate while it ran
+            keyless = [job for job in jobs if job.limit_key is None]
+            for terms, own in self._gated(jobs):
+                self._touched.update(self._gates_of(terms, [job for job in own if not job.gate]))
+        for terms, own in self._gated(keyless):
+            if terms.needs_key and any(map(_may_have_counted, own)):
+                self.change.todos += transitions.review_of(self.change, {job.task for job in own})
 
     def on_time(self) -> None:
         self._touched.update(rates.forget_old(self.change))
@@ -129,59 +132,58 @@ class Limits(Rule):
         gated = [claim for claim in claims if claim.gate is not None or claim.id in expected]
         if not gated:
             return claims
-        placed = [claim for claim in gated if claim.gate == expected.get(claim.id)]
-        locked = self._lock({claim.gate for claim in placed if claim.gate is not None}, wait=False)
-        if not self._rules_are_current():
+        locked = self.change.locks.take(expected.values(), wait=False)
+        if not self.change.locks.are_rules_current:
             self.change.passed_over += len(gated)
             return without(claims, {claim.id for claim in gated})
-        blocked = self._regate([claim for claim in gated if claim.gate != expected.get(claim.id)])
-        gates = {claim.gate: claim for claim in placed if claim.gate in locked}
-        self._count({gate: job for gate, job in gates.items() if gate not in self._usage and gate})
-        starting: Counter[int] = Counter()
-        passed_over = []
+        strays = [claim for claim in gated if claim.gate != expected.get(claim.id)]
+        blocked = self._regate(strays, expected)
+        placed = without(claims, {claim.id for claim in blocked})
+        for terms, own in self._gated(placed):
+            self._count(
+                terms, locked.intersection([claim.gate for claim in own]) - self._room.keys()
+            )
+        room, passed_over = self._room, []
+        starting: dict[int, int] = {}
         for claim in placed:
-            gate = self._gates[claim.task, claim.options]
-            assert gate is not None and claim.gate is not None
-            if claim.gate not in locked:
+            if (gate := claim.gate) is None:
+                continue
+            if gate not in locked:
                 passed_over.append(claim)
-            elif starting[claim.gate] < self._usage[claim.gate].room(gate):
-                starting[claim.gate] += 1
+            elif (count := starting.get(gate, 0)) < room[gate]:
+                starting[gate] = count + 1
             else:
                 blocked.append(claim)
         transitions.block(self.change, blocked, WaitReason.GATE)
         self.change.passed_over += len(passed_over)
         return without(claims, {claim.id for claim in (*blocked, *passed_over)})
 
-    def _regate(self, claims: list[Claim]) -> list[Claim]:
+    def _regate(self, claims: list[Claim], expected: Mapping[int, int]) -> list[Claim]:
         """Gives jobs the gate that they have now. Returns those that must queue there."""
         self._touch(claims)
         for claim in claims:
-            claim.gate = self._gate_id(claim)
+            claim.gate = expected.get(claim.id)
         self.db.update("fusee_job", ["id", "gate"], [(claim.id, claim.gate) for claim in claims])
         return [claim for claim in claims if claim.gate is not None]
 
-    def _rules_are_current(self) -> bool:
-        """An edit may have been committed since this node last looked."""
-        if self._has_latest_rules is None:
-            self._has_latest_rules = self.change.catalog.is_current(self.db)
-        return self._has_latest_rules
-
     def on_claim(self, claims: Sequence[Claim]) -> None:
-        by_gate = defaultdict(list)
-        for claim in claims if self._usage else ():
-            if claim.gate is not None:
-                by_gate[claim.gate].append(claim)
         starts = []
-        for gate_id, own in by_gate.items():
-            usage, gate = self._usage[gate_id], self._gates[own[0].task, own[0].options]
-            if usage.ready >= BATCH:  # more may be waiting only because so many were ready
-                self._touched.add(gate_id)
-            usage.running += len(own)
-            usage.ready -= len(own)
-            if gate and gate.rate:
-                usage.recent_starts += len(own)
-                starts.append(rates.Starts(gate_id, gate.rate, own))
+        for terms, own in self._gated(claims):
+            gates = self._gates_of(terms, own)
+            for gate in gates:
+                self._room[gate] -= 1
+            if terms.gate and terms.gate.rate:
+                by_gate = defaultdict(list)
+                for gate, claim in zip(gates, own, strict=True):
+                    by_gate[gate].append(claim)
+                starts += [
+                    rates.Starts(gate, terms.gate.rate, some) for gate, some in by_gate.items()
+                ]
         rates.charge(self.change, starts)
+        # More may be waiting only because so many were ready.
+        if self._placed and max(self._placed.values()) >= BATCH:
+            full = {gate for gate, count in self._placed.items() if count >= BATCH}
+            self._touched.update(full.intersection([claim.gate for claim in claims]))
 
     def on_unclaim(self, claims: Sequence[Claim]) -> None:
         rates.refund(self.change, claims)
@@ -192,138 +194,142 @@ class Limits(Rule):
         """Only a node in its turn knows enough to do this. Others leave it a todo."""
         if not (self._touched and self.change.owner):
             return
-        # Waiting for a lock while holding others could deadlock with another node.
-        gates = self._lock(self._touched, wait=not self._locks)
+        gates = self.change.locks.take(self._touched, wait=True)
         self._touched -= gates
-        firsts = {job.gate: job for job in self._front(gates, 1) if job.gate is not None}
-        strays = {gate for gate, job in firsts.items() if not self._belongs(job)}
-        self._count({gate: job for gate, job in firsts.items() if gate not in strays})
+        for gate in gates.intersection(self._room):
+            del self._room[gate]
+        firsts = self._front(gates, 1)
+        strays = self._strays(firsts)
+        if strays:
+            firsts = [job for job in firsts if job.id not in strays]
+            self._let_through(
+                self._front(set(strays.values()), _share(BATCH, strays)), may_pass=False
+            )
+        passing = []
+        all_taken: dict[int, Locked] = {}
         by_room = defaultdict(list)
-        all_taken = []
-        for gate_id, job in firsts.items():
-            if gate_id in strays:
-                by_room[BATCH].append(gate_id)
-                continue
-            usage, gate = self._usage[gate_id], self._gates[job.task, job.options]
-            assert gate is not None
-            room = min(usage.room(gate), _MOST_READY)
-            by_room[room - usage.ready].append(gate_id)
-            if 0 < room <= usage.ready:
-                all_taken.append(gate_id)
-        self._evict_strays(all_taken)
+        for terms, own in self._gated(firsts):
+            first_at = dict(zip(self._gates_of(terms, own), own, strict=True))
+            self._count(terms, first_at)
+            for gate, job in first_at.items():
+                room, placed = min(self._room[gate], _MOST_READY), self._placed.get(gate, 0)
+                if room - placed == 1:
+                    passing.append(job)
+                elif room > placed:
+                    by_room[room - placed].append(gate)
+                elif room > 0:
+                    all_taken[gate] = job
+        self._give_way(self._evict_strays(list(all_taken)), all_taken)
+        self._give_places(passing)
         for room, some in by_room.items():
-            if room == 1:
-                self._let_through([firsts[gate] for gate in some])
-            elif room > 1:
-                count = min(room, max(1, 2 * BATCH // len(some)))
-                front = self._front(some, count)
-                self._let_through(front, strays)
-                if count < room and len(front) >= count:
-                    self._touched.update(some)
+            count = _share(room, some)
+            front = self._front(some, count)
+            self._let_through(front, may_pass=True)
+            if count < room and len(front) >= count:
+                self._touched.update(some)
 
-    def _evict_strays(self, gates: list[int]) -> None:
-        """Takes the places from ready jobs whose queue has since been paused or lost its nodes."""
+    def _evict_strays(self, gates: list[int]) -> list[Locked]:
+        """Takes the places from ready jobs whose queue has since been paused or lost its nodes.
+
+        Returns the other ready jobs.
+        """
         if not gates:
-            return
+            return []
         rest = f"INDEXED BY fusee_job_gate WHERE gate IN ? AND state = {READY} LIMIT {_MOST_READY}"
         ready = transitions.select(self.change, rest, gates)
-        strays = [job for job in ready if not self._belongs(job)]
-        locked = transitions.try_lock(self.change, [job.id for job in strays])
+        strays = self._strays(ready)
+        locked = transitions.try_lock(self.change, list(strays))
         evicted = [job for job in locked if job.state == READY]
         transitions.let_through(self.change, evicted, with_place=False)
         if strays:
             self._touched.update(gates)
+        return [job for job in ready if job.id not in strays]
+
+    def _give_way(self, ready: list[Locked], first_at: Mapping[int, Locked]) -> None:
+        """Takes the places from ready jobs that have a lower priority than a blocked one."""
+        outranked = [
+            job.id for job in ready if (job.priority or 0) < (first_at[job.gate or 0].priority or 0)
+        ]
+        locked = transitions.try_lock(self.change, outranked)
+        still_ready = [job for job in locked if job.state == READY and job.gate in first_at]
+        transitions.block(self.change, still_ready, WaitReason.GATE)
 
     def _front(self, gates: Collection[int], count: int) -> list[Locked]:
-        ids = self.db.first_blocked(list(gates), count) if gates else []
-        jobs = transitions.try_lock(self.change, ids)
-        jobs = [job for job in jobs if job.wait_reason == WaitReason.GATE and job.gate in gates]
-        if len(jobs) < len(ids):  # whoever has locked one may leave it as it is
-            self._touched.update(gates)
+        gate_of = gate_lines.first_blocked(self.db, gates, count)
+        jobs = transitions.try_lock(self.change, list(gate_of))
+        jobs = [job for job in jobs if job.wait_reason == _AT_GATE and job.gate == gate_of[job.id]]
+        if len(jobs) < len(gate_of):  # whoever has locked one may leave it as it is
+            found = {job.id for job in jobs}
+            self._touched.update([gate for job, gate in gate_of.items() if job not in found])
         return jobs
 
-    def _belongs(self, job: Locked) -> bool:
-        """Whether this is still its gate, and some live node would start it."""
-        return job.gate == self._gate_id(job) and self.change.catalog.is_covered(
-            self.db, job.lane_facts
-        )
+    def _strays(self, jobs: list[Locked]) -> dict[int, int]:
+        """Those that have another gate now or that no live node would start, each with its gate."""
+        expected, is_covered = self._expected(jobs), self.change.catalog.is_covered
+        unserved = {
+            facts for facts in {job.lane_facts for job in jobs} if not is_covered(self.db, facts)
+        }
+        return {
+            job.id: job.gate
+            for job in jobs
+            if job.gate is not None
+            and (job.gate != expected.get(job.id) or (unserved and job.lane_facts in unserved))
+        }
 
-    def _let_through(self, jobs: list[Locked], strays: Collection[int] = ()) -> None:
-        """At the `strays` gates nothing was counted, so jobs there may only leave."""
-        passing, leaving = [], []
-        for job in jobs:
-            assert job.gate is not None
-            if not self._belongs(job):
-                leaving.append(job)
-                self._touched.add(job.gate)
-            elif job.gate not in strays:
-                passing.append(job)
-                self._usage[job.gate].ready += 1
-        transitions.let_through(self.change, passing, with_place=True)
+    def _let_through(self, jobs: list[Locked], *, may_pass: bool) -> None:
+        """Where nothing was counted, jobs may only leave."""
+        strays = self._strays(jobs)
+        leaving = [job for job in jobs if job.id in strays]
         transitions.let_through(self.change, leaving, with_place=False)
+        self._touched.update(strays.values())
+        if may_pass:
+            self._give_places([job for job in jobs if job.id not in strays])
+
+    def _give_places(self, jobs: list[Locked]) -> None:
+        transitions.let_through(self.change, jobs, with_place=True)
+        self._placed.update([job.gate for job in jobs if job.gate is not None])
 
     # Counting.
 
-    def _lock(self, gates: Iterable[int], *, wait: bool) -> set[int]:
-        """The gates that are locked now. One row stands for many of them."""
-        gates = set(gates)
-        if not self.db.dialect.is_server:
-            return gates
-        if rows := sorted({gate % schema.GATE_ROWS for gate in gates} - self._locks):
-            sql = "SELECT id FROM fusee_gate NOT INDEXED WHERE id IN ? ORDER BY id FOR UPDATE"
-            self._locks.update(self.db.column(sql if wait else f"{sql} SKIP LOCKED", rows))
-            self._has_latest_rules = None
-        return {gate for gate in gates if gate % schema.GATE_ROWS in self._locks}
-
-    def _count(self, job_at: Mapping[int, Job]) -> None:
-        """Reads the usage of locked gates. Each comes with a job, which tells its rate."""
-        if not job_at:
+    def _count(self, terms: Terms, gates: Iterable[int]) -> None:
+        """Reads the usage of locked gates."""
+        if not (gates := list(gates)):
             return
-        usage = {gate: _Usage() for gate in job_at}
+        assert terms.gate is not None
+        limit, rate = terms.gate.limit, terms.gate.rate
+        keyless = terms.gate.id(self.change.app, UNKNOWN_KEY)
+        running: Counter[int] = Counter()
+        for gate in self._placed.keys() & gates:
+            del self._placed[gate]
         for gate, state, count in self.db.query(
             "SELECT gate, state, count(*) FROM fusee_job INDEXED BY fusee_job_gate "
-            f"WHERE gate IN ? AND state <= {RUNNING} GROUP BY gate, state "
-            # A schedule's run is still under way while it is in a durable wait.
-            f"UNION ALL SELECT gate, {RUNNING}, count(*) FROM fusee_wait "
-            "INDEXED BY fusee_wait_gate WHERE gate IN ? GROUP BY gate",
-            list(job_at),
-            list(job_at),
+            f"WHERE gate IN ? AND state <= {RUNNING} GROUP BY gate, state",
+            [*gates, keyless] if terms.needs_key else gates,
         ):
-            if state == RUNNING:
-                usage[gate].running += count
-            else:
-                usage[gate].ready = count
-        rated = {
-            gate_id: gate.rate
-            for gate_id, job in job_at.items()
-            if (gate := self._gates[job.task, job.options]) and gate.rate
-        }
-        for gate, count in rates.recent_starts(self.change, rated).items():
-            usage[gate].recent_starts = count
-        self._usage |= usage
+            (running if state == RUNNING else self._placed)[gate] = count
+        if terms.is_schedule:  # A run is still under way while it is in a durable wait.
+            sql = "SELECT gate FROM fusee_wait INDEXED BY fusee_wait_gate WHERE gate IN ?"
+            running.update(self.db.column(sql, gates))
+        if terms.resources:
+            sql = "SELECT gate FROM fusee_job INDEXED BY fusee_job_gate WHERE gate IN ?"
+            self._placed.update(self.db.column(f"{sql} AND {WAITS_FOR_RESOURCE}", gates))
+        recent = rates.recent_starts(self.change, dict.fromkeys(gates, rate) if rate else {})
+        everywhere = running.pop(keyless, 0)
+        self._room |= dict.fromkeys(gates, room_under(limit, rate, everywhere, 0))
+        for gate in running.keys() | recent.keys():
+            self._room[gate] = room_under(
+                limit, rate, everywhere + running[gate], recent.get(gate, 0)
+            )
 
 
-def regate_running(change: Change, tasks: Collection[str]) -> None:
-    """After their tasks' limits have changed, running jobs count at their new gates."""
-    if not tasks:
-        return
-    db, catalog = change.db, change.catalog
-    catalog.forget()
-    # This waits for the claims that are under way, and later ones see that the rules have changed.
-    db.query("SELECT id FROM fusee_gate NOT INDEXED WHERE id >= 0 ORDER BY id FOR UPDATE")
-    sql = (
-        "SELECT id, task FROM fusee_job INDEXED BY fusee_job_due "
-        f"WHERE {schema.in_state(RUNNING)} AND app = ?"
-    )
-    running = [job for job, task in db.query(sql, change.app) if task in tasks]
-    new_gates = {}
-    for job in transitions.peek(change, running):
-        rules = catalog.start_rules(db, job.task)
-        gate = rules.gate(job.options) if rules else None
-        if job.gate != (gate_id := gate.id(change.app, job.limit_key) if gate else None):
-            new_gates[job.id] = gate_id
-    moving = [job for job in transitions.lock(change, list(new_gates)) if job.state == RUNNING]
-    db.update("fusee_job", ["id", "gate"], [(job.id, new_gates[job.id]) for job in moving])
+def _share(room: int, gates: Collection[int]) -> int:
+    """How many jobs to read at each of the gates, so that one transaction stays short."""
+    return min(room, max(1, 2 * BATCH // len(gates)))
+
+
+def _may_have_counted(keyless: Job) -> bool:
+    """Whether a job that has no key yet may have been running, and so counted against every key."""
+    return isinstance(keyless, Claim) and (keyless.gate is not None or not keyless.keys_only)
 
 
 def gates_after(db: Session, app: str, gate: int) -> tuple[list[int], int | None]:

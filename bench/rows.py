@@ -106,13 +106,31 @@ def busy():
 
 
 def features():
-    for shape in "unique", "limit":
-        yield row(shape, fusee(DRAIN, n=100_000, shape=shape), "per_s", 0.5, plain)
+    yield row("unique", fusee(DRAIN, n=100_000, shape="unique"), "per_s", 0.5, plain)
     # The job that holds the key takes a worker, so there is one more.
     blocked = fusee("throughput.blocked_drain", n=100_000, shape="blocked", workers=3)
     yield row("blocked-key", blocked, "per_s", 0.9, plain)
     yield row("async-10k", fusee(DRAIN, n=10_000, shape="awaiting", ms=100), "seconds", 3)
     yield row("chain-step", fusee("latency.chain"), "p50_ms", 10)
+
+
+def flow():
+    for suffix, system, n, usual in (
+        ("", fusee, 100_000, plain),
+        ("-postgres", fusee_pg, 50_000, plain_pg),
+    ):
+        for shape in "limit", "ordered", "fair", "debounce":
+            for label, keys in ("1", 1), ("1k", 1000), ("100k", 100_000):
+                # With one key, these two allow one job for each commit.
+                jobs = 3000 if keys == 1 and shape in ("limit", "ordered") else max(n, keys)
+                ours = system(DRAIN, n=jobs, shape=shape, keys=keys)
+                yield row(f"{shape}-{label}{suffix}", ours, "per_s", 0.5, usual)
+        wide = system(DRAIN, n=n, shape="resource", limit=10_000)
+        yield row(f"resource{suffix}", wide, "per_s", 0.5, usual)
+        narrow = system(DRAIN, n=10_000, shape="resource", limit=5)
+        yield row(f"resource-5{suffix}", narrow, "per_s", None, usual)
+        tenants = system("latency.other_tenant", n=1_000_000, shape="fair")
+        yield row(f"other-tenant{suffix}", tenants, "p99_ms", 100)
 
 
 def threads():
@@ -247,6 +265,7 @@ USUAL = (
     schedules,
     busy,
     features,
+    flow,
     threads,
     durable,
     php,

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 
-from bench.harness import Workers, job, percentiles, take_runs
+from bench.harness import Failed, Workers, fill, job, percentiles, take_runs
 
 WAITER = """
 import sys, time, fusee
@@ -33,6 +33,28 @@ def start(system, idle=0, **settings):
         cost = workers.idle_cost(idle) if idle else {}
     runs = take_runs(100)
     return percentiles(runs[number][0] - at for number, at in enumerate(sent)) | cost
+
+
+def other_tenant(system, n):
+    """From the enqueue call to the start, for 20 other tenants' jobs while one has `n` waiting."""
+    for first in range(0, n, 10_000):
+        fill(
+            system, [job(number) | {"tenant": 0} for number in range(first, min(n, first + 10_000))]
+        )
+    sent = {}
+    with Workers(system) as workers:
+        workers.finish(1)
+        for tenant in range(1, 21):
+            sent[-tenant] = time.time()
+            system.enqueue([job(-tenant) | {"tenant": tenant}])
+            time.sleep(0.05)
+        time.sleep(1)
+    runs = take_runs()
+    if late := sent.keys() - runs.keys():
+        raise Failed(f"{len(late)} tenants' jobs had not started after a second")
+    if len(runs) >= n:
+        raise Failed("the backlog ran out before the other tenants' jobs were enqueued")
+    return percentiles(runs[number][0] - at for number, at in sent.items())
 
 
 def chain(system, steps=100):

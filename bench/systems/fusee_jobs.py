@@ -88,9 +88,21 @@ if SHAPE == "pydantic":
         record(job.id)
 
     BODIES["pydantic"] = validated
+
+
+def key_of(job: dict) -> int:
+    return job.get("tenant", job["id"] % SETTINGS.get("keys", 1000))
+
+
+if SHAPE == "resource":
+    app.resource("shared", limit=SETTINGS["limit"])
 OPTIONS = {
     "unique": {"unique": True},
-    "limit": {"limit": 1, "key": lambda job: job["id"] % 1000},
+    "limit": {"limit": SETTINGS.get("limit", 1), "key": key_of},
+    "ordered": {"ordered": True, "key": key_of},
+    "fair": {"fair": True, "key": key_of},
+    "debounce": {"debounce": 1e-6, "key": key_of},  # so short that each call is a job
+    "resource": {"uses": "shared"},
     "threaded": {"threaded": True},
     "alone": {"at_most_once": True},  # so that each job takes a turn of its own
 }

@@ -67,6 +67,12 @@ def names(db: Session, app: str) -> list[str]:
     return db.column("SELECT name FROM fusee_task WHERE app = ? ORDER BY name", app)
 
 
+def stored_texts(db: Session, app: str, names: list[str]) -> dict[str, str]:
+    return dict(
+        db.query("SELECT name, spec FROM fusee_task WHERE app = ? AND name IN ?", app, names)
+    )
+
+
 def save(db: Session, app: str, tasks: Sequence[TaskSpec], origin: str) -> set[str]:
     """The names of those that are new or have changed."""
     sql = "SELECT name, origin, spec FROM fusee_task WHERE app = ? AND name IN ?"
@@ -233,7 +239,7 @@ class Catalog:
         """The stored declaration decides, since this node's own may be an older release's."""
         tasks = {name: self.known.get(name) for name in names}
         where = "WHERE app = ? AND name IN ?"
-        for name, spec in db.query(f"SELECT name, spec FROM fusee_task {where}", self.app, names):
+        for name, spec in stored_texts(db, self.app, names).items():
             tasks[name] = decode_task(spec)
         self._rules |= {name: task and StartRules(task) for name, task in tasks.items()}
         where += " AND retired = 0 AND task IS NULL"

@@ -57,6 +57,12 @@ class TaskSpec(NamedTuple):
         """An alias is declared as a task too, but shares its limits and keys with this name."""
         return self.names[0] if self.names else self.name
 
+    @property
+    def start_facts(self) -> object:
+        """All that decides where its jobs wait."""
+        options = opts.only(self.options, (*flow.OPTIONS, *flow.BY_KEY, "key"))
+        return self.own_name, self.keyed, self.gate, options
+
     def gate_for(self, merged: Mapping[str, Any]) -> Gate | None:
         """The gate of one job. `merged` has the job's own options on top of the task's."""
         return self.gate or gates.of_task(self.own_name, self.options, merged)

@@ -14,7 +14,7 @@ from fusee.model.jobs.lanes import decode_placement
 from fusee.model.nodes.hosts import Host, Placement
 from fusee.model.schedules.plans import ON, Plan, plan_of, surviving_edits, switch_of
 from fusee.store import catalog, fleet, resources
-from fusee.store.catalog import DECLARED, RETIRED, STORED, canonical
+from fusee.store.catalog import DECLARED, RETIRED, STORED, canonical, decode_task
 from fusee.store.fleet import Names
 from fusee.store.hosts import known_hosts
 from fusee.store.jobs import control, reviews
@@ -80,9 +80,19 @@ def save(
     change: Change, tasks: Sequence[TaskSpec], schedules: Sequence[ScheduleSpec], origin: str
 ) -> bool:
     """Whether anything changed. The caller has locked the app."""
-    changed = _save_schedules(change, schedules, origin)
-    changed |= catalog.save(change.db, change.app, tasks, origin)
-    reviews.rules_changed(change, changed)
+    before = catalog.stored_texts(change.db, change.app, [task.name for task in tasks])
+    timed = _save_schedules(change, schedules, origin)
+    changed = timed | catalog.save(change.db, change.app, tasks, origin)
+    change.version |= bool(changed)
+    # A review reads every unfinished job of its tasks, so it is kept for those that need one.
+    ruled_anew = {
+        task.name
+        for task in tasks
+        if task.name in changed
+        and task.name in before
+        and (task.name in timed or task.start_facts != decode_task(before[task.name]).start_facts)
+    }
+    reviews.rules_changed(change, ruled_anew)
     return bool(changed)
 
 

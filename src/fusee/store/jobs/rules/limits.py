@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from fusee.model.jobs.gates import UNKNOWN_KEY, room_under
-from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.lanes import LANE_FACTS, Lane
 from fusee.model.jobs.outcome import Claim
 from fusee.model.states import READY, RUNNING, SCHEDULED, WaitReason
 from fusee.store.catalog import Terms
@@ -120,7 +120,16 @@ class Limits(Rule):
         self._touched.update([one.subject for one in todos if one.kind == TodoKind.OPEN_GATE])
         reviewed = [one.subject for one in todos if one.kind == TodoKind.REVIEW_GATE]
         self._touched.update(reviewed)
-        self._evict_strays(reviewed)
+        if reviewed and self._has_unserved(reviewed):
+            self._evict_strays(reviewed)
+
+    def _has_unserved(self, gates: list[int]) -> bool:
+        sql = (
+            f"SELECT DISTINCT {LANE_FACTS} FROM fusee_job INDEXED BY fusee_job_gate "
+            f"WHERE gate IN ? AND state = {READY}"
+        )
+        lanes = self.db.query(sql, gates)
+        return not all(self.change.catalog.is_covered(self.db, tuple(facts)) for facts in lanes)
 
     def unflushed(self) -> list[Todo]:
         return [Todo(TodoKind.OPEN_GATE, gate) for gate in self._touched]

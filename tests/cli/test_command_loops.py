@@ -66,3 +66,20 @@ def test_add_and_edit_turn_a_command_into_a_loop_or_a_poll_and_back(cli):
     cli("add", "mail", "--poll", "true", "--", "true")
     cli("remove", "mail")
     assert "No node knows" in cli("enqueue", "mail.item").err
+
+
+def test_each_passes_over_the_defaults_that_it_cannot_take(cli):
+    defaults = '[defaults]\noverlap = "wait"\nrate = "5/s"\nidle = "9s"\nalert_after = 2\n'
+    (cli.folder / "jobs.toml").write_text(defaults + TOML.replace('idle = "5s"', ""))
+    cli("import", "jobs.toml")
+    found = exported(cli)
+    shared = {"overlap", "rate", "idle", "alert_after"}
+    assert shared & found["mail"].keys() == {"rate", "alert_after"}
+    assert shared & found["crawl"].keys() == {"idle", "alert_after"}
+
+
+def test_a_command_cannot_have_the_name_of_a_polls_jobs(cli):
+    (cli.folder / "jobs.toml").write_text(TOML + '[commands."mail.item"]\ncommand = "true"\n')
+    assert "needs the name 'mail.item'" in cli("import", "jobs.toml", code=2).err
+    cli("add", "mail.item", "--manual", "--", "true")
+    assert "needs the name" in cli("add", "mail", "--poll", "true", "--", "true", code=2).err

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fusee.config.problems import Problem
 from fusee.errors import UsageError
 from fusee.model.commands.repeating import put_together, with_item_specs
-from fusee.model.declarations.tasks import Declarations, ScheduleSpec, TaskSpec
+from fusee.model.declarations.tasks import Declarations, ScheduleSpec, TaskSpec, item_task_name
 from fusee.model.jobs.resources import Resource
 from fusee.model.schedules.plans import command_specs
 
@@ -34,13 +34,23 @@ class Commands:
     resources: list[Resource] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    _names: set[str] = field(default_factory=set)
+    _of_polls: set[str] = field(default_factory=set)  # the names of their jobs' tasks
 
     def add(self, name: str, options: Mapping[str, Any], line: int) -> None:
         try:
             task, schedule = command_specs(name, options)
+            self._claim_names(task)
             self.commands.append(Command(task, schedule, line))
         except UsageError as error:
             self.add_problem(line, error)
+
+    def _claim_names(self, task: TaskSpec) -> None:
+        if "poll" in task.options:
+            self._of_polls.add(item_task_name(task.name))
+        self._names.add(task.name)
+        for name in {task.name, item_task_name(task.name)} & self._of_polls & self._names:
+            raise UsageError(f"A poll needs the name {name!r} for its jobs; rename that command.")
 
     def add_problem(self, line: int, cause: object) -> None:
         self.problems.append(Problem(self.source, line, str(cause)))

@@ -32,6 +32,8 @@ def run(args, attempt):
     write(b"".join(map(line, args.get("first", []))))
     if args.get("child"):
         note("child", subprocess.Popen([sys.executable, "-c", "import time; time.sleep(99)"]).pid)
+    if args.get("mute"):
+        os.closerange(1, 3)
     for _ in range(args.get("beats", 0)):
         write(line({"note": "alive"}))
         time.sleep(0.1)

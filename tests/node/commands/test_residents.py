@@ -85,6 +85,7 @@ def test_a_process_that_misbehaves_fails_at_most_the_job_in_hand(local, declare)
         "cannot be enqueued": {"first": [{"enqueue": {"task": "work", "options": {"dely": 1}}}]},
         "exited with code 9: last words": {"die": 9, "print": "last words"},
         "did not reply": {"die": 0},
+        "closed or redirected": {"mute": True, "hold": "never"},
     }
     harmless = [
         {"print": "\x00\xff\xfe" * 1000, "times": 1000},
@@ -201,6 +202,23 @@ def test_a_process_leaves_when_idle_and_at_a_reload_and_dies_with_its_node(local
     until(lambda: not alive(orphan.pid))
     local.drain()
     assert job.result(0) != orphan.pid
+
+
+@pytest.mark.skipif(os.name != "posix", reason="runs sh")
+def test_secrets_and_the_token_stay_out_of_output_and_replies(local):
+    script = """set -x; while read -r job; do
+        echo "$API_KEY" "$FUSEE_REPLY"
+        echo "$FUSEE_REPLY" "{\\"note\\": \\"$API_KEY\\", \\"error\\": \\"bad key $API_KEY\\"}"
+    done"""
+    (local.folder / "keys.env").write_text("API_KEY=hunter22\n")
+    shop = local.load(
+        f"leak = app.command('leak', {script!r}, resident=True, retry=0, env_file='keys.env')"
+    )
+    jobs = shop.leak.enqueue_many([{}] * 2)
+    local.drain(workers=1)
+    for job in jobs:
+        assert job.error.startswith("bad key") and b"[FUSEE_REPLY]" in job.history[0].output
+        assert "hunter22" not in repr((job.error, job.history))
 
 
 def test_drain_runs_a_resident_command_without_a_node(local, declare):

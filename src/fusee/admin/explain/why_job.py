@@ -14,6 +14,7 @@ from fusee.model.nodes.coverage import Obstacle
 from fusee.model.nodes.hosts import Host
 from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import counted, first_line
+from fusee.store import catalog
 from fusee.store.jobs.durable import steps
 from fusee.store.queries import job_queries, problem_queries, queue_queries, step_queries
 from fusee.store.queries.job_queries import JobRow
@@ -115,6 +116,12 @@ def _running(context: Context, row: JobRow, place: Place) -> Iterator[str]:
                 f"Its attempt has been over for {context.span(held.since)}, but it keeps its place "
                 f"and is not retried until these have ended: {held.by}."
             )
+    task = context.read(lambda db: catalog.find(db, context.app, row.task))
+    if task and task.options.get("resident"):
+        yield (
+            "Its command is resident, so it ends only with a reply. The program must read one line "
+            "and not all of its input, and must print the reply and flush it."
+        )
     attempts = context.read(lambda db: job_queries.attempts(db, row, with_output=False))
     if attempts and (beat := attempts[-1].beat):
         note = f": {attempts[-1].note}" if attempts[-1].note else ""

@@ -9,7 +9,7 @@ from fusee.admin.listings.records import Record, decoded, iso, progress
 from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.calls.masks import mask_of
-from fusee.model.commands.repeating import put_together
+from fusee.model.commands.repeating import ITEMS, put_together
 from fusee.model.declarations.targets import without_secrets
 from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
 from fusee.model.jobs.lanes import Lane, LaneKind
@@ -72,7 +72,9 @@ def get(database: Database, name: str) -> Record:
     # The task has these as they were declared, and an operator may have taken some away.
     options = dict.fromkeys(JOB_OPTIONS) | {"retry": NO_RETRY} | view.row.plan.options
     if task and task.kind == COMMAND and view.row.plan.loops:
-        options = {"idle": None} | put_together(task.options, options)
+        options = {"idle": None, "retry": None} | put_together(
+            opts.only(task.options, ("poll", ITEMS)), options
+        )
     return records(database, [view])[0] | _settings(task, options)
 
 

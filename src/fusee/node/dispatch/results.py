@@ -59,6 +59,7 @@ class Batch:
         """What is left to store once the database has refused this batch's data.
 
         The job has run, and what it leads to stands. Only its text, result and output are dropped.
+        But an attempt whose further jobs cannot be stored has not succeeded.
         """
         cause = first_line(str(error)).encode("ascii", "backslashreplace").decode()
         bare = Batch()
@@ -67,7 +68,10 @@ class Batch:
                 what = "The result" if outcome.kind == kinds.DONE else "Its error"
                 had_text = outcome.result is not None or outcome.error is not None
                 message = f"{what} could not be stored: {cause}" if had_text else None
-                outcome = structs.replace(outcome, result=None, error=message)
+                if outcome.further or outcome.poll_rows:
+                    outcome = Outcome(kinds.FAILED, f"Its jobs could not be stored: {cause}")
+                else:
+                    outcome = structs.replace(outcome, result=None, error=message)
                 bare.attempts.append(
                     structs.replace(attempt, outcome=outcome, beat=None, output=None)
                 )

@@ -4,20 +4,22 @@ import os
 import sys
 import time
 from collections import deque
+from typing import TYPE_CHECKING
 
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Outcome
 from fusee.model.nodes import messages as m
-from fusee.node.keeper import commands
-from fusee.node.keeper.children import Children
+from fusee.node.keeper.children import Child, Children
 from fusee.node.keeper.freezer import Freezer
-from fusee.node.keeper.runs import Runs
 from fusee.node.keeper.worker_starter import WorkerStarter
 from fusee.system.clock import ticks
 from fusee.system.files import access, filelock
 from fusee.system.ipc.channel import Channel, close_handles, open_handle
 from fusee.system.ipc.poller import Poller
 from fusee.system.processes import ledger, signals, spawn, titles, tree
+
+if TYPE_CHECKING:
+    from fusee.node.keeper.runs import Runs
 
 # The keeper reads the ledger once a second. When the supervisor says that a job may have a short
 # deadline, it reads it more often for a while.
@@ -34,6 +36,7 @@ class Keeper:
         self._starts: deque[tuple[m.StartWorker | m.StartCommand, list[int]]] = deque()
         self._watch_until = 0.0
         self._attached = False
+        self._runs: Runs | None = None  # A node that runs no command loads no code for them.
         poller.watch(channel, self._receive)
 
     def _attach(self, order: m.Attach) -> None:
@@ -42,7 +45,6 @@ class Keeper:
         node_ledger.keeper[ledger.SERIAL] = order.serial
         ledger.enter(node_ledger.keeper, os.getpid())
         self._children = Children(order.key, node_ledger)
-        self._runs = Runs(self._poller, self._children, self._channel.send)
         self._freezer = Freezer(self._children, order.freeze_limit)
         self._attached = True
         self._channel.send(m.Attached())
@@ -62,7 +64,7 @@ class Keeper:
                     self._starts.append((order, self._channel.take_handles(m.WORKER_HANDLES)))
                 case m.StartCommand():
                     self._starts.append((order, []))
-                case m.ResidentSlice() | m.Dismiss():
+                case m.ResidentSlice() | m.Dismiss() if self._runs:
                     self._runs.order(order)
                 case m.Terminate():
                     self._terminate(order)
@@ -78,7 +80,7 @@ class Keeper:
         if child and (not order.if_running or child.is_running(order.job)):
             grace = 0 if self._freezer.frozen else order.grace
             self._children.terminate(child, order.outcome, grace, order.job)
-        elif child:
+        elif child and self._runs:
             self._runs.withdraw(order.serial, order.job)
         for start in [start for start in self._starts if start[0].serial == order.serial]:
             self._starts.remove(start)
@@ -96,7 +98,7 @@ class Keeper:
         try:
             child = self._children.add(order.serial, isinstance(order, m.StartWorker))
             if isinstance(order, m.StartCommand):
-                self._runs.start(child, order)
+                self._start_command(child, order)
             else:
                 order.ledger, order.slot = self._children.ledger.path, child.index
                 order.marker = ledger.marker(self._children.key, order.serial)
@@ -107,18 +109,28 @@ class Keeper:
             if child:
                 self._children.remove(child)
             if isinstance(order, m.StartCommand) and not access.is_shortage(error):
+                from fusee.node.keeper import commands
+
                 self._never_started(order.serial, commands.not_started(error, order.options))
             else:
                 self._never_started(order.serial, Outcome(kinds.RETURNED, error.strerror))
+
+    def _start_command(self, child: Child, order: m.StartCommand) -> None:
+        if self._runs is None:
+            from fusee.node.keeper import runs
+
+            self._runs = runs.Runs(self._poller, self._children, self._channel.send)
+        self._runs.start(child, order)
 
     def step(self) -> float:
         """Does what is due, and returns the seconds until it must be called again."""
         exits = spawn.reap()
         if not self._attached:
             return _IDLE
-        children, runs, freezer = self._children, self._runs, self._freezer
+        children, freezer = self._children, self._freezer
         for child in children.note_exits(exits):
-            runs.note_exit(child)
+            if self._runs:
+                self._runs.note_exit(child)
         children.remember_descendants()
         waits = [freezer.check(), _WATCHING if time.monotonic() < self._watch_until else _IDLE]
         if not freezer.frozen:
@@ -126,17 +138,19 @@ class Keeper:
             for _ in range(min(len(self._starts), 32)):
                 self._start(*self._starts.popleft())
             waits += [
-                runs.serve_residents(),
+                self._runs.serve_residents() if self._runs else None,
                 children.check_deadlines(),
                 0 if self._starts else None,
             ]
         for exited in children.finish():
-            runs.report_end(exited)
+            (self._runs.report_end if self._runs else self._channel.send)(exited)
         for notice in children.unkillable():
             self._channel.send(notice)
-        if not self._channel.unsent:  # A stalled supervisor gets only the latest news, later.
-            runs.send_news()
-        waits += [children.seconds_until_due(), runs.seconds_until_news()]
+        if self._runs:
+            if not self._channel.unsent:  # A stalled supervisor gets only the latest news, later.
+                self._runs.send_news()
+            waits.append(self._runs.seconds_until_news())
+        waits.append(children.seconds_until_due())
         return min(wait for wait in waits if wait is not None)
 
     def kill_all(self) -> None:
@@ -144,7 +158,7 @@ class Keeper:
         while self._attached and not tree.kill(self._children.trees(), 1.0):
             spawn.reap()
         spawn.reap()
-        if self._attached:
+        if self._runs:
             self._runs.close()
 
 

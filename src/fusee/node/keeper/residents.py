@@ -34,6 +34,8 @@ from fusee.timing.moments import SECOND
 # Nothing wakes the keeper when a process reads, so it looks: at first often, and then less so.
 _SOONEST_LOOK = 0.001
 _LATEST_LOOK = 0.05
+_TIME_TO_EXIT = 2 * SECOND  # after the end of its output
+_MUTE = "it has closed or redirected its standard output, which carries its replies"
 
 
 class _Slice(NamedTuple):
@@ -61,6 +63,7 @@ class Resident(CommandProcess):
         self._pid_at_last_search = 0
         self._jobs_served = 0
         self._is_leaving = False
+        self._output_ended: float | None = None  # on the job clock
         self._verdict: Outcome | None = None  # it stands once the process is dead
 
     def start(self) -> None:
@@ -121,6 +124,8 @@ class Resident(CommandProcess):
         if waited > limits.UNREAD_SECONDS * SECOND and self._is_job_unread:
             cause = f"the command was ended after {limits.UNREAD_SECONDS} seconds"
             self._end(Outcome(kinds.FAILED, cause))
+        if self._output_ended and self._clock() - self._output_ended > _TIME_TO_EXIT:
+            self._end(commands.broke_protocol(_MUTE))
         is_dying = self.child.kill_at is not None
         waits = []
         for waiting, deadline in self._slices:
@@ -171,6 +176,9 @@ class Resident(CommandProcess):
         before = self.attempt
         super().printed(data)
         return self.attempt not in (None, before) and not self._unwritten
+
+    def note_end_of_output(self) -> None:
+        self._output_ended = self._clock()
 
     def _take(self, pieces: list[bytes | ReplyLine]) -> None:
         """The next job goes out only after all the pieces, since none of them can be about it."""
@@ -272,7 +280,7 @@ class Resident(CommandProcess):
 
     def _end(self, verdict: Outcome) -> None:
         children = self._keeper.children
-        if not self.child.outcome:
+        if not (self.child.outcome or self._exit_outcome):
             self._verdict = self._verdict or verdict
         self._leave("")
         children.terminate(self.child, verdict, self.child.grace)

@@ -89,6 +89,8 @@ class Runs:
             self._poller.forget(pipe)
             self._left.discard(pipe)
             pipe.close()
+            if resident := self._residents.get(serial):
+                resident.note_end_of_output()
         elif data and serial in self._processes:
             self._has_news = True
             return HANDLED if take(data) else None

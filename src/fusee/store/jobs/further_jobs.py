@@ -24,7 +24,7 @@ _CLOCK_MARGIN = SECOND // 10
 
 def insert(change: Change, settled: Sequence[Settled], claimed_at: Callable[[int], int]) -> None:
     for attempt, outcome, after in settled:
-        if outcome.further and after.state != states.CANCELLED:
+        if outcome.further:  # Its work is done, even if its loop was stopped meanwhile.
             _insert_asked_for(change, outcome.further, attempt.claim.meta)
         if outcome.poll_rows and after.state != states.CANCELLED:
             task = item_task_name(attempt.claim.task)

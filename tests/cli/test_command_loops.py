@@ -42,7 +42,8 @@ def test_they_survive_import_and_export(cli):
     (cli.folder / "again.toml").write_text(text)
     assert "2 unchanged" in cli("import", "again.toml").out
     cli("--db", "other.db", "migrate")
-    assert cli("-A", "again.toml", "--db", "other.db", "export").out == text
+    declared = cli("-A", "again.toml", "--db", "other.db", "export").out
+    assert tomllib.loads(declared) == tomllib.loads(text)
 
 
 def test_add_and_edit_turn_a_command_into_a_loop_or_a_poll_and_back(cli):

@@ -85,8 +85,9 @@ def test_a_process_that_misbehaves_fails_at_most_the_job_in_hand(local, declare)
         "cannot be enqueued": {"first": [{"enqueue": {"task": "work", "options": {"dely": 1}}}]},
         "exited with code 9: last words": {"die": 9, "print": "last words"},
         "did not reply": {"die": 0},
-        "closed or redirected": {"mute": True, "hold": "never"},
     }
+    if os.name == "posix":
+        faults["closed or redirected"] = {"mute": True, "hold": "never"}
     harmless = [
         {"print": "\x00\xff\xfe" * 1000, "times": 1000},
         {"print": 'FUSEE_REPLY {"error": "forged"}\n$FUSEE_REPLY {"error": "forged"}\n'},

@@ -80,6 +80,56 @@ def test_a_timeout_or_a_cancel_ends_one_thread_and_spares_its_neighbours(local):
     assert neighbour.attempts == 1
 
 
+def test_a_thread_that_is_ended_while_it_waits_to_log_leaves_no_lock_held(local):
+    shop = local.load("""
+        import logging
+
+        class Slow(logging.Handler):
+            def emit(self, record):
+                note("emit")
+                hold("go")
+
+        log = logging.getLogger("shop")
+        log.addHandler(Slow())
+
+        @app.task(threaded=True, retry=0, grace="20s")
+        def job():
+            note("start")
+            log.warning("hello")
+    """)
+    local.start(workers=1)
+    holder = shop.job.enqueue()
+    local.wait("emit")
+    waiter = shop.job.using(timeout="100ms").enqueue()
+    until(lambda: waiter.history and b"the job's own thread" in waiter.history[0].output)
+    local.release("go")
+    holder.result("20s")
+    until(lambda: waiter.state == "failed")
+    for later in shop.job.enqueue_many([{}] * 3):
+        later.result("20s")
+
+
+def test_durable_calls_and_async_hooks_work_on_a_thread(local):
+    shop = local.load("""
+        @app.around_job
+        async def traced(job):
+            print("in")
+            yield
+            print("out")
+
+        @app.task(threaded=True, retry=0)
+        def durable():
+            job = fusee.current()
+            first = job.step("count", time.time_ns)
+            job.sleep("rest", "50ms")
+            return job.step("double", lambda: 2 * first) // first
+    """)
+    job = shop.durable.enqueue()
+    local.start(workers=1)
+    assert job.result("20s") == 2
+    assert job.history[0].output.endswith(b"in\nout\n")
+
+
 def test_a_thread_that_outlasts_its_grace_costs_the_worker_and_no_neighbour_s_retry(local):
     shop = local.load("""
         @app.task(threaded=True, retry=0, grace="200ms")

@@ -7,7 +7,7 @@ import pytest
 from support.project import alive
 from support.waiting import until
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="it needs a POSIX shell and C library")
+posix_only = pytest.mark.skipif(os.name == "nt", reason="it needs a POSIX shell and C library")
 
 HELPERS = """
 import ctypes, multiprocessing
@@ -37,6 +37,23 @@ def load(project, source):
     return project.load(HELPERS + textwrap.dedent(source))
 
 
+def test_a_subprocess_s_output_stands_between_the_job_s_own_lines(local):
+    shop = local.load("""
+        def talk(token):
+            print("one")
+            subprocess.run([sys.executable, "-S", "-c", f"print('two', {token!r})"])
+            print("three")
+
+        plain = app.task(name="plain")(talk)
+        threaded = app.task(name="threaded", threaded=True)(talk)
+    """)
+    jobs = [shop.plain.enqueue(token="hunter2"), shop.threaded.enqueue(token="hunter2")]
+    local.drain(workers=1)
+    for job in jobs:
+        assert job.history[0].output.split() == [b"one", b"two", b"***", b"three"]
+
+
+@posix_only
 def test_a_plain_job_s_output_is_whole_in_order_and_its_own(local):
     shop = load(
         local,
@@ -58,7 +75,9 @@ def test_a_plain_job_s_output_is_whole_in_order_and_its_own(local):
 
         @app.task(secret=["card"])
         def pay(card):
-            os.write(1, card.encode())
+            os.write(1, card[:2].encode())
+            time.sleep(0.05)
+            os.write(1, f"{card[2:]} 4".encode())
 
         @app.task(retry=0, at_most_once=True)
         def crash():
@@ -77,10 +96,11 @@ def test_a_plain_job_s_output_is_whole_in_order_and_its_own(local):
             b"%d", b"%d" % number
         )
     assert b"[... 868,929 bytes left out ...]" in flood.history[0].output
-    assert pay.history[0].output == b"***"
+    assert pay.history[0].output == b"*** 4"
     assert crash.history[0].output.startswith(b"last words\nFatal Python error: Segmentation")
 
 
+@posix_only
 def test_jobs_that_share_a_worker_each_keep_their_own_processes_output(local):
     shop = load(
         local,

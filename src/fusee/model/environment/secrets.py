@@ -52,10 +52,6 @@ def hide(text: str, values: Collection[str]) -> str:
     return text
 
 
-def hide_in_bytes(data: bytes, values: Collection[str]) -> bytes:
-    return _compiled(tuple(values))[1].sub(HIDDEN.encode(), data) if values else data
-
-
 def hide_in_data(data: Any, values: Collection[str]) -> Any:
     """In each text and number of nested lists and dicts."""
     if not values:

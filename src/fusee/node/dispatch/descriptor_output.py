@@ -11,8 +11,6 @@ from the job that those reports leave running.
 import sys
 from collections.abc import Callable
 
-from fusee.model.calls import masks
-from fusee.model.environment import secrets
 from fusee.model.jobs.outcome import Claim
 from fusee.node.dispatch.results import Results
 from fusee.system.ipc.echo import Echo
@@ -43,10 +41,8 @@ class DescriptorOutput:
             self._poller.forget(self._pipe)
             self._pipe.close()
         elif data:
-            hidden = masks.secrets_of(claim) if claim else secrets.of_process
-            data = secrets.hide_in_bytes(data, hidden)
             if claim:
-                self._results.printed(claim, data)
+                data = self._results.printed_unmasked(claim, data)
             self._echo.write(data.decode(errors="replace"))
 
     def detach(self) -> None:

@@ -5,6 +5,8 @@ from itertools import chain
 from msgspec import structs
 
 from fusee.model import limits
+from fusee.model.calls import masks
+from fusee.model.environment.secrets import StreamMask
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Attempt, Beat, Claim, Hold, Outcome, Streak
 from fusee.model.jobs.output import Chunk, Output, chunks_of
@@ -18,7 +20,7 @@ _DONE = Outcome(kinds.DONE)
 
 
 class _Live:
-    __slots__ = ("beat", "claim", "hold", "output", "stored")
+    __slots__ = ("beat", "claim", "hold", "mask", "output", "stored")
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
@@ -28,6 +30,7 @@ class _Live:
         self.stored = 0  # the offset up to which its output was given to a turn
         self.beat: Beat | None = None
         self.hold: Hold | None = None
+        self.mask: StreamMask | None = None
 
     def bytes(self) -> bytes | None:
         return self.output.kept() or None
@@ -38,6 +41,8 @@ class _Live:
         return Attempt(self.claim, beat=self.beat, chunks=chunks, hold=self.hold)
 
     def complete(self, attempt: Attempt) -> Attempt:
+        if self.mask:
+            self.output.add(self.mask.finish())
         attempt.beat, attempt.output = self.beat, self.bytes()
         attempt.chunks = [] if self.stored else None
         return attempt
@@ -99,6 +104,16 @@ class Results:
 
     def printed(self, claim: Claim, data: bytes) -> None:
         self._of(claim).output.add(data)
+
+    def printed_unmasked(self, claim: Claim, data: bytes) -> bytes:
+        """For what has not passed through the worker's Python. Returns it without its secrets."""
+        live = self._of(claim)
+        if live.mask is None and (secrets := masks.secrets_of(claim)):
+            live.mask = StreamMask(secrets)
+        if live.mask:
+            data = live.mask.feed(data)
+        live.output.add(data)
+        return data
 
     def command_printed(self, claim: Claim, chunks: list[Chunk]) -> None:
         self._of(claim).output.extend(chunks)

@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Iterator
 from functools import cache, partial
 
-from fusee.model.environment import secrets
 from fusee.system.ipc import pipes
 from fusee.system.ipc.pipes import PipeReader
 from fusee.system.ipc.poller import Poller
@@ -68,7 +67,8 @@ class _Reader:
 
 def _copy(job: RunningJob, pipe: PipeReader) -> None:
     if not pipe.ended and (data := pipe.read()):
-        data = secrets.hide_in_bytes(data, job._secrets)
+        if job._secrets:
+            data = job._hide_in_stream(data)
         if not job._has_ended:
             job._report_output(data)
         streams.echo_printed(data, job)

@@ -1,7 +1,6 @@
 """Runs many jobs at once: async ones in the event loop, and threaded ones on threads beside it."""
 
 import asyncio
-import contextlib
 import heapq
 import itertools
 import threading
@@ -196,7 +195,9 @@ class ConcurrentRunner:
         job = entry.job
         if self._link.has_unread_output():
             self._link.wait_until_output_is_read()
-        if job._partial_line or job._mask or job._read_child_output:
+        if job._read_child_output:
+            job._read_child_output()
+        if job._partial_line or job._mask:
             job._finish_output()
         del self.entries[job.id]
         job._has_ended = True
@@ -210,14 +211,12 @@ class ConcurrentRunner:
         self._changed.set()
 
     async def _call_on_thread(self, call: ThreadCall) -> Outcome:
-        """After an interrupt it returns at once, since the thread may be waiting for a process."""
         try:
             self._threads.start(call)
         except RuntimeError as error:
-            call.has_returned = True
+            call.returned.set()
             return Outcome(kinds.RETURNED, str(error), delay=SECOND)
-        with contextlib.suppress(asyncio.CancelledError):
-            await call.done
+        await call.wait()
         return call.outcome
 
     def _watch(self, job: RunningJob) -> None:

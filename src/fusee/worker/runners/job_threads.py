@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -27,8 +28,7 @@ class ThreadCall:
         self.job = job
         self.context = context
         self.outcome = Outcome(kinds.INTERRUPTED)
-        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.has_returned = False
+        self.returned = asyncio.Event()
         self._link = link
         self._lock = threading.Lock()  # It keeps the exception away from the thread's next job.
         self._thread = 0
@@ -41,6 +41,12 @@ class ThreadCall:
                 self._link.interrupt_thread(self._thread)
             self._is_interrupted = True
 
+    async def wait(self) -> None:
+        """After an interrupt it returns at once, since the thread may be waiting for a process."""
+        while not (self.returned.is_set() or self._is_interrupted):
+            with contextlib.suppress(asyncio.CancelledError):  # A neighbour may cancel every task.
+                await self.returned.wait()
+
     def run(self, call_job: CallJob) -> None:
         with contextlib.suppress(Terminated):
             try:
@@ -48,6 +54,8 @@ class ThreadCall:
                     self.outcome = self.context.run(call_job, self.job)
             finally:
                 self._leave()
+        if self._is_interrupted:
+            _release_logging_locks()
 
     def _enter(self) -> bool:
         with self._lock:
@@ -62,6 +70,17 @@ class ThreadCall:
 
 def _take_pending_exception() -> None:
     """Python raises an exception that another thread has sent at the start of any function."""
+
+
+def _release_logging_locks() -> None:
+    """A thread that waits for a handler's lock gets its exception just as it has acquired that.
+
+    Before Python 3.13 the lock then stays held, and every other job that logs would hang.
+    """
+    handlers = [reference() for reference in vars(logging)["_handlerList"].copy()]
+    for lock in (vars(logging)["_lock"], *(handler.lock for handler in handlers if handler)):
+        while getattr(lock, "_is_owned", bool)():
+            lock.release()
 
 
 class _Thread:
@@ -119,7 +138,4 @@ class JobThreads:
     def _collect(self) -> None:
         self._is_loop_woken = False
         while self._returned:
-            call = self._returned.popleft()
-            call.has_returned = True
-            if not call.done.cancelled():
-                call.done.set_result(None)
+            self._returned.popleft().returned.set()

@@ -121,7 +121,9 @@ async def end_all(leftovers: Leftovers, call: ThreadCall | None = None) -> None:
             # A second cancel would cut its cleanup short, so that waits until the grace is over.
             if task not in _shielded and (not task.cancelling() or leftovers.is_grace_over):
                 task.cancel()
-        if not leftovers.step(tasks=len(ending), is_in_call=bool(call and not call.has_returned)):
+        if not leftovers.step(
+            tasks=len(ending), is_in_call=bool(call and not call.returned.is_set())
+        ):
             return
         if ending:
             _, ending = await asyncio.wait(ending, timeout=POLL_INTERVAL)

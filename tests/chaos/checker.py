@@ -15,6 +15,7 @@ LOST, OVERLAP, STUCK, NOT_RERUN, NO_REASON = PROMISES = (
     "At least once",
     "Always a reason",
 )
+MISPLACED = "Only where it may run"
 
 
 class Breach(NamedTuple):
@@ -29,6 +30,7 @@ def check(ledger, store, schedules, poison_exit):
         *_lost(ledger, store),
         *overlaps(ledger),
         *_stale(ledger, store),
+        *_misplaced(ledger),
         *_stuck(store, schedules),
         *_endings(ledger, store, poison_exit),
         *_reasons(ledger, store),
@@ -92,6 +94,11 @@ def _stale(ledger, store):
     yield from (Breach(OVERLAP, f"two had the token {t}") for t, n in tokens.items() if n > 1)
 
 
+def _misplaced(ledger):
+    for copy in ledger.trespassers:
+        yield Breach(MISPLACED, f"{copy.name} began on {copy.node}", copy.lines[0])
+
+
 def _stuck(store, schedules):
     for job in store.unfinished:
         if job.owner or job.task not in schedules:  # one fired at the very end may still wait
@@ -138,6 +145,8 @@ def _skips(store, schedules):
     A step back of the clock makes some times due again, and the store records how many.
     """
     for name, created, cursor in store.schedules:
+        if f"{name}@node1" in schedules:  # each host's copy has the times
+            continue
         times = (cursor - created - 1) // round(schedules[name] * 1_000_000)
         times += sum(e.times for e in store.events if (e.subject, e.kind) == (name, "clock"))
         jobs = sum(job.task == name for job in store.history + store.unfinished)

@@ -14,7 +14,7 @@ from chaos import clock, ledger
 from chaos.stage import send
 from fusee.admin.operations import daemons
 from fusee.daemon import pidfile
-from fusee.errors import FuseeError
+from fusee.errors import DatabaseError, FuseeError
 
 PATIENCE = 60  # for what should take a second or two, on a machine that may be very busy
 
@@ -182,6 +182,24 @@ def restart(draw):
     until(lambda: not alive(old.pid), PATIENCE, f"the old {node.name} to finish its jobs")
     old.wait()
     return True
+
+
+@fault(3, "nodes", [PROCESSES, NETWORK])
+def maintenance(draw):
+    """Once `wait` has returned, nothing may begin on that host until it is resumed."""
+    from chaos.workload import app  # it reads the environment
+
+    def succeeds(call):
+        with contextlib.suppress(DatabaseError):  # another fault has taken the database away
+            call()
+            return True
+
+    host = draw.actor.name
+    until(lambda: succeeds(lambda: app.pause_all(host=host, wait=True)), PATIENCE, "a quiet host")
+    ledger.write("quiet", host)
+    time.sleep(draw.seconds)
+    ledger.write("resuming", host)
+    until(lambda: succeeds(lambda: app.resume_all(host=host)), PATIENCE, "maintenance to end")
 
 
 @fault(10, "connected", [NETWORK], needs_server=True)

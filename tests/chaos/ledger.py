@@ -8,7 +8,8 @@ needed to compare them. A copy of a job is named JOB.ATTEMPT.PID.
     end COPY                     accepted TICKET JOB        also: unsure TICKET, refused TICKET
     edge KIND NODE               edge-over KIND NODE        while only the token guards that node
     clock SECONDS                killed PID                 a supervisor
-    fault NUMBER KIND NODE
+    fault NUMBER KIND NODE       placed COPY NODE           it may run only there
+    quiet NODE                   resuming NODE              its maintenance, once nothing runs
 """
 
 import contextlib
@@ -69,6 +70,8 @@ class Ledger:
         self.holdings = defaultdict(list)  # by key; each copy holds its own job
         self.accepted, self.unsure, self.refused = {}, set(), set()
         self.killed, self.faults = [], []
+        self.trespassers = []  # copies that began on the wrong host, or on one in maintenance
+        self._quiet = set()
         self._edges = defaultdict(int)
         for number, line in enumerate(text.splitlines(), 1):
             self._read(number, *line.split())
@@ -79,6 +82,14 @@ class Ledger:
                 job, attempt, _ = map(int, name.split("."))
                 copy = self.copies[name] = Copy(name, job, attempt, node)
                 self.holdings[f"job:{job}"].append(Holding(copy, number, 1))
+                if node in self._quiet:
+                    self.trespassers.append(copy)
+            case "placed", name, node if self.copies[name].node != node:
+                self.trespassers.append(self.copies[name])
+            case "quiet", node:
+                self._quiet.add(node)
+            case "resuming", node:
+                self._quiet.discard(node)
             case "take", name, key, room, token:
                 self.holdings[key].append(Holding(self.copies[name], number, int(room), int(token)))
             case "end", name:

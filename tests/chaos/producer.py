@@ -23,6 +23,7 @@ def produce(rng, ticket):
         (2, lambda: w.untidy.enqueue(ticket)),
         (8, lambda: w.parent.enqueue(ticket, seconds)),
         (8, lambda: w.awaiting_parent.enqueue(ticket, seconds)),
+        (8, lambda: w.placed.using(hosts=w.HOSTS[key]).enqueue(ticket, seconds, w.HOSTS[key])),
         (5, lambda: w.flaky.enqueue(ticket)),
         (1, lambda: w.poison.enqueue(ticket)),
         (10, lambda: w.limited.enqueue(ticket, seconds)),

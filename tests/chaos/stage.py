@@ -35,6 +35,7 @@ class Actor:
         self._stage = stage
         self._env = stage.env | {
             "CHAOS_NODE": name,
+            "FUSEE_HOST": name,
             "FUSEE_DB": self.proxy.url_for(stage.url) if self.proxy else stage.url,
             # With a folder of its own it is another machine, and only its lease tells of it.
             "FUSEE_STATE_DIR": str(stage.disk.path / name),

@@ -3,7 +3,7 @@
 import pytest
 
 from chaos import checker
-from chaos.checker import LOST, NO_REASON, NOT_RERUN, OVERLAP, STUCK
+from chaos.checker import LOST, MISPLACED, NO_REASON, NOT_RERUN, OVERLAP, STUCK
 from chaos.ledger import Ledger
 from chaos.records import ROWS, Records
 from fusee.model.states import DONE, FAILED, RUNNING
@@ -39,6 +39,8 @@ def test_a_job_that_was_cut_off_and_ran_again_breaks_nothing():
         (OVERLAP, {"lines": f"{RERUN}; step 1.1.7"}),
         (OVERLAP, {"history": [JOB._replace(result='"1.1.7"')]}),
         (STUCK, {"unfinished": [ROWS["unfinished"](2, "plain", RUNNING, 1, 4)]}),
+        (MISPLACED, {"lines": f"{RERUN}; placed 1.2.8 a"}),
+        (MISPLACED, {"lines": f"quiet b; {RERUN}; resuming b"}),
         (STUCK, {"owners": [ROWS["owners"](4, 99)]}),
         (NOT_RERUN, {"lines": RERUN.removesuffix("; end 1.2.8")}),
         (NOT_RERUN, {"history": [JOB._replace(task="once")]}),

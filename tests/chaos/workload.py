@@ -18,6 +18,8 @@ STEP = 0.05
 LEASE = 2
 POISON_EXIT = 77
 SCHEDULES = {"skipping": 0.5, "waiting": 1.0}  # seconds between their times
+HOSTS = ("node1", "node2", "node3")
+SCHEDULES |= {f"rotating@{host}": 2.0 for host in HOSTS}
 SOON = fusee.Fixed(0.1, retries=1000)
 
 clock.follow()
@@ -33,6 +35,10 @@ class Run:
 
     def take(self, key, room=1, token=0):
         ledger.write("take", self.name, key, room, token)
+        return self
+
+    def belongs_on(self, host):
+        ledger.write("placed", self.name, host)
         return self
 
     def steps(self, seconds):
@@ -56,6 +62,11 @@ def quick(ticket):
 @app.task(name="plain")
 def plain(ticket, seconds):
     return Run().work(seconds)
+
+
+@app.task(name="placed")
+def placed(ticket, seconds, host):
+    return Run().belongs_on(host).work(seconds)
 
 
 @app.task(name="awaiting")
@@ -163,6 +174,12 @@ def skipping():
 @app.schedule(every=SCHEDULES["waiting"], overlap="wait", on_error="continue")
 def waiting():
     return Run().take("schedule:waiting").work(0.6)
+
+
+@app.schedule(every=SCHEDULES["rotating@node1"], each_host=True, on_error="continue")
+def rotating():
+    name = fusee.current().task
+    return Run().belongs_on(name.partition("@")[2]).take(f"schedule:{name}").work(0.1)
 
 
 def serve():

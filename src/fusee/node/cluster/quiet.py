@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from fusee.node.cluster.lease_expiry import LeaseExpiry
+from fusee.system.clock import lease_clock
 from fusee.errors import FuseeError
 from fusee.model.nodes.hosts import EVERY_HOST, check_host
 from fusee.node.cluster.membership import is_gone
@@ -23,14 +25,15 @@ class Activity(NamedTuple):
     jobs: list[RunningJob]
 
 
-def _read(db: Session, database: Database, host: str | None) -> Activity:
+def _read(db: Session, database: Database, host: str | None, leases: LeaseExpiry) -> Activity:
     live = live_nodes.read(db, database.app, partial(is_gone, database))
+    # A lease that has run out proves nothing just after an outage, when frozen jobs go on.
+    dead = leases.see(live.nodes, live.now, lease_clock()) if db.dialect.is_server else set()
     maintenance = live.coverage.maintenance
     nodes = {
         node.id: settings
         for node in live.nodes
-        if host in (None, (settings := node.settings).host)
-        and not live_nodes.has_lost_lease(db, node, live.now)
+        if host in (None, (settings := node.settings).host) and node.id not in dead
     }
     # The jobs are read last: a node that had said so by then has claimed nothing since.
     return Activity(
@@ -53,9 +56,10 @@ def wait(
     """
     host = None if host is None else check_host(host, "The host")
     caller = str(own_job or os.environ.get("FUSEE_JOB_ID"))
+    leases = LeaseExpiry()
     told: list[RunningJob] = []
     while True:
-        activity = database.read(lambda db: _read(db, database, host))
+        activity = database.read(lambda db: _read(db, database, host, leases))
         if not activity.is_paused:
             raise FuseeError(
                 "The maintenance ended before the running jobs did, and jobs start again. "

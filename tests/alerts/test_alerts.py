@@ -307,6 +307,23 @@ def test_work_that_cannot_start_alerts_once_over_two_nodes_and_recovers(project)
     assert sorted(told(project)[3:]) == [("recovered", "misspelt"), ("recovered", "videos")]
 
 
+def test_a_host_with_no_node_alerts_unless_it_is_in_maintenance(local):
+    backup = 'app.command("backup", "true", cron="0 0 1 1 *", hosts="beta")'
+    shop = local.load(TELL + with_grace(0.3) + backup)
+    beta = local.start(env={"FUSEE_HOST": "beta"})
+    shop.app.pause_all(host="beta")
+    shop.app.schedules["backup"].edit(overdue="0.5s")
+    beta.stop()
+    local.start(env={"FUSEE_HOST": "alpha"})
+    let_nodes_look()
+    assert told(local) == []
+    shop.app.resume_all()
+    local.wait("alert", count=2)
+    assert sorted(told(local)) == [("no host", "beta"), ("overdue", "backup")]
+    local.start(env={"FUSEE_HOST": "beta"})
+    local.wait("alert", "recovered", "beta")
+
+
 def test_a_queue_that_gets_its_node_within_the_grace_sends_no_alert(local):
     shop = local.load(TELL + with_grace(60))
     local.start(queues="default")

@@ -8,6 +8,7 @@ from support.waiting import until
 import fusee
 from fusee.admin.explain import health
 from fusee.node.cluster import quiet
+from fusee.timing.moments import SECOND
 
 
 def test_nothing_starts_until_its_end_and_then_missed_applies(site):
@@ -80,6 +81,18 @@ def test_the_time_in_maintenance_does_not_count_as_overdue(one_site):
     assert site.problems() == []
     site.advance("2m")
     assert site.problems() == [("overdue", "sync")]
+
+
+@pytest.mark.parametrize("ending", ["by hand", "by time"])
+def test_a_step_back_of_the_clock_does_not_bring_it_back(site, ending):
+    work, node = site.app.task(name="work")(lambda: None), site.start("alpha")
+    site.app.pause_all(until="10m" if ending == "by time" else None)
+    site.advance("11m")
+    site.app.resume_all()
+    node.work()
+    site.app.store.advance_clock(-300 * SECOND)
+    work.enqueue()
+    assert node.work() == ["work"]
 
 
 def test_waiting_is_not_over_until_each_node_has_seen_the_pause(site, monkeypatch):

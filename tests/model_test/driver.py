@@ -94,8 +94,10 @@ class Stage:
         app.played = {}
         for name, numbers in program.RESOURCES[release].items():
             app.resource(name, **numbers)
+        if not program.COPIES.keys().isdisjoint(tasks):
+            app.command(program.TEMPLATE, retry=retry, each_host=True, **program.ROTATE)
         for name in tasks:
-            if (options := program.RELEASES[release].get(name)) is None:
+            if (options := program.RELEASES[release].get(name)) is None or name in program.COPIES:
                 continue
             if "command" in options:
                 task = app.command(name, retry=retry, **options)
@@ -153,7 +155,7 @@ class PlayedNode:
     def receive(self, claim):
         """A real worker's code computes keys and refuses arguments. Other jobs run until told."""
         self.running[claim.id] = claim
-        if self.registry.handlers[claim.task].function:
+        if claim.task not in program.COPIES and self.registry.handlers[claim.task].function:
             job = RunningJob(None, structs.replace(claim, start_by=None), JobRules())
             outcome = Calls(self.registry, None).call(job)
             if outcome.kind != kinds.DONE:
@@ -528,9 +530,7 @@ class Driver:
     def resume_all(self):
         self.tell("all maintenance is ended")
         self.operator.resume_all()
-        reference = self.reference
-        for host, end in reference.maintenance.items():
-            reference.maintenance[host] = min(end, reference.now)
+        self.reference.maintenance.clear()
         self._observe(())
 
     def set_resource(self, name, numbers):
@@ -550,6 +550,14 @@ class Driver:
         self.operator.schedules[name].edit(**changes)
         self.reference.edit(name, changes)
         self._observe(_WAITS)
+
+    def edit_template(self, changes):
+        self.tell(program.TEMPLATE, "is edited:", changes)
+        self.operator.schedules[program.TEMPLATE].edit(**changes)
+        self.reference.template_edits |= changes
+        for name in self.reference.schedules.keys() & program.COPIES:
+            self.reference.edit(name, changes)
+        self._observe(_END)
 
     def trigger(self, name):
         reference, job_id = self.reference, self.operator.schedules[name].trigger().id

@@ -137,7 +137,7 @@ class History(RuleBasedStateMachine):
     def _call(self, release=None, *, may_wait=True, in_workflow=False):
         """Without a release, the caller has no code and may name anything."""
         known = program.RELEASES[release] if release else program.EVERY_TASK
-        task = self.pick([task for task in self.theme.tasks if task in known])
+        task = self.pick([one for one in self.theme.tasks if one in known.keys() - program.COPIES])
         options = {
             name: self.pick(values)
             for name, values in program.CALL_OPTIONS.items()
@@ -385,13 +385,17 @@ class History(RuleBasedStateMachine):
     @step(_has_schedules)
     def edit(self):
         name, option = self._schedule(), self.pick([o for o in program.EDITS if o != "group"])
-        self.driver.edit(name, {option: self.pick(program.EDITS[option])})
+        changes = {option: self.pick(program.EDITS[option])}
+        if name not in program.COPIES:
+            self.driver.edit(name, changes)
+        elif option != "hosts":
+            self.driver.edit_template(changes)
 
     @step(_has_schedules)
     def regroup(self):
         """Schedules whose runs may overlap would disagree with the others on the group's limit."""
         reference, group = self.driver.reference, self.pick(program.EDITS["group"])
-        for name in reference.schedules:
+        for name in [name for name in reference.schedules if name not in program.COPIES]:
             if reference.task_options(name)["overlap"] != "allow" and not self._one_in(4):
                 self.driver.edit(name, {"group": group})
 

@@ -15,7 +15,13 @@ def by_number(n=0, **others):
 _BREAKS = ["9:05-9:25", "9:45-10:15", "10:45-11:15", "11:45-12:15"]
 _OPEN_HOURS = ["8:55-9:15", "9:55-10:35", "11:25-12:05"]
 
+# The app declares only this one. The reference knows only each host's copy of it.
+TEMPLATE = "rotate"
+ROTATE = {"command": "never started", "every": 600, "overlap": "wait", "on_error": "halt"}
+COPIES = {f"{TEMPLATE}@{host}": ROTATE | {"hosts": [host]} for host in HOSTS}
+
 OLD = {
+    **COPIES,
     "plain": {},
     "careful": {"at_most_once": True},
     "single": {"unique": True, "aliases": ["sole"]},
@@ -118,6 +124,7 @@ THEMES = {
     "fairness": Theme(("tenants", "plain"), ("priority",)),
     "debounce": Theme(("search",), ("expires", "debounce_max")),
     "flow": Theme(("busy", "events", "pusher"), ("uses", "fair", "ordered", "limit", "after")),
+    "each host": Theme(("plain", *COPIES), ("maintenance",)),
     "groups": Theme(("backup", "vacuum"), ()),
     "windows": Theme(("report", "refresh"), ()),
     "everything": Theme(tuple(EVERY_TASK), ("after", "unique", "expires")),

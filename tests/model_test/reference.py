@@ -136,6 +136,7 @@ class Reference:
         self.nodes = []  # in the order in which they loaded their code
         self.declared = {task: program.EVERY_TASK[task] for task in tasks}
         self.schedules = {}
+        self.template_edits = {}  # a host that comes later gets them too
         self.paused = set()
         self.hosts = set()  # that have had a node
         self.maintenance = {}  # when it ends, by host; None stands for all
@@ -312,7 +313,10 @@ class Reference:
 
     def _redeclare(self, name, new):
         if name not in self.schedules:
-            if new:
+            if name in program.COPIES:
+                if new["hosts"][0] in self.hosts:
+                    self.schedules[name] = Schedule(self.now, self.now, dict(self.template_edits))
+            elif new:
                 self.schedules[name] = Schedule(self.now, self.now)
             return
         schedule, old = self.schedules[name], self.declared[name]
@@ -487,6 +491,7 @@ class Reference:
     def step_back(self, length):
         """A wait that was given as a duration then lasts its own length at most."""
         before, self.now = self.now, self.now - length
+        self.maintenance = {host: end for host, end in self.maintenance.items() if end > before}
         for job in self.unfinished():
             job.has_seen_step_back = True
             if (job.is_released and job.due <= before) or job.waits_for is WaitReason.DEBOUNCE:

@@ -54,7 +54,7 @@ def test_an_edited_group_is_ignored(monkeypatch, broken_promise):
         return of_schedule(name, plan._replace(options=plan.options | {"group": None}))
 
     monkeypatch.setattr(StartRules, "of_schedule", without_group)
-    assert broken_promise("groups") == "limit"
+    assert broken_promise("groups") in ("limit", "resource")  # a group is both
 
 
 def test_a_duplicate_keeps_its_expiry(monkeypatch, broken_promise):

@@ -88,6 +88,9 @@ class Knowledge:
             self._member.reassert(self._declared, self._release)
             self._is_behind_a_departure = False
             found = self._member.database.read(self._look)
+        if self._maintenance.periods and self._member.catalog.maintenance.expired:
+            self._member.change_and_log(maintenance.close_expired)
+            found = self._member.database.read(self._look)
         if self.is_paused != self._has_said_it_is_paused:
             self._say_whether_paused()
         return found

@@ -11,6 +11,7 @@ OPEN_END = 1 << 62  # It lasts until a person ends it.
 class Period(NamedTuple):
     began: int
     ends: int
+    is_closed: bool = False  # It is known to be over, so no step back of the clock reopens it.
 
 
 class Maintenance(NamedTuple):
@@ -26,8 +27,17 @@ class Maintenance(NamedTuple):
     def current(self) -> dict[str, Period]:
         return {host.name: one for host, one in self.periods.items() if self.is_on(one)}
 
+    @property
+    def expired(self) -> list[str]:
+        """The hosts whose period has run out, and has yet to be closed."""
+        return [
+            host.name
+            for host, period in self.periods.items()
+            if not (period.is_closed or self.is_on(period))
+        ]
+
     def is_on(self, period: Period | None) -> bool:
-        return period is not None and self.now < period.ends
+        return period is not None and not period.is_closed and self.now < period.ends
 
     def period_of(self, host: str) -> Period | None:
         """Its own or that of all hosts, whichever ends last."""
@@ -53,12 +63,17 @@ class Maintenance(NamedTuple):
         periods = [period for host in able if (period := self.period_of(host.name))]
         if len(periods) < len(able):
             return None
-        shared = Period(max(one.began for one in periods), min(one.ends for one in periods))
-        return shared if shared.began < shared.ends else None
+        first_to_end = min(periods, key=_end)
+        began = max(one.began for one in periods)
+        return first_to_end._replace(began=min(began, first_to_end.ends))
 
 
 NO_MAINTENANCE = Maintenance(0, {})
 
 
 def _last_to_end(periods: Sequence[Period]) -> Period | None:
-    return max(periods, key=lambda period: period.ends, default=None)
+    return max(periods, key=_end, default=None)
+
+
+def _end(period: Period) -> tuple[bool, int]:
+    return not period.is_closed, period.ends

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from fusee.node.cluster.lease_expiry import LeaseExpiry
-from fusee.system.clock import lease_clock
 from fusee.errors import FuseeError
 from fusee.model.nodes.hosts import EVERY_HOST, check_host
+from fusee.node.cluster.lease_expiry import LeaseExpiry
 from fusee.node.cluster.membership import is_gone
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import live_nodes, queue_queries
 from fusee.store.queries.queue_queries import RunningJob
+from fusee.system.clock import lease_clock
 
 _POLL_SECONDS = 0.1
 

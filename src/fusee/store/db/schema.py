@@ -254,7 +254,7 @@ HOSTS = (
     ),
     Table(
         "fusee_maintenance",  # the last period of each host, or of all
-        {"app": _WORD, "host": _WORD, "began": _INT, "ends": _INT},
+        {"app": _WORD, "host": _WORD, "began": _INT, "ends": _INT, "closed": _COUNT},
         "app, host",
     ),
 )

@@ -14,11 +14,11 @@ from fusee.timing.moments import SECOND
 
 
 def read(db: Session, app: str, now: int) -> Maintenance:
-    rows = db.query("SELECT host, began, ends FROM fusee_maintenance WHERE app = ?", app)
+    rows = db.query("SELECT host, began, ends, closed FROM fusee_maintenance WHERE app = ?", app)
     known = known_hosts.listed(db, app) if rows else {}
     periods = {
-        known[name].host if name in known else Host(name): Period(began, ends)
-        for name, began, ends in rows
+        known[name].host if name in known else Host(name): Period(began, ends, bool(closed))
+        for name, began, ends, closed in rows
     }
     return Maintenance(now, periods)
 
@@ -32,7 +32,7 @@ def begin(change: Change, host: str | None, until: Duration | datetime | None) -
         raise UsageError("The maintenance would be over at once; give an end in the future.")
     under_way = read(db, app, now).current.get(name)
     period = Period(under_way.began if under_way else now, min(ends or OPEN_END, OPEN_END))
-    db.upsert("fusee_maintenance", ["app", "host", "began", "ends"], [(app, name, *period)])
+    _save(change, name, period)
     length = f", for {format_duration(round((ends - now) / SECOND))}" if ends else ""
     change.note("", "paused", f"maintenance began on {_in_words(name)}{length}")
     change.signals = True
@@ -53,11 +53,23 @@ def end(change: Change, host: str | None) -> bool:
         names = [name] if name in names else []
     if names:
         # The rows stay, since the time in maintenance does not count against `overdue`.
-        sql = "UPDATE fusee_maintenance SET ends = ? WHERE app = ? AND host IN ?"
+        sql = "UPDATE fusee_maintenance SET ends = ?, closed = 1 WHERE app = ? AND host IN ?"
         db.execute(sql, now, app, names)
         change.note("", "resumed", f"maintenance ended on {', '.join(map(_in_words, names))}")
         change.signals = True
     return bool(names)
+
+
+def close_expired(change: Change) -> None:
+    sql = "UPDATE fusee_maintenance SET closed = 1 WHERE app = ? AND closed = 0 AND ends <= ?"
+    if change.db.execute(sql, change.app, change.now):
+        change.note("", "resumed", "maintenance has come to the end of its time")
+        change.signals = True
+
+
+def _save(change: Change, host: str, period: Period) -> None:
+    row = (change.app, host, period.began, period.ends, 0)
+    change.db.upsert("fusee_maintenance", ["app", "host", "began", "ends", "closed"], [row])
 
 
 def _in_words(host: str) -> str:
@@ -68,6 +80,6 @@ def hand_over(change: Change, old: str, new: str | None) -> None:
     """A host that is renamed stays in maintenance. With None, it has gone."""
     db, app = change.db, change.app
     if new and (period := read(db, app, change.now).current.get(old)):
-        db.upsert("fusee_maintenance", ["app", "host", "began", "ends"], [(app, new, *period)])
+        _save(change, new, period)
     db.execute("DELETE FROM fusee_maintenance WHERE app = ? AND host = ?", app, old)
     change.signals = True

@@ -38,6 +38,20 @@ def test_a_job_runs_only_where_its_hosts_match_whatever_way_it_came_in(site):
     assert (web.work(), gpu.work()) == ([], ["train"])
 
 
+def test_a_failure_handler_and_a_polls_rows_keep_to_the_same_hosts(one_site):
+    app = one_site.app
+    train = task(app, "train", hosts="gpu", retry=0)
+    train.on_failure(name="tidy")(lambda job: None)
+    app.poll(list, name="rows", hosts="gpu", enabled=False)(lambda row: None).enqueue(1)
+    other, gpu = one_site.start("web1"), one_site.start("gpu")
+    train.enqueue()
+    assert other.work() == []
+    gpu.end(gpu.claim(), kinds.FAILED)
+    gpu.turns.claims = False
+    gpu.claim()
+    assert other.work() == [] and len(app.jobs(task="tidy", host="gpu")) == 1
+
+
 def test_every_run_shows_its_host_after_its_node_has_gone(site):
     work = task(site.app, "work", retry=fusee.Fixed("1h"))
     alpha, beta = site.start("alpha"), site.start("beta")

@@ -14,7 +14,17 @@ from fusee.model.declarations.handler import Function, Handler
 from fusee.model.declarations.tasks import JobRules
 from fusee.timing.typed import shown
 
-_OPTIONS = ("name", "retry_on", "queue", "priority", "limit", "rate", "threaded", *JobRules._fields)
+_OPTIONS = (
+    "name",
+    "retry_on",
+    "queue",
+    "hosts",
+    "priority",
+    "limit",
+    "rate",
+    "threaded",
+    *JobRules._fields,
+)
 
 
 def add_failure_handler(
@@ -37,7 +47,7 @@ def add_failure_handler(
         ) from None
     name = values.get("name") or declaring.default_name(function)
     # The nodes that run the task also run its handler.
-    options = {**opts.only(of.spec.options, ["queue"]), **values}
+    options = {**opts.only(of.spec.options, ["queue", "hosts"]), **values}
     handler = declaring.make_handler(_given_the_job(app, function), name, options)
     handler.returned_by = function
     app.registry.add(handler)

@@ -72,6 +72,16 @@ def test_a_row_whose_job_ends_during_the_poll_gets_no_second_job(project):
     assert len(list(project.app.jobs(task="mail.item"))) == 1
 
 
+@posix
+def test_a_polls_jobs_keep_their_order_for_each_key(app, clock_of, tmp_path):
+    rows = "".join(f'{{"id":{n},"to":"{to}"}}\n' for n, to in enumerate("aab"))
+    (tmp_path / "rows").write_text(rows)
+    send = """read -r row; echo "$row" >> sent; case $row in *0*) exit 1; esac"""
+    app.command("mail", send, poll="cat rows", every="1h", key="to", ordered=True, cwd=tmp_path)
+    clock_of(app)
+    assert lines(tmp_path / "sent") == rows.splitlines()[::2]  # The second waits for a retry.
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -82,6 +92,7 @@ def test_a_row_whose_job_ends_during_the_poll_gets_no_second_job(project):
         ({"poll": "a", "loop": 1}, "both poll and loop"),
         ({"poll": "a", "cron": "@daily"}, "A loop has no cron"),
         ({"poll": "a", "unique": True}, "poll_key"),
+        ({"poll": "a", "debounce": 1}, "drop debounce"),
         ({"poll": "a", "resident": True, "stdin": "x"}, "leave out stdin"),
         ({"stop_at": "19:00"}, "no time"),
         ({"every": "1m", "stop_at": "25:00"}, "not a time of day"),

@@ -5,6 +5,7 @@ from typing import Any
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model.commands.repeating import NOT_FOR_POLLS
 from fusee.model.schedules.plans import JOB_OPTIONS, NOT_FOR_LOOPS, REPEATED, TIMED
 
 _NEVER_SHARED = ("command", *TIMED, *REPEATED, "poll_key")
@@ -42,7 +43,7 @@ def _fits(name: str, own: Mapping[str, Any]) -> bool:
     if name in NOT_FOR_LOOPS and any(own.get(one) for one in REPEATED):
         return False
     if name in opts.JOB and own.get("poll"):  # Its rows' jobs take it, and are unique already.
-        return name != "unique"
+        return name not in NOT_FOR_POLLS
     if name == "resident" and "stdin" in own:
         return False
     if name in opts.RULE:

@@ -18,7 +18,8 @@ ITEMS = "items"
 ITEM_OF = "item_of"  # among the options of a poll's item task: the poll's name
 _OF_THE_POLL = ("poll", "poll_key", "halt_exit")
 _SHARED_JOB_OPTIONS = ("queue", "hosts", "timeout", "grace")
-_OF_THE_ITEMS = (*opts.JOB.keys() - _SHARED_JOB_OPTIONS, "resident", "stdin")
+_OF_THE_ITEMS = (*opts.JOB.keys() - _SHARED_JOB_OPTIONS, "key", "resident", "stdin")
+NOT_FOR_POLLS = ("unique", "debounce", "debounce_max")
 
 
 def take_apart(name: str, values: Mapping[str, Any]) -> tuple[Options, Options, Options]:
@@ -38,8 +39,10 @@ def take_apart(name: str, values: Mapping[str, Any]) -> tuple[Options, Options, 
             f"{name!r} has both poll and {next(iter(pace))}. A poll repeats by itself, and rests "
             "for as long as every says."
         )
-    if own.get("unique"):
-        raise UsageError(f"{name!r} is a poll, whose poll_key makes its jobs unique; drop unique.")
+    if stray := [option for option in NOT_FOR_POLLS if own.get(option)]:
+        raise UsageError(
+            f"{name!r} is a poll, whose poll_key already keeps a row to one job; drop {stray[0]}."
+        )
     if own.get("each_host"):
         raise each_host.refusal_of_polls()
     rest = opts.DURATION.parse(own.pop("every", opts.default("idle")), "every")

@@ -59,5 +59,16 @@ def test_queries_may_read_any_table_and_write_none(tmp_path):
 def test_making_an_app_imports_no_store_node_or_json_library():
     code = "import sys, fusee; fusee.App('jobs.db'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    heavy = ("fusee.store", "fusee.node", "fusee.worker", "fusee.api.machinery", "msgspec")
+    heavy = (
+        "fusee.store",
+        "fusee.node",
+        "fusee.worker",
+        "fusee.api.machinery",
+        "msgspec",
+        "pydantic",
+        "asyncpg",
+        "opentelemetry",
+        "sentry_sdk",
+        "structlog",
+    )
     assert [name for name in loaded if name.startswith(heavy)] == []

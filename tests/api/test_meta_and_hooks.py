@@ -62,6 +62,27 @@ def test_a_command_finds_its_meta_in_a_variable(lite):
     assert json.loads(job.history[0].output) == {"tenant": 7}
 
 
+RESIDENT = """
+import json, os, sys
+for line in sys.stdin:
+    job, reply = json.loads(line), os.environ["FUSEE_REPLY"]
+    print("using", job["args"]["token"])
+    print(reply, json.dumps({"enqueue": {"task": "next", "options": {"meta": {"own": 1}}}}))
+    print(reply, json.dumps({"result": job["meta"]}), flush=True)
+"""
+
+
+def test_a_resident_command_passes_its_meta_on_and_cannot_print_its_secret(local):
+    shop = local.load(f"""
+        serve = app.command("serve", [sys.executable, "-c", {RESIDENT!r}], resident=True)
+        app.task(name="next")(lambda: fusee.current().meta)
+    """)
+    job = shop.serve.using(meta={"tenant": 7}).enqueue(token="tk-9020")
+    local.drain()
+    assert (job.result(0), job.history[0].output.strip()) == ({"tenant": 7}, b"using ***")
+    assert shop.app.jobs(task="next")[0].result(0) == {"tenant": 7, "own": 1}
+
+
 def test_on_enqueue_adds_to_meta_learns_the_ids_and_can_refuse(lite):
     told = []
     one, two = (lite.task(name=name, queue=name)(lambda n=0: None) for name in ("one", "two"))

@@ -163,6 +163,29 @@ def test_a_model_arrives_equal_as_an_argument_and_as_a_result(lite, annotation, 
     assert fields_set(got) == fields_set([value] * 8)
 
 
+def test_a_step_and_a_child_give_the_same_model_in_every_replay(lite):
+    made, seen = tagged(), []
+    child = echo_task(lite, Cat | Dog, [])
+
+    def load() -> Made:
+        return made
+
+    def log_in() -> Login:
+        return Login(user="ada", PIN="pin-7731")
+
+    @lite.task
+    def durable():
+        job = fusee.current()
+        seen.extend([job.step("load", load), job.step("log in", log_in)])
+        seen.append(job.run("child", child.step(Dog(name="Rex"))))
+
+    job = durable.enqueue()
+    lite.drain()
+    expected = [made, log_in(), made, log_in(), Dog(name="Rex")]
+    assert seen == expected and fields_set(seen) == fields_set(expected)
+    assert "pin-7731" not in str(listing.get(lite.store, job.id))
+
+
 class Hidden(BaseModel):
     shown: int = 0
     hidden: int = Field(default=0, exclude=True)
@@ -212,11 +235,12 @@ def test_secret_types_are_masked_and_other_programs_send_plain_json(lite):
     ]
     lite.drain()
     assert Login(user="ada", PIN="731") in got
+    hidden = {"$secret": "***"}
     shown = [listing.get(lite.store, job.id) for job in jobs]
     assert [(job["args"], job["result"]) for job in shown] == [
-        ([{"user": "ada", "PIN": "***", "spares": "***"}], shown[0]["args"][0]),
-        ([{"user": "ada", "PIN": "***"}], shown[1]["args"][0]),
-        (["***"], "***"),
+        ([{"user": "ada", "PIN": "***", "spares": "***"}], hidden),
+        ([{"user": "ada", "PIN": "***"}], hidden),
+        (["***"], hidden),
     ]
 
 

@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from fusee.model import states
+from fusee.model.calls.masks import mask_of
 from fusee.model.jobs import outcome as kinds
 from fusee.model.states import MOVES, EndReason, Transition, WaitReason
 from model_test import program
@@ -213,6 +214,10 @@ def _follow_claims(reference, change):
         require(
             reference.would_take(change.node, job), "queues, hosts and pauses", job, change.node
         )
+        meta = json.loads(claim.meta or "null")
+        require(meta == job.call.options.get("meta"), "meta travels with its job", job, claim)
+        is_masked = mask_of(None, claim.options).covers("n")
+        require(is_masked or "secret" not in job.call.options, "a secret stays one", job, claim)
         if not claim.keys_only:
             for rule in reference.broken_start_rules(job, start_by):
                 raise Broken(rule, [job, claim])

@@ -84,6 +84,8 @@ CALL_OPTIONS = {
     "delay": (300, 1800),
     "at": ("2027-03-01T09:10:00+00:00", "2027-03-01T10:00:00+00:00"),
     "expires": (120, 900),
+    "meta": ({"tenant": 7}, {"tenant": "é"}),
+    "secret": (["n"],),
 }
 _IN_THE_NODE = "a node's keeper times it; the store sees only the outcome, which the model plays"
 OUT_OF_SCOPE = {

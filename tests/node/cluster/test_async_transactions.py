@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib
+import itertools
 from urllib.parse import urlsplit
 
 import pytest
@@ -63,7 +64,7 @@ async def transaction(connection, *, commit):
 @pytest.fixture
 def app(database):
     made = fusee.App(database, durability="process")
-    made.got = []
+    made.got, made.numbers = [], itertools.count()
     made.echo = made.task(name="echo")(lambda n: made.got.append(n))
     yield made
     made.close()
@@ -80,6 +81,7 @@ async def enqueue_in_every_way(app, connection, older):
     await echo.using(after=older, limit=1).aenqueue("after")
     await app.agroup([echo.step("part"), echo.step("part")], then=echo.step("whole"))
     await app.aenqueue("echo", ["by name"], connection=connection)
+    await app.asignal("go", next(app.numbers), connection=connection)
 
 
 EVERY_WAY = ["first", "second é 🙂", "timed", "many", "x" * 1000, "small", "small", "once", "after"]
@@ -91,15 +93,18 @@ EVERY_WAY += ["part", "part", "whole", "by name"]
 def test_a_rollback_leaves_no_job_and_a_commit_leaves_all(app, database, connect):
     async def main(driver):
         older = await app.echo.aenqueue("older")
+        app.numbers, waiting = itertools.count(), await waiter.aenqueue()
         async with connect(database, driver) as connection:
             async with transaction(connection, commit=False):
                 await enqueue_in_every_way(app, connection, older)
-                assert app.jobs("ready") == [older]
-            assert await app.adrain() == 1
+                assert app.jobs("ready") == [older, waiting]
+            assert await app.adrain() == 2 and waiting.state == "blocked"
             async with transaction(connection, commit=True):
                 await enqueue_in_every_way(app, connection, older)
             await app.adrain()
+        assert waiting.result(0) == 1  # The first signal was rolled back.
 
+    waiter = app.task(name="waiter")(lambda: fusee.current().wait_for("go"))
     for driver in DRIVERS[scheme_of(database)]:
         app.got.clear()
         asyncio.run(main(driver))

@@ -16,7 +16,7 @@ from fusee.model.environment import secrets
 from fusee.model.jobs.outcome import Claim
 from fusee.model.text.variables import HIDDEN, MAY_NAME_A_SECRET, looks_secret
 
-WHOLE_RESULT = "return"  # No parameter can have this name.
+SECRET_RESULT = "$secret"  # A result whose type holds a secret is stored under this key.
 _STAR = "*"  # The key of the positional arguments.
 _STRING = r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)'  # The last one may have been cut.
 _TOKEN = re.compile(rf'(?P<key>{_STRING})\s*+:|{_STRING}|[\[\]{{}},]|[^\s"\[\]{{}},]+', re.DOTALL)
@@ -48,11 +48,10 @@ class Mask(NamedTuple):
 
     def hide_in_result(self, result: str) -> str:
         """A result is there to be read, so a name that only looks secret is not enough."""
-        if not self.names:
+        if not self.names and SECRET_RESULT not in result:
             return result
-        if WHOLE_RESULT in self.names:
-            return f'"{HIDDEN}"'
-        return _replaced(result, _spans(result, self.names.__contains__, frozenset()))
+        names = self.names | {SECRET_RESULT}
+        return _replaced(result, _spans(result, names.__contains__, frozenset()))
 
     def values(self, args: str) -> list[str]:
         """Each secret as an error or an output might spell it, the longest first."""

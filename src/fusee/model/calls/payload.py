@@ -12,6 +12,7 @@ import msgspec
 
 from fusee.errors import ArgumentError
 from fusee.model import limits
+from fusee.model.calls.masks import SECRET_RESULT
 from fusee.model.calls.pydantic_types import uses_pydantic
 
 STAR = "*"  # In an object of keyword arguments, this key holds the positional ones.
@@ -107,7 +108,8 @@ def encode_result(value: object, reader: Decoder | None = None) -> str:
     if reader and is_pydantic(reader):
         written, is_exact = written_for(reader, value, RESULT)
         if is_exact:  # Otherwise the function has not kept to its annotation.
-            return encode(written, RESULT)
+            has_secrets = getattr(reader, "has_secrets", False)
+            return encode({SECRET_RESULT: written} if has_secrets else written, RESULT)
     text = encode(value, RESULT)
     if "null" in text and _may_hold_non_finite(value):
         _refuse_non_finite(

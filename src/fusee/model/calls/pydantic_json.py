@@ -21,9 +21,11 @@ import pydantic_core
 
 from fusee.model.calls import pydantic_types
 from fusee.model.calls.differences import difference
+from fusee.model.calls.masks import SECRET_RESULT
 
 _Path = tuple[str | int, ...]  # Names of fields, and positions in lists and dicts.
 _WRAPPED = b'{"$value":'
+_SECRET = f'{{"{SECRET_RESULT}":'.encode()
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 _EMPTY_FACTORIES = (None, list, dict, set, frozenset, tuple)
 # Before 2.11 a model alone decides whether its fields can be given by name.
@@ -56,11 +58,13 @@ class Codec:
             self._validate = self._adapter.validator.validate_json
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
             raise TypeError(str(error)) from None
-        self._has_secrets = bool(pydantic_types.secret_names("", annotation))
+        self.has_secrets = bool(pydantic_types.secret_names("", annotation))
         self._members = {member.__qualname__: member for member in _union_members(annotation)}
 
     def decode(self, text: str | bytes | msgspec.Raw) -> Any:
         data = text.encode() if isinstance(text, str) else bytes(text)
+        if self.has_secrets and data.startswith(_SECRET):
+            data = data[len(_SECRET) : -1]
         try:
             if data.startswith(_WRAPPED):
                 return self._restore(_unwrap(data))
@@ -109,7 +113,7 @@ class Codec:
 
     def _dump(self, value: Any, **how: Any) -> bytes:
         adapter, how = self._adapter, {**how, "round_trip": True, "warnings": False}
-        if not self._has_secrets:
+        if not self.has_secrets:
             return adapter.dump_json(value, **how)
         starred = adapter.dump_python(value, mode="json", **how)
         return pydantic_core.to_json(_revealed(starred, adapter.dump_python(value, **how)))

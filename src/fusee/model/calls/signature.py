@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw
 
 from fusee.errors import ArgumentError
-from fusee.model.calls import masks, payload, pydantic_types
+from fusee.model.calls import payload, pydantic_types
 from fusee.model.calls.annotations import signature_of
 from fusee.model.calls.differences import difference
 from fusee.model.calls.payload import STAR, Decoder
@@ -157,7 +157,6 @@ class Signature:
     def secret_names(self) -> set[str]:
         """The parameters and fields whose type says that they are secret."""
         hints = {name: self._hint(p.annotation) for name, p in self._signature.parameters.items()}
-        hints[masks.WHOLE_RESULT] = self._hint(self._signature.return_annotation)
         found = (pydantic_types.secret_names(name, hint) for name, hint in hints.items())
         return set().union(*found)
 

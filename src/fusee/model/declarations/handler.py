@@ -65,7 +65,7 @@ class Handler:
     def _secret_names(self) -> set[str]:
         if "pydantic" not in sys.modules or self.function is None:
             return set()
-        return self.signature.secret_names() | self.result_signature.secret_names()
+        return self.signature.secret_names()
 
     def full_spec(self) -> TaskSpec:
         """With what its annotations add. Those can be read only once its module is imported."""

@@ -186,6 +186,14 @@ def test_a_step_and_a_child_give_the_same_model_in_every_replay(lite):
     assert "pin-7731" not in str(listing.get(lite.store, job.id))
 
 
+def test_a_reader_without_the_model_gets_a_result_s_plain_json(lite):
+    job = echo_task(lite, Profile, []).enqueue(Profile(city="Oslo"))
+    lite.drain()
+    plain = {"city": "Oslo", "phone": None, "age": 0}
+    assert listing.get(lite.store, job.id)["result"] == plain
+    assert fusee.App(lite.store.address).job(job.id).result() == plain
+
+
 class Hidden(BaseModel):
     shown: int = 0
     hidden: int = Field(default=0, exclude=True)
@@ -235,12 +243,11 @@ def test_secret_types_are_masked_and_other_programs_send_plain_json(lite):
     ]
     lite.drain()
     assert Login(user="ada", PIN="731") in got
-    hidden = {"$secret": "***"}
     shown = [listing.get(lite.store, job.id) for job in jobs]
     assert [(job["args"], job["result"]) for job in shown] == [
-        ([{"user": "ada", "PIN": "***", "spares": "***"}], hidden),
-        ([{"user": "ada", "PIN": "***"}], hidden),
-        (["***"], hidden),
+        ([{"user": "ada", "PIN": "***", "spares": "***"}], "***"),
+        ([{"user": "ada", "PIN": "***"}], "***"),
+        (["***"], "***"),
     ]
 
 

@@ -9,7 +9,7 @@ from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.durable import steps as step_rows
 from fusee.store.queries import step_queries
 from fusee.store.queries.job_queries import JobRow
-from fusee.store.queries.shown_jobs import mask_of_row, shown
+from fusee.store.queries.shown_jobs import mask_of_row, shown, shown_result
 
 MOST_SHOWN = 1000  # steps, and children
 _SHOWN = step_queries.Ends(steps=MOST_SHOWN, characters=2000)
@@ -45,9 +45,7 @@ def _records(job: JobRow, steps: list[StepRow]) -> list[Record]:
             "finished": iso(step.finished),
             "until": iso(_until(job, step)),
             "children": step_queries.child_ids(step),
-            "result": decoded(
-                step.result and secrets.hide(mask.hide_in_result(step.result), values)
-            ),
+            "result": decoded(step.result and shown_result(step.result, mask, values)),
             "error": step.error and secrets.hide(step.error, values),
         }
         for step in steps

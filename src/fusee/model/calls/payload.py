@@ -17,6 +17,12 @@ from fusee.model.calls.pydantic_types import uses_pydantic
 
 STAR = "*"  # In an object of keyword arguments, this key holds the positional ones.
 RESULT = "The result"
+_WRAPPERS = (
+    [SECRET_RESULT],
+    ["$value", "$unset"],
+    ["$value", "$class"],
+    ["$value", "$unset", "$class"],
+)
 
 
 def _to_json(value: Any) -> Any:
@@ -74,7 +80,7 @@ def is_pydantic(reader: Decoder) -> bool:
 def written_for(reader: Any, value: object, what: str) -> tuple[object, bool]:
     """What to encode for a value that pydantic will read, and whether it will arrive equal."""
     try:
-        data, is_exact = reader.write(value)
+        data, is_exact = reader.write(value, whole=what == RESULT)
     except RecursionError:
         raise _too_deep(what) from None
     except (ValueError, TypeError) as error:
@@ -115,6 +121,16 @@ def encode_result(value: object, reader: Decoder | None = None) -> str:
         _refuse_non_finite(
             msgspec.to_builtins(value, builtin_types=[msgspec.Raw], enc_hook=_to_json)
         )
+    return text
+
+
+def plain_result(text: str) -> str:
+    """Without the wrappers that only a reader with the result's pydantic model has a use for."""
+    if text.startswith('{"$'):
+        with contextlib.suppress(msgspec.MsgspecError):  # It may have been cut for a listing.
+            parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+            if list(parts) in _WRAPPERS:
+                return plain_result(bytes(next(iter(parts.values()))).decode())
     return text
 
 

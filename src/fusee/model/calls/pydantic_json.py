@@ -8,6 +8,7 @@ Where that would lose something, the JSON is wrapped together with what it lacks
 """
 
 import dataclasses
+import itertools
 import types
 import typing
 from collections import deque
@@ -24,6 +25,7 @@ from fusee.model.calls.differences import difference
 from fusee.model.calls.masks import SECRET_RESULT
 
 _Path = tuple[str | int, ...]  # Names of fields, and positions in lists and dicts.
+_Unset = list[tuple[_Path, list[str]]]
 _WRAPPED = b'{"$value":'
 _SECRET = f'{{"{SECRET_RESULT}":'.encode()
 _SCALARS = frozenset((str, int, float, bool, type(None)))
@@ -35,7 +37,7 @@ _EITHER_KEY: dict[str, Any] = {"by_alias": True, "by_name": True} if _CAN_READ_N
 
 class _Wrapped(msgspec.Struct, omit_defaults=True, rename=lambda name: f"${name.rstrip('_')}"):
     value: msgspec.Raw
-    unset: list[tuple[_Path, list[str]]] = []
+    unset: _Unset = msgspec.field(default_factory=list)
     class_: str | None = None  # The member of a union, where its JSON fits another one too.
 
 
@@ -82,11 +84,14 @@ class Codec:
                     models[path].model_fields_set.difference_update(names)
         return value
 
-    def write(self, value: Any) -> Written:
-        """The first JSON that is exact, or else the first of all. Raises ValueError for none."""
+    def write(self, value: Any, *, whole: bool) -> Written:
+        """The first JSON that is exact, or else the first of all. Raises ValueError for none.
+
+        With `whole` it prefers to have the unset fields too, for readers that lack the model.
+        """
         unset = _unset_in(value)
         first = None
-        for data in self._forms(value, unset):
+        for data in self._forms(value, unset, whole=whole):
             first = first or data
             try:
                 arrived = self.decode(data)
@@ -97,19 +102,20 @@ class Codec:
         assert first is not None
         return Written(first, is_exact=False)
 
-    def _forms(self, value: Any, unset: list[tuple[_Path, list[str]]]) -> Iterator[bytes]:
+    def _forms(self, value: Any, unset: _Unset, *, whole: bool) -> Iterator[bytes]:
         # A factory such as `date.today` gives the same value again now, and another one later.
-        may_leave_out = not unset or not _has_made_default(value)
+        if not unset:
+            ways = [True]
+        elif _has_made_default(value):
+            ways = [False]
+        else:
+            ways = [False, True] if whole else [True, False]
         name = type(value).__qualname__
         for class_ in (None, name) if name in self._members else (None,):
             codec = _codec_of(self._members[name]) if class_ else self
-            for by_alias in True, False:
-                if may_leave_out:
-                    data = codec._dump(value, by_alias=by_alias, exclude_unset=True)
-                    yield _wrapped(data, [], class_) if class_ else data
-                if unset:
-                    data = codec._dump(value, by_alias=by_alias, exclude_unset=False)
-                    yield _wrapped(data, unset, class_)
+            for by_alias, exclude_unset in itertools.product((True, False), ways):
+                data = codec._dump(value, by_alias=by_alias, exclude_unset=exclude_unset)
+                yield _wrapped(data, [] if exclude_unset else unset, class_)
 
     def _dump(self, value: Any, **how: Any) -> bytes:
         adapter, how = self._adapter, {**how, "round_trip": True, "warnings": False}
@@ -122,7 +128,9 @@ class Codec:
 _codec_of = cache(Codec)
 
 
-def _wrapped(data: bytes, unset: list[tuple[_Path, list[str]]], class_: str | None) -> bytes:
+def _wrapped(data: bytes, unset: _Unset, class_: str | None) -> bytes:
+    if not (unset or class_):
+        return data
     return msgspec.json.encode(_Wrapped(msgspec.Raw(data), unset, class_))
 
 
@@ -159,7 +167,7 @@ def _unset_names(model: pydantic.BaseModel) -> list[str]:
     return [name for name in type(model).model_fields if name not in model.model_fields_set]
 
 
-def _unset_in(value: Any) -> list[tuple[_Path, list[str]]]:
+def _unset_in(value: Any) -> _Unset:
     return [
         (path, names) for path, model in _models_in(value, ()) if (names := _unset_names(model))
     ]

@@ -191,10 +191,13 @@ class Signature:
         return values[0] if len(values) == 1 else values
 
     def read_result(self, text: str) -> Any:
+        reader = self.result_reader
         try:
-            return self.result_reader.decode(text)
+            return reader.decode(
+                text if payload.is_pydantic(reader) else payload.plain_result(text)
+            )
         except msgspec.ValidationError:  # The function did not keep to its own annotation.
-            return msgspec.json.decode(text)
+            return msgspec.json.decode(payload.plain_result(text))
 
     def _readers_of(self, count: int, kwargs: Mapping[str, Any]) -> list[_Reader]:
         found = self._readers.get((count, *kwargs))

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from fusee.model.calls.masks import Mask, mask_of
+from fusee.model.calls.payload import plain_result
 from fusee.model.environment import secrets
 from fusee.store.catalog import decode_task
 from fusee.store.queries.job_queries import JobRow
@@ -21,8 +22,13 @@ def shown(row: JobRow) -> JobRow:
         args=shown_args(row),
         meta=row.meta and mask.hide(as_text(row.meta)),
         error=row.error and secrets.hide(as_text(row.error), values),
-        result=row.result and secrets.hide(mask.hide_in_result(row.result), values),
+        result=row.result and shown_result(row.result, mask, values),
     )
+
+
+def shown_result(result: str, mask: Mask, values: list[str]) -> str:
+    """For a job's or a step's. `values` are the secrets among the job's arguments."""
+    return secrets.hide(plain_result(mask.hide_in_result(result)), values)
 
 
 def mask_of_row(row: JobRow) -> Mask:

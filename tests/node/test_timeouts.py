@@ -86,6 +86,21 @@ def test_a_job_that_unwinds_leaves_its_worker_usable_unless_something_of_it_runs
     assert not alive(hook.pid)
 
 
+@pytest.mark.parametrize("threaded", [False, True])
+def test_a_lock_that_a_timed_out_job_has_not_released_is_free_for_its_retry(local, threaded):
+    shop = local.load(f"""
+        @app.task(timeout="500ms", grace="1m", retry=1, threaded={threaded})
+        def job():
+            lock = fusee.lock("import").acquire()
+            if fusee.current().attempt == 1:
+                hold("never")
+            lock.release()
+    """)
+    job = shop.job.enqueue()
+    local.drain(workers=1)
+    assert [attempt.outcome for attempt in job.history] == ["timeout", "done"]
+
+
 def test_a_command_s_timeout_reaches_what_timeout_and_setsid_started(local):
     shop = local.load("""
         script = app.command(

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import Context
 
+from fusee.locks.local.files import open_file
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Outcome
 from fusee.model.jobs.raises import Terminated
@@ -56,6 +57,8 @@ class ThreadCall:
                 self._leave()
         if self._is_interrupted:
             _release_logging_locks()
+            for lock_file in open_file.of_this_thread():  # as the death of a process would
+                lock_file.close()
 
     def _enter(self) -> bool:
         with self._lock:

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 
+from fusee.locks.local.files import open_file
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.jobs.raises import Terminated
@@ -115,6 +116,10 @@ class SliceRunner:
         slot = self._link.slot
         offer = slot[ledger.REPRIEVE]
         if not offer or (job._spawned and job._spawned.has_work_in_worker):
+            raise Terminated
+        if (
+            open_file.of_this_thread()
+        ):  # Only the worker's death frees a lock that was not released.
             raise Terminated
         slot[ledger.DEADLINE] = 0
         slot[ledger.REPRIEVE] = Reprieve.ASKED

@@ -41,8 +41,12 @@ class OpenLockFile:
             os.close(fd)
 
 
+def of_this_thread() -> list[OpenLockFile]:
+    return [file for file in _open_files.copy() if file.thread == get_ident()]
+
+
 def held_by_this_thread(path: str) -> bool:
-    return any(file.path == path and file.thread == get_ident() for file in _open_files.copy())
+    return any(file.path == path for file in of_this_thread())
 
 
 def _close_in_child() -> None:

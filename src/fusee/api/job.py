@@ -1,6 +1,7 @@
 """A handle on one job. Each attribute is read from the database when it is asked for."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Generator
 from datetime import datetime
@@ -106,9 +107,18 @@ def _step(row: StepRow, job: JobRow) -> StepRecord:
 class _Wait:
     """One call's wait for a result, in seconds on the monotonic clock."""
 
-    def __init__(self, timeout: Duration | None) -> None:
+    def __init__(self, app: AppCore, timeout: Duration | None) -> None:
         self.began = time.monotonic()
         self.limit = float("inf") if timeout is None else seconds(timeout, "timeout")
+        self.loan = None
+        if "fusee.worker.context" in sys.modules:  # A producer need not pay for the import.
+            from fusee.api.machinery.lending import loan_of_running_job
+
+            self.loan = loan_of_running_job(app)
+
+    def close(self) -> None:
+        if self.loan:
+            self.loan.close()
 
 
 class Job(Handle, Generic[Result]):
@@ -229,27 +239,37 @@ class Job(Handle, Generic[Result]):
 
     def result(self, timeout: Duration | None = None) -> Result:
         """Waits for its end. Raises JobFailed if it failed or was cancelled, or ResultTimeout."""
-        wait = _Wait(timeout)
-        while (row := self._row()).state not in states.FINISHED:
-            time.sleep(self._next_pause(wait, row))
+        with contextlib.closing(_Wait(self._app, timeout)) as wait:
+            while (row := self._look(wait)).state not in states.FINISHED:
+                time.sleep(self._next_pause(wait, row))
         return cast(Result, self._value())
 
     async def aresult(self, timeout: Duration | None = None) -> Result:
         import asyncio
 
-        wait = _Wait(timeout)
-        while (row := await asyncio.to_thread(self._row)).state not in states.FINISHED:
-            await asyncio.sleep(self._next_pause(wait, row))
+        with contextlib.closing(_Wait(self._app, timeout)) as wait:
+            while (row := await asyncio.to_thread(self._look, wait)).state not in states.FINISHED:
+                await asyncio.sleep(self._next_pause(wait, row))
         return cast(Result, await asyncio.to_thread(self._value))
 
     def __await__(self) -> Generator[Any, None, Result]:
         return self.aresult().__await__()
+
+    def _look(self, wait: _Wait) -> JobRow:
+        row = self._row()
+        if row.state not in states.FINISHED and wait.loan:
+            wait.loan.offer(row.id)
+            if wait.loan.is_in_drain:  # The job may have run just now.
+                return self._row()
+        return row
 
     def _next_pause(self, wait: _Wait, row: JobRow) -> float:
         """Seconds until the next look: a tenth of the time waited so far, from 1 to 100 ms."""
         waited = time.monotonic() - wait.began
         if waited >= wait.limit:
             hint = " Is a node running?" if row.state == states.READY else ""
+            if hint and wait.loan:
+                hint = " Does a node or this drain serve its queue, and is that queue not paused?"
             state, limit = states.NAMES[row.state], format_duration(wait.limit)
             raise ResultTimeout(f"Job {self.id} is still {state} after {limit}.{hint}")
         return min(max(waited / 10, 0.001), 0.1, wait.limit - waited)

@@ -31,7 +31,7 @@ from fusee.store.jobs import requests
 from fusee.system.clock import ticks
 from fusee.worker import capture
 from fusee.worker.calls import Calls
-from fusee.worker.context import RunningJob
+from fusee.worker.context import Current, RunningJob, current_async
 from fusee.worker.link import Link
 from fusee.worker.requests import encode_body, result_of
 from fusee.worker.runners.recycling import Recycling
@@ -44,11 +44,12 @@ Wait = Callable[[Awaitable[Any]], Any]
 
 
 class _RoomForOne:
-    def __init__(self) -> None:
+    def __init__(self, *, only_if_named: bool = False) -> None:
         self._is_taken = False
+        self._only_if_named = only_if_named
 
     def wanted(self, lane: Lane) -> int:
-        return 0 if self._is_taken else 1
+        return 0 if self._is_taken or self._only_if_named else 1
 
     def assign(self, lane: Lane, claims: list[Claim]) -> list[Claim]:
         if claims:
@@ -59,9 +60,9 @@ class _RoomForOne:
 class _OwnRequester:
     """Stores a job's steps at once, where a worker would ask its node to."""
 
-    def __init__(self, member: Membership) -> None:
+    def __init__(self, member: Membership, lock: threading.Lock) -> None:
         self._member = member
-        self._lock = threading.Lock()
+        self._lock = lock
 
     def store(self, job: RunningJob, body: m.RequestBody) -> Any:
         member = self._member
@@ -76,25 +77,85 @@ class _OwnRequester:
 
 
 class _Inline:
-    def __init__(self, registry: Registry, member: Membership, wait: Wait) -> None:
+    """A job that waits in `result()` has the job that it needs run inside that call."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        member: Membership,
+        settings: Settings,
+        wait: Wait,
+        when_idle: Callable[[], bool],
+    ) -> None:
         self._member = member
         self.results = Results()
+        self.turns = Turns(member, settings, self.results)
+        self.ran = 0
+        self._outer_wait = wait
+        self._when_idle = when_idle
+        self._lock = threading.Lock()  # for transactions, which a job's threads may start too
+        self._running: dict[int, Claim] = {}  # each inside the one before it
+        self._lenders: set[int] = set()
+        self._loop: asyncio.AbstractEventLoop | None = None  # while an async job runs in it
         link = Link(self._hear)
-        link.app, link.requester = registry.name, _OwnRequester(member)
-        calls = Calls(registry, wait, interrupt=KeyboardInterrupt)
+        link.app, link.requester = registry.name, _OwnRequester(member, self._lock)
+        calls = Calls(registry, self._wait, interrupt=KeyboardInterrupt)
         self._slices = SliceRunner(link, calls, Recycling(link, m.WorkerLimits()))
 
     def _hear(self, report: m.Report) -> None:
         match report:
-            case m.Printed():
-                self.results.printed(self._claim, report.data)
-            case m.Heartbeat():
-                self.results.beat(self._claim, report.beat)
+            case m.Printed() if claim := self._running.get(report.job):
+                self.results.printed(claim, report.data)
+            case m.Heartbeat() if claim := self._running.get(report.job):
+                self.results.beat(claim, report.beat)
             case m.EditSchedule():
                 self.results.batch.edits.append(report)
+            case m.HeldUp():
+                self._run_inside(report)
 
-    def run(self, claim: Claim) -> Outcome:
-        self._claim = claim
+    def _run_inside(self, held_up: m.HeldUp) -> None:
+        with self._lock:
+            # Only one job runs at a time, so only the innermost may lend, and only once at a time.
+            if held_up.job in self._lenders or list(self._running)[-1:] != [held_up.job]:
+                return
+            self._lenders.add(held_up.job)
+        lender = Current.job
+        try:
+            for claim in self._claim_for(held_up):
+                context = contextvars.copy_context()
+                context.run(current_async.set, None)
+                context.run(self.run, claim)
+                self._claim_for(m.HeldUp(held_up.job, 0, 0))  # which records how it went
+        finally:
+            Current.job = lender
+            self._lenders.discard(held_up.job)
+
+    def _claim_for(self, held_up: m.HeldUp) -> list[Claim]:
+        with self._lock:
+            self.results.batch.holdups.append(held_up)
+            turn = self.turns.take(self.turns.look(), partial(_RoomForOne, only_if_named=True))
+            if turn and not turn.did_something:
+                self._when_idle()
+        return turn.change.claimed if turn else []
+
+    def _wait(self, work: Awaitable[Any]) -> Any:
+        job, outer_loop = Current.job, self._loop
+
+        async def as_job() -> Any:
+            self._loop = asyncio.get_running_loop()
+            token = current_async.set(job)  # Its tasks go on while another job runs inside it.
+            try:
+                return await work
+            finally:
+                current_async.reset(token)
+                self._loop = outer_loop
+
+        if outer_loop is None:
+            return self._outer_wait(as_job())
+        return asyncio.run_coroutine_threadsafe(_caught(as_job()), outer_loop).result()()
+
+    def run(self, claim: Claim) -> None:
+        self._running[claim.id] = claim
         started = ticks()
         task = self._member.catalog.known[claim.task]
         claim.start_by = None  # It starts at once, and the clock may be one that a test moves.
@@ -105,8 +166,10 @@ class _Inline:
             else:
                 outcome = self._slices.attempt(claim)
         finally:
+            del self._running[claim.id]
             self.results.ended(claim, outcome, started, ticks())
-        return outcome
+        if outcome.kind not in kinds.NOT_STARTED:
+            self.ran += 1
 
     def _command(self, claim: Claim, options: dict[str, Any]) -> Outcome:
         if claim.schedule and loops.is_outside_window(claim, ticks() + self.results.offset):
@@ -132,11 +195,10 @@ def drain(
     `when_idle` may make more work, and says whether it has.
     """
     member = _join(database, settings.queues)
-    ran = 0
     with _event_loop() as own_wait, capture.captured():
         wait = wait or own_wait
-        inline = _Inline(registry, member, wait)
-        turns = Turns(member, settings, inline.results)
+        inline = _Inline(registry, member, settings, wait, when_idle)
+        turns = inline.turns
         try:
             member.recover()
             turns.knowledge.declare(registry.declarations())
@@ -155,14 +217,14 @@ def drain(
                     break
                 has_moved = turn.did_something or found.is_due(found.next_rate)
                 idle_turns = 0 if has_moved else idle_turns + 1
-                outcomes = [inline.run(claim) for claim in turn.change.claimed]
-                ran += sum(outcome.kind not in kinds.NOT_STARTED for outcome in outcomes)
+                for claim in turn.change.claimed:
+                    inline.run(claim)
             call_hooks(registry.on_stop, wait)
         finally:
             turns.claims = turns.fires = False
             turns.take(turns.look(), _RoomForOne)
             member.leave()
-    return ran
+    return inline.ran
 
 
 def declare(registry: Registry, database: Database) -> None:
@@ -188,22 +250,24 @@ async def drain_in_this_loop(drain_with: Callable[[Wait], int]) -> int:
     loop = asyncio.get_running_loop()
     is_cancelled = False
 
-    async def finish(work: Awaitable[Any]) -> Callable[[], Any]:
-        try:
-            value = await work
-        except (SystemExit, KeyboardInterrupt) as error:  # Out of a task they would stop the loop.
-            return partial(_raise, error)
-        return lambda: value
-
     def wait(work: Awaitable[Any]) -> Any:
         if is_cancelled:
             raise KeyboardInterrupt
-        return asyncio.run_coroutine_threadsafe(finish(work), loop).result()()
+        return asyncio.run_coroutine_threadsafe(_caught(work), loop).result()()
 
     try:
         return await asyncio.to_thread(drain_with, wait)
     finally:
         is_cancelled = True
+
+
+async def _caught(work: Awaitable[Any]) -> Callable[[], Any]:
+    """A function that gives the work's result, for another thread to call."""
+    try:
+        value = await work
+    except (SystemExit, KeyboardInterrupt) as error:  # Out of a task they would stop the loop.
+        return partial(_raise, error)
+    return lambda: value
 
 
 def _raise(error: BaseException) -> None:

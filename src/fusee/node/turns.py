@@ -272,6 +272,9 @@ class Turns:
                 if taken := claims.claim_lane(change, lane, room, lanes):
                     change.claimed += taken
                     self._served_last[kind] = lane.key
+        for lane in lanes if batch.holdups else ():
+            if ids := [held_up.by for held_up in batch.holdups if held_up.lane_key == lane.key]:
+                change.claimed += claims.claim_ahead(change, lane, ids, room)
 
     def _do_what_is_due(self, change: Change, found: Outlook) -> None:
         if self.knowledge.has_clock_stepped_back:

@@ -23,6 +23,8 @@ _OUTPUT_POLL = 0.0002
 class Link:
     """The link of a job that runs in its caller's own process, where there is no keeper."""
 
+    is_in_drain = True
+
     def __init__(self, report: Callable[[Report], None]) -> None:
         self.report = report
         self.slot = ledger.private_slot()
@@ -53,6 +55,8 @@ class Link:
 
 class NodeLink(Link):
     """Reports go down a pipe that nobody watches, so writing one wakes no other process."""
+
+    is_in_drain = False
 
     def __init__(
         self, channel: Channel[Order], pipe: int, path: str, slot: int, marker: str

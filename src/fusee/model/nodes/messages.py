@@ -139,6 +139,14 @@ class EditSchedule(Message):
     changes: dict[str, Any]  # options, or {"enabled": False}
 
 
+class HeldUp(Message):
+    """The job waits in `result()`, and lends its place to the ready job `by`."""
+
+    job: int
+    by: int
+    lane_key: int
+
+
 class Leaving(Message):
     """The worker wants no more jobs."""
 
@@ -210,6 +218,7 @@ Report = (
     | Printed
     | Heartbeat
     | EditSchedule
+    | HeldUp
     | Leaving
     | JobRequest
 )

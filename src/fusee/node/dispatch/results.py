@@ -10,7 +10,7 @@ from fusee.model.environment.secrets import StreamMask
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Attempt, Beat, Claim, Hold, Outcome, Streak
 from fusee.model.jobs.output import Chunk, Output, chunks_of
-from fusee.model.nodes.messages import EditSchedule
+from fusee.model.nodes.messages import EditSchedule, HeldUp
 from fusee.model.text.cleaning import first_line, storable
 from fusee.node.dispatch.requests import Pending, Requests
 from fusee.system.clock import ticks
@@ -56,9 +56,10 @@ class Batch:
         self.streaks: list[Streak] = []
         self.edits: list[EditSchedule] = []
         self.requests: list[Pending] = []
+        self.holdups: list[HeldUp] = []  # Each is said again until it is over, so none is kept.
 
     def __bool__(self) -> bool:
-        return bool(self.attempts or self.streaks or self.edits or self.requests)
+        return bool(self.attempts or self.streaks or self.edits or self.requests or self.holdups)
 
     def refused(self, error: Exception) -> "Batch":
         """What is left to store once the database has refused this batch's data.

@@ -240,6 +240,8 @@ class Worker:
                     self.retire()
             case m.EditSchedule():
                 results.batch.edits.append(report)
+            case m.HeldUp():
+                results.batch.holdups.append(report)
             case m.JobRequest():
                 results.requests.add(Pending(report, self.answers))
             case m.StartFailed():

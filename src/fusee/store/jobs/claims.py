@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from fusee.model import states
-from fusee.model.jobs.lanes import Lane
+from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import Claim
 from fusee.store.db.schema import in_state, whole_args
 from fusee.store.jobs import command_keys, transitions
@@ -83,6 +83,19 @@ def _least_priority(change: Change, lane: Lane, lanes: Sequence[Lane]) -> int | 
 def _priorities(change: Change, lane: Lane, count: int) -> list[int]:
     sql = f"SELECT COALESCE(priority, 0) {_IN_ORDER}"
     return change.db.column(sql, change.app, lane.key, count)
+def claim_ahead(change: Change, lane: Lane, ids: list[int], room: Room) -> list[Claim]:
+    """Claims these jobs of the lane, out of their order, and even if the pool is full."""
+    rest = (
+        f"FROM fusee_job NOT INDEXED WHERE id IN ? AND state = {states.READY} AND app = ? "
+        "AND lane_key = ? FOR UPDATE SKIP LOCKED"
+    )
+    found = change.db.records(Claim, _NEXT_ATTEMPT, rest, ids, change.app, lane.key)
+    allowed = _allowed(change, lane, found, under_rules(change, found))
+    # They get the room that is reserved for schedules' runs.
+    assigned = room.assign(lane._replace(kind=LaneKind.SCHEDULES), allowed) if allowed else []
+    if assigned:
+        _take(change, assigned, under_rules(change, assigned))
+    return assigned
 
 
 def under_rules(change: Change, claims: list[Claim]) -> list[Claim]:

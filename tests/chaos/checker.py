@@ -1,10 +1,12 @@
 """Compares the ledger and the store with the five promises, once every job should have finished."""
 
 import bisect
+import itertools
 import json
 from collections import Counter
 from typing import NamedTuple
 
+from chaos.ledger import ON_PURPOSE
 from fusee.model import limits
 from fusee.model.states import DONE, FAILED
 
@@ -35,6 +37,7 @@ def check(ledger, store, schedules, poison_exit):
         *_endings(ledger, store, poison_exit),
         *_reasons(ledger, store),
         *_skips(store, schedules),
+        *_durable(ledger, store),
     ]
 
 
@@ -56,6 +59,8 @@ def _lost(ledger, store):
 
 
 def _ticket(job):
+    if job.task in ("mourner", "signaller_again"):  # their argument is a job
+        return None
     args = json.loads(job.args or "{}")
     return args.get("ticket") if isinstance(args, dict) else args[0]
 
@@ -115,14 +120,37 @@ def _endings(ledger, store, poison_exit):
         if job.task == "once" and starts > 1:
             yield Breach(NOT_RERUN, f"job {job.id} is at_most_once, and started {starts} times")
         if job.state == DONE:
-            if (job.id, job.attempt) not in ended:
+            has_ended = (job.id, job.attempt) in ended or (job.id, "last") in ledger.calls
+            if not has_ended:
                 yield Breach(NOT_RERUN, f"job {job.id} is done, but never ran to its end")
+        elif job.error == ON_PURPOSE:
+            continue
         elif job.state != FAILED or (job.task != "once" and crashes[job.id] != limits.CRASHES):
             yield Breach(NOT_RERUN, f"job {job.id} {job.task} was given up: {job.error}")
     poison = {job.id for job in store.history + store.unfinished if job.task == "poison"}
     for row in store.attempts:
         if f"code {poison_exit}" in (row.error or "") and row.job not in poison:
             yield Breach(NOT_RERUN, f"job {row.job} was charged with another's crash")
+
+
+def _durable(ledger, store):
+    """Children are counted by their tickets, and a lost signal leaves its job unfinished."""
+    taken = Counter()
+    for (job, call), values in ledger.calls.items():
+        after_return = list(itertools.dropwhile(lambda value: value is None, values))
+        if len(set(after_return)) > 1:
+            yield Breach(OVERLAP, f"{call} of job {job} had returned, and then: {after_return}")
+        if call.startswith("signal"):
+            taken[job, values[0]] += 1
+    for (job, signal), count in taken.items():
+        if count > 1:
+            yield Breach(OVERLAP, f"job {job} took the signal {signal} {count} times")
+    mourned = Counter(json.loads(job.args)[0] for job in store.history if job.task == "mourner")
+    failed = Counter(
+        job.id for job in store.history if (job.task, job.state) == ("durable", FAILED)
+    )
+    for job in (mourned - failed) + (failed - mourned):
+        yield Breach(LOST, f"job {job} failed {failed[job]} times, and was handled {mourned[job]}")
 
 
 def _reasons(ledger, store):

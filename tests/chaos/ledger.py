@@ -10,6 +10,7 @@ needed to compare them. A copy of a job is named JOB.ATTEMPT.PID.
     clock SECONDS                killed PID                 a supervisor
     fault NUMBER KIND NODE       placed COPY NODE           it may run only there
     quiet NODE                   resuming NODE              its maintenance, once nothing runs
+    works JOB CALL               gave JOB CALL VALUE        a durable function's step or wait
 """
 
 import contextlib
@@ -20,6 +21,7 @@ from dataclasses import dataclass, field
 from fusee.errors import CommitUnknown, DatabaseUnavailable
 
 PATH = "CHAOS_LEDGER"
+ON_PURPOSE = "it fails on purpose"
 SUSPENDED, UNKEPT = "suspended", "unkept"
 
 
@@ -73,6 +75,9 @@ class Ledger:
         self.trespassers = []  # copies that began on the wrong host, or on one in maintenance
         self._quiet = set()
         self._edges = defaultdict(int)
+        self.calls = defaultdict(
+            list
+        )  # by job and call: each value, and None where it did its work
         for number, line in enumerate(text.splitlines(), 1):
             self._read(number, *line.split())
 
@@ -100,6 +105,8 @@ class Ledger:
                 getattr(self, verb).add(ticket)
             case "edge" | "edge-over", kind, node:
                 self._edges[kind, node] += 1 if verb == "edge" else -1
+            case "works" | "gave", job, call, *value:
+                self.calls[int(job), call].append(value[0] if value else None)
             case "killed", pid:
                 self.killed.append(int(pid))
             case "fault", *_:

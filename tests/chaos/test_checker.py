@@ -4,7 +4,7 @@ import pytest
 
 from chaos import checker
 from chaos.checker import LOST, MISPLACED, NO_REASON, NOT_RERUN, OVERLAP, STUCK
-from chaos.ledger import Ledger
+from chaos.ledger import ON_PURPOSE, Ledger
 from chaos.records import ROWS, Records
 from fusee.model.states import DONE, FAILED, RUNNING
 
@@ -38,6 +38,10 @@ def test_a_job_that_was_cut_off_and_ran_again_breaks_nothing():
         (OVERLAP, {"lines": f"{RERUN}; begin 1.2.9 c"}),
         (OVERLAP, {"lines": f"{RERUN}; step 1.1.7"}),
         (OVERLAP, {"history": [JOB._replace(result='"1.1.7"')]}),
+        (OVERLAP, {"lines": f"{RERUN}; works 5 a; gave 5 a x; works 5 a"}),
+        (OVERLAP, {"lines": f"{RERUN}; gave 5 signal-1 x; gave 5 signal-1 timeout"}),
+        (OVERLAP, {"lines": f"{RERUN}; gave 5 signal-1 x; gave 5 signal-2 x"}),
+        (LOST, {"history": [JOB._replace(task="durable", state=FAILED, error=ON_PURPOSE)]}),
         (STUCK, {"unfinished": [ROWS["unfinished"](2, "plain", RUNNING, 1, 4)]}),
         (MISPLACED, {"lines": f"{RERUN}; placed 1.2.8 a"}),
         (MISPLACED, {"lines": f"quiet b; {RERUN}; resuming b"}),

@@ -159,6 +159,56 @@ def locked(ticket, seconds, across):
     return run.work(0)
 
 
+@app.task(name="durable")
+def durable(ticket, seconds, fails):
+    """Its attempts have several stretches, so it writes what each call gave in place of a Run."""
+    job = fusee.current()
+
+    def gave(call, value):
+        ledger.write("gave", job.id, call, value)
+
+    def work(call):
+        ledger.write("works", job.id, call)
+        time.sleep(min(seconds, 0.2))
+        return f"{os.getpid()}-{time.monotonic_ns()}"
+
+    for call in "first", "second":
+        gave(call, job.step(call, work, call))
+    job.step("ask", lambda: signaller.enqueue(None, job.id).id)
+    gave("signal-1", job.wait_for(f"go:{job.id}"))
+    job.sleep("nap", 0.1)
+    gave("signal-2", job.wait_for(f"go:{job.id}"))
+    try:  # It races with the third signal.
+        gave("signal-3", job.wait_for(f"go:{job.id}", timeout=0.1))
+    except fusee.SignalTimeout:
+        gave("signal-3", "timeout")
+    with contextlib.suppress(fusee.JobFailed):
+        job.run("children", [quick.step(f"{ticket}-child-{n}") for n in range(3)])
+    gave("last", job.step("last", work, "last"))
+    if fails:
+        raise fusee.Abort(ledger.ON_PURPOSE)
+
+
+@durable.on_failure(name="mourner")
+def mourner(job):
+    Run().work(0)
+
+
+@app.task(name="signaller", retry=SOON)
+def signaller(ticket, job):
+    run = Run()
+    for number in range(3):
+        app.signal(f"go:{job}", f"{run.name}-{number}")
+        time.sleep(0.15 * number)
+    run.work(0)
+
+
+@signaller.on_failure(name="signaller_again", retry=SOON)
+def signaller_again(job):
+    """After three crashes, a durable job would otherwise wait for ever, and rightly."""
+    signaller(*job.args)
+
+
 app.command("family", ["sh", str(Path(__file__).with_name("family.sh"))])
 resident = app.command(
     "resident", ["sh", str(Path(__file__).with_name("resident.sh"))], resident=True

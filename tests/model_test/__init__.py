@@ -5,6 +5,7 @@ reference.py   what should be true, from the manual's promises alone
 invariants.py  holds each transaction, and the store at rest, against the reference
 driver.py      does one thing to the store and to the reference; it plays the nodes
 machine.py     lets Hypothesis choose what happens next
+durable.py     a search of its own, in which real functions take steps, wait and are killed
 
 To add an option, give it values in program.py, and say in reference.py what it promises: as a
 start rule, a true reason to wait, or a true reason to end.

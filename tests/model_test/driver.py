@@ -123,7 +123,7 @@ class Stage:
         self._cleanup.close()
 
 
-class _Room:
+class Room:
     def __init__(self, size):
         self._left = size
 
@@ -330,7 +330,7 @@ class Driver:
 
     def turn(self, node):
         """Whether the node had anything to do."""
-        turn = node.turns.take(node.turns.look(), lambda: _Room(node.room))
+        turn = node.turns.take(node.turns.look(), lambda: Room(node.room))
         if turn is None:
             return False
         self.tell("  a turn of", node, "with room for", node.room)

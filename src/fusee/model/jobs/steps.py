@@ -40,6 +40,7 @@ class StoredStep(Struct, array_like=True, gc=False):
     key: int
     kind: int
     status: int
+    place: int
     # It is JSON: a call's result, a signal's name and value, or a list of children's results.
     result: str | None = None
     error: str | None = None
@@ -74,7 +75,9 @@ class StepRow(NamedTuple):
 
     @property
     def stored(self) -> StoredStep:
-        return StoredStep(self.name_key, self.kind, self.status, self.result, self.error)
+        return StoredStep(
+            self.name_key, self.kind, self.status, self.place, self.result, self.error
+        )
 
 
 def step_key(kind: StepKind, name: object) -> int:

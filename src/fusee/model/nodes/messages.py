@@ -166,7 +166,7 @@ class ReadSteps(Message):
 class SaveStep(Message):
     key: int
     name: str
-    position: int  # among the job's steps
+    place: int  # among the job's steps
     took: int
     result: str
 
@@ -177,7 +177,7 @@ class OpenWait(Message):
     kind: StepKind
     name: str
     key: int = 0
-    position: int = 0
+    place: int = 0
     duration: int | None = None  # of a sleep, or of a signal's timeout
     until: int | None = None  # the same as a time, on the database's clock
     signals: list[str] = []

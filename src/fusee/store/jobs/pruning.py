@@ -103,6 +103,7 @@ class Pruner:
             if durable := steps.having_any(db, ids):
                 steps.forget(db, list(durable))
                 self._note_freed()  # they may have had children
+                self._passes[state].has_freed |= bool(spared)
             db.delete("fusee_payload", "job", ids)
             latest.forget(db, ids)
             db.delete("fusee_history", "id", ids)

@@ -51,14 +51,14 @@ class Trail:
             return None
         if job.wait_reason == WaitReason.CHILDREN:
             return _first_child(db, job.id)
-        ahead: int | None = None
         if job.wait_reason == WaitReason.DEPENDENCIES:
-            ahead = db.value(
+            need: int | None = db.value(
                 "SELECT job FROM fusee_need INDEXED BY fusee_need_barrier WHERE barrier = (SELECT "
                 f"barrier FROM fusee_dependent WHERE job = ?) AND status = {Need.UNMET:d} LIMIT 1",
                 job.id,
             )
-            return ahead
+            return need
+        ahead: int | None = None
         if job.gate is not None:
             sql = "SELECT id FROM fusee_job INDEXED BY fusee_job_gate WHERE gate = ? AND state = ?"
             ahead = db.value(f"{sql} LIMIT 1", job.gate, states.READY)

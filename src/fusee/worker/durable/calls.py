@@ -66,13 +66,13 @@ class DurableCalls:
         self._load()
         key, reader = self._begin_step(name, function)
         if not (step := self.replay.replayed(key)):
-            with self._running(key, name) as position:
+            with self._running(key, name) as place:
                 began, value = ticks(), function(*args, **kwargs)
                 if is_pending(value):
                     _refuse_awaitable(name, value)
                 result = results.encode(name, value, reader)
-                self._ask(SaveStep(key, name, position, ticks() - began, result))
-            step = self.replay.keep(StoredStep(key, StepKind.CALL, StepStatus.DONE, result))
+                self._ask(SaveStep(key, name, place, ticks() - began, result))
+            step = self.replay.keep(StoredStep(key, StepKind.CALL, StepStatus.DONE, place, result))
         return results.decode(name, step.result or "null", reader)
 
     async def step_async(
@@ -82,13 +82,15 @@ class DurableCalls:
             await self._load_async()
             key, reader = self._begin_step(name, function)
             if not (step := self.replay.replayed(key)):
-                with self._running(key, name) as position:
+                with self._running(key, name) as place:
                     began, value = ticks(), function(*args, **kwargs)
                     if is_pending(value):
                         value = await value
                     result = results.encode(name, value, reader)
-                    await self._ask_async(SaveStep(key, name, position, ticks() - began, result))
-                step = self.replay.keep(StoredStep(key, StepKind.CALL, StepStatus.DONE, result))
+                    await self._ask_async(SaveStep(key, name, place, ticks() - began, result))
+                step = self.replay.keep(
+                    StoredStep(key, StepKind.CALL, StepStatus.DONE, place, result)
+                )
         return results.decode(name, step.result or "null", reader)
 
     def _begin_step(self, name: str, function: object) -> tuple[int, Any]:
@@ -149,7 +151,7 @@ class DurableCalls:
             request.key = self.replay.begin(request.kind, request.name)
         if step := self.replay.replayed(request.key):
             return step
-        request.position = self.replay.check_room(request.key, request.name)
+        request.place = self.replay.check_room(request.key, request.name)
         return None
 
     def _keep(self, answer: object) -> StoredStep:

@@ -34,8 +34,9 @@ class Replay:
 
     def load(self, steps: Iterable[StoredStep]) -> None:
         if not self.is_loaded:
-            self.stored = {step.key: step for step in steps}
-            self._places = itertools.count(len(self.stored))
+            self.stored = {step.key: step for step in sorted(steps, key=lambda step: step.place)}
+            last = max((step.place for step in self.stored.values()), default=-1)
+            self._places = itertools.count(last + 1)
             self._bytes = sum(len(step.result or "") for step in self.stored.values())
             self.is_loaded = True
 

@@ -33,7 +33,7 @@ class Child(Protocol):
 
 
 class Wait(NamedTuple):
-    request: OpenWait  # Its key and its position are not known yet.
+    request: OpenWait  # Its key and its place are not known yet.
     read: Callable[[str], Any]  # It turns the stored result into what the call returns.
     child: Child | None = None  # Any of its children leads to the app's `on_enqueue` hooks.
 

@@ -15,12 +15,14 @@ from fusee.model import options as opts
 from fusee.model.calls import payload
 from fusee.model.jobs.lanes import LaneKind
 from fusee.model.jobs.steps import StepRow
+from fusee.model.text.cleaning import printable, storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import NEW_SIGNALS
 from fusee.store.jobs.change import BATCH, Change
 
 _MOST_SIGNALS = 200  # in one turn
 _NEWEST_JOB = "SELECT (SELECT max(id) FROM fusee_job), (SELECT max(id) FROM fusee_history)"
+_ADMITTED = ("created", "newest_job", "reached", "value")
 _NEVER = 1 << 62
 _SQLITE_TICK = 999  # SQLite's own clock, which dates an inserted row, stops at milliseconds
 
@@ -28,6 +30,7 @@ _SQLITE_TICK = 999  # SQLite's own clock, which dates an inserted row, stops at 
 class Signal(NamedTuple):
     id: int
     name: str
+    newest_job: int | None
     value: str
 
 
@@ -52,25 +55,24 @@ def listen(change: Change, job: int, names: Collection[str]) -> None:
 
 
 def next_for(change: Change, step: StepRow) -> Signal | None:
-    """The first signal that the job has not taken yet, and that was sent before the timeout."""
+    """The first signal that the job has not taken yet, and that was sent before the timeout.
+
+    If that has still to be admitted, the job may or may not see it. So it has to wait until then.
+    """
     # With a plain min(id), PostgreSQL may walk through all signals in the order of their ids.
+    first = (
+        "SELECT min(id + 0) FROM fusee_signal INDEXED BY fusee_signal_name "
+        "WHERE app = ? AND name IN ? AND created <= ?"
+    )
+    taken = "SELECT signal_id FROM fusee_step WHERE job = ? AND signal_id IS NOT NULL"
+    values = change.app, step.awaited, step.due or _NEVER
     rows = change.db.query(
-        "SELECT id, name, value FROM fusee_signal WHERE id = (SELECT min(id + 0) "
-        "FROM fusee_signal INDEXED BY fusee_signal_name WHERE app = ? AND name IN ? "
-        "AND newest_job >= ? AND created <= ? AND id NOT IN "
-        "(SELECT signal_id FROM fusee_step WHERE job = ? AND signal_id IS NOT NULL))",
-        *(change.app, step.awaited, step.job, step.due or _NEVER, step.job),
+        "SELECT id, name, newest_job, CASE WHEN newest_job IS NOT NULL THEN value END "
+        f"FROM fusee_signal JOIN (SELECT ({first} AND newest_job IS NULL) AS found UNION ALL "
+        f"SELECT ({first} AND newest_job >= ? AND id NOT IN ({taken}))) f ON id = f.found",
+        *(*values, *values, step.job, step.job),
     )
-    return Signal(*rows[0]) if rows else None
-
-
-def may_be_in_time(change: Change, step: StepRow) -> bool:
-    """Whether a signal from before the timeout has still to be admitted, or just has been."""
-    sql = (
-        "SELECT 1 FROM fusee_signal INDEXED BY fusee_signal_name WHERE app = ? AND name IN ? "
-        "AND newest_job IS NULL AND created <= ? LIMIT 1"
-    )
-    return bool(change.db.query(sql, change.app, step.awaited, step.due))
+    return min(map(Signal._make, rows), default=None)
 
 
 def take_listeners(change: Change) -> list[int]:
@@ -87,10 +89,11 @@ def take_listeners(change: Change) -> list[int]:
         if newest_job is None:  # Jobs are told only once its admission is committed.
             _admit(change, signal)
         elif room := BATCH - len(jobs):
+            # Jobs that are too new to see it are told too, since they may have waited for it.
             found = db.column(
                 "SELECT job FROM fusee_listener WHERE app = ? AND name = ? AND job > ? "
-                "AND job <= ? ORDER BY job LIMIT ?",
-                *(change.app, name, reached, newest_job, room),
+                "ORDER BY job LIMIT ?",
+                *(change.app, name, reached, room),
             )
             jobs += found
             progress.append((signal, found[-1] if len(found) == room else None))
@@ -111,13 +114,14 @@ def _admit(change: Change, signal: int) -> None:
         opts.check_name(name, "name")
         text = _checked_value(value)
     except UsageError as error:
-        db.delete("fusee_signal", "id", [signal])
+        # No job sees it, but those that have waited for its admission are still told.
+        dropped = (signal, printable(storable(str(name), limits.NAME)), change.now, 0, 0, None)
+        db.update("fusee_signal", ["id", "name", *_ADMITTED], [dropped])
         change.note("", "malformed", f"signal {signal} was dropped: {error}")
         return
     sent = min(created, change.now) if isinstance(created, int) else change.now
     newest = _newest_job_at(change, sent if db.dialect.is_server else sent + _SQLITE_TICK)
-    columns = ["id", "created", "newest_job", "reached", "value"]
-    db.update("fusee_signal", columns, [(signal, sent, newest, 0, text)])
+    db.update("fusee_signal", ["id", *_ADMITTED], [(signal, sent, newest, 0, text)])
 
 
 def _checked_value(value: object) -> str:

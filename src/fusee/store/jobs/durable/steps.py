@@ -48,7 +48,7 @@ def save_call_if_held(
 
 def _call_row(job: int, call: SaveStep, now: int) -> tuple[object, ...]:
     kind, status, started = int(StepKind.CALL), int(StepStatus.DONE), now - call.took
-    return job, call.key, kind, status, call.position, started, call.name, now, call.result
+    return job, call.key, kind, status, call.place, started, call.name, now, call.result
 
 
 def add(db: Session, step: StepRow) -> None:
@@ -70,25 +70,23 @@ def set_status(db: Session, job: int, key: int, status: StepStatus) -> None:
 
 
 def for_replay(db: Session, job: int) -> list[StoredStep]:
-    sql = (
-        "SELECT name_key, kind, status, result, error FROM fusee_step WHERE job = ? ORDER BY place"
-    )
+    sql = "SELECT name_key, kind, status, place, result, error FROM fusee_step WHERE job = ?"
     return [StoredStep(*row) for row in db.query(sql, job)]
 
 
 def send_along(db: Session, claims: Sequence[Claim]) -> None:
     """Saves resumed jobs the request for their steps. Those that have stored much still ask."""
     rows = db.query(
-        f"SELECT job, place, length(result), name_key, kind, status, "
+        f"SELECT job, length(result), name_key, kind, status, place, "
         f"CASE WHEN length(result) <= {_SMALL_RESULT} THEN result END, error "
         f"FROM fusee_step WHERE job IN ? ORDER BY job LIMIT {BATCH}",
         [claim.id for claim in claims],
     )
-    incomplete = {job for job, _, size, *_ in rows if size and size > _SMALL_RESULT}
+    incomplete = {job for job, size, *_ in rows if size and size > _SMALL_RESULT}
     if len(rows) == BATCH:
         incomplete.add(rows[-1][0])
     by_job: dict[int, list[StoredStep]] = {}
-    for job, _, _, *stored in sorted(rows, key=lambda row: row[1]):
+    for job, _, *stored in rows:
         if job not in incomplete:
             by_job.setdefault(job, []).append(StoredStep(*stored))
     for claim in claims:

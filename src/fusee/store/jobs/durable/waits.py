@@ -21,7 +21,7 @@ def find(change: Change, job: int, wait: OpenWait) -> StepRow | None:
 def open_new(change: Change, job: int, wait: OpenWait, child_ids: list[int]) -> StoredStep:
     step = StepRow(
         *(job, wait.key, int(wait.kind), int(StepStatus.WAITING)),
-        *(wait.position, change.now, wait.name),
+        *(wait.place, change.now, wait.name),
         due=_due(change, wait),
         duration=wait.duration,
         awaits=canonical(wait.signals or child_ids),
@@ -70,12 +70,12 @@ def _try_to_end(change: Change, step: StepRow) -> StepRow | None:
 
 
 def _signal_ending(change: Change, step: StepRow, *, is_due: bool) -> StepRow | None:
-    # This is asked first, since another node may admit that signal between the two reads.
-    may_time_out = is_due and not signals.may_be_in_time(change, step)
     if signal := signals.next_for(change, step):
+        if signal.newest_job is None:
+            return None
         result = f"[{canonical(signal.name)},{signal.value}]"
         return step._replace(status=StepStatus.DONE, signal_id=signal.id, result=result)
-    if may_time_out:
+    if is_due:
         names = " or ".join(map(repr, step.awaited))
         return step._replace(status=StepStatus.FAILED, error=f"No signal {names} came in time.")
     return None

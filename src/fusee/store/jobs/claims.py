@@ -83,6 +83,8 @@ def _least_priority(change: Change, lane: Lane, lanes: Sequence[Lane]) -> int | 
 def _priorities(change: Change, lane: Lane, count: int) -> list[int]:
     sql = f"SELECT COALESCE(priority, 0) {_IN_ORDER}"
     return change.db.column(sql, change.app, lane.key, count)
+
+
 def claim_ahead(change: Change, lane: Lane, ids: list[int], room: Room) -> list[Claim]:
     """Claims these jobs of the lane, out of their order, and even if the pool is full."""
     rest = (

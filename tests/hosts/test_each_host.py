@@ -99,9 +99,10 @@ def test_it_can_be_added_to_a_stored_command_and_taken_away(one_site):
 
 def test_one_that_matches_no_host_says_so(one_site):
     one_site.start("db1")
+    one_site.start("web-long-gone").stop()
     one_site(*ADD, "--hosts", "web*", "--", "true")
     assert one_site.problems() == [("no host", "web*")]
-    assert "none has had a node yet" in one_site("trigger", "rotate", code=2)
+    assert "none has a node" in one_site("trigger", "rotate", code=2)
 
 
 def test_what_cannot_run_on_each_host_is_refused(one_site):

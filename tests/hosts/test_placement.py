@@ -148,35 +148,6 @@ def test_only_its_own_hosts_boot_sets_off_a_schedule(one_site):
     assert beta.work() == ["mount"]  # The boot was part of the maintenance.
 
 
-def test_a_turn_reads_as_much_beside_200_hosts_as_beside_one(one_site):
-    app = one_site.app
-    work = task(app, "work")
-    node = one_site.start("mine")
-
-    def add_hosts(numbers):
-        """Each is away, and has a schedule that is due and a job that is ready."""
-        for number in numbers:
-            app.schedules.add(f"s{number}", work.step(), every="1m", hosts=f"host{number}")
-            work.using(hosts=f"host{number}").enqueue()
-        one_site.advance("2m")
-
-    def steps_of_turns():
-        node.work()
-        steps = []
-        connection = app.store.read(lambda db: db.connection)
-        for hosts_option in (None, "mine") * 5:
-            work.using(hosts=hosts_option).enqueue()
-            connection.set_progress_handler(lambda: steps.append(1), 10)
-            assert node.work() == ["work"]
-            connection.set_progress_handler(None, 0)
-        return len(steps)
-
-    add_hosts([0])
-    beside_one = steps_of_turns()
-    add_hosts(range(1, 200))
-    assert 0 < steps_of_turns() < 1.1 * beside_one
-
-
 def test_a_sandbox_plays_every_host(tmp_path):
     app, ran = fusee.App(tmp_path / "real.db"), []
     app.schedule(name="rotate", every="1h", hosts="web*", each_host=True)(lambda: ran.append(1))

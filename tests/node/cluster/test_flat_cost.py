@@ -1,4 +1,4 @@
-"""The work of a turn does not grow with the jobs that wait or have finished."""
+"""The work of a turn does not grow with the jobs that wait or have finished, or with hosts."""
 
 import os
 import time
@@ -82,7 +82,7 @@ def work_done(project):
     return int(sql.query(project.database, f"SELECT sum({pages}) FROM pg_statio_user_tables")[0][0])
 
 
-def cost(project):
+def cost(project, take_turns=take_turns):
     """SQLite's steps, MySQL's rows or PostgreSQL's pages; and the time of a turn."""
     store, steps = project.app.store, []
     if store.dialect.is_server:
@@ -133,3 +133,41 @@ def test_a_turn_reads_no_more_beside_many_jobs(project, database_kind, run_sql):
         }
     )
     assert 0 < max(work for work, _ in costs.values()) < 2 * costs["few"][0]
+
+
+@pytest.mark.databases("sqlite", "postgres", "mysql")
+def test_a_turn_reads_no_more_beside_200_hosts(project):
+    shop = project.load(APP)
+    app, results = shop.app, Results()
+    member = Membership(app.store, 600, {"host": "mine"})
+    member.join()
+    turns = Turns(member, Settings(), results)
+    turns.knowledge.declare(app.registry.declarations())
+
+    def add_hosts(numbers):
+        """Each is away, and has a schedule that is due and a job that is ready."""
+        for host in [f"host{number}" for number in numbers]:
+            app.schedules.add(host, shop.plain.step(), every="1m", hosts=host)
+            shop.plain.using(hosts=host).enqueue()
+        app.store.advance_clock(120_000_000)
+        take_own_turns(shop)  # The node learns of them once.
+
+    def take_own_turns(shop):
+        spans = []
+        for hosts in (None, "mine") * 10:
+            job = shop.plain.using(hosts=hosts).enqueue()
+            began = time.perf_counter()
+            [claim] = turns.take(turns.look(), RoomForTwo).change.claimed
+            spans.append(time.perf_counter() - began)
+            assert claim.id == job.id
+            results.ended(claim, outcome.Outcome(outcome.DONE), ticks(), ticks())
+        return sorted(spans)[10]
+
+    add_hosts([0])
+    beside_one = cost(project, take_own_turns)
+    add_hosts(range(1, 200))
+    beside_many = cost(project, take_own_turns)
+    member.leave()
+    print(beside_one, beside_many)
+    # On PostgreSQL an index of 200 rows may have a level more.
+    assert 0 < beside_many[0] < 1.5 * beside_one[0]

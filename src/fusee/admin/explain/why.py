@@ -97,7 +97,7 @@ def _schedule(context: Context, view: ScheduleView) -> Iterator[str]:
 def _copies(context: Context, template: ScheduleRow) -> Iterator[str]:
     copies = context.read(lambda db: schedule_rows.copies_of(db, context.app, template.name))
     if not copies:
-        yield "No host that matches it has had a node yet."
+        yield "No host that matches it has a node."
         yield from obstacles.of_lane(context, template.name, template.plan.lane)
         return
     more = " and more" if len(copies) > _MOST_COPIES else ""

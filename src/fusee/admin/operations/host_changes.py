@@ -44,6 +44,7 @@ def rename(database: Database, old: str, new: str) -> Record:
         maintenance.hand_over(change, old, new)
         known_hosts.rename(db, app, change.now, old, new)
         stored_commands.store_all(change, moved)
+        host_copies.update(change, expected=new)
         for row in (entry.row for entry in entries.values()):
             if (
                 row

@@ -17,6 +17,7 @@ from fusee.store.queries.queue_queries import RunningJob
 from fusee.system.clock import lease_clock
 
 _POLL_SECONDS = 0.1
+_NOTICE_SECONDS = 3.0  # A node that is at work sees a pause well within this time.
 
 
 class Activity(NamedTuple):
@@ -47,17 +48,18 @@ def wait(
     database: Database,
     host: str | None,
     own_job: int | None = None,
-    tell: Callable[[list[RunningJob]], None] = lambda jobs: None,
+    tell: Callable[[Activity], None] = lambda activity: None,
 ) -> None:
     """Returns once nothing runs on the host, or with None on any, and nothing can start there.
 
     A job that is itself the caller, such as a deploy script, is not waited for. `tell` is called
-    whenever the jobs that are waited for have changed.
+    whenever what is waited for has changed.
     """
     host = None if host is None else check_host(host, "The host")
     caller = str(own_job or os.environ.get("FUSEE_JOB_ID"))
     leases = LeaseExpiry()
-    told: list[RunningJob] = []
+    told = None
+    began = time.monotonic()
     while True:
         activity = database.read(lambda db: _read(db, database, host, leases))
         if not activity.is_paused:
@@ -68,6 +70,8 @@ def wait(
         jobs = [job for job in activity.jobs if str(job.id) != caller]
         if not (jobs or activity.unaware_nodes):
             return
-        if jobs and jobs != told:
-            tell(told := jobs)
+        is_slow = time.monotonic() - began > _NOTICE_SECONDS
+        news = activity._replace(jobs=jobs, unaware_nodes=activity.unaware_nodes if is_slow else [])
+        if news != told:
+            tell(told := news)
         time.sleep(_POLL_SECONDS)

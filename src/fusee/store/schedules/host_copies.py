@@ -13,7 +13,7 @@ from fusee.model import options as opts
 from fusee.model.nodes.hosts import on_host
 from fusee.model.schedules import each_host
 from fusee.model.schedules.plans import ON, plan_of, switch_of
-from fusee.store import catalog
+from fusee.store import catalog, fleet
 from fusee.store.catalog import EACH_HOST, canonical
 from fusee.store.hosts import known_hosts
 from fusee.store.jobs import reviews
@@ -42,8 +42,12 @@ def follows_template(copy: ScheduleRow) -> UsageError:
     )
 
 
-def update(change: Change) -> None:
-    """Follows any change to the templates or the known hosts. The caller has locked the app."""
+def update(change: Change, expected: str | None = None) -> None:
+    """Follows any change to the templates or the known hosts. The caller has locked the app.
+
+    A host keeps its copies while it is away, but gets new ones only if it has a node or is
+    `expected`. Many of the others may be containers that will never come back.
+    """
     db, app = change.db, change.app
     templates = schedule_rows.select(db, "WHERE app = ? AND placement = ?", app, TEMPLATES)
     rest = "WHERE app = ? AND placement > 0 AND template IS NOT NULL"
@@ -67,7 +71,9 @@ def update(change: Change) -> None:
         else:
             _retire(change, row, templates)
     schedule_rows.save(db, [row for row in rows if row.name in may_return])
-    added = _insert(change, [copy for name, copy in wanted.items() if name not in present])
+    here = {expected, *(node.host.name for node in fleet.reaches(db, app).values())}
+    new = [copy for name, copy in wanted.items() if name not in present and copy.host in here]
+    added = _insert(change, new)
     changed = {row.name for row in rows} | added
     changed |= _save_tasks(change, [wanted[name] for name in wanted.keys() & {*present, *added}])
     reviews.rules_changed(change, changed)

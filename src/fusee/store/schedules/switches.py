@@ -88,7 +88,7 @@ def _itself_or_copies(change: Change, row: ScheduleRow) -> list[ScheduleRow]:
     if copies := schedule_rows.copies_of(change.db, change.app, row.name):
         return [_locked(change, copy) for copy in copies]
     raise UsageError(
-        f"{row.name!r} runs on each matching host, and none has had a node yet. "
+        f"{row.name!r} runs on each matching host, and none has a node. "
         "`fusee hosts` lists the hosts."
     )
 

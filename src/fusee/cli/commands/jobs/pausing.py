@@ -10,7 +10,6 @@ from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
 from fusee.model.text.cleaning import counted
 from fusee.node.cluster import quiet
-from fusee.store.queries.queue_queries import RunningJob
 
 _JOBS_NAMED = 5
 _selection = flags.together(
@@ -61,14 +60,17 @@ def pause(
     period = maintenance.pause(context.database(), host, until)
     context.changed(f"Nothing starts on {host or 'any host'} {formats.period(period)}")
     if wait:
-        quiet.wait(context.database(), host, tell=_tell_of_jobs)
+        quiet.wait(context.database(), host, tell=_tell)
         output.say("Nothing is running.")
 
 
-def _tell_of_jobs(jobs: list[RunningJob]) -> None:
-    named = ", ".join(f"{job.id} ({job.task})" for job in jobs[:_JOBS_NAMED])
-    more = " and more" if len(jobs) > _JOBS_NAMED else ""
-    output.warn(f"Waiting for {counted(len(jobs), 'job')}: {named}{more}.")
+def _tell(activity: quiet.Activity) -> None:
+    if jobs := activity.jobs:
+        named = ", ".join(f"{job.id} ({job.task})" for job in jobs[:_JOBS_NAMED])
+        more = " and more" if len(jobs) > _JOBS_NAMED else ""
+        output.warn(f"Waiting for {counted(len(jobs), 'job')}: {named}{more}.")
+    for node in activity.unaware_nodes:
+        output.warn(f"Waiting for node {node}, which has not answered.")
 
 
 def _pause_queue(context: Context, given: str | None) -> None:

@@ -77,7 +77,8 @@ def test_a_polls_jobs_keep_their_order_for_each_key(app, clock_of, tmp_path):
     rows = "".join(f'{{"id":{n},"to":"{to}"}}\n' for n, to in enumerate("aab"))
     (tmp_path / "rows").write_text(rows)
     send = """read -r row; echo "$row" >> sent; case $row in *0*) exit 1; esac"""
-    app.command("mail", send, poll="cat rows", every="1h", key="to", ordered=True, cwd=tmp_path)
+    ordered = {"key": "to", "ordered": True, "retry": fusee.Fixed("1h", retries=1)}
+    app.command("mail", send, poll="cat rows", every="1h", cwd=tmp_path, **ordered)
     clock_of(app)
     assert lines(tmp_path / "sent") == rows.splitlines()[::2]  # The second waits for a retry.
 

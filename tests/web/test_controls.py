@@ -203,3 +203,24 @@ def test_a_retry_from_a_step_runs_its_children_anew_and_keeps_earlier_steps(proj
     client.post(f"/api/jobs/{job.id}/retry?from_step=second")
     shop.app.drain()
     assert sorted(child.args[0] for child in shop.app.jobs("done", "mail")) == [1, 2, 2]
+
+
+def test_a_resource_shows_its_holder_and_waiter_and_is_changed(local, connect):
+    shop = local.load("""
+        @app.task(name="call", uses=[app.resource("api", limit=1, rate="100/s")])
+        def call():
+            note("called")
+            hold("end")
+    """)
+    client = connect(shop.app)
+    local.start(workers=2)
+    shop.call.enqueue_many([{}] * 2)
+    local.wait("called")
+    page = client.get("/resources").text
+    assert re.search("1 of 1.*Held by.*call&nbsp;#1.*Waiting.*call&nbsp;#2", page, re.S)
+    form = {"do": "save", "limit": "2", "was.limit": "1", "rate": "100/s", "was.rate": "100/s"}
+    client.post("/resource?name=api", data=form)
+    local.wait("called", count=2)
+    assert client.get("/api/resources/api").json()["edited"] == ["limit"]
+    client.post("/resource?name=api", data=form | {"do": "reset"})
+    assert client.get("/api/resources/api").json()["limit"] == 1

@@ -14,7 +14,7 @@ from support.project import alive
 from support.waiting import until
 
 import fusee
-from fusee.admin.listings import changes
+from fusee.admin.listings import changes, resources
 from fusee.admin.operations import switches
 from fusee.web import address, dashboard, routing, server
 from fusee.web.security import access
@@ -33,6 +33,7 @@ def app(local):
         def add(a: int, b: int): return a + b
     """)
     switches.add(shop.app.store, "tick", {"command": "true", "every": "1h"})
+    resources.change(shop.app.store, "tick", {"limit": 1}, create=True)
     shop.add.enqueue(1, 2)
     return shop.app
 

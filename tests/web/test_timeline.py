@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fusee.admin.explain import timeline
+from fusee.admin.listings import resources
 from fusee.admin.operations import switches
 from fusee.timing.moments import to_micros
 
@@ -83,6 +84,16 @@ def test_a_group_runs_one_after_the_other(timed):
     client = timed("b", 10, cron="0 3 * * *", group="db")
     assert (runs(client, "a"), runs(client, "b")) == (["03:00-03:10"], ["03:10-03:20"])
     assert piles(client) == []
+    assert runs(timed("late", 10, cron="5 3 * * *", group="db"), "late") == []
+
+
+def test_a_resource_holds_runs_back_as_it_is_set_now(timed, local):
+    resources.change(local.app.store, "disk", {"limit": 1}, create=True)
+    timed("a", 10, cron="0 3 * * *", uses=["disk"])
+    client = timed("b", 10, cron="5 3 * * *", uses=["disk"])
+    assert runs(client, "b") == ["03:10-03:20"]
+    resources.change(local.app.store, "disk", {"limit": 2})
+    assert runs(client, "b") == ["03:05-03:15"]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from fusee.model.actors import acting_as
 from fusee.web.api import hosts, insight, jobs, openapi, schedules, system
 from fusee.web.api.operations import Operation
 from fusee.web.html import rendering
-from fusee.web.pages import actions, bulk, enqueue, lists, overview, tasks, timeline
+from fusee.web.pages import actions, bulk, enqueue, lists, overview, resources, tasks, timeline
 from fusee.web.pages import jobs as job_pages
 from fusee.web.pages import schedules as schedule_pages
 from fusee.web.replies import Refusal, as_json, wants_json
@@ -70,6 +70,8 @@ _UNDESCRIBED = [
     Operation("GET", "/task", tasks.one),
     Operation("GET", "/changes", lists.change_table),
     Operation("GET", "/queues", lists.queue_table),
+    Operation("GET", "/resources", resources.table),
+    Operation("GET", "/resource", resources.form),
     Operation("GET", "/nodes", lists.node_table),
     Operation("GET", "/locks", lists.lock_table),
     Operation("POST", "/schedule", actions.switch_schedule),
@@ -79,6 +81,7 @@ _UNDESCRIBED = [
     Operation("POST", "/jobs/{id}", actions.change_job),
     Operation("POST", "/nodes", actions.switch_maintenance),
     Operation("POST", "/signal", actions.send_signal),
+    Operation("POST", "/resource", resources.change),
     Operation("POST", "/queues", actions.switch_queue),
     Operation("POST", "/sign-out", sign_ins.end, extra_role=READ),
     Operation("GET", "/static/{name}", _static),

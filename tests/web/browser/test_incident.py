@@ -25,7 +25,9 @@ SHOP = """
 
     note_down = note
 
-    @app.task(name="pack", retry=fusee.Fixed("1h"))
+    printer = app.resource("printer", limit=2, rate="99/s")
+
+    @app.task(name="pack", uses=[printer], retry=fusee.Fixed("1h"))
     def pack(box):
         assert box != "odd", f"no label for box {box}"
         return box
@@ -164,7 +166,7 @@ def test_every_page_fits_a_phone_and_passes_axe_in_both_themes(local, serve, vis
         "schedule?name=backup",
     ]
     paths += ["schedule/edit?name=backup", "enqueue?from=4", "enqueue?task=charge&schedule=1"]
-    paths += ["confirm?do=retry-all&state=failed", "nothing"]
+    paths += ["confirm?do=retry-all&state=failed", "resource?name=printer", "nothing"]
     findings = []
     for number, path in enumerate(paths):
         page.goto(base + path)

@@ -10,8 +10,9 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from fusee.model import options as opts
-from fusee.model.jobs import gates
+from fusee.model.jobs.gates import Gate
 from fusee.model.schedules import due
+from fusee.store.catalog import Terms
 from fusee.store.schedules.schedule_rows import ScheduleRow
 
 
@@ -29,8 +30,6 @@ class UnderWay(NamedTuple):
 
 
 class _Event(IntEnum):
-    """At one instant they happen in this order, so a run may start as another ends."""
-
     END = 0
     READY = 1
     DUE = 2
@@ -40,15 +39,10 @@ class _Event(IntEnum):
 class _Schedule:
     row: ScheduleRow
     length: int
-    limits: dict[object, int]  # the places that a run needs one of, and how many there are of each
+    limits: dict[Gate | str, int]  # of its gate and, by name, of its resources
     runs: list[Run] = field(default_factory=list)
     running: list[Run] = field(default_factory=list)
     waiting: int = 0
-
-
-def _limits_of(row: ScheduleRow) -> dict[object, int]:
-    gate = gates.of_schedule(row.name, row.plan.options)
-    return {gate: gate.limit} if gate and gate.limit else {}
 
 
 class Forecast:
@@ -57,14 +51,19 @@ class Forecast:
         self._schedules: list[_Schedule] = []
         self._events: list[tuple[int, _Event, int]] = []  # a heap; the last is a schedule's index
         self._queue: list[int] = []  # the schedules of the runs that wait for a place, in order
-        self._taken: Counter[object] = Counter()
+        self._taken: Counter[Gate | str] = Counter()
 
     def add(
-        self, row: ScheduleRow, length: int, cursor: int | None, under_way: UnderWay
+        self, row: ScheduleRow, terms: Terms, length: int, cursor: int | None, under_way: UnderWay
     ) -> list[Run]:
         """Gives the list that `play` fills with its runs."""
         index = len(self._schedules)
-        schedule = _Schedule(row, length, _limits_of(row), waiting=len(under_way.waiting))
+        limits: dict[Gate | str, int] = {
+            one.name: one.limit for one in terms.resources if one.limit is not None
+        }
+        if terms.gate and terms.gate.limit:
+            limits[terms.gate] = terms.gate.limit
+        schedule = _Schedule(row, length, limits, waiting=len(under_way.waiting))
         self._schedules.append(schedule)
         for started in under_way.started:
             self._start(index, Run(started, max(started + length, self._since)))
@@ -75,22 +74,37 @@ class Forecast:
         return schedule.runs
 
     def play(self, until: int) -> None:
-        while self._events and self._events[0][0] < until:
-            moment, event, index = heapq.heappop(self._events)
-            now = max(moment, self._since)
-            if event is _Event.DUE:
-                self._fire(index, moment, now)
-            elif event is _Event.READY:
-                self._queue.append(index)
-            else:
-                self._end_runs(self._schedules[index], now)
+        events = self._events
+        while events and (moment := events[0][0]) < until:
+            now, cursors = max(moment, self._since), {}
+            while events and events[0][0] <= now:
+                time, event, index = heapq.heappop(events)
+                if event is _Event.DUE:
+                    cursors[index] = time
+                elif event is _Event.READY:
+                    self._queue.append(index)
+                else:
+                    self._end_runs(self._schedules[index], now)
+            self._start_waiting(now)
+            # A node fires in one turn all that are due, so none of them sees the others' new runs.
+            busy = {index: self._busy(self._schedules[index], now) for index in cursors}
+            for index, cursor in cursors.items():
+                self._fire(index, cursor, now, busy[index])
             self._start_waiting(now)
 
-    def _fire(self, index: int, cursor: int, now: int) -> None:
-        schedule = self._schedules[index]
-        row, running = schedule.row, len(schedule.running)
+    def _busy(self, schedule: _Schedule, now: int) -> due.Busy:
+        running = len(schedule.running)
         any_job = 1 if running or schedule.waiting else 0
         busy = due.Busy(running, schedule.waiting, oldest=any_job, since=now)
+        if limit := schedule.limits.get(group := schedule.row.plan.options.get("group", "")):
+            waiting = sum(group in self._schedules[index].limits for index in self._queue)
+            if self._taken[group] + waiting >= limit:
+                return busy.in_group(due.Busy(self._taken[group], waiting, oldest=1, since=now))
+        return busy
+
+    def _fire(self, index: int, cursor: int, now: int, busy: due.Busy) -> None:
+        schedule = self._schedules[index]
+        row = schedule.row
         firing = due.fire(row.name, row.plan, cursor, now, busy, row.backoff)
         if firing.runs and opts.get(row.plan.options, "overlap") == "replace":
             for run in schedule.running:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fusee.admin.explain.forecast import Forecast, UnderWay
 from fusee.model import states
+from fusee.store.catalog import Catalog
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import schedule_search
@@ -79,14 +80,14 @@ def day_of(database: Database, day: int, search: str) -> Day:
     """The 24 hours from the start of this hour, so many days from now."""
     app = database.app
 
-    def read(db: Session) -> tuple[int, Longest, dict[int, UnderWay]]:
+    def read(db: Session) -> tuple[int, Longest, list[Lane]]:
         found = schedule_search.longest(db, app, schedule_search.matching(db, app, search), _LANES)
-        return db.now(), found, _under_way(db, found.rows)
+        now = db.now()
+        hour = from_micros(now).astimezone().replace(minute=0, second=0, microsecond=0)
+        start = to_micros(hour) + day * DAY
+        return start, found, _lanes(db, Catalog(app), found.rows, now, start)
 
-    now, found, under_way = database.read(read)
-    hour = from_micros(now).astimezone().replace(minute=0, second=0, microsecond=0)
-    start = to_micros(hour) + day * DAY
-    lanes = _lanes(found.rows, under_way, now, start)
+    start, found, lanes = database.read(read)
     slots = crowding(lanes, start)
     return Day(start, lanes, slots, piles(slots, start), found.active, found.never_ran)
 
@@ -106,8 +107,9 @@ def _length(row: ScheduleRow) -> int | None:
 
 
 def _lanes(
-    rows: list[ScheduleRow], under_way: dict[int, UnderWay], now: int, start: int
+    db: Session, catalog: Catalog, rows: list[ScheduleRow], now: int, start: int
 ) -> list[Lane]:
+    under_way = _under_way(db, rows)
     # For a later day, it begins early enough to meet the runs that reach into that day.
     lead = min(DAY, 2 * max([0, *(_length(row) or 0 for row in rows)]))
     since = max(now, start - lead)
@@ -122,7 +124,11 @@ def _lanes(
             is_put_off = row.next_run is None or row.next_run >= since
             cursor = row.next_run if is_put_off else row.plan.next_after(row.name, since - 1)
             jobs = UnderWay([], [])
-        runs[row.id] = forecast.add(row, _length(row) or 0, cursor, jobs)
+        if row.is_data:
+            terms = catalog.terms(db, row.task_name, row.call_options)
+        else:
+            terms = catalog.terms(db, row.name, row.plan.job_options)
+        runs[row.id] = forecast.add(row, terms, _length(row) or 0, cursor, jobs)
     forecast.play(start + DAY)
 
     lanes = []

@@ -36,6 +36,10 @@ class Busy(NamedTuple):
     oldest: int = 0  # This is a job's id, or 0 if there is none.
     since: int = 0
 
+    def in_group(self, group: "Busy") -> "Busy":
+        """While a group is full, its schedules count as one."""
+        return (self if self.oldest else group)._replace(waiting=self.waiting + group.waiting)
+
 
 class _Hold(NamedTuple):
     """Why times that are due get no job."""

@@ -101,8 +101,8 @@ def _is_readable(change: Change, row: ScheduleRow) -> bool:
 def _fire(change: Change, row: ScheduleRow, busy: Busy, groups: dict[str, Busy]) -> list[int]:
     """Moves its cursor, and returns the times for which it makes a job."""
     plan = row.plan
-    if group := groups.get(plan.options.get("group", "")):  # its schedules count as one
-        busy = (busy if busy.oldest else group)._replace(waiting=busy.waiting + group.waiting)
+    if group := groups.get(plan.options.get("group", "")):
+        busy = busy.in_group(group)
     firing = due.fire(row.name, plan, row.next_run or 0, change.now, busy, row.backoff)
     if firing.runs and _would_outwait_maintenance(change, row):
         reason = "its host is in maintenance, and missed is 'skip'"

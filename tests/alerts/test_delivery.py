@@ -1,10 +1,7 @@
 """Alerts, pings and mail reach real servers, and their addresses stay secret and fixed."""
 
-import email
-import email.policy
 import json
 import os
-import socket
 import subprocess
 import sys
 
@@ -15,40 +12,6 @@ from fusee.alerts import outbox
 from fusee.model.declarations.targets import PING
 
 FAILS = "app.task(name='bad', retry=0)(lambda: 1 / 0)"
-
-
-@pytest.fixture
-def smtp():
-    from aiosmtpd.controller import Controller
-
-    class Inbox(list):
-        async def handle_DATA(self, server, session, envelope):
-            self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
-            return "250 OK"
-
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    controller = Controller(Inbox(), hostname="127.0.0.1", port=port, ready_timeout=30)
-    controller.start()
-    yield controller
-    controller.stop()
-
-
-@pytest.fixture
-def sendmail(tmp_path, monkeypatch):
-    """A stand-in that keeps each mail with its arguments."""
-    if os.name != "posix":
-        pytest.skip("sendmail is a Unix program")
-    (box := tmp_path / "mail").mkdir()
-    program = tmp_path / "sendmail"
-    program.write_text(f'#!/bin/sh\n{{ echo "X-Argv: $*"; cat; }} > "{box}/$$"\n')
-    program.chmod(0o755)
-    monkeypatch.setenv("FUSEE_SENDMAIL", str(program))
-    return lambda: [
-        email.message_from_bytes(path.read_bytes(), policy=email.policy.default)
-        for path in box.iterdir()
-    ]
 
 
 def test_an_alert_arrives_by_mail(local, smtp):

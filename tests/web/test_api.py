@@ -245,3 +245,20 @@ def test_a_data_schedule_is_put_shown_and_deleted(local, connect):
     assert f'href="/jobs/{job}"' in client.get("/schedule", params={"name": "sum:7"}).text
     assert client.delete(path).status_code == 200
     assert client.get(path).status_code == 404
+
+
+def test_the_report_a_rename_and_a_listing_since_a_time(local, connect):
+    app = local.load("app.task(name='old', retry=0)(lambda: 1 / 0)").app
+    app.enqueue("old")
+    app.drain()
+    admin, reader = connect(app), connect(app, "read")
+    rename = {"url": "/api/schedules/old/rename", "json": {"name": "new"}}
+    assert (reader.post(**rename).status_code, admin.post(**rename).json()) == (
+        403,
+        {"name": "new"},
+    )
+    [row] = reader.get("/api/report?since=1h").json()["tasks"]
+    assert (row["name"], row["failed"], row["trouble"]) == ("new", 1, True)
+    queries = ("since=1h", "since=2999-01-01T00:00Z", "internal=true")
+    assert [len(reader.get(f"/api/jobs?{query}").json()) for query in queries] == [1, 0, 0]
+    assert reader.get("/api/report?since=soon").status_code == 400

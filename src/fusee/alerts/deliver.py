@@ -7,23 +7,31 @@ anyone who can write the database may have chosen, so it is only ever used as te
 import os
 import re
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
 from fusee.alerts.outbox import ADDRESS, HOPELESS, SENDER
 from fusee.errors import FuseeError, UsageError
-from fusee.model.declarations.targets import ALERT, MAIL, PING, masked, require_apprise, resolved
+from fusee.model.declarations.targets import (
+    ALERT,
+    PING,
+    PLAIN_MAIL,
+    is_plain_mail,
+    masked,
+    require_apprise,
+    resolved,
+)
+from fusee.model.jobs.output import unpacked
 from fusee.model.nodes.hosts import this_host
 from fusee.model.text.cleaning import printable
-from fusee.system.mail import NO_SENDMAIL, find_sendmail
 from fusee.system.processes.accounts import own_name
 
 _PING_PATHS = {"start": "/start", "success": "", "fail": "/fail"}
 _ANSWER_LIMIT = 100  # No more bytes than this are read of a monitor's answer.
-# sendmail takes a word that starts so for an option, a program or a file.
-_NOT_AN_ADDRESS = ("-", "|", "/", '"', "'", ":")
+T = TypeVar("T")
 
 
 class Alert(msgspec.Struct):
@@ -39,11 +47,22 @@ class Ping(msgspec.Struct):
 
 class Mail(msgspec.Struct):
     command: str
-    output: str
+    output: str = ""
+    packed: bytes | None = None  # Long output comes in this form instead.
     user: str | None = None
 
 
-def send_alert(url: str, alert: Alert) -> None:
+def send_alert(address: str, alert: Alert) -> None:
+    body = f"{alert.message}\n\nSeen on {alert.host}."
+    if is_plain_mail(address):
+        from fusee.alerts import mailing
+
+        mailing.send(address.removeprefix(PLAIN_MAIL), alert.title, body)
+    else:
+        _send_by_apprise(_resolved("notify", address), alert, body)
+
+
+def _send_by_apprise(url: str, alert: Alert, body: str) -> None:
     require_apprise([url])
     import logging
 
@@ -55,7 +74,7 @@ def send_alert(url: str, alert: Alert) -> None:
     with capture(level=logging.WARNING, fmt="%(message)s") as log:
         known = service.add(url)
         sent = known and service.notify(
-            body=f"{alert.message}\n\nSeen on {alert.host}.",
+            body=body,
             title=printable(alert.title),
             notify_type=types.get(alert.kind, apprise.NotifyType.FAILURE),
             body_format=apprise.NotifyFormat.TEXT,  # Services that send HTML then escape it.
@@ -76,12 +95,13 @@ def _without_url(text: str, url: str) -> str:
     return re.sub(r"://\S+", "://***", text)
 
 
-def send_ping(url: str, ping: Ping) -> None:
+def send_ping(address: str, ping: Ping) -> None:
     import base64
     import http.client
     import urllib.error
     import urllib.request
 
+    url = _resolved("ping", address)
     if ping.event not in _PING_PATHS or urlsplit(url).scheme not in ("http", "https"):
         raise UsageError("A ping is start, success or fail, to an http or https URL.")
     parts = urlsplit(url)
@@ -110,53 +130,35 @@ def send_ping(url: str, ping: Ping) -> None:
 
 def send_mail(to: str, mail: Mail) -> None:
     """With the subject and headers that cron gave, so that filters keep working."""
-    import subprocess
-    from email.message import EmailMessage
+    from fusee.alerts import mailing
 
-    recipients = to.replace(",", " ").split()
-    sender = os.environ.get(SENDER)
-    addresses = [*recipients, sender] if sender else recipients
-    if not recipients or any(address.startswith(_NOT_AN_ADDRESS) for address in addresses):
-        raise UsageError(f"{to!r} must be users or mail addresses, with commas between them.")
-    program = find_sendmail()
-    if not program:
-        raise FuseeError(f"The output was not mailed: {NO_SENDMAIL}")
-    me = own_name() or "root"
-    message = EmailMessage()
-    message["From"] = sender or f"{me} (Cron Daemon)"
-    message["To"] = ", ".join(recipients)
-    message["Subject"] = printable(f"Cron <{mail.user or me}@{this_host()}> {mail.command}")
-    message["Auto-Submitted"] = "auto-generated"
-    message.set_content(mail.output)
-    options = ["-i", "-f", sender] if sender else ["-i"]
-    code = subprocess.run([program, *options, *recipients], input=bytes(message)).returncode
-    if code != 0:
-        raise FuseeError(f"{program} exited with code {code}.")
+    subject = f"Cron <{mail.user or own_name() or 'root'}@{this_host()}> {mail.command}"
+    text = mail.output if mail.packed is None else unpacked(mail.packed)
+    mailing.send(to, subject, text, sender=os.environ.get(SENDER, ""), as_name="Cron Daemon")
 
 
-def _resolved(kind: str, address: str) -> str:
+def _resolved(option: str, address: str) -> str:
     try:
-        return resolved("ping" if kind == PING else "notify", address, os.environ)
+        return resolved(option, address, os.environ)
     except UsageError as error:  # A later try may find the variable set, or meet another node.
         raise FuseeError(str(error)) from None
 
 
-def main(kind: str) -> int:
-    senders: dict[str, Any] = {
-        ALERT: (send_alert, Alert),
-        PING: (send_ping, Ping),
-        MAIL: (send_mail, Mail),
-    }
-    send, message_type = senders[kind]
+def run(send: Callable[[str, T], None], message_type: type[T]) -> int:
+    """Delivers the job on standard input, and returns the exit code."""
     try:
-        address = os.environ.pop(ADDRESS)
-        if kind != MAIL:
-            address = _resolved(kind, address)
-        send(address, msgspec.json.decode(sys.stdin.buffer.read(), type=message_type))
+        message = msgspec.json.decode(sys.stdin.buffer.read(), type=message_type)
+        send(os.environ.pop(ADDRESS), message)
     except (FuseeError, msgspec.MsgspecError) as error:
         print(error, file=sys.stderr)
         return HOPELESS if isinstance(error, UsageError | msgspec.MsgspecError) else 1
     return 0
+
+
+def main(kind: str) -> int:
+    if kind == ALERT:
+        return run(send_alert, Alert)
+    return run(send_ping, Ping) if kind == PING else run(send_mail, Mail)
 
 
 if __name__ == "__main__":

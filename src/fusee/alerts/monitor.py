@@ -4,6 +4,7 @@ import time
 
 from fusee.alerts import announce, checks, failures, kinds
 from fusee.alerts.checks import Check
+from fusee.alerts.daily_report import DailyReport
 from fusee.alerts.forwarding import Forwarding
 from fusee.alerts.routes import Routes
 from fusee.alerts.run_reports import RunReports
@@ -24,6 +25,8 @@ class AlertMonitor:
         self._app = member.database.app
         self._routes: Routes | None = None
         self._run_reports = RunReports()
+        self._daily_report = DailyReport(member)
+        self._report_due = checks.NEVER
         self._warned: set[str] = set()
         self._node_id: int | None = None
         self._replaced_nodes = checks.ReplacedNodes(member)
@@ -52,13 +55,18 @@ class AlertMonitor:
             self._replaced_nodes.joined = db.now()
             self._due[self._replaced_nodes] = 0.0
         self._due |= dict.fromkeys(self._after_new_settings, 0.0)
-        return tasks
+        report_tasks = self._daily_report.learn(declared.mail)
+        self._report_due = 0.0 if report_tasks else checks.NEVER
+        return tasks + report_tasks
 
     def check(self) -> bool:
         """Runs the checks that are due. Says whether they may have added a job."""
-        if self._routes is None or not self._routes.everyone:
-            return False
         now, has_written = time.monotonic(), False
+        if self._report_due <= now:
+            next_in, has_written = self._daily_report.run()
+            self._report_due = now + next_in
+        if self._routes is None or not self._routes.everyone:
+            return has_written
         for check, due in self._due.items():
             if due <= now:
                 result = check.run(self._routes)

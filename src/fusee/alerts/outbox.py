@@ -17,8 +17,13 @@ from fusee.store.jobs.insert import Draft, insert_jobs
 from fusee.timing.moments import from_micros
 
 ADDRESS, SENDER = "FUSEE_DELIVER_TO", "FUSEE_DELIVER_FROM"
+SMTP = "FUSEE_DELIVER_SMTP"
 HOPELESS = 78  # the exit code after which another try would change nothing
 _DAY_IN_SECONDS = 86400
+
+
+def subject_line(app: str, title: str) -> str:
+    return f"[Fusee] {title}" if app == "default" else f"[Fusee {app}] {title}"
 
 
 class Alert(NamedTuple):
@@ -31,11 +36,10 @@ class Alert(NamedTuple):
 
     def to_data(self, app: str, now: int) -> dict[str, Any]:
         """What a callback or a command is given."""
-        sender = "Fusee" if app == "default" else f"Fusee {app}"
         return {
             "kind": self.kind,
             "subject": self.subject,
-            "title": f"[{sender}] {self.title}",
+            "title": subject_line(app, self.title),
             "message": self.message,
             "job": self.job,
             "app": app,
@@ -58,7 +62,7 @@ class Recipient(NamedTuple):
 def delivery_task_name(kind: str, address: str, schedule: str = "") -> str:
     digest = keys.digest([address, schedule])[:10]
     if kind == ALERT:
-        scheme = "env" if address.startswith("${") else address.partition("://")[0].lower()[:30]
+        scheme = "env" if address.startswith("${") else address.partition(":")[0].lower()[:30]
         return f"fusee.{kind}.{scheme}.{digest}"
     return f"fusee.{kind}.{digest}"
 
@@ -79,6 +83,10 @@ def delivery_task(kind: str, to: Recipient, command: Mapping[str, Any]) -> TaskS
         "limit": 1,  # An address gets its alerts in order, and a storm starts few processes.
     }
     return TaskSpec(delivery_task_name(kind, address, schedule), COMMAND, options)
+
+
+def with_variables(task: TaskSpec, variables: Mapping[str, str]) -> TaskSpec:
+    return task._replace(options=task.options | {"env": task.options["env"] | variables})
 
 
 def task_name_for(target: Recipient) -> str:

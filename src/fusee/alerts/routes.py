@@ -48,13 +48,19 @@ class Routes:
         return self.targets(subject)
 
     def targets(self, subject: str) -> list[Recipient]:
-        """A schedule's list, even an empty one, replaces the app's. A poll's covers its items."""
+        """A schedule's list replaces the app's. A poll's covers its items.
+
+        The app's plain mail is meant for every alert, and only an empty list silences it.
+        """
         options = self.options.get(subject)
         if options is None:
             subject = subject.removesuffix(".item")
             poll = self.options.get(subject, {})
             options = poll if is_loop(poll) else {}
-        return _notify(subject, options) if "notify" in options else self.default
+        if "notify" not in options:
+            return self.default
+        own = _notify(subject, options)
+        return own and own + [one for one in self.default if targets.is_plain_mail(one.address)]
 
     def delivery_tasks(self, db: Session, app: str, *, trusted: bool) -> list[TaskSpec]:
         """An address that only the database names is trusted as far as a stored command is."""
@@ -69,10 +75,12 @@ class Routes:
         found = list(_delivery_tasks("", {"notify": of_app}, {}))
         for name, options in plans:
             found += _delivery_tasks(name, options, by_name.get(name, {}))
-        return list({task.name: task for task in found}.values())
+        smtp = {outbox.SMTP: declared.mail.smtp}
+        return list({task.name: outbox.with_variables(task, smtp) for task in found}.values())
 
     def warnings(self, db: Session, app: str, tasks: list[TaskSpec]) -> Iterator[str]:
-        known = {task.name for task in tasks}
+        known, mail = {task.name for task in tasks}, self._declared.mail
+        can_mail = mail.smtp or find_sendmail()
         for name, options in self.options.items():
             is_trusted = all(task.name in known for task in _delivery_tasks(name, options, {}))
             if not is_trusted and _is_set_by_operator(self.rows[name]):
@@ -81,11 +89,13 @@ class Routes:
                     "database names. If you trust all who can write it, pass "
                     "--allow-stored-commands."
                 )
-            elif options.get("mailto") and not find_sendmail():
+            elif options.get("mailto") and not can_mail:
                 yield f"output cannot be mailed: {NO_SENDMAIL}"
             if options.keys() & {"overdue", "alert_after"} and not self.targets(name):
                 yield f"the alerts of {name} go nowhere; give it or its app `notify`."
         addresses = [recipient.address for recipient in self.everyone]
+        if not can_mail and (mail.report_mail or any(map(targets.is_plain_mail, addresses))):
+            yield f"alerts and reports cannot be mailed: {NO_SENDMAIL}"
         for target in addresses:
             name = target.removeprefix(targets.TASK)
             if name != target and not catalog.find(db, app, name):

@@ -6,6 +6,7 @@ from fusee.alerts.routes import Routes
 from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.declarations.targets import MAIL, PING
+from fusee.model.jobs import output
 from fusee.model.jobs.settle import Settled
 from fusee.model.schedules.plans import is_loop
 from fusee.model.text.cleaning import first_line
@@ -36,9 +37,10 @@ class RunReports:
                 if options.get("mailto"):
                     _mail(change, settled, options)
         for claim in change.claimed:
-            is_start = claim.schedule and not claim.resumes
-            if is_start and (options := routes.options.get(claim.schedule_name)):
-                self._ping(change, claim.schedule_name, options, "start")
+            if claim.schedule and (options := routes.options.get(claim.schedule_name)):
+                claim.is_mailed = bool(options.get("mailto"))
+                if not claim.resumes:
+                    self._ping(change, claim.schedule_name, options, "start")
 
     def _ping(self, change: Change, name: str, options: opts.Options, event: str) -> None:
         url = options.get("ping")
@@ -68,9 +70,12 @@ def _mail(change: Change, settled: Settled, options: opts.Options) -> None:
     # Anyone who can list jobs sees these arguments, so the command's secrets stay out.
     command = without_values(task_options.get("command", name))
     shown = command if isinstance(command, str) else " ".join(command)
-    data = {
+    data: dict[str, object] = {
         "command": shown[:_COMMAND_IN_SUBJECT],
         "user": task_options.get("user"),
-        "output": text,
     }
+    if whole := settled.attempt.mailed:
+        data["packed"] = output.packed(whole)
+    else:
+        data["output"] = text
     outbox.enqueue(change, outbox.delivery_task_name(MAIL, options["mailto"], name), data)

@@ -59,6 +59,10 @@ class App(HasRegistry):
         include: Iterable[str] = (),
         timezone: Any = None,
         notify: Any = (),
+        alert_mail: str | Sequence[str] | None = None,
+        report_mail: str | Sequence[str] | None = None,
+        report_at: str | None = None,
+        smtp: str | None = None,
         env_file: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
         connection: Callable[[], Any] | None = None,
         durability: str = "power",
@@ -88,6 +92,12 @@ class App(HasRegistry):
         self.registry.env_files, self.registry.variables = files, variables
         self.registry.close = self.close
         self.registry.notify = self.alert_targets(notify)
+        if alert_mail or report_mail or report_at or smtp:
+            from fusee.api.machinery.declaring import set_mail
+
+            set_mail(
+                self, alert_mail=alert_mail, report_mail=report_mail, report_at=report_at, smtp=smtp
+            )
         self._store: Database | None = None
 
     def __repr__(self) -> str:
@@ -327,14 +337,17 @@ class App(HasRegistry):
         *,
         queue: str | None = None,
         host: str | None = None,
+        since: Duration | datetime | None = None,
         retrying: bool = False,
         limit: int | None = None,
     ) -> list[Job]:
         from fusee.api.job import Job
         from fusee.store.queries.job_lists import find_ids
         from fusee.store.queries.job_queries import Filter
+        from fusee.timing.since import parse_since
 
-        wanted = Filter(state, _name_of(task), queue, retrying, host=host)
+        start = None if since is None else parse_since(since)
+        wanted = Filter(state, _name_of(task), queue, retrying, host=host, since=start)
         ids = self.store.read(lambda db: find_ids(db, self.name, wanted, limit))
         return [Job(self, job) for job in ids]
 

@@ -67,7 +67,7 @@ class Schedule:
 
     @property
     def status(self) -> str:
-        """ON, OFF, RUNNING, ERROR or STOP."""
+        """ON, OFF, RUNNING, LOST, ERROR or STOP."""
         return self._view().status
 
     @property

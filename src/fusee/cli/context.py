@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fusee.cli import output
+from fusee.errors import UsageError
 
 if TYPE_CHECKING:
     from fusee.config.target import Target
@@ -18,13 +19,32 @@ class Context:
 
     def __init__(self) -> None:
         self.settings: dict[str, str] = {}  # Those of app, db and name that were given.
+        self.works_without_app = False  # The command goes on if the app is broken.
         self._database: Database | None = None
 
     @cached_property
     def target(self) -> "Target":
         from fusee.config.target import Target
 
-        return Target(**self.settings)
+        target = Target(**self.settings)
+        if not self.works_without_app:
+            return target
+        try:
+            _ = target.declarations
+        except UsageError as error:
+            return self.rescued(target, error)
+        return target
+
+    def rescued(self, broken: "Target", error: UsageError) -> "Target":
+        from fusee.admin.operations.rescue import target_of_broken
+        from fusee.model.text.addresses import without_password
+
+        target = target_of_broken(broken, error)
+        output.warn(
+            f"Warning: {error}\nSince the app does not load, this goes by the database alone: "
+            f"app {target.name} in {without_password(target.db or '')}."
+        )
+        return target
 
     def database(self, *, create: bool = False) -> "Database":
         """The first call decides whether a missing database is made, or is an error."""
@@ -41,20 +61,18 @@ class Context:
         database = self.database()
         return database.dialect.is_server or os.path.exists(database.address)
 
-    def changed(self, what: str, data: object = None) -> None:
+    def changed(self, what: str, data: object = None, *, aside: bool = False) -> None:
         """Reports a change, given with no full stop, and whether any node will act on it.
 
-        With `data`, that is printed as JSON, and the report goes to standard error.
+        With `data`, that is printed as JSON. Then, or if `aside`, the report goes to stderr.
         """
         from fusee.admin.listings import nodes
 
         database = self.database()
         app = "" if database.app == "default" else f"app {database.app} in "
         report = f"{what} ({app}{database.shown})."
-        if data is None:
-            output.say(report)
-        else:
-            output.warn(report)
+        (output.warn if aside or data is not None else output.say)(report)
+        if data is not None:
             output.print_json(data)
         if not nodes.alive(database):
             output.warn(f"No node is alive to act on it. Start one with `{self.command('run')}`.")

@@ -16,6 +16,7 @@ from fusee.model.declarations import retry
 from fusee.model.options import Option
 from fusee.model.text import paths
 from fusee.timing.durations import format_duration, seconds
+from fusee.timing.since import Since, parse_since
 
 Decorator = Callable[[Any], Any]
 
@@ -81,6 +82,13 @@ def flag(name: str, metavar: str, text: str, **more: Any) -> Decorator:
 def switch(name: str, text: str) -> Decorator:
     """Gives True or None, so that a switch that was left out changes nothing."""
     return click.option(f"--{name}", is_flag=True, default=None, help=text)
+
+
+def since(text: str, default: str | None = None) -> Decorator:
+    def parse(ctx: click.Context, param: click.Parameter, value: str | None) -> Since | None:
+        return None if value is None else parse_since(value, "--since")
+
+    return flag("since", "WHEN", f"{text} As 2h, or a time.", default=default, callback=parse)
 
 
 def for_options(options: Iterable[Option]) -> Decorator:

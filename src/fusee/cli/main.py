@@ -27,6 +27,7 @@ _SECTIONS = {
     "Schedules": {
         "add": "commands.schedules.define:add",
         "edit": "commands.schedules.define:edit",
+        "rename": "commands.schedules.define:rename",
         "remove": "commands.schedules.define:remove",
         "on": "commands.schedules.switch:on",
         "off": "commands.schedules.switch:off",
@@ -64,6 +65,7 @@ _SECTIONS = {
         "nodes": "commands.upkeep.nodes:nodes",
         "changes": "commands.upkeep.changes:changes",
         "health": "commands.upkeep.health:health",
+        "report": "commands.upkeep.report:report",
         "doctor": "commands.upkeep.doctor:doctor",
         "metrics": "commands.upkeep.health:metrics",
         "notify": "commands.upkeep.notify:notify",
@@ -72,6 +74,11 @@ _SECTIONS = {
     },
 }
 COMMANDS = {name: path for section in _SECTIONS.values() for name, path in section.items()}
+# An operator needs these in an emergency, which may be that the app or its config file is broken.
+_WORK_WITHOUT_APP = (
+    *("stop", "off", "on", "pause", "resume", "cancel", "retry", "trigger"),
+    *("status", "why", "logs", "jobs", "show", "queues", "nodes", "hosts", "changes", "report"),
+)
 
 
 class _TargetOption(NamedTuple):
@@ -168,7 +175,9 @@ def cli(ctx: click.Context, as_json: bool) -> None:
     With no app and no database named, and no fusee.toml in this folder, it uses your own
     database, as crontab uses your own table.
     """
-    ctx.call_on_close(ctx.ensure_object(Context).close)
+    context = ctx.ensure_object(Context)
+    context.works_without_app = ctx.invoked_subcommand in _WORK_WITHOUT_APP
+    ctx.call_on_close(context.close)
     ctx.with_resource(acting_as(Actor(Interface.COMMAND_LINE)))
 
 

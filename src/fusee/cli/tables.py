@@ -20,7 +20,7 @@ _COLOURED_HEADINGS = ("STATE", "STATUS")
 _COLOURS = {
     **dict.fromkeys(("ON", "done", "alive"), "green"),
     **dict.fromkeys(("RUNNING", "running"), "cyan"),
-    **dict.fromkeys(("ERROR", "failed", "dead", "down"), "red"),
+    **dict.fromkeys(("ERROR", "LOST", "lost", "failed", "dead", "down"), "red"),
     **dict.fromkeys(("STOP", "blocked", "paused", "maintenance"), "yellow"),
     **dict.fromkeys(("OFF", "cancelled"), "dim"),
 }
@@ -55,10 +55,10 @@ def table(records: Sequence[Record], columns: Columns) -> None:
         console = Console()
         console.print(rich_table(records, columns, console.width))
     else:
-        click.echo(_plain_table(records, columns))
+        click.echo(plain_table(records, columns))
 
 
-def _plain_table(records: Sequence[Record], columns: Columns) -> str:
+def plain_table(records: Sequence[Record], columns: Columns) -> str:
     padded = []
     for column in _filled(records, columns, separator="; "):
         width = column.width(len)

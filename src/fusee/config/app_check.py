@@ -28,7 +28,7 @@ def check_app(source: Source, *, syntax_only: bool) -> tuple[Declarations, list[
             declared = load(source).declarations()
         except LoadError as error:
             problems.append(Problem(error.file or name, error.line or 0, error.cause))
-    if not syntax_only and (cause := machine.missing_for_alerts({"notify": declared.notify})):
+    if not syntax_only and (cause := machine.missing_for_alerts(declared)):
         problems.append(Problem(name, 0, cause))
     return declared, problems
 

@@ -13,6 +13,7 @@ from fusee.config.toml import toml_file
 from fusee.config.toml.toml_file import TomlFile
 from fusee.errors import UsageError
 from fusee.model.declarations.tasks import Declarations
+from fusee.model.environment import env_files
 
 # No line of a crontab begins like this.
 _TOML_TABLE = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+(?:\[|commands(?:\.|[ \t]*=[ \t]*\{))")
@@ -44,7 +45,8 @@ def missing_on_machine(file: Commands | TomlFile) -> list[Problem]:
 
     found = commands_of(file)
     problems = list(file.missing) if isinstance(file, TomlFile) else []
-    if cause := machine.missing_for_alerts({"notify": found.notify}, found.variables):
+    env_files.apply_own(found.variables)
+    if cause := machine.missing_for_alerts(found.declarations()):
         problems.append(Problem(found.source, line_of("notify"), cause))
     for command in found.commands:
         for missing in machine.missing_for(command.options, found.variables):

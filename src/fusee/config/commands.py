@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from fusee.config.problems import Problem
 from fusee.errors import UsageError
 from fusee.model.commands.repeating import put_together, with_item_specs
+from fusee.model.declarations.mail import MailSettings
 from fusee.model.declarations.tasks import Declarations, ScheduleSpec, TaskSpec, item_task_name
 from fusee.model.jobs.resources import Resource
 from fusee.model.schedules.plans import command_specs
@@ -32,6 +33,7 @@ class Commands:
     env_files: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
     resources: list[Resource] = field(default_factory=list)
+    mail: MailSettings = field(default_factory=MailSettings)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     _names: set[str] = field(default_factory=set)
@@ -59,5 +61,11 @@ class Commands:
         schedules = [command.schedule for command in self.commands if command.schedule]
         tasks = with_item_specs(command.task for command in self.commands)
         return Declarations(
-            tasks, schedules, self.notify, self.env_files, self.variables, tuple(self.resources)
+            tasks,
+            schedules,
+            self.notify,
+            self.env_files,
+            self.variables,
+            tuple(self.resources),
+            self.mail,
         )

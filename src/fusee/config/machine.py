@@ -10,7 +10,9 @@ from fusee.config.crontab.variables import home_of
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.declarations import targets
+from fusee.model.declarations.tasks import Declarations
 from fusee.model.environment import env_files, of_commands
+from fusee.system.mail import NO_SENDMAIL, find_sendmail
 from fusee.timing.typed import shown
 
 # Shell text is judged by its first word, and only if the shell would take that word as it stands.
@@ -48,18 +50,23 @@ def missing_for(
     for option, program in _programs(options):
         if cause := _why_not_runnable(program, folder, path):
             yield Missing(option, cause)
-    if cause := missing_for_alerts(options, app_variables):
-        yield Missing("notify" if "notify" in options else "ping", cause)
-
-
-def missing_for_alerts(
-    options: Mapping[str, Any], app_variables: Mapping[str, str] | None = None
-) -> str | None:
     try:
         targets.require_apprise(options.get("notify", ()))
         of_commands.require_addresses(options, app_variables or {})
     except UsageError as error:
+        yield Missing("notify" if "notify" in options else "ping", str(error))
+
+
+def missing_for_alerts(declared: Declarations) -> str | None:
+    """For those of the app as a whole, and for its report."""
+    try:
+        targets.require_apprise(declared.notify)
+        of_commands.require_app_addresses(declared)
+    except UsageError as error:
         return str(error)
+    is_mailing = declared.mail.report_mail or any(map(targets.is_plain_mail, declared.notify))
+    if is_mailing and not declared.mail.smtp and not find_sendmail():
+        return f"No mail can be sent: {NO_SENDMAIL}"
     return None
 
 

@@ -12,12 +12,13 @@ from fusee.errors import UsageError
 from fusee.model import limits
 from fusee.model.declarations.registry import Registry
 from fusee.model.declarations.tasks import Declarations
-from fusee.model.environment import references
+from fusee.model.environment import env_files, references
 from fusee.model.options import check_name
 from fusee.model.text import addresses, paths
 from fusee.store.database import Database
 
 if TYPE_CHECKING:
+    from fusee.model.nodes.messages import Source
     from fusee.node.settings import Program
 
 DEFAULT_FILE = "fusee.toml"
@@ -48,6 +49,17 @@ class Target:
         if self.name is not None:
             check_name(self.name, "The app's name", limits.SHORT_NAME)
 
+    @classmethod
+    def without_app(cls, address: str, name: str) -> "Target":
+        target = cls(db=address, name=name)
+        target.app = None
+        return target
+
+    @property
+    def origin(self) -> "Source | str | None":
+        """The TOML file or the module, which need not be in working order."""
+        return self.toml_file or (source_from(self.app, self.folder) if self.app else None)
+
     @property
     def toml_file(self) -> str | None:
         if self.app and self.app.lower().endswith(".toml"):
@@ -62,11 +74,7 @@ class Target:
             from fusee.config.toml import toml_file
 
             program = toml_file.load(self.toml_file)
-            variables = program.declarations.variables
-            # Fusee's own variables, such as FUSEE_DB, count wherever they are set.
-            os.environ.update(
-                {key: variables[key] for key in variables if key.startswith("FUSEE_")}
-            )
+            env_files.apply_own(program.declarations.variables)
         else:
             program = Program(None if self.app is None else source_from(self.app, self.folder))
         database = self.db or program.database

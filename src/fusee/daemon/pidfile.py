@@ -9,10 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from fusee.errors import FuseeError, UsageError
-from fusee.model.calls import keys
-from fusee.model.nodes.messages import Source
 from fusee.model.text import addresses
-from fusee.node.settings import Program
 from fusee.store.db.drivers import driver_for
 from fusee.system.files import access, filelock, lockfolder, lockowners
 from fusee.system.processes.identity import ProcessId
@@ -145,35 +142,6 @@ def _is_changing_hands(path: str) -> bool:
     state = read_state(path)
     successor = state.successor if state else None
     return successor is not None and successor.pid != os.getpid() and successor.is_alive
-
-
-def _pointer_file(origin: Source | str) -> str:
-    """The file that names the PID file last used for an app's module or for one of its files."""
-    return os.path.join(access.state_folder("daemons"), key_of(origin))
-
-
-def key_of(origin: Source | str) -> str:
-    named: object = origin
-    if isinstance(origin, Source):
-        named = [origin.file or [origin.module, origin.path[:1]], origin.attribute]
-    return keys.digest(ascii(named))
-
-
-def remember(program: Program, path: str) -> None:
-    """Notes where this app's PID file is, so that its daemon is found while its code is broken.
-
-    The default path depends on the database, which only a working app can name.
-    """
-    for origin in program.origins:
-        with contextlib.suppress(OSError), open(_pointer_file(origin), "wb") as file:
-            file.write(os.fsencode(path))
-
-
-def last_used(origin: Source | str) -> str | None:
-    """The PID file of the last daemon that ran this module or file."""
-    with contextlib.suppress(OSError), open(_pointer_file(origin), "rb") as file:
-        return os.fsdecode(file.read())
-    return None
 
 
 def running(path: str) -> State | None:

@@ -8,10 +8,10 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fusee.alerts.monitor import AlertMonitor
-from fusee.daemon import detach
+from fusee.daemon import detach, last_run
 from fusee.daemon.companions import Companion
 from fusee.daemon.detach import Invocation, StartReport
-from fusee.daemon.pidfile import PidFile, default_path, key_of, remember
+from fusee.daemon.pidfile import PidFile, default_path
 from fusee.daemon.restart import Handover, Origin, Predecessor, Restarts, RetiringNodes, Successor
 from fusee.daemon.watching import Watcher
 from fusee.errors import FuseeError, UsageError
@@ -164,8 +164,8 @@ class _Service:
         if self._pidfile_path and not self._pidfile:
             self._pidfile = PidFile(self._pidfile_path)
             if program := self._node.code.program:
-                remember(program, self._pidfile_path)
-                self._pidfile.state.origins = list(map(key_of, program.origins))
+                last_run.note_pidfile(program, self._pidfile_path)
+                self._pidfile.state.origins = list(map(last_run.key_of, program.origins))
 
     def _step(self) -> None:
         node, code = self._node, self._node.code
@@ -249,6 +249,10 @@ class _Service:
         node, code = self._node, self._node.code
         if code.running:
             self._hide_in_log(code.running.declarations)
+        database = node.member.database
+        place = last_run.Place(addresses.without_password(database.address), database.app)
+        if code.program and not (node.stopping or node.settings.drain):
+            last_run.note_place(code.program, place)
         if node.stopping:
             self._systemd.stopping()
         elif code.error:
@@ -262,8 +266,7 @@ class _Service:
             state.log = self._logs.path if self._logs else None
             state.shutdown_timeout = node.settings.shutdown_timeout
             state.load_began, state.load_error = code.last_load
-            state.database = addresses.without_password(node.member.database.address)
-            state.app = node.member.database.app
+            state.database, state.app = place.database, place.app
             state.restart_obstacle = self._origin.obstacle
             state.restart_began, state.restart_error = status.failed_restart
             state.predecessor = self._handover.predecessor if self._handover else None

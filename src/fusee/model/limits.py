@@ -9,6 +9,7 @@ HOSTS = 256  # names and patterns in one `hosts`
 TEXT = 100_000  # characters: a command, a description, a variable, a unique key
 NOTE = 1_000  # characters kept of a heartbeat's note
 ERROR = 20_000  # characters kept of an error and its traceback
+MAILED_OUTPUT = 8 * 1024 * 1024  # bytes; few mail servers take much more
 ENV_FILE = 64 * 1024  # bytes
 OUTPUT = 128 * 1024  # bytes kept of an attempt's output: half from its start, half from its end
 ATTEMPTS = 100  # attempts kept of one job

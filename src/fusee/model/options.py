@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from fusee.errors import UsageError, suggest
 from fusee.model import limits
-from fusee.model.declarations import retry, targets
+from fusee.model.declarations import mail, retry, targets
 from fusee.model.nodes.hosts import parse_hosts
 from fusee.timing.durations import parse_rate, seconds
 from fusee.timing.moments import DAY, from_micros, to_micros
@@ -281,6 +281,35 @@ POSITIVE_DURATION = DURATION._replace(parse=_positive_duration)
 NAME = ValueType(check_name, str, "NAME")
 TEXT = ValueType(_text, str, "TEXT")
 ENV_FILES = ValueType(_files, str | list[str], "FILE", repeatable=True)
+MAIL_SETTINGS = (
+    Option(
+        "alert_mail",
+        "file",
+        ValueType(mail.parse_recipients, str | list[str]),
+        help="Who gets every alert and recovery by plain mail.",
+        details="See [mail](monitoring.md#alerts-and-a-daily-report-by-mail).",
+    ),
+    Option(
+        "report_mail",
+        "file",
+        ValueType(mail.parse_recipients, str | list[str]),
+        help="Who gets the report of the last day, once a day.",
+    ),
+    Option(
+        "report_at",
+        "file",
+        ValueType(mail.parse_time_of_day, str),
+        help="When the report is sent, in the app's time zone.",
+        default=mail.DEFAULT_REPORT_TIME,
+    ),
+    Option(
+        "smtp",
+        "file",
+        ValueType(mail.parse_smtp, str),
+        help="The server that takes all mail, as `smtp://user:${PASSWORD}@example.com:587`.",
+        default_text="none: the machine's sendmail",
+    ),
+)
 ALERT_TARGETS = ValueType(targets.parse_notify, str | list[str], "URL", repeatable=True)
 _RULE_TEXT = ValueType(unchecked, str)
 _WINDOWS = ValueType(unchecked, str | list[Any], "FROM-TO", repeatable=True)

@@ -110,7 +110,7 @@ class Code:
         if self.running and (database, app.name) != (self.running.database, self.running.name):
             raise UsageError("The app now has another database or name, and that needs a restart.")
         require_apprise(declared.notify)
-        of_commands.require_addresses({"notify": declared.notify}, declared.variables)
+        of_commands.require_app_addresses(declared)
         tasks = {task.name: task.options for task in declared.tasks}
         for name, options in declared.schedules:
             require_apprise(options.get("notify", ()))

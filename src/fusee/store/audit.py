@@ -46,7 +46,7 @@ def save(db: Session, app: str, now: int, actor: Actor, actions: Sequence[Action
 
 
 def latest(
-    db: Session, app: str, subject: str | None, before: int | None, limit: int
+    db: Session, app: str, subject: str | None, before: int | None, limit: int, since: int = 0
 ) -> list[Entry]:
     """Newest first, from just before the entry with the id `before`."""
     source, values = "NOT INDEXED WHERE app = ?", [app]
@@ -55,9 +55,9 @@ def latest(
         values.append(storable(subject, 1000))
     sql = (
         f"SELECT {', '.join(Entry._fields)} FROM fusee_audit {source} AND id < ? "
-        "ORDER BY id DESC LIMIT ?"
+        "AND made >= ? ORDER BY id DESC LIMIT ?"
     )
-    return [Entry(*row) for row in db.query(sql, *values, before or 1 << 62, limit)]
+    return [Entry(*row) for row in db.query(sql, *values, before or 1 << 62, since, limit)]
 
 
 def prune(db: Session, app: str, before: int) -> bool:

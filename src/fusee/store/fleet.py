@@ -75,3 +75,7 @@ def reaches(db: Session, app: str) -> dict[int, Reach]:
 def paused_since(db: Session, app: str) -> dict[str, int]:
     """The paused queues."""
     return dict(db.query("SELECT name, paused FROM fusee_queue WHERE app = ? AND paused > 0", app))
+
+
+def apps(db: Session) -> list[str]:
+    return db.column("SELECT app FROM fusee_app ORDER BY app")

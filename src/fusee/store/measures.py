@@ -123,6 +123,13 @@ def _add(db: Session, app: str, added: dict[_Period, Measure]) -> None:
     db.upsert("fusee_measure", columns, rows)
 
 
+def rename(db: Session, app: str, old: str, new: str) -> None:
+    own = "FROM fusee_measure NOT INDEXED WHERE app = ? AND task = ?"
+    if rows := db.query(f"SELECT minutes, first_minute, counts {own}", app, old):
+        _add(db, app, {_Period(new, length, first): _decode(text) for length, first, text in rows})
+        db.execute(f"DELETE {own}", app, old)
+
+
 def of_task(
     db: Session, app: str, task: str, minutes: int, first_minute: int
 ) -> dict[int, Measure]:

@@ -104,3 +104,11 @@ def kept(db: Session, app: str) -> dict[int, int]:
         app,
     )
     return dict(zip(states.FINISHED, rows[0] if rows else (0, 0, 0), strict=True))
+
+
+def rename(db: Session, app: str, old: str, new: str) -> None:
+    columns, own = [*SUMS, "failing"], f"WHERE app = ? AND minute = {TOTAL} AND name = ?"
+    for counts in db.query(f"SELECT {', '.join(columns)} FROM fusee_tally {own}", app, old):
+        row = (app, TOTAL, new, *counts)
+        db.upsert("fusee_tally", ["app", "minute", "name", *columns], [row], add=columns)
+        db.execute(f"DELETE FROM fusee_tally {own}", app, old)

@@ -5,7 +5,7 @@ import shutil
 
 NO_SENDMAIL = (
     "there is no sendmail program. Install a mail transfer agent such as msmtp-mta, "
-    "or name one in FUSEE_SENDMAIL."
+    "name one in FUSEE_SENDMAIL, or give the app the setting smtp."
 )
 
 

@@ -19,6 +19,7 @@ from fusee.model.declarations.handler import Handler
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries.job_queries import Filter
+from fusee.timing.since import parse_since
 from fusee.web.replies import is_api, prefix_of
 from fusee.web.security.access import Access, SignIn
 
@@ -168,6 +169,8 @@ def job_filter(given: Mapping[str, Any]) -> Filter:
         queue=queue,
         search=given.get("q") or None,
         host=given.get("host") or None,
+        since=parse_since(given["since"]) if given.get("since") else None,
+        internal=given.get("internal") in (True, "true", "1"),
         like=job_id(str(given["like"])) if given.get("like") else None,
     )
     return wanted._replace(state=None, retrying=True) if wanted.state == "retrying" else wanted

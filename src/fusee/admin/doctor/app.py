@@ -27,7 +27,7 @@ def check_app(subject: Subject) -> Iterator[Finding]:
         source = source_from(target.app, target.folder)
         source.app = target.name or source.app
         declared, problems = app_check.check_app(source, syntax_only=False)
-    subject.notify = declared.notify
+    subject.notify, subject.has_smtp = declared.notify, bool(declared.mail.smtp)
     subject.schedules = {schedule.name: schedule.options for schedule in declared.schedules}
     for found in problems[:_MOST_PROBLEMS]:
         yield problem("app", f"{str(found).rstrip('.')}. Correct it, then run `fusee check`.")

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from fusee.admin.doctor.findings import Finding, ok, problem, some_of, warning
 from fusee.admin.doctor.subject import Subject
-from fusee.model.declarations.targets import TASK, require_apprise
+from fusee.model.declarations.targets import needs_apprise, require_apprise
 from fusee.node.settings import Settings
 from fusee.system import cpus, mail
 
@@ -44,7 +44,7 @@ def check_python(subject: Subject) -> Iterator[Finding]:
 
 def check_mail(subject: Subject) -> Iterator[Finding]:
     names = [name for name, options in subject.schedules.items() if options.get("mailto")]
-    if not names:
+    if not names or subject.has_smtp:
         return
     if program := mail.find_sendmail():
         yield ok("mail", f"It goes through {program}.")
@@ -57,7 +57,7 @@ def check_alerts(subject: Subject) -> Iterator[Finding]:
     for options in subject.schedules.values():
         targets += options.get("notify") or ()
     require_apprise(targets)
-    if any(not target.startswith(TASK) for target in targets):
+    if any(map(needs_apprise, targets)):
         yield ok("alerts", "apprise is installed. `fusee notify test` would send a trial.")
 
 

@@ -25,8 +25,6 @@ from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 
-_CONDITION = "condition"
-_SKIPS = (due.OVERLAP, due.MISSED, due.BACKOFF, _CONDITION)
 _MOST_COPIES = 10
 _MOST_EXPLAINED = 3  # jobs, and skips, in one answer
 
@@ -76,7 +74,7 @@ def _schedule(context: Context, view: ScheduleView) -> Iterator[str]:
         yield from _copies(context, row)
         return
     yield from _last_run(context, view)
-    for event in [event for event in events if event.kind in _SKIPS][:_MOST_EXPLAINED]:
+    for event in [event for event in events if event.kind in due.SKIP_EVENTS][:_MOST_EXPLAINED]:
         yield _skip(context, event)
     jobs = [run.job for run in view.runs]
     # Another schedule of its group may hold its place, or a job that was enqueued by hand.
@@ -89,7 +87,7 @@ def _schedule(context: Context, view: ScheduleView) -> Iterator[str]:
     for job in sorted(jobs)[:_MOST_EXPLAINED]:
         yield from why_job.explain(context, job)
     if row.active:
-        if not view.running:
+        if not (view.running or view.lost):
             yield from obstacles.of_task(context, row.task_name, row.plan.options)
         yield _next(context, view)
 
@@ -136,7 +134,7 @@ def _why_inactive(context: Context, view: ScheduleView, events: list[Event]) -> 
 def _last_run(context: Context, view: ScheduleView) -> Iterator[str]:
     row = view.row
     if row.last_run is None or row.last_end is None:
-        if not view.running:
+        if view.last_run is None:
             yield f"It has not run since it was added {context.at(row.created)}."
         return
     start = f"Its last run, job {row.last_job}, started {context.at(row.last_run)}"
@@ -170,10 +168,10 @@ def _skip(context: Context, event: Event) -> str:
         due.OVERLAP: f"because job {event.job} had not finished",
         due.BACKOFF: "while it backed off after a failed run",
         due.MISSED: "because no node was there to fire it in time, or its host was in maintenance",
-        _CONDITION: "because its condition was not met",
+        due.CONDITION: "because its condition was not met",
     }
     cause = causes[event.kind]
-    if event.kind == _CONDITION and (job := _job_unless_pruned(context, event.job)):
+    if event.kind == due.CONDITION and (job := _job_unless_pruned(context, event.job)):
         cause = f"because {first_line(job.error)}"
     if event.times == 1:
         return sentence(f"It was skipped {context.at(event.last_at)}, {cause}")
@@ -215,7 +213,10 @@ def _task(context: Context, name: str) -> Iterator[str]:
         start = context.command("trigger" if task.kind == COMMAND else "enqueue", name)
         yield f"{name} has no schedule, and runs only when asked to, as with {start}."
     jobs = [
-        job.id for job in database.read(lambda db: job_queries.latest(db, database.app, name, 1))
+        job.id
+        for job in database.read(
+            lambda db: job_queries.latest(db, database.app, Filter(task=name), 1)
+        )
     ]
     jobs += database.read(lambda db: job_lists.find_ids(db, database.app, Filter(task=name), 1))
     for job in dict.fromkeys(jobs):

@@ -29,7 +29,8 @@ def find_jobs(
     rows, more = database.read(
         lambda db: job_search.page(db, database.app, wanted, limit, start, _SEARCH_SECONDS)
     )
-    return [jobs.record(row) for row in rows], more and f"{more[0]}_{more[1]}"
+    records = database.read(lambda db: jobs.records(db, database.app, rows))
+    return records, more and f"{more[0]}_{more[1]}"
 
 
 def change_jobs(database: Database, verb: str, ids: list[int], state: str | None = None) -> int:

@@ -14,7 +14,7 @@ from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import control
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.durable import restarts
-from fusee.store.queries import job_lists, job_queries
+from fusee.store.queries import job_lists, job_queries, live_nodes
 from fusee.store.queries.job_queries import AttemptRow, JobRow
 from fusee.store.queries.job_queries import Filter as Filter
 from fusee.store.queries.shown_jobs import shown
@@ -57,6 +57,14 @@ def record(stored: JobRow) -> Record:
     }
 
 
+def records(db: Session, app: str, rows: Sequence[JobRow]) -> list[Record]:
+    """A job stays `running` until a live node takes it back, so these say if its own is gone."""
+    running = [row for row in rows if row.state == states.RUNNING]
+    able = live_nodes.able_to_run(db, app) if running else set()
+    lost = {row.id for row in running if row.owner not in able}
+    return [record(row) | {"cut_off": row.id in lost} for row in rows]
+
+
 def attempt_record(row: AttemptRow) -> Record:
     return {
         "number": row.number,
@@ -79,20 +87,20 @@ def listed(
 ) -> list[Record]:
     """Long arguments and results come as text, cut to their start."""
     rows = database.read(lambda db: job_lists.find(db, database.app, wanted, limit, offset))
-    return [record(row) for row in rows]
+    return database.read(lambda db: records(db, database.app, rows))
 
 
 def these(database: Database, ids: list[int]) -> list[Record]:
     """As in a listing. One that has been pruned is left out."""
 
-    def read(db: Session) -> list[JobRow]:
+    def read(db: Session) -> list[Record]:
         rows = {}
         for table in "fusee_job", "fusee_history":
             for row in job_queries.by_id(db, table, ids, job_queries.columns_of(table)):
                 rows[row[0]] = JobRow(*row)
-        return [rows[job] for job in ids if job in rows]
+        return records(db, database.app, [rows[job] for job in ids if job in rows])
 
-    return [record(row) for row in database.read(read)]
+    return database.read(read)
 
 
 def get(database: Database, job: int) -> Record:
@@ -100,7 +108,7 @@ def get(database: Database, job: int) -> Record:
 
     def read(db: Session) -> Record:
         row = job_queries.get(db, database.app, job)
-        return record(row) | {
+        return records(db, database.app, [row])[0] | {
             "needs": [{"id": other, "done": done} for other, done in job_queries.needs(db, job)],
             "history": [attempt_record(one) for one in job_queries.attempts(db, row)],
             **steps.of_job(db, row),
@@ -109,9 +117,12 @@ def get(database: Database, job: int) -> Record:
     return database.read(read)
 
 
+def summary(database: Database, job: int) -> Record:
+    return record(database.read(lambda db: job_queries.get(db, database.app, job, whole=False)))
+
+
 def state(database: Database, job: int) -> str:
-    row = database.read(lambda db: job_queries.get(db, database.app, job, whole=False))
-    return states.NAMES[row.state]
+    return str(summary(database, job)["state"])
 
 
 def retry(

@@ -9,8 +9,10 @@ from fusee.model import states
 from fusee.model.nodes.hosts import check_host, on_host
 from fusee.store.database import Database
 from fusee.store.queries import job_queries, output_queries
-from fusee.store.queries.job_queries import AttemptRow, JobRow
+from fusee.store.queries.job_queries import AttemptRow, Filter, JobRow
 from fusee.store.schedules import schedule_rows
+from fusee.timing.moments import from_micros
+from fusee.timing.since import Since, start_of
 
 _WINDOW = 100  # jobs of a task that may start between two reads, and none be missed
 
@@ -51,9 +53,15 @@ class Reader:
     """Follows one job, or the jobs of a task or a schedule from its last `runs` on."""
 
     def __init__(
-        self, database: Database, subject: int | str, runs: int = 1, host: str | None = None
+        self,
+        database: Database,
+        subject: int | str,
+        runs: int = 1,
+        host: str | None = None,
+        since: Since | None = None,
     ) -> None:
         self._host = None if host is None else check_host(host, "--host")
+        self._since = None if since is None else start_of(since, database.read(lambda db: db.now()))
         self._database = database
         self._subject = _on_host(database, subject, self._host)
         self._runs: int | None = runs
@@ -84,15 +92,16 @@ class Reader:
         if row and row.is_data:
             return self._database.read(lambda db: job_queries.runs_of(db, row.id, row.recent))
         limit = max(_WINDOW, self._runs or 0)
-        return self._database.read(
-            lambda db: job_queries.latest(db, app, subject, limit, self._host)
-        )
+        since = None if self._since is None else from_micros(self._since)
+        wanted = Filter(task=subject, host=self._host, since=since)
+        return self._database.read(lambda db: job_queries.latest(db, app, wanted, limit))
 
     def _pieces(self, job: JobRow) -> Iterator[Piece]:
         positions = self._positions.setdefault(job.id, {})
         read = self._database.read
         for attempt in read(lambda db: job_queries.attempts(db, job, with_output=False)):
-            if self._host not in (None, attempt.host):
+            is_too_old = self._since and attempt.finished and attempt.finished < self._since
+            if is_too_old or self._host not in (None, attempt.host):
                 continue
             position, ended = positions.get(attempt.number, _Position())
             if ended is not None:

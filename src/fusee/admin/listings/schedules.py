@@ -22,7 +22,7 @@ from fusee.store.catalog import DECLARED, STORED, Catalog, canonical
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.introductions import catch_up
-from fusee.store.queries import job_queries, schedule_queries
+from fusee.store.queries import job_queries, live_nodes, schedule_queries
 from fusee.store.queries.job_queries import JobRow
 from fusee.store.queries.schedule_queries import ScheduleView
 from fusee.store.schedules import schedule_rows
@@ -172,7 +172,7 @@ def manual(database: Database, declared: Declarations) -> list[Record]:
         found |= {one[0].name: one for one in catalog.unscheduled(db, database.app)}
         names = sorted(found.keys() - timed)
         runs = job_queries.last_runs(db, database.app, names)
-        records = [_manual(db, *found[name], runs.get(name)) for name in names]
+        records = [_manual(db, database.app, *found[name], runs.get(name)) for name in names]
         coverage = nodes.read_live(db, database).coverage
         for record in records:
             record["reason"] = record["reason"] or _what_holds(record, coverage)
@@ -181,13 +181,15 @@ def manual(database: Database, declared: Declarations) -> list[Record]:
     return database.read(read)
 
 
-def _manual(db: Session, task: TaskSpec, origin: str, job: JobRow | None) -> Record:
+def _manual(db: Session, app: str, task: TaskSpec, origin: str, job: JobRow | None) -> Record:
     record = _BLANK | {"name": task.name, "status": "ON", "rule": MANUAL, "origin": origin}
     record |= {"task": task.name, "queue": opts.default("queue")}
     record |= opts.only(task.options, ("queue", "hosts", "description"))
     if job:
         record |= {"last_run": iso(job.started), "last_end": iso(job.finished), "last_job": job.id}
-        if job.state == states.RUNNING:
+        if job.state == states.RUNNING and job.owner not in live_nodes.able_to_run(db, app):
+            record |= {"status": "LOST", "reason": live_nodes.cut_off(job.id)}
+        elif job.state == states.RUNNING:
             record |= {"status": "RUNNING", "job": job.id}
         elif job.error and job.state in (states.FAILED, states.SCHEDULED):
             record |= {"status": "ERROR", "reason": f"job {job.id} failed: {first_line(job.error)}"}
@@ -220,7 +222,7 @@ def records(database: Database, views: list[ScheduleView]) -> list[Record]:
             task = database.read(partial(tasks.task, name=view.row.task_name))
             options = opts.merged(task.options if task else {}, view.row.plan.options)
             record |= {"queue": opts.get(options, "queue"), "hosts": options.get("hosts")}
-        if not view.row.active or view.running:
+        if not view.row.active or view.running or view.lost:
             continue
         # It is the cause of any skips, and so the better reason.
         if reason := _what_holds(record, coverage):

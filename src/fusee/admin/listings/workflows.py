@@ -18,7 +18,7 @@ def _summary(db: Session, app: str, job: int) -> Record:
     output = output_queries.read(db, job, row.attempts).data if row.attempts else b""
     if len(output) > _OUTPUT_BYTES:  # Only whole lines stay, so that no mask is cut through.
         output = output[-_OUTPUT_BYTES:].partition(b"\n")[2]
-    return jobs.record(row) | {"output": text_of(output)}
+    return jobs.records(db, app, [row])[0] | {"output": text_of(output)}
 
 
 def summaries(database: Database, ids: list[int]) -> dict[int, Record]:

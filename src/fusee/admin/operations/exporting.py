@@ -52,6 +52,9 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
         document["env_file"] = list(declared.env_files)
     if declared.notify:
         document["notify"] = declared.notify
+    document |= {name: value for name, value in declared.mail._asdict().items() if value}
+    if not declared.mail.report_mail:
+        document.pop("timezone", None)
     if tables:
         document["commands"] = tables
     return tomli_w.dumps(document), left_out

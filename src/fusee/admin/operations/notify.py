@@ -127,7 +127,8 @@ def _send(
     name = to.address.removeprefix(TASK)
     if name == to.address:
         command = tasks[to.schedule].options if to.schedule in tasks else {}
-        task = outbox.delivery_task(ALERT, to, command)
+        smtp = {outbox.SMTP: target.declarations.mail.smtp}
+        task = outbox.with_variables(outbox.delivery_task(ALERT, to, command), smtp)
     elif name in tasks:
         task = tasks[name]
     else:

@@ -115,6 +115,12 @@ def switch_all(
     return [schedules.get(database, name) for name in names]
 
 
+def is_loop(database: Database, name: str, declared: Declarations | None = None) -> bool:
+    _introduce(database, name, declared)
+    plan = schedules.stored_plan(database, name)
+    return plan is not None and plan.loops
+
+
 def trigger(database: Database, name: str, declared: Declarations | None = None) -> Record:
     """The `job` that runs it now, and whether this call has `created` that job.
 

@@ -12,9 +12,10 @@ from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
 from fusee.model.calls.annotations import annotation_text, signature_of
 from fusee.model.calls.awaiting import is_pending
+from fusee.model.declarations import mail
 from fusee.model.declarations.handler import Function, Handler, Parameters
 from fusee.model.declarations.modules import stable_name
-from fusee.model.declarations.targets import TASK, parse_notify
+from fusee.model.declarations.targets import TASK, by_plain_mail, parse_notify
 from fusee.model.declarations.tasks import ASYNC, FUNCTION, THREADED, Parameter, Passing, TaskSpec
 from fusee.model.jobs import flow
 from fusee.model.jobs.raises import Refused
@@ -47,6 +48,16 @@ def alert_targets(app: AppCore, notify: object) -> list[str]:
     targets = [notify] if callable(notify) else opts.listed(notify)
     named = [TASK + _alert_task(app, one) if callable(one) else one for one in targets]
     return parse_notify(named, "notify")
+
+
+def set_mail(app: AppCore, **given: object) -> None:
+    parsed = {
+        option.name: option(given[option.name], option.name)
+        for option in opts.MAIL_SETTINGS
+        if given[option.name]
+    }
+    app.registry.notify += by_plain_mail(parsed.get("alert_mail"))
+    app.registry.mail = mail.settings_from(parsed | {"timezone": app.timezone})
 
 
 def _alert_task(app: AppCore, target: Function) -> str:

@@ -57,8 +57,9 @@ _TABLE = (
         "notify",
         "file",
         opts.ALERT_TARGETS,
-        help="Where alerts go: apprise URLs, or `task:NAME`.",
+        help="Where alerts go: apprise URLs, `mailto:ADDRESS` or `task:NAME`.",
     ),
+    *opts.MAIL_SETTINGS,
     Option(
         "env_file",
         "file",

@@ -17,6 +17,7 @@ from fusee.config.toml.key_lines import KeyPath, key_lines
 from fusee.config.toml.settings import FILE_SETTINGS
 from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
+from fusee.model.declarations import mail, targets
 from fusee.model.declarations.tasks import RESOURCE_OPTIONS, resource_spec
 from fusee.model.environment import env_files, references
 from fusee.model.schedules import plans
@@ -61,7 +62,11 @@ class TomlFile:
             with self._reporting_at(entry.key):
                 self.settings[name] = self._setting(name, entry.value)
         self._read_variables(top)
-        self.found.notify = self.settings.get("notify", [])
+        by_mail = targets.by_plain_mail(self.settings.get("alert_mail"))
+        self.found.notify = [*self.settings.get("notify", ()), *by_mail]
+        if "report_mail" in self.settings or "report_mail" not in top:  # or that has the problem
+            with self._reporting_at(top["report_at"].key if "report_at" in top else ""):
+                self.found.mail = mail.settings_from(self.settings)
         self._defaults: dict[str, Any] = {}
         if "defaults" in self.settings:
             self._defaults = self._options(self.settings["defaults"], (top["defaults"].key,))
@@ -228,7 +233,9 @@ def _command_tables(value: object) -> dict[str, Any]:
 
 
 def _not_a_setting(name: str, value: object) -> UsageError:
-    if isinstance(value, dict | list) or name in _OPTIONS:
+    if name == "mailto":
+        hint = " To mail failures, set alert_mail. To mail output, put mailto under [defaults]."
+    elif isinstance(value, dict | list) or name in _OPTIONS:
         hint = suggest(name, ["defaults"]) if isinstance(value, dict) else ""
         hint = hint or " A command and its options go in a table such as [commands.backup]."
     else:

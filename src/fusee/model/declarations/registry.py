@@ -10,6 +10,7 @@ from fusee.model.calls.awaiting import is_pending
 
 if TYPE_CHECKING:  # A program that only makes an App should not pay for these imports.
     from fusee.model.declarations.handler import Around, Function, Handler
+    from fusee.model.declarations.mail import MailSettings
     from fusee.model.declarations.tasks import Declarations, ScheduleSpec
     from fusee.model.jobs.resources import Resource
     from fusee.model.nodes.messages import Source
@@ -23,6 +24,7 @@ class Registry:
         self.module = ""  # This is the module that made the app.
         self.include: list[str] = []
         self.notify: list[str] = []
+        self.mail: MailSettings | None = None
         self.env_files: tuple[str, ...] = ()
         self.variables: dict[str, str] = {}
         self.handlers: dict[str, Handler] = {}  # Each is here by its name and by each alias.
@@ -82,9 +84,10 @@ class Registry:
 
         tasks = [handler.full_spec()._replace(name=name) for name, handler in self.handlers.items()]
         schedules, resources = list(self.schedules.values()), tuple(self.resources.values())
-        return Declarations(
+        declared = Declarations(
             tasks, schedules, self.notify, self.env_files, self.variables, resources
         )
+        return declared._replace(mail=self.mail) if self.mail else declared
 
 
 def call_hooks(hooks: Sequence[Function], wait: Callable[[Awaitable[Any]], object]) -> None:

@@ -5,17 +5,30 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fusee.errors import UsageError
+from fusee.model.declarations import mail
 from fusee.model.environment import references
 
 TASK = "task:"
+PLAIN_MAIL = "mailto:"  # With two slashes after it, it is an apprise URL.
 # The options of a schedule that decide what is sent, and where.
 OPTIONS = ("notify", "alert_after", "overdue", "ping", "mailto", "mail_on")
-ALERT, PING, MAIL = "alert", "ping", "mail"
+ALERT, PING, MAIL, REPORT = "alert", "ping", "mail", "report"
+
+DELIVERY_PREFIXES = tuple(f"fusee.{kind}." for kind in (ALERT, PING, MAIL, REPORT))
 
 
 def is_delivery_task(task: str) -> bool:
     """Whether the name is reserved for the built-in tasks that deliver to an address."""
-    return task.startswith(tuple(f"fusee.{kind}." for kind in (ALERT, PING, MAIL)))
+    return task.startswith(DELIVERY_PREFIXES)
+
+
+def is_plain_mail(target: str) -> bool:
+    return target.startswith(PLAIN_MAIL) and not _is_url(target)
+
+
+def by_plain_mail(recipients: str | None) -> list[str]:
+    """The targets that `alert_mail` stands for."""
+    return [PLAIN_MAIL + recipients] if recipients else []
 
 
 def _is_url(target: str) -> bool:
@@ -31,12 +44,12 @@ def _is_target(target: object) -> bool:
     if not isinstance(target, str):
         return False
     names_task = target.startswith(TASK) and target != TASK
-    return names_task or _is_url(target) or _is_whole_variable(target)
+    return names_task or is_plain_mail(target) or _is_url(target) or _is_whole_variable(target)
 
 
 def masked(target: str) -> str:
     """Some services keep their token where others have the host, so only the scheme stays."""
-    if target.startswith(TASK) or references.is_only_one(target):
+    if target.startswith(TASK) or is_plain_mail(target) or references.is_only_one(target):
         return target
     if _is_url(target):
         scheme = target.partition("://")[0]
@@ -59,10 +72,12 @@ def parse_notify(value: object, what: str) -> list[str]:
     for target in targets:
         if not _is_target(target):
             raise UsageError(
-                f"{what} has an entry that is no alert target; give an apprise URL such as "
-                "mailtos://user:password@example.com, or task:NAME for a task or command."
+                f"{what} has an entry that is no alert target; give mailto:ADDRESS, an apprise URL "
+                "such as jsons://example.com/hook, or task:NAME for a task or command."
             )
         references.check(target, what)
+        if is_plain_mail(target):
+            mail.parse_recipients(target.removeprefix(PLAIN_MAIL), what)
     return targets
 
 
@@ -94,11 +109,15 @@ def require_variables(options: Mapping[str, Any], variables: Mapping[str, str]) 
     resolved("ping", options.get("ping", ""), variables)
 
 
+def needs_apprise(target: str) -> bool:
+    return not target.startswith(TASK) and not is_plain_mail(target)
+
+
 def require_apprise(targets: Iterable[str]) -> None:
     from importlib.util import find_spec
 
     for target in targets:
-        if not target.startswith(TASK) and not find_spec("apprise"):
+        if needs_apprise(target) and not find_spec("apprise"):
             raise UsageError(
                 f"Alerts to {masked(target)} need apprise: pip install 'fusee[alerts]'."
             )

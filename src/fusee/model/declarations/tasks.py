@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
+from fusee.model.declarations.mail import MailSettings
 from fusee.model.declarations.retry import DEFAULT, Policy, policy_from
 from fusee.model.jobs import flow, gates
 from fusee.model.jobs.gates import Gate
@@ -87,6 +88,7 @@ class Declarations(NamedTuple):
     env_files: tuple[str, ...] = ()
     variables: dict[str, str] = {}  # noqa: RUF012  # Those files have these. They are never stored.
     resources: tuple[Resource, ...] = ()
+    mail: MailSettings = MailSettings()
 
     def plus(self, other: "Declarations") -> "Declarations":
         if twice := {task.name for task in self.tasks} & {task.name for task in other.tasks}:
@@ -104,6 +106,7 @@ class Declarations(NamedTuple):
             self.env_files + other.env_files,
             self.variables | other.variables,
             tuple(resources),
+            self.mail.plus(other.mail),
         )
 
 

@@ -62,6 +62,11 @@ def apply(variables: Mapping[str, str]) -> None:
     secrets.of_process[:] = dict.fromkeys([*secrets.of_process, *secrets.among(variables)])
 
 
+def apply_own(variables: Mapping[str, str]) -> None:
+    """Fusee's own variables, such as FUSEE_DB, count wherever they are set."""
+    os.environ.update({name: text for name, text in variables.items() if name.startswith("FUSEE_")})
+
+
 def _too_large(what: str) -> str:
     return f"the {what} is larger than the limit of {limits.ENV_FILE >> 10} KiB."
 

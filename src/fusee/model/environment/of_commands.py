@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fusee.errors import UsageError
-from fusee.model.declarations import targets
+from fusee.model.declarations import mail, targets
 from fusee.model.declarations.tasks import COMMAND, Declarations, TaskSpec
 from fusee.model.environment import env_files, references, secrets
 
@@ -18,7 +18,8 @@ SECRETS = "secrets"
 
 def app_secrets(declared: Declarations) -> list[str]:
     """An alert's URL is a secret as a whole, whatever its variable is called."""
-    addresses = list(declared.notify)
+    smtp_login = declared.mail.smtp.partition("://")[2].rpartition("@")[0]
+    addresses = [*declared.notify, smtp_login.partition(":")[2]]
     for _, options in declared.schedules:
         addresses += _addresses(options)
     in_addresses = {name for address in addresses for name in references.names_in(address)}
@@ -35,6 +36,12 @@ def with_app_variables(tasks: list[TaskSpec], declared: Declarations) -> list[Ta
         task._replace(options=task.options | more) if task.kind == COMMAND else task
         for task in tasks
     ]
+
+
+def require_app_addresses(declared: Declarations) -> None:
+    require_addresses({"notify": declared.notify}, declared.variables)
+    if declared.mail.smtp:
+        mail.server_of(declared.mail.smtp, os.environ | declared.variables)
 
 
 def require_addresses(options: Mapping[str, Any], app_variables: Mapping[str, str]) -> None:

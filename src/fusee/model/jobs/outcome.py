@@ -62,6 +62,7 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     steps: list[StoredStep] | None = None  # All that it has stored, if that is little.
     earlier_output: bytes = b""  # Its attempt printed this before it waited.
     data_schedule: str | None = None  # This names its schedule, if that is not named like its task.
+    is_mailed: bool = False  # Its output is, so more of that is needed than is kept.
 
     @property
     def schedule_name(self) -> str:
@@ -133,6 +134,7 @@ class Attempt(Struct, gc=False):
     # While it runs, these are the chunks of output that are new. Once it has ended, the list is
     # empty if any were stored, and else None.
     chunks: list[Chunk] | None = None
+    mailed: bytes | None = None  # For a mail, this has what `output` leaves out too.
     hold: Hold | None = None
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from fusee.errors import UsageError
 from fusee.model import limits
 
 HALF = limits.OUTPUT // 2
@@ -30,16 +31,17 @@ class Excerpt(NamedTuple):
 
 
 class Output:
-    __slots__ = ("head", "size", "tail")
+    __slots__ = ("_head_size", "head", "size", "tail")
 
-    def __init__(self) -> None:
-        self.head = b""
+    def __init__(self, *, for_mail: bool = False) -> None:
+        self._head_size = limits.MAILED_OUTPUT - HALF if for_mail else HALF
+        self.head = bytearray()
         self.tail = bytearray()
         self.size = 0
 
     def add(self, data: bytes) -> None:
         self.size += len(data)
-        room = HALF - len(self.head)
+        room = self._head_size - len(self.head)
         self.head += data[:room]
         self.tail += data[room:][-HALF:]
         del self.tail[:-HALF]
@@ -53,11 +55,29 @@ class Output:
     def since(self, offset: int) -> list[Chunk]:
         new_in_tail = min(self.size - offset, len(self.tail))
         tail = bytes(self.tail[len(self.tail) - new_in_tail :])
-        chunks = Chunk(len(self.head), self.head[offset:]), Chunk(self.size, tail)
+        chunks = Chunk(len(self.head), bytes(self.head[offset:])), Chunk(self.size, tail)
         return [chunk for chunk in chunks if chunk.data]
 
     def kept(self) -> bytes:
-        return excerpt(self.since(0), 0).data if self.tail else self.head
+        return excerpt(self.since(0), 0).data if self.tail else bytes(self.head)
+
+
+def packed(output: bytes) -> bytes:
+    import zlib
+
+    return zlib.compress(output, level=1)
+
+
+def unpacked(data: bytes) -> str:
+    """Anyone who can insert a job may have made the data, so it is not trusted to be small."""
+    import zlib
+
+    try:
+        return (
+            zlib.decompressobj().decompress(data, 2 * limits.MAILED_OUTPUT).decode(errors="replace")
+        )
+    except zlib.error as error:
+        raise UsageError(f"The output cannot be unpacked: {error}.") from None
 
 
 def chunks_of(kept: bytes) -> list[Chunk]:

@@ -9,6 +9,8 @@ from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 
 OVERLAP, MISSED, BACKOFF = "overlap", "missed", "backoff"
+CONDITION = "condition"  # The run itself found that it had nothing to do.
+SKIP_EVENTS = (OVERLAP, MISSED, BACKOFF, CONDITION)
 # Under missed="skip" a time still runs for half the gap to the next one, within these seconds, so
 # that a restart or the start of a tick loses nothing.
 _LEAST_SLACK, _MOST_SLACK = 2.0, 60.0

@@ -21,6 +21,7 @@ from fusee.store.jobs import rulebook
 from fusee.store.jobs.change import Change
 from fusee.store.measures import Unsaved
 from fusee.store.nodes import Owner, Renewal
+from fusee.store.queries import live_nodes
 from fusee.store.schedules import declarations, host_copies
 from fusee.system.clock import lease_clock
 from fusee.system.processes import identity, presence
@@ -32,9 +33,7 @@ T = TypeVar("T")
 
 def is_gone(database: Database, owner: Owner) -> bool:
     """Whether this machine can tell that the node is dead."""
-    return liveness.is_gone(
-        database.dialect, presence=owner.presence, host=owner.host, pid=owner.pid, info=owner.info
-    )
+    return live_nodes.is_gone(database.dialect, owner)
 
 
 class Declared(NamedTuple):

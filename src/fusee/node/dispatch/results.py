@@ -20,13 +20,16 @@ _DONE = Outcome(kinds.DONE)
 
 
 class _Live:
-    __slots__ = ("beat", "claim", "hold", "mask", "output", "stored")
+    __slots__ = ("beat", "claim", "hold", "mailed", "mask", "output", "stored")
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.output = Output()
+        self.mailed = Output(for_mail=True) if claim.is_mailed else None
         if claim.earlier_output:
             self.output.extend(chunks_of(claim.earlier_output))
+            if self.mailed:
+                self.mailed.add(claim.earlier_output)
         self.stored = 0  # the offset up to which its output was given to a turn
         self.beat: Beat | None = None
         self.hold: Hold | None = None
@@ -35,6 +38,11 @@ class _Live:
     def bytes(self) -> bytes | None:
         return self.output.kept() or None
 
+    def add(self, data: bytes) -> None:
+        self.output.add(data)
+        if self.mailed:
+            self.mailed.add(data)
+
     def news(self) -> Attempt:
         chunks = self.output.since(self.stored)
         self.stored = self.output.size
@@ -42,8 +50,10 @@ class _Live:
 
     def complete(self, attempt: Attempt) -> Attempt:
         if self.mask:
-            self.output.add(self.mask.finish())
+            self.add(self.mask.finish())
         attempt.beat, attempt.output = self.beat, self.bytes()
+        if self.mailed and self.mailed.size > limits.OUTPUT:
+            attempt.mailed = self.mailed.kept()
         attempt.chunks = [] if self.stored else None
         return attempt
 
@@ -79,7 +89,7 @@ class Batch:
                 else:
                     outcome = structs.replace(outcome, result=None, error=message)
                 bare.attempts.append(
-                    structs.replace(attempt, outcome=outcome, beat=None, output=None)
+                    structs.replace(attempt, outcome=outcome, beat=None, output=None, mailed=None)
                 )
         return bare
 
@@ -104,7 +114,7 @@ class Results:
         return self._live.get(claim.id) or self._live.setdefault(claim.id, _Live(claim))
 
     def printed(self, claim: Claim, data: bytes) -> None:
-        self._of(claim).output.add(data)
+        self._of(claim).add(data)
 
     def printed_unmasked(self, claim: Claim, data: bytes) -> bytes:
         """For what has not passed through the worker's Python. Returns it without its secrets."""
@@ -113,11 +123,14 @@ class Results:
             live.mask = StreamMask(secrets)
         if live.mask:
             data = live.mask.feed(data)
-        live.output.add(data)
+        live.add(data)
         return data
 
     def command_printed(self, claim: Claim, chunks: list[Chunk]) -> None:
-        self._of(claim).output.extend(chunks)
+        live = self._of(claim)
+        live.output.extend(chunks)
+        if live.mailed:
+            live.mailed.extend(chunks)
 
     def beat(self, claim: Claim, beat: Beat) -> None:
         self._of(claim).beat = Beat(beat.at + self.offset, beat.note, beat.done, beat.total)

@@ -49,7 +49,7 @@ class CommandAttempt:
 
     def add_output(self, data: bytes) -> None:
         if self.output is None:
-            self.output = Output()
+            self.output = Output(for_mail=self.claim.is_mailed)
             self._mask = secrets.StreamMask(self._secrets) if self._secrets else None
         self.output.add(self._mask.feed(data) if self._mask else data)
 

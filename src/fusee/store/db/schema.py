@@ -358,6 +358,7 @@ TABLES = (
             "departures": _COUNT,  # rises when a node leaves or is found dead
             "clock": _COUNT,  # the latest time that such a node has seen
             "notify": "text",
+            "reported": _COUNT,  # the daily reports cover the time up to this
         },
         "app",
     ),

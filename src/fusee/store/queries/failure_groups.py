@@ -28,7 +28,7 @@ class Latest(NamedTuple):
 
 
 def latest(db: Session, app: str, task: str | None = None, since: int = 0) -> Latest:
-    where, values = job_queries.conditions("fusee_job", app, Filter(task=task))
+    where, values = job_queries.conditions(db, "fusee_job", app, Filter(task=task))
     error = f"SUBSTR(error, 1, {causes.LONGEST})"
     ordinary = f"lane_kind <> {LaneKind.ALERTS:d}"
     # A job that is running again began its attempt after the failure, which is as near as it knows.

@@ -39,7 +39,7 @@ class Matcher:
 
     def conditions(self, table: str) -> tuple[str, list[object]]:
         """SQL that begins with AND, and its values."""
-        sql, values = job_queries.conditions(table, self._app, self.wanted)
+        sql, values = job_queries.conditions(self._db, table, self._app, self.wanted)
         if self._search:
             columns = ["task", whole_args(table), "error"]
             if table == "fusee_history":

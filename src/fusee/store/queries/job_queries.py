@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import states
+from fusee.model.declarations.targets import DELIVERY_PREFIXES
 from fusee.model.jobs import outcome as kinds
-from fusee.model.jobs.lanes import encode_placement
+from fusee.model.jobs.lanes import ALERTS_QUEUE, LaneKind, encode_placement
 from fusee.model.nodes.hosts import check_host
 from fusee.model.states import EndReason
 from fusee.model.text.cleaning import storable
@@ -14,6 +15,8 @@ from fusee.store.db.schema import whole_args
 from fusee.store.hosts.known_hosts import host_of
 from fusee.store.jobs.rules.dependencies import Need
 from fusee.store.queries import output_queries
+from fusee.timing import since
+from fusee.timing.since import Since
 from fusee.timing.typed import shown
 
 STATE_BY_NAME = {name: state for state, name in states.NAMES.items()}
@@ -22,6 +25,15 @@ _PREVIEW = 200
 _ALL = 1 << 62
 _BY_TASK = "INDEXED BY fusee_history_task"
 _FILTERED = {"task": "task", "queue": "COALESCE(queue, 'default')"}
+_LAST_ACTIVE = {
+    "fusee_job": f"CASE WHEN state = {states.RUNNING} THEN NOW ELSE COALESCE(started, created) END",
+    "fusee_history": "finished",
+}
+_NAMED_AS_DELIVERY = " OR ".join(
+    f"SUBSTR(task, 1, {len(prefix)}) = '{prefix}'" for prefix in DELIVERY_PREFIXES
+)
+# An alert that calls a task of the user's is in the same lane, and is the user's job.
+IS_INTERNAL = f"(lane_kind = {LaneKind.ALERTS:d} AND ({_NAMED_AS_DELIVERY}))"
 _STARTED = "(attempt > 0 OR started IS NOT NULL)"  # the calls of a loop count as no attempts
 
 
@@ -75,6 +87,8 @@ class Filter(NamedTuple):
     search: str | None = None  # text that a page would show of it
     like: int | None = None  # its task and the cause of its error are those of this job
     host: str | None = None  # it runs or last ran there, or it is placed there and has not run
+    since: Since | None = None  # it was made, started or finished since then, or is running
+    internal: bool = False  # only Fusee's own jobs, which are otherwise left out unless named
 
 
 def check_state(state: str | None) -> None:
@@ -133,7 +147,7 @@ def follow(db: Session, app: str, job: int, whole: bool = True) -> JobRow:
     return row
 
 
-def conditions(table: str, app: str, wanted: Filter) -> tuple[str, list[object]]:
+def conditions(db: Session, table: str, app: str, wanted: Filter) -> tuple[str, list[object]]:
     """What a filter asks of plain columns, as SQL that begins with AND, and its values."""
     sql = " AND app = ?"
     values: list[object] = [app]
@@ -147,6 +161,13 @@ def conditions(table: str, app: str, wanted: Filter) -> tuple[str, list[object]]
         ran_on, host = host_of_job(table), check_host(wanted.host, "host")
         sql += f" AND ({ran_on} = ? OR (hosts = ? AND {ran_on} IS NULL))"
         values += [host, encode_placement((host,))]
+    if wanted.since is not None:
+        sql += f" AND {_LAST_ACTIVE[table]} >= ?"
+        values.append(since.start_of(wanted.since, db.now()))
+    if wanted.internal:
+        sql += f" AND {IS_INTERNAL}"
+    elif wanted.task is None and wanted.queue != ALERTS_QUEUE:
+        sql += f" AND NOT {IS_INTERNAL}"
     if wanted.retrying:
         sql += " AND failures > 0" if table == "fusee_job" else " AND 1 = 0"
     return sql, values
@@ -159,12 +180,12 @@ def by_id(db: Session, table: str, ids: list[int], columns: str) -> list[Any]:
     return [found[job] for job in ids if job in found]
 
 
-def latest(db: Session, app: str, task: str, limit: int, host: str | None = None) -> list[JobRow]:
+def latest(db: Session, app: str, wanted: Filter, limit: int) -> list[JobRow]:
     """A task's jobs that have started: the newest unfinished and finished ones, oldest first."""
     rows: dict[int, JobRow] = {}
     for table, index in ("fusee_job", "NOT INDEXED"), ("fusee_history", _BY_TASK):
         sql = f"SELECT {columns_of(table)} FROM {table} {index} WHERE {_STARTED}"
-        where, values = conditions(table, app, Filter(task=task, host=host))
+        where, values = conditions(db, table, app, wanted)
         found = db.query(f"{sql}{where} ORDER BY id DESC LIMIT ?", *values, limit)
         rows |= {row[0]: JobRow(*row) for row in found}
     return sorted(rows.values(), key=lambda row: (row.started or 0, row.id))

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from fusee.model.nodes.coverage import Coverage
 from fusee.store import fleet, nodes
+from fusee.store.db import liveness
 from fusee.store.db.dialects.base import Session
+from fusee.store.db.dialects.dialect import Dialect
 from fusee.store.hosts import maintenance
 from fusee.store.nodes import Owner
 
@@ -52,6 +54,27 @@ def read(db: Session, app: str, is_dead: Callable[[Owner], bool]) -> LiveNodes:
         maintenance.read(db, app, now),
     )
     return LiveNodes(now, alive, coverage, max(map(last_turn, listed), default=0))
+
+
+def able_to_run(db: Session, app: str) -> set[int]:
+    """The ids of the nodes whose jobs may be believed to be running."""
+    now = db.now()
+    return {
+        node.id
+        for node in nodes.listed(db, app)
+        if not has_lost_lease(db, node, now) and not is_gone(db.dialect, node)
+    }
+
+
+def is_gone(dialect: Dialect, node: Owner) -> bool:
+    """Whether this machine can tell that the node is dead."""
+    return liveness.is_gone(
+        dialect, presence=node.presence, host=node.host, pid=node.pid, info=node.info
+    )
+
+
+def cut_off(job: int) -> str:
+    return f"job {job} was cut off: its node has died or is out of reach"
 
 
 def last_departure(db: Session, app: str) -> int:

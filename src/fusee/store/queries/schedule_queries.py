@@ -6,6 +6,7 @@ from fusee.model import states
 from fusee.model.schedules.plans import OFF, STOP
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.change import Event
+from fusee.store.queries import live_nodes
 from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 
@@ -17,6 +18,7 @@ class Run(NamedTuple):
     state: int
     started: int | None
     owner: int | None
+    is_lost: bool  # It was running on a node that has died, or has lost its lease.
 
 
 class Pulse(NamedTuple):
@@ -34,7 +36,12 @@ class ScheduleView(NamedTuple):
 
     @property
     def running(self) -> Run | None:
-        return next((run for run in self.runs if run.state == states.RUNNING), None)
+        running = (run for run in self.runs if run.state == states.RUNNING and not run.is_lost)
+        return next(running, None)
+
+    @property
+    def lost(self) -> Run | None:
+        return next((run for run in self.runs if run.is_lost), None)
 
     @property
     def status(self) -> str:
@@ -43,6 +50,8 @@ class ScheduleView(NamedTuple):
             return row.switch.upper()
         if self.running:
             return "RUNNING"
+        if self.lost:
+            return "LOST"
         return "ERROR" if row.halted or row.failures else "OFF" if row.retired else "ON"
 
     @property
@@ -56,12 +65,15 @@ class ScheduleView(NamedTuple):
 
     @property
     def last_run(self) -> int | None:
-        return self.running.started if self.running else self.row.last_run
+        run = self.running or self.lost
+        return run.started if run else self.row.last_run
 
     @property
     def reason(self) -> str | None:
         """Why it is not simply waiting for its next time, in one line."""
         row = self.row
+        if self.lost:
+            return live_nodes.cut_off(self.lost.job)
         if row.retired:
             return "retired: no live node declares it"
         if row.halted:
@@ -89,12 +101,14 @@ def named(db: Session, app: str, name: str) -> ScheduleView:
 
 def views(db: Session, app: str, rows: list[ScheduleRow]) -> list[ScheduleView]:
     runs: dict[int, list[Run]] = {row.id: [] for row in rows}
-    for schedule, *run in db.query(
+    unfinished = db.query(
         "SELECT schedule, id, state, started, owner FROM fusee_job INDEXED BY fusee_job_schedule "
         "WHERE schedule IN ?",
         list(runs),
-    ):
-        runs[schedule].append(Run(*run))
+    )
+    able = live_nodes.able_to_run(db, app) if any(owner for *_, owner in unfinished) else set()
+    for schedule, job, state, started, owner in unfinished:
+        runs[schedule].append(Run(job, state, started, owner, bool(owner) and owner not in able))
     jobs = {row.id: [row.last_job, *(run.job for run in runs[row.id])] for row in rows}
     pulses = {
         job: Pulse(*pulse)

@@ -8,16 +8,18 @@ from fusee.model.schedules.plans import OFF, ON, STOP
 from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
+from fusee.store.queries import live_nodes
 from fusee.store.queries.text_search import TextSearch
 from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 
-STATUSES = ("ON", "RUNNING", "ERROR", "OFF", "STOP")
+STATUSES = ("ON", "RUNNING", "LOST", "ERROR", "OFF", "STOP")
 
-# ScheduleView.status, for the database to filter and count by. It takes the running ones' ids.
+# ScheduleView.status, for the database to filter and count by. It takes what `_running` gives.
 _STATUS = (
     f"CASE WHEN switch = '{OFF}' THEN 'OFF' WHEN switch = '{STOP}' THEN 'STOP' "
-    "WHEN id IN ? THEN 'RUNNING' WHEN halted > 0 OR failures > 0 THEN 'ERROR' ELSE 'ON' END"
+    "WHEN id IN ? THEN 'RUNNING' WHEN id IN ? THEN 'LOST' "
+    "WHEN halted > 0 OR failures > 0 THEN 'ERROR' ELSE 'ON' END"
 )
 _LIVE = "app = ? AND retired = 0"
 
@@ -56,18 +58,22 @@ def among(names: list[str] | None) -> tuple[str, list[object]]:
     return ("name IN ?", [names]) if names else ("1 = 0", [])
 
 
-def _running(db: Session, app: str) -> list[int]:
-    sql = (
-        f"SELECT schedule FROM fusee_job INDEXED BY fusee_job_due WHERE {in_state(states.RUNNING)} "
-        "AND app = ?"
+def _running(db: Session, app: str) -> tuple[list[int], list[int]]:
+    """The ids of the schedules with a job on a live node, and of those with one on any node."""
+    runs = db.query(
+        "SELECT schedule, owner FROM fusee_job INDEXED BY fusee_job_due "
+        f"WHERE {in_state(states.RUNNING)} AND app = ?",
+        app,
     )
-    return [schedule for schedule in db.column(sql, app) if schedule] or [0]
+    able = live_nodes.able_to_run(db, app)
+    on_live_node = [schedule for schedule, owner in runs if schedule and owner in able]
+    return on_live_node or [0], [schedule for schedule, _ in runs if schedule] or [0]
 
 
 def counts(db: Session, app: str, names: list[str] | None) -> dict[str, int]:
     named, values = among(names)
     sql = f"SELECT {_STATUS}, count(*) FROM fusee_schedule WHERE {_LIVE} AND {named} GROUP BY 1"
-    return dict.fromkeys(STATUSES, 0) | dict(db.query(sql, _running(db, app), app, *values))
+    return dict.fromkeys(STATUSES, 0) | dict(db.query(sql, *_running(db, app), app, *values))
 
 
 def page(
@@ -79,7 +85,7 @@ def page(
     values = [app, *values, storable(after, 1000)]
     if status:
         rest += f" AND {_STATUS} = ?"
-        values += [_running(db, app), status]
+        values += [*_running(db, app), status]
     return schedule_rows.select(db, f"{rest} ORDER BY name LIMIT ?", *values, limit)
 
 

@@ -8,6 +8,7 @@ from fusee.model.declarations.retry import Fibonacci
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Attempt, Outcome, Streak
 from fusee.model.jobs.settle import Settled, Standing
+from fusee.model.schedules.due import CONDITION
 from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import first_line, storable
 from fusee.store.jobs import outcomes
@@ -56,7 +57,7 @@ def _observe(change: Change, row: ScheduleRow, settled: Settled) -> Standing:
     if outcome.kind in kinds.NOT_STARTED or after.resumes:
         return after
     if outcome.kind == kinds.SKIPPED:
-        change.note(row.name, "condition", f"skipped: {outcome.error}", job)
+        change.note(row.name, CONDITION, f"skipped: {outcome.error}", job)
         return after
     if _retry_is_too_late(row, settled):
         cause, newline, rest = (after.error or "").partition("\n")

@@ -140,6 +140,8 @@ _FILTERS = {
     "host": text("The host where it runs or last ran, or for which alone it waits."),
     "q": text("Text in the task's name, its command, the arguments, the result or the error."),
     "like": {"type": "integer", "description": "A job with the same task and cause of error."},
+    "since": text("Made, started or finished since then, or still running. As 2h, or a time."),
+    "internal": {"type": "boolean", "description": "Fusee's own jobs, which deliver alerts."},
 }
 _VERBS = (selections.RETRY, selections.CANCEL)
 _ACTION = {"action": {"type": "string", "enum": list(_VERBS), "default": selections.RETRY}}

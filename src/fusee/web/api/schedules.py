@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from fusee.admin.listings import browsing, schedules
 from fusee.admin.listings.records import Record
-from fusee.admin.operations import switches
+from fusee.admin.operations import renaming, switches
 from fusee.store import catalog
 from fusee.store.queries import schedule_search
 from fusee.store.queries.schedule_search import STATUSES
@@ -68,6 +68,12 @@ def _put(call: Call) -> Response:
     return _show(call)
 
 
+def _rename(call: Call) -> Response:
+    new = body_of(call, shapes.Named).name
+    renaming.rename(call.database, call.name, new)
+    return as_json({"name": new})
+
+
 def _remove(call: Call) -> Response:
     switches.remove(call.database, call.name)
     return as_json({"name": call.name})
@@ -122,6 +128,14 @@ OPERATIONS = [
     ),
     Operation(
         "DELETE", _ONE, _remove, "Remove a data schedule or a stored command", response=shapes.Named
+    ),
+    Operation(
+        "POST",
+        f"{_ONE}/rename",
+        _rename,
+        "Give it another name, and keep its history",
+        response=shapes.Named,
+        body=shapes.Named,
     ),
     Operation("POST", f"{_ONE}/trigger", _trigger, "Run it now", response=shapes.Triggered),
     *(

@@ -83,6 +83,8 @@ class Selection(Struct, forbid_unknown_fields=True):
     task: str | None = None
     queue: str | None = None
     host: str | None = None
+    since: str | None = None
+    internal: bool | None = None
     q: str | None = None
     like: Id | None = None
     after: str | None = None
@@ -198,6 +200,7 @@ class JobSummary(Struct):
     finished: datetime | None
     node: int | None
     host: Annotated[str, Meta(description="Where it runs, or last ran.")] | None
+    cut_off: Annotated[bool, Meta(description="It is running, but on a node that is gone.")]
     error: str | None
 
 
@@ -231,7 +234,7 @@ class Workflow(Struct):
 class ScheduleSummary(Struct):
     name: str
     task: str
-    status: Literal["ON", "OFF", "RUNNING", "ERROR", "STOP"]
+    status: Literal["ON", "OFF", "RUNNING", "LOST", "ERROR", "STOP"]
     description: str | None
     rule: str
     hosts: list[str] | None
@@ -425,6 +428,32 @@ class Alive(Struct):
 class Health(Alive):
     problems: list[dict[str, str]]
     notes: list[str]
+
+
+class ReportRow(Struct):
+    """The times are those of each job's last attempt."""
+
+    name: str
+    status: Annotated[str, Meta(description="A schedule's or a command's, as of now.")] | None
+    trouble: bool
+    runs: int
+    failed: int
+    cancelled: int
+    retries: int
+    skipped: int
+    mean_seconds: float | None
+    longest_seconds: float | None
+    hosts: list[str]
+    last_failure: Annotated[int, Meta(description="The id of that job.")] | None
+    reason: str | None
+
+
+class Report(Struct):
+    since: datetime
+    until: datetime
+    pruned_until: Annotated[datetime, Meta(description="Earlier runs may be missing.")] | None
+    problems: list[str]
+    tasks: list[ReportRow]
 
 
 class Error(Struct):

@@ -1,17 +1,18 @@
-"""Queues, resources, nodes, locks, health and metrics."""
+"""Queues, resources, nodes, locks, health, the report and metrics."""
 
 import msgspec
 from starlette.responses import Response
 
-from fusee.admin.explain import health
+from fusee.admin.explain import health, report
 from fusee.admin.listings import locks, nodes, queues, resources
 from fusee.admin.listings.records import Record
 from fusee.errors import DatabaseError
 from fusee.model.text.passwords import without_passwords
 from fusee.model.text.variables import without_values
 from fusee.store.database import Database
+from fusee.timing.since import parse_since
 from fusee.web.api import shapes
-from fusee.web.api.operations import Operation, body_of
+from fusee.web.api.operations import Operation, body_of, text
 from fusee.web.replies import as_json
 from fusee.web.site import Call
 
@@ -61,6 +62,11 @@ def _health(call: Call) -> Response:
     return as_json(health.check(call.database).to_data())
 
 
+def _report(call: Call) -> Response:
+    since = parse_since(call.query.get("since") or report.DEFAULT_PERIOD)
+    return as_json(report.make(call.database, since, host=call.query.get("host") or None))
+
+
 def _alive(call: Call) -> Response:
     """Anyone may ask, so it costs next to nothing and gives no reason."""
     try:
@@ -73,8 +79,8 @@ def _alive(call: Call) -> Response:
 def _metrics(call: Call) -> Response:
     from fusee.contrib import metrics
 
-    text = without_passwords(call.site.shared(metrics.render))
-    return Response(text, media_type=metrics.CONTENT_TYPE)
+    page = without_passwords(call.site.shared(metrics.render))
+    return Response(page, media_type=metrics.CONTENT_TYPE)
 
 
 OPERATIONS = [
@@ -106,6 +112,17 @@ OPERATIONS = [
         "GET", "/api/locks", _locks, "List the locks that are held", response=list[shapes.Lock]
     ),
     Operation("GET", "/api/health", _health, "What `fusee health` says", response=shapes.Health),
+    Operation(
+        "GET",
+        "/api/report",
+        _report,
+        "What `fusee report` says",
+        response=shapes.Report,
+        query={
+            "since": text("When the period begins: so long ago, or a time. By default 24h."),
+            "host": text("Only what ran on this host."),
+        },
+    ),
     Operation("GET", "/metrics", _metrics, "Prometheus metrics", response=str),
     Operation(
         "GET", "/healthz", _alive, "Whether this server reaches its database", response=shapes.Alive

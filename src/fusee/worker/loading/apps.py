@@ -21,7 +21,8 @@ from fusee.model.nodes.messages import Source
 class LoadError(UsageError):
     """The app could not be imported. The text ends with the frames that lie in the user's code."""
 
-    def __init__(self, source: Source, error: BaseException) -> None:
+    def __init__(self, source: Source, error: BaseException, made: list[Registry]) -> None:
+        self.app = made[0] if len(made) == 1 else None  # The import got as far as making it.
         frames = _users_frames(error)
         if isinstance(error, FuseeError):
             self.cause = f"could not be loaded: {error}"
@@ -55,7 +56,7 @@ def load(source: Source) -> Registry:
             found = _find(module, source, registries.made[made_before:])
         found.import_included()
     except (Exception, SystemExit) as error:
-        raise LoadError(source, error) from None
+        raise LoadError(source, error, registries.made[made_before:]) from None
     finally:
         registries.loading.pop()
     found.database = source.database or found.database

@@ -11,6 +11,7 @@ from fusee.admin.listings.records import Record
 from fusee.cli import flags, formats, output, tables
 from fusee.cli.context import Context, pass_context
 from fusee.model.text.cleaning import counted
+from fusee.store.queries.live_nodes import cut_off
 from fusee.timing.durations import format_duration
 
 filters = flags.together(
@@ -18,6 +19,8 @@ filters = flags.together(
     flags.flag("task", "NAME", "Of this task or schedule."),
     flags.flag("queue", "NAME", "In this queue."),
     flags.flag("host", "NAME", "Running or last run on this host, or waiting for it."),
+    flags.since("Made, started or finished since then, or still running."),
+    flags.switch("internal", "Fusee's own, which deliver alerts, pings and mail."),
     flags.switch("retrying", "Being retried: unfinished, after a failed attempt."),
     flags.flag(
         "search", "TEXT", "With this text in its task, command, arguments, result or error."
@@ -46,11 +49,15 @@ def _took(found: Record) -> str | None:
     return format_duration(max(0.0, (end - start).total_seconds()))
 
 
+def _cut_off(job: Record) -> str | None:
+    return cut_off(job["id"]) if job["cut_off"] else None
+
+
 def _details(job: Record) -> list[str] | None:
     args = job["args"]
     if args and not isinstance(args, str):  # Long arguments come as text that was cut.
         args = json.dumps(args, ensure_ascii=False)
-    lines = (formats.shorten(args or None, 60), formats.shorten(job["error"]))
+    lines = (formats.shorten(args or None, 60), _cut_off(job), formats.shorten(job["error"]))
     return [line for line in lines if line] or None
 
 
@@ -103,6 +110,7 @@ def show(context: Context, job: int, as_json: bool) -> None:
             "Job": job,
             "Task": found["task"],
             "State": found["state"],
+            "Warning": _cut_off(found),
             "Wait reason": found["wait_reason"],
             "End reason": found["end_reason"],
             "Replaced by": found["replaced_by"],

@@ -10,7 +10,7 @@ from fusee.admin.operations import daemons
 from fusee.cli import formats, output
 from fusee.cli.commands.running.install import install
 from fusee.cli.context import Context, pass_context
-from fusee.daemon import pidfile
+from fusee.daemon import last_run, pidfile
 from fusee.errors import FuseeError, UsageError
 from fusee.model.text.addresses import without_password
 from fusee.system.files import lockowners
@@ -40,12 +40,12 @@ def _find(context: Context, path: str | None) -> tuple[str, pidfile.State | None
 def _likely_pidfiles(context: Context) -> list[str]:
     try:
         database = context.target.database()
-    except UsageError:
+    except UsageError as error:
         # The app may be broken on disk just now, and its daemon must still be within reach.
         if paths := _last_pidfiles(context):
             output.warn(f"The app does not load, so this uses its last daemon's {paths[0]}.")
             return paths
-        raise
+        database = context.rescued(context.target, error).database()
     wanted = (without_password(database.address), database.app)
     of_services = daemons.of_services(lambda state: (state.database, state.app) == wanted)
     return [pidfile.default_path(database.address, database.app, "pid"), *of_services]
@@ -54,11 +54,11 @@ def _likely_pidfiles(context: Context) -> list[str]:
 def _last_pidfiles(context: Context) -> list[str]:
     """Those of the app's last daemons, unless --db names another database than they had."""
     target = context.target
-    origin = target.toml_file or target.program().source
+    origin = target.origin
     if origin is None:
         return []
-    paths = daemons.of_services(lambda state: pidfile.key_of(origin) in state.origins)
-    paths += filter(None, [pidfile.last_used(origin)])
+    paths = daemons.of_services(lambda state: last_run.key_of(origin) in state.origins)
+    paths += filter(None, [last_run.pidfile_of(origin)])
     if not target.db:
         return paths
     states = filter(None, map(pidfile.read_state, paths))

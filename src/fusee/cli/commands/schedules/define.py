@@ -1,4 +1,4 @@
-"""`fusee add`, `edit` and `remove`: commands and schedules that live in the database."""
+"""`fusee add`, `edit`, `rename` and `remove`: commands and schedules that live in the database."""
 
 import os
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fusee.admin.listings import nodes, schedules
-from fusee.admin.operations import data_schedules, switches
+from fusee.admin.operations import data_schedules, renaming, switches
 from fusee.admin.operations.ownership import owner_of
 from fusee.cli import flags, formats, output
 from fusee.cli.context import Context, pass_context
@@ -213,6 +213,19 @@ def remove(context: Context, name: str) -> None:
     """Remove a stored command or schedule. A running job finishes, and the history stays."""
     switches.remove(context.database(), name, context.target.declarations)
     context.changed(f"Removed {name}")
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@pass_context
+def rename(context: Context, old: str, new: str) -> None:
+    """Rename a schedule, a command or a task, and keep its history.
+
+    If it is declared in code or a file, rename it there and reload, and then run this.
+    """
+    renaming.rename(context.database(), old, new, context.target.declarations)
+    context.changed(f"Renamed {old} to {new}")
 
 
 def _options(command: tuple[str, ...], values: dict[str, Any]) -> dict[str, Any]:

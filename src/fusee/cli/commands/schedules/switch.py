@@ -1,11 +1,15 @@
 """`fusee on`, `off`, `stop` and `trigger`."""
 
+import math
+
 import click
 
 from fusee.admin.listings.records import Record
 from fusee.admin.operations import switches
 from fusee.cli import formats, output
 from fusee.cli.context import Context, pass_context
+from fusee.errors import UsageError
+from fusee.timing.durations import seconds
 
 _names = click.argument("names", nargs=-1, required=True, metavar="NAME...")
 
@@ -51,17 +55,34 @@ def stop(context: Context, names: tuple[str, ...]) -> None:
 
 @click.command()
 @click.argument("name")
+@click.option("--wait", is_flag=True, help="Print the run's output, and exit as the run does.")
+@click.option("--timeout", metavar="D", help="With --wait: exit 124 after this long.")
 @output.json_option
 @pass_context
-def trigger(context: Context, name: str, as_json: bool) -> None:
+def trigger(context: Context, name: str, wait: bool, timeout: str | None, as_json: bool) -> int:
     """Run a schedule or a command now.
 
     If a run of it is already waiting or running, no second one is made. A schedule that is off
     runs this once, and stays off.
     """
-    found = switches.trigger(context.database(), name, context.target.declarations)
-    jobs = (
-        f"jobs {', '.join(map(str, found['jobs']))}" if "jobs" in found else f"job {found['job']}"
-    )
+    if timeout is not None and not wait:
+        raise UsageError("--timeout says how long --wait waits; give both.")
+    patience = math.inf if timeout is None else seconds(timeout, "--timeout")
+    database, declared = context.database(), context.target.declarations
+    if wait and switches.is_loop(database, name, declared):
+        logs = context.command("logs", "-f", name)
+        raise UsageError(f"{name!r} is a loop, which has no end to wait for; use `{logs}`.")
+    found = switches.trigger(database, name, declared)
+    ids = found.get("jobs", [found["job"]])
+    jobs = ("jobs " if ids[1:] else "job ") + ", ".join(map(str, ids))
     what = f"Triggered {name}" if found["created"] else f"{name} is already waiting or running"
-    context.changed(f"{what} as {jobs}", found if as_json else None)
+    if not wait:
+        context.changed(f"{what} as {jobs}", found if as_json else None)
+        return 0
+    from fusee.cli import waiting
+
+    context.changed(f"{what} as {jobs}", aside=True)
+    runs = waiting.wait_for(context, ids, patience, quiet=as_json)
+    if as_json:
+        output.print_json(found | {"runs": runs})
+    return waiting.exit_code(runs)

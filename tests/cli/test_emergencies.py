@@ -13,7 +13,7 @@ TOP = 'name = "shop"\ndatabase = "ops.db"\n'
 
 
 @pytest.fixture
-def toml(cli, monkeypatch):
+def toml(cli):
     """A file whose schedule is stored, beside a database in FUSEE_DB that must stay out of it."""
     cli("add", "mirror", "--every=1h", "--", "true")
     (file := cli.folder / "fusee.toml").write_text(TOP + MIRROR)
@@ -47,14 +47,11 @@ def test_the_emergency_commands_act_on_the_broken_file_s_database(cli, toml, tex
     assert "fusee.toml, line" in cli(*flags, "edit", "mirror", "--every=2h", code=2).err
 
 
-def test_a_file_that_hides_its_database_is_traced_to_that_of_its_last_node(cli, toml, monkeypatch):
+def test_a_file_that_hides_its_database_is_traced_to_that_of_its_last_node(cli, toml):
     broken = [f"[oops\n{TOP}{MIRROR}", TOP.replace("database", "databse") + MIRROR]
-    with monkeypatch.context() as patch:
-        patch.delenv("FUSEE_DB")
-        for text in broken:
-            toml.write_text(text)
-            assert "name the app's database with --db" in cli("pause", code=2).err
-        assert not os.path.exists(addresses.own_database())
+    for text in broken:
+        toml.write_text(text)
+        assert "name the app's database with --db" in cli("pause", code=2).err
     toml.write_text(TOP + MIRROR)
     cli.start()
     for text in broken:

@@ -127,7 +127,7 @@ def test_an_app_is_found_by_file_or_module_and_its_printing_spoils_no_json(cli):
 
 def test_an_app_that_fails_to_import_gets_one_message_with_its_line(cli):
     cli.project.write("1 / 0")
-    for command in ("jobs", "run"):
+    for command in ("export", "run"):
         error = cli.real("-A", cli.project.file, command, code=2).err
         assert "ZeroDivisionError" in error
         assert "1 / 0" in error

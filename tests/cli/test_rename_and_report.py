@@ -103,7 +103,7 @@ def test_the_report_and_the_listings_cover_their_period_with_trouble_first(any_c
         monkeypatch.setenv("FUSEE_HOST", host)
         shop.work.enqueue_many({"fail": fail} for fail in failures)
         shop.app.drain()
-    cli("add", "idle", "--every=1d", "--", "true")
+    cli("add", "idle", "--every=1d", "--any-host", "--", "true")
     hour = 3600 * 10**6
 
     def age(db):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sqlite3
 import sys
 
@@ -88,7 +89,7 @@ def test_jobs_get_the_secrets_and_nothing_that_is_kept_or_sent_has_them(cli, web
         ]
     assert "note ***" in str(rows) and "ValueError: ***" in str(rows)
     kept = [exported.partition("imported")[0], log, rows, [body for _, body, _ in web.seen]]
-    assert "s3cret" not in str(kept)
+    assert not re.findall(".{0,60}s3cret.{0,20}", str(kept))
 
 
 def test_an_app_s_env_file_serves_its_address_functions_and_commands(cli, tmp_path):

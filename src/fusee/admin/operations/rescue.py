@@ -69,7 +69,7 @@ def _last_place(target: Target) -> Place | None:
 
 def _unstated_database(clues: _Clues, last: Place | None, error: UsageError) -> str:
     named = clues.from_environment
-    if named and (clues.is_complete or not last):
+    if named and clues.is_complete:
         return named
     if last is None:
         if clues.is_complete:

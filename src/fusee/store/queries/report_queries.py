@@ -37,7 +37,7 @@ def activity(db: Session, app: str, start: int, end: int, host: str | None) -> d
         rows = db.query(
             "SELECT task, count(*), sum(CASE WHEN attempt > 1 THEN attempt - 1 ELSE 0 END), "
             f"count(started), sum({_LENGTH}), max({_LENGTH}), max(id) {_FINISHED} "
-            f"AND finished >= ? AND finished < ? AND end_reason NOT IN ? AND NOT {IS_INTERNAL} "
+            f"AND finished >= ? AND finished < ? AND NOT end_reason IN ? AND NOT {IS_INTERNAL} "
             "GROUP BY task, owner, CASE WHEN owner IS NULL AND attempt > 0 THEN id END",
             *(app, state, start, end, _NO_RUNS),
         )

@@ -36,14 +36,19 @@ SHOP = """
 import os, subprocess, sys, fusee
 
 app, token = fusee.App(), os.environ["API_TOKEN"]
+IN_PIECES = "printf 'child s3c'; sleep 0.1; printf '%s, s3' ${API_TOKEN#s3c}"
 print("imported", token, flush=True)
 
 @app.task(name="function", retry=0)
 def function():
     print(token[:5], end="", flush=True)
     print(token[5:], token[:3], end="")
-    subprocess.run(["sh", "-c", "echo child $API_TOKEN"])
+    subprocess.run(IN_PIECES, shell=True)
     raise ValueError(token)
+
+@app.task(name="threaded", threaded=True)
+def threaded():
+    subprocess.run(IN_PIECES, shell=True)
 """
 
 
@@ -52,9 +57,7 @@ def test_jobs_get_the_secrets_and_nothing_that_is_kept_or_sent_has_them(cli, web
         (tmp_path / name).write_text(text)
 
     def run(name):
-        job = cli("enqueue", name).split()[0] if name == "function" else None
-        if not job:
-            cli("trigger", name)
+        cli("enqueue" if name in ("function", "threaded") else "trigger", name)
         until(lambda: '"finished": "' in cli("jobs", "--task", name, "--limit=1", "--json"))
         return cli("logs", name, "-n1")
 
@@ -67,7 +70,8 @@ def test_jobs_get_the_secrets_and_nothing_that_is_kept_or_sent_has_them(cli, web
     assert "node *** blue\nown *** ***\n" in run("leaky")
     assert (tmp_path / "seen").read_text() == "s3cret-one s3cret-two\n"
     assert "[]" in run("apart")
-    assert "*** s3c" in run("function")
+    said = run("function")
+    assert "*** " in said and "child ***, " in said and "child ***, s3" in run("threaded")
     until(lambda: {"/s3cret-hook", "/s3cret-ping/fail"} <= {path for path, *_ in web.seen})
 
     write("own.env", f"OWN_PASSWORD=s3cret-new\nMONITOR=http://{web.host}/s3cret-ping")

@@ -93,7 +93,6 @@ class Logs:
         self._handler = MemoryHandler(capacity=1)  # It buffers only while it has no target.
         if not to_file:
             self._set_target(_ConsoleHandler(self._console))
-        self.secrets: list[str] = []
         self._last_output = b""
         self._propagated = journal.log.propagate
         journal.log.propagate = False
@@ -134,13 +133,13 @@ class Logs:
         os.close(self._redirect.reader)
 
     def _log_output(self, data: bytes) -> None:
-        """A process that a function starts prints straight to here, and not through its worker."""
-        text = secrets.hide(data.decode(errors="replace"), self.secrets)
+        """What the app prints as it is imported comes straight here, and has not been masked."""
+        text = secrets.hide(data.decode(errors="replace"), secrets.of_process)
         journal.log.info("%s", text, extra={"fusee": _OUTPUT})
 
     def last_lines(self) -> list[str]:
         """The report of a failed start shows these."""
-        return secrets.hide(self._last_output.decode(errors="replace"), self.secrets).splitlines()
+        return secrets.hide(self._last_output.decode(errors="replace"), secrets.of_process).splitlines()
 
     @property
     def console(self) -> int:

@@ -69,8 +69,7 @@ class _Service:
     ) -> None:
         self._hosting = hosting
         self._origin = origin
-        self._provide = provide
-        node = Node(self._read_program, settings, AlertMonitor)
+        node = Node(provide, settings, AlertMonitor)
         self._node = node
         self._companions = [Companion(argv, node.poller) for argv in hosting.companions]
         self._watcher = Watcher() if hosting.reload else None
@@ -137,7 +136,6 @@ class _Service:
     def _open_files(self, release: Release) -> None:
         """Their default places follow from the database, which only the loaded app can name."""
         hosting = self._hosting
-        self._hide_in_log(release.declarations)
 
         def path_for(given: str | None, suffix: str) -> str | None:
             if given or not hosting.detach:
@@ -149,16 +147,6 @@ class _Service:
             self._lock_pidfile()
         if self._logs and not self._logs.path and (path := path_for(hosting.log_file, "log")):
             self._logs.open(path)
-
-    def _read_program(self) -> Program:
-        program = self._provide()
-        self._hide_in_log(program.declarations)  # before the app's import can print anything
-        return program
-
-    def _hide_in_log(self, declared: Declarations) -> None:
-        """Those of earlier loads stay hidden, since their jobs may still be running."""
-        if logs := self._logs:
-            logs.secrets = list({*logs.secrets, *of_commands.app_secrets(declared)})
 
     def _lock_pidfile(self) -> None:
         if self._pidfile_path and not self._pidfile:
@@ -247,8 +235,6 @@ class _Service:
 
     def _publish(self, status: _Status) -> None:
         node, code = self._node, self._node.code
-        if code.running:
-            self._hide_in_log(code.running.declarations)
         database = node.member.database
         place = last_run.Place(addresses.without_password(database.address), database.app)
         if code.program and not (node.stopping or node.settings.drain):

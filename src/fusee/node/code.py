@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fusee.errors import FuseeError, UsageError
 from fusee.model.declarations.targets import require_apprise
 from fusee.model.declarations.tasks import COMMAND, Declarations
-from fusee.model.environment import of_commands
+from fusee.model.environment import of_commands, secrets
 from fusee.model.nodes import messages as m
 from fusee.node import journal
 from fusee.node.keeper.client import KeeperClient
@@ -70,6 +70,7 @@ class Code:
         self._began = ticks()
         try:
             program = self.program = self._loading = self._provide()
+            secrets.remember(of_commands.app_secrets(program.declarations))
             if program.source:
                 if self.running and program.source.file:
                     forget_bytecode(program.source.file)
@@ -95,6 +96,7 @@ class Code:
         declared = program.declarations
         if loaded:
             declared = declared.plus(loaded.declarations)
+            secrets.remember(of_commands.app_secrets(declared))
         missing = program.expects - {task.name for task in declared.tasks}
         if missing and self.running is None:
             raise UsageError(

@@ -59,7 +59,7 @@ def for_jobs(variables: Mapping[str, str]) -> dict[str, str]:
 def apply(variables: Mapping[str, str]) -> None:
     """Gives the variables to this process, whose jobs then keep the secrets out of their output."""
     os.environ.update(variables)
-    secrets.of_process[:] = dict.fromkeys([*secrets.of_process, *secrets.among(variables)])
+    secrets.remember(secrets.among(variables))
 
 
 def apply_own(variables: Mapping[str, str]) -> None:

@@ -14,7 +14,12 @@ _SHORTEST_LINE = 16  # of a secret that has several, such as a private key
 _NO_SECRETS = ("true", "false", "null", "none")
 _PASSWORD_IN_URL = re.compile(r"://[^:/@]*:(.+)@|[?&]password=([^&]+)", re.DOTALL)
 
-of_process: list[str] = []  # those of the env files that this process has loaded
+of_process: list[str] = []  # those of the env files that this process or its node has loaded
+
+
+def remember(values: Iterable[str]) -> None:
+    """Those of earlier loads stay, since their jobs may still be running."""
+    of_process[:] = dict.fromkeys([*of_process, *values])
 
 
 def among(variables: Mapping[str, str], also: Collection[str] = ()) -> list[str]:

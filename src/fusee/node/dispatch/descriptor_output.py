@@ -11,6 +11,7 @@ from the job that those reports leave running.
 import sys
 from collections.abc import Callable
 
+from fusee.model.environment import secrets
 from fusee.model.jobs.outcome import Claim
 from fusee.node.dispatch.results import Results
 from fusee.system.ipc.echo import Echo
@@ -43,7 +44,7 @@ class DescriptorOutput:
         elif data:
             if claim:
                 data = self._results.printed_unmasked(claim, data)
-            self._echo.write(data.decode(errors="replace"))
+            self._echo.write(secrets.hide(data.decode(errors="replace"), secrets.of_process))
 
     def detach(self) -> None:
         """The worker is dead. What is in the pipe now is the last of its output."""

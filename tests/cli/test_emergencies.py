@@ -1,6 +1,5 @@
 """What an operator needs most works while the app is broken, and claims nothing false."""
 
-
 import pytest
 from support.waiting import until
 

@@ -44,7 +44,7 @@ def function():
     print(token[:5], end="", flush=True)
     print(token[5:], token[:3], end="")
     subprocess.run(IN_PIECES, shell=True)
-    raise ValueError(token)
+    raise ValueError(token, os.environ["HOOK"])
 
 @app.task(name="threaded", threaded=True)
 def threaded():
@@ -91,7 +91,7 @@ def test_jobs_get_the_secrets_and_nothing_that_is_kept_or_sent_has_them(cli, web
         rows = [
             connection.execute(f"SELECT * FROM {t.decode()}").fetchall() for [t] in list(tables)
         ]
-    assert "note ***" in str(rows) and "ValueError: ***" in str(rows)
+    assert "note ***" in str(rows) and "ValueError: (" in str(rows)
     kept = [exported.partition("imported")[0], log, rows, [body for _, body, _ in web.seen]]
     assert not re.findall(".{0,60}s3cret.{0,20}", str(kept))
 

@@ -139,7 +139,9 @@ class Logs:
 
     def last_lines(self) -> list[str]:
         """The report of a failed start shows these."""
-        return secrets.hide(self._last_output.decode(errors="replace"), secrets.of_process).splitlines()
+        return secrets.hide(
+            self._last_output.decode(errors="replace"), secrets.of_process
+        ).splitlines()
 
     @property
     def console(self) -> int:

@@ -15,8 +15,6 @@ from fusee.daemon.pidfile import PidFile, default_path
 from fusee.daemon.restart import Handover, Origin, Predecessor, Restarts, RetiringNodes, Successor
 from fusee.daemon.watching import Watcher
 from fusee.errors import FuseeError, UsageError
-from fusee.model.declarations.tasks import Declarations
-from fusee.model.environment import of_commands
 from fusee.model.text import addresses, paths
 from fusee.model.text.cleaning import printable
 from fusee.node import journal

@@ -19,7 +19,7 @@ from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
 from fusee.model.declarations import mail, targets
 from fusee.model.declarations.tasks import RESOURCE_OPTIONS, resource_spec
-from fusee.model.environment import env_files, references
+from fusee.model.environment import env_files, of_commands, references
 from fusee.model.schedules import plans
 from fusee.model.text import addresses, paths
 from fusee.node.settings import Program
@@ -109,6 +109,7 @@ class TomlFile:
             source.database = settings.get("database")
             source.app = settings.get("name", "")
             source.variables = self.found.variables
+            source.secrets = of_commands.app_secrets(self.found.declarations())
         given = opts.only(settings, ("database", "name", "durability"))
         return Program(source, self.found.declarations(), files=self._files, **given)
 

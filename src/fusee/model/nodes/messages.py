@@ -34,6 +34,7 @@ class Source(Struct):
     database: str | None = None  # It overrides the app's own.
     setup: str = ""  # An attribute that makes its app is given this.
     variables: dict[str, str] = {}  # These come from a TOML file's env files.
+    secrets: list[str] = []  # Jobs keep these out of their output.
     is_script: bool = False  # The file is also the running __main__.
 
 

@@ -35,7 +35,7 @@ class _Live:
         self.hold: Hold | None = None
         self.mask: StreamMask | None = None
 
-    def bytes(self) -> bytes | None:
+    def kept(self) -> bytes | None:
         return self.output.kept() or None
 
     def add(self, data: bytes) -> None:
@@ -51,7 +51,7 @@ class _Live:
     def complete(self, attempt: Attempt) -> Attempt:
         if self.mask:
             self.add(self.mask.finish())
-        attempt.beat, attempt.output = self.beat, self.bytes()
+        attempt.beat, attempt.output = self.beat, self.kept()
         if self.mailed and self.mailed.size > limits.OUTPUT:
             attempt.mailed = self.mailed.kept()
         attempt.chunks = [] if self.stored else None

@@ -14,7 +14,7 @@ from fusee.errors import FuseeError, UsageError
 from fusee.model.declarations import registry as registries
 from fusee.model.declarations.modules import SCRIPT, module_of_file
 from fusee.model.declarations.registry import Registry, RunReached
-from fusee.model.environment import env_files, secrets
+from fusee.model.environment import env_files, of_commands, secrets
 from fusee.model.nodes.messages import Source
 
 
@@ -45,6 +45,7 @@ def load(source: Source) -> Registry:
     sys.path[:0] = [folder for folder in source.path if folder not in sys.path]
     sys.argv = source.argv or sys.argv
     env_files.apply(env_files.for_jobs(source.variables))
+    secrets.remember(source.secrets)
     made_before = len(registries.made)
     registries.loading.append(source)
     try:
@@ -59,6 +60,8 @@ def load(source: Source) -> Registry:
         raise LoadError(source, error, registries.made[made_before:]) from None
     finally:
         registries.loading.pop()
+    if found.variables:
+        secrets.remember(of_commands.app_secrets(found.declarations()))
     found.database = source.database or found.database
     return found
 

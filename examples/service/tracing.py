@@ -19,7 +19,6 @@ class ToFile(SpanExporter):
 
 provider = TracerProvider()
 trace.set_tracer_provider(provider)
-tracer = trace.get_tracer("service")
 
 
 def start_exporting() -> None:

@@ -22,6 +22,12 @@ TASKS = """
 SECRETS = ("pw-4411", "4111222233334444", "tk-9020", "NO9386011117947")
 
 
+def client_for(app, monkeypatch):
+    monkeypatch.setenv("FUSEE_WEB_TOKEN", "admin-token-0123456789")
+    headers = {"authorization": "Bearer admin-token-0123456789"}
+    return TestClient(dashboard(app), "http://localhost", headers=headers)
+
+
 def test_no_listing_page_reply_or_log_shows_them(any_cli, monkeypatch):
     cli, project = any_cli, any_cli.project
     shop = project.load(TASKS)
@@ -30,9 +36,7 @@ def test_no_listing_page_reply_or_log_shows_them(any_cli, monkeypatch):
         shop.connect.enqueue("db1", password, int(card), {"iban": iban}, token),
         shop.connect.enqueue(host="db2", password=password, card=card, padding="x" * 1000),
     ]
-    monkeypatch.setenv("FUSEE_WEB_TOKEN", "admin-token-0123456789")
-    headers = {"authorization": "Bearer admin-token-0123456789"}
-    web = TestClient(dashboard(shop.app), "http://localhost", headers=headers)
+    web = client_for(shop.app, monkeypatch)
 
     def everything_shown():
         texts = [cli("jobs").out, cli("jobs", "--json").out]
@@ -62,6 +66,20 @@ def test_a_name_that_is_declared_later_hides_older_jobs_and_rows_from_sql(cli):
     db.close()
     cli("enqueue", "other", '{"pin": 1234, "n": 1}', "--secret", "pin")
     assert [job["args"] for job in cli.json("jobs")] == [{"pin": "***", "n": 1}, ["***"], ["***"]]
+
+
+def test_the_command_line_and_http_take_secret_and_meta(cli, monkeypatch):
+    shop = cli.project.load("app.task(name='pay')(lambda pin: None)")
+    shop.app.drain()
+    cli("enqueue", "pay", "[1234]", "--secret=pin", '--meta={"tenant": 7}')
+    call = {"task": "pay", "args": [1234], "secret": ["pin"], "meta": {"tenant": 7}}
+    web = client_for(shop.app, monkeypatch)
+    assert web.post("/api/jobs", json=call).status_code == 201
+    for job in 1, 2:
+        shown = web.get(f"/api/jobs/{job}").json()
+        assert (shown["args"], shown["meta"]) == (["***"], {"tenant": 7})
+    assert '"tenant": 7' in cli("show", 1).out
+    assert [len(cli.json("jobs", "--search", text)) for text in ("1234", "pay")] == [0, 2]
 
 
 def test_a_mistyped_name_is_refused():

@@ -120,6 +120,8 @@ def current_text():
     data = [*plans.OPTIONS, "connection"]
     add("DataScheduleOptions", "For `app.schedules.add`.", ["_OfRuns", "_OfSchedules"], data)
     add("LoopOptions", "For `app.loop`.", ["ScheduleOptions", "_OfLoops"], [])
+    of_items = [name for name in (*opts.JOB, *CODE_OPTIONS) if name != "unique"]
+    add("PollOptions", "For `app.poll`.", ["_OfRuns", "_OfSchedules"], of_items)
     command = [name for name in opts.COMMAND if name != "command"]
     add("CommandOptions", "For `app.command`.", ["_OfJobs", "_OfSchedules", "_OfLoops"], command)
     add("NodeOptions", "For `app.run`.", [], SETTINGS, SETTINGS)

@@ -176,7 +176,7 @@ class App(HasRegistry):
         fetch: Callable[[], Any],
         *,
         unique: Callable[[Any], Any] | None = None,
-        **options: Any,
+        **options: Unpack[typed.PollOptions],
     ) -> Decorator:
         """Makes one job for each item that `fetch` returns, and pauses for `every`."""
         from fusee.api.machinery.polls import add_poll

@@ -121,6 +121,23 @@ class LoopOptions(ScheduleOptions, _OfLoops, total=False):
     """For `app.loop`."""
 
 
+class PollOptions(_OfRuns, _OfSchedules, total=False):
+    """For `app.poll`."""
+
+    unique_until: Literal["finished", "started"] | None
+    rate: str | None
+    ordered: bool | Literal["strict"] | None
+    fair: bool | None
+    debounce: Duration | None
+    debounce_max: Duration | None
+    secret: str | Sequence[str | int] | None
+    name: str | None
+    aliases: str | Iterable[str] | None
+    key: Callable[..., object] | str | Sequence[str] | None
+    retry_on: type[BaseException] | Sequence[type[BaseException]] | None
+    threaded: bool | None
+
+
 class CommandOptions(_OfJobs, _OfSchedules, _OfLoops, total=False):
     """For `app.command`."""
 

@@ -28,6 +28,11 @@ def untold(a: int) -> Any:
 def tidy() -> None: ...
 
 
+def children(job: fusee.RunningJob) -> None:
+    assert_type(job.run("one", add.step(1)), int)
+    assert_type(job.run("many", [fetch.step("u")]), list[bytes])
+
+
 def right(rows: list[dict[str, int]], job: fusee.Job) -> None:
     assert_type(add(1, 2), int)
     assert_type(add.enqueue(1, 2), fusee.Job[int])
@@ -65,6 +70,7 @@ def wrong() -> str:
     app.task(delay="5m")  # refused
     app.schedule(every="1h", overlap="queue")  # refused
     app.command("pack", "tar", inherit_env="no")  # refused
+    app.poll(list, evry="1s")  # refused
     app.run(worker=2)  # refused
     return add.enqueue(1, 2).result()  # refused
 

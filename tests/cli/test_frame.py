@@ -31,7 +31,8 @@ def test_the_help_lists_every_command_and_each_has_its_own(cli):
 def test_run_has_a_flag_for_every_setting(cli):
     text = cli("run", "--help").out
     names = {field.name for field in (*fields(Settings), *fields(Hosting))}
-    flags = [f"--{name.replace('_', '-')}" for name in names - {"duration", "companions"}]
+    flags = [f"--{name.replace('_', '-')}" for name in names - {"duration", "companions", "labels"}]
+    flags.append("--label")
     assert [flag for flag in flags if flag not in text] == []
 
 

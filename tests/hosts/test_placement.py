@@ -1,10 +1,13 @@
 """`hosts`: where work runs, where it ran, and what is said when its host is away."""
 
+import os
+import subprocess
 from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import manual
 
 import fusee
 from fusee.model import limits
@@ -102,6 +105,7 @@ def test_work_for_a_lost_host_says_so_and_counts_as_downtime(site):
     assert "where no node has been alive for 3h" in site("why", "skip")
     listed = {host["name"]: (host["state"], host["schedules"]) for host in site.json("hosts")}
     assert listed == {"alpha": ("alive", []), "beta": ("down", ["once", "skip"])}
+    assert "waits, since no node is alive on beta" in site("trigger", "once")
     assert site.start("beta").work() == ["once"]
     assert site.problems() == []
 
@@ -182,3 +186,16 @@ def test_a_node_finds_every_lane_that_matches_it(patterns, data):
     assert hosts.Host(name).matches(tuple(placement))
     key = Lane(LaneKind.COMMANDS, "default", hosts=tuple(placement)).key
     assert key in COMMON_KEYS or key in keys_of_name(name)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="runs sh")
+def test_the_manuals_examples_run(tmp_path):
+    (tmp_path / "fusee.toml").write_text("".join(manual.examples("hosts.md", "toml")))
+    script = "trap 'fusee daemon stop' EXIT\n" + "".join(manual.examples("hosts.md", "sh"))
+    env = os.environ | {"PATH": manual.path_with_fusee()}
+    done = subprocess.run(
+        ["sh", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    for text in "rotate@web1", "no node is alive on db1", "Nothing is running", "maintenance":
+        assert text in done.stdout

@@ -120,6 +120,8 @@ def test_a_renamed_host_keeps_all_its_work(site):
     old = site.start("web1")
     [line] = imported(site, "web1", SHARED_LINE, "--hosts", "web1", "--on")
     site("off", "rotate@web1")
+    rotated = app.schedules["rotate"].trigger()
+    old.work()
     site("trigger", line)
     assert "is alive, and answers to web1" in site("hosts", "rename", "web1", "shop1", code=2)
     site("pause", "--all", "--host", "web1")
@@ -134,6 +136,7 @@ def test_a_renamed_host_keeps_all_its_work(site):
     site.advance("1h")
     assert new.work() == ["declared", line]
     assert site.status()["rotate@shop1"] == "OFF" and "rotate@web1" not in site.status()
+    assert app.jobs(task="rotate@shop1") == [rotated] and rotated.host == "web1"
     assert actions(site, "shop1", SHARED_LINE, "--hosts", "shop1") == ["unchanged"]
     [host] = site.json("hosts")
     assert (host["name"], host["former_names"]) == ("shop1", ["temp", "web1"])

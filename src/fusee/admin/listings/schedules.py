@@ -22,7 +22,7 @@ from fusee.store.catalog import DECLARED, STORED, Catalog, canonical
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.introductions import catch_up
-from fusee.store.queries import job_queries, live_nodes, schedule_queries
+from fusee.store.queries import job_queries, live_nodes, queue_queries, schedule_queries
 from fusee.store.queries.job_queries import JobRow
 from fusee.store.queries.schedule_queries import ScheduleView
 from fusee.store.schedules import schedule_rows
@@ -175,7 +175,7 @@ def manual(database: Database, declared: Declarations) -> list[Record]:
         records = [_manual(db, database.app, *found[name], runs.get(name)) for name in names]
         coverage = nodes.read_live(db, database).coverage
         for record in records:
-            record["reason"] = record["reason"] or _what_holds(record, coverage)
+            record["reason"] = record["reason"] or _what_holds(_lane_of(record), coverage)
         return records
 
     return database.read(read)
@@ -225,17 +225,30 @@ def records(database: Database, views: list[ScheduleView]) -> list[Record]:
         if not view.row.active or view.running or view.lost:
             continue
         # It is the cause of any skips, and so the better reason.
-        if reason := _what_holds(record, coverage):
+        if reason := _what_holds(_lane_of(record), coverage):
             record["reason"] = reason
         elif distrusted and view.row.origin == STORED:
             record["reason"] = "no live node trusts stored commands"
     return found
 
 
-def _what_holds(record: Record, coverage: Coverage) -> str | None:
-    lane = Lane(
+def what_holds_job(database: Database, job: int) -> str | None:
+    """A pause, maintenance or a missing host, in the words of a schedule's `reason`."""
+
+    def read(db: Session) -> str | None:
+        place = queue_queries.place_of(db, job)
+        return place and _what_holds(place.lane, nodes.read_live(db, database).coverage)
+
+    return database.read(read)
+
+
+def _lane_of(record: Record) -> Lane:
+    return Lane(
         LaneKind.SCHEDULES, record["queue"], record["task"], hosts=hosts.placement_of(record)
     )
+
+
+def _what_holds(lane: Lane, coverage: Coverage) -> str | None:
     obstacles = coverage.obstacles(lane)
     if Obstacle.PAUSED in obstacles:
         return f"its queue {lane.queue} is paused"

@@ -5,11 +5,12 @@ from typing import Any
 from fusee.admin.listings import nodes
 from fusee.admin.listings.records import Record
 from fusee.admin.operations.ownership import mark_of, marked
+from fusee.admin.operations.renaming import move_history
 from fusee.errors import UsageError
 from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec
 from fusee.model.nodes import hosts
 from fusee.model.nodes.hosts import Placement
-from fusee.model.schedules.plans import OFF, ON, command_specs
+from fusee.model.schedules.plans import OFF, command_specs
 from fusee.store import bulk
 from fusee.store.catalog import STORED
 from fusee.store.database import Database
@@ -19,7 +20,7 @@ from fusee.store.queries import live_nodes, problem_queries, queue_queries
 from fusee.store.schedules import (
     declarations,
     host_copies,
-    schedule_rows,
+    renaming,
     stored_commands,
     switches,
 )
@@ -36,29 +37,21 @@ def rename(database: Database, old: str, new: str) -> Record:
     if old == new:
         raise UsageError(f"Both names are {old!r}; give the host's old name and then its new one.")
 
-    def apply(change: Change) -> Record:
+    def apply(change: Change) -> tuple[list[str], dict[str, str]]:
         db, app = change.db, change.app
         entries = _begin(change, database, old)
         stored = [entry for entry in entries.values() if entry.origin == STORED]
         moved = [specs for entry in stored if (specs := _moved(entry, old, new))]
         maintenance.hand_over(change, old, new)
         known_hosts.rename(db, app, change.now, old, new)
+        copies = renaming.move_copies(change, old, new)
         stored_commands.store_all(change, moved)
-        host_copies.update(change, expected=new)
-        for row in (entry.row for entry in entries.values()):
-            if (
-                row
-                and row.template
-                and row.plan.lane.hosts == (old,)
-                and row.wish not in (None, ON)
-            ):
-                copy = hosts.on_host(row.template, new)
-                if schedule_rows.find(db, app, copy):  # A person's switch outlasts a new name too.
-                    switches.switch(change, copy, OFF)
         change.note("", "renamed", f"the host {old} was renamed to {new}")
-        return {"host": new, "moved": [task.name for task, _ in moved]}
+        return [task.name for task, _ in moved], copies
 
-    return database.change(apply)
+    commands, copies = database.change(apply)
+    move_history(database, copies)
+    return {"host": new, "moved": commands}
 
 
 def _moved(entry: Entry, old: str, new: str) -> tuple[TaskSpec, ScheduleSpec | None] | None:

@@ -39,7 +39,11 @@ def rename(database: Database, old: str, new: str, declared: Declarations | None
         is_declared = origin != STORED and (old in in_files or on_a_node)
         return renaming.rename(change, old, new, is_declared=is_declared)
 
-    for before, after in reversed(database.change(apply).items()):
+    move_history(database, database.change(apply))
+
+
+def move_history(database: Database, new_names: dict[str, str]) -> None:
+    for before, after in reversed(new_names.items()):
         move = partial(renamed_history.move_some, app=database.app, old=before, new=after)
         while database.transact(move):
             pass

@@ -42,11 +42,11 @@ def follows_template(copy: ScheduleRow) -> UsageError:
     )
 
 
-def update(change: Change, expected: str | None = None) -> None:
+def update(change: Change) -> None:
     """Follows any change to the templates or the known hosts. The caller has locked the app.
 
-    A host keeps its copies while it is away, but gets new ones only if it has a node or is
-    `expected`. Many of the others may be containers that will never come back.
+    A host keeps its copies while it is away, but gets new ones only while it has a node. Many
+    of the others may be containers that will never come back.
     """
     db, app = change.db, change.app
     templates = schedule_rows.select(db, "WHERE app = ? AND placement = ?", app, TEMPLATES)
@@ -71,7 +71,7 @@ def update(change: Change, expected: str | None = None) -> None:
         else:
             _retire(change, row, templates)
     schedule_rows.save(db, [row for row in rows if row.name in may_return])
-    here = {expected, *(node.host.name for node in fleet.reaches(db, app).values())}
+    here = {node.host.name for node in fleet.reaches(db, app).values()}
     new = [copy for name, copy in wanted.items() if name not in present and copy.host in here]
     added = _insert(change, new)
     changed = {row.name for row in rows} | added

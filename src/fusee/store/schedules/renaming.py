@@ -8,6 +8,8 @@ from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import options as opts
 from fusee.model.commands.repeating import ITEM_OF
 from fusee.model.declarations.tasks import TaskSpec, item_task_name
+from fusee.model.jobs.lanes import placement_key
+from fusee.model.nodes.hosts import on_host
 from fusee.model.schedules.plans import command_specs
 from fusee.store import catalog
 from fusee.store.catalog import STORED
@@ -16,6 +18,7 @@ from fusee.store.jobs.change import Change
 from fusee.store.schedules import (
     data_schedules,
     declarations,
+    firing,
     host_copies,
     schedule_rows,
     stored_commands,
@@ -59,6 +62,19 @@ def rename(change: Change, old: str, new: str, *, is_declared: bool) -> dict[str
     host_copies.update(change)
     change.version = True
     change.note(new, "renamed", f"renamed from {old} by an operator")
+    return names
+
+
+def move_copies(change: Change, old_host: str, new_host: str) -> dict[str, str]:
+    """For a host that is renamed. Returns the names whose history is to move."""
+    db, app = change.db, change.app
+    rest = "WHERE app = ? AND placement = ? AND template IS NOT NULL ORDER BY id FOR UPDATE"
+    names = {}
+    for copy in schedule_rows.select(db, rest, app, placement_key((old_host,))):
+        name = names[copy.name] = on_host(copy.template or "", new_host)
+        firing.withdraw_waiting(change, copy, "its host was renamed")
+        _move_schedule(change, copy, name, copy.template)
+    db.execute("DELETE FROM fusee_task WHERE app = ? AND name IN ?", app, list(names))
     return names
 
 

@@ -4,6 +4,7 @@ import math
 
 import click
 
+from fusee.admin.listings import schedules
 from fusee.admin.listings.records import Record
 from fusee.admin.operations import switches
 from fusee.cli import formats, output
@@ -78,6 +79,9 @@ def trigger(context: Context, name: str, wait: bool, timeout: str | None, as_jso
     what = f"Triggered {name}" if found["created"] else f"{name} is already waiting or running"
     if not wait:
         context.changed(f"{what} as {jobs}", found if as_json else None)
+        for job in ids:
+            if reason := schedules.what_holds_job(database, job):
+                output.warn(f"Job {job} waits, since {reason}.")
         return 0
     from fusee.cli import waiting
 

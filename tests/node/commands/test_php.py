@@ -28,7 +28,7 @@ Fusee\\serve(function (array $args, Fusee\\Job $job) {
             $job->enqueue('serve');
             $job->enqueue('serve', ['n' => 1], ['delay' => '1h']);
             return $job->id;
-        default: return $args;
+        default: return $args + $job->meta;
     }
 });
 """
@@ -74,9 +74,9 @@ def test_serve_turns_what_a_handler_does_into_replies(local, resident):
     names = "throw", "fatal", "buffer", "further", "snooze"
     jobs = {name: task.enqueue(do=name) for name in names}
     jobs |= {name: task.using(retry=1).enqueue(do=name) for name in ("abort", "retry")}
-    echo = task.enqueue(text="é" * 100_000, big=1 << 70)
+    echo = task.using(meta={"shop": 1}).enqueue(text="é" * 100_000, big=1 << 70)
     local.drain(workers=1)
-    assert echo.result(0) == {"text": "é" * 100_000, "big": str(1 << 70)}
+    assert echo.result(0) == {"text": "é" * 100_000, "big": str(1 << 70), "shop": 1}
     assert jobs["throw"].error.startswith("LogicException: stock file \ufffd is empty\nin ")
     assert "Caused by Error: inner" in jobs["throw"].error
     assert "code 255: Allowed memory size" in jobs["fatal"].error

@@ -56,6 +56,7 @@ def test_each_reply_has_its_meaning(local, declare, kind):
     local.release("a")
 
     failure(task.enqueue(first=[{"enqueue": further}], reply={"error": "no"}))
+    further["options"] = {"meta": {"huge": 1 << 70}}
     task.enqueue(first=[{"enqueue": further}] * 2).result(30)
     local.wait("further", count=2)
     assert len(list(local.app.jobs(task="work", limit=100))) == (11 if kind == "work" else 2)
@@ -111,6 +112,8 @@ def test_a_second_reply_is_not_taken_for_that_of_the_next_job(local, declare):
     shop = declare(local)
     jobs = shop.work.enqueue_many([{}] * 5)
     twice = shop.work.enqueue(reply={"error": "failed"}, then={"result": "stray"}, pause=0.3)
+    jobs += shop.work.enqueue_many([{}] * 5)
+    jobs.append(shop.work.enqueue(then={"result": "stray"}, pause=0.3))
     jobs += shop.work.enqueue_many([{}] * 5)
     node = local.drain(workers=1)
     assert failure(twice) == "failed"

@@ -40,8 +40,12 @@ final class Job
 {
     public bool $isIdle = false;
 
-    public function __construct(public int $id, public int $attempt, public array $args)
-    {
+    public function __construct(
+        public int $id,
+        public int $attempt,
+        public array $args,
+        public array $meta = []
+    ) {
     }
 
     /** A heartbeat that says how far the job has got. */
@@ -81,8 +85,9 @@ function serve(callable $handler): void
 {
     if (getenv('FUSEE_REPLY') === false || getenv('FUSEE_JOB_ID') !== false) {
         $args = from_json(trim(stream_get_contents(STDIN)) ?: '{}');
-        $job = new Job((int) getenv('FUSEE_JOB_ID'), (int) getenv('FUSEE_ATTEMPT') ?: 1, $args);
-        run($handler, $job);
+        $meta = from_json(getenv('FUSEE_META') ?: '{}');
+        $attempt = (int) getenv('FUSEE_ATTEMPT') ?: 1;
+        run($handler, new Job((int) getenv('FUSEE_JOB_ID'), $attempt, $args, $meta));
         return;
     }
     for ($line = ''; !feof(STDIN);) {
@@ -91,7 +96,8 @@ function serve(callable $handler): void
             $given = from_json($line);
             $line = '';
             clearstatcache(); // Or this job would see files as an earlier one did.
-            run($handler, new Job($given['id'], $given['attempt'], $given['args']));
+            $job = new Job($given['id'], $given['attempt'], $given['args'], $given['meta'] ?? []);
+            run($handler, $job);
         }
     }
 }

@@ -7,6 +7,7 @@ import re
 
 _SEARCHED = 32_000  # bytes from the end of the output
 _LONGEST = 300
+_MATCHED = 1000  # characters of a line, so that no pattern takes long
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 _PHP_FATAL = re.compile(r"(?:^|PHP )(?:Fatal|Parse) error: +(.+)")
@@ -28,7 +29,7 @@ _AFTER_TRACE = 10  # lines that a shutdown handler or a wrapper script may print
 
 def pick(output: bytes) -> str:
     text = _COLOURS.sub("", output[-_SEARCHED:].decode(errors="replace"))
-    lines = [line.rstrip() for line in text.splitlines() if line.strip()]
+    lines = [line[:_MATCHED].rstrip() for line in text.splitlines() if line[:_MATCHED].strip()]
     found = _of_php(lines) or _of_node(lines) or _of_python(lines) or _of_any_program(lines)
     line = found.strip()
     return line if len(line) <= _LONGEST else f"{line[:_LONGEST]}…"

@@ -88,9 +88,9 @@ class Reply(Struct, forbid_unknown_fields=True, gc=False):
             payload.check_size(args, "args")
             if not args.startswith((b"{", b"[")):
                 raise UsageError("args must be a JSON object or array.")
-        except (UsageError, ArgumentError) as error:
+        except (ValueError, TypeError, OverflowError) as error:
             raise BadReply(f"a reply's job cannot be enqueued: {error}") from None
-        return FurtherJob(task, args.decode(), options)
+        return FurtherJob(task, args.decode(), msgspec.json.encode(options).decode())
 
 
 _decode = msgspec.json.Decoder(Reply).decode
@@ -137,7 +137,7 @@ def _later(value: str | float, what: str) -> Snooze:
         if isinstance(value, str) and value[4:5] == "-":
             return Snooze(datetime.fromisoformat(opts.OPTIONS["at"](value, what)))
         return Snooze(opts.DURATION.parse(value, what))
-    except UsageError as error:
+    except (ValueError, OverflowError) as error:
         raise BadReply(f"in a reply, {error}") from None
 
 

@@ -1,6 +1,5 @@
 """A claimed job, and how its attempt ended."""
 
-from typing import Any
 
 from msgspec import Struct
 
@@ -80,7 +79,7 @@ class FurtherJob(Struct, array_like=True):
 
     task: str
     args: str
-    options: dict[str, Any]
+    options: str  # It is JSON too, since a channel cannot carry every number that JSON can.
 
 
 class PollRow(Struct, array_like=True, gc=False):

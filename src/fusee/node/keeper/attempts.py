@@ -30,6 +30,7 @@ class CommandAttempt:
     beat: Beat | None = None
     replied: Outcome | None = None  # what its last reply said, or why a reply was refused
     is_out_of_step = False  # it has sent a reply that cannot be followed
+    names_its_job = False  # its last reply had the job's id
     _is_idle = False
     _further: list[FurtherJob] | None = None
     _further_size = 0
@@ -84,7 +85,7 @@ class CommandAttempt:
     def _follow(self, reply: Reply) -> None:
         if reply.id is not None and reply.id != self.claim.id:
             raise BadReply(f"it replied for job {reply.id} while it had job {self.claim.id}")
-        outcome = reply.outcome()
+        outcome, self.names_its_job = reply.outcome(), reply.id is not None
         if reply.is_heartbeat:
             self.add_beat(reply.note, *(reply.progress or (None, None)))
         if reply.enqueue and (job := reply.further_job()):
@@ -97,7 +98,7 @@ class CommandAttempt:
     def _add_further(self, job: FurtherJob) -> None:
         further = self._further = self._further or []
         further.append(job)
-        self._further_size += len(job.args) + len(str(job.options))
+        self._further_size += len(job.args) + len(job.options)
         if len(further) > limits.FURTHER_JOBS or self._further_size > limits.FURTHER_SIZE:
             raise BadReply(
                 f"one job may enqueue {limits.FURTHER_JOBS:,} others with {limits.FURTHER_SIZE:,} "

@@ -3,10 +3,11 @@
 The keeper does for it what a Python worker does for itself. Since the keeper alone knows which job
 the process has, it also hands back the jobs that wait behind a slow one, and there is no race.
 
-A reply need not name its job, so one reply too many would be taken for the next job's. Two things
+A reply need not name its job, so one reply too many could be taken for the next job's. Two things
 catch that. A reply cannot be for a job whose line still lies in the pipe. And where the mistake is
-likeliest, for the first job and after a failure, only the line's first byte is written until the
-process has come back to read it, which shows that it has said all that it had to say.
+likely, only the line's first byte is written until the process has come back to read it, which
+shows that it has said all that it had to say. That costs a millisecond, so it is done for a new
+process, after a failure, and for a command that has been caught before.
 """
 
 import contextlib
@@ -209,6 +210,7 @@ class Resident(CommandProcess):
             if reply.outcome() is None and reply.enqueue is None:
                 return
         cause = REPLIED_TWICE if self._jobs_served else "it replied before it had read a job"
+        self._keeper.replied_twice.add(self._order.claim.task)
         self._leave(cause)
         self._end(commands.broke_protocol(cause))
         self._flush()
@@ -225,7 +227,11 @@ class Resident(CommandProcess):
             report.news.append(news)
         self.attempt = None
         self.child.slot[ledger.JOB] = self.child.slot[ledger.DEADLINE] = 0
-        self._is_in_step = outcome.kind in (kinds.DONE, kinds.AGAIN) and self._jobs_served > 0
+        self._is_in_step = attempt.names_its_job or (
+            outcome.kind in (kinds.DONE, kinds.AGAIN)
+            and self._jobs_served > 0
+            and claim.task not in self._keeper.replied_twice
+        )
         self._jobs_served += 1
         if self._jobs_served == self._order.limits.jobs:
             self._leave(f"it has run {self._jobs_served:,} jobs")

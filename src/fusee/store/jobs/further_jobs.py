@@ -32,10 +32,10 @@ def insert(change: Change, settled: Sequence[Settled], claimed_at: Callable[[int
 
 
 def _insert_asked_for(change: Change, jobs: list[FurtherJob], parent_meta: str | None) -> None:
-    for (task, options), alike in groupby(jobs, lambda job: (job.task, job.options)):
+    for (task, text), alike in groupby(jobs, lambda job: (job.task, job.options)):
+        options = msgspec.json.decode(text)
         if parent_meta:
-            meta = msgspec.json.decode(parent_meta) | (options.get("meta") or {})
-            options = {**options, "meta": meta}
+            options["meta"] = msgspec.json.decode(parent_meta) | (options.get("meta") or {})
         insert_jobs(change.db, Draft(change.app, task, None, options), [job.args for job in alike])
     _announce(change)
 

@@ -153,22 +153,24 @@ def test_a_job_that_crashes_the_worker_is_found_and_its_neighbours_are_not_charg
     shop = local.load("""
         @app.task(threaded=True, retry=0)
         def job(crashes):
+            attempt = fusee.current().attempt
             if crashes:
-                hold("crash")
+                hold(min(attempt, 2))
                 os.kill(os.getpid(), signal.SIGKILL)
-            if fusee.current().attempt == 1:
-                note("start")
+            if attempt <= 2:
+                note("start", attempt)
                 hold("never")
     """)
     culprit, *others = map(shop.job.enqueue, [True, False, False])
     local.start(workers=1)
-    local.wait("start", count=2)
-    local.release("crash")
+    for attempt in (1, 2):
+        local.wait("start", attempt, count=2)
+        local.release(attempt)
     until(lambda: culprit.state == "failed")
     assert "crashed 3 times" in culprit.error
     for job in others:
         job.result("20s")
-        assert [attempt.outcome for attempt in job.history] == ["lost", "done"]
+        assert [attempt.outcome for attempt in job.history] == ["lost", "lost", "done"]
 
 
 def test_a_backlog_that_lasts_gets_all_workers(local):

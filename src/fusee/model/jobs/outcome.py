@@ -1,6 +1,5 @@
 """A claimed job, and how its attempt ended."""
 
-
 from msgspec import Struct
 
 from fusee.model.calls.keys import CallKeys

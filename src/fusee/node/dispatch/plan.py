@@ -174,7 +174,9 @@ class DispatchPlan:
         return True
 
     def _may_share_a_loop(self, claim: Claim, kind: str) -> bool:
-        if kind == THREADED and claim.suspect:  # When a thread crashes, nothing says which it was.
+        # When a thread crashes, nothing says which job it was. One death is no reason to part them,
+        # since after a power cut thousands of jobs would then each need a worker.
+        if kind == THREADED and claim.suspect > 1:
             return False
         if self._costs.blocks_loop(claim.task):
             return False

@@ -20,6 +20,7 @@ from fusee.system.processes import spawn
 
 _SEND_AGAIN = 10_000
 _TAKE_WITHIN = 1_000_000  # an event loop that has not got round to a job by then is blocked
+_News = m.Printed | m.Heartbeat | m.Lingering
 _decode = msgspec.json.Decoder(m.Report).decode_lines
 
 
@@ -174,7 +175,9 @@ class Worker:
             elif type(report) is m.Returned:
                 streak.results[self._unreported(streak).id] = report.result
                 streak.times.append(report.finished)
-            elif isinstance(report, m.Printed | m.Heartbeat | m.Lingering):
+            elif type(report) is m.Taken:
+                self._untaken.pop(report.job, None)
+            elif isinstance(report, _News):
                 self._note_news(report, streak)
             else:
                 self._close(streak)
@@ -195,7 +198,7 @@ class Worker:
             self._costs.note_streak(streak.claims, streak.times)
             self._results.streak(streak)
 
-    def _note_news(self, report: m.Printed | m.Heartbeat | m.Lingering, streak: Streak) -> None:
+    def _note_news(self, report: _News, streak: Streak) -> None:
         try:
             claim = self.tasks.get(report.job) or self._unreported(streak)
         except IndexError:
@@ -212,9 +215,10 @@ class Worker:
     def _note(self, report: m.Report) -> None:
         results = self._results
         match report:
-            case m.Ended(job) if job in self._taken_back:
-                self._taken_back.remove(job)
             case m.Ended(job, started, finished, outcome):
+                if job in self._taken_back:
+                    self._taken_back.remove(job)
+                    return
                 self._untaken.pop(job, None)
                 self._at_exit.pop(job, None)
                 if (claim := self.tasks.pop(job, None)) is None:
@@ -226,8 +230,6 @@ class Worker:
                         outcome.error, self.cancelling = self.cancelling.message, None
                 results.ended(claim, outcome, started, finished)
                 self.idle_since = finished
-            case m.Taken(job):
-                self._untaken.pop(job, None)
             case m.EndsWithWorker(job, outcome):
                 self._at_exit[job] = outcome
             case m.Began(at):

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -199,15 +200,11 @@ def has_children() -> bool:
 
 def usage_of_ended_children() -> int:
     """A number that is 0 at first, and changes whenever this process has waited for a child."""
-    import resource
-
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
 def room_for_children() -> int:
     """How many children fit under the limit on open files, at a few descriptors each."""
-    import resource
-
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit == resource.RLIM_INFINITY:
         return 1 << 20

@@ -153,11 +153,13 @@ def _lacking_keys(change: Change, claims: list[Claim]) -> list[Claim]:
     """Marks the jobs whose keys only their task's own code can compute. No rule can judge those."""
     sorts = {(claim.task, claim.options) for claim in claims}
     terms = {sort: change.catalog.terms(change.db, *sort) for sort in sorts}
+    needy = {sort: own for sort, own in terms.items() if own.needs_key or own.needs_unique_key}
     lacking = [
         claim
-        for claim in claims
+        for claim in (claims if needy else ())
         if (claim.limit_key is None or claim.options)
-        and terms[claim.task, claim.options].lacks_keys(claim.limit_key, claim.unique_key)
+        and (own := needy.get((claim.task, claim.options)))
+        and own.lacks_keys(claim.limit_key, claim.unique_key)
     ]
     for claim in lacking:
         claim.keys_only = True

@@ -159,10 +159,12 @@ class Ordering(Rule):
         first_unsorted = first_in(self.db, [unsorted]).get(unsorted)
         firsts = first_in(self.db, list(locked))
         busy = self._running_lines()
+        if unsorted not in locked:
+            locked = set()
         passed_over, blocked, moved = [], [], {}
         for claim in claims:
             line = lines[claim.id]
-            if not locked.issuperset((line, unsorted)) or (first_new and first_new < claim.id):
+            if line not in locked or (first_new and first_new < claim.id):
                 passed_over.append(claim)
             elif first_unsorted and first_unsorted < claim.id:
                 blocked.append(claim)
@@ -275,7 +277,7 @@ def _base(app: str, task: str) -> int:
 
 def first_in(db: Session, lines: list[int]) -> dict[int, int]:
     """By line, its first job."""
-    return dict(db.fronts(_FRONT, lines, 1)) if lines else {}
+    return dict(db.fronts(_FRONT, sorted(lines), 1)) if lines else {}
 
 
 class Ahead(NamedTuple):

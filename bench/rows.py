@@ -124,6 +124,8 @@ def flow():
                 # With one key, these two allow one job for each commit.
                 jobs = 3000 if keys == 1 and shape in ("limit", "ordered") else max(n, keys)
                 ours = system(DRAIN, n=jobs, shape=shape, keys=keys)
+                if shape == "debounce" and keys == 1:  # The calls of one batch would merge.
+                    ours = system(DRAIN, n=20_000, shape=shape, keys=keys, batch=1)
                 yield row(f"{shape}-{label}{suffix}", ours, "per_s", 0.5, usual)
         wide = system(DRAIN, n=n, shape="resource", limit=10_000)
         yield row(f"resource{suffix}", wide, "per_s", 0.5, usual)

@@ -4,6 +4,7 @@ import bisect
 import itertools
 import json
 from collections import Counter
+from itertools import pairwise
 from typing import NamedTuple
 
 from chaos.ledger import ON_PURPOSE
@@ -31,6 +32,8 @@ def check(ledger, store, schedules, poison_exit):
     return [
         *_lost(ledger, store),
         *overlaps(ledger),
+        *_order(ledger),
+        *_debounced(ledger, store),
         *_stale(ledger, store),
         *_misplaced(ledger),
         *_stuck(store, schedules),
@@ -43,7 +46,7 @@ def check(ledger, store, schedules, poison_exit):
 
 def _lost(ledger, store):
     tickets = {job.id: _ticket(job) for job in store.history}
-    unique = {job.id for job in store.history if job.task == "single"}
+    unique = {job.id for job in store.history if job.task in ("single", "debounced")}
     unfinished = {job.id for job in store.unfinished}
     for ticket, job in ledger.accepted.items():
         if tickets.get(job) != ticket and job not in unique and job not in unfinished:
@@ -58,8 +61,27 @@ def _lost(ledger, store):
             yield Breach(LOST, f"{ticket} was {answer}, and the store has it {count} times")
 
 
+def _debounced(ledger, store):
+    """The job that stands for a call has that call's number, or a later one."""
+    numbers = {job.id: json.loads(job.args)[1] for job in store.history if job.task == "debounced"}
+    for ticket, job in ledger.accepted.items():
+        if job in numbers and numbers[job] < int(ticket.rpartition("-")[2]):
+            yield Breach(LOST, f"{ticket} was merged into job {job}, which has older arguments")
+
+
+def _order(ledger):
+    for key, holdings in ledger.holdings.items():
+        starts = [
+            one for one in holdings if key.startswith("order:") and one.since in one.copy.guarded
+        ]
+        for earlier, later in pairwise(starts):
+            if later.copy.job < earlier.copy.job:
+                text = f"{later.copy.name} started after {earlier.copy.name} at {key}"
+                yield Breach(OVERLAP, text, later.since)
+
+
 def _ticket(job):
-    if job.task in ("mourner", "signaller_again"):  # their argument is a job
+    if job.task in ("mourner", "signaller_again", "debounced"):  # their argument is no ticket
         return None
     args = json.loads(job.args or "{}")
     return args.get("ticket") if isinstance(args, dict) else args[0]

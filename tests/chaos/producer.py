@@ -14,7 +14,16 @@ def produce(rng, ticket):
     # A long job outlasts a lease, so that a stale copy of it would meet its replacement.
     seconds = rng.uniform(3, 5) if rng.random() < 0.15 else rng.uniform(0, 0.3)
     key = rng.randrange(3)
+    producer, number = ticket.rsplit("-", 1)
+    uses = [["left"], ["right"], ["left", "right"]][key]
+    if rng.random() < 0.1:
+        with ledger.submitting([ticket]) as jobs:
+            jobs.append(w.debounced.enqueue(producer, int(number)))
+        return
     calls = [
+        (10, lambda: w.sharing.using(uses=uses).enqueue(ticket, min(seconds, 0.3), uses)),
+        (6, lambda: w.ordered.enqueue(ticket, seconds, producer)),
+        (4, lambda: w.app.enqueue("ordered", [ticket, min(seconds, 0.3), producer])),
         (22, lambda: w.plain.enqueue(ticket, seconds)),
         (5, lambda: w.plain.using(delay=0.5).enqueue(ticket, 0)),
         (10, lambda: w.awaiting.enqueue(ticket, seconds)),

@@ -138,6 +138,32 @@ def limited(ticket, seconds):
     return Run().take("limit", 2).work(seconds)
 
 
+app.resource("left", limit=1)
+app.resource("right", limit=2)
+
+
+@app.task(name="sharing", fair=True, key="uses")
+def sharing(ticket, seconds, uses):
+    run = Run()
+    for name in uses:
+        run.take(f"resource:{name}", app.registry.resources[name].limit)
+    return run.work(seconds)
+
+
+@app.task(name="ordered", ordered=True, key="key", retry=SOON)
+def ordered(ticket, seconds, key):
+    """Each producer has keys of its own, since two that enqueue at once have no order."""
+    run = Run().take(f"order:{key}")
+    if run.attempt == 1 and seconds < 0.05:
+        raise RuntimeError("the first attempt fails")
+    return run.work(seconds)
+
+
+@app.task(name="debounced", debounce=1, key="key")
+def debounced(key, number):
+    return Run().work(0)
+
+
 @app.task(name="single")
 def single(ticket, seconds, key):
     return Run().take(f"unique:{key}").work(seconds)

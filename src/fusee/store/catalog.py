@@ -226,9 +226,12 @@ class Catalog:
     def resource(
         self, db: Session, name: str, implied: Mapping[str, Any] | None = None
     ) -> Resource:
+        return self.resources(db).get(name, ResourceRow(name, {}, {})).over(implied)
+
+    def resources(self, db: Session) -> dict[str, ResourceRow]:
         if self._resources is None:
             self._resources = resources.read(db, self.app)
-        return self._resources.get(name, ResourceRow(name, {}, {})).over(implied)
+        return self._resources
 
     def remember_schedule(self, name: str, plan: Plan) -> None:
         """Saves a read for a schedule whose row is at hand."""

@@ -70,6 +70,19 @@ def waiters(db: Session, catalog: Catalog) -> dict[str, list[User]]:
     return users(db, catalog, firsts)
 
 
+def tasks_shut_out(db: Session, catalog: Catalog) -> set[str]:
+    """Those that wait for a resource which no running job's end will free."""
+    kept = _suspended_runs(db, catalog)
+    firsts = [job for _, job in first_waiters(db, catalog.app)]
+    rows = db.query("SELECT task, options FROM fusee_job NOT INDEXED WHERE id IN ?", firsts)
+    return {
+        task
+        for task, options in rows
+        for resource in catalog.terms(db, task, options).resources
+        if resource.limit is not None and resource.limit <= len(kept.get(resource.name, ()))
+    }
+
+
 def users(db: Session, catalog: Catalog, waiting: list[int]) -> dict[str, list[User]]:
     sql = f"SELECT {_USER}, COALESCE(due, created) FROM fusee_job NOT INDEXED WHERE id IN ?"
     return _by_resource(db, catalog, db.query(sql, waiting) if waiting else [])

@@ -27,6 +27,9 @@ def for_resources(context: Context, name: str, row: JobRow, place: Place) -> Ite
     used = [resource.name for resource in terms_of(context, row.task, place.options).resources]
     standings = context.read(lambda db: resource_queries.standings(db, context.app))
     own = [standings[resource] for resource in used if resource in standings]
+    if not own:  # No node has declared its task yet.
+        yield f"{name} has waited {context.span(row.due)} for a node to give it its resources."
+        return
     full = [standing for standing in own if standing.room <= 0]
     awaited = ", ".join(standing.resource.name for standing in full or own)
     noun = "resource" if len(full or own) == 1 else "resources"

@@ -17,7 +17,7 @@ from fusee.store.queries.resource_queries import NAMED, Standing
 from fusee.store.resource_lines import User
 from fusee.store.resources import ResourceRow
 from fusee.store.schedules import declarations
-from fusee.timing.durations import format_duration
+from fusee.timing.durations import format_duration, seconds
 
 _LIVE_LIMIT = opts.whole_number(0, 1_000_000)  # With 0, no job that uses it starts.
 
@@ -89,7 +89,9 @@ def _parsed(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _introduce(database: Database, declared: Declarations) -> None:
     stored = database.read(lambda db: resources.read(db, database.app))
-    if new := [one for one in declared.resources if one.name not in stored]:
+    if new := [
+        one for one in declared.resources if not (one.name in stored and stored[one.name].declared)
+    ]:
 
         def store(change: Change) -> None:
             declarations.lock_app(change)
@@ -103,7 +105,9 @@ def rate_text(rate: str | None) -> str | None:
     if rate is None:
         return None
     count, period = parsed_rate(rate)
-    length = format_duration(period)
+    length = format_duration(period).replace(" ", "")
+    if seconds(length) != period:  # The short form was rounded.
+        return rate
     return f"{count}/{length[1:] if length in ('1s', '1m', '1h', '1d') else length}"
 
 

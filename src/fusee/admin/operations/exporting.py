@@ -5,10 +5,12 @@ from typing import Any
 
 import msgspec
 
+from fusee.admin.listings.resources import rate_text
 from fusee.model import options as opts
 from fusee.model.commands.repeating import ITEM_OF, put_together
 from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.schedules.plans import NO_RETRY, ON, check_rule
+from fusee.store import resources
 from fusee.store.catalog import DECLARED, EACH_HOST, STORED
 from fusee.store.database import Database
 from fusee.store.schedules import stored_commands
@@ -55,9 +57,25 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
     document |= {name: value for name, value in declared.mail._asdict().items() if value}
     if not declared.mail.report_mail:
         document.pop("timezone", None)
+    if shared := _resources(database, declared):
+        document["resources"] = shared
     if tables:
         document["commands"] = tables
     return tomli_w.dumps(document), left_out
+
+
+def _resources(database: Database, declared: Declarations) -> dict[str, dict[str, Any]]:
+    """As they are declared. One that an operator made has the numbers that they gave it."""
+    rows = database.read(lambda db: resources.read(db, database.app))
+    found = {
+        name: (row._replace(edits={}) if row.declared else row).over() for name, row in rows.items()
+    }
+    found |= {resource.name: resource for resource in declared.resources}
+    tables = {
+        name: opts.merged({"limit": resource.limit or None, "rate": rate_text(resource.rate)})
+        for name, resource in sorted(found.items())
+    }
+    return {name: table for name, table in tables.items() if table}
 
 
 def _table(entry: Entry, unstored: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec
 from fusee.model.nodes import hosts
 from fusee.model.nodes.hosts import Placement
 from fusee.model.schedules.plans import ON, command_specs
-from fusee.store import catalog
+from fusee.store import catalog, resources
 from fusee.store.catalog import STORED
 from fusee.store.database import Database
 from fusee.store.jobs.change import Change
@@ -75,6 +75,8 @@ class Import(NamedTuple):
                 if step.action == UNCHANGED
             ]
             catalog.save(change.db, change.app, same, STORED)
+            shared = [one for source in self.sources for one in source.found.resources]
+            change.version |= resources.declare(change.db, change.app, shared)
             fresh = [_specs(step) for step in outcome.steps if step.action != UNCHANGED]
             stored_commands.store_all(change, fresh)
             for step in outcome.steps:

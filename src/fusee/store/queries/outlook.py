@@ -7,7 +7,8 @@ from typing import NamedTuple
 from fusee.model import states
 from fusee.model.jobs.lanes import LANE_FACTS, Lane
 from fusee.model.states import WaitReason
-from fusee.store import todo
+from fusee.store import resource_lines, todo
+from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import CAN_EXPIRE, NEW_SIGNALS, TIMEOUTS, in_state
 from fusee.store.jobs.rules.dependencies import Need
@@ -121,12 +122,14 @@ def under_way(db: Session, app: str, now: int) -> UnderWay:
     jobs = "fusee_job INDEXED BY fusee_job_due WHERE app = ?"
     for_others = f"wait_reason IN ({WaitReason.DEPENDENCIES:d}, {WaitReason.CHILDREN:d})"
     # These wait for a job that is either counted itself, or is in a durable wait.
-    behind_other = f"{WaitReason.DUPLICATE_RUNNING:d}, {WaitReason.OVERLAP:d}"
+    behind_other = f"{WaitReason.DUPLICATE_RUNNING:d}, {WaitReason.OVERLAP:d}, {WaitReason.ORDER:d}"
     for_long = f"wait_reason IN ({WaitReason.SIGNAL:d}, {behind_other})"
     behind_waiting_run = "EXISTS (SELECT 1 FROM fusee_wait w WHERE w.gate = fusee_job.gate)"
     stays = f"({for_others} OR {for_long} OR {behind_waiting_run})"
     active = lanes(f"{jobs} AND {in_state(states.RUNNING)}", app)
-    active += lanes(f"{jobs} AND {in_state(states.BLOCKED)} AND NOT {stays}", app)
+    blocked = lanes(f"{jobs} AND {in_state(states.BLOCKED)} AND NOT {stays}", app)
+    shut_out = resource_lines.tasks_shut_out(db, Catalog(app)) if blocked else set()
+    active += [lane for lane in blocked if lane.task not in shut_out]
     held_back = f"due < ? AND wait_reason IN ({WaitReason.PROBATION:d}, {WaitReason.SHORTAGE:d})"
     active += lanes(f"{jobs} AND {in_state(states.SCHEDULED)} AND {held_back}", app, now + SECOND)
     dependent = lanes(f"{jobs} AND {in_state(states.BLOCKED)} AND {for_others}", app)

@@ -36,6 +36,10 @@ _FRONT = Front("fusee_order", "job", "INDEXED BY fusee_order_line WHERE line = {
 _OWN_LINE = "(SELECT line FROM fusee_order WHERE job = fusee_job.id)"
 # A worker computes the key of such a job at once, and the job then waits for the rest of its time.
 _MAY_GET_KEY_EARLY = (WaitReason.DELAY, WaitReason.RETRY, WaitReason.GATE, WaitReason.ORDER)
+_BEHIND_PARENT = (
+    "it is ordered behind its own parent, which waits for it, so neither could end. "
+    "Give it another key, or using(ordered=False)"
+)
 
 
 class Ordering(Rule):
@@ -79,6 +83,7 @@ class Ordering(Rule):
         jobs = [job for job in jobs if job.lane_kind != LaneKind.NEW]
         lines = self._lines_of(terms, jobs)
         self._enter(lines)
+        jobs = self._without_deadlocked(jobs, lines)
         firsts = first_in(self.db, list(set(lines.values())))
         behind = []
         for job in jobs:
@@ -95,9 +100,16 @@ class Ordering(Rule):
         is_server = self.db.dialect.is_server
         self._touched -= {line for line in untouched if not is_server or firsts[line] in lines}
 
+    def _without_deadlocked(self, jobs: list[Locked], lines: dict[int, int]) -> list[Locked]:
+        """Fails the children that stand behind their own parent, which waits for them."""
+        parents = _lines_of_rows(self.db, [job.parent for job in jobs if job.parent])
+        stuck = [job for job in jobs if job.parent and parents.get(job.parent) == lines[job.id]]
+        transitions.end(self.change, stuck, EndReason.ABORTED, _BEHIND_PARENT)
+        self._remove([job.id for job in stuck])  # even under "strict"
+        return [job for job in jobs if job not in stuck] if stuck else jobs
+
     def on_redeclare(self, jobs: Sequence[Job]) -> None:
-        sql = "SELECT job, line FROM fusee_order NOT INDEXED WHERE job IN ?"
-        present = dict(self.db.query(sql, [job.id for job in jobs]))
+        present = _lines_of_rows(self.db, [job.id for job in jobs])
         wanted = self._ordered(jobs)
         self._enter({job: line for job, line in wanted.items() if present.get(job) != line})
         self._touched.update(present.values(), wanted.values())
@@ -129,8 +141,7 @@ class Ordering(Rule):
             )
 
     def on_dismiss(self, ids: Sequence[int]) -> list[int]:
-        sql = "SELECT job, line FROM fusee_order NOT INDEXED WHERE job IN ?"
-        lines = dict(self.db.query(sql, list(ids)))
+        lines = _lines_of_rows(self.db, list(ids))
         self._remove(list(lines))
         self._touched.update(lines.values())
         return list(lines)
@@ -275,6 +286,12 @@ def _base(app: str, task: str) -> int:
     return keys.number_for({"app": app, "ordered": task})
 
 
+def _lines_of_rows(db: Session, ids: list[int]) -> dict[int, int]:
+    """For those of the jobs that stand in a line, that line."""
+    sql = "SELECT job, line FROM fusee_order NOT INDEXED WHERE job IN ?"
+    return dict(db.query(sql, ids)) if ids else {}
+
+
 def first_in(db: Session, lines: list[int]) -> dict[int, int]:
     """By line, its first job."""
     return dict(db.fronts(_FRONT, sorted(lines), 1)) if lines else {}
@@ -289,7 +306,7 @@ class Ahead(NamedTuple):
 
 
 def ahead_of(db: Session, app: str, job: int) -> Ahead:
-    line = db.value("SELECT line FROM fusee_order NOT INDEXED WHERE job = ?", job)
+    line = _lines_of_rows(db, [job]).get(job)
     [(first, count)] = db.query(
         "SELECT min(job), count(*) FROM fusee_order INDEXED BY fusee_order_line "
         "WHERE line = ? AND job < ?",
@@ -304,4 +321,4 @@ def ahead_of(db: Session, app: str, job: int) -> Ahead:
 
 def holding_back(db: Session, failed: list[int]) -> set[int]:
     """Those of the failed jobs that still stand in a line."""
-    return set(db.column("SELECT job FROM fusee_order NOT INDEXED WHERE job IN ?", failed))
+    return set(_lines_of_rows(db, failed))

@@ -104,7 +104,8 @@ class Resources(Rule):
             self._touch()
 
     def on_time(self) -> None:
-        self._touch()  # a start may have stopped counting against its rate
+        if any(row.over().rate for row in self.change.catalog.resources(self.db).values()):
+            self._touch()  # a start may have stopped counting against its rate
 
     def on_todos(self, todos: Sequence[Todo]) -> None:
         own, kinds = lock_id(self.change.app), (TodoKind.OPEN_GATE, TodoKind.REVIEW_GATE)

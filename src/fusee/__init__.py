@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "api.app": "App",
+    "api.batch": "BatchTask",
     "api.daemon": "Daemon QueueDaemon",
     "api.job": "Attempt Job Progress StepRecord",
     "api.machinery.enqueue_hooks": "Enqueueing",

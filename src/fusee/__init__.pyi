@@ -1,6 +1,7 @@
 """The public names, for type checkers. At run time `__init__.py` imports each on first use."""
 
 from fusee.api.app import App as App
+from fusee.api.batch import BatchTask as BatchTask
 from fusee.api.daemon import Daemon as Daemon
 from fusee.api.daemon import QueueDaemon as QueueDaemon
 from fusee.api.job import Attempt as Attempt

@@ -124,6 +124,7 @@ WAITS = {
     WaitReason.WINDOW: "window, which opens",
     WaitReason.PROBATION: "is on probation",
     WaitReason.SHORTAGE: "was short of processes",
+    WaitReason.BATCH: "waits for its batch",
     WaitReason.GATE: "Its limit has room",
     WaitReason.DEPENDENCIES: "for other jobs to finish",
     WaitReason.DUPLICATE_RUNNING: "has the same unique key",

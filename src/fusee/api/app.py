@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from fusee.api import option_types as typed
+    from fusee.api.batch import BatchDecorator, BatchTask
     from fusee.api.job import Job
     from fusee.api.machinery.actions import Actions
     from fusee.api.schedule import Schedules
@@ -136,6 +137,21 @@ class App(HasRegistry):
         from fusee.api.machinery.declaring import add_task
 
         decorate = partial(add_task, self, values=options)
+        return decorate if target is None else decorate(target)
+
+    @overload
+    def batch(self, target: Callable[[list[R]], Any], /) -> BatchTask[R, Any]: ...
+    @overload
+    def batch(
+        self, /, *, size: int = 100, wait: Duration = 1, **options: Unpack[typed.TaskOptions]
+    ) -> BatchDecorator: ...
+    def batch(
+        self, target: Any = None, /, *, size: int = 100, wait: Duration = 1, **options: Any
+    ) -> Any:
+        """Calls a function with up to `size` items, once it has them or one has waited `wait`."""
+        from fusee.api.machinery.batching import add_batch
+
+        decorate = partial(add_batch, self, size=size, wait=wait, values=options)
         return decorate if target is None else decorate(target)
 
     def schedule(

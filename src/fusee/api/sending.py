@@ -55,7 +55,7 @@ class Sender:
         self._needs_keys = bool(
             self.draft.options.get("unique")
             or self.draft.gate
-            or (handler and self.draft.needs_arrival)
+            or (handler and (self.draft.needs_arrival or (handler.key and handler.spec.batch)))
         )
         if self.after:
             self.refuse_unique()

@@ -82,6 +82,7 @@ class WaitReason(IntEnum):
     WINDOW = 5  # Its schedule does not allow a start at this time of day.
     PROBATION = 6  # It and other jobs are suspected of killing their node, and start one by one.
     SHORTAGE = 7  # Its machine could not start a process.
+    BATCH = 8  # Its batch is not full yet.
     SLEEP = 10  # It has called `job.sleep`.
     DEBOUNCE = 14  # Further calls with its key may yet be merged into it.
     GATE = 20  # A limit or a rate has no room.

@@ -69,6 +69,7 @@ class Turns:
         self._database = member.database
         self._results = results
         self.knowledge = Knowledge(member, settings, built_in)
+        self._is_draining = settings.drain
         self.fires = not settings.drain
         self.claims = True
         self.retires = False  # another node has replaced this one
@@ -252,6 +253,7 @@ class Turns:
         self, change: Change, found: Outlook, batch: Batch, lanes: list[Lane], room: Room
     ) -> None:
         change.owner = self._member.id
+        change.is_draining = self._is_draining
         change.start_allowance = max(self._start_allowance, 2 * self.length)
         runs.record(change, self._member.id, batch.attempts, batch.streaks)
         for edit in batch.edits:

@@ -191,7 +191,7 @@ class Catalog:
         """Those of the tasks that some rule is about, or that this node does not know."""
         declared = self.start_rules_of(db, names)
         ruled = {name for name in declared if not self.terms(db, name, None).is_plain}
-        return ruled | names.difference(self.known)
+        return ruled | {name for name in names if name not in self.known or self.known[name].batch}
 
     def terms(self, db: Session, task: str, own_options: str | None) -> Terms:
         """As they are declared and edited now, which the job's producer may not have known."""

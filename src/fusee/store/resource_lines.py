@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from fusee.model.jobs.batches import FOLLOWS
 from fusee.model.jobs.resources import Rank
 from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
@@ -15,6 +16,7 @@ from fusee.store.db.schema import RUNNING_JOBS
 
 _LINES = "FROM fusee_waiter w INDEXED BY fusee_waiter_line"
 _USER = "options, id, task, COALESCE(priority, 0)"
+_HOLDING = f"{RUNNING_JOBS} AND (batch_ends IS NULL OR batch_ends <> {FOLLOWS})"
 _BEFORE_ALL = -1
 
 
@@ -33,7 +35,7 @@ class User(NamedTuple):
 
 def running_by_resource(db: Session, catalog: Catalog) -> dict[str, int]:
     counts: dict[str, int] = defaultdict(int)
-    sql = f"SELECT task, options, count(*) {RUNNING_JOBS} GROUP BY task, options"
+    sql = f"SELECT task, options, count(*) {_HOLDING} GROUP BY task, options"
     for task, options, count in db.query(sql, catalog.app):
         for resource in catalog.terms(db, task, options).resources:
             counts[resource.name] += count
@@ -44,7 +46,7 @@ def running_by_resource(db: Session, catalog: Catalog) -> dict[str, int]:
 
 def holders(db: Session, catalog: Catalog) -> dict[str, list[User]]:
     """By resource, oldest first."""
-    running = db.query(f"SELECT {_USER}, started {RUNNING_JOBS}", catalog.app)
+    running = db.query(f"SELECT {_USER}, started {_HOLDING}", catalog.app)
     found = _by_resource(db, catalog, running)
     for name, runs in _suspended_runs(db, catalog).items():
         found[name] = sorted(found.get(name, []) + runs)

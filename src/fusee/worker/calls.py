@@ -8,7 +8,6 @@ from typing import Any
 from fusee.errors import ArgumentError
 from fusee.model import limits
 from fusee.model.calls.awaiting import is_pending
-from fusee.model.calls.signature import UnknownArgument
 from fusee.model.declarations.handler import Handler
 from fusee.model.declarations.registry import Registry
 from fusee.model.declarations.tasks import THREADED, JobRules, job_options, job_rules
@@ -27,8 +26,9 @@ from fusee.model.jobs.raises import (
 )
 from fusee.model.text.cleaning import storable
 from fusee.system.clock import ticks
+from fusee.worker.batches import BatchCall
 from fusee.worker.context import RunningJob
-from fusee.worker.failures import class_path, describe
+from fusee.worker.failures import class_path, describe, unfit
 
 DONE = Outcome(kinds.DONE)
 
@@ -58,7 +58,7 @@ class Calls:
 
     def call(self, job: RunningJob) -> Outcome:
         try:
-            handler, function, args, kwargs = self._prepare(job._claim)
+            handler, function, args, kwargs = self._prepare(job)
             value = None  # It stays None if a hook swallows the job's exception.
             if handler.around or self._registry.around:
                 with self._hooks(handler, job):
@@ -68,14 +68,14 @@ class Calls:
         except self._interrupt:
             raise
         except BaseException as error:
-            return self._raised(job, error)
-        if value is None and job._rescheduled is None and job._durable is None:
+            return self._call_raised(job, error)
+        if value is None and not (job._rescheduled or job._durable or job._batch):
             return DONE
-        return self._returned(job, value)
+        return self._call_returned(job, value)
 
     async def call_async(self, job: RunningJob) -> Outcome:
         try:
-            handler, function, args, kwargs = self._prepare(job._claim)
+            handler, function, args, kwargs = self._prepare(job)
             value = None
             if handler.around or self._registry.around:
                 async with await self._async_hooks(handler, job):
@@ -83,8 +83,29 @@ class Calls:
             else:
                 value = await function(*args, **kwargs)
         except BaseException as error:
-            return self._raised(job, error)
-        return self._returned(job, value)
+            return self._call_raised(job, error)
+        return self._call_returned(job, value)
+
+    def _call_raised(self, job: RunningJob, error: BaseException) -> Outcome:
+        outcome = self._raised(job, error)
+        return job._batch.all_end_in(outcome) if job._batch else outcome
+
+    def _call_returned(self, job: RunningJob, value: object) -> Outcome:
+        batch = job._batch
+        if batch is None:
+            return self._returned(job, value)
+        if value is None or job._rescheduled:
+            return batch.all_end_in(self._returned(job, None))
+        if not isinstance(value, list | tuple) or len(value) != batch.count:
+            return batch.all_end_in(batch.wrong_return(value))
+        return batch.each_ends_in(
+            [
+                self._raised(job, one)
+                if isinstance(one, BaseException)
+                else self._returned(job, one)
+                for one in value
+            ]
+        )
 
     def _finish(self, job: RunningJob, value: Any) -> Any:
         if not is_pending(value):
@@ -99,13 +120,23 @@ class Calls:
         finally:
             job._is_awaiting = False
 
-    def _prepare(self, claim: Claim) -> tuple[Handler, Any, list[Any], dict[str, Any]]:
+    def _prepare(self, job: RunningJob) -> tuple[Handler, Any, list[Any], dict[str, Any]]:
+        claim = job._claim
         handler = self._handlers.get(claim.task)
-        if handler is None or handler.function is None:
+        if (
+            handler is None
+            or handler.function is None
+            or (claim.followers and not handler.spec.batch)
+        ):
             error = f"The code on disk no longer has the task {claim.task}; reload the node."
             raise _NotRun(Outcome(kinds.UNFIT, error, newer_code=True))
         if claim.start_by and claim.is_too_late(ticks()):
             raise _NotRun(Outcome(kinds.RETURNED))
+        if handler.spec.batch and not claim.keys_only:
+            job._batch = batch = BatchCall(claim, handler.signature, job._hide)
+            if not batch.items:
+                raise _NotRun(Outcome(kinds.UNFIT))
+            return handler, handler.function, [batch.items], {}
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
         # Most schedules pass no arguments, and reading a signature is slow.
@@ -113,8 +144,7 @@ class Calls:
             try:
                 args, kwargs = handler.signature.decode(claim.args or "{}")
             except ArgumentError as error:
-                is_newer = isinstance(error, UnknownArgument)
-                raise _NotRun(Outcome(kinds.UNFIT, str(error), newer_code=is_newer)) from None
+                raise _NotRun(unfit(error)) from None
         if claim.keys_only:
             raise _NotRun(self._keys(handler, claim, args, kwargs))
         return handler, handler.function, args, kwargs

@@ -18,7 +18,7 @@ from fusee.model.declarations.tasks import JobRules
 from fusee.model.environment import secrets
 from fusee.model.jobs.deadlines import Deadline, deadline
 from fusee.model.jobs.outcome import Beat, Claim
-from fusee.model.jobs.raises import Snooze
+from fusee.model.jobs.raises import Abort, Snooze
 from fusee.model.nodes.messages import EditSchedule, Heartbeat, Printed
 from fusee.model.schedules import plans
 from fusee.model.text.cleaning import storable
@@ -32,6 +32,7 @@ from fusee.worker.link import Link
 if TYPE_CHECKING:
     import fusee
     from fusee.worker.durable.calls import DurableCalls
+    from fusee.worker.batches import BatchCall
     from fusee.worker.spawn_records import SpawnedWork
 
 P = ParamSpec("P")
@@ -55,6 +56,7 @@ class RunningJob:
     _has_ended = False  # An async job's leftover tasks and threads still see it after its end.
     _began = 0.0
     _spawned: "SpawnedWork | None" = None
+    _batch: "BatchCall | None" = None
     _is_awaiting = False  # A plain function has returned an awaitable, and the loop now runs it.
     _deadline: Deadline | None = None
     _durable: "DurableCalls | None" = None
@@ -181,6 +183,11 @@ class RunningJob:
         if self._durable is None:
             from fusee.worker.durable.calls import DurableCalls
 
+            if self._batch:
+                raise Abort(
+                    f"{self.task} is a batch, whose items may be grouped differently in a retry, "
+                    "so it cannot have steps or waits. Enqueue a task that has them."
+                )
             if (requester := self._link.requester) is None:
                 raise UsageError("A process that a job has forked cannot take the job's steps.")
             ask, ask_async = partial(requester.store, self), partial(requester.store_async, self)

@@ -5,7 +5,11 @@ import traceback
 from types import TracebackType
 from typing import Any
 
+from fusee.errors import ArgumentError
 from fusee.model import limits
+from fusee.model.calls.signature import UnknownArgument
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Outcome
 from fusee.model.text.cleaning import storable
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -22,6 +26,11 @@ class _FormattedStack(list[str]):
 # Formatting a stack is slow, since Python parses each frame's source to underline it. In an outage
 # all jobs fail at the same place, so the text is cached by the positions of the frames.
 _cache: dict[tuple[object, ...], _FormattedStack] = {}
+
+
+def unfit(error: ArgumentError) -> Outcome:
+    """For arguments that this worker's code does not accept."""
+    return Outcome(kinds.UNFIT, str(error), newer_code=isinstance(error, UnknownArgument))
 
 
 def describe(error: BaseException) -> str:

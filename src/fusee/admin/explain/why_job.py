@@ -15,6 +15,8 @@ from fusee.model.nodes.hosts import Host
 from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import counted, first_line
 from fusee.store import catalog
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs.batch_items import Filling, Items
 from fusee.store.jobs.durable import steps
 from fusee.store.queries import job_queries, problem_queries, queue_queries, step_queries
 from fusee.store.queries.job_queries import JobRow
@@ -157,6 +159,9 @@ def _waiting(context: Context, row: JobRow, place: Place, reason: WaitReason) ->
                 "files, or its resident command keeps dying, and the node's log says which. "
                 f"It is tried again {due}, and has used no attempt."
             )
+        case WaitReason.BATCH:
+            yield from _in_batch(context, row, place)
+            yield run_now
         case WaitReason.GATE:
             yield from _at_gate(context, row, place)
         case WaitReason.RESOURCE:
@@ -209,6 +214,18 @@ def _children_left(context: Context, children: list[int]) -> Iterator[str]:
         )
     else:
         yield "They have all ended, and a node has yet to release it."
+
+
+def _in_batch(context: Context, row: JobRow, place: Place) -> Iterator[str]:
+    def read(db: Session) -> Filling | None:
+        items = Items(db, context.app, place.lane, row.task)
+        return items.filling([place.limit_key]).get(place.limit_key)
+
+    filling, task = context.read(read), context.task(row.task)
+    ends = context.at(filling.ends if filling else _due(context, row))
+    yield f"{_name(row)} waits for its batch, which starts when it is full, or else {ends}."
+    if filling and task and task.batch:
+        yield f"The batch has {filling.items:,} of {counted(task.batch.size, 'item')}."
 
 
 def _after_others(context: Context, row: JobRow) -> Iterator[str]:

@@ -18,6 +18,7 @@ from fusee.model.declarations.modules import stable_name
 from fusee.model.declarations.targets import TASK, by_plain_mail, parse_notify
 from fusee.model.declarations.tasks import ASYNC, FUNCTION, THREADED, Parameter, Passing, TaskSpec
 from fusee.model.jobs import flow
+from fusee.model.jobs.batches import Batching, check_options
 from fusee.model.jobs.raises import Refused
 from fusee.timing.typed import shown
 
@@ -30,12 +31,14 @@ CODE_OPTIONS = (
 )  # Only Python code can give these.
 
 
-def add_task(app: AppCore, target: Any, values: Mapping[str, Any]) -> Task[..., Any]:
+def add_task(
+    app: AppCore, target: Any, values: Mapping[str, Any], batch: Batching | None = None
+) -> Task[..., Any]:
     function, inherited = undecorated(target)
     name = values.get("name", "")
     if "name" not in values and callable(function):  # `make_handler` refuses what is not callable.
         name = default_name(function)
-    handler = make_handler(function, name, {**inherited, **values})
+    handler = make_handler(function, name, {**inherited, **values}, batch)
     aliases = [opts.check_name(alias, "An alias") for alias in opts.listed(values.get("aliases"))]
     app.registry.add(handler, *aliases)
     return Task(app, handler, function)
@@ -84,7 +87,9 @@ def own_name(target: Any) -> str:
     return name
 
 
-def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
+def make_handler(
+    target: Any, name: str, values: Mapping[str, Any], batch: Batching | None = None
+) -> Handler:
     """`values` are job options, `key`, `retry_on` and `threaded`."""
     if not callable(target):
         raise UsageError(
@@ -95,7 +100,7 @@ def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
     if isinstance(target, type):
         function, parameters = _class_call(target)
     else:
-        function, parameters = target, Parameters(target)
+        function, parameters = target, Parameters((lambda item: None) if batch else target)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(
             f"{name} is a generator, so calling it would run nothing; use return, not yield."
@@ -103,10 +108,12 @@ def make_handler(target: Any, name: str, values: Mapping[str, Any]) -> Handler:
     key = values.get("key")
     kind = _kind(name, function, values.get("threaded"))
     spec = TaskSpec(opts.check_name(name, "The task's name"), kind, options, keyed=key is not None)
-    spec = spec._replace(parameters=_described(spec, parameters))
+    spec = spec._replace(parameters=_described(spec, parameters), batch=batch)
     retry_on = _exceptions(values.get("retry_on"))
     handler = Handler(spec, function, parameters=parameters, key=key, retry_on=retry_on)
-    flow.check_task(name, options, has_key=handler.key is not None)
+    if batch:
+        check_options(name, options)
+    flow.check_task(name, options, has_key=handler.key is not None, is_batch=batch is not None)
     if isinstance(target, type):
         handler.returned_by = target.run  # type: ignore[attr-defined]
     return handler

@@ -79,7 +79,11 @@ def mask_of(task: TaskSpec | None, own_options: str | None = None) -> Mask:
 
 def secrets_of(claim: Claim) -> list[str]:
     """What must not show in a running job's output: its secret arguments, and variables."""
-    return mask_of(None, claim.options).values(claim.args or "") + secrets.of_process
+    return [
+        value
+        for job in claim.with_followers()
+        for value in mask_of(None, job.options).values(job.args or "")
+    ] + secrets.of_process
 
 
 def mask_for(task: TaskSpec | None, further: str | Iterable[str | int]) -> Mask:

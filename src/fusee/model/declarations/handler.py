@@ -53,6 +53,10 @@ class Handler:
     def signature(self) -> "Signature":
         from fusee.model.calls.signature import Signature
 
+        if self.spec.batch and self.function:
+            from fusee.model.calls.items import ItemSignature
+
+            return ItemSignature(self.spec.name, self.function)
         return Signature(self.spec.name, *(self.parameters or ()))
 
     @cached_property
@@ -105,7 +109,8 @@ class Handler:
     ) -> CallKeys:
         """The keys of one call. Every way of adding a job gets them here, so they all agree."""
         spec, limit = self.spec, None
-        if spec.needs_key(options) or (self.key and any(map(options.get, flow.BY_KEY))):
+        has_use_for_key = self.key and (spec.batch or any(map(options.get, flow.BY_KEY)))
+        if has_use_for_key or spec.needs_key(options):
             limit = keys.number_for(self.key(*args, **kwargs)) if self.key else NO_KEY
         unique = opts.get(options, "unique")
         if not unique:

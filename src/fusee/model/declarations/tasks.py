@@ -11,6 +11,7 @@ from fusee.model import options as opts
 from fusee.model.declarations.mail import MailSettings
 from fusee.model.declarations.retry import DEFAULT, Policy, policy_from
 from fusee.model.jobs import flow, gates
+from fusee.model.jobs.batches import Batching
 from fusee.model.jobs.gates import Gate
 from fusee.model.jobs.resources import Resource
 from fusee.model.options import Options
@@ -52,6 +53,7 @@ class TaskSpec(NamedTuple):
     names: tuple[str, ...] = ()  # If it has aliases, this is its own name followed by those.
     on_failure: str | None = None  # A job of this task is enqueued for each that fails for good.
     parameters: tuple[Parameter, ...] | None = None  # None if it takes whatever it is given.
+    batch: Batching | None = None
 
     @property
     def own_name(self) -> str:
@@ -70,7 +72,7 @@ class TaskSpec(NamedTuple):
 
     def needs_key(self, merged: Mapping[str, Any]) -> bool:
         """Whether the rules can judge one of its jobs only once they have that job's key."""
-        if self.keyed and any(merged.get(option) for option in flow.BY_KEY):
+        if self.keyed and (self.batch or any(merged.get(option) for option in flow.BY_KEY)):
             return True
         # Whoever computes a key has checked the arguments, which may replace those of a good call.
         return bool(merged.get("debounce")) and self.kind != COMMAND

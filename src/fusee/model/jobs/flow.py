@@ -56,13 +56,13 @@ def check_job(name: str, options: Mapping[str, Any]) -> None:
         )
 
 
-def check_task(name: str, options: Mapping[str, Any], *, has_key: bool) -> None:
+def check_task(name: str, options: Mapping[str, Any], *, has_key: bool, is_batch: bool = False) -> None:
     check_job(name, options)
     if "debounce_max" in options and "debounce" not in options:
         raise UsageError(f"{name} has debounce_max but no debounce; add that, as '2s'.")
     if options.get("fair") and not has_key:
         raise UsageError(f"{name} is fair but has no key; add one that says whose job each is.")
-    if has_key and not any(options.get(option) for option in BY_KEY):
+    if has_key and not is_batch and not any(options.get(option) for option in BY_KEY):
         raise UsageError(
             f"{name} has a key but nothing to apply it to; add one of {', '.join(BY_KEY)}."
         )

@@ -1,5 +1,7 @@
 """A claimed job, and how its attempt ended."""
 
+from operator import attrgetter
+
 from msgspec import Struct
 
 from fusee.model.calls.keys import CallKeys
@@ -26,6 +28,7 @@ INTERRUPTED = "interrupted"  # A shutdown, a lost lease or another job in its wo
 CANCELLED = "cancelled"
 RETURNED = "returned"  # It never started.
 
+_FOLLOWERS = attrgetter("followers")
 NOT_STARTED = (RETURNED, KEYED, UNFIT)
 FAILURES = (FAILED, ABORTED)  # With these the job itself says that it has failed.
 
@@ -61,6 +64,10 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     earlier_output: bytes = b""  # Its attempt printed this before it waited.
     data_schedule: str | None = None  # This names its schedule, if that is not named like its task.
     is_mailed: bool = False  # Its output is, so more of that is needed than is kept.
+    followers: "list[Claim] | None" = None  # These are the other jobs of the batch that it leads.
+
+    def with_followers(self) -> "list[Claim]":
+        return [self, *self.followers] if self.followers else [self]
 
     @property
     def schedule_name(self) -> str:
@@ -86,6 +93,12 @@ class PollRow(Struct, array_like=True, gc=False):
     key: str  # Rows with the same key are the same item.
 
 
+def with_followers(claims: list[Claim]) -> list[Claim]:
+    if not any(map(_FOLLOWERS, claims)):
+        return claims
+    return [job for claim in claims for job in claim.with_followers()]
+
+
 class Outcome(Struct, omit_defaults=True, gc=False):
     kind: str
     error: str | None = None
@@ -104,6 +117,7 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     failed_step: int | None = None  # The failure of the step with this key was not caught.
     further: list[FurtherJob] | None = None  # They are stored together with this success.
     poll_rows: list[PollRow] | None = None  # A command's poll has found these.
+    items: "list[Outcome] | None" = None  # The jobs of a batch have each ended in their own way.
 
 
 class Beat(Struct, omit_defaults=True, gc=False):
@@ -146,6 +160,14 @@ class Streak:
         self.times = [start]  # The first job's start is followed by each job's end.
         self.results: dict[int, str] = {}
         self.told: dict[int, Attempt] = {}  # These are the jobs that have output or a heartbeat.
+
+    def add_followers(self) -> None:
+        """Puts each batch's other jobs after its leader, with the leader's end time."""
+        claims = with_followers(self.claims)
+        if claims is not self.claims:
+            ends = zip(self.claims, self.times[1:], strict=True)
+            self.times[1:] = [end for claim, end in ends for _ in claim.with_followers()]
+            self.claims = claims
 
     def attempts(self) -> list[Attempt]:
         found = []

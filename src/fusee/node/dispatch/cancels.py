@@ -26,14 +26,21 @@ class Cancels:
 
         now, asked, self._force_at = ticks(), self._force_at, {}
         for worker in workers:
-            if (running := worker.current()) and running.id in stops:
+            if (running := worker.current()) and _is_unwanted(running, stops):
                 worker.cancelling = Cancel(running.id, stops[running.id])
                 end(worker.serial, running, self._grace_of(running), if_running=True)
             for job in worker.tasks.keys() & stops.keys():
                 claim = worker.tasks[job]
+                if not _is_unwanted(claim, stops):
+                    continue
                 if job not in asked:
                     worker.channel.send(CancelAsync(job, Outcome(kinds.CANCELLED, stops[job])))
                 self._force_at[job] = asked.get(job, now + int(self._grace_of(claim) * SECOND))
                 if self._force_at[job] < now:
                     worker.retire()
                     end(worker.serial, claim, 0)
+
+
+def _is_unwanted(claim: Claim, stops: Mapping[int, str]) -> bool:
+    """A batch's call goes on while any of its jobs still needs it."""
+    return all(job.id in stops for job in claim.with_followers())

@@ -8,6 +8,7 @@ from fusee.model import limits
 from fusee.model.calls import masks
 from fusee.model.environment.secrets import StreamMask
 from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.batches import outcomes_of
 from fusee.model.jobs.outcome import Attempt, Beat, Claim, Hold, Outcome, Streak
 from fusee.model.jobs.output import Chunk, Output, chunks_of
 from fusee.model.nodes.messages import EditSchedule, HeldUp
@@ -147,6 +148,9 @@ class Results:
         started: int | None = None,
         finished: int | None = None,
     ) -> None:
+        if claim.followers or outcome.items:
+            self._batch_ended(claim, outcome, started, finished or ticks())
+            return
         attempt = Attempt(
             claim, outcome, started and started + self.offset, (finished or ticks()) + self.offset
         )
@@ -156,11 +160,31 @@ class Results:
         self.batch.attempts.append(attempt)
         self.has_new_room = True
 
+    def _batch_ended(
+        self, leader: Claim, outcome: Outcome, started: int | None, finished: int
+    ) -> None:
+        jobs, outcomes = leader.with_followers(), outcomes_of(leader, outcome)
+        leader.followers = None
+        done = Streak(started or finished)
+        for job, own in zip(jobs, outcomes, strict=True):
+            if own.kind != kinds.DONE or own.error or job.schedule:
+                self.ended(job, structs.replace(own), started, finished)
+                continue
+            done.claims.append(job)
+            done.times.append(finished)
+            if own.result:
+                done.results[job.id] = own.result
+        if done.claims:
+            self.streak(done)
+
     def returned(self, claims: list[Claim]) -> None:
-        self.batch.attempts += [Attempt(claim, Outcome(kinds.RETURNED)) for claim in claims]
+        for claim in claims:
+            for job in claim.with_followers():
+                self.batch.attempts.append(Attempt(job, Outcome(kinds.RETURNED)))
         self.has_new_room = True
 
     def streak(self, streak: Streak) -> None:
+        streak.add_followers()
         offset = self.offset
         times = streak.times = [time + offset for time in streak.times]
         for place, claim in enumerate(streak.claims) if self._live else ():

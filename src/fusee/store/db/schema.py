@@ -65,6 +65,8 @@ JOB = Table(
         "checked": "int",  # code that has its task has accepted its arguments
         "limit_key": "int",  # a hash of what its task's `key` gave; NULL until that is known
         "gate": "int",  # the id of the Gate at which it waits or has a place
+        "batch": "int",  # the `batch_id` of its task, if it is an item of a batch
+        "batch_ends": "int",  # if this is its `due` too, it has had its wait for further items
         "unique_key": "word",
         "holds_key": "int",  # a new call with its unique key is merged into it
         "size": _COUNT,
@@ -86,6 +88,11 @@ JOB = Table(
         Index("fusee_job_unique", "holds_key, unique_key", "unique_key IS NOT NULL", unique=True),
         Index("fusee_job_schedule", "schedule", "schedule IS NOT NULL"),
         Index("fusee_job_expires", "expires", "expires IS NOT NULL"),
+        Index(
+            "fusee_job_batch",
+            "batch, wait_reason, state, lane_key, limit_key, place, id",
+            f"batch IS NOT NULL AND state <> {RUNNING}",
+        ),
     ),
     checks=(
         Check("fusee_job_is_unfinished", f"state BETWEEN {READY} AND {BLOCKED}"),

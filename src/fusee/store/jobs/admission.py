@@ -223,6 +223,7 @@ def _complete(change: Change, job: _New, args: str, call: _Call) -> _Complete:
     columns |= {
         **dict.fromkeys(("refused_by", "error", "started", "stop")),
         "hosts": draft.columns.get("hosts"),
+        "batch": draft.columns.get("batch"),
         "size": len(args),
         "meta": draft.columns.get("meta"),
         "options": canonical(kept) if kept else None,

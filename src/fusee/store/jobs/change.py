@@ -73,6 +73,7 @@ class Change:
         # For a node's turn.
         self.owner: int | None = None
         self.start_allowance = 0  # how long a job under a rate may take from its claim to its start
+        self.is_draining = False  # it stops when nothing is ready, so no batch waits to fill
         self.readied = False  # some lane may have gained a job
         self.has_left_todos = False
         self.has_news_for_nodes = (

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from fusee.model import states
 from fusee.model.jobs.lanes import Lane, LaneKind
-from fusee.model.jobs.outcome import Claim
+from fusee.model.jobs.outcome import Claim, with_followers
 from fusee.store.db.schema import in_state, whole_args
 from fusee.store.jobs import command_keys, transitions
 from fusee.store.jobs.change import BATCH, Change
@@ -24,7 +24,7 @@ def _columns(attempt: str) -> str:
 
 
 _COUNTED = "CASE WHEN resumes IS NULL THEN attempt + 1 ELSE attempt END"  # a wait uses no attempt
-_NEXT_ATTEMPT = _columns(_COUNTED)
+NEXT_ATTEMPT = _columns(_COUNTED)
 _IN_ORDER = (
     f"FROM fusee_job INDEXED BY fusee_job_ready WHERE state = {states.READY} AND app = ? "
     "AND lane_key = ? ORDER BY place, id LIMIT ?"
@@ -49,19 +49,21 @@ def claim_lane(change: Change, lane: Lane, room: Room, lanes: Sequence[Lane] = (
     """
     least = _least_priority(change, lane, lanes)
     taken: list[Claim] = []
-    withheld = 0
+    withheld = followers = 0
     passed_over_before, left_in_lane = change.passed_over, 0
-    while withheld < BATCH and (wanted := room.wanted(lane)):
+    while withheld < BATCH and followers < BATCH and (wanted := room.wanted(lane)):
         limit = asked = wanted + withheld  # reads grow, to get quickly past jobs that cannot start
         if least is not None:
             limit = sum(priority >= least for priority in _priorities(change, lane, limit))
-        front = change.db.records(Claim, _NEXT_ATTEMPT, _FRONT, change.app, lane.key, limit)
+        front = change.db.records(Claim, NEXT_ATTEMPT, _FRONT, change.app, lane.key, limit)
         ruled = under_rules(change, front)
-        allowed = _allowed(change, lane, front, ruled)
-        withheld += len(front) - len(allowed)
+        allowed, held_back = _allowed(change, lane, front, ruled)
+        withheld += held_back
         assigned = room.assign(lane, allowed)
         if assigned:
-            _take(change, assigned, under_rules(change, assigned) if ruled else [])
+            jobs = with_followers(assigned) if ruled else assigned
+            _take(change, jobs, assigned, under_rules(change, jobs) if ruled else [])
+            followers += len(jobs) - len(assigned)
             taken += assigned
         left_in_lane = change.passed_over - passed_over_before  # another read would meet them again
         is_lane_empty, is_room_full = len(front) < asked, len(assigned) < len(allowed)
@@ -118,9 +120,15 @@ def under_rules(change: Change, claims: list[Claim]) -> list[Claim]:
     ]
 
 
-def _allowed(change: Change, lane: Lane, front: list[Claim], ruled: list[Claim]) -> list[Claim]:
+def _allowed(
+    change: Change, lane: Lane, front: list[Claim], ruled: list[Claim]
+) -> tuple[list[Claim], int]:
+    """What may start, and how many jobs of the front may not.
+
+    A batch may have jobs from beyond the front, and only its leader stands for it.
+    """
     if not ruled:
-        return front
+        return front, 0
     claims = _set_aside_unknown(change, lane, ruled)
     if keyed := command_keys.fill_in(change, claims):  # the next read has them with their keys
         transitions.announce_arrival(change, transitions.lock(change, keyed))
@@ -130,10 +138,15 @@ def _allowed(change: Change, lane: Lane, front: list[Claim], ruled: list[Claim])
         claims = [claim for claim in claims if not claim.keys_only]
     for rule in change.rules:
         claims = rule.may_start(lane, claims)
-    if len(claims) + len(unkeyed) == len(ruled):
-        return front
-    withheld = {claim.id for claim in ruled} - {claim.id for claim in (*claims, *unkeyed)}
-    return [claim for claim in front if claim.id not in withheld]
+    claims = claims + unkeyed
+    jobs = with_followers(claims)
+    if claims == ruled and len(jobs) == len(claims):
+        return front, 0
+    ruled_ids = {claim.id for claim in ruled}
+    not_leading = ruled_ids - {claim.id for claim in claims}
+    allowed = [claim for claim in front if claim.id not in not_leading]
+    allowed += [claim for claim in claims if claim.id not in ruled_ids]
+    return allowed, len(not_leading.difference([job.id for job in jobs]))
 
 
 def _set_aside_unknown(change: Change, lane: Lane, claims: list[Claim]) -> list[Claim]:
@@ -166,12 +179,16 @@ def _lacking_keys(change: Change, claims: list[Claim]) -> list[Claim]:
     return lacking
 
 
-def _take(change: Change, claims: list[Claim], ruled: list[Claim]) -> None:
+def _take(change: Change, claims: list[Claim], leaders: list[Claim], ruled: list[Claim]) -> None:
+    """`leaders` are the claims without the followers in batches."""
+    has_followers = len(claims) > len(leaders)
     db = change.db
     where, values = db.among("id", [claim.id for claim in claims])
+    # A follower may have been waiting, for its batch to fill or at a gate.
+    ends_wait = ", wait_reason = NULL, waiting_since = NULL" if has_followers else ""
     db.send(
         f"UPDATE fusee_job NOT INDEXED SET state = {states.RUNNING}, owner = ?, started = ?, "
-        f"attempt = {_COUNTED} WHERE {where}",
+        f"attempt = {_COUNTED}{ends_wait} WHERE {where}",
         change.owner,
         change.now,
         *values,
@@ -181,8 +198,12 @@ def _take(change: Change, claims: list[Claim], ruled: list[Claim]) -> None:
         for job, args in db.query(sql, list(large)):
             large[job].args = args
     if starting := [claim for claim in ruled if not claim.keys_only]:
+        calls = starting
+        if has_followers:
+            leading = {claim.id for claim in leaders}
+            calls = [claim for claim in starting if claim.id in leading]
         for rule in change.rules:
-            rule.on_claim(starting)
+            rule.on_claim(calls if rule.counts_calls else starting)
 
 
 def held_by(change: Change, owner: int) -> list[Claim]:

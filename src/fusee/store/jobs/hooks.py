@@ -47,6 +47,8 @@ class Admitted(NamedTuple):
 
 
 class Hooks:
+    counts_calls = False  # Of a batch that starts, it is told only of the leader.
+
     def on_admit(self, jobs: Sequence[Admitted]) -> None:
         """The jobs have their task's defaults and their keys. A rule may end some of them."""
 

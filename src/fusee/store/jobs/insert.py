@@ -14,7 +14,7 @@ from fusee.model import states
 from fusee.model.calls.keys import CallKeys
 from fusee.model.calls.masks import mask_for
 from fusee.model.declarations.tasks import COMMAND, JobRules, TaskSpec
-from fusee.model.jobs import flow
+from fusee.model.jobs import batches, flow
 from fusee.model.jobs.gates import Gate
 from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind, encode_placement
 from fusee.model.nodes.hosts import placement_of
@@ -83,6 +83,9 @@ class Draft:
             lane = Lane(kind or own_kind, queue, hosts=placement_of(self.options))
             self.columns |= {"queue": queue, "priority": priority, "place": -priority}
             self.columns |= {"lane_key": lane.key, "lane_kind": int(lane.kind), "checked": 1}
+            if task.batch:
+                batches.check_item_options(name, given)
+                self.columns["batch"] = batches.batch_id(app, name)
             if lane.hosts:
                 self.columns["hosts"] = encode_placement(lane.hosts)
         else:

@@ -3,6 +3,7 @@
 from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.rules.batches import Batches
 from fusee.store.jobs.rules.debounce import Debounce
 from fusee.store.jobs.rules.dependencies import Dependencies
 from fusee.store.jobs.rules.durability import Durability
@@ -31,6 +32,7 @@ RULES = (
     # the gates' locks are the last that a transaction takes.
     Ordering,
     Fairness,
+    Batches,
     Limits,
     Resources,
 )

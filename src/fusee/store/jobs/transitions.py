@@ -197,6 +197,20 @@ def postpone(
     _hold(change, jobs, reason, {"due": until, "waiting_since": since})
 
 
+def wait_for_batch(
+    change: Change, items: Sequence[Job], ends: Mapping[int, int], batch: int
+) -> None:
+    """The same for items, each of which waits until the time at which its own batch `ends`."""
+    reason = WaitReason.BATCH
+    columns = ["id", "due", "batch_ends", "state", "wait_reason", "waiting_since", "batch"]
+    rows = [
+        (item.id, ends[item.id], ends[item.id], reason.state, int(reason), change.now, batch)
+        for item in items
+    ]
+    change.db.update("fusee_job", columns, rows)
+    announce_leave(change, items)
+
+
 def block(change: Change, jobs: Sequence[Job], reason: WaitReason) -> None:
     """Makes jobs wait until a rule releases them. They leave their gates meanwhile."""
     _hold(change, jobs, reason, {} if reason is WaitReason.GATE else {"gate": None})

@@ -25,6 +25,8 @@ _STEP = 2  # from one round of a key to its next, so that there is room between 
 
 
 class Fairness(Rule):
+    counts_calls = True
+
     def __init__(self, change: Change) -> None:
         super().__init__(change)
         self._placed: set[int] = set()

@@ -37,6 +37,8 @@ J = TypeVar("J", bound=Job)
 
 
 class Limits(Rule):
+    counts_calls = True
+
     def __init__(self, change: Change) -> None:
         super().__init__(change)
         self._touched: set[int] = set()  # gates that may have room for a blocked job

@@ -52,6 +52,8 @@ def _line_id(task: str, lane: Lane, used: tuple[Resource, ...]) -> int:
 
 
 class Resources(Rule):
+    counts_calls = True
+
     def __init__(self, change: Change) -> None:
         super().__init__(change)
         self._is_touched = False  # a blocked job may have room

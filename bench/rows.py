@@ -187,6 +187,14 @@ def services():
         yield row(f"drain-{shape}", fusee(DRAIN, n=100_000, shape=shape), "per_s", 0.7, plain)
 
 
+def batches():
+    """With 100,000 keys, each item is a batch of its own."""
+    for label, keys in ("1", 1), ("1k", 1000), ("100k", 100_000):
+        drain = partial(fusee, DRAIN, n=100_000, shape="batch", keys=keys)
+        yield row(f"batch-{label}", drain(), "per_s", 1, plain)
+        yield row(f"batch-{label}-postgres", drain(store="postgres"), "per_s", 1, plain_pg)
+
+
 def program(name, *argv):
     return trial(name, "startup.command", argv=argv)
 
@@ -269,6 +277,7 @@ USUAL = (
     features,
     flow,
     threads,
+    batches,
     durable,
     php,
     services,

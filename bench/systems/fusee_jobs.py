@@ -67,6 +67,11 @@ async def awaiting(job: dict) -> None:
     record(job["id"], began)
 
 
+def together(jobs: list[dict]) -> None:
+    for job in jobs:
+        run(job)
+
+
 def hold(number: int) -> None:
     time.sleep(600)
 
@@ -107,7 +112,10 @@ OPTIONS = {
     "alone": {"at_most_once": True},  # so that each job takes a turn of its own
 }
 
-task = app.task(name="job", **OPTIONS.get(SHAPE, {}))(BODIES.get(SHAPE, plain))
+if SHAPE == "batch":
+    task = app.batch(name="job", key=lambda job: job["id"] % SETTINGS["keys"])(together)
+else:
+    task = app.task(name="job", **OPTIONS.get(SHAPE, {}))(BODIES.get(SHAPE, plain))
 
 # Jobs are dealt out in turn over these.
 lanes = [task]
@@ -151,7 +159,7 @@ def enqueue_many(jobs):
         app.group(task.using(meta=meta).step(job) for job, meta in traced)
         return
     if len(lanes) == 1:
-        task.enqueue_many({"job": job} for job in jobs)
+        task.enqueue_many(jobs if SHAPE == "batch" else ({"job": job} for job in jobs))
         return
     dealt = collections.defaultdict(list)
     for job in jobs:

@@ -21,7 +21,10 @@ class BatchTask(Task[[Item], R], Generic[Item, R]):
 
     def enqueue_many(self, items: Iterable[Item]) -> list[Job[R]]:  # type: ignore[override]
         """One job for each item: all of them, or none."""
-        return self.sender.send_many({"item": item} for item in items)
+        return super().enqueue_many({"item": item} for item in items)
+
+    async def aenqueue_many(self, items: Iterable[Item]) -> list[Job[R]]:  # type: ignore[override]
+        return await super().aenqueue_many({"item": item} for item in items)
 
 
 class BatchDecorator(Protocol):

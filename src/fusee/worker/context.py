@@ -31,8 +31,8 @@ from fusee.worker.link import Link
 
 if TYPE_CHECKING:
     import fusee
-    from fusee.worker.durable.calls import DurableCalls
     from fusee.worker.batches import BatchCall
+    from fusee.worker.durable.calls import DurableCalls
     from fusee.worker.spawn_records import SpawnedWork
 
 P = ParamSpec("P")

@@ -232,7 +232,9 @@ def _store_keys(change: Change, keyed: list[Settled], rows: dict[int, _Running])
     for attempt, outcome, _ in keyed:
         claim, row, keys = attempt.claim, rows[attempt.claim.id], outcome.keys
         assert keys is not None
-        if claim.limit_key is None:
+        # Where the task has no key, its other jobs have none either, and batch with this one.
+        rules = change.catalog.start_rules(change.db, claim.task)
+        if claim.limit_key is None and (keys.limit is not None or (rules and rules.task.keyed)):
             limit_keys.append((claim.id, NO_KEY if keys.limit is None else keys.limit))
         terms = change.catalog.terms(change.db, claim.task, claim.options)
         if terms.needs_unique_key and not claim.unique_key:

@@ -64,7 +64,13 @@ class SliceRunner:
                 titles.show(f"worker: {task_in_title}{job}")
             outcome = self.attempt(claim)
             finished = ticks()
-            if outcome.kind != kinds.DONE or outcome.error or outcome.items or claim.schedule or claim.resumes:
+            if (
+                outcome.kind != kinds.DONE
+                or outcome.error
+                or outcome.items
+                or claim.schedule
+                or claim.resumes
+            ):
                 link.report(Ended(claim.id, started, finished, outcome))
                 if link.slot[ledger.REPRIEVE]:  # Until it is cleared, the keeper ignores cancels.
                     recycling.jobs_left -= 1

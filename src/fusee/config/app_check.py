@@ -15,7 +15,7 @@ from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.nodes.messages import Source
 from fusee.worker.loading.apps import LoadError, load
 
-_DECLARING_METHODS = ("task", "schedule", "command", "loop", "poll")
+_DECLARING_METHODS = ("task", "batch", "schedule", "command", "loop", "poll")
 
 
 def check_app(source: Source, *, syntax_only: bool) -> tuple[Declarations, list[Problem]]:

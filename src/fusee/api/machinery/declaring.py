@@ -108,7 +108,8 @@ def make_handler(
     key = values.get("key")
     kind = _kind(name, function, values.get("threaded"))
     spec = TaskSpec(opts.check_name(name, "The task's name"), kind, options, keyed=key is not None)
-    spec = spec._replace(parameters=_described(spec, parameters), batch=batch)
+    spec = spec._replace(batch=batch)
+    spec = spec._replace(parameters=_described(spec, parameters))
     retry_on = _exceptions(values.get("retry_on"))
     handler = Handler(spec, function, parameters=parameters, key=key, retry_on=retry_on)
     if batch:
@@ -125,6 +126,8 @@ def _described(spec: TaskSpec, parameters: Parameters) -> tuple[Parameter, ...] 
         every = list(signature_of(parameters.function).parameters.values())[parameters.skip :]
     except ValueError:  # It is a built-in that has no signature.
         return None
+    if spec.batch:
+        every = [inspect.Parameter("item", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
     if not any(one.kind is one.VAR_KEYWORD for one in every):
         names = [one.name for one in every]
         for secret in spec.options.get("secret", ()):

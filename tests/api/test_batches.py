@@ -10,6 +10,7 @@ from support.waiting import until
 
 import fusee
 from fusee.admin.explain import why
+from fusee.admin.listings import resources
 
 
 @dataclasses.dataclass
@@ -239,3 +240,26 @@ def test_a_running_batch_ends_only_once_all_its_jobs_are_cancelled(local):
     for job in b, e, f:
         job.result("20s")
     assert b.attempts == 1
+
+
+def test_a_resource_counts_calls(app):
+    held = []
+    api = app.resource("api", limit=1, rate="2/m")
+
+    @app.batch(size=3, wait=0, uses=[api], key="shop")
+    def push(rows: list[dict[str, int]]) -> None:
+        [record] = resources.listed(app.store)
+        held.append((len(rows), record["in_use"]))
+
+    jobs = push.enqueue_many({"shop": 1, "n": n} for n in range(8))
+    run(app)
+    assert held == [(3, 1), (3, 1)]
+    run(app, 61)
+    assert {job.state for job in jobs} == {"done"}
+
+
+def test_fair_batches_take_turns(app):
+    save, calls = recorder(app, size=2, wait=0, fair=True, key=lambda row: row[0])
+    save.enqueue_many(["a1", "a2", "a3", "a4", "a5", "b1", "b2"])
+    run(app)
+    assert calls == [["a1", "a2"], ["b1", "b2"], ["a3", "a4"], ["a5"]]

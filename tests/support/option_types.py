@@ -124,6 +124,7 @@ def current_text():
     add("PollOptions", "For `app.poll`.", ["_OfRuns", "_OfSchedules"], of_items)
     command = [name for name in opts.COMMAND if name != "command"]
     add("CommandOptions", "For `app.command`.", ["_OfJobs", "_OfSchedules", "_OfLoops"], command)
+    add("PipelineOptions", "For `app.pipeline`.", ["_OfJobs", "_OfSchedules"], [])
     add("NodeOptions", "For `app.run`.", [], SETTINGS, SETTINGS)
     return "\n\n".join([_HEAD, *classes.texts])
 

@@ -12,6 +12,7 @@ from fusee.model.schedules.plans import is_loop
 from fusee.model.text.cleaning import first_line
 from fusee.model.text.variables import without_values
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.durable import steps
 from fusee.timing.moments import SECOND
 
 # A ping that comes late tells the monitor something false, so it is soon given up.
@@ -58,14 +59,17 @@ class RunReports:
 
 def _mail(change: Change, settled: Settled, options: opts.Options) -> None:
     name = settled.attempt.claim.schedule_name
-    text = (settled.attempt.output or b"").decode(errors="replace")
+    task = change.catalog.task(change.db, settled.attempt.claim.task)
+    printed = settled.attempt.output or b""
+    if task and task.pipeline and settled.after.end_reason:
+        printed = _output_of_steps(change, settled.attempt.claim.id)
+    text = printed.decode(errors="replace")
     if opts.get(options, "mail_on") == "failure":
         if settled.after.state != states.FAILED:
             return
         text = text or first_line(settled.after.error)
     if not text:
         return
-    task = change.catalog.task(change.db, settled.attempt.claim.task)
     task_options = task.options if task else {}
     # Anyone who can list jobs sees these arguments, so the command's secrets stay out.
     command = without_values(task_options.get("command", name))
@@ -79,3 +83,12 @@ def _mail(change: Change, settled: Settled, options: opts.Options) -> None:
     else:
         data["output"] = text
     outbox.enqueue(change, outbox.delivery_task_name(MAIL, options["mailto"], name), data)
+
+
+def _output_of_steps(change: Change, run: int) -> bytes:
+    """As much is kept of it as of one job's."""
+    sql = "SELECT output FROM fusee_attempt WHERE job IN ? AND output IS NOT NULL ORDER BY started"
+    whole = output.Output()
+    for printed in change.db.column(sql, steps.children_of(change.db, [run]) or [0]):
+        whole.add(bytes(printed))
+    return whole.kept()

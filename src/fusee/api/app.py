@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from fusee.timing.durations import Duration
     from fusee.timing.fluent import When
 
+    StepOfPipeline = str | Task[..., Any] | Step[Any]
+
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -175,6 +177,20 @@ class App(HasRegistry):
         from fusee.api.machinery import scheduling
 
         return scheduling.add_command(self, name, command, when, options, _caller(self).folder)
+
+    def pipeline(
+        self,
+        name: str,
+        steps: Sequence[StepOfPipeline | Sequence[StepOfPipeline]],
+        when: When | None = None,
+        *,
+        always: StepOfPipeline | Sequence[StepOfPipeline] | None = None,
+        **options: Unpack[typed.PipelineOptions],
+    ) -> Task[..., None]:
+        """Runs commands and tasks in order on one host. An inner list runs side by side."""
+        from fusee.api.machinery.pipelines import add_pipeline
+
+        return add_pipeline(self, name, steps, always, when, options)
 
     @overload
     def loop(self, target: Callable[P, R], /) -> Task[P, R]: ...

@@ -155,6 +155,10 @@ class CommandOptions(_OfJobs, _OfSchedules, _OfLoops, total=False):
     halt_exit: int | None
 
 
+class PipelineOptions(_OfJobs, _OfSchedules, total=False):
+    """For `app.pipeline`."""
+
+
 class NodeOptions(TypedDict, total=False):
     """For `app.run`."""
 

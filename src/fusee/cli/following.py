@@ -41,7 +41,8 @@ class Printer:
             self.attempt = piece.job, attempt.number
             started = formats.moment(iso(attempt.started))
             where = f" on {attempt.host}" if attempt.host else ""
-            self.note(f"job {piece.job}, attempt {attempt.number}, started {started}{where}")
+            step = f"step {piece.step}: " if piece.step else ""
+            self.note(f"{step}job {piece.job}, attempt {attempt.number}, started {started}{where}")
         if self._terminal and not self._quiet:
             text = self._decode(piece.data, final=attempt.outcome is not None)
             click.echo(output.safe(text), nl=False)

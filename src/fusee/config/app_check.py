@@ -11,15 +11,21 @@ from fusee.api.task import Task
 from fusee.config import machine
 from fusee.config.problems import Problem
 from fusee.errors import UsageError
+from fusee.model.declarations import pipelines
 from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.nodes.messages import Source
 from fusee.worker.loading.apps import LoadError, load
 
-_DECLARING_METHODS = ("task", "batch", "schedule", "command", "loop", "poll")
+_DECLARING_METHODS = ("task", "batch", "schedule", "command", "pipeline", "loop", "poll")
 
 
-def check_app(source: Source, *, syntax_only: bool) -> tuple[Declarations, list[Problem]]:
-    """Imports the module, and carries on past each declaration that is refused."""
+def check_app(
+    source: Source, *, syntax_only: bool, is_alone: bool = False
+) -> tuple[Declarations, list[Problem]]:
+    """Imports the module, and carries on past each declaration that is refused.
+
+    Unless it `is_alone`, a TOML file may declare the steps of its pipelines.
+    """
     declared = Declarations([], [], [])
     name = source.file or source.module
     problems: list[Problem] = []
@@ -28,6 +34,8 @@ def check_app(source: Source, *, syntax_only: bool) -> tuple[Declarations, list[
             declared = load(source).declarations()
         except LoadError as error:
             problems.append(Problem(error.file or name, error.line or 0, error.cause))
+    if is_alone and not problems:
+        problems += [Problem(name, 0, cause) for _, cause in pipelines.problems(declared)]
     if not syntax_only and (cause := machine.missing_for_alerts(declared)):
         problems.append(Problem(name, 0, cause))
     return declared, problems

@@ -8,7 +8,7 @@ from fusee.config.app_check import check_app
 from fusee.config.commands import Commands
 from fusee.config.crontab import specs
 from fusee.config.files import read_bytes
-from fusee.config.problems import Problem
+from fusee.config.problems import Problem, refuse
 from fusee.config.toml import toml_file
 from fusee.config.toml.toml_file import TomlFile
 from fusee.errors import UsageError
@@ -16,7 +16,9 @@ from fusee.model.declarations.tasks import Declarations
 from fusee.model.environment import env_files
 
 # No line of a crontab begins like this.
-_TOML_TABLE = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+(?:\[|commands(?:\.|[ \t]*=[ \t]*\{))")
+_TOML_TABLE = re.compile(
+    rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+(?:\[|(?:commands|pipelines)(?:\.|[ \t]*=[ \t]*\{))"
+)
 
 
 def read(
@@ -35,6 +37,13 @@ def read(
 
 def commands_of(file: Commands | TomlFile) -> Commands:
     return file.found if isinstance(file, TomlFile) else file
+
+
+def refuse_pipelines(file: Commands | TomlFile) -> None:
+    """For an import, which stores only commands."""
+    found = commands_of(file)
+    cause = "A pipeline cannot be imported; run its file with `fusee -A FILE run`."
+    refuse([Problem(found.source, pipeline.line, cause) for pipeline in found.pipelines])
 
 
 def missing_on_machine(file: Commands | TomlFile) -> list[Problem]:
@@ -71,4 +80,7 @@ def check_file(path: str, *, system: bool, syntax_only: bool) -> tuple[Declarati
             declared = declared.plus(in_code)
         except UsageError as error:
             problems.append(Problem(found.source, 0, str(error)))
+        if not problems:
+            found.check_steps(declared)
+            problems += found.problems
     return declared, problems

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from fusee.config.problems import Problem
 from fusee.errors import UsageError
 from fusee.model.commands.repeating import put_together, with_item_specs
+from fusee.model.declarations import pipelines
 from fusee.model.declarations.mail import MailSettings
 from fusee.model.declarations.tasks import Declarations, ScheduleSpec, TaskSpec, item_task_name
 from fusee.model.jobs.resources import Resource
@@ -29,6 +30,7 @@ class Commands:
 
     source: str
     commands: list[Command] = field(default_factory=list)
+    pipelines: list[Command] = field(default_factory=list)
     notify: list[str] = field(default_factory=list)
     env_files: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
@@ -57,9 +59,16 @@ class Commands:
     def add_problem(self, line: int, cause: object) -> None:
         self.problems.append(Problem(self.source, line, str(cause)))
 
+    def check_steps(self, declared: Declarations) -> None:
+        """`declared` has the tasks of the file's Python app too."""
+        lines = {pipeline.task.name: pipeline.line for pipeline in self.pipelines}
+        for name, cause in pipelines.problems(declared):
+            self.add_problem(lines.get(name, 0), cause)
+
     def declarations(self) -> Declarations:
-        schedules = [command.schedule for command in self.commands if command.schedule]
+        schedules = [one.schedule for one in (*self.commands, *self.pipelines) if one.schedule]
         tasks = with_item_specs(command.task for command in self.commands)
+        tasks += [pipeline.task for pipeline in self.pipelines]
         return Declarations(
             tasks,
             schedules,

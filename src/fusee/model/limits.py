@@ -22,6 +22,7 @@ CONCURRENT_BYTES = 8_000_000  # of arguments; a worker with this many takes no f
 BLOCKED_LOOP = 10.0  # seconds for which an async job may keep the others in its loop from running
 BATCH_ITEMS = 10_000  # the largest `size` of a batch
 BATCH_BYTES = 16_000_000  # of JSON: items that make a batch full, however few they are
+PIPELINE_STEPS = 1_000
 CRASHES = 3  # deaths after which a job fails
 STEPS = 50_000  # steps and waits of one job
 STEP_BYTES = 50_000_000  # of JSON, in all the steps of one job

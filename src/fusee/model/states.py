@@ -133,3 +133,8 @@ class EndReason(IntEnum):
         if self < EndReason.RETRIES_SPENT:
             return DONE
         return FAILED if self < EndReason.BY_HAND else CANCELLED
+
+
+def is_at_work(state: int, wait_reason: int | None) -> bool:
+    """For a status, in which a job counts as running while its children do its work."""
+    return state == RUNNING or wait_reason == WaitReason.CHILDREN

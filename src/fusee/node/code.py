@@ -8,6 +8,7 @@ from importlib.util import cache_from_source
 from typing import NamedTuple
 
 from fusee.errors import FuseeError, UsageError
+from fusee.model.declarations import pipelines
 from fusee.model.declarations.targets import require_apprise
 from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.environment import of_commands, secrets
@@ -103,6 +104,7 @@ class Code:
                 f"{min(missing)!r} was not declared when a worker imported the app. Declare tasks "
                 "at the top level of a module, and name other modules in App(include=[...])."
             )
+        pipelines.check(declared)
         database = (loaded and loaded.database) or program.database
         if database is None:
             raise UsageError("The app has no database; give App a path or URL, or set FUSEE_DB.")

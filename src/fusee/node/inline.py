@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from fusee.model.calls.awaiting import awaited
+from fusee.model.declarations import pipelines
 from fusee.model.declarations.registry import Registry, call_hooks
 from fusee.model.declarations.tasks import COMMAND
 from fusee.model.jobs import outcome as kinds
@@ -40,6 +41,7 @@ from fusee.worker.runners.slices import SliceRunner
 _LEASE = 86400.0  # It is long, because nothing renews it while a job runs.
 # A turn can achieve nothing because another node is moving the same jobs, so a few are tried.
 _IDLE_TURNS = 20
+_NOTHING_RAN = (*kinds.NOT_STARTED, kinds.GO_ON)
 Wait = Callable[[Awaitable[Any]], Any]
 
 
@@ -163,12 +165,14 @@ class _Inline:
         try:
             if task.kind == COMMAND:
                 outcome = self._command(claim, task.options)
+            elif task.pipeline:
+                outcome = Outcome(kinds.GO_ON)
             else:
                 outcome = self._slices.attempt(claim)
         finally:
             del self._running[claim.id]
             self.results.ended(claim, outcome, started, ticks())
-        if outcome.kind not in kinds.NOT_STARTED:
+        if outcome.kind not in _NOTHING_RAN:
             self.ran += 1
 
     def _command(self, claim: Claim, options: dict[str, Any]) -> Outcome:
@@ -194,6 +198,7 @@ def drain(
 
     `when_idle` may make more work, and says whether it has.
     """
+    pipelines.check(registry.declarations())
     member = _join(database, settings.queues)
     with _event_loop() as own_wait, capture.captured():
         wait = wait or own_wait

@@ -30,7 +30,13 @@ from fusee.store.schedules import firing, runs, switches
 from fusee.store.todo import Todo, TodoKind
 from fusee.system.clock import lease_clock
 
-_CLAIM_ORDER = (LaneKind.ALERTS, LaneKind.SCHEDULES, LaneKind.COMMANDS, LaneKind.FUNCTIONS)
+_CLAIM_ORDER = (
+    LaneKind.ALERTS,
+    LaneKind.SCHEDULES,
+    LaneKind.PIPELINES,
+    LaneKind.COMMANDS,
+    LaneKind.FUNCTIONS,
+)
 _ADMISSIONS = 4  # batches in one turn
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.declarations.tasks import COMMAND, TaskSpec
+from fusee.model.declarations.tasks import WITHOUT_CODE, TaskSpec
 from fusee.model.jobs import gates
 from fusee.model.jobs.flow import NO_FLOW, Flow, flow_of
 from fusee.model.jobs.gates import NO_KEY, UNKNOWN_KEY, Gate
@@ -53,14 +53,15 @@ def stored(db: Session, app: str) -> list[TaskSpec]:
 
 
 def unscheduled(db: Session, app: str) -> list[tuple[TaskSpec, str]]:
-    """The commands that have no schedule and have not retired, each with its origin."""
+    """The commands and pipelines that have no schedule and have not retired, with their origins."""
     rows = db.query(
         "SELECT spec, origin FROM fusee_task t WHERE app = ? AND origin <> ? AND NOT EXISTS "
         "(SELECT 1 FROM fusee_schedule s WHERE s.app = t.app AND s.name = t.name) ORDER BY name",
         app,
         RETIRED,
     )
-    return [(task, origin) for spec, origin in rows if (task := decode_task(spec)).kind == COMMAND]
+    tasks = [(decode_task(spec), origin) for spec, origin in rows]
+    return [(task, origin) for task, origin in tasks if task.kind in WITHOUT_CODE]
 
 
 def names(db: Session, app: str) -> list[str]:
@@ -113,7 +114,7 @@ class Terms(NamedTuple):
     flow: Flow = NO_FLOW
     resources: tuple[Resource, ...] = ()
     group: str | None = None  # one of those
-    is_schedule: bool = False
+    holds_gate_in_waits: bool = False  # A schedule's run or a pipeline is under way all the while.
     needs_key: bool = False
     needs_unique_key: bool = False  # only a worker can compute it
 
@@ -218,7 +219,7 @@ class Catalog:
             flow,
             tuple(used[resource] for resource in sorted(used)),
             group=group if group in used else None,
-            is_schedule=rules.plan is not None,
+            holds_gate_in_waits=rules.plan is not None or task.pipeline is not None,
             needs_key=task.needs_key(options),
             needs_unique_key=own.get("unique") is True,
         )

@@ -8,7 +8,7 @@ from fusee.admin.listings import schedules
 from fusee.errors import NotFound
 from fusee.model import options as opts
 from fusee.model import states
-from fusee.model.declarations.tasks import COMMAND, Declarations
+from fusee.model.declarations.tasks import WITHOUT_CODE, Declarations
 from fusee.model.schedules import due
 from fusee.model.schedules.plans import OFF, STOP
 from fusee.model.states import EndReason
@@ -210,7 +210,7 @@ def _task(context: Context, name: str) -> Iterator[str]:
         yield from obstacles.of_task(context, name, spec.options)
         return
     if task := context.task(name):
-        start = context.command("trigger" if task.kind == COMMAND else "enqueue", name)
+        start = context.command("trigger" if task.kind in WITHOUT_CODE else "enqueue", name)
         yield f"{name} has no schedule, and runs only when asked to, as with {start}."
     jobs = [
         job.id

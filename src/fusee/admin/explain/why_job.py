@@ -9,13 +9,14 @@ from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.jobs.gates import UNKNOWN_KEY, Gate
 from fusee.model.jobs.lanes import LaneKind
-from fusee.model.jobs.steps import StepKind
+from fusee.model.jobs.steps import StepKind, StepRow
 from fusee.model.nodes.coverage import Obstacle
 from fusee.model.nodes.hosts import Host
 from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import counted, first_line
 from fusee.store import catalog
 from fusee.store.db.dialects.base import Session
+from fusee.store.jobs import control
 from fusee.store.jobs.batch_items import Filling, Items
 from fusee.store.jobs.durable import steps
 from fusee.store.queries import job_queries, problem_queries, queue_queries, step_queries
@@ -190,7 +191,9 @@ def _waiting(context: Context, row: JobRow, place: Place, reason: WaitReason) ->
 def _in_durable_wait(context: Context, row: JobRow) -> Iterator[str]:
     for step in context.read(lambda db: steps.waiting(db, [row.id])):
         waited = f"{_name(row)} has waited {context.span(step.started)}"
-        if step.kind == StepKind.SIGNAL:
+        if (task := context.task(row.task)) and task.pipeline:
+            yield from _in_pipeline(context, row, step)
+        elif step.kind == StepKind.SIGNAL:
             names = step.awaited
             end = f"It gives up {context.at(step.due)}." if step.due else "It has no timeout."
             yield f"{waited} for the signal {' or '.join(names)}. {end}"
@@ -204,6 +207,16 @@ def _in_durable_wait(context: Context, row: JobRow) -> Iterator[str]:
             return
         else:
             yield f"It sleeps in its step {step.name}, which ends {context.at(step.due or 0)}."
+
+
+def _in_pipeline(context: Context, row: JobRow, step: StepRow) -> Iterator[str]:
+    if step.kind == StepKind.SLEEP:
+        yield f"Its timeout comes {context.at(step.due or 0)}."
+        return
+    yield f"{_name(row)} has been at its step {step.name} for {context.span(step.started)}."
+    yield from _children_left(context, step.awaited)
+    if context.read(lambda db: control.first_ending(db, [row.id])):
+        yield f"It ends after its `always` step. {context.command('cancel', row.id)} ends it now."
 
 
 def _children_left(context: Context, children: list[int]) -> Iterator[str]:

@@ -1,13 +1,17 @@
 """Reads jobs' output as it grows."""
 
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from fusee.errors import UsageError
+from fusee.errors import NotFound, UsageError
 from fusee.model import states
 from fusee.model.nodes.hosts import check_host, on_host
+from fusee.store import catalog
 from fusee.store.database import Database
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs.durable import steps
 from fusee.store.queries import job_queries, output_queries
 from fusee.store.queries.job_queries import AttemptRow, Filter, JobRow
 from fusee.store.schedules import schedule_rows
@@ -23,6 +27,7 @@ class Piece(NamedTuple):
     job: int
     attempt: AttemptRow
     data: bytes
+    step: str | None = None  # If its job is a step of a pipeline, this names its task.
 
 
 class _Position(NamedTuple):
@@ -49,6 +54,9 @@ def _on_host(database: Database, subject: int | str, host: str | None) -> int | 
     return copies[0]
 
 
+_Positions = dict[tuple[int, int], _Position]  # The keys are a job or its step, and an attempt.
+
+
 class Reader:
     """Follows one job, or the jobs of a task or a schedule from its last `runs` on."""
 
@@ -65,7 +73,7 @@ class Reader:
         self._database = database
         self._subject = _on_host(database, subject, self._host)
         self._runs: int | None = runs
-        self._positions: dict[int, dict[int, _Position]] = {}  # by job and attempt
+        self._positions: dict[int, _Positions] = {}
         self._closed: set[tuple[int, int]] = set()  # jobs that finished, with their last attempt
         self.finished = False  # the one job has ended, and all its output was given
 
@@ -79,7 +87,9 @@ class Reader:
             self._positions = {j.id: self._positions[j.id] for j in jobs if j.id in self._positions}
         for job in jobs:
             if (job.id, job.attempts) not in self._closed:
-                yield from self._pieces(job)
+                is_pipeline = job.task_spec and catalog.decode_task(job.task_spec).pipeline
+                pieces = self._step_by_step if is_pipeline else self._pieces
+                yield from pieces(job, self._positions.setdefault(job.id, {}))
             if job.state in states.FINISHED:
                 self._closed.add((job.id, job.attempts))
                 self.finished = job.id == self._subject
@@ -96,14 +106,22 @@ class Reader:
         wanted = Filter(task=subject, host=self._host, since=since)
         return self._database.read(lambda db: job_queries.latest(db, app, wanted, limit))
 
-    def _pieces(self, job: JobRow) -> Iterator[Piece]:
-        positions = self._positions.setdefault(job.id, {})
+    def _step_by_step(self, run: JobRow, positions: _Positions) -> Iterator[Piece]:
+        """The steps in the order of their starts, and the end of each of the run's attempts."""
+        own = self._pieces(run, positions)
+        timed = [(piece.attempt.finished, piece) for piece in own if piece.attempt.finished]
+        for step in self._database.read(lambda db: _steps_of(db, self._database.app, run.id)):
+            for piece in self._pieces(step, positions):
+                timed.append((piece.attempt.started or 0, piece._replace(step=step.task)))
+        return (piece for _, piece in sorted(timed, key=lambda pair: pair[0]))
+
+    def _pieces(self, job: JobRow, positions: _Positions) -> Iterator[Piece]:
         read = self._database.read
         for attempt in read(lambda db: job_queries.attempts(db, job, with_output=False)):
             is_too_old = self._since and attempt.finished and attempt.finished < self._since
             if is_too_old or self._host not in (None, attempt.host):
                 continue
-            position, ended = positions.get(attempt.number, _Position())
+            position, ended = positions.get((job.id, attempt.number), _Position())
             if ended is not None:
                 if ended == attempt.finished:
                     continue
@@ -111,6 +129,14 @@ class Reader:
             data, size = read(
                 partial(output_queries.read, job=job.id, attempt=attempt.number, offset=position)
             )
-            if data or attempt.outcome or attempt.number not in positions:
+            if data or attempt.outcome or (job.id, attempt.number) not in positions:
                 yield Piece(job.id, attempt, data)
-            positions[attempt.number] = _Position(size, attempt.finished)
+            positions[job.id, attempt.number] = _Position(size, attempt.finished)
+
+
+def _steps_of(db: Session, app: str, run: int) -> list[JobRow]:
+    found = []
+    for job in sorted(steps.children_of(db, [run])):
+        with contextlib.suppress(NotFound):  # It was deleted.
+            found.append(job_queries.get(db, app, job, whole=False))
+    return found

@@ -11,7 +11,13 @@ from fusee.model import states
 from fusee.model.calls.masks import mask_of
 from fusee.model.commands.repeating import ITEMS, put_together
 from fusee.model.declarations.targets import without_secrets
-from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
+from fusee.model.declarations.tasks import (
+    COMMAND,
+    WITHOUT_CODE,
+    Declarations,
+    ScheduleSpec,
+    TaskSpec,
+)
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.nodes import hosts
 from fusee.model.nodes.coverage import Coverage, Obstacle
@@ -164,7 +170,7 @@ def unstored(spec: ScheduleSpec) -> Record:
 def manual(database: Database, declared: Declarations) -> list[Record]:
     """The commands that have no schedule, in the same shape."""
     timed = {spec.name for spec in declared.schedules}
-    own = [task for task in declared.tasks if task.kind == COMMAND and task.name not in timed]
+    own = [task for task in declared.tasks if task.kind in WITHOUT_CODE and task.name not in timed]
 
     def read(db: Session) -> list[Record]:
         have = set(schedule_rows.names(db, database.app)) if own else set()
@@ -189,7 +195,7 @@ def _manual(db: Session, app: str, task: TaskSpec, origin: str, job: JobRow | No
         record |= {"last_run": iso(job.started), "last_end": iso(job.finished), "last_job": job.id}
         if job.state == states.RUNNING and job.owner not in live_nodes.able_to_run(db, app):
             record |= {"status": "LOST", "reason": live_nodes.cut_off(job.id)}
-        elif job.state == states.RUNNING:
+        elif states.is_at_work(job.state, job.wait_reason):
             record |= {"status": "RUNNING", "job": job.id}
         elif job.error and job.state in (states.FAILED, states.SCHEDULED):
             record |= {"status": "ERROR", "reason": f"job {job.id} failed: {first_line(job.error)}"}

@@ -11,7 +11,7 @@ from fusee.errors import UsageError
 from fusee.model.calls import payload
 from fusee.model.calls.signature import Signature
 from fusee.model.declarations.handler import Handler
-from fusee.model.declarations.tasks import COMMAND, Declarations
+from fusee.model.declarations.tasks import WITHOUT_CODE, Declarations
 from fusee.model.options import check_name
 from fusee.store import catalog
 from fusee.store.database import Database
@@ -61,7 +61,7 @@ def checked_call(
     tasks = {spec.name: spec for spec in declared.tasks} if declared else {}
     spec = tasks.get(task) or database.read(lambda db: catalog.find(db, database.app, task))
     handler = (handlers or {}).get(task)
-    if handler is None and spec and spec.kind == COMMAND:
+    if handler is None and spec and spec.kind in WITHOUT_CODE:
         handler = Handler(spec)
     name = handler.spec.name if handler else task
     sender = Sender(App(database.address, name=database.app), name, handler, options or {})

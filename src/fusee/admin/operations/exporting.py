@@ -38,7 +38,9 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
             continue
         if entry.origin == EACH_HOST:
             continue
-        if entry.task.kind != COMMAND:
+        if entry.task.pipeline:
+            left_out.append(f"{name} is left out: a pipeline stays in the file that declares it.")
+        elif entry.task.kind != COMMAND:
             if entry.row or name in declared_schedules:
                 left_out.append(f"{name} is left out: it is Python code.")
         elif entry.origin == STORED or "env" not in entry.task.options:

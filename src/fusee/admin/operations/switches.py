@@ -13,7 +13,7 @@ from fusee.admin.operations.enqueue import enqueue
 from fusee.admin.operations.ownership import Owner
 from fusee.errors import UsageError
 from fusee.model import options as opts
-from fusee.model.declarations.tasks import COMMAND, Declarations, TaskSpec
+from fusee.model.declarations.tasks import WITHOUT_CODE, Declarations, TaskSpec
 from fusee.model.jobs.raises import Snooze
 from fusee.model.nodes.hosts import on_host, placement_of
 from fusee.model.schedules.plans import OFF, ON, STOP, command_specs
@@ -128,7 +128,7 @@ def trigger(database: Database, name: str, declared: Declarations | None = None)
     """
     _introduce(database, name, declared)
     if task := _unscheduled(database, name, declared):
-        if task.kind != COMMAND:
+        if task.kind not in WITHOUT_CODE:
             raise UsageError(f"{name!r} is a task with no schedule; run it with `fusee enqueue`.")
         if _has_retired(database, name, declared):
             raise UsageError(switches.retired(name))

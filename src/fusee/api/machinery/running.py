@@ -9,7 +9,7 @@ from fusee.api.machinery.app_core import AppCore
 from fusee.errors import UsageError
 from fusee.model.declarations import registry as registries
 from fusee.model.declarations.modules import MAIN
-from fusee.model.declarations.tasks import COMMAND
+from fusee.model.declarations.tasks import WITHOUT_CODE
 from fusee.model.nodes.messages import Source
 from fusee.node.settings import Program
 
@@ -38,7 +38,7 @@ def program_of(app: AppCore, source: Source | None) -> Program:
     if source:
         source.database, source.app = address, app.name
         return Program(source, expects=frozenset(task.name for task in declared.tasks))
-    if any(task.kind != COMMAND for task in declared.tasks):
+    if any(task.kind not in WITHOUT_CODE for task in declared.tasks):
         raise UsageError(
             "This app was not made in a file, so workers cannot import its tasks. Put it in a "
             "module, or run its jobs in this process with app.drain()."

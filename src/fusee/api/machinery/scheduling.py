@@ -33,7 +33,7 @@ def check_when(when: object) -> None:
 def rule_alone(when: When) -> dict[str, Any]:
     """A fluent value as the options of an edit."""
     check_when(when)
-    if _has_callbacks(when):
+    if has_callbacks(when):
         raise UsageError("Conditions and hooks are code, so they cannot be stored; declare them.")
     return when.rule.to_data()
 
@@ -74,7 +74,7 @@ def add_function(
     handler = declaring.make_handler(loop or target, name, own)
     _refuse_parameters(handler)
     handler.spec, schedule = plans.schedule_specs(handler.spec, options)
-    if when and _has_callbacks(when):
+    if when and has_callbacks(when):
         handler.around = [lambda job: _callbacks(when, job)]
     app.registry.add(handler, schedule=schedule)
     return Task(app, handler, target)
@@ -84,7 +84,7 @@ def add_command(
     app: AppCore, name: str, command: Any, when: When | None, values: Mapping[str, Any], folder: str
 ) -> Task[..., Any]:
     options = all_options(app, when, values) | {"command": command}
-    if when and _has_callbacks(when):
+    if when and has_callbacks(when):
         raise UsageError(
             f"{name!r} is a command, which runs in no Python process, so it cannot have conditions "
             "or hooks. Put them in the command, or schedule a function that runs it."
@@ -115,7 +115,7 @@ def _refuse_parameters(handler: Handler) -> None:
             )
 
 
-def _has_callbacks(when: When) -> bool:
+def has_callbacks(when: When) -> bool:
     hooks = (when.before_hooks, when.after_hooks, when.success_hooks, when.failure_hooks)
     return bool(when.conditions or when.skips or any(hooks))
 

@@ -36,6 +36,12 @@ def applied(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, An
     return options
 
 
+def applied_to_pipeline(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Those such as `timeout` and `retry` are left to its steps, which have them already."""
+    options = applied(opts.only(defaults, (*opts.SCHEDULE, "queue", "hosts")), own)
+    return {name: value for name, value in options.items() if not is_opt_out(name, value, defaults)}
+
+
 def _fits(name: str, own: Mapping[str, Any]) -> bool:
     has_time = any(own.get(one) for one in (*TIMED, *REPEATED))
     if name in opts.LOOP:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from fusee.config.commands import Commands
+from fusee.config.commands import Command, Commands
 from fusee.config.files import folder_of, read_bytes, source_name
 from fusee.config.problems import Problem, refuse
 from fusee.config.sources import source_from
@@ -17,7 +17,7 @@ from fusee.config.toml.key_lines import KeyPath, key_lines
 from fusee.config.toml.settings import FILE_SETTINGS
 from fusee.errors import UsageError, suggest
 from fusee.model import options as opts
-from fusee.model.declarations import mail, targets
+from fusee.model.declarations import mail, pipelines, targets
 from fusee.model.declarations.tasks import RESOURCE_OPTIONS, resource_spec
 from fusee.model.environment import env_files, of_commands, references
 from fusee.model.schedules import plans
@@ -30,9 +30,10 @@ MAX_BYTES = 8 * 1024 * 1024
 MAX_LINES = 500_000
 MAX_COMMANDS = 20_000
 _MAX_KEYS = 200  # The most in one table of settings or options.
-_SETTINGS = (*FILE_SETTINGS, "defaults", "resources", "commands")
+_SETTINGS = (*FILE_SETTINGS, "defaults", "resources", "commands", "pipelines")
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _OPTIONS = plans.COMMAND_OPTIONS
+_PARTS_OF_PIPELINES = {"steps": pipelines.stages_of, "always": pipelines.stage_of}
 
 
 def load(path: str) -> Program:
@@ -75,6 +76,11 @@ class TomlFile:
             self._resource(name, table, (top["resources"].key, name))
         for name, table in self.settings.pop("commands", {}).items():
             self._command(name, table, (top["commands"].key, name))
+        for name, table in self.settings.pop("pipelines", {}).items():
+            with self._reporting_at(*(path_of_table := (top["pipelines"].key, name))):
+                self._pipeline(name, table, path_of_table)
+        if not (self.found.problems or "app" in top):
+            self.found.check_steps(self.found.declarations())
         self.found.problems.sort(key=lambda problem: problem.line)
 
     def _read_variables(self, top: dict[str, _Entry]) -> None:
@@ -159,8 +165,8 @@ class TomlFile:
         return entries
 
     def _setting(self, name: str, value: Any) -> Any:
-        if name == "commands":
-            return _command_tables(value)
+        if name in ("commands", "pipelines"):
+            return _tables(name, value)
         if name == "resources":
             if not isinstance(value, dict) or not all(isinstance(v, dict) for v in value.values()):
                 raise UsageError("Give each resource a table of its own, as [resources.api].")
@@ -206,9 +212,36 @@ class TomlFile:
         if "env_file" in options:
             options["env_file"] = self._paths(options["env_file"])
         options["cwd"] = paths.absolute(options.get("cwd", ""), self._folder)
+        found.add(name, self._with_zone(options), line)
+
+    def _with_zone(self, options: dict[str, Any]) -> dict[str, Any]:
         if "timezone" in self.settings and not options.keys().isdisjoint(plans.ZONED):
-            options.setdefault("timezone", self.settings["timezone"])
-        found.add(name, options, line)
+            return {"timezone": self.settings["timezone"]} | options
+        return options
+
+    def _pipeline(self, name: str, table: Any, path: KeyPath) -> None:
+        found = self.found
+        if not isinstance(table, dict):
+            raise UsageError(f"{shown(name)} must be a table, as [pipelines.nightly].")
+        if any(command.task.name == name for command in found.commands):
+            raise UsageError(f"{name!r} is a command too; give one of them another name.")
+        problems_before = len(found.problems)
+        own, parts = {}, {}
+        for option, entry in self._entries(table, path).items():
+            with self._reporting_at(*path, entry.key):
+                if option in _PARTS_OF_PIPELINES:
+                    _PARTS_OF_PIPELINES[option](entry.value)
+                    parts[option] = entry.value
+                elif defaults.is_opt_out(option, entry.value, self._defaults):
+                    own[option] = False
+                else:
+                    pipelines.check_option(option)
+                    opts.parse({option: None}, (*pipelines.OPTIONS, *_PARTS_OF_PIPELINES))
+                    own[option] = _option(option, entry.value)
+        if len(found.problems) == problems_before:
+            options = self._with_zone(defaults.applied_to_pipeline(self._defaults, own))
+            specs = pipelines.specs(name, parts.get("steps"), parts.get("always"), options)
+            found.pipelines.append(Command(*specs, self.line_of(*path)))
 
     def _options(self, table: dict[str, Any], path: KeyPath) -> dict[str, Any]:
         """Those of a command, or the defaults. One with a problem is left out."""
@@ -225,11 +258,11 @@ class TomlFile:
         return options
 
 
-def _command_tables(value: object) -> dict[str, Any]:
+def _tables(name: str, value: object) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise UsageError("Give each command a table of its own, as [commands.backup].")
+        raise UsageError(f"Give each {name[:-1]} a table of its own, as [{name}.backup].")
     if len(value) > MAX_COMMANDS:
-        raise UsageError(f"There are {len(value):,} commands; the limit is {MAX_COMMANDS:,}.")
+        raise UsageError(f"There are {len(value):,} {name}; the limit is {MAX_COMMANDS:,}.")
     return value
 
 

@@ -17,6 +17,8 @@ from fusee.model.jobs.resources import Resource
 from fusee.model.options import Options
 
 FUNCTION, ASYNC, THREADED, COMMAND = "function", "async", "threaded", "command"
+PIPELINE = "pipeline"
+WITHOUT_CODE = (COMMAND, PIPELINE)  # A node runs these with no Python worker.
 CONCURRENT = (ASYNC, THREADED)  # A worker runs many such jobs at once.
 
 
@@ -43,6 +45,24 @@ class Parameter(NamedTuple):
         return self.passing not in (Passing.NAME, Passing.OTHER_NAMES)
 
 
+class PipelineStep(NamedTuple):
+    task: str
+    args: str | None = None  # Without its own, it gets the arguments of its run.
+    options: dict[str, Any] = {}  # noqa: RUF012
+
+
+Stage = tuple[PipelineStep, ...]  # These run side by side.
+
+
+class Pipeline(NamedTuple):
+    stages: tuple[Stage, ...]
+    always: Stage = ()
+
+    @property
+    def steps(self) -> list[PipelineStep]:
+        return [step for stage in (*self.stages, self.always) for step in stage]
+
+
 class TaskSpec(NamedTuple):
     name: str
     kind: str
@@ -54,6 +74,7 @@ class TaskSpec(NamedTuple):
     on_failure: str | None = None  # A job of this task is enqueued for each that fails for good.
     parameters: tuple[Parameter, ...] | None = None  # None if it takes whatever it is given.
     batch: Batching | None = None
+    pipeline: Pipeline | None = None
 
     @property
     def own_name(self) -> str:
@@ -75,7 +96,7 @@ class TaskSpec(NamedTuple):
         if self.keyed and (self.batch or any(merged.get(option) for option in flow.BY_KEY)):
             return True
         # Whoever computes a key has checked the arguments, which may replace those of a good call.
-        return bool(merged.get("debounce")) and self.kind != COMMAND
+        return bool(merged.get("debounce")) and self.kind not in WITHOUT_CODE
 
 
 class ScheduleSpec(NamedTuple):

@@ -21,6 +21,7 @@ class LaneKind(IntEnum):
     COMMANDS = 2
     SCHEDULES = 3  # A full pool does not hold up a schedule's runs.
     ALERTS = 4  # Nor does it hold up alerts, which any node runs whatever its queues.
+    PIPELINES = 5  # They need no process.
 
 
 class Lane(NamedTuple):

@@ -27,6 +27,7 @@ LOST = "lost"  # It died along with others, so it may not have been the cause.
 INTERRUPTED = "interrupted"  # A shutdown, a lost lease or another job in its worker ended it.
 CANCELLED = "cancelled"
 RETURNED = "returned"  # It never started.
+GO_ON = "go on"  # It is a pipeline's turn. The store puts what comes of that in its place.
 
 _FOLLOWERS = attrgetter("followers")
 NOT_STARTED = (RETURNED, KEYED, UNFIT)
@@ -117,6 +118,7 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     failed_step: int | None = None  # The failure of the step with this key was not caught.
     further: list[FurtherJob] | None = None  # They are stored together with this success.
     poll_rows: list[PollRow] | None = None  # A command's poll has found these.
+    outlasts_stop: bool = False  # A pipeline that was told to end goes on to its `always`.
     items: "list[Outcome] | None" = None  # The jobs of a batch have each ended in their own way.
 
 

@@ -77,7 +77,7 @@ def settle(
     after = _follow(job, outcome, rules, now)
     if after.end_reason:
         return after
-    if stop is not None:
+    if stop is not None and not outcome.outlasts_stop:
         return after.ended(stop.reason, stop.message)
     if rules.at_most_once and outcome.kind not in _NO_ATTEMPT:
         cause, newline, rest = (outcome.error or outcome.kind).partition("\n")

@@ -141,16 +141,25 @@ def schedule_specs(task: TaskSpec, options: Options) -> tuple[TaskSpec, Schedule
     return scheduled, ScheduleSpec(task.name, own)
 
 
+def has_time(values: Mapping[str, Any]) -> bool:
+    return any(is_given(values.get(name)) for name in TIMED)
+
+
+def refuse_schedule_options(name: str, values: Mapping[str, Any]) -> None:
+    """For something that has no time."""
+    needs_time = opts.SCHEDULE.keys() - {*TIMED, "description", "enabled"}
+    if stray := [option for option in opts.merged(values) if option in needs_time]:
+        raise UsageError(f"{name!r} has {stray[0]} but no time; add every or cron.")
+
+
 def command_specs(name: str, values: Mapping[str, Any]) -> tuple[TaskSpec, ScheduleSpec | None]:
     """A command from all its options, with a schedule if they give a time."""
     values, loop, items = repeating.take_apart(name, values)
     if loop:
         return _loop_specs(name, values, loop, items)
-    if not any(is_given(values.get(key)) for key in TIMED):
+    if not has_time(values):
         parsed = opts.merged(opts.parse(values, opts.JOB | opts.COMMAND | opts.SCHEDULE))
-        needs_time = opts.SCHEDULE.keys() - {*TIMED, "description", "enabled"}
-        if stray := [option for option in opts.merged(values) if option in needs_time]:
-            raise UsageError(f"{name!r} has {stray[0]} but no time; add every or cron.")
+        refuse_schedule_options(name, values)
         task = command_spec(name, opts.only(values, opts.JOB | opts.COMMAND))
         task.options.update(opts.only(parsed, ["description"]))
         return task, None
@@ -183,7 +192,7 @@ def with_command_edits(options: Mapping[str, Any], edits: Mapping[str, Any]) -> 
             outdated += ("retry",)  # That is a schedule's default, and not one for a poll's jobs.
     elif is_given(edits.get("loop")):
         outdated = (*TIMED, "poll_key")
-    elif "loop" in edits or any(is_given(edits.get(name)) for name in TIMED):
+    elif "loop" in edits or has_time(edits):
         outdated = (*TIMED, "loop", "idle", "poll_key")
     else:
         outdated = ("poll_key",)
@@ -192,8 +201,7 @@ def with_command_edits(options: Mapping[str, Any], edits: Mapping[str, Any]) -> 
 
 def with_edits(options: Mapping[str, Any], edits: Mapping[str, Any]) -> Options:
     """A new time rule replaces the old one, of whichever kind that was."""
-    retimed = any(is_given(edits.get(name)) for name in TIMED)
-    return {**options, **(dict.fromkeys(TIMED) if retimed else {}), **edits}
+    return {**options, **(dict.fromkeys(TIMED) if has_time(edits) else {}), **edits}
 
 
 def switch_of(declared: Mapping[str, Any], wish: str | None) -> str:

@@ -58,7 +58,7 @@ class CommandPlan:
         self.put_off: list[Claim] = []  # their command may not start again yet
 
     def wanted(self, lane: Lane) -> int:
-        if lane.kind is LaneKind.FUNCTIONS:
+        if lane.kind in (LaneKind.FUNCTIONS, LaneKind.PIPELINES):
             return 0
         processes = self._quota + sum(map(len, self._idle.values()))
         if not lane.is_reserved:

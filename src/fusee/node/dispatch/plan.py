@@ -77,7 +77,7 @@ class DispatchPlan:
             return 0
         if lane.is_reserved:
             room = _RESERVED_READ
-        elif lane.kind is LaneKind.COMMANDS:
+        elif lane.kind is not LaneKind.FUNCTIONS:
             room = 0
         else:
             room = 0 if self._is_pool_full else self._wanted_functions(lane)

@@ -4,7 +4,7 @@ import contextlib
 import socket
 from collections.abc import Mapping
 
-from fusee.model.declarations.tasks import COMMAND, TaskSpec
+from fusee.model.declarations.tasks import WITHOUT_CODE, TaskSpec
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome
 from fusee.model.nodes import messages as m
@@ -77,7 +77,7 @@ class Pool:
         self._rules = rules_reader(known)
 
     def runs(self, task: TaskSpec) -> bool:
-        return task.kind != COMMAND
+        return task.kind not in WITHOUT_CODE
 
     def _grace_of(self, claim: Claim) -> float:
         return self._rules(claim.task, claim.options).grace

@@ -9,6 +9,7 @@ from fusee.model.jobs.settle import blame
 from fusee.model.nodes import messages as m
 from fusee.node.dispatch.commands import Commands
 from fusee.node.dispatch.costs import Costs
+from fusee.node.dispatch.pipelines import Pipelines
 from fusee.node.dispatch.pool import Pool, Trial
 from fusee.node.dispatch.results import Results
 from fusee.node.dispatch.runner import ProcessQuota, Runner
@@ -46,7 +47,7 @@ class Runners:
         self._results = results
         self._pool = Pool(poller, keeper, results, settings, self.costs, self._quota)
         self._commands = Commands(keeper, results, settings, self.costs, self._quota)
-        self._all: tuple[Runner, ...] = (self._commands, self._pool)
+        self._all: tuple[Runner, ...] = (self._commands, self._pool, Pipelines(results))
         self._known: Mapping[str, TaskSpec] = {}
         self._runner_of: dict[str, Runner] = {}
 

@@ -16,7 +16,7 @@ from fusee.model import options as opts
 from fusee.model.calls import payload
 from fusee.model.calls.keys import CallKeys
 from fusee.model.declarations.handler import Handler
-from fusee.model.declarations.tasks import COMMAND, TaskSpec
+from fusee.model.declarations.tasks import WITHOUT_CODE, TaskSpec
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.schedules.data import run_defaults
 from fusee.model.states import EndReason
@@ -25,6 +25,7 @@ from fusee.store.catalog import canonical
 from fusee.store.db.schema import whole_args
 from fusee.store.jobs import data_runs, transitions, unique_keys
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.durable import steps
 from fusee.store.jobs.hooks import Admitted
 from fusee.store.jobs.insert import Draft, Times
 
@@ -86,6 +87,8 @@ def admit(change: Change, lane: Lane) -> None:
     sql = f"SELECT id, {whole_args('fusee_job')} FROM fusee_job NOT INDEXED WHERE id IN ?"
     payloads = dict(change.db.query(sql, [job.id for job in jobs if job.size <= limits.PAYLOAD]))
     schedules = data_runs.existing(change.db, [job.schedule for job in jobs])
+    parents = list({job.parent for job in jobs if type(job.parent) is int})
+    children = set(steps.children_of(change.db, parents)) if parents else set()
     complete: list[_Complete] = []
     unknown: dict[str, list[int]] = defaultdict(list)
     # Most rows differ only in their arguments and times, and the rest is slow to work out.
@@ -96,6 +99,8 @@ def admit(change: Change, lane: Lane) -> None:
                 raise UsageError(
                     "a time must be whole microseconds since 1970; use options for a delay"
                 )
+            if job.id in children:  # No other row may name a parent.
+                job = job._replace(parent=None)
             sort = job._replace(id=0, created=0, size=0)
             if sort not in calls:
                 calls[sort] = _checked_call(change, job, schedules)
@@ -200,7 +205,7 @@ def _complete(change: Change, job: _New, args: str, call: _Call) -> _Complete:
         handler = Handler(task)
         if unique is not True:
             keys = handler.keys_for(change.app, unique, limit_key)
-        elif task.kind == COMMAND:
+        elif task.kind in WITHOUT_CODE:
             keys = handler.keys(change.app, draft.options, *handler.signature.decode(args))
         else:  # only the function's signature says which calls are the same, so a worker is asked
             kept = kept | {"unique": True}

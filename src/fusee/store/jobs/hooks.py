@@ -36,6 +36,12 @@ class Job(Protocol):
     def parent(self) -> int | None: ...
 
 
+class Ending(NamedTuple):
+    job: Job
+    message: str
+    replaced_by: int | None = None
+
+
 class Admitted(NamedTuple):
     """A job whose keys have become known after its insert."""
 
@@ -79,6 +85,10 @@ class Hooks:
 
     def on_suspend(self, attempts: Sequence[Attempt]) -> None:
         """The jobs have come to a durable wait, and have left their workers."""
+
+    def may_end(self, endings: Sequence[Ending], reason: EndReason) -> Sequence[Ending]:
+        """The jobs are not running. Returns those that end now; a rule ends the others later."""
+        return endings
 
     def on_give_up(self, jobs: Sequence[Job], reason: EndReason) -> None:
         """The jobs have failed for good or were cancelled. `on_finish` follows."""

@@ -13,7 +13,7 @@ from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.calls.keys import CallKeys
 from fusee.model.calls.masks import mask_for
-from fusee.model.declarations.tasks import COMMAND, JobRules, TaskSpec
+from fusee.model.declarations.tasks import COMMAND, PIPELINE, JobRules, TaskSpec
 from fusee.model.jobs import batches, flow
 from fusee.model.jobs.gates import Gate
 from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind, encode_placement
@@ -29,6 +29,7 @@ from fusee.timing.moments import SECOND, to_micros
 
 INLINE = 600  # a payload up to this size stands in its job's row, and is read with the claim
 _PREVIEW = 200  # what the row holds of a larger one
+_LANE_KINDS = {COMMAND: LaneKind.COMMANDS, PIPELINE: LaneKind.PIPELINES}
 _TIMES = ("delay", "at", "expires")
 _KEPT_OPTIONS = (
     *JobRules._fields,
@@ -79,7 +80,7 @@ class Draft:
         self.columns: dict[str, Any] = {"app": app, "task": name}
         if task:
             queue, priority = self.options.get("queue", "default"), self.options.get("priority", 0)
-            own_kind = LaneKind.COMMANDS if task.kind == COMMAND else LaneKind.FUNCTIONS
+            own_kind = _LANE_KINDS.get(task.kind, LaneKind.FUNCTIONS)
             lane = Lane(kind or own_kind, queue, hosts=placement_of(self.options))
             self.columns |= {"queue": queue, "priority": priority, "place": -priority}
             self.columns |= {"lane_key": lane.key, "lane_kind": int(lane.kind), "checked": 1}

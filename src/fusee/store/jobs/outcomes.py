@@ -200,8 +200,11 @@ def _wait(change: Change, settled: list[Settled], rows: dict[int, _Running]) -> 
             )
         )
     suspended = [one.attempt for one in settled if one.outcome.kind == kinds.WAITING]
-    # They have started, so they can no longer expire. They come to their gates anew.
-    rows_to_clear = [(attempt.claim.id, None, None) for attempt in suspended]
+    # They have started, so only a run's stop_at can still end them. They come to their gates anew.
+    rows_to_clear = [
+        (claim.id, None, rows[claim.id].expires if claim.schedule else None)
+        for claim in (attempt.claim for attempt in suspended)
+    ]
     change.db.update("fusee_job", ["id", "gate", "expires"], rows_to_clear)
     change.db.update("fusee_job", _WAITING_COLUMNS, updates)
     change.readied = True

@@ -13,6 +13,7 @@ from fusee.store.jobs.rules.fairness import Fairness
 from fusee.store.jobs.rules.limits import Limits
 from fusee.store.jobs.rules.ordering import Ordering
 from fusee.store.jobs.rules.overlap import Overlap
+from fusee.store.jobs.rules.pipelines import Pipelines
 from fusee.store.jobs.rules.probation import Probation
 from fusee.store.jobs.rules.resources import Resources
 from fusee.store.jobs.rules.uniqueness import Uniqueness
@@ -24,6 +25,7 @@ RULES = (
     Overlap,
     Dependencies,
     Uniqueness,
+    Pipelines,
     Probation,
     Durability,
     FailureHandlers,

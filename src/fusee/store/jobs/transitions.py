@@ -15,7 +15,7 @@ from fusee.store.catalog import canonical
 from fusee.store.db.dialects.rows import Row
 from fusee.store.db.schema import in_state
 from fusee.store.jobs.change import BATCH, Change, Failure
-from fusee.store.jobs.hooks import Job
+from fusee.store.jobs.hooks import Ending, Job
 from fusee.store.todo import Todo, TodoKind
 
 
@@ -50,12 +50,6 @@ class Locked(NamedTuple):
         """It lacks only a worker, or room under a limit."""
         is_held = self.wait_reason in (WaitReason.GATE, WaitReason.RESOURCE)
         return self.lane_kind != LaneKind.NEW and (self.state == READY or is_held)
-
-
-class Ending(NamedTuple):
-    job: Job
-    message: str
-    replaced_by: int | None = None
 
 
 _SEARCHED = 25 * BATCH
@@ -274,6 +268,8 @@ def end(change: Change, jobs: Sequence[Job], reason: EndReason, message: str) ->
 
 
 def end_each(change: Change, endings: Sequence[Ending], reason: EndReason) -> None:
+    for rule in change.rules if endings else ():
+        endings = rule.may_end(endings, reason)
     if not endings:
         return
     rows = [(job.id, storable(message, limits.ERROR), by) for job, message, by in endings]

@@ -19,6 +19,7 @@ class Run(NamedTuple):
     started: int | None
     owner: int | None
     is_lost: bool  # It was running on a node that has died, or has lost its lease.
+    resumes: int | None
 
 
 class Pulse(NamedTuple):
@@ -36,8 +37,8 @@ class ScheduleView(NamedTuple):
 
     @property
     def running(self) -> Run | None:
-        running = (run for run in self.runs if run.state == states.RUNNING and not run.is_lost)
-        return next(running, None)
+        running = (run for run in self.runs if states.is_at_work(run.state, run.resumes))
+        return next((run for run in running if not run.is_lost), None)
 
     @property
     def lost(self) -> Run | None:
@@ -102,13 +103,14 @@ def named(db: Session, app: str, name: str) -> ScheduleView:
 def views(db: Session, app: str, rows: list[ScheduleRow]) -> list[ScheduleView]:
     runs: dict[int, list[Run]] = {row.id: [] for row in rows}
     unfinished = db.query(
-        "SELECT schedule, id, state, started, owner FROM fusee_job INDEXED BY fusee_job_schedule "
-        "WHERE schedule IN ?",
+        "SELECT schedule, id, state, started, resumes, owner FROM fusee_job "
+        "INDEXED BY fusee_job_schedule WHERE schedule IN ?",
         list(runs),
     )
     able = live_nodes.able_to_run(db, app) if any(owner for *_, owner in unfinished) else set()
-    for schedule, job, state, started, owner in unfinished:
-        runs[schedule].append(Run(job, state, started, owner, bool(owner) and owner not in able))
+    for schedule, job, state, started, resumes, owner in unfinished:
+        is_lost = bool(owner) and owner not in able
+        runs[schedule].append(Run(job, state, started, owner, is_lost, resumes))
     jobs = {row.id: [row.last_job, *(run.job for run in runs[row.id])] for row in rows}
     pulses = {
         job: Pulse(*pulse)

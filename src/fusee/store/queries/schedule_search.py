@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.declarations.tasks import COMMAND
+from fusee.model.declarations.tasks import WITHOUT_CODE
 from fusee.model.schedules.plans import OFF, ON, STOP
 from fusee.model.text.cleaning import storable
 from fusee.store.db.dialects.base import Session
@@ -67,6 +67,11 @@ def _running(db: Session, app: str) -> tuple[list[int], list[int]]:
     )
     able = live_nodes.able_to_run(db, app)
     on_live_node = [schedule for schedule, owner in runs if schedule and owner in able]
+    on_live_node += db.column(  # Their children do their work.
+        "SELECT schedule FROM fusee_job INDEXED BY fusee_job_schedule WHERE schedule > 0 "
+        f"AND app = ? AND resumes = {states.WaitReason.CHILDREN:d}",
+        app,
+    )
     return on_live_node or [0], [schedule for schedule, _ in runs if schedule] or [0]
 
 
@@ -162,11 +167,11 @@ def failing(db: Session, app: str, limit: int) -> list[tuple[str, int, str | Non
 
 
 def untimed_commands(db: Session, app: str, names: list[str] | None, limit: int) -> list[str]:
-    """The commands that run only when asked to."""
+    """The commands and pipelines that run only when asked to."""
     named, values = among(names)
     return db.column(
-        f"SELECT name FROM fusee_task t WHERE app = ? AND spec LIKE ? AND {named} AND NOT EXISTS "
-        "(SELECT 1 FROM fusee_schedule s WHERE s.app = t.app AND s.name = t.name) "
+        f"SELECT name FROM fusee_task t WHERE app = ? AND (spec LIKE ? OR spec LIKE ?) AND {named} "
+        "AND NOT EXISTS (SELECT 1 FROM fusee_schedule s WHERE s.app = t.app AND s.name = t.name) "
         "ORDER BY name LIMIT ?",
-        *(app, f'%","{COMMAND}",{{%', *values, limit),
+        *(app, *(f'%","{kind}",{{%' for kind in WITHOUT_CODE), *values, limit),
     )

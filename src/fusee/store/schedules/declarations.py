@@ -9,7 +9,12 @@ from collections.abc import Sequence
 import msgspec
 
 from fusee.model import options as opts
-from fusee.model.declarations.tasks import COMMAND, Declarations, ScheduleSpec, TaskSpec
+from fusee.model.declarations.tasks import (
+    WITHOUT_CODE,
+    Declarations,
+    ScheduleSpec,
+    TaskSpec,
+)
 from fusee.model.jobs.lanes import decode_placement
 from fusee.model.nodes.hosts import Host, Placement
 from fusee.model.schedules.plans import ON, Plan, plan_of, surviving_edits, switch_of
@@ -39,8 +44,8 @@ def declare(change: Change, declared: Declarations, owner: int) -> int:
     change.version = True
     timed = {schedule.name for schedule in declared.schedules}
     others = [task for task in declared.tasks if task.name not in timed]
-    commands = {task.name for task in others if task.kind == COMMAND}
-    functions = {task.name for task in others if task.kind != COMMAND}
+    commands = {task.name for task in others if task.kind in WITHOUT_CODE}
+    functions = {task.name for task in others if task.kind not in WITHOUT_CODE}
     names = Names(timed, commands, functions, frozenset(one.name for one in declared.resources))
     row = (owner, change.app, release, canonical(names))
     change.db.upsert("fusee_declared", ["owner", "app", "precedence", "names"], [row])

@@ -43,7 +43,9 @@ def check(
             lines.append(f"There is no crontab in {', '.join(files)}.")
     for name in names:
         if is_python_target or name.lower().endswith(".py"):
-            declared, found = check_app(source_from(name, os.getcwd()), syntax_only=syntax_only)
+            declared, found = check_app(
+                source_from(name, os.getcwd()), syntax_only=syntax_only, is_alone=True
+            )
         else:
             declared, found = checks.check_file(name, system=system, syntax_only=syntax_only)
         problems += found

@@ -82,6 +82,7 @@ def import_(
     files = _read(request, chosen.files)
     sources = []
     for path, file in files.items():
+        checks.refuse_pipelines(file)
         is_crontab = not isinstance(file, TomlFile)
         identity = request.identity(path, is_crontab=is_crontab)
         sources.append(Source(checks.commands_of(file), identity, is_crontab))

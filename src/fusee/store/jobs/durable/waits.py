@@ -113,6 +113,8 @@ def _first_due(waits: Iterable[StepRow]) -> StepRow | None:
 
 def _keeps_its_place(change: Change, claim: Claim) -> bool:
     """A waiting job has no place under a limit. But it is still a run, which no other overlaps."""
+    if (task := change.catalog.known.get(claim.task)) and task.pipeline:
+        return True  # It does all its work while it waits.
     rules = change.catalog.start_rules(change.db, claim.task)
     return bool(rules and rules.plan and rules.plan.options.get("overlap") != "allow")
 

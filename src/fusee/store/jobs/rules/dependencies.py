@@ -20,9 +20,8 @@ from fusee.model.states import EndReason, WaitReason
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import transitions
 from fusee.store.jobs.change import BATCH, Change
-from fusee.store.jobs.hooks import Job
+from fusee.store.jobs.hooks import Ending, Job
 from fusee.store.jobs.rules.base import Rule
-from fusee.store.jobs.transitions import Ending
 from fusee.store.todo import Todo, TodoKind
 
 

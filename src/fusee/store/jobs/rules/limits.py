@@ -318,7 +318,7 @@ class Limits(Rule):
             [*gates, keyless] if terms.needs_key else gates,
         ):
             (running if state == RUNNING else self._placed)[gate] = count
-        if terms.is_schedule:  # A run is still under way while it is in a durable wait.
+        if terms.holds_gate_in_waits:
             sql = "SELECT gate FROM fusee_wait INDEXED BY fusee_wait_gate WHERE gate IN ?"
             running.update(self.db.column(sql, gates))
         if terms.resources:

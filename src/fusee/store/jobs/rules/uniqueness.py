@@ -15,9 +15,8 @@ from fusee.model.jobs.outcome import Claim
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.jobs import transitions, unique_keys
 from fusee.store.jobs.durable import steps
-from fusee.store.jobs.hooks import Admitted, Job
+from fusee.store.jobs.hooks import Admitted, Ending, Job
 from fusee.store.jobs.rules.base import Rule, without
-from fusee.store.jobs.transitions import Ending
 from fusee.store.jobs.unique_keys import Holder
 
 _BY_KEY = "FROM fusee_job INDEXED BY fusee_job_unique WHERE"

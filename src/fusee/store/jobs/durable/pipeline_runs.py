@@ -1,0 +1,207 @@
+"""Takes one run of a pipeline as far as it can go now, as a worker replays a durable function.
+
+Each stage is a step that waits for children. Stages are known by their tasks' names, so a run
+survives a change to its pipeline. The host, the timeout and `always` are steps of one attempt.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+
+from fusee.model import options as opts
+from fusee.model.declarations import pipelines
+from fusee.model.declarations.tasks import Pipeline, Stage, TaskSpec, job_options, job_rules
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.jobs.outcome import Claim, Outcome
+from fusee.model.jobs.steps import StepKind, StepRow, StepStatus, StoredStep, step_key
+from fusee.model.nodes.hosts import Host, in_words, placement_of
+from fusee.model.nodes.messages import OpenWait, SaveStep
+from fusee.model.states import EndReason, WaitReason
+from fusee.store.catalog import canonical
+from fusee.store.hosts import known_hosts
+from fusee.store.jobs import control
+from fusee.store.jobs.change import Change
+from fusee.store.jobs.durable import steps, waits
+from fusee.store.jobs.insert import Draft, insert_jobs
+from fusee.timing.durations import format_duration
+from fusee.timing.moments import SECOND
+
+_HOST, _TIMEOUT, _ALWAYS = "host", "timeout", "always: "
+_ENDED = "its pipeline has ended"
+
+
+def end_steps(change: Change, job: int, message: str) -> None:
+    """Cancels the children that it waits for, unless they are its `always`."""
+    for step in steps.waiting(change.db, [job]):
+        if step.kind == StepKind.CHILDREN and not step.name.startswith(_ALWAYS):
+            control.cancel(change, step.awaited, f"{_ENDED}: {message}", EndReason.WITHDRAWN)
+
+
+class Run:
+    def __init__(self, change: Change, claim: Claim, task: TaskSpec, pipeline: Pipeline) -> None:
+        self._change, self._db, self._claim = change, change.db, claim
+        self._task, self._pipeline = task, pipeline
+        self._timeout = job_rules(task.options, claim.options).timeout
+        self._rows = {row.name_key: row for row in steps.select(self._db, "job = ?", claim.id)}
+        self._places = max((row.place for row in self._rows.values()), default=0)
+        self._timer = self._key_in_attempt(StepKind.SLEEP)
+        self._always = self._key_in_attempt(StepKind.CHILDREN)
+        sql = "SELECT stop, priority, hosts FROM fusee_job NOT INDEXED WHERE id = ?"
+        [(self._stop, priority, hosts)] = self._db.query(sql, claim.id)
+        self._placement = msgspec.json.decode(hosts or "[]", type=tuple[str, ...])
+        self._inherited = {"queue": claim.queue, "priority": priority}
+        self._inherited["meta"] = claim.meta and msgspec.json.decode(claim.meta)
+        hosts_so_far = [row.result for row in self._rows.values() if row.kind == StepKind.CALL]
+        self._host: str | None = (
+            msgspec.json.decode(hosts_so_far[-1] or "") if hosts_so_far else None
+        )
+
+    def advance(self) -> Outcome:
+        if self._key_in_attempt(StepKind.CALL) not in self._rows and (refusal := self._begin()):
+            return refusal
+        outcome = self._through_stages()
+        if outcome.kind == kinds.WAITING:
+            return outcome
+        if self._status(self._timer) == StepStatus.WAITING:
+            steps.set_status(self._db, self._claim.id, self._timer, StepStatus.DROPPED)
+        if always := self._pipeline.always:
+            last = self._open(self._always, _ALWAYS + pipelines.names_of(always), always)
+            if last.status == StepStatus.WAITING:
+                return self._wait_for(self._always)
+            if last.error and outcome.error:
+                outcome.error += f"\n\n{last.error}"
+            elif last.error:
+                return Outcome(kinds.FAILED, last.error)
+        return outcome
+
+    def _key_in_attempt(self, kind: StepKind) -> int:
+        return step_key(kind, self._claim.attempt)
+
+    def _status(self, key: int) -> int | None:
+        return self._rows[key].status if key in self._rows else None
+
+    def _stages(self) -> Iterator[tuple[int, str, Stage]]:
+        seen: Counter[str] = Counter()
+        for stage in self._pipeline.stages:
+            name = pipelines.names_of(stage)
+            seen[name] += 1
+            yield step_key(StepKind.CHILDREN, [name, seen[name]]), name, stage
+
+    def _begin(self) -> Outcome | None:
+        """Begins an attempt, or gives the outcome of one that cannot begin."""
+        change, job = self._change, self._claim.id
+        if self._stop is not None:
+            return Outcome(kinds.CANCELLED, self._stop)
+        # A retry stays where the earlier steps have left their files.
+        self._host = self._host or self._choose_host()
+        if self._host is None:
+            return Outcome(kinds.FAILED, self._no_host())
+        key = self._key_in_attempt(StepKind.CALL)
+        call = SaveStep(key, _HOST, self._next_place(), 0, canonical(self._host))
+        steps.save_calls(self._db, change.now, [(job, call)])
+        if self._timeout:
+            duration = int(self._timeout * SECOND)
+            timer = OpenWait(StepKind.SLEEP, _TIMEOUT, self._timer, self._next_place(), duration)
+            waits.open_new(change, job, timer, [])
+        self._rows = {row.name_key: row for row in steps.select(self._db, "job = ?", job)}
+        for key, _, _ in self._stages():
+            if self._status(key) not in (None, StepStatus.DONE):
+                self._rows[key] = self._rows[key]._replace(status=StepStatus.FATAL)
+        return None
+
+    def _next_place(self) -> int:
+        self._places += 1
+        return self._places
+
+    def _through_stages(self) -> Outcome:
+        cut_short = self._cut_short()
+        for key, name, stage in self._stages():
+            status = self._status(key)
+            if status == StepStatus.DONE:
+                continue
+            if cut_short and status == StepStatus.WAITING:
+                end_steps(self._change, self._claim.id, cut_short.error or "")
+                return self._wait_for(key)
+            has_failed = status == StepStatus.FAILED and _ENDED not in (self._rows[key].error or "")
+            if cut_short and not has_failed:
+                return cut_short
+            if status is None and self._always in self._rows:
+                continue  # It was added to the pipeline too late for this run.
+            step = self._open(key, name, stage)
+            if step.status == StepStatus.WAITING:
+                return self._wait_for(key, self._timer)
+            if step.status == StepStatus.FAILED:
+                return Outcome(kinds.FAILED, step.error)
+        return Outcome(kinds.DONE)
+
+    def _cut_short(self) -> Outcome | None:
+        if self._stop is not None:
+            return Outcome(kinds.CANCELLED, self._stop)
+        if self._status(self._timer) == StepStatus.DONE:
+            return Outcome(kinds.TIMEOUT, f"timed out after {format_duration(self._timeout)}")
+        return None
+
+    def _wait_for(self, *keys: int) -> Outcome:
+        reason = WaitReason.CHILDREN
+        return Outcome(kinds.WAITING, wait_reason=reason, waits=list(keys), outlasts_stop=True)
+
+    def _open(self, key: int, name: str, stage: Stage) -> StoredStep:
+        wait = OpenWait(StepKind.CHILDREN, name[:200], key, self._next_place())
+        row: StepRow | None = self._rows.get(key)
+        if row:
+            return waits.open_again(self._change, row, wait)
+        return waits.open_new(self._change, self._claim.id, wait, self._enqueue(stage))
+
+    def _enqueue(self, stage: Stage) -> list[int]:
+        """By name, so that admission completes them as it does any job that no code has checked."""
+        change, claim, ids = self._change, self._claim, []
+        secret = job_options(self._task.options, claim.options).get("secret", ())
+        for step in stage:
+            task = change.catalog.task(self._db, step.task)
+            options = pipelines.step_options(step, task, self._inherited) | {"hosts": [self._host]}
+            if secret and step.args is None:
+                options["secret"] = secret
+            args = pipelines.step_args(step, task, claim.args or "{}")
+            draft = Draft(change.app, step.task, None, options)
+            ids += insert_jobs(self._db, draft, [args], parent=claim.id)
+        change.readied = True
+        self._db.announce()
+        return ids
+
+    def _lanes(self) -> list[Lane]:
+        """What each step asks of its host."""
+        lanes = []
+        for step in self._pipeline.steps:
+            task = self._change.catalog.task(self._db, step.task)
+            own = pipelines.step_options(step, task, self._inherited)
+            options = opts.merged(task.options if task else {}, own)
+            lanes.append(
+                Lane(LaneKind.COMMANDS, options["queue"], step.task, (), placement_of(options))
+            )
+        return lanes
+
+    def _choose_host(self) -> str | None:
+        """One that can run every step now, or else one that may later. This node's comes first."""
+        catalog, lanes = self._change.catalog, self._lanes()
+        nodes = [*filter(None, [catalog.reach]), *catalog.coverage(self._db).nodes]
+
+        def suits(host: Host) -> bool:
+            return host.matches(self._placement) and all(host.matches(one.hosts) for one in lanes)
+
+        live = [node.host for node in nodes if suits(node.host)]
+        for host in live:
+            there = [node for node in nodes if node.host.name == host.name]
+            if all(any(node.takes(lane) for node in there) for lane in lanes):
+                return host.name
+        known = [one.host for one in known_hosts.listed(self._db, self._change.app).values()]
+        return next((host.name for host in (*live, *filter(suits, known))), None)
+
+    def _no_host(self) -> str:
+        needs = [
+            f"{lane.task} needs {in_words(lane.hosts)}" for lane in self._lanes() if lane.hosts
+        ]
+        if self._placement:
+            needs.append(f"the pipeline needs {in_words(self._placement)}")
+        return f"its steps run on one host, and no known host suits them all: {'; '.join(needs)}"

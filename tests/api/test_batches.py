@@ -249,7 +249,7 @@ def test_a_resource_counts_calls(app):
     @app.batch(size=3, wait=0, uses=[api], key="shop")
     def push(rows: list[dict[str, int]]) -> None:
         [record] = resources.listed(app.store)
-        held.append((len(rows), record["in_use"]))
+        held.append((len(rows), record["running"]))
 
     jobs = push.enqueue_many({"shop": 1, "n": n} for n in range(8))
     run(app)

@@ -4,6 +4,7 @@ import sys
 import textwrap
 
 import pytest
+from support.operating import Shell
 from support.waiting import until
 
 import fusee
@@ -55,7 +56,9 @@ def test_a_failed_step_fails_the_run_and_a_retry_resumes_there(app):
 
 def test_a_run_retries_by_its_own_policy_and_fails_with_its_always(app):
     _, ran = steps_of(app, "dump", "tidy", failing={"tidy"})
-    run = app.pipeline("nightly", ["dump", "dump"], always="tidy", retry=fusee.Fixed(0, 1)).enqueue()
+    run = app.pipeline(
+        "nightly", ["dump", "dump"], always="tidy", retry=fusee.Fixed(0, retries=1)
+    ).enqueue()
     app.drain()
     assert (run.state, ran) == ("failed", ["dump", "dump", "tidy", "tidy"])
 
@@ -141,7 +144,9 @@ def test_a_timeout_ends_the_step_and_a_killed_node_repeats_only_that(local):
     assert (run.state, len(local.notes("later")), len(local.notes("tidy"))) == ("done", 2, 2)
 
 
-def test_a_toml_pipeline_needs_no_python_app(cli):
+def test_a_toml_pipeline_needs_no_python_app(tmp_path):
+    cli = Shell(tmp_path)
+
     def command(code):
         return f"command = ['{sys.executable}', '-c', '{code}']"
 
@@ -160,6 +165,7 @@ def test_a_toml_pipeline_needs_no_python_app(cli):
     """
     file = cli.folder / "fusee.toml"
     file.write_text(textwrap.dedent(toml))
+    cli("migrate")
     cli("trigger", "nightly")
     cli("run", "--drain")
     assert "ERROR" in cli("status", "nightly")

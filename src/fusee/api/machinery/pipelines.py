@@ -5,7 +5,7 @@ from typing import Any
 
 from fusee.api.machinery import scheduling
 from fusee.api.machinery.app_core import AppCore
-from fusee.api.sending import Prepared
+from fusee.api.sending import Prepared, Sender
 from fusee.api.task import Task
 from fusee.api.workflows import Step
 from fusee.errors import UsageError
@@ -36,11 +36,19 @@ def add_pipeline(
 
 def _as_data(app: AppCore, value: object) -> object:
     if isinstance(value, Step):
-        call = value.new_job(app.name)
-        return PipelineStep(call.name, call.payloads[0], call.options)
+        return _step(app, value.sender, value.prepared.payloads[0])
     if isinstance(value, Task):
-        call = value.sender.new_jobs(Prepared([], []))
-        return PipelineStep(call.name, None, call.options)
+        return _step(app, value.sender, None)
     if isinstance(value, list | tuple):
         return [_as_data(app, one) for one in value]
     return value
+
+
+def _step(app: AppCore, sender: Sender, args: str | None) -> PipelineStep:
+    if sender.app.name != app.name:
+        raise UsageError(
+            f"{sender.name} is a task of the app {sender.app.name}, not of {app.name}."
+        )
+    if sender.after:
+        raise UsageError(f"The step {sender.name} has after=, but a pipeline orders its own steps.")
+    return PipelineStep(sender.name, args, sender.new_jobs(Prepared([], [])).options)

@@ -119,7 +119,7 @@ def step_options(step: PipelineStep, task: TaskSpec | None, of_run: Options) -> 
     own = task.options if task else {}
     inherited = {name: value for name, value in of_run.items() if name not in own}
     # A duplicate would belong to another run, or to none.
-    never_merged = {"unique": False} if own.get("unique") else {}
+    never_merged = {"unique": False} if opts.merged(own, step.options).get("unique") else {}
     return opts.merged(run_defaults(task) if task else {}, inherited, step.options, never_merged)
 
 

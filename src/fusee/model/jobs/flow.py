@@ -56,7 +56,9 @@ def check_job(name: str, options: Mapping[str, Any]) -> None:
         )
 
 
-def check_task(name: str, options: Mapping[str, Any], *, has_key: bool, is_batch: bool = False) -> None:
+def check_task(
+    name: str, options: Mapping[str, Any], *, has_key: bool, is_batch: bool = False
+) -> None:
     check_job(name, options)
     if "debounce_max" in options and "debounce" not in options:
         raise UsageError(f"{name} has debounce_max but no debounce; add that, as '2s'.")

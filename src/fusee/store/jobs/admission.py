@@ -16,7 +16,7 @@ from fusee.model import options as opts
 from fusee.model.calls import payload
 from fusee.model.calls.keys import CallKeys
 from fusee.model.declarations.handler import Handler
-from fusee.model.declarations.tasks import WITHOUT_CODE, TaskSpec
+from fusee.model.declarations.tasks import COMMAND, WITHOUT_CODE, TaskSpec
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.schedules.data import run_defaults
 from fusee.model.states import EndReason

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import msgspec
 
 from fusee.model import options as opts
+from fusee.model import states
 from fusee.model.declarations import pipelines
 from fusee.model.declarations.tasks import Pipeline, Stage, TaskSpec, job_options, job_rules
 from fusee.model.jobs import outcome as kinds
@@ -29,14 +30,15 @@ from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 
 _HOST, _TIMEOUT, _ALWAYS = "host", "timeout", "always: "
-_ENDED = "its pipeline has ended"
 
 
 def end_steps(change: Change, job: int, message: str) -> None:
     """Cancels the children that it waits for, unless they are its `always`."""
     for step in steps.waiting(change.db, [job]):
         if step.kind == StepKind.CHILDREN and not step.name.startswith(_ALWAYS):
-            control.cancel(change, step.awaited, f"{_ENDED}: {message}", EndReason.WITHDRAWN)
+            control.cancel(
+                change, step.awaited, f"its pipeline has ended: {message}", EndReason.WITHDRAWN
+            )
 
 
 class Run:
@@ -124,8 +126,7 @@ class Run:
             if cut_short and status == StepStatus.WAITING:
                 end_steps(self._change, self._claim.id, cut_short.error or "")
                 return self._wait_for(key)
-            has_failed = status == StepStatus.FAILED and _ENDED not in (self._rows[key].error or "")
-            if cut_short and not has_failed:
+            if cut_short and not (status == StepStatus.FAILED and self._failed_by_itself(key)):
                 return cut_short
             if status is None and self._always in self._rows:
                 continue  # It was added to the pipeline too late for this run.
@@ -135,6 +136,10 @@ class Run:
             if step.status == StepStatus.FAILED:
                 return Outcome(kinds.FAILED, step.error)
         return Outcome(kinds.DONE)
+
+    def _failed_by_itself(self, key: int) -> bool:
+        sql = f"SELECT 1 FROM fusee_history NOT INDEXED WHERE id IN ? AND state = {states.FAILED}"
+        return bool(self._db.query(sql, self._rows[key].awaited))
 
     def _cut_short(self) -> Outcome | None:
         if self._stop is not None:

@@ -15,10 +15,9 @@ from fusee.model.states import EndReason, WaitReason
 from fusee.store.catalog import Terms
 from fusee.store.db.schema import whole_args
 from fusee.store.jobs import latest, transitions
-from fusee.store.jobs.hooks import Job
+from fusee.store.jobs.hooks import Ending, Job
 from fusee.store.jobs.latest import Latest
 from fusee.store.jobs.rules.base import Rule
-from fusee.store.jobs.hooks import Ending
 
 _JOBS = "FROM fusee_job NOT INDEXED WHERE id IN ?"
 # A call that has a time of its own or has waited for other jobs stands for itself. So do a

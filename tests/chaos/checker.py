@@ -38,6 +38,7 @@ def check(ledger, store, schedules, poison_exit):
         *_misplaced(ledger),
         *_stuck(store, schedules),
         *_endings(ledger, store, poison_exit),
+        *_pipelines(ledger, store),
         *_reasons(ledger, store),
         *_skips(store, schedules),
         *_durable(ledger, store),
@@ -84,7 +85,7 @@ def _ticket(job):
     if job.task in ("mourner", "signaller_again", "debounced"):  # their argument is no ticket
         return None
     args = json.loads(job.args or "{}")
-    return args.get("ticket") if isinstance(args, dict) else args[0]
+    return args.get("ticket", args.get("item")) if isinstance(args, dict) else args[0]
 
 
 def overlaps(ledger, edges=False):
@@ -137,7 +138,7 @@ def _stuck(store, schedules):
 def _endings(ledger, store, poison_exit):
     ended = {(copy.job, copy.attempt) for copy in ledger.copies.values() if copy.ended}
     crashes = Counter(row.job for row in store.attempts if row.outcome == "crashed")
-    for job in store.history:
+    for job in (job for job in store.history if job.task != "staged"):
         starts = len(ledger.holdings.get(f"job:{job.id}", ()))
         if job.task == "once" and starts > 1:
             yield Breach(NOT_RERUN, f"job {job.id} is at_most_once, and started {starts} times")
@@ -173,6 +174,22 @@ def _durable(ledger, store):
     )
     for job in (mourned - failed) + (failed - mourned):
         yield Breach(LOST, f"job {job} failed {failed[job]} times, and was handled {mourned[job]}")
+
+
+def _pipelines(ledger, store):
+    """Each step has one job, and they run in order on one host. Only a step fails its run."""
+    for run in (job for job in store.history if job.task == "staged"):
+        steps = [job for job in store.history if f'"flow":"{_ticket(run)}"}}' in (job.args or "")]
+        steps = sorted(job for job in steps if job.task != "staged")
+        names, all_done = [job.task for job in steps], all(job.state == DONE for job in steps)
+        is_whole = names == ["stage1", "stage2", "stage3"]
+        if (run.state == DONE) != all_done or not (is_whole or names == ["stage1", "stage3"]):
+            yield Breach(NOT_RERUN, f"pipeline {run.id} had the steps {names}: {run.error}")
+        copies = [one.copy for one in ledger.holdings.get(f"pipeline:{_ticket(run)}", ())]
+        if (jobs := [copy.job for copy in copies]) != sorted(jobs):
+            yield Breach(OVERLAP, f"the steps of pipeline {run.id} ran in the order {jobs}")
+        if len({copy.node for copy in copies}) > 1:
+            yield Breach(MISPLACED, f"the steps of pipeline {run.id} ran on several hosts")
 
 
 def _reasons(ledger, store):

@@ -40,6 +40,8 @@ def produce(rng, ticket):
         (10, lambda: w.single.using(unique=f"key{key}").enqueue(ticket, seconds, key)),
         (10, lambda: w.once.enqueue(ticket, seconds)),
         (12, lambda: w.locked.enqueue(ticket, seconds, bool(key))),
+        (12, lambda: w.gathered.enqueue(ticket)),
+        (6, lambda: w.staged.enqueue(ticket=ticket, flow=ticket)),
         (6, lambda: w.app.enqueue("family", kwargs={"ticket": ticket})),
         (10, lambda: w.resident.enqueue(ticket=ticket, steps=int(seconds / w.STEP))),
         (4, lambda: w.resident.enqueue(ticket=ticket, steps=4, fails=True)),
@@ -49,6 +51,10 @@ def produce(rng, ticket):
         with ledger.submitting(tickets) as jobs:
             task, more = rng.choice([(w.quick, {}), (w.resident, {"steps": 0})])
             jobs += task.enqueue_many({"ticket": one} | more for one in tickets)
+    elif rng.random() < 0.03:
+        tickets = [f"{ticket}-{n}{'!' if n == 3 else '.'}" for n in range(10)]
+        with ledger.submitting(tickets) as jobs:
+            jobs += w.gathered.enqueue_many(tickets)
     else:
         call = rng.choices([call for _, call in calls], [weight for weight, _ in calls])[0]
         with ledger.submitting([ticket]) as jobs:

@@ -17,6 +17,7 @@ from fusee.errors import FuseeError
 STEP = 0.05
 LEASE = 2
 POISON_EXIT = 77
+BATCH_POISON_EXIT = 78
 SCHEDULES = {"skipping": 0.5, "waiting": 1.0}  # seconds between their times
 HOSTS = ("node1", "node2", "node3")
 SCHEDULES |= {f"rotating@{host}": 2.0 for host in HOSTS}
@@ -27,8 +28,8 @@ app = fusee.App()
 
 
 class Run:
-    def __init__(self):
-        job = fusee.current()
+    def __init__(self, job=None):
+        job = job or fusee.current()
         self.attempt = job.attempt
         self.name = f"{job.id}.{job.attempt}.{os.getpid()}"
         ledger.write("begin", self.name, os.environ["CHAOS_NODE"])
@@ -235,6 +236,22 @@ def signaller_again(job):
     signaller(*job.args)
 
 
+@app.batch(name="gathered", size=8, wait=0.2, key=len)
+def gathered(tickets):
+    """A ticket that ends in "!" kills the worker, and only its own job may fail for that."""
+    claims = sorted(fusee.current()._claim.with_followers(), key=lambda claim: claim.id)
+    runs = [Run(claim) for claim in claims]
+    if any(ticket.endswith("!") for ticket in tickets):
+        os._exit(BATCH_POISON_EXIT)
+    runs[0].work(0.1)
+    return [run.work(0) for run in runs]
+
+
+def _stage(name):
+    return app.task(name=name)(lambda flow: Run().take(f"pipeline:{flow}").work(0.1))
+
+
+staged = app.pipeline("staged", [_stage("stage1"), _stage("stage2")], always=_stage("stage3"))
 app.command("family", ["sh", str(Path(__file__).with_name("family.sh"))])
 resident = app.command(
     "resident", ["sh", str(Path(__file__).with_name("resident.sh"))], resident=True

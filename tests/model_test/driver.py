@@ -103,6 +103,8 @@ class Stage:
                 task = app.command(name, retry=retry, **options)
             elif program.is_schedule(name):
                 task = app.schedule(name=name, retry=retry, **options)(lambda: None)
+            elif program.is_batch(name):
+                task = app.batch(name=name, retry=retry, **options)(lambda items: None)
             else:
                 takes_width = release == "new" and name in program.TAKES_WIDTH
                 function = _with_width if takes_width else _without_width
@@ -154,7 +156,8 @@ class PlayedNode:
 
     def receive(self, claim):
         """A real worker's code computes keys and refuses arguments. Other jobs run until told."""
-        self.running[claim.id] = claim
+        self.running |= {job.id: job for job in claim.with_followers()}
+        claim.followers = None  # Each item ends by itself, as it may when the function returns.
         if claim.task not in program.COPIES and self.registry.handlers[claim.task].function:
             job = RunningJob(None, structs.replace(claim, start_by=None), JobRules())
             outcome = Calls(self.registry, None).call(job)
@@ -383,7 +386,10 @@ class Driver:
     def enqueue_many(self, calls, release, connection=None):
         """The calls differ only in their arguments."""
         task = self._task(calls[0], release, connection)
-        jobs = task.enqueue_many(call.arguments for call in calls)
+        is_batch = program.is_batch(calls[0].task)
+        jobs = task.enqueue_many(
+            call.arguments["item"] if is_batch else call.arguments for call in calls
+        )
         self._accept(f"the {release} code in bulk", [job.id for job in jobs], calls, connection)
 
     def enqueue_by_name(self, call, connection=None):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fusee.model import states
 from fusee.model.calls.masks import mask_of
 from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import with_followers
 from fusee.model.states import MOVES, EndReason, Transition, WaitReason
 from model_test import program
 from model_test.reference import SECOND
@@ -72,7 +73,7 @@ def follow(reference, change):
 
 
 def _check_moves(change):
-    claimed = {claim.id for claim in change.claims}
+    claimed = {claim.id for claim in with_followers(list(change.claims))}
     for job in change.before.keys() | change.after.keys():
         moves = list(change.moves)
         if outcome := change.reported.get(job):
@@ -208,8 +209,16 @@ def _follow_revivals(reference, change):
 
 
 def _follow_claims(reference, change):
-    for claim in change.claims:
-        job, start_by = reference.jobs[claim.id], claim.start_by or inf
+    for leader in change.claims:
+        batch = [reference.jobs[claim.id] for claim in leader.with_followers()]
+        is_alike = all(reference.batch_of(job) == reference.batch_of(batch[0]) for job in batch)
+        require(is_alike and len(batch) <= reference.option(batch[0], "size", 1), "batch", *batch)
+    for claim, leader in [(one, lead) for lead in change.claims for one in lead.with_followers()]:
+        job, start_by, follows = (
+            reference.jobs[claim.id],
+            leader.start_by or inf,
+            claim is not leader,
+        )
         require(not (job.claim or job.ending), "never twice at a time", job)
         require(
             reference.would_take(change.node, job), "queues, hosts and pauses", job, change.node
@@ -220,14 +229,15 @@ def _follow_claims(reference, change):
         require(is_masked or "secret" not in job.call.options, "a secret stays one", job, claim)
         if not claim.keys_only:
             for rule in reference.broken_start_rules(job, start_by):
-                raise Broken(rule, [job, claim])
+                require(follows and rule in ("limit", "rate", "resource"), rule, job, claim)
             require(job.has_key or not reference.identity(job), "uniqueness", job)
-            _check_order(reference, change, job)
+            if not program.is_batch(job.task):  # a batch takes items from all over its lane
+                _check_order(reference, change, job)
             _check_turns(reference, change, job)
             if "version" in job.call.arguments:
                 is_latest = json.loads(claim.args) == job.call.arguments
                 require(is_latest, "the last arguments win", job, claim)
-        reference.start(job, change.node, start_by, keys_only=claim.keys_only)
+        reference.start(job, change.node, start_by, keys_only=claim.keys_only, follows=follows)
 
 
 def _check_order(reference, change, job):
@@ -253,7 +263,7 @@ def _check_order(reference, change, job):
             is_overtaken = line(other) == line(job) and is_ahead
             # A limited job that was paused has lost its place, and takes a turn to get one again.
             is_held = reference.gate_of(other) or reference.resources_of(other)
-            is_held = is_held or reference.option(other, "ordered")
+            is_held = is_held or reference.option(other, "ordered") or program.is_batch(other.task)
             require(not is_overtaken or is_held, "priority", job, other)
 
 

@@ -154,13 +154,16 @@ class History(RuleBasedStateMachine):
             options["unique"] = False
         if program.is_schedule(task):  # its runs have no such options, and nor do its other jobs
             options = {name: options[name] for name in options if name not in flow.OPTIONS}
+        if program.is_batch(task):  # these hold for a whole call
+            of_calls = (*flow.OPTIONS, "limit", "rate", "at_most_once")
+            options = {name: options[name] for name in options if name not in of_calls}
         alias = self.pick([None, *known[task].get("aliases", ())])
         return Call(task, self._arguments(task, release), options, needs, alias)
 
     def _arguments(self, task, release):
         if program.is_schedule(task):
             return {}
-        arguments = {"n": self.pick([0, 0, 1])}
+        arguments = {"item" if program.is_batch(task) else "n": self.pick([0, 0, 1])}
         if "debounce" in program.EVERY_TASK[task]:
             arguments["version"] = self.pick(range(100))
         if task in program.TAKES_WIDTH and release != "old" and self._uses("width"):

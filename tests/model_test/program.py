@@ -38,6 +38,9 @@ OLD = {
     "tenants": {"fair": True, "key": by_number},
     "search": {"debounce": 240, "debounce_max": 420, "key": by_number},
     "busy": {"debounce": 240, "ordered": True, "fair": True, "uses": ["crm"], "key": by_number},
+    "bulk": {"size": 3, "wait": 240, "key": by_number},
+    "narrow_bulk": {"size": 2, "wait": 240, "limit": 1},
+    "posted": {"size": 2, "wait": 240, "uses": ["crm"], "key": by_number},
     "backup": {"every": 600, "overlap": "skip", "on_error": "continue"},
     "vacuum": {"every": 600, "overlap": "wait", "on_error": "halt"},
     "refresh": {"every": 600, "overlap": "replace", "on_error": "continue"},
@@ -127,6 +130,7 @@ THEMES = {
     "debounce": Theme(("search",), ("expires", "debounce_max")),
     "flow": Theme(("busy", "events", "pusher"), ("uses", "fair", "ordered", "limit", "after")),
     "each host": Theme(("plain", *COPIES), ("maintenance",)),
+    "batches": Theme(("bulk", "narrow_bulk", "posted"), ("priority", "expires", "unique")),
     "groups": Theme(("backup", "vacuum"), ()),
     "windows": Theme(("report", "refresh"), ()),
     "everything": Theme(tuple(EVERY_TASK), ("after", "unique", "expires")),
@@ -135,3 +139,7 @@ THEMES = {
 
 def is_schedule(task):
     return "every" in EVERY_TASK[task]
+
+
+def is_batch(task):
+    return "size" in EVERY_TASK[task]

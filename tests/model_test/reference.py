@@ -58,6 +58,11 @@ class Claim:
     gate: Gate | None
     keys_only: bool
     resources: tuple[str, ...]
+    follows: bool  # another job leads its batch, and holds their places
+
+    @property
+    def holds_places(self):
+        return not (self.keys_only or self.follows)
 
 
 class Call(NamedTuple):
@@ -169,7 +174,8 @@ class Reference:
         return self.option(job, "queue", "default")
 
     def key_of(self, job):
-        return job.call.arguments["n"] if "key" in self.declared[job.task] else None
+        name = "item" if program.is_batch(job.task) else "n"
+        return job.call.arguments[name] if "key" in self.declared[job.task] else None
 
     def gate_of(self, job):
         task = self.task_options(job.task)
@@ -189,7 +195,7 @@ class Reference:
         return [job for job, own in gates.items() if own and own.shared == gate.shared]
 
     def running_at(self, gate):
-        return [job for job in self.at_gate(gate) if job.claim and not job.claim.keys_only]
+        return [job for job in self.at_gate(gate) if job.claim and job.claim.holds_places]
 
     def starts_at(self, gate):
         return [start for start in self.starts if start.gate.shared == gate.shared]
@@ -207,7 +213,7 @@ class Reference:
     def room_in(self, name, counts):
         """`counts` says of a start and its rate's period whether that start still counts."""
         numbers = self.resources.get(name, {"limit": 1}) | self.resource_edits.get(name, {})
-        running = [job for job in self.users_of(name) if job.claim and not job.claim.keys_only]
+        running = [job for job in self.users_of(name) if job.claim and job.claim.holds_places]
         room = inf if numbers["limit"] is None else numbers["limit"] - len(running)
         if "rate" not in numbers:
             return room
@@ -253,6 +259,20 @@ class Reference:
         own_line = [one for one in self.in_line_with(job) if one.claim or one.id < job.id]
         unsorted = [one for one in self.in_line_with(job, any_key=True) if one in keyless]
         return bool(self.option(job, "ordered") and (own_line or unsorted))
+
+    # Batches.
+
+    def batch_of(self, job):
+        return job.task, self.key_of(job), self.queue_of(job), self.option(job, "hosts")
+
+    def _is_filling(self, job, rows):
+        waiting = [
+            row
+            for other, row in rows.items()
+            if row.wait_reason is WaitReason.BATCH and self.batch_of(other) == self.batch_of(job)
+        ]
+        latest_end = inf if job.has_seen_step_back else self.now + self.option(job, "wait") * SECOND
+        return len(waiting) < self.option(job, "size") and self.now < rows[job].due <= latest_end
 
     # Debounce.
 
@@ -409,10 +429,11 @@ class Reference:
 
     # Attempts.
 
-    def start(self, job, node, start_by, *, keys_only):
-        gate = None if keys_only else self.gate_of(job)
+    def start(self, job, node, start_by, *, keys_only, follows):
+        gate = None if keys_only or follows else self.gate_of(job)
         job.stops_at = self.stop_time(job)
-        job.claim = Claim(node.id, self.now, start_by, gate, keys_only, self.resources_of(job))
+        used = () if follows else self.resources_of(job)
+        job.claim = Claim(node.id, self.now, start_by, gate, keys_only, used, follows)
         job.attempts += 1
         if keys_only:
             return
@@ -631,6 +652,8 @@ class Reference:
                 # The opening that it waits for is a time of day, which a step back does not move.
                 is_closed = job.has_seen_step_back or not self.is_open(job.task, self.now)
                 return self.is_bound(job) and is_closed
+            case WaitReason.BATCH:
+                return self._is_filling(job, rows)
             case WaitReason.PROBATION:
                 return job.deaths >= DEATHS
         return reason is job.waits_for and job.due > self.now

@@ -287,7 +287,8 @@ class History(RuleBasedStateMachine):
         call = self._call(release, may_wait=False)
         if not program.is_schedule(call.task) and self._one_in(2):
             options = call.options | {"limit": None, "rate": None}
-            calls = [call._replace(arguments={"n": n}, options=options) for n in range(BULK)]
+            name = next(iter(call.arguments))
+            calls = [call._replace(arguments={name: n}, options=options) for n in range(BULK)]
             self.driver.enqueue_many(calls, release)
             self.driver.tick()
         node.room = PLENTY

@@ -45,7 +45,7 @@ def check_options(task: str, options: Mapping[str, Any]) -> None:
 
 
 def check_item_options(task: str, given: Mapping[str, Any]) -> None:
-    if stray := [name for name in _OF_THE_CALL if name in given]:
+    if stray := [name for name in _OF_THE_CALL if given.get(name) is not None]:
         raise UsageError(
             f"One item of {task} cannot have its own {stray[0]}, which holds for a whole batch; "
             "give it to @app.batch."

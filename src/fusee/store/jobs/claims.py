@@ -93,12 +93,13 @@ def claim_ahead(change: Change, lane: Lane, ids: list[int], room: Room) -> list[
         f"FROM fusee_job NOT INDEXED WHERE id IN ? AND state = {states.READY} AND app = ? "
         "AND lane_key = ? FOR UPDATE SKIP LOCKED"
     )
-    found = change.db.records(Claim, _NEXT_ATTEMPT, rest, ids, change.app, lane.key)
-    allowed = _allowed(change, lane, found, under_rules(change, found))
+    found = change.db.records(Claim, NEXT_ATTEMPT, rest, ids, change.app, lane.key)
+    allowed, _ = _allowed(change, lane, found, under_rules(change, found))
     # They get the room that is reserved for schedules' runs.
     assigned = room.assign(lane._replace(kind=LaneKind.SCHEDULES), allowed) if allowed else []
     if assigned:
-        _take(change, assigned, under_rules(change, assigned))
+        jobs = with_followers(assigned)
+        _take(change, jobs, assigned, under_rules(change, jobs))
     return assigned
 
 

@@ -111,11 +111,13 @@ def put_off_by_shortage(db: Session, app: str) -> list[WaitingJob]:
 
 
 def held_jobs(db: Session, app: str) -> list[HeldJob]:
-    """It reads one row for each running job."""
+    """Of the attempts it reads only one row for each running job."""
     running = (
         "SELECT id, task, owner, attempt, started FROM fusee_job INDEXED BY fusee_job_due "
         f"WHERE {in_state(states.RUNNING)} AND app = ?"
     )
+    if not db.query(f"{running} LIMIT 1", app):
+        return []
     rows = db.query(
         f"SELECT j.id, j.task, j.owner, a.held_since, a.held_by FROM ({running}) j {db.joins} "
         "fusee_attempt a WHERE a.job = j.id AND a.number = j.attempt AND a.held_since > j.started "

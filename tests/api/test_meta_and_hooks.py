@@ -198,3 +198,26 @@ def test_adrain_runs_async_jobs_in_the_caller_s_loop(lite):
                 await sandbox.adrain(check=True)
 
     asyncio.run(main())
+
+
+def test_adrain_runs_durable_functions_and_does_not_hang_on_a_wait_for_a_job(lite):
+    child = lite.task(name="child")(lambda: fusee.current().meta["tenant"])
+
+    @lite.task
+    async def durable():
+        job = fusee.current()
+        await job.asleep("rest", "1d")
+        return [await job.await_for("go"), await job.arun("child", child.step())]
+
+    @lite.task(retry=0)
+    async def impatient():
+        return await (await child.aenqueue())
+
+    async def main():
+        jobs = [await task.using(meta={"tenant": 7}).aenqueue() for task in (durable, impatient)]
+        await lite.adrain(skip_sleeps=True, signals={"go": "yes"})
+        return jobs
+
+    first, second = asyncio.run(main())
+    assert first.result(0) == ["yes", 7]
+    assert second.result(0) == 7

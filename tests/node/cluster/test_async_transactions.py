@@ -7,7 +7,12 @@ import itertools
 from urllib.parse import urlsplit
 
 import pytest
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.ext.asyncio import (
+    AsyncSession,
+    async_scoped_session,
+    async_sessionmaker,
+    create_async_engine,
+)
 from support import sql
 
 import fusee
@@ -165,3 +170,26 @@ def test_asyncpg_s_pool_autocommit_other_tables_and_cancelling(app, database):
     app.drain()
     assert app.got == ["no transaction", "known"]
     assert sql.query(database, "SELECT count(*) FROM b.fusee_job") == [(0,)]
+
+
+@pytest.mark.databases("sqlite", "postgres", "mysql")
+def test_sqlalchemy_s_scoped_session_connection_autocommit_and_engine(app, database):
+    async def main(engine):
+        scoped = async_scoped_session(async_sessionmaker(engine), asyncio.current_task)
+        async with engine.connect() as connection:
+            for caller in scoped, connection:
+                for commit in False, True:
+                    async with transaction(caller, commit=commit):
+                        await app.echo.using(connection=caller).aenqueue(commit)
+            await scoped.remove()
+            await connection.execution_options(isolation_level="AUTOCOMMIT")
+            assert (await app.echo.using(connection=connection).aenqueue(True)).state == "ready"
+        with pytest.raises(fusee.UsageError, match="is a pool"):
+            await app.echo.using(connection=engine).aenqueue(False)
+        await engine.dispose()
+
+    drivers = DRIVERS[scheme_of(database)]
+    for driver in drivers:
+        asyncio.run(main(engine_for(database, driver)))
+    app.drain()
+    assert app.got == [True] * 3 * len(drivers)

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import asyncpg
 import psycopg
 import pytest
 from support import servers, sql
@@ -73,10 +74,17 @@ def test_names_arguments_results_and_errors_arrive_unchanged(encoded, encoding):
         async with await psycopg.AsyncConnection.connect(project.database) as connection:
             return await shop.echo.using(connection=connection).aenqueue(TEXT)
 
-    jobs.append(asyncio.run(enqueue_asynchronously()))
+    async def enqueue_on_asyncpg():
+        connection = await asyncpg.connect(project.database)
+        async with connection.transaction():
+            made = [await shop.echo.using(connection=connection).aenqueue(TEXT) for _ in range(2)]
+        await connection.close()
+        return made
+
+    jobs += [asyncio.run(enqueue_asynchronously()), *asyncio.run(enqueue_on_asyncpg())]
     project.drain(workers=1)
-    assert [note.words[1] for note in project.notes("got")] == [TEXT] * 7
-    assert [job.result(0) for job in jobs] == [TEXT] * 7
+    assert [note.words[1] for note in project.notes("got")] == [TEXT] * 9
+    assert [job.result(0) for job in jobs] == [TEXT] * 9
     with pytest.raises(JobFailed, match="送信 €"):
         failing.result(0)
 

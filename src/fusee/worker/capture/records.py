@@ -16,7 +16,7 @@ from fusee.worker.capture.streams import Stream, fields_of
 from fusee.worker.context import running
 
 _OWN = ("fusee_job", "fusee_task", "fusee_attempt")  # An `extra` must not have a record's names.
-_NO_EXTRAS = {*vars(logging.makeLogRecord({})), "message", "asctime", *_OWN}
+_NO_EXTRAS = {*vars(logging.makeLogRecord({})), "message", "asctime", "fusee", *_OWN}
 
 
 class _Formatter(logging.Formatter):

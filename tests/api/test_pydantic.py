@@ -194,6 +194,21 @@ def test_a_reader_without_the_model_gets_a_result_s_plain_json(lite):
     assert fusee.App(lite.store.address).job(job.id).result() == plain
 
 
+def test_a_batch_takes_and_gives_models(lite):
+    @lite.batch(size=2, wait="1h")
+    def greet(logins: list[Login]) -> list[Made]:
+        return [Made(tags=[login.pin.get_secret_value()[:1]]) for login in logins]
+
+    jobs = [greet.enqueue(Login(user="ada", PIN=pin)) for pin in ("a-7731", "b-7731")]
+    lite.drain()
+    results = [job.result(0) for job in jobs]
+    assert [(one.tags, one.model_fields_set) for one in results] == [
+        (["a"], {"tags"}),
+        (["b"], {"tags"}),
+    ]
+    assert "-7731" not in str(listing.listed(lite.store, listing.Filter()))
+
+
 class Hidden(BaseModel):
     shown: int = 0
     hidden: int = Field(default=0, exclude=True)

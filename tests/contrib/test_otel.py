@@ -94,3 +94,16 @@ def test_one_trace_runs_from_the_request_to_the_children_and_is_flushed(local):
         "process hang": "TimeoutError",
     }
     assert "*** has expired" in json.dumps(spans) and "tk-9020" not in json.dumps(spans)
+
+
+def test_a_batch_s_span_leads_to_each_of_its_enqueues(local):
+    shop = local.load(APP)
+    index = shop.app.batch(name="index", size=3, wait="1h")(lambda items: None)
+    for item in range(3):
+        index.enqueue(item)
+    shop.app.drain()
+    shop.provider.shutdown()
+    *sends, batch = [json.loads(note.words[1]) for note in local.notes("span")]
+    reached = [batch["parent_id"], *(link["context"]["span_id"] for link in batch["links"])]
+    assert sorted(reached) == sorted(span["context"]["span_id"] for span in sends)
+    assert batch["attributes"]["messaging.batch.message_count"] == len(sends) == 3

@@ -1,12 +1,13 @@
 """OpenTelemetry spans for each enqueue and each attempt, in the trace of whoever enqueued."""
 
+import json
 import traceback
 from collections.abc import Iterator
 from typing import Any
 from weakref import WeakSet
 
 from opentelemetry import context, propagate, trace
-from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, TracerProvider
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
 
 import fusee
 from fusee.api.app import App
@@ -66,7 +67,12 @@ class _Spans:
         parent = _carried_by(job.meta, context.Context())
         attributes = _attributes("process", job.task, job.queue)
         attributes |= {"messaging.message.id": str(job.id), "fusee.attempt": job.attempt}
-        span = self._tracer.start_span(f"process {job.task}", parent, SpanKind.CONSUMER, attributes)
+        links = []
+        if job._claim.followers:  # A batch's span is in one job's trace, and links to the others.
+            attributes["messaging.batch.message_count"] = len(job._claim.followers) + 1
+            links = [_link_to(json.loads(one.meta)) for one in job._claim.followers if one.meta]
+        name = f"process {job.task}"
+        span = self._tracer.start_span(name, parent, SpanKind.CONSUMER, attributes, links)
         token = context.attach(trace.set_span_in_context(span, parent))
         try:
             yield
@@ -82,6 +88,10 @@ class _Spans:
 def _carried_by(meta: dict[str, Any], base: context.Context | None = None) -> context.Context:
     texts = {name: value for name, value in meta.items() if isinstance(value, str)}
     return propagate.extract(texts, context.get_current() if base is None else base)
+
+
+def _link_to(meta: dict[str, Any]) -> Link:
+    return Link(trace.get_current_span(_carried_by(meta, context.Context())).get_span_context())
 
 
 def _attributes(operation: str, task: str, queue: str | None) -> dict[str, Any]:

@@ -6,8 +6,9 @@ import pytest
 
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Outcome
+from fusee.store.jobs.outcomes import BULK
 from model_test.driver import PLENTY, Driver, Stage
-from model_test.reference import Call
+from model_test.reference import MINUTE, Call
 
 pytestmark = pytest.mark.databases("sqlite", "postgres", "mysql")
 
@@ -66,3 +67,14 @@ def test_a_paused_job_gives_up_its_place_although_nobody_waits_for_it_yet(driver
     driver.enqueue_many([Call("paced", {"n": n}, {}) for n in (1, 2)], "old")
     driver.rest(PLENTY)
     assert states_of(driver) == ["ready", "running", "running"]
+
+
+@pytest.mark.databases("sqlite")
+def test_a_streak_during_which_the_clock_stepped_back_is_recorded(driver):
+    [node] = driver.nodes
+    driver.enqueue_many([Call("plain", {"n": n}, {}) for n in range(BULK)], "old")
+    driver.rest(PLENTY)
+    driver.end_in_streak(node)
+    node.results.batch.streaks[0].times[-1] -= MINUTE
+    driver.rest(PLENTY)
+    assert states_of(driver) == ["done"] * BULK

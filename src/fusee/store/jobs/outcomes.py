@@ -99,7 +99,8 @@ def record(
 
 def _record_streak(change: Change, owner: int, streak: Streak) -> None:
     """The bulk path, for jobs that ran back to back and all succeeded. It reads no row."""
-    claims, started, finished = streak.claims, streak.times[0], streak.times[-1]
+    claims, started = streak.claims, streak.times[0]
+    finished = max(started, streak.times[-1])  # The clock may have stepped back meanwhile.
     ids = [claim.id for claim in claims]
     rows: list[tuple[Any, ...]]
     columns, rows = ["id"], list(zip(ids))

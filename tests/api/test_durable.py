@@ -240,6 +240,19 @@ def test_a_waiting_run_is_not_overlapped(app, overlap):
     assert app.jobs("blocked") == []
 
 
+def test_stop_at_ends_a_waiting_run(lite):
+    in_an_hour = f"{datetime.now(UTC) + timedelta(hours=1):%H:%M}"
+    lite.schedule(cron="0 0 1 1 *", name="crawl", stop_at=in_an_hour, timezone="UTC")(
+        lambda: fusee.current().wait_for("never")
+    )
+    lite.drain()
+    run = lite.schedules["crawl"].trigger()
+    lite.drain()
+    lite.store.advance_clock(2 * HOUR)
+    lite.drain()
+    assert (run.state, run.error) == ("cancelled", "stopped: its schedule's stop_at has come")
+
+
 def test_a_deploy_may_add_remove_and_reorder_steps(lite):
     done = []
 

@@ -21,6 +21,8 @@ from fusee.model import states
 from fusee.model.declarations.tasks import JobRules
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Attempt, Outcome, Streak
+from fusee.model.jobs.steps import StepKind
+from fusee.model.nodes.messages import JobRequest, OpenWait
 from fusee.model.states import EndReason, Transition, WaitReason
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.results import Results
@@ -29,11 +31,12 @@ from fusee.node.turns import Turns
 from fusee.store import nodes, tallies
 from fusee.store.database import Database
 from fusee.store.db import schema
-from fusee.store.jobs import pruning
+from fusee.store.jobs import pruning, requests
 from fusee.store.schedules import runs, schedule_rows
 from fusee.timing import moments
 from fusee.worker.calls import Calls
 from fusee.worker.context import RunningJob
+from fusee.worker.requests import encode_body
 from model_test import invariants, program
 from model_test.invariants import Row, Transaction, require
 from model_test.reference import MINUTE, SECOND, Node, Reference
@@ -368,8 +371,31 @@ class Driver:
         self.tell("job", job, "ends its attempt as", outcome.kind)
         node.report(job, outcome, self.reference.now)
 
+    def begin_wait(self, node, job_id, reason):
+        """As a function does: it asks its node to store the wait, and then unwinds."""
+        self.tell("job", job_id, "waits for a", reason.name.lower())
+        job, now, name = self.reference.jobs[job_id], self.reference.now, str(self.reference.now)
+        if reason is WaitReason.SLEEP:
+            wait = OpenWait(StepKind.SLEEP, name, now, duration=5 * MINUTE)
+            job.wakes = now + wait.duration
+        else:
+            wait = OpenWait(StepKind.SIGNAL, name, now, signals=[name])
+            job.signal = name
+        job.has_steps = True
+        request = JobRequest(0, job_id, node.running[job_id].attempt, 0, 1, encode_body(wait))
+        node.member.change(lambda change: requests.store(change, node.member.id, [request]))
+        node.report(job_id, Outcome(kinds.WAITING, wait_reason=reason, waits=[now]), now)
+
+    def signal(self, job):
+        self.tell("job", job.id, "is signalled")
+        self.operator.signal(job.signal)
+        job.signal = None
+        self._observe(())
+
     def end_in_streak(self, node):
-        if jobs := [claim.id for claim in node.running.values() if not claim.schedule]:
+        if jobs := [
+            claim.id for claim in node.running.values() if not (claim.schedule or claim.resumes)
+        ]:
             self.tell("jobs", jobs, "succeed in a streak")
             node.report_streak(jobs, self.reference.now)
 
@@ -513,7 +539,9 @@ class Driver:
     def reschedule(self, job_id, minutes):
         self.tell("job", job_id, "is put off by", minutes, "minutes")
         fusee.Job(self.operator, job_id).reschedule(minutes * 60)
-        self.reference.jobs[job_id].wait(WaitReason.DELAY, self.reference.now, minutes * MINUTE)
+        is_asleep = self.rows[job_id].wait_reason is WaitReason.SLEEP
+        reason = WaitReason.SLEEP if is_asleep else WaitReason.DELAY
+        self.reference.jobs[job_id].wait(reason, self.reference.now, minutes * MINUTE)
         self._observe(_WAITS)
 
     def set_paused(self, queue, *, paused):
@@ -610,6 +638,8 @@ class Driver:
                 job for job in reference.jobs.values() if job.may_hold_order or job.holds_order
             ]:
                 self.cancel(job.id)
+            for job in [job for job in reference.unfinished() if job.signal]:
+                self.signal(job)
             self.tick()
             self.rest(PLENTY)
             if not reference.unfinished():

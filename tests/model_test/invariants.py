@@ -99,7 +99,12 @@ def _follow_outcomes(reference, change):
     for job_id, outcome in change.reported.items():
         job = reference.jobs[job_id]
         reference.attempt_ended(job, outcome)
-        if job.slot is not None and outcome.kind not in (kinds.RETURNED, kinds.SKIPPED):
+        goes_on = outcome.kind == kinds.WAITING and not job.stop
+        if (
+            job.slot is not None
+            and outcome.kind not in (kinds.RETURNED, kinds.SKIPPED)
+            and not goes_on
+        ):
             last_runs.setdefault(job.task, set()).add(job_id)
     for name, runs in last_runs.items():
         reference.schedules[name].last_runs = runs
@@ -145,7 +150,7 @@ def _check_run(reference, change, row):
     require(is_its_time and schedule.served < slot <= reference.now, "one run a time", row)
     earlier = [run for run in reference.runs_of(name) if not change.after[run.id].end_reason]
     if overlap == "wait":
-        earlier = [run for run in earlier if not run.claim]
+        earlier = [run for run in earlier if not (run.claim or run.resumes)]
     require(overlap in ("allow", "replace") or not earlier, "overlap", row, *earlier)
 
 
@@ -165,7 +170,9 @@ def _follow_duplicates(reference, change):
     for job, row in jobs:
         if row.end_reason is EndReason.REPLACED:
             heir = reference.jobs[row.replaced_by]
-            is_true = heir in reference.duplicates_of(job) and not (job.claim or heir.claim)
+            is_true = heir in reference.duplicates_of(job) and not (
+                job.claim or heir.claim or job.has_steps
+            )
             require(is_true, "true end reason", row, job, heir)
             heir.expires = max(heir.expires, job.expires)
 

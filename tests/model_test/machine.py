@@ -270,6 +270,15 @@ class History(RuleBasedStateMachine):
         self.driver.end_attempt(node, job, outcome)
 
     @step(_has_running)
+    def wait_or_signal(self):
+        waiting = [job for job in self.driver.reference.unfinished() if job.signal]
+        if waiting and self._one_in(2):
+            self.driver.signal(self.pick(waiting))
+        else:
+            reason = self.pick([states.WaitReason.SLEEP, states.WaitReason.SIGNAL])
+            self.driver.begin_wait(*self._running_job(), reason)
+
+    @step(_has_running)
     def hand_back(self):
         self.driver.end_attempt(*self._running_job(), self.pick(_HAND_BACKS))
 
@@ -346,6 +355,9 @@ class History(RuleBasedStateMachine):
     @step(_has_jobs)
     def cancel_or_reschedule(self):
         idle = [job for job in self._recent_jobs(*states.IDLE) if self.driver.rows[job].is_admitted]
+        idle = [
+            job for job in idle if self.driver.rows[job].wait_reason != states.WaitReason.SIGNAL
+        ]
         if idle and self._one_in(4):
             self.driver.reschedule(self.pick(idle), self.pick([0, 5]))
         elif jobs := self._recent_jobs():

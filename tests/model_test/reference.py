@@ -24,6 +24,7 @@ CRASHES = 3  # after which a job fails
 DEATHS = 3  # of nodes, after which their jobs start one by one
 START_ALLOWANCE = SECOND  # a start may count against its rate for this much longer than the period
 
+_EXCLUSIVE = ("skip", "wait", "replace")
 _FINAL = {
     kinds.DONE: EndReason.SUCCEEDED,
     kinds.SKIPPED: EndReason.SKIPPED,
@@ -92,6 +93,10 @@ class Job:
     has_key: bool = False  # the store has worked out its unique key
     takes_calls: bool = True  # a further call with its unique key must be merged into it
     has_seen_step_back: bool = False
+    resumes: bool = False  # its attempt goes on after a durable wait
+    has_steps: bool = False
+    signal: str | None = None  # that it waits for
+    wakes: int = 0  # from its latest sleep
     last_call: int = 0  # the id of the latest call that it has taken the arguments of
     holds_order: bool = False  # it has failed for good in a strict order
     may_hold_order: bool = False  # the same, but it may never have joined that order
@@ -195,7 +200,19 @@ class Reference:
         return [job for job, own in gates.items() if own and own.shared == gate.shared]
 
     def running_at(self, gate):
-        return [job for job in self.at_gate(gate) if job.claim and job.claim.holds_places]
+        return [job for job in self.at_gate(gate) if self._is_under_way(job)]
+
+    def _is_under_way(self, job):
+        """A waiting job holds no place under a limit, but no run of its schedule overlaps it."""
+        if job.claim:
+            return job.claim.holds_places
+        return self.is_waiting(job) and self.task_options(job.task).get("overlap") in _EXCLUSIVE
+
+    def is_waiting(self, job):
+        """In a durable wait that is not over."""
+        return job.resumes and (
+            job.signal or (job.waits_for is WaitReason.SLEEP and job.due > self.now)
+        )
 
     def starts_at(self, gate):
         return [start for start in self.starts if start.gate.shared == gate.shared]
@@ -213,7 +230,12 @@ class Reference:
     def room_in(self, name, counts):
         """`counts` says of a start and its rate's period whether that start still counts."""
         numbers = self.resources.get(name, {"limit": 1}) | self.resource_edits.get(name, {})
-        running = [job for job in self.users_of(name) if job.claim and job.claim.holds_places]
+        running = [
+            job
+            for job in self.users_of(name)
+            if self._is_under_way(job)
+            and (job.claim or name == self.task_options(job.task).get("group"))
+        ]
         room = inf if numbers["limit"] is None else numbers["limit"] - len(running)
         if "rate" not in numbers:
             return room
@@ -434,7 +456,7 @@ class Reference:
         job.stops_at = self.stop_time(job)
         used = () if follows else self.resources_of(job)
         job.claim = Claim(node.id, self.now, start_by, gate, keys_only, used, follows)
-        job.attempts += 1
+        job.attempts += not job.resumes
         if keys_only:
             return
         job.due, job.waiting_since, job.has_started = 0, None, True
@@ -452,6 +474,11 @@ class Reference:
         if kind in kinds.NOT_STARTED:
             self._hand_back(job, claim, outcome)
             return
+        job.resumes = kind == kinds.WAITING
+        if job.resumes:
+            self._suspend(job, outcome.wait_reason)
+            return
+        job.signal = None
         if self.option(job, "at_most_once"):
             job.verdicts.add(EndReason.NOT_REPEATED)
         if kind in (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED):
@@ -472,9 +499,15 @@ class Reference:
             job.possible_crashes += 1
             job.deaths += 1
 
+    def _suspend(self, job, reason):
+        job.crashes = job.possible_crashes = job.deaths = 0
+        job.expires, job.waits_for = inf, reason
+        if reason is WaitReason.SLEEP:
+            job.due, job.waiting_since = job.wakes, self.now if job.wakes > self.now else None
+
     def _hand_back(self, job, claim, outcome):
         """It costs the job nothing."""
-        job.attempts -= 1
+        job.attempts -= not job.resumes
         if claim in self.starts:
             self.starts.remove(claim)
         self.resource_starts.pop(claim, None)
@@ -497,6 +530,7 @@ class Reference:
         """It has all its retries again, and no expiry."""
         job = Job(old.id, old.call, self.now, self.now, needs=old.needs, slot=old.slot)
         job.attempts, job.by_hand, job.is_unseen = old.attempts, True, old.is_unseen
+        job.has_steps = old.has_steps
         if keep_time:
             job.due = old.due
         self.jobs[job.id] = job
@@ -562,7 +596,7 @@ class Reference:
     def run_failed(self, name):
         if self.task_options(name)["on_error"] == "halt" and not self.schedules[name].is_halted:
             self.schedules[name].is_halted = True
-            waiting = [run for run in self.runs_of(name) if not run.claim]
+            waiting = [run for run in self.runs_of(name) if not (run.claim or run.resumes)]
             self.tell_to_end(waiting, EndReason.WITHDRAWN)
 
     def add_run(self, job_id, name, slot, *, by_hand):
@@ -597,7 +631,8 @@ class Reference:
         return job.slot is not None and not job.by_hand
 
     def latest_start(self, job):
-        return job.slot + self.option(job, "max_late", inf) * SECOND if self.is_bound(job) else inf
+        is_bound = self.is_bound(job) and not job.resumes
+        return job.slot + self.option(job, "max_late", inf) * SECOND if is_bound else inf
 
     def _next_stop(self, name, moment):
         if (text := self.task_options(name).get("stop_at")) is None:
@@ -638,7 +673,9 @@ class Reference:
             case WaitReason.DEPENDENCIES:
                 return not job.is_released and not self.has_broken_need(job)
             case WaitReason.DUPLICATE_RUNNING:
-                return any(other.claim for other in self.duplicates_of(job))
+                return any(other.claim or other.has_steps for other in self.duplicates_of(job))
+            case WaitReason.SIGNAL:
+                return job.signal is not None
             case WaitReason.GATE:
                 placed = {one for one in rows if rows[one].wait_reason is WaitReason.RESOURCE}
                 return self._is_full(self.gate_of(job), ready | placed)
@@ -683,6 +720,7 @@ class Reference:
             "delay": job.due <= self.now,
             "expiry": self.now < job.expires and start_by <= job.expires,
             "dependency order": job.is_released,
+            "signal": job.signal is None,
             "uniqueness": not any(
                 other.claim and not other.claim.keys_only for other in self.duplicates_of(job)
             ),

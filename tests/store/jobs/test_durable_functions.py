@@ -71,6 +71,29 @@ def test_every_kind_of_task_resumes_after_its_node_is_killed(project, cli_of, co
     assert len(project.notes("label")) == 6
 
 
+def test_the_jobs_behind_a_waiting_one_keep_no_draining_node_alive(project):
+    shop = project.load("""
+        def wait():
+            note("began", fusee.current().id)
+            fusee.current().wait_for("go")
+
+        ordered = app.task(name="ordered", ordered=True)(wait)
+        latest = app.task(name="latest", unique=True, unique_until="started")(wait)
+        for name in "dump", "vacuum":
+            app.schedule(cron="0 0 1 1 *", name=name, group="disk", overlap="wait")(wait)
+    """)
+    shop.app.drain()
+    jobs = []
+    for name in "dump", "vacuum":
+        jobs += [shop.ordered.enqueue(), shop.latest.enqueue(), shop.app.schedules[name].trigger()]
+        project.drain()
+    assert {note.words[1] for note in project.notes("began")} == {job.id for job in jobs[:3]}
+    assert [job.state for job in jobs] == ["blocked"] * 6
+    shop.app.signal("go")
+    project.drain()
+    assert [job.state for job in jobs] == ["done"] * 6
+
+
 def test_show_and_why_give_the_steps_and_the_wait(local, cli_of):
     shop, cli = local.load(_ORDER), cli_of(local)
     job = shop.plain.enqueue(7)

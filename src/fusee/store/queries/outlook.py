@@ -124,7 +124,11 @@ def under_way(db: Session, app: str, now: int) -> UnderWay:
     # These wait for a job that is either counted itself, or is in a durable wait.
     behind_other = f"{WaitReason.DUPLICATE_RUNNING:d}, {WaitReason.OVERLAP:d}, {WaitReason.ORDER:d}"
     for_long = f"wait_reason IN ({WaitReason.SIGNAL:d}, {behind_other})"
-    behind_waiting_run = "EXISTS (SELECT 1 FROM fusee_wait w WHERE w.gate = fusee_job.gate)"
+    is_in_group = f"wait_reason = {WaitReason.RESOURCE:d} AND schedule IS NOT NULL"
+    behind_waiting_run = (
+        "EXISTS (SELECT 1 FROM fusee_wait w WHERE w.gate = fusee_job.gate) "
+        f"OR ({is_in_group} AND EXISTS (SELECT 1 FROM fusee_wait WHERE gate >= 0))"
+    )
     stays = f"({for_others} OR {for_long} OR {behind_waiting_run})"
     active = lanes(f"{jobs} AND {in_state(states.RUNNING)}", app)
     blocked = lanes(f"{jobs} AND {in_state(states.BLOCKED)} AND NOT {stays}", app)

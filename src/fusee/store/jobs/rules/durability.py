@@ -37,7 +37,8 @@ class Durability(Rule):
         resumed = [attempt for attempt in attempts if attempt.claim.resumes]
         began = attempt_rows.before_wait(self.db, [attempt.claim for attempt in resumed], "started")
         for attempt in resumed:
-            attempt.started = began.get(attempt.claim.id, attempt.started)
+            if attempt.started and attempt.claim.id in began:  # The clock may have stepped back.
+                attempt.started = min(began[attempt.claim.id], attempt.started)
         for attempt in attempts:
             if attempt.outcome and (key := attempt.outcome.failed_step) is not None:
                 steps.set_status(self.db, attempt.claim.id, key, StepStatus.FATAL)

@@ -33,7 +33,7 @@ def produce(rng, ticket):
         (8, lambda: w.parent.enqueue(ticket, seconds)),
         (8, lambda: w.awaiting_parent.enqueue(ticket, seconds)),
         (8, lambda: w.placed.using(hosts=w.HOSTS[key]).enqueue(ticket, seconds, w.HOSTS[key])),
-        (12, lambda: w.durable.enqueue(ticket, seconds, fails=key == 0)),
+        (12, lambda: w.durable.enqueue(ticket, seconds, key == 0)),
         (5, lambda: w.flaky.enqueue(ticket)),
         (1, lambda: w.poison.enqueue(ticket)),
         (10, lambda: w.limited.enqueue(ticket, seconds)),

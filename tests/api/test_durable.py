@@ -395,6 +395,21 @@ def test_a_mistake_that_no_retry_would_mend_fails_at_once(lite, monkeypatch, use
     assert message in job.error
 
 
+def test_a_job_that_has_failed_once_and_now_waits_is_not_retrying():
+    app = fusee.App()
+
+    @app.task(name="work", retry=fusee.Fixed(0))
+    def work():
+        job = fusee.current()
+        job.step("flaky", lambda: 1 / (job.attempt - 1))
+        job.sleep("nap", "1d")
+
+    with Sandbox(app) as sandbox:
+        job = work.enqueue()
+        sandbox.drain(check=True)
+        assert (job.state, job.attempts, app.jobs(retrying=True)) == ("scheduled", 2, [])
+
+
 def test_a_week_passes_in_a_sandbox():
     app = fusee.App()
 

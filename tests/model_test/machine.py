@@ -274,9 +274,11 @@ class History(RuleBasedStateMachine):
         waiting = [job for job in self.driver.reference.unfinished() if job.signal]
         if waiting and self._one_in(2):
             self.driver.signal(self.pick(waiting))
-        else:
+            return
+        node, job = self._running_job()
+        if not program.is_batch(self.driver.rows[job].task):  # a batch has no steps
             reason = self.pick([states.WaitReason.SLEEP, states.WaitReason.SIGNAL])
-            self.driver.begin_wait(*self._running_job(), reason)
+            self.driver.begin_wait(node, job, reason)
 
     @step(_has_running)
     def hand_back(self):

@@ -192,7 +192,8 @@ class RunningJob:
                 raise UsageError("A process that a job has forked cannot take the job's steps.")
             ask, ask_async = partial(requester.store, self), partial(requester.store_async, self)
             # Two of the job's threads may have come this far.
-            vars(self).setdefault("_durable", DurableCalls(self._claim, ask, ask_async))
+            calls = DurableCalls(self._claim, ask, ask_async, lambda: self._asked_to_stop)
+            vars(self).setdefault("_durable", calls)
         return cast("DurableCalls", self._durable)
 
     @cached_property

@@ -152,6 +152,35 @@ def test_on_failure_follows_a_timeout_and_crashes_but_no_cancel(local):
     assert handled == [[hung.id, ["before"]], [crashed.id, []]]
 
 
+def test_a_step_in_finally_is_passed_over_when_a_timeout_cuts_the_function_short(local):
+    shop = local.load("""
+        options = {"timeout": 1, "retry": fusee.Fixed(0, retries=5)}
+
+        def rent():
+            job = fusee.current()
+            try:
+                while job.attempt == 1:
+                    time.sleep(0.01)
+            finally:
+                job.step("delete", note, "deleted", job.attempt)
+
+        plain = app.task(name="plain", **options)(rent)
+        threaded = app.task(name="threaded", threaded=True, **options)(rent)
+
+        @app.task(**options)
+        async def awaiting():
+            job = fusee.current()
+            try:
+                await asyncio.sleep(60 if job.attempt == 1 else 0)
+            finally:
+                await job.astep("delete", note, "deleted", job.attempt)
+    """)
+    for task in shop.plain, shop.threaded, shop.awaiting:
+        task.enqueue()
+    local.drain(workers=3)
+    assert [note.words[1] > 1 for note in local.notes("deleted")] == [True] * 3
+
+
 def test_a_signal_and_a_cancel_reach_more_jobs_than_one_turn_takes(local, monkeypatch):
     for module in "signals", "children":
         monkeypatch.setattr(f"fusee.store.jobs.durable.{module}.BATCH", 3)

@@ -34,7 +34,8 @@ def latest(db: Session, app: str, task: str | None = None, since: int = 0) -> La
     # A job that is running again began its attempt after the failure, which is as near as it knows.
     retrying = db.query(
         f"SELECT id, task, COALESCE(started, created), {error} FROM fusee_job NOT INDEXED "
-        f"WHERE failures > 0 AND {ordinary}{where} ORDER BY id DESC LIMIT {MOST_JOBS}",
+        f"WHERE {job_queries.IS_RETRYING} AND {ordinary}{where} "
+        f"ORDER BY id DESC LIMIT {MOST_JOBS}",
         *values,
     )
     failed = db.query(

@@ -21,6 +21,9 @@ from fusee.timing.typed import shown
 
 STATE_BY_NAME = {name: state for state, name in states.NAMES.items()}
 STATE_NAMES = list(STATE_BY_NAME)
+IS_RETRYING = (
+    "failures > 0 AND resumes IS NULL"  # One that has come to a durable wait has moved on.
+)
 _PREVIEW = 200
 _ALL = 1 << 62
 _BY_TASK = "INDEXED BY fusee_history_task"
@@ -169,7 +172,7 @@ def conditions(db: Session, table: str, app: str, wanted: Filter) -> tuple[str, 
     elif wanted.task is None and wanted.queue != ALERTS_QUEUE:
         sql += f" AND NOT {IS_INTERNAL}"
     if wanted.retrying:
-        sql += " AND failures > 0" if table == "fusee_job" else " AND 1 = 0"
+        sql += f" AND {IS_RETRYING}" if table == "fusee_job" else " AND 1 = 0"
     return sql, values
 
 

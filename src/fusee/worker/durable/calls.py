@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from fusee.errors import JobFailed, SignalTimeout
 from fusee.model.calls.awaiting import is_pending
 from fusee.model.declarations.tasks import job_options
 from fusee.model.jobs.outcome import Claim
+from fusee.model.jobs.raises import Terminated
 from fusee.model.jobs.steps import StepKind, StepStatus, StoredStep
 from fusee.model.nodes.messages import OpenWait, ReadSteps, RequestBody, SaveStep
 from fusee.model.options import check_name
@@ -37,6 +39,7 @@ class DurableCalls:
         claim: Claim,
         ask: Callable[[RequestBody], Any],
         ask_async: Callable[[RequestBody], Awaitable[Any]],
+        is_told_to_end: Callable[[], bool],
     ) -> None:
         if claim.schedule and is_loop(job_options({}, claim.options)):
             raise StepError(
@@ -45,6 +48,7 @@ class DurableCalls:
             )
         self._job = claim.id
         self._ask = ask
+        self._is_told_to_end = is_told_to_end
         self._ask_async = ask_async
         self.replay = Replay()
         if claim.steps is not None or (claim.attempt == 1 and not claim.resumes):
@@ -59,6 +63,13 @@ class DurableCalls:
     async def _load_async(self) -> None:
         if not self.replay.is_loaded:
             self.replay.load(msgspec.convert(await self._ask_async(ReadSteps()), list[StoredStep]))
+
+    def _go_on_unwinding(self) -> None:
+        """A step in a `finally` must not run at a shutdown or a timeout, since the job goes on."""
+        error = sys.exception()
+        is_cancel = error and not isinstance(error, Exception) and self._is_told_to_end()
+        if error and (isinstance(error, Terminated) or is_cancel):
+            raise error
 
     # Steps.
 
@@ -95,6 +106,7 @@ class DurableCalls:
 
     def _begin_step(self, name: str, function: object) -> tuple[int, Any]:
         check_name(name, "The step's name")
+        self._go_on_unwinding()
         if not callable(function):
             _close(function)
             raise StepError(
@@ -140,6 +152,7 @@ class DurableCalls:
 
     def _begin_wait(self, request: OpenWait) -> StoredStep | None:
         """The stored step, if the wait is over. Otherwise the request is ready to be sent."""
+        self._go_on_unwinding()
         if (inside := _inside.get()) and inside[0] == self._job:
             raise StepError(
                 f"The step {inside[1]!r} waits, so its work before the wait would be done again. "

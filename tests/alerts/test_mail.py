@@ -56,7 +56,7 @@ def test_one_setting_mails_failures_and_recoveries_whatever_else_a_schedule_has(
 
     assert listed() == sorted([*commands, "pager"] * 2)
     assert listed("--internal") == ["fusee.alert."] * 4
-    assert len(listed("--queue=fusee-alerts")) == 6
+    assert len(listed("--queue=fusee-alerts")) == 6 and "fusee-alerts" not in cli("queues")
 
 
 def test_output_is_mailed_whole_although_less_of_it_is_kept(local, cli, sendmail):

@@ -61,6 +61,15 @@ def test_a_password_stays_out_of_the_unit(cli, tmp_path):
     assert (secrets.read_text(), os.stat(secrets).st_mode & 0o077) == (f"FUSEE_DB={URL}\n", 0)
 
 
+@linux
+def test_a_service_on_a_server_keeps_a_pid_file_by_which_it_can_be_restarted(cli, tmp_path):
+    cli("--db", URL, "daemon", "install", "--user=daemon", "--dir", tmp_path)
+    path = tmp_path / "fusee.service"
+    assert path.name not in cli.run(need("systemd-analyze"), "verify", "--man=no", path)
+    unit = settings(path.read_text())
+    assert f"--pidfile=/var/lib/{unit['StateDirectory']}/daemon.pid" in unit["ExecStart"]
+
+
 def test_the_launchd_and_windows_files_parse_and_carry_the_command(cli, tmp_path):
     for kind in ("launchd", "windows"):
         cli("--db", "a&b <c>.db", "daemon", "install", "--format", kind, "--dir", tmp_path)

@@ -123,7 +123,9 @@ def test_a_start_that_hangs_gives_way_to_the_next_restart_and_to_a_stop(local, c
 def test_a_restart_follows_a_switched_link_and_may_move_to_another_database(cli, tmp_path):
     for release in "1", "2":
         (tmp_path / release).mkdir()
-        (tmp_path / release / "fusee.toml").write_text(f'database = "../{release}.db"')
+    (tmp_path / "1" / ".env").write_text("FUSEE_DB=../1.db\nFUSEE_HOST=old")
+    (tmp_path / "1" / "fusee.toml").write_text('env_file = ".env"')
+    (tmp_path / "2" / "fusee.toml").write_text('database = "../2.db"')
     cli.folder = tmp_path / "current"
     cli.folder.symlink_to("1")
     env = {"PWD": str(cli.folder)}
@@ -132,6 +134,7 @@ def test_a_restart_follows_a_switched_link_and_may_move_to_another_database(cli,
     cli.folder.symlink_to("2")
     assert "2.db.log" in cli("daemon", "restart", env=env)
     assert [path.name for path in tmp_path.glob("*.pid")] == ["2.db.pid"]
+    assert json.loads(cli("nodes", "--json"))[0]["host"] != "old"
     cli("daemon", "stop", env=env)
 
 

@@ -5,6 +5,7 @@ import pytest
 from fusee.model.declarations.tasks import TaskSpec
 from fusee.model.jobs import gates
 from fusee.model.jobs.outcome import Claim
+from fusee.store import nodes
 from fusee.store.catalog import StartRules
 from fusee.store.jobs import barriers, control, rates
 from fusee.store.jobs.rules.uniqueness import Uniqueness
@@ -105,3 +106,8 @@ def test_a_call_joins_a_duplicate_that_started_before_its_commit(monkeypatch, br
 
     monkeypatch.setattr(Uniqueness, "_stands_for", whenever_it_started)
     assert broken_promise("duplicates") == "a merge loses no work"
+
+
+def test_a_replaced_node_s_declarations_still_count(monkeypatch, broken_promise):
+    monkeypatch.setattr(nodes, "withdraw", lambda change, owner, info: None)
+    assert broken_promise("deploys")

@@ -1,6 +1,7 @@
 """Enqueues the mail with the daily report. The app's row makes it once, over all nodes."""
 
 import sys
+from typing import TYPE_CHECKING
 
 from fusee.alerts import outbox
 from fusee.alerts.checks import NEVER, Result
@@ -12,7 +13,9 @@ from fusee.node.cluster.membership import Membership
 from fusee.store import reports
 from fusee.store.jobs.change import Change
 from fusee.timing.moments import DAY, SECOND, from_micros
-from fusee.timing.rule import Rule
+
+if TYPE_CHECKING:
+    from fusee.timing.rule import Rule
 
 DATABASE, APP = "FUSEE_REPORT_DB", "FUSEE_REPORT_APP"
 # Nodes whose zones or settings differ must not each send one. A clock change shortens a day.
@@ -32,6 +35,8 @@ class DailyReport:
         self._task = self._rule = None
         if not mail.report_mail:
             return []
+        from fusee.timing.rule import Rule
+
         hour, _, minute = (mail.report_at or DEFAULT_REPORT_TIME).partition(":")
         zone = {"timezone": mail.timezone} if mail.timezone else {}
         self._rule = Rule.from_data({"cron": f"{int(minute)} {int(hour)} * * *", **zone})

@@ -78,6 +78,7 @@ COMMANDS = {name: path for section in _SECTIONS.values() for name, path in secti
 _WORK_WITHOUT_APP = (
     *("stop", "off", "on", "pause", "resume", "cancel", "retry", "trigger"),
     *("status", "why", "logs", "jobs", "show", "queues", "nodes", "hosts", "changes", "report"),
+    *("failures", "resources"),
 )
 
 

@@ -43,6 +43,7 @@ class Origin(NamedTuple):
 
     invocation: Invocation
     folder: str  # It is kept by the name that led there, which a deploy may point elsewhere.
+    environment: dict[str, str]  # It has nothing from an env file, which may have changed since.
     is_detached: bool
 
     @property
@@ -67,7 +68,7 @@ class Successor:
         self.report: StartReport | None = None
         self.is_answered = False
         # systemd's watchdog is meant for whichever process is the main one.
-        env = {name: text for name, text in os.environ.items() if name != "WATCHDOG_PID"}
+        env = {name: text for name, text in origin.environment.items() if name != "WATCHDOG_PID"}
         env |= {
             _VARIABLE: pidfile,
             "PWD": folder,

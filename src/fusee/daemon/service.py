@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import traceback
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -45,7 +46,7 @@ def serve(provide: Program | Callable[[], Program], **options: Any) -> None:
         return
     # The code that a restart finds need not have the tasks that this code has.
     again = Invocation.of(program and replace(program, expects=frozenset()), plain)
-    origin = Origin(again, paths.here(), is_detached=hosting.detach)
+    origin = Origin(again, paths.here(), dict(os.environ), is_detached=hosting.detach)
     _Service(provide if callable(provide) else lambda: provide, settings, hosting, origin).run()
 
 

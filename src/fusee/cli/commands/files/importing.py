@@ -25,7 +25,15 @@ if TYPE_CHECKING:
     from fusee.config.toml.toml_file import TomlFile
 
 _MAX_SECTION_LINES = 50
-_NOT_IMPORTED: list[str] = ["database", "name", "durability", "app"]
+_NOT_IMPORTED: list[str] = [
+    "database",
+    "name",
+    "durability",
+    "app",
+    "report_mail",
+    "report_at",
+    "smtp",
+]
 _COLUMNS: dict[str, Any] = {
     "LINE": "line",
     "NAME": "name",

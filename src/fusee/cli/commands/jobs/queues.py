@@ -6,6 +6,13 @@ from fusee.admin.listings import queues as admin
 from fusee.admin.listings.records import Record
 from fusee.cli import formats, output, tables
 from fusee.cli.context import Context, pass_context
+from fusee.model.jobs.lanes import ALERTS_QUEUE
+
+
+def _is_worth_a_row(queue: Record) -> bool:
+    """The queue of Fusee's own deliveries is, only while any of them waits or has failed."""
+    counts = ("ready", "scheduled", "blocked", "failed_last_hour")
+    return queue["name"] != ALERTS_QUEUE or any(queue[count] for count in counts)
 
 
 def _name(queue: Record) -> str:
@@ -34,7 +41,7 @@ _QUEUE_COLUMNS: tables.Columns = {
 @pass_context
 def queues(context: Context, as_json: bool) -> None:
     """Count each queue's jobs. WAIT is how long its first ready job has waited."""
-    found = admin.listed(context.database())
+    found = [queue for queue in admin.listed(context.database()) if _is_worth_a_row(queue)]
     tables.listing(
         found, _QUEUE_COLUMNS, as_json=as_json, empty="No queue has had a job in the last hour."
     )

@@ -9,7 +9,7 @@ from fusee.timing.since import Since
 
 
 @click.command()
-@flags.since("When the period begins. Default: 24h ago.", default=admin_report.DEFAULT_PERIOD)
+@flags.since("When the period begins; by default 24h ago.", default=admin_report.DEFAULT_PERIOD)
 @flags.flag("host", "NAME", "Only what ran on this host.")
 @output.json_option
 @pass_context

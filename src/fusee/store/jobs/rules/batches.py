@@ -66,9 +66,10 @@ class Batches(Rule):
         )
         for rule in self.change.rules if gates else ():
             rule.on_todos([Todo(TodoKind.OPEN_GATE, gate) for gate in gates])
-        for terms, own in self.change.by_terms(claims):
-            if terms.resources and self.change.catalog.known[own[0].task].batch:
-                self._leave_resources_to_leaders(own)
+        known, groups = self.change.catalog.known, self.change.by_terms(claims)
+        using = [claim for terms, own in groups if terms.resources for claim in own]
+        if items := [claim for claim in using if known[claim.task].batch]:
+            self._leave_resources_to_leaders(items)
 
     def _leave_resources_to_leaders(self, items: Sequence[Claim]) -> None:
         followers = [one for item in items for one in item.followers or ()]

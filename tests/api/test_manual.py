@@ -17,7 +17,17 @@ def python(folder, *words):
 
 
 @pytest.mark.parametrize(
-    "page", ["queue", "workflows", "durable", "flow-control", "objects", "services", "from-celery"]
+    "page",
+    [
+        "queue",
+        "workflows",
+        "durable",
+        "pipelines",
+        "flow-control",
+        "objects",
+        "services",
+        "from-celery",
+    ],
 )
 def test_a_page_s_examples_run_from_top_to_bottom(tmp_path, page):
     code = examples(page)[""]

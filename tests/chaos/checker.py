@@ -85,6 +85,7 @@ def _ticket(job):
     if job.task in ("mourner", "signaller_again", "debounced"):  # their argument is no ticket
         return None
     args = json.loads(job.args or "{}")
+    args = args.get("*", args) if isinstance(args, dict) else args
     return args.get("ticket", args.get("item")) if isinstance(args, dict) else args[0]
 
 

@@ -73,3 +73,15 @@ def test_a_run_whose_node_dies_between_steps_loses_nothing(site):
     node.end([run], kinds.LOST)
     assert [claim.task for claim in advance(node)] == ["pack"]
     assert site.app.job(run.id).attempts == 1
+
+
+def test_a_run_may_end_earlier_on_the_clock_than_it_began(one_site):
+    declare(one_site.app)
+    node = one_site.start("db1", "disk")
+    run = one_site.app.schedules["nightly"].trigger()
+    steps = advance(node)
+    one_site.app.store.advance_clock(-600_000_000)
+    while steps:
+        node.end(steps)
+        steps = advance(node)
+    assert run.state == "done"

@@ -166,7 +166,8 @@ def _count(change: Change, settled: list[Settled]) -> None:
     for attempt, outcome, after in settled:
         claim, started, finished = attempt.claim, attempt.started or 0, attempt.finished or 0
         if after.end_reason or outcome.kind in _FAULTS:
-            ran, waited = finished - started, max(0, started - claim.due)
+            # The clock may have stepped back while the attempt was in a durable wait.
+            ran, waited = max(0, finished - started), max(0, started - claim.due)
             change.tallies.count(claim.task, claim.queue, after.state, 1, ran, waited)
         if after.state == states.FAILED and claim.schedule is None:
             change.failures[claim.task] = Failure(claim.id, after.error or "")

@@ -236,7 +236,9 @@ class World:
         [answer] = self.store.change(lambda change: requests.store(change, owner, [request]))
         step = encode_body(SaveStep(1, "late", 0, 0, "null"))
         lone = msgspec.structs.replace(request, body=step)
-        is_stored = self.store.read(lambda db: requests.store_if_step(db, owner, self.now, lone))
+        is_stored = any(
+            requests.store_if_steps(self.store, owner, self.now, [lone] * count) for count in (1, 2)
+        )
         is_fenced = isinstance(answer, NotRunning) and not is_stored
         require(is_fenced, "a worker that has lost its claim records nothing", request.job)
 

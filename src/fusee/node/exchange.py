@@ -49,8 +49,9 @@ class Exchange:
         self.turns = Turns(member, settings, results, monitor.learn)
         self._told_no_worker: str | None = None
         self.was_reaped = False
-        self._whole_turn_due = 0  # on the slice clock
+        self._whole_turn_due = 0  # on the slice clock; 0 unless the last step went well
         self._clock_offset = 0
+        self._has_answered = False  # in its last whole turn, or since
         self._acquit: list[int] = []  # the jobs that it held when it was taken for dead
 
     def step(self) -> float:
@@ -93,26 +94,32 @@ class Exchange:
             self._keeper.send(Lease(until))
 
     def _can_put_off_turn(self) -> bool:
-        """Whether jobs wait for answers, and no worker waits for a job."""
+        """Whether jobs wait for answers, or soon will, and no worker waits for a job."""
         results = self._results
-        return (
-            bool(results.requests) and not results.has_new_room and ticks() < self._whole_turn_due
-        )
+        if results.has_new_room or not self._whole_turn_due:
+            return False
+        return bool(results.requests) or (self._has_answered and self._runners.is_pool_full)
 
     def _answer_requests(self) -> float:
-        due, self._whole_turn_due = self._whole_turn_due, 0  # After a failure one is due at once.
+        due, change = self._whole_turn_due, None
+        self._whole_turn_due = 0  # After a failure one is due at once.
         try:
-            change = self.turns.take_short(ticks() + self._clock_offset)
+            if self._results.requests:
+                change = self.turns.take_short(ticks() + self._clock_offset)
         except (DatabaseUnavailable, nodes.Reaped):
             raise
         except Exception:  # A whole turn finds the request that is at fault, and fails that one.
             return 0.0
-        self._whole_turn_due = due
+        self._whole_turn_due, self._has_answered = due, True
         self._pacing.note_activity()
         if change:
             journal.events(change.events)
-        has_more = self._results.requests or self._pacing.was_hinted or (change and change.readied)
-        return 0.0 if has_more else (due - ticks()) / SECOND
+        if ticks() >= due:
+            return self._talk()
+        has_news = self._pacing.was_hinted or (change and change.readied)
+        if self._results.requests or (has_news and not self._runners.is_pool_full):
+            return 0.0
+        return (due - ticks()) / SECOND
 
     def _talk(self) -> float:
         runners, turns, pacing = self._runners, self.turns, self._pacing
@@ -137,7 +144,8 @@ class Exchange:
         active = turn is not None and (turn.did_something or bool(self._results.requests))
         recovered = self._chores.run(found, busy=active)
         self._whole_turn_due = ticks() + _LONGEST_PUT_OFF
-        if turn and turn.batch.requests:
+        self._has_answered = bool(turn and turn.batch.requests)
+        if self._has_answered:
             pacing.note_activity()
         if (not turns.retires and self._monitor.check()) or recovered or active:
             pacing.note_activity()

@@ -14,7 +14,7 @@ from fusee.model.jobs.outcome import RETURNED, Claim
 from fusee.model.nodes.messages import Answer, EditSchedule, Stored
 from fusee.model.schedules.plans import OFF, ON
 from fusee.node.cluster.membership import Membership
-from fusee.node.dispatch.requests import Pending, fail_overdue, send_answers
+from fusee.node.dispatch.requests import fail_overdue, send_answers
 from fusee.node.dispatch.results import Batch, Results
 from fusee.node.knowledge import BuiltIn, Knowledge
 from fusee.node.settings import Settings
@@ -182,26 +182,20 @@ class Turns:
     def take_short(self, now: int) -> Change | None:
         """Stores the waiting requests and nothing else, since their jobs stand still meanwhile.
 
-        A lone step needs no Change. Requests that fail stay queued, for a whole turn to sort out.
+        Steps need no Change. Requests that fail stay queued, for a whole turn to sort out.
         """
-        batch = Batch()
-        batch.requests = self._results.requests.take()
-        if len(batch.requests) == 1 and self._store_if_step(batch.requests[0], now):
-            return None
-        return self._commit(batch, now, lambda change: None)
-
-    def _store_if_step(self, pending: Pending, now: int) -> bool:
-        request, owner = pending.request, self._member.id
+        queue, batch = self._results.requests, Batch()
+        batch.requests = queue.take()
+        asked = [pending.request for pending in batch.requests]
         try:
-            is_stored = self._database.read(
-                lambda db: requests.store_if_step(db, owner, now, request)
-            )
+            are_stored = requests.store_if_steps(self._database, self._member.id, now, asked)
         except BaseException:
-            self._results.requests.put_back([pending])
+            queue.put_back(batch.requests)
             raise
-        if is_stored:
-            pending.answer(Stored(request.number, None))
-        return is_stored
+        if not are_stored:
+            return self._commit(batch, now, lambda change: None)
+        send_answers(batch.requests, [Stored(request.number, None) for request in asked])
+        return None
 
     def _commit(self, batch: Batch, now: int | None, rest: Callable[[Change], None]) -> Change:
         """Stores the batch's requests and does the rest, in one transaction, and then answers.

@@ -115,8 +115,9 @@ class Requester:
         number = next(self._numbers)
         answer = self._unanswered[number] = Future()
         answer.set_running_or_notify_cancel()  # from now on a cancel leaves it alone
-        deadline = ticks() + int(request.patience * SECOND)
-        link.report(JobRequest(number, job.id, job.attempt, deadline, request.rows, body))
+        now = ticks()
+        deadline = now + int(request.patience * SECOND)
+        link.report(JobRequest(number, job.id, job.attempt, deadline, request.rows, body, now))
         link.ring()
         return _Sent(answer, link.clock() + (request.patience + _ANSWER_MARGIN) * SECOND)
 

@@ -203,6 +203,7 @@ class JobRequest(Message):
     deadline: int  # no transaction takes it after this
     rows: int  # about how many it writes
     body: Raw  # a RequestBody, which is decoded where a fault in it fails this request alone
+    sent: int = 0
 
 
 Report = (

@@ -40,6 +40,14 @@ class Costs:
     def blocks_loop(self, task: str) -> bool:
         return task in self._blocks_loop_until and ticks() < self._blocks_loop_until[task]
 
+    @property
+    def request(self) -> float:
+        """What a job's request counts as. It takes longer only if it meets a whole turn.
+
+        With the real time, such jobs would go one to a slice, and so cause a whole turn each.
+        """
+        return self.turn / 4
+
     def note_turn(self, micros: int) -> None:
         self.turn += (micros - self.turn) * _WEIGHT
 

@@ -90,6 +90,11 @@ class Pool:
     def is_starting(self) -> bool:
         return bool(self.workers) and not any(worker.ready for worker in self.workers.values())
 
+    @property
+    def is_full(self) -> bool:
+        """Whether the last plan had no room for a queued job."""
+        return self._plan.pool_room <= 0 and self._plan.shortage.queued > 0
+
     def held(self) -> list[Claim]:
         return [claim for worker in self.workers.values() for claim in worker.held()]
 

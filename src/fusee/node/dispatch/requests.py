@@ -6,7 +6,7 @@ an answer that says that nothing was stored stays true.
 """
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from fusee.errors import CommitUnknown, DatabaseError, DatabaseUnavailable
 from fusee.model import limits
@@ -20,8 +20,14 @@ _MOST_BYTES = 4 << 20
 
 
 class Pending:
-    def __init__(self, request: JobRequest, answers: Channel[None]) -> None:
+    def __init__(
+        self,
+        request: JobRequest,
+        answers: Channel[None],
+        on_answer: Callable[[int], None] = lambda waited: None,
+    ) -> None:
         self.request = request
+        self._on_answer = on_answer
         self._answers = answers
         self._is_answered = False
 
@@ -34,6 +40,7 @@ class Pending:
         if self.is_awaited:
             self._is_answered = True
             self._answers.send(answer)
+            self._on_answer(ticks() - self.request.sent)
 
     def fail(self, error: Exception) -> None:
         self.answer(Failed.of(self.request.number, error))

@@ -94,6 +94,10 @@ class Runners:
     def has_processes(self) -> bool:
         return not self._quota.is_unused
 
+    @property
+    def is_pool_full(self) -> bool:
+        return self._pool.is_full
+
     def held(self) -> list[Claim]:
         return [claim for runner in self._all for claim in runner.held()]
 

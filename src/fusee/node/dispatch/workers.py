@@ -59,6 +59,7 @@ class Worker:
         self._costs = costs
         self._partial = b""
         self._clock = 0  # when its current job began
+        self._held_up = 0  # how long that job has waited for answers, beyond what they count as
         self.slices: deque[_Slice] = deque()
         self.tasks: dict[int, Claim] = {}  # async and threaded jobs
         self._untaken: dict[int, int] = {}  # the deadlines of those that have not begun, in order
@@ -195,8 +196,17 @@ class Worker:
             streak.claims = first.claims[first.done : first.done + len(streak.times) - 1]
             first.done += len(streak.claims)
             self._clock = streak.times[-1]
-            self._costs.note_streak(streak.claims, streak.times)
+            began = streak.times[0] + self._take_held_up()  # A request begins a new streak.
+            self._costs.note_streak(streak.claims, [began, *streak.times[1:]])
             self._results.streak(streak)
+
+    def _note_answer(self, waited: int) -> None:
+        if self.slices:
+            self._held_up += max(0, waited - int(self._costs.request))
+
+    def _take_held_up(self) -> int:
+        held_up, self._held_up = self._held_up, 0
+        return held_up
 
     def _note_news(self, report: _News, streak: Streak) -> None:
         try:
@@ -225,7 +235,7 @@ class Worker:
                     first = self.slices[0]
                     claim, self._clock = first.claims[first.done], finished
                     first.done += 1
-                    self._costs.note(claim.task, finished - started)
+                    self._costs.note(claim.task, finished - started - self._take_held_up())
                     if outcome.kind == kinds.CANCELLED and self.cancelling:  # it has a reprieve
                         outcome.error, self.cancelling = self.cancelling.message, None
                 results.ended(claim, outcome, started, finished)
@@ -245,7 +255,7 @@ class Worker:
             case m.HeldUp():
                 results.batch.holdups.append(report)
             case m.JobRequest():
-                results.requests.add(Pending(report, self.answers))
+                results.requests.add(Pending(report, self.answers, self._note_answer))
             case m.StartFailed():
                 self.start_error = report.error
             case m.Ready():

@@ -1,6 +1,7 @@
 """Stores what running jobs have asked for, inside a transaction of their node."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import msgspec
 
@@ -24,7 +25,15 @@ from fusee.store.jobs.change import Change
 from fusee.store.jobs.durable import signals, steps, waits
 from fusee.store.jobs.stages import insert_stages
 
+_HELD = "SELECT id, attempt FROM fusee_job NOT INDEXED WHERE id IN ? AND owner = ?"
 _decode_body = msgspec.json.Decoder(RequestBody).decode
+
+
+class Connections(Protocol):
+    """A `Database`, whose module lies above this one."""
+
+    def read(self, work: Callable[[Session], bool]) -> bool: ...
+    def transact(self, work: Callable[[Session], bool]) -> bool: ...
 
 
 def store(change: Change, owner: int, requests: Sequence[JobRequest]) -> list[Answer]:
@@ -35,8 +44,7 @@ def store(change: Change, owner: int, requests: Sequence[JobRequest]) -> list[An
     if not requests:
         return []
     # The transaction holds the node's row, so nobody else can take these jobs until it has ended.
-    sql = "SELECT id, attempt FROM fusee_job NOT INDEXED WHERE id IN ? AND owner = ?"
-    attempts = dict(change.db.query(sql, [request.job for request in requests], owner))
+    attempts = dict(change.db.query(_HELD, [request.job for request in requests], owner))
     answers: list[Answer] = []
     calls = []
     for request in requests:
@@ -55,17 +63,35 @@ def store(change: Change, owner: int, requests: Sequence[JobRequest]) -> list[An
     return answers
 
 
-def store_if_step(db: Session, owner: int, now: int, request: JobRequest) -> bool:
-    """Commits a step outside any turn. If this says False or raises, `store` must see to it.
+def store_if_steps(
+    database: Connections, owner: int, now: int, requests: Sequence[JobRequest]
+) -> bool:
+    """Commits steps outside any turn. If this says False or raises, `store` must see to them all.
 
-    That is right even if the step was committed after all, since storing it twice does no harm.
+    That is right even if they were committed after all, since storing a step twice does no harm.
+    Whoever takes a job from its node locks the job's row too, and so sees its step or prevents it.
     """
-    call = _decode_body(request.body)
-    return isinstance(call, SaveStep) and db.alone(
-        lambda db: steps.save_call_if_held(
-            db, now, call, job=request.job, owner=owner, attempt=request.attempt
+    calls = []
+    for request in requests:
+        if not isinstance(call := _decode_body(request.body), SaveStep):
+            return False
+        calls.append((request.job, call))
+
+    def save_one(db: Session) -> bool:
+        [(job, call)], attempt = calls, requests[0].attempt
+        return steps.save_call_if_held(db, now, call, job=job, owner=owner, attempt=attempt)
+
+    def save_all(db: Session) -> bool:
+        attempts = dict(
+            db.query(f"{_HELD} ORDER BY id FOR UPDATE", [job for job, _ in calls], owner)
         )
-    )
+        if are_held := all(attempts.get(one.job) == one.attempt for one in requests):
+            steps.save_calls(db, now, calls)
+        return are_held
+
+    if len(calls) == 1:
+        return database.read(lambda db: db.alone(save_one))
+    return database.transact(save_all)
 
 
 def _carry_out(change: Change, job: int, body: RequestBody) -> object:

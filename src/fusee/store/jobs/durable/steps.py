@@ -39,10 +39,7 @@ def save_calls(db: Session, now: int, calls: Iterable[tuple[int, SaveStep]]) -> 
 def save_call_if_held(
     db: Session, now: int, call: SaveStep, *, job: int, owner: int, attempt: int
 ) -> bool:
-    """One statement, which needs no transaction. False if that attempt has lost the job.
-
-    Whoever takes the job from its node locks the same row, and so sees the step or prevents it.
-    """
+    """One statement, which needs no transaction. False if that attempt has lost the job."""
     return bool(db.execute(_SAVE_IF_HELD, *_call_row(job, call, now), job, owner, attempt))
 
 

@@ -31,6 +31,7 @@ from model_test.invariants import require
 from model_test.reference import MINUTE
 
 SIGNALS = ("left", "right")
+_LINES = (schema.BY_NAME["fusee_order"], schema.BY_NAME["fusee_waiter"])
 _NEVER = 1 << 62
 _TIMED_OUT, _CHILD_FAILED = "timed out", "a child failed"
 
@@ -114,7 +115,9 @@ class World:
         self.states = {}
         self.app = stage.app_of("old", ()).__class__(self.store.address)
         retry = fusee.Fixed(60, retries=1)
-        self.task = self.app.task(name="play", retry=retry, limit=3)(self._play)
+        shared = self.app.resource("shared", limit=2)
+        self.ordered = set()  # jobs
+        self.task = self.app.task(name="play", retry=retry, limit=3, uses=shared)(self._play)
         self.task.on_failure(name="mourn")(lambda job: None)
         self.nodes = [self._new_node(), self._new_node()]
         self._call = ""  # the one that the running function has come to
@@ -254,6 +257,10 @@ class World:
         if turn:
             node.running |= {claim.id: claim for claim in turn.change.claimed}
             self._observe()
+            for claim in turn.change.claimed:
+                require(not self._ahead_of(claim.id), "a waiting job keeps its place", claim.id)
+            running = self._query("SELECT id FROM fusee_job WHERE task = 'play' AND owner > 0")
+            require(len(running) <= 2, "resource", running)
         return turn is not None
 
     def _kill_node(self):
@@ -307,7 +314,16 @@ class World:
 
     def _enqueue(self):
         script = self._script(depth=2)
-        self.story.append(f"job {self.task.enqueue(script).id} is {script}")
+        flow = {"ordered": self._one_in(3), "fair": self._one_in(3)}
+        job = self.task.using(**flow).enqueue(script)
+        if flow["ordered"]:
+            self.ordered.add(job.id)
+        self.story.append(f"job {job.id} is {script}, {flow}")
+
+    def _ahead_of(self, job):
+        """The unfinished jobs that are before it in the order."""
+        earlier = [other for other in self.ordered if other < job and job in self.ordered]
+        return [other for other in earlier if self.states.get(other) in states.UNFINISHED]
 
     def _signal(self, name=None):
         name, caller = name or self.random.choice(SIGNALS), self.stage.callers[0]
@@ -394,6 +410,10 @@ class World:
         [(reason, due)] = self._query(f"SELECT wait_reason, due FROM fusee_job WHERE id = {job}")
         if states.WaitReason(reason).name in ("RETRY", "PROBATION"):
             return due > self.now
+        if reason == states.WaitReason.ORDER:
+            return bool(self._ahead_of(job))
+        if reason == states.WaitReason.RESOURCE:  # At rest nothing runs, so nothing holds it.
+            return False
         witness = self.witness
         waits = [w for call, w in witness.waits[job].items() if call not in witness.returned[job]]
         return any(wait.due > self.now and not witness.free_signals(job, wait) for wait in waits)
@@ -413,7 +433,7 @@ class World:
         require(not self._query("SELECT id FROM fusee_job"), "nothing is lost")
         self._pass(MINUTE)
         self._prune(done=0, failed=0)
-        for table in schema.HISTORY, *schema.DURABLE:
+        for table in schema.HISTORY, *schema.DURABLE, *_LINES:
             require(not self._query(f"SELECT 1 FROM {table.name}"), "all is pruned", table.name)
 
 

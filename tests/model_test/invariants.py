@@ -281,12 +281,12 @@ def _check_turns(reference, change, job):
     if job.task != "tenants" or job.has_started or not is_only_fair:
         return
     key = reference.key_of(job)
-    others = [other for other in jobs if reference.key_of(other) != key]
-    for other in others:
+    firsts = {reference.key_of(other): other for other in reversed(jobs)}
+    for other in [other for own, other in firsts.items() if own != key]:
         row = change.before.get(other.id)
         is_waiting = row and row.state == states.READY and row.is_admitted and row.has_key
-        is_first = other is others[0] and not other.has_started
-        if is_waiting and is_first and other.id > job.id and other.call.options == job.call.options:
+        is_later = other.id > job.id and other.call.options == job.call.options
+        if is_waiting and is_later and not other.has_started:
             other.overtaken_by[key] += 1
             require(other.overtaken_by[key] <= 1, "keys take turns", job, other)
 

@@ -129,7 +129,9 @@ class History(RuleBasedStateMachine):
         return self.pick(range(times)) == times - 1
 
     def _uses(self, option):
-        return self._one_in(3 if option in self.theme.options else 20)
+        if option in self.theme.options:
+            return self._one_in(3)
+        return self.theme.has_other_options and self._one_in(20)
 
     def _release(self):
         return self.pick(list(program.RELEASES))
@@ -164,6 +166,8 @@ class History(RuleBasedStateMachine):
         if program.is_schedule(task):
             return {}
         arguments = {"item" if program.is_batch(task) else "n": self.pick([0, 0, 1])}
+        if task == "tenants" and self._one_in(4):  # a newcomer among those with a backlog
+            arguments["n"] = self.pick(range(100))
         if "debounce" in program.EVERY_TASK[task]:
             arguments["version"] = self.pick(range(100))
         if task in program.TAKES_WIDTH and release != "old" and self._uses("width"):

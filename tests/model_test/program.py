@@ -114,6 +114,7 @@ class Theme(NamedTuple):
 
     tasks: tuple[str, ...]
     options: tuple[str, ...]
+    has_other_options: bool = True  # now and then
 
 
 THEMES = {
@@ -127,6 +128,7 @@ THEMES = {
     "resources": Theme(("pusher", "mailer", "notifier"), ("queue", "priority", "set")),
     "order": Theme(("events", "ledger"), ("retry", "priority", "unique")),
     "fairness": Theme(("tenants", "plain"), ("priority",)),
+    "turns": Theme(("tenants",), ("priority",), has_other_options=False),
     "debounce": Theme(("search",), ("expires", "debounce_max")),
     "flow": Theme(("busy", "events", "pusher"), ("uses", "fair", "ordered", "limit", "after")),
     "each host": Theme(("plain", *COPIES), ("maintenance",)),

@@ -1,13 +1,17 @@
-"""The model test can fail: its random search finds each of these faults of Fusee 0.1 again."""
+"""The model test can fail: its random search finds each of these faults."""
 
 import pytest
 
 from fusee.model.declarations.tasks import TaskSpec
 from fusee.model.jobs import gates
 from fusee.model.jobs.outcome import Claim
+from fusee.model.jobs.resources import Usage
 from fusee.store import nodes
 from fusee.store.catalog import StartRules
 from fusee.store.jobs import barriers, control, rates
+from fusee.store.jobs.rules.debounce import Debounce
+from fusee.store.jobs.rules.fairness import Fairness
+from fusee.store.jobs.rules.ordering import Ordering
 from fusee.store.jobs.rules.uniqueness import Uniqueness
 from fusee.store.jobs.rules.windows import Windows
 from fusee.store.jobs.unique_keys import Holder
@@ -95,6 +99,26 @@ def test_retiring_cancels_runs(monkeypatch, broken_promise):
 
     monkeypatch.setattr(declarations, "_retire", retire_and_cancel)
     assert broken_promise("windows") == "true end reason"
+
+
+def test_a_resource_is_shared_out_without_counting_its_holders(monkeypatch, broken_promise):
+    monkeypatch.setattr(Usage, "room", lambda usage, resource: 1)
+    assert broken_promise("resources") == "resource"
+
+
+def test_a_job_overtakes_one_that_has_no_key_yet(monkeypatch, broken_promise):
+    monkeypatch.setattr(Ordering, "_unsorted", lambda rule, terms: 0)
+    assert broken_promise("order") == "order"
+
+
+def test_fair_jobs_keep_the_order_of_their_ids(monkeypatch, broken_promise):
+    monkeypatch.setattr(Fairness, "_next_rounds", lambda rule, terms, scope, jobs: [0] * len(jobs))
+    assert broken_promise("turns") == "keys take turns"
+
+
+def test_a_debounced_job_keeps_the_first_arguments(monkeypatch, broken_promise):
+    monkeypatch.setattr(Debounce, "_take_arguments", lambda rule, heirs: None)
+    assert broken_promise("debounce") == "the last arguments win"
 
 
 @pytest.mark.databases("postgres")

@@ -23,8 +23,7 @@ _JOBS = "FROM fusee_job NOT INDEXED WHERE id IN ?"
 # A call that has a time of its own or has waited for other jobs stands for itself. So do a
 # schedule's run, a job's child and one that a person has retried.
 _IS_PLAIN_CALL = (
-    "COALESCE(due, created) = created AND attempt = 0 AND schedule IS NULL AND parent IS NULL "
-    "AND by_hand IS NULL"
+    "COALESCE(due, created) = created AND schedule IS NULL AND parent IS NULL AND by_hand IS NULL"
 )
 
 
@@ -93,10 +92,14 @@ class Debounce(Rule):
         times = [(burst.job, burst.due, now, burst.expires) for burst in bursts]
         db.update("fusee_job", ["id", "due", "waiting_since", "expires"], times)
         if heirs := {burst.last_call: burst.job for burst in bursts if burst.has_new_arguments}:
-            found = db.query(f"SELECT id, {whole_args('fusee_job')} {_JOBS}", list(heirs))
-            db.delete("fusee_payload", "job", list(heirs.values()))
-            rows = [(heirs[call], args, len(args or "")) for call, args in found]
-            db.update("fusee_job", ["id", "args", "size"], rows)
+            self._take_arguments(heirs)
+
+    def _take_arguments(self, heirs: dict[int, int]) -> None:
+        """Copies the arguments of each call to the job that it was merged into."""
+        found = self.db.query(f"SELECT id, {whole_args('fusee_job')} {_JOBS}", list(heirs))
+        self.db.delete("fusee_payload", "job", list(heirs.values()))
+        rows = [(heirs[call], args, len(args or "")) for call, args in found]
+        self.db.update("fusee_job", ["id", "args", "size"], rows)
 
     def _end(self, merged: list[tuple[Job, int]]) -> None:
         """A call whose id nobody has seen leaves no trace, and its caller gets the other job."""

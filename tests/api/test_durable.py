@@ -4,9 +4,11 @@ import asyncio
 import dataclasses
 from datetime import UTC, datetime, timedelta
 
+import pydantic
 import pytest
 
 import fusee
+from fusee.admin.listings import jobs
 from fusee.model import limits
 from fusee.testing import Sandbox
 
@@ -303,6 +305,54 @@ def test_a_result_that_no_longer_fits_names_its_step_and_is_kept(lite):
     job.retry()
     lite.drain()
     assert job.result(0) == 5
+
+
+class Login(pydantic.BaseModel):
+    user: str = pydantic.Field(alias="userName")
+    key: pydantic.SecretStr
+
+
+def test_a_pydantic_result_comes_back_whole_from_a_step_and_from_a_child(lite):
+    def log_in() -> Login:
+        return Login(userName="ada", key="hunter22")
+
+    child, seen = lite.task(name="child")(log_in), []
+
+    @lite.task(name="work")
+    def work():
+        job = fusee.current()
+        seen.append(job.step("own", log_in))
+        seen.append(job.run("child", child.step()))
+
+    job = work.enqueue()
+    lite.drain()
+    assert seen == [log_in()] * 3
+    assert job.steps[0].result["key"] == "hunter22"
+    assert "hunter22" not in str(jobs.get(lite.store, job.id))
+
+
+def test_what_cannot_work_is_refused(lite, monkeypatch):
+    monkeypatch.setattr(limits, "CHILDREN", 2)
+    child = lite.task(name="child")(lambda: None)
+    refusals = {
+        "cannot be unique and also be a child": child.using(unique=True).step(),
+        "has 3 children": [child.step()] * 3,
+        "is no step of a task": [child],
+    }
+    for message, steps in refusals.items():
+        run = lite.task(name=message, retry=0)(lambda s=steps: fusee.current().run("x", s))
+        job = run.enqueue()
+        lite.drain()
+        assert message in job.error
+        assert lite.jobs(task=child) == []
+    with pytest.raises(fusee.ArgumentError, match="signal 'go' cannot be stored as JSON"):
+        lite.signal("go", [float("nan")])
+    with pytest.raises(fusee.UsageError, match="takes one argument"):
+        child.on_failure(lambda: None)
+
+    lite.loop(name="spin", retry=0)(lambda: fusee.current().step("x", int))
+    lite.drain(schedules=True)
+    assert "is a loop" in lite.jobs(task="spin")[0].error
 
 
 def test_no_handler_swallows_a_wait_and_a_step_in_finally_runs_at_the_end(lite):

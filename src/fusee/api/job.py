@@ -99,7 +99,7 @@ def _step(row: StepRow, job: JobRow) -> StepRecord:
         started=from_micros(row.started),
         finished=optional_time(row.finished),
         until=optional_time(row.due),
-        result=payload.decoder().decode(row.result or "null"),
+        result=payload.decoder().decode(payload.plain_result(row.result or "null")),
         error=row.error,
     )
 

@@ -199,14 +199,14 @@ def _in_durable_wait(context: Context, row: JobRow) -> Iterator[str]:
             yield f"{waited} for the signal {' or '.join(names)}. {end}"
             yield f"{context.command('signal', names[0])} sends it."
         elif step.kind == StepKind.CHILDREN:
-            yield f"{waited} for the children of its step {step.name}."
+            yield f"{waited} for the children of its step {step.name!r}."
             yield from _children_left(context, step.awaited)
         elif row.wait_reason == WaitReason.SLEEP:
-            yield f"{_name(row)} sleeps in its step {step.name}, and wakes {context.at(row.due)}."
+            yield f"{_name(row)} sleeps in its step {step.name!r}, and wakes {context.at(row.due)}."
             yield f"{context.command('retry', row.id)} wakes it now."
             return
         else:
-            yield f"It sleeps in its step {step.name}, which ends {context.at(step.due or 0)}."
+            yield f"It sleeps in its step {step.name!r}, which ends {context.at(step.due or 0)}."
 
 
 def _in_pipeline(context: Context, row: JobRow, step: StepRow) -> Iterator[str]:

@@ -15,7 +15,7 @@ from fusee.store.jobs.durable import signals
 
 def prepare(name: str, value: object) -> SendSignal:
     check_name(name, "The signal's name")
-    return SendSignal(name, payload.encode(value, f"The value of the signal {name!r}"))
+    return SendSignal(name, payload.encode_finite(value, f"The value of the signal {name!r}"))
 
 
 def store(database: Database, signal: SendSignal, connection: Any = None) -> int:

@@ -116,11 +116,14 @@ def encode_result(value: object, reader: Decoder | None = None) -> str:
         if is_exact:  # Otherwise the function has not kept to its annotation.
             has_secrets = getattr(reader, "has_secrets", False)
             return encode({SECRET_RESULT: written} if has_secrets else written, RESULT)
-    text = encode(value, RESULT)
+    return encode_finite(value, RESULT)
+
+
+def encode_finite(value: object, what: str) -> str:
+    text = encode(value, what)
     if "null" in text and _may_hold_non_finite(value):
-        _refuse_non_finite(
-            msgspec.to_builtins(value, builtin_types=[msgspec.Raw], enc_hook=_to_json)
-        )
+        data = msgspec.to_builtins(value, builtin_types=[msgspec.Raw], enc_hook=_to_json)
+        _refuse_non_finite(data, what)
     return text
 
 
@@ -142,17 +145,16 @@ def _may_hold_non_finite(value: object) -> bool:
         return True
 
 
-def _refuse_non_finite(data: object) -> None:
+def _refuse_non_finite(data: object, what: str) -> None:
     if isinstance(data, float) and not math.isfinite(data):
         raise ArgumentError(
-            f"{RESULT} cannot be stored as JSON, which has no {data}. "
-            "Return None or text in its place."
+            f"{what} cannot be stored as JSON, which has no {data}. Use None or text in its place."
         )
     if isinstance(data, dict):
         data = list(data.values())
     if isinstance(data, list | tuple):
         for item in data:
-            _refuse_non_finite(item)
+            _refuse_non_finite(item, what)
 
 
 def check_size(data: bytes, what: str) -> None:

@@ -56,9 +56,9 @@ def encode(name: str, value: object, reader: Any) -> str:
         ) from None
 
 
-def decode(name: str, text: str | msgspec.Raw, reader: Any) -> Any:
+def decode(name: str, text: str, reader: Any) -> Any:
     try:
-        return reader.decode(text)
+        return reader.decode(text if payload.is_pydantic(reader) else payload.plain_result(text))
     except (msgspec.MsgspecError, ValueError, TypeError) as error:
         raise StepError(
             f"The stored result of the step {name!r} does not fit the type that its function "

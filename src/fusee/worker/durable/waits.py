@@ -97,14 +97,14 @@ def children(app: str, name: str, steps: object) -> Wait:
         )
 
     def read(result: str) -> Any:
-        stored = _split(result)
+        stored = [bytes(text).decode() for text in _split(result)]
         readers = [step.result_reader() for step in given]
         if len(readers) != len(stored):  # The list is not the one whose jobs have run.
             if not is_list:
                 raise StepError(f"The step {name!r} has stored {len(stored)} results, and not one.")
             readers = [readers[0] if len(set(readers)) == 1 else results.PLAIN] * len(stored)
         values = [
-            None if bytes(text) == b"null" else results.decode(name, text, reader)
+            None if text == "null" else results.decode(name, text, reader)
             for text, reader in zip(stored, readers, strict=True)
         ]
         return values if is_list else values[0]

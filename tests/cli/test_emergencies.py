@@ -4,10 +4,18 @@ import pytest
 from support.waiting import until
 
 from fusee.admin.listings import browsing
+from fusee.config.target import Target
+from fusee.daemon import last_run
 from fusee.model.text import addresses
 
 MIRROR = '[commands.mirror]\ncommand = "true"\nevery = "1h"\n'
 TOP = 'name = "shop"\ndatabase = "ops.db"\n'
+
+
+def start_and_be_noted(cli, file):
+    """A node notes its database just after it has logged that it is ready."""
+    cli.start("-A", file)
+    until(lambda: last_run.place_of(Target(str(file)).origin))
 
 
 @pytest.fixture
@@ -51,7 +59,7 @@ def test_a_file_that_hides_its_database_is_traced_to_that_of_its_last_node(cli, 
         toml.write_text(text)
         assert "name the app's database with --db" in cli("pause", code=2).err
     toml.write_text(TOP + MIRROR)
-    cli.start()
+    start_and_be_noted(cli, toml)
     for text in broken:
         toml.write_text(text)
         assert "app shop in" in cli("stop", "mirror").out
@@ -62,7 +70,7 @@ def test_a_broken_python_app_is_no_obstacle_either(any_cli, monkeypatch):
     cli, app = any_cli, ("-A", any_cli.project.file)
     monkeypatch.delenv("FUSEE_DB")
     cli.project.write("app.schedule(name='mirror', every='1h')(lambda: None)", name="shop")
-    cli.start(*app)
+    start_and_be_noted(cli, cli.project.file)
     cli.project.write("1 / 0", name="shop")
     assert "ZeroDivisionError" in cli.real(*app, "off", "mirror").err
     cli.project.write("def", name="shop")

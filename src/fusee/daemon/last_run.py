@@ -53,8 +53,9 @@ def _path(origin: Origin, suffix: str) -> str:
 
 def _write(program: Program, suffix: str, data: bytes) -> None:
     for origin in program.origins:
-        with contextlib.suppress(OSError), open(_path(origin, suffix), "wb") as file:
-            file.write(data)
+        if _read(origin, suffix) != data:  # While it is written, a reader finds it empty.
+            with contextlib.suppress(OSError), open(_path(origin, suffix), "wb") as file:
+                file.write(data)
 
 
 def _read(origin: Origin, suffix: str) -> bytes:

@@ -10,15 +10,17 @@ from fusee.model.jobs.lanes import Lane
 from fusee.model.jobs.outcome import Claim
 from fusee.model.states import WaitReason
 from fusee.store.db.dialects.base import Session
+from fusee.store.db.dialects.rows import Front
 from fusee.store.jobs.claims import NEXT_ATTEMPT
 
 Key = int | None  # an item's limit key
 
 # The first two conditions let SQLite see that its partial index applies.
-_ITEMS = (
-    f"FROM fusee_job INDEXED BY fusee_job_batch WHERE batch = ? AND state <> {states.RUNNING} "
-    "AND lane_key = ?"
+_OF_LANE = (
+    f"INDEXED BY fusee_job_batch WHERE batch = {{}} AND state <> {states.RUNNING} "
+    "AND lane_key = {}"
 )
+_ITEMS = f"FROM fusee_job {_OF_LANE.format('?', '?')}"
 # PostgreSQL takes no index hint, and sees no constant in `IS NULL`. This leaves it one choice.
 _IN_ORDER = "ORDER BY wait_reason, state, lane_key, limit_key, place, id"
 
@@ -59,6 +61,13 @@ class Items:
         self, reason: WaitReason | None, keys: Sequence[Key], limit: int
     ) -> list[tuple[int, Key]]:
         """Each with its key. It locks nothing."""
+        if len(known := [key for key in keys if key is not None]) > 1:
+            batch, lane = self._values
+            rest = f"{_OF_LANE.format(batch, lane)} AND {_standing(reason)} AND limit_key = {{}}"
+            front = Front("fusee_job", "id", f"{rest} {_IN_ORDER}")
+            return [
+                (job, key) for key, job in self._db.first_rows(front, "limit_key", known, limit)
+            ]
         rows, values = self._where(reason, keys)
         return self._db.query(f"SELECT id, limit_key {rows} {_IN_ORDER} LIMIT ?", *values, limit)
 

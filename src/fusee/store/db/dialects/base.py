@@ -93,6 +93,12 @@ class Session(ABC):
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
 
+    def first_rows(self, front: Front, column: str, keys: list[int], total: int) -> list[Any]:
+        """Like `fronts`, with one limit for all the keys. `column` holds them."""
+        rest = front.rest.replace("= {}", "IN ?")
+        sql = f"SELECT {column}, {front.id} FROM {front.table} {rest} LIMIT ?"
+        return self.query(sql, keys, total)
+
     @abstractmethod
     def fronts(self, front: Front, keys: list[int], count: int) -> list[tuple[int, int]]:
         """Key and id, for up to `count` rows at the front of each key."""

@@ -103,6 +103,11 @@ class PostgresSession(Session):
     def after_copy(self, table: str, last_id: int) -> None:
         self.query("SELECT setval(pg_get_serial_sequence(?, 'id'), ?)", table, last_id)
 
+    def first_rows(self, front: Front, column: str, keys: list[int], total: int) -> list[Any]:
+        # With a list of keys and an order, the planner would read the whole index and filter it.
+        source = f"unnest(?::bigint[]) k(value), LATERAL ({front.sql('k.value', '?')}) t"
+        return self.query(f"SELECT k.value, t.{front.id} FROM {source} LIMIT ?", keys, total, total)
+
     def fronts(self, front: Front, keys: list[int], count: int) -> list[tuple[int, int]]:
         source = f"unnest(?::bigint[]) k(value), LATERAL ({front.sql('k.value', '?')}) t"
         return self.query(f"SELECT k.value, t.{front.id} FROM {source}", keys, count)

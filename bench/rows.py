@@ -164,7 +164,7 @@ def durable():
     yield row("signal-postgres", ours_pg(signal, n=50), "p50_ms", 0.5, *on_postgres)
     yield row("signal-sqlite", ours(signal, n=50), "p50_ms", 0.5, dbos(signal, n=50, waits=True))
     # The targets allow for noise, which is large in so small a share of a core.
-    waiting = ours("steps.waiting", n=100_000, workers=8)
+    waiting = ours("steps.waiting", n=100_000, threaded=True)  # threads fill it sooner
     yield row("waiting-memory", waiting, "pss_mb", 1.05, waiting, their_figure="empty_pss_mb")
     yield row("waiting-cpu", waiting, "cpu_pct", 1.25, waiting, their_figure="empty_cpu_pct")
     for suffix, on_store in ("", ours), ("-postgres", ours_pg):

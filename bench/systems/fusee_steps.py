@@ -16,7 +16,7 @@ def steps(first: int, count: int) -> None:
         job.step(f"step {number}", record, number)
 
 
-@app.task(name="waiter")
+@app.task(name="waiter", threaded=SETTINGS.get("threaded", False))
 def waiter(number: int) -> None:
     job = fusee.current()
     job.step("before", int)

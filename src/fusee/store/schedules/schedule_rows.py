@@ -158,8 +158,9 @@ def locked(db: Session, ids: list[int]) -> list[ScheduleRow]:
 
 
 def find(db: Session, app: str, name: str, lock: bool = False) -> ScheduleRow | None:
-    rest = f"WHERE app = ? AND name = ?{' FOR UPDATE' if lock else ''}"
-    rows = select(db, rest, app, name) if name.isprintable() else []
+    # With `=`, a plan that PostgreSQL has made while the table was small may use the other index.
+    rest = f"WHERE app = ? AND name BETWEEN ? AND ? ORDER BY name{' FOR UPDATE' if lock else ''}"
+    rows = select(db, rest, app, name, name) if name.isprintable() else []
     return rows[0] if rows else None
 
 

@@ -10,7 +10,7 @@ HISTORIES ?= 1000
 BIN := .venv/bin
 CORE := @tests/suites/core.txt
 
-.PHONY: test test-spawn test-wine matrix lint docs demo bench chaos model
+.PHONY: test test-spawn test-wine matrix lint docs site demo bench chaos model
 
 # Tests start thousands of processes that write no bytecode, so each target compiles first.
 test: .venv/has-dev
@@ -46,6 +46,11 @@ lint: .venv/has-dev
 docs: .venv/has-dev
 	PYTHONPATH=tests $(BIN)/python -m support.option_tables
 	PYTHONPATH=tests $(BIN)/python -m support.state_diagram
+
+# The manual as a site that needs no server and no network. A broken link fails the build.
+site: .venv/has-site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+	@echo "Open $(CURDIR)/site/docs/index.html"
 
 demo: .venv/has-web
 	$(BIN)/python examples/shop/demo.py $(ARGS)

@@ -12,7 +12,8 @@ from support.tools import need
 import fusee
 from fusee.timing import fluent
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="runs sh")
@@ -45,10 +46,10 @@ def test_every_link_leads_somewhere(path):
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
-def test_the_readme_lists_every_page():
-    assert {path.name for path in PAGES[1:]} == set(
-        re.findall(r"docs/([\w-]+\.md)", page("README.md"))
-    )
+def test_every_page_is_in_the_navigation_once():
+    """The site's navigation is made from the first link of each item in the index."""
+    listed = re.findall(r"^- \[.*?\]\(([\w-]+\.md)\)", page("index.md"), re.MULTILINE)
+    assert sorted([*listed, "index.md"]) == [path.name for path in MANUAL]
 
 
 def test_every_public_name_can_be_imported_and_is_in_the_reference_and_the_stub():

@@ -158,13 +158,14 @@ def release_due(change: Change) -> None:
 
 def let_through(change: Change, jobs: Sequence[Job], *, with_place: bool) -> None:
     """Makes waiting jobs ready. Without a place, they meet their gate again at the claim."""
-    if jobs:
-        gate = "" if with_place else ", gate = NULL"
-        change.db.send(
-            f"UPDATE fusee_job NOT INDEXED SET state = {READY}, wait_reason = NULL{gate} "
-            "WHERE id IN ?",
-            [job.id for job in jobs],
-        )
+    _make_ready(change, [job.id for job in jobs], "" if with_place else ", gate = NULL")
+
+
+def _make_ready(change: Change, ids: list[int], more: str = "") -> None:
+    if ids:
+        where, values = change.db.among("id", sorted(ids))
+        sql = f"UPDATE fusee_job NOT INDEXED SET state = {READY}, wait_reason = NULL{more}"
+        change.db.send(f"{sql} WHERE {where}", *values)
         change.readied = True
 
 
@@ -176,10 +177,7 @@ def unblock(change: Change, ids: list[int], reason: WaitReason) -> bool:
     if db.dialect.is_server:
         rest = f"NOT INDEXED WHERE id IN ? AND wait_reason = {reason:d} FOR UPDATE SKIP LOCKED"
         ids = db.column(f"SELECT id FROM fusee_job {rest}", ids)
-    where, values = db.among("id", ids)
-    sql = f"UPDATE fusee_job NOT INDEXED SET state = {READY}, wait_reason = NULL WHERE {where}"
-    db.send(sql, *values)
-    change.readied = True
+    _make_ready(change, ids)
     return len(ids) == count
 
 

@@ -207,6 +207,13 @@ def test_a_burst_by_every_way_in_runs_once_with_the_last_arguments(
 
 
 @on_sqlite
+def test_an_operator_is_told_that_a_call_was_merged(project, cli_of):
+    project.load(COMMAND.format(options="debounce='10m'")).app.drain()
+    calls = [cli_of(project).json("enqueue", "apply", '{"account": 7}') for _ in range(2)]
+    assert [(call["id"], call["created"]) for call in calls] == [(1, True), (1, False)]
+
+
+@on_sqlite
 def test_a_steady_stream_runs_at_debounce_max_and_a_bad_call_replaces_nothing(
     project, clock_of, insert, cli_of
 ):

@@ -15,7 +15,8 @@ from fusee.model.declarations.tasks import WITHOUT_CODE, Declarations
 from fusee.model.options import check_name
 from fusee.store import catalog
 from fusee.store.database import Database
-from fusee.store.jobs import unique_keys
+from fusee.store.db.dialects.base import Session
+from fusee.store.jobs import transitions, unique_keys
 from fusee.store.jobs.change import Change
 from fusee.store.schedules import declarations
 
@@ -87,9 +88,15 @@ def _text(args: str | bytes, task: str) -> str:
 
 def _store(database: Database, sender: Sender, prepared: Prepared) -> _Stored:
     key = prepared.keys[0].unique if prepared.keys else None
+
+    def add(db: Session) -> _Stored:
+        # A debounced call that is merged gets the id of an earlier job.
+        newest = transitions.newest_id(db) if sender.draft.options.get("debounce") else 0
+        [job] = sender.insert(db, prepared)
+        return _Stored(job, created=job > newest)
+
     if key is None:
-        [job] = database.add(lambda db: sender.insert(db, prepared))
-        return _Stored(job, created=True)
+        return database.add(add)
 
     def insert(change: Change) -> _Stored:
         declarations.lock_app(change)  # Of two operators, only one is told that they made the job.

@@ -26,9 +26,9 @@ def add_jobs(
         )
     known = {draft.task.name: draft.task}
     # A call that is merged into an older job must leave that job where it stands.
-    older = db.value("SELECT max(id) FROM fusee_job") if draft.options.get("unique") else 0
+    older = transitions.newest_id(db) if draft.options.get("unique") else 0
     ids = insert_jobs(db, draft, payloads, keys, parent=parent, will_arrive=True)
-    new = sorted({job for job in ids if job > (older or 0)})
+    new = sorted({job for job in ids if job > older})
     change = rulebook.begin(db, draft.app, catalog=Catalog(draft.app, known))
     change.unannounced = {job: job for job in ids}
     for start in range(0, len(new), BATCH):

@@ -69,7 +69,7 @@ def withdraw_task(change: Change, task: str, message: str, *, running_too: bool)
     db = change.db
     if running_too:
         withdraw(change, db.column(f"SELECT id {_RUNNING} AND task = ?", change.app, task), message)
-    last = db.value("SELECT max(id) FROM fusee_job") or 0
+    last = transitions.newest_id(db)
     go_on_withdrawing(change, Todo(TodoKind.CANCEL_TASK, last, 0, task, message))
 
 

@@ -12,6 +12,7 @@ from fusee.model.jobs.lanes import Lane, LaneFacts, LaneKind
 from fusee.model.states import BLOCKED, READY, SCHEDULED, EndReason, Transition, WaitReason
 from fusee.model.text.cleaning import storable
 from fusee.store.catalog import canonical
+from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.rows import Row
 from fusee.store.db.schema import in_state
 from fusee.store.jobs.change import BATCH, Change, Failure
@@ -83,9 +84,14 @@ def peek(change: Change, ids: list[int]) -> list[Locked]:
     return select(change, "NOT INDEXED WHERE id IN ?", ids) if ids else []
 
 
+def newest_id(db: Session) -> int:
+    """The highest id of an unfinished job, or 0."""
+    return int(db.value("SELECT max(id) FROM fusee_job") or 0)
+
+
 def review_of(change: Change, tasks: Collection[str]) -> list[Todo]:
     """The todo that has the rules look again at all the jobs that these tasks have now."""
-    last = change.db.value("SELECT max(id) FROM fusee_job")
+    last = newest_id(change.db)
     return [Todo(TodoKind.REVIEW_JOBS, last, message=canonical(sorted(tasks)))] if last else []
 
 

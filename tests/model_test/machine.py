@@ -280,7 +280,7 @@ class History(RuleBasedStateMachine):
             self.driver.signal(self.pick(waiting))
             return
         node, job = self._running_job()
-        if not program.is_batch(self.driver.rows[job].task):  # a batch has no steps
+        if not program.is_batch(self.driver.reference.jobs[job].task):  # a batch has no steps
             reason = self.pick([states.WaitReason.SLEEP, states.WaitReason.SIGNAL])
             self.driver.begin_wait(node, job, reason)
 

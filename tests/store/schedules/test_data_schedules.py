@@ -173,6 +173,16 @@ def test_windows_bind_a_waiting_run_and_removal_cancels_it(box):
     assert [job.state for job in (first, second, other)] == ["scheduled", "cancelled", "scheduled"]
 
 
+def test_a_run_that_no_node_had_seen_can_be_retried_after_its_schedule_is_removed(app):
+    task = app.task(name="plain")(lambda: "sent")
+    run = app.schedules.add("r", task, every="1h").trigger()
+    app.schedules.remove("r")
+    assert run.state == "cancelled"
+    run.retry()
+    app.drain()
+    assert run.result(timeout=0) == "sent"
+
+
 def test_a_waiting_run_follows_a_new_queue(box):
     app = box.app
     task = app.task(name="remind")(lambda: None)

@@ -87,6 +87,7 @@ def admit(change: Change, lane: Lane) -> None:
     sql = f"SELECT id, {whole_args('fusee_job')} FROM fusee_job NOT INDEXED WHERE id IN ?"
     payloads = dict(change.db.query(sql, [job.id for job in jobs if job.size <= limits.PAYLOAD]))
     schedules = data_runs.existing(change.db, [job.schedule for job in jobs])
+    schedules |= data_runs.removed(change.db, [job.schedule for job in jobs if job.by_hand])
     parents = list({job.parent for job in jobs if type(job.parent) is int})
     children = set(steps.children_of(change.db, parents)) if parents else set()
     complete: list[_Complete] = []

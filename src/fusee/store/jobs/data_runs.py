@@ -44,3 +44,10 @@ def existing(db: Session, schedules: Sequence[object]) -> set[int]:
     ids = list({one for one in schedules if isinstance(one, int)})
     sql = "SELECT id FROM fusee_schedule NOT INDEXED WHERE id IN ? AND task IS NOT NULL"
     return set(db.column(sql, ids)) if ids else set()
+
+
+def removed(db: Session, schedules: Sequence[object]) -> set[int]:
+    """Those that are the id of no schedule. A person may retry the run of one that is gone."""
+    ids = {one for one in schedules if isinstance(one, int)}
+    sql = "SELECT id FROM fusee_schedule NOT INDEXED WHERE id IN ?"
+    return ids - set(db.column(sql, list(ids))) if ids else set()

@@ -133,6 +133,17 @@ def test_a_deploy_orders_the_jobs_that_wait_and_the_next_one_frees_them(project,
     assert second.state == "done"
 
 
+def test_a_job_that_holds_back_its_key_no_longer_does_not_block_a_later_one(project, release_of):
+    strict = project.load(APPLY.format(options='ordered="strict"'))
+    strict.apply.using(retry=0).enqueue("ada", "bad")
+    strict.app.drain()
+    lenient = release_of(project, APPLY.format(options="ordered=True"))
+    lenient.app.drain()
+    later = lenient.app.enqueue("apply", ["ada", "closed"])
+    lenient.app.drain()
+    assert later.state == "done"
+
+
 @pytest.mark.databases("postgres")
 def test_order_holds_over_nodes_that_are_killed(project):
     shop = project.load("""

@@ -96,9 +96,19 @@ class Ordering(Rule):
         behind = [job for job in behind if not terms.lacks_keys(job.limit_key, job.unique_key)]
         untouched = {lines[job.id] for job in behind} - self._touched
         transitions.block(self.change, behind, WaitReason.ORDER)
-        # Only a job that another transaction finishes could overlook those behind it.
-        is_server = self.db.dialect.is_server
-        self._touched -= {line for line in untouched if not is_server or firsts[line] in lines}
+        self._touched -= self._sure_to_move({line: firsts[line] for line in untouched}, lines)
+
+    def _sure_to_move(self, firsts: dict[int, int], joining: Mapping[int, int]) -> set[int]:
+        """The lines whose first job will let the next go on when it ends.
+
+        On a server, another transaction may be finishing it, and overlook those behind it. And it
+        may have ended long ago, under other options than its task has now.
+        """
+        sure = {job for job in firsts.values() if job in joining}
+        if not self.db.dialect.is_server:
+            others = [job for job in firsts.values() if job not in sure]
+            sure |= {job.id for job in transitions.peek(self.change, others)}
+        return {line for line, job in firsts.items() if job in sure}
 
     def _without_deadlocked(self, jobs: list[Locked], lines: dict[int, int]) -> list[Locked]:
         """Fails the children that stand behind their own parent, which waits for them."""

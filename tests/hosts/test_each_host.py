@@ -86,6 +86,17 @@ def test_an_edit_of_a_declared_one_reaches_each_host_and_a_switch_outlasts_a_dep
     assert site.status() == {"rotate": "ON", "rotate@web1": "ON", "rotate@web2": "OFF"}
 
 
+def test_a_host_that_a_deploy_has_not_reached_runs_its_copy_too(one_site):
+    site = one_site
+    with closing(fusee.App(site.app.store.address)) as before:
+        before.command("rotate", "true", every="1h")
+        behind = site.start("web1", app=before)
+        site.app.command("rotate", "true", every="1h", each_host=True)
+        ahead = site.start("web2")
+        site("trigger", "rotate")
+        assert (behind.work(), ahead.work()) == (["rotate@web1"], ["rotate@web2"])
+
+
 def test_it_can_be_added_to_a_stored_command_and_taken_away(one_site):
     site, nodes = one_site, [one_site.start("web1"), one_site.start("web2")]
     site("add", "rotate", "--every", "1h", "--", "true")

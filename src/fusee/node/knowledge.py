@@ -147,7 +147,8 @@ class Knowledge:
             self._warn_of({task.name for task in stored})
             stored = []
         host = self._member.read_host(db)
-        declared = each_host.with_copies(self._declared, stored, host.name)
+        templates = fleet.template_names(db, self._app)
+        declared = each_host.with_copies(self._declared, stored, host.name, templates)
         tasks = [*stored, *declared.tasks, *self._built_in(db, declared, trusted)]
         known = {task.name: task for task in with_app_variables(tasks, declared)}
         reach = (

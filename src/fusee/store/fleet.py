@@ -55,8 +55,7 @@ def reaches(db: Session, app: str) -> dict[int, Reach]:
     sql = "SELECT name FROM fusee_task WHERE app = ? AND origin = 'stored'"
     stored = set(db.column(sql, app))
     former_names = known_hosts.former_names(db, app)
-    sql = "SELECT name FROM fusee_schedule WHERE app = ? AND placement < 0"
-    templates = set(db.column(sql, app))
+    templates = template_names(db, app)
     found = {}
     for node, release, names, info, machine in db.query(
         "SELECT o.id, d.precedence, d.names, o.info, o.host FROM fusee_owner o "
@@ -70,6 +69,11 @@ def reaches(db: Session, app: str) -> dict[int, Reach]:
         host = Host(settings.host, settings.labels, frozenset(former_names[settings.host]))
         found[node] = Reach(release, settings.queues, tasks, host)
     return found
+
+
+def template_names(db: Session, app: str) -> set[str]:
+    """The schedules with `each_host`."""
+    return set(db.column("SELECT name FROM fusee_schedule WHERE app = ? AND placement < 0", app))
 
 
 def paused_since(db: Session, app: str) -> dict[str, int]:

@@ -53,14 +53,13 @@ class Registry:
             self.schedules[schedule.name] = schedule
 
     def handlers_here(self) -> dict[str, Handler]:
-        """With this host's copies of the schedules that run on each host."""
-        templates = [name for name, one in self.schedules.items() if one.options.get("each_host")]
-        if not templates:
+        """With this host's copy of each schedule, which a later release may give `each_host`."""
+        if not self.schedules:
             return self.handlers
         from fusee.model.nodes.hosts import on_host, this_host
 
         return {
-            on_host(name, this_host()): self.handlers[name] for name in templates
+            on_host(name, this_host()): self.handlers[name] for name in self.schedules
         } | self.handlers
 
     def add_resource(self, resource: Resource) -> None:

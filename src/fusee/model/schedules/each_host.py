@@ -50,15 +50,21 @@ def task_on(host: str, task: TaskSpec) -> TaskSpec:
     return task._replace(name=on_host(task.name, host), options=options, gate=gate)
 
 
-def with_copies(declared: Declarations, stored: list[TaskSpec], host: str) -> Declarations:
-    """A node's declarations, and its host's copies of the templates that it knows."""
+def with_copies(
+    declared: Declarations, stored: list[TaskSpec], host: str, templates: set[str]
+) -> Declarations:
+    """A node's declarations, and its host's copies of the templates that it knows.
+
+    `templates` are those in the database. A later release than this node's may have made them so.
+    """
     tasks = [*stored, *declared.tasks]
-    copies = [task_on(host, task) for task in tasks if is_template(task.options)]
+    templates = templates | {task.name for task in tasks if is_template(task.options)}
+    copies = [task_on(host, task) for task in tasks if task.name in templates]
     taken = {task.name for task in tasks} if copies else set()
     schedules = [
         ScheduleSpec(on_host(name, host), options_on(host, options))
         for name, options in declared.schedules
-        if is_template(options)
+        if name in templates
     ]
     return declared._replace(
         tasks=[*declared.tasks, *(copy for copy in copies if copy.name not in taken)],

@@ -10,7 +10,7 @@ HISTORIES ?= 1000
 BIN := .venv/bin
 CORE := @tests/suites/core.txt
 
-.PHONY: test test-spawn test-wine matrix lint docs site demo bench chaos model
+.PHONY: test test-spawn test-wine matrix lint docs site demo bench chaos everyday model
 
 # Tests start thousands of processes that write no bytecode, so each target compiles first.
 test: .venv/has-dev
@@ -57,6 +57,9 @@ demo: .venv/has-web
 
 chaos: .venv/has-dev
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+everyday: .venv/has-dev
+	PYTHONPATH=tests $(BIN)/python -m chaos --mode everyday $(ARGS)
 
 # The model test at length, with a fresh seed. FUSEE_MODEL_SEED repeats the one that a run printed.
 model: .venv/has-dev

@@ -1,4 +1,4 @@
-"""Runs three nodes under faults, and checks Fusee's five promises."""
+"""Runs nodes under faults, or through a year of everyday use, and checks Fusee's promises."""
 
 import argparse
 import os
@@ -11,20 +11,23 @@ from pathlib import Path
 
 from support import disks
 
-from chaos.faults import FAULTS
+from chaos.everyday.runner import Year
+from chaos.everyday.stage import ShopStage
 from chaos.runner import Run
 from chaos.stage import Stage
 
 _SHOWN = 15
+MODES = {"faults": (Stage, Run), "everyday": (ShopStage, Year)}
 
 
 def parse():
     parser = argparse.ArgumentParser(prog="python -m chaos", description=__doc__)
     add = parser.add_argument
+    add("--mode", choices=list(MODES), default="faults")
     add("--database", choices=["sqlite", "postgres", "mysql"], default="sqlite")
-    add("--faults", type=int, default=200, help="how many (default: 200)")
+    add("--faults", type=int, default=200, help="how many faults, or everyday acts (default: 200)")
     add("--seed", type=int, default=random.randrange(1_000_000), help="default: a random one")
-    add("--only", nargs="+", choices=list(FAULTS), metavar="KIND", help=", ".join(FAULTS))
+    add("--only", nargs="+", metavar="KIND", help=", ".join(Run.FAULTS | Year.FAULTS))
     add("--singly", action="store_true", help="one long fault at a time, on a busy node")
     add(
         "--without",
@@ -35,7 +38,11 @@ def parse():
         "--folder", type=Path, help="a new folder for the ledger and logs, kept even if all is well"
     )
     options = parser.parse_args()
-    if options.database == "sqlite" and all(FAULTS[k].needs_server for k in options.only or FAULTS):
+    kinds = MODES[options.mode][1].FAULTS
+    options.only = options.only or list(kinds)
+    if not set(options.only) <= set(kinds):
+        parser.error(f"--mode {options.mode} has only these kinds: {', '.join(kinds)}")
+    if options.database == "sqlite" and all(kinds[kind].needs_server for kind in options.only):
         parser.error("these faults need --database postgres or mysql")
     return options
 
@@ -59,14 +66,17 @@ def main():
         if not disks.can_isolate():
             sys.exit(f"The fault runner cannot run here: {disks.NEEDS}.")
         os.execvp("unshare", [*disks.ISOLATED, sys.executable, "-u", *sys.orig_argv[1:]])
-    print(f"--database {options.database} --faults {options.faults} --seed {options.seed}")
+    print(
+        *(f"--{name} {getattr(options, name)}" for name in ("mode", "database", "faults", "seed"))
+    )
     if options.folder:
         options.folder.mkdir(parents=True)
     folder = Path(options.folder or tempfile.mkdtemp(prefix="fusee-chaos-")).absolute()
     began = time.monotonic()
-    with Stage(options.database, folder, options.seed, options.without) as stage:
+    new_stage, new_run = MODES[options.mode]
+    with new_stage(options.database, folder, options.seed, options.without) as stage:
         stage.build()
-        run = Run(stage, options.only or list(FAULTS), options.singly)
+        run = new_run(stage, options.only, options.singly)
         figures = run.play(options.faults, stop_early=bool(options.without))
         if run.breaches or options.folder:
             stage.save_evidence()

@@ -32,16 +32,17 @@ def check(ledger, store, schedules, poison_exit):
     return [
         *_lost(ledger, store),
         *overlaps(ledger),
-        *_order(ledger),
+        *order(ledger),
         *_debounced(ledger, store),
         *_stale(ledger, store),
-        *_misplaced(ledger),
+        *misplaced(ledger),
         *_stuck(store, schedules),
         *_endings(ledger, store, poison_exit),
         *_pipelines(ledger, store),
         *_reasons(ledger, store),
         *_skips(store, schedules),
-        *_durable(ledger, store),
+        *steps(ledger),
+        *_mourned(store),
     ]
 
 
@@ -70,7 +71,7 @@ def _debounced(ledger, store):
             yield Breach(LOST, f"{ticket} was merged into job {job}, which has older arguments")
 
 
-def _order(ledger):
+def order(ledger):
     for key, holdings in ledger.holdings.items():
         starts = [
             one for one in holdings if key.startswith("order:") and one.since in one.copy.guarded
@@ -123,7 +124,7 @@ def _stale(ledger, store):
     yield from (Breach(OVERLAP, f"two had the token {t}") for t, n in tokens.items() if n > 1)
 
 
-def _misplaced(ledger):
+def misplaced(ledger):
     for copy in ledger.trespassers:
         yield Breach(MISPLACED, f"{copy.name} began on {copy.node}", copy.lines[0])
 
@@ -157,7 +158,7 @@ def _endings(ledger, store, poison_exit):
             yield Breach(NOT_RERUN, f"job {row.job} was charged with another's crash")
 
 
-def _durable(ledger, store):
+def steps(ledger):
     """Children are counted by their tickets, and a lost signal leaves its job unfinished."""
     taken = Counter()
     for (job, call), values in ledger.calls.items():
@@ -169,6 +170,9 @@ def _durable(ledger, store):
     for (job, signal), count in taken.items():
         if count > 1:
             yield Breach(OVERLAP, f"job {job} took the signal {signal} {count} times")
+
+
+def _mourned(store):
     mourned = Counter(json.loads(job.args)[0] for job in store.history if job.task == "mourner")
     failed = Counter(
         job.id for job in store.history if (job.task, job.state) == ("durable", FAILED)

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import time
 from functools import cache
 
 from fusee.store.db.dialects.dialect import Dialect
@@ -14,6 +15,11 @@ def _shared():
     """Opened at first use: a file that an import leaves open would rule out the fork server."""
     with open(os.environ[PATH], "r+b") as file:
         return memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+
+
+def now():
+    """The store's time, in seconds."""
+    return time.time() + _shared()[0] / 1_000_000
 
 
 def step(seconds):

@@ -41,9 +41,9 @@ FAULTS = {}
 PROCESSES, NETWORK = "processes", "network"
 
 
-def fault(weight, target="", uses=(), needs_server=False):
+def fault(weight, target="", uses=(), needs_server=False, among=FAULTS):
     def register(act):
-        FAULTS[act.__name__] = Fault(act, weight, target, uses, needs_server)
+        among[act.__name__] = Fault(act, weight, target, uses, needs_server)
         return act
 
     return register

@@ -84,7 +84,7 @@ class Ledger:
     def _read(self, number, verb, *words):
         match verb, *words:
             case "begin", name, node:
-                job, attempt, _ = map(int, name.split("."))
+                job, attempt, *_ = map(int, name.split("."))
                 copy = self.copies[name] = Copy(name, job, attempt, node)
                 self.holdings[f"job:{job}"].append(Holding(copy, number, 1))
                 if node in self._quiet:

@@ -4,7 +4,7 @@ import random
 import sys
 import time
 
-from chaos import ledger
+from chaos import inside, ledger
 from chaos import workload as w
 
 PAUSE = 0.17
@@ -43,7 +43,7 @@ def produce(rng, ticket):
         (12, lambda: w.gathered.enqueue(ticket)),
         (6, lambda: w.staged.enqueue(ticket=ticket, flow=ticket)),
         (6, lambda: w.app.enqueue("family", kwargs={"ticket": ticket})),
-        (10, lambda: w.resident.enqueue(ticket=ticket, steps=int(seconds / w.STEP))),
+        (10, lambda: w.resident.enqueue(ticket=ticket, steps=int(seconds / inside.STEP))),
         (4, lambda: w.resident.enqueue(ticket=ticket, steps=4, fails=True)),
     ]
     if rng.random() < 0.08:

@@ -18,11 +18,27 @@ ROWS = {name: namedtuple(name, columns) for name, (_, columns) in _TABLES.items(
 Records = namedtuple("Records", _TABLES)
 
 
-def query(url, statement):
+def connect(url):
+    """An autocommit connection, which closes at the end of its `with` block."""
     if "://" in url:
-        return sql.query(url, statement)
-    with contextlib.closing(sqlite3.connect(url, timeout=30)) as db:
-        return db.execute(statement).fetchall()
+        return sql.connect(url)
+    return contextlib.closing(sqlite3.connect(url, timeout=30, isolation_level=None))
+
+
+@contextlib.contextmanager
+def transaction(url):
+    """It is committed, unless the block raises or has rolled it back."""
+    with connect(url) as connection:
+        connection.cursor().execute("BEGIN" if "://" in url else "BEGIN IMMEDIATE")
+        yield connection
+        connection.commit()
+
+
+def query(url, statement):
+    with connect(url) as connection:
+        cursor = connection.cursor()
+        cursor.execute(statement)
+        return list(cursor.fetchall())
 
 
 def read(url, name):

@@ -15,19 +15,21 @@ from chaos.checker import NO_REASON, STUCK, Breach
 from chaos.faults import FAULTS, PATIENCE, Draw
 from fusee.model.states import DONE, FAILED, RUNNING
 
-ROUND = 50  # faults between rests; a later kill would free what an earlier fault left stuck
-GAP = 0.16  # mean seconds between two faults
-
 
 class Run:
+    FAULTS = FAULTS
+    ROUND = 50  # faults between rests; a later kill would free what an earlier fault left stuck
+    GAP = 0.16  # mean seconds between two faults
+    LEDGER = ledger.Ledger
+
     def __init__(self, stage, kinds, singly=False):
         self.stage, self.singly = stage, singly
-        self.kinds = [kind for kind in kinds if stage.server or not FAULTS[kind].needs_server]
+        self.kinds = [kind for kind in kinds if stage.server or not self.FAULTS[kind].needs_server]
         self.made = Counter()
         self.breaches = []
         self.longest_rest = 0.0
         self._rng = random.Random(stage.seed)
-        self._workload = importlib.import_module("chaos.workload")  # it reads the environment
+        self._workload = importlib.import_module(stage.workload)  # it reads the environment
         self._under_way = {}  # each fault's future, with its kind and the parts that it uses
 
     def play(self, faults, stop_early=False):
@@ -36,7 +38,7 @@ class Run:
             self._wait_for_nodes()
             with ThreadPoolExecutor(32) as pool:
                 while self.made.total() < faults and not (stop_early and self._overlaps()):
-                    self._round(pool, min(faults, self.made.total() + ROUND), stop_early)
+                    self._round(pool, min(faults, self.made.total() + self.ROUND), stop_early)
                     if not (stop_early and self._overlaps()):
                         self._rest()
             if stop_early and (found := self._overlaps()):
@@ -50,7 +52,7 @@ class Run:
         return self._judge()
 
     def ledger(self):
-        return ledger.Ledger((self.stage.folder / "ledger").read_text().rpartition("\n")[0])
+        return self.LEDGER((self.stage.folder / "ledger").read_text().rpartition("\n")[0])
 
     def _overlaps(self):
         return list(checker.overlaps(self.ledger()))
@@ -61,15 +63,15 @@ class Run:
             if stop_early and self._overlaps():
                 goal = 0
             if self.made.total() + len(self._under_way) >= goal or self._strike(pool):
-                time.sleep(random.uniform(0, 2 * GAP))
+                time.sleep(random.uniform(0, 2 * self.GAP))
             else:
                 time.sleep(0.01)
 
     def _strike(self, pool):
         """The seed fixes the draws. One whose target is taken by another fault is passed over."""
         rng = self._rng
-        kind = rng.choices(self.kinds, [FAULTS[kind].weight for kind in self.kinds])[0]
-        fault = FAULTS[kind]
+        kind = rng.choices(self.kinds, [self.FAULTS[kind].weight for kind in self.kinds])[0]
+        fault = self.FAULTS[kind]
         actor = rng.choice(getattr(self.stage, fault.target)) if fault.target else None
         # Short ones, and those that end about when the lease does, where the races are.
         leases = rng.uniform(*rng.choice([(0, 0.4), (0.6, 1.7)]))
@@ -156,22 +158,29 @@ class Run:
                 lock.acquire().release()
             except workload.fusee.LockHeld as held:
                 self.breaches.append(Breach(STUCK, str(held)))
+        self._stop_nodes()
+
+    def _stop_nodes(self):
+        stage = self.stage
         for node in stage.nodes:
             node.process.send_signal(signal.SIGTERM)
         until(lambda: not any(node.alive for node in stage.nodes), PATIENCE, "the nodes to stop")
         if left := _left_behind():
             self.breaches.append(Breach(STUCK, f"processes have outlived their nodes: {left}"))
 
-    def _judge(self):
-        workload, book = self._workload, self.ledger()
-        store = records.read_all(self.stage.url)
-        self.breaches += checker.check(book, store, workload.SCHEDULES, workload.POISON_EXIT)
+    def _check_files(self):
         if not self.stage.server:
             found = records.query(self.stage.url, "PRAGMA integrity_check")
             self.breaches += [Breach(checker.LOST, row[0]) for row in found if row != ("ok",)]
         for log in sorted(self.stage.folder.glob("*.log")):
             if "Traceback" in log.read_text(errors="replace"):
                 self.breaches.append(Breach(NO_REASON, f"{log.name} has a traceback"))
+
+    def _judge(self):
+        workload, book = self._workload, self.ledger()
+        store = records.read_all(self.stage.url)
+        self.breaches += checker.check(book, store, workload.SCHEDULES, workload.POISON_EXIT)
+        self._check_files()
         states = Counter(job.state for job in store.history)
         strict, every = (len(list(checker.overlaps(book, edges))) for edges in (False, True))
         return {

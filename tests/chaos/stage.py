@@ -81,7 +81,7 @@ class Producer(Actor):
 
 class Node(Actor):
     def arguments(self):
-        return ["-c", "from chaos.workload import serve; serve()"]
+        return ["-c", f"from {self._stage.workload} import serve; serve()"]
 
     @property
     def loads(self):
@@ -114,6 +114,8 @@ class Node(Actor):
 
 
 class Stage(contextlib.ExitStack):
+    workload = "chaos.workload"  # the module that its nodes serve
+
     def __init__(self, database, folder, seed, without=None):
         super().__init__()
         self.database, self.folder, self.seed, self.without = database, folder, seed, without
@@ -144,6 +146,9 @@ class Stage(contextlib.ExitStack):
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each restart compiles everything
         self.env["NOTIFY_SOCKET"] = self._play_systemd()
         self.callback(self._kill_all)
+        self.start_actors()
+
+    def start_actors(self):
         self.nodes += (Node(self, f"node{n}") for n in (1, 2, 3))
         self.producers += (Producer(self, f"producer{n}") for n in (1, 2))
 

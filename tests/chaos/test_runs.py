@@ -1,6 +1,7 @@
 """Short runs of the fault runner: with every guard in place, and with one taken out."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,12 @@ def test_the_promises_hold_under_faults(tmp_path, database_kind):
     done = chaos(tmp_path, database_kind, "--faults", "24")
     assert "24 faults, 0 breaches" in done.stdout
     assert done.returncode == 0
+
+
+def test_the_promises_hold_through_a_year_of_everyday_use(tmp_path):
+    done = chaos(tmp_path, "sqlite", "--mode", "everyday", "--faults", "30")
+    assert "30 faults, 0 breaches" in done.stdout
+    assert int(re.search(r"days: (\d+)", done.stdout)[1]) >= 365
 
 
 @pytest.mark.parametrize(

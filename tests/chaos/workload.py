@@ -3,18 +3,14 @@
 import asyncio
 import contextlib
 import os
-import sys
 import threading
 import time
 from pathlib import Path
 
 import fusee
-from chaos import clock, ledger
-from fusee.api.machinery import running
-from fusee.daemon import service
-from fusee.errors import FuseeError
+from chaos import clock, inside, ledger
+from chaos.inside import Run
 
-STEP = 0.05
 LEASE = 2
 POISON_EXIT = 77
 BATCH_POISON_EXIT = 78
@@ -25,34 +21,6 @@ SOON = fusee.Fixed(0.1, retries=1000)
 
 clock.follow()
 app = fusee.App()
-
-
-class Run:
-    def __init__(self, job=None):
-        job = job or fusee.current()
-        self.attempt = job.attempt
-        self.name = f"{job.id}.{job.attempt}.{os.getpid()}"
-        ledger.write("begin", self.name, os.environ["CHAOS_NODE"])
-
-    def take(self, key, room=1, token=0):
-        ledger.write("take", self.name, key, room, token)
-        return self
-
-    def belongs_on(self, host):
-        ledger.write("placed", self.name, host)
-        return self
-
-    def steps(self, seconds):
-        """Only a first attempt is long, or so many faults would let no long job finish."""
-        for _ in range(int((seconds if self.attempt == 1 else min(seconds, 0.3)) / STEP)):
-            yield STEP
-            ledger.write("step", self.name)
-        ledger.write("end", self.name)
-
-    def work(self, seconds):
-        for pause in self.steps(seconds):
-            time.sleep(pause)
-        return self.name
 
 
 @app.task(name="quick")
@@ -276,14 +244,4 @@ def rotating():
 
 
 def serve():
-    """Each node also has a queue of its own, by which the runner sees that it still works."""
-    name = os.environ["CHAOS_NODE"]
-    program = running.program_of(app, running.source_of(__name__))
-    pidfile = Path(os.environ[ledger.PATH]).with_name(f"{name}.pid")
-    try:
-        # Unlike `app.run`, this has a restart come here again, and so follow the run's clock.
-        service.serve(
-            lambda: program, workers=6, lease=LEASE, queues=["default", name], pidfile=pidfile
-        )
-    except FuseeError as error:
-        sys.exit(f"Error: {error}")
+    inside.serve(app, __name__, ["default"], workers=6, lease=LEASE)

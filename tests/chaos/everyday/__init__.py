@@ -1,0 +1,1 @@
+"""The everyday mode: a year of ordinary use, in which nothing is killed."""

@@ -1,0 +1,76 @@
+"""The ledger of an everyday run, which has these further lines:
+
+does COPY TASK TICKET KEY TIME    what a copy is, and the machine's time at its start
+follows COPY                      it is an item of a batch, and not the first
+calls TICKET TASK SHOWN KEY       before an enqueue; SHOWN is the ticket in its arguments
+in-order TICKET...                these were enqueued one after another
+after TICKET EARLIER              in a workflow
+not-before TICKET TIME            it has a delay
+leap SECONDS                      of the store's clock
+claimed TIME JOB...               they were running at that leap, which began at TIME
+retried JOB...                    a person is about to retry these
+by-hand TASK JOB                  a person may have retried or triggered its jobs up to JOB
+command WORD...                   for whoever reads the ledger
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from chaos.ledger import Copy, Ledger
+
+
+class Start(NamedTuple):
+    copy: Copy
+    task: str
+    ticket: str
+    key: str
+    earliest: float  # on the store's clock, since a claim may come before a leap
+    time: float
+
+
+class Call(NamedTuple):
+    task: str
+    shown: str
+    key: str
+    line: int
+
+
+class Book(Ledger):
+    def __init__(self, text):
+        self.starts, self.followers = [], set()
+        self.enqueues, self.in_order, self.after, self.not_before = {}, set(), [], {}
+        self.retried, self._by_hand = set(), defaultdict(int)
+        self.ran_at_a_leap = set()
+        self._offset, self._claimed = 0.0, {}
+        super().__init__(text)
+
+    def is_by_hand(self, task, job):
+        return job in self.retried or job <= self._by_hand[task.partition("@")[0]]
+
+    def _read(self, number, verb, *words):
+        match verb, *words:
+            case "does", name, task, ticket, key, time:
+                copy, time = self.copies[name], float(time) + self._offset
+                earliest = self._claimed.pop(copy.job, time)
+                self.starts.append(Start(copy, task, ticket, key, earliest, time))
+            case "follows", name:
+                self.followers.add(name)
+            case "calls", ticket, task, shown, key:
+                self.enqueues[ticket] = Call(task, shown, key, number)
+            case "in-order", *tickets:
+                self.in_order.update(tickets)
+            case "after", ticket, earlier:
+                self.after.append((ticket, earlier))
+            case "not-before", ticket, time:
+                self.not_before[ticket] = float(time)
+            case "leap", seconds:
+                self._offset += float(seconds)
+            case "claimed", time, *jobs:
+                self._claimed = {job: self._claimed.get(job, float(time)) for job in map(int, jobs)}
+                self.ran_at_a_leap.update(self._claimed)
+            case "retried", *jobs:
+                self.retried.update(map(int, jobs))
+            case "by-hand", task, job:
+                self._by_hand[task] = int(job)
+            case _:
+                super()._read(number, verb, *words)

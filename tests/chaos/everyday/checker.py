@@ -1,0 +1,243 @@
+"""Holds what ran to the options that every release had, once all jobs have finished."""
+
+import fnmatch
+import math
+from collections import Counter, defaultdict
+
+from chaos import checker
+from chaos.checker import LOST, MISPLACED, NO_REASON, NOT_RERUN, Breach
+from chaos.everyday import calendar, catalogue
+from chaos.ledger import ON_PURPOSE, Holding
+from fusee.model.jobs.gates import parsed_rate
+from fusee.model.states import DONE, FAILED
+
+RATE, WINDOW, ORDER, ONCE = "Rates hold", "Windows hold", "Order holds", "Once, if nothing dies"
+SLACK = 4  # seconds that a job may take, on a busy machine, to note that it has started
+
+
+def check(book, archive, entries):
+    """`archive` has each job's last ending, and `entries` the catalogue."""
+    for number, start in enumerate(book.starts):
+        if job := archive.get(start.copy.job):  # A command does not know its host's copy's name.
+            book.starts[number] = start._replace(task=job.task)
+    starts = [(start, entry_of(start.task, entries)) for start in book.starts]
+    _note_holdings(book, starts)
+    return [
+        *_lost(book, archive),
+        *checker.overlaps(book),
+        *checker.misplaced(book),
+        *checker.steps(book),
+        *_hosts(starts),
+        *_rates(book, starts),
+        *_windows(book, starts),
+        *_order(book, starts),
+        *_waits(book),
+        *_repeats(book, archive, entries),
+        *_endings(book, archive, entries),
+        *_children(book, archive, entries),
+    ]
+
+
+def entry_of(task, entries):
+    return entries[task.partition("@")[0].removesuffix(".item")]
+
+
+def is_a_fetch(job):
+    return job.task.startswith("poll") and not job.task.endswith(".item")
+
+
+def matches(hosts, node):
+    names = [node, *catalogue.LABELS[node]]
+    return not hosts or bool(fnmatch.filter(names, hosts))
+
+
+def _scope(start, entry):
+    return f"{start.task}:{start.key if 'key' in entry.steady else ''}"
+
+
+def _note_holdings(book, starts):
+    in_flows = {book.accepted.get(ticket) for pair in book.after for ticket in pair}
+    for start, entry in starts:
+        steady, rooms = entry.steady, {}
+        if start.copy.name in book.followers:
+            continue
+        if "limit" in steady and entry.role != "schedule":
+            rooms[f"limit:{_scope(start, entry)}"] = steady["limit"]
+        if "ordered" in steady:
+            rooms[f"ordered:{_scope(start, entry)}"] = 1
+        if "unique" in steady and start.ticket == "same" and start.copy.job not in in_flows:
+            rooms[f"unique:{start.task}:{start.key}"] = 1
+        if entry.role == "schedule" and "allow" not in entry.ever("overlap"):
+            rooms[f"schedule:{start.task}"] = 1
+        if "group" in steady and not entry.ever("each_host"):
+            rooms[f"group:{steady['group']}"] = 1
+        for name in steady.get("uses", ()):
+            if limit := catalogue.RESOURCES[name].get("limit"):
+                rooms[f"resource:{name}"] = limit
+        for key, room in rooms.items():
+            book.holdings[key].append(Holding(start.copy, start.copy.lines[0], room))
+
+
+def _lost(book, archive):
+    """A call's job, or the one that it was merged into, has its arguments or later ones."""
+    for ticket, number in book.accepted.items():
+        job, call = archive.get(number), book.enqueues[ticket]
+        while job and job.replaced_by:
+            job = archive.get(job.replaced_by)
+        if job is None and number in book.ran_at_a_leap:
+            continue  # Its end may have the old time, and so it is pruned at once.
+        if job is None or job.task != call.task:
+            yield Breach(LOST, f"{ticket} was accepted as job {number}, and is not in the store")
+        elif job.state == DONE and ticket in book.in_order and call.shown == ticket:
+            shown = job.args.partition('"t-')[2].partition('"')[0]
+            if (
+                shown
+                and int(shown) < int(ticket.removeprefix("t-"))
+                and f"t-{shown}" in book.in_order
+            ):
+                yield Breach(LOST, f"{ticket} was merged into job {job.id}, with older arguments")
+    for start in book.starts:
+        if start.ticket in book.refused:
+            yield Breach(LOST, f"{start.ticket} was rolled back, and ran as {start.copy.name}")
+        if start.copy.job not in archive and start.copy.job not in book.ran_at_a_leap:
+            yield Breach(LOST, f"{start.copy.name} ran, and is not in the store")
+
+
+def _hosts(starts):
+    for start, entry in starts:
+        node, own_host = start.copy.node, start.task.partition("@")[2]
+        if not (matches(entry.steady.get("hosts"), node) and matches(own_host, node)):
+            text = f"{start.copy.name} of {start.task} began on {node}"
+            yield Breach(MISPLACED, text, start.copy.lines[0])
+
+
+def _rates(book, starts):
+    counted = defaultdict(list)
+    for start, entry in starts:
+        if start.copy.name in book.followers:
+            continue
+        if rate := entry.steady.get("rate"):
+            counted[_scope(start, entry), rate].append(start)
+        for name in entry.steady.get("uses", ()):
+            if (rate := catalogue.RESOURCES[name].get("rate")) and entry.role != "loop":
+                counted[name, rate].append(start)
+    for (scope, rate), found in counted.items():
+        count, period = parsed_rate(rate)
+        for first in range(len(found) - count):
+            run = found[first : first + count + 1]
+            if max(s.time for s in run) - min(s.earliest for s in run) < period - SLACK:
+                text = f"{scope} passed {rate} with {[start.copy.name for start in run]}"
+                yield Breach(RATE, text, run[-1].copy.lines[0])
+                break
+
+
+def is_inside(span, time):
+    first, last = (tuple(map(int, end.split(":"))) for end in span.split("-"))
+    clock = calendar.local(time).timetuple()[3:5]
+    return first <= clock <= last if first < last else not last < clock < first
+
+
+def _windows(book, starts):
+    seen = set()
+    for start, entry in starts:
+        attempt = start.copy.job, start.copy.attempt
+        if book.is_by_hand(start.task, start.copy.job) or (entry.calls and attempt in seen):
+            continue  # A durable run resumes after its children at any time.
+        seen.add(attempt)
+        times = [time - late for time in (start.earliest, start.time) for late in (0, SLACK)]
+        for option, wanted in ("between", True), ("unless_between", False):
+            span = entry.steady.get(option)
+            # The last minute of a span is left open.
+            if span and all(is_inside(span, t + m) != wanted for t in times for m in (0, 60)):
+                when = calendar.local(start.time)
+                text = f"{start.copy.name} of {start.task} began at {when}, with {option} {span}"
+                yield Breach(WINDOW, text, start.copy.lines[0])
+
+
+def _order(book, starts):
+    ordered = {job for ticket, job in book.accepted.items() if ticket in book.in_order}
+    # A call that was merged into an earlier job has that job's place, if it has any.
+    ordered -= {job for ticket, job in book.accepted.items() if ticket not in book.in_order}
+    ordered -= {start.copy.job for start in book.starts if start.ticket not in book.enqueues}
+    latest = {}
+    for start, entry in starts:
+        job, scope = start.copy.job, _scope(start, entry)
+        if "ordered" in entry.steady and job in ordered and not book.is_by_hand(start.task, job):
+            if job < latest.get(scope, 0):
+                text = f"{start.copy.name} started after job {latest[scope]} at {scope}"
+                yield Breach(ORDER, text, start.copy.lines[0])
+            else:
+                latest[scope] = job
+
+
+def _waits(book):
+    """No job starts before its delay is over, or before the steps that it waits for are done."""
+    first, done = {}, {}
+    for start in book.starts:
+        first.setdefault(start.copy.job, start)
+        if start.copy.ended:
+            done.setdefault(start.copy.job, start.copy.lines[-1])
+    for ticket, time in book.not_before.items():
+        start = first.get(book.accepted.get(ticket))
+        if start and start.time < time and not book.is_by_hand(start.task, start.copy.job):
+            yield Breach(WINDOW, f"{start.copy.name} began before its time", start.copy.lines[0])
+    for ticket, earlier in book.after:
+        start, needed = first.get(book.accepted.get(ticket)), book.accepted.get(earlier)
+        if start is None or "pipeline" in book.enqueues[earlier].task:
+            continue  # A pipeline writes nothing itself.
+        if done.get(needed, math.inf) > start.copy.lines[0]:
+            text = f"{start.copy.name} began before job {needed}, which it needs, was done"
+            yield Breach(ORDER, text, start.copy.lines[0])
+
+
+def _repeats(book, archive, entries):
+    """No job runs again once it has succeeded, and no time of a cron line runs twice."""
+    succeeded = set()
+    for start in book.starts:
+        job = start.copy.job
+        is_exempt = "loop" in start.task or book.is_by_hand(start.task, job)
+        if job in succeeded and not is_exempt:
+            yield Breach(ONCE, f"job {job} ran again as {start.copy.name}", start.copy.lines[0])
+        if start.copy.ended:
+            succeeded.add(job)
+    runs = Counter()
+    for job in archive.values():
+        cron = entry_of(job.task, entries).steady.get("cron")
+        if cron and not book.is_by_hand(job.task, job.id):
+            time = job.created / 1e6
+            runs[job.task, calendar.local(time).date() if cron == "30 2 * * *" else time] += 1
+    for (task, time), count in runs.items():
+        if count > 1:
+            yield Breach(ONCE, f"{task} had {count} runs for {time}")
+
+
+def _endings(book, archive, entries):
+    ended = {copy.job for copy in book.copies.values() if copy.ended}
+    for job in archive.values():
+        entry = entry_of(job.task, entries)
+        is_silent = entry.body == "pipeline" or entry.role == "loop" or is_a_fetch(job)
+        if job.state == DONE:
+            if job.id not in ended and not is_silent:
+                yield Breach(NOT_RERUN, f"job {job.id} is done, but never ran to its end")
+        elif not job.error and not job.replaced_by:
+            yield Breach(NO_REASON, f"job {job.id} ended with no error")
+        elif job.state == FAILED and ON_PURPOSE not in job.error and entry.body != "pipeline":
+            yield Breach(NOT_RERUN, f"job {job.id} {job.task} was given up: {job.error}")
+
+
+def _children(book, archive, entries):
+    """A job that is done had one child for each of its steps."""
+    children = defaultdict(list)
+    for job in archive.values():
+        children[job.parent].append(job)
+    for job in archive.values():
+        entry = entry_of(job.task, entries)
+        if job.state != DONE or not entry.calls or book.is_by_hand(job.task, job.id):
+            continue
+        steps = sorted(children[job.id])
+        wanted = entry.calls if entry.body == "pipeline" else entry.calls[:2]
+        names = [step.task for step in steps]
+        if entry.body == "pipeline" and job.attempt > 1:  # Each attempt runs its `always`.
+            names = list(dict.fromkeys(names))
+        if sorted(names) != sorted(wanted):
+            yield Breach(ONCE, f"job {job.id} had the children {[step.id for step in steps]}")

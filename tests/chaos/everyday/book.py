@@ -6,8 +6,8 @@ calls TICKET TASK SHOWN KEY       before an enqueue; SHOWN is the ticket in its 
 in-order TICKET...                these were enqueued one after another
 after TICKET EARLIER              in a workflow
 not-before TICKET TIME            it has a delay
-leap SECONDS                      of the store's clock
-claimed TIME JOB...               they were running at that leap, which began at TIME
+leap SECONDS TIME                 of the store's clock, from TIME
+claimed JOB...                    they were running at that leap
 retried JOB...                    a person is about to retry these
 by-hand TASK JOB                  a person may have retried or triggered its jobs up to JOB
 command WORD...                   for whoever reads the ledger
@@ -26,6 +26,8 @@ class Start(NamedTuple):
     key: str
     earliest: float  # on the store's clock, since a claim may come before a leap
     time: float
+    before_leap: float  # the time by which a turn that was under way at the last leap has judged
+    since_leap: float  # seconds
 
 
 class Call(NamedTuple):
@@ -41,6 +43,7 @@ class Book(Ledger):
         self.enqueues, self.in_order, self.after, self.not_before = {}, set(), [], {}
         self.retried, self._by_hand = set(), defaultdict(int)
         self.ran_at_a_leap = set()
+        self._leap_from = self._leap_to = 0.0
         self._offset, self._claimed = 0.0, {}
         super().__init__(text)
 
@@ -52,7 +55,8 @@ class Book(Ledger):
             case "does", name, task, ticket, key, time:
                 copy, time = self.copies[name], float(time) + self._offset
                 earliest = self._claimed.pop(copy.job, time)
-                self.starts.append(Start(copy, task, ticket, key, earliest, time))
+                leap = self._leap_from, time - self._leap_to
+                self.starts.append(Start(copy, task, ticket, key, earliest, time, *leap))
             case "follows", name:
                 self.followers.add(name)
             case "calls", ticket, task, shown, key:
@@ -63,10 +67,13 @@ class Book(Ledger):
                 self.after.append((ticket, earlier))
             case "not-before", ticket, time:
                 self.not_before[ticket] = float(time)
-            case "leap", seconds:
+            case "leap", seconds, time:
+                self._leap_from, self._leap_to = float(time), float(time) + float(seconds)
                 self._offset += float(seconds)
-            case "claimed", time, *jobs:
-                self._claimed = {job: self._claimed.get(job, float(time)) for job in map(int, jobs)}
+            case "claimed", *jobs:
+                self._claimed = {
+                    job: self._claimed.get(job, self._leap_from) for job in map(int, jobs)
+                }
                 self.ran_at_a_leap.update(self._claimed)
             case "retried", *jobs:
                 self.retried.update(map(int, jobs))

@@ -30,12 +30,11 @@ def stops(rng, start, count):
 
 def leap(stage, seconds):
     """Between turns, so as to know which jobs were claimed by the old time."""
-    before = clock.now()
     with records.transaction(stage.url) as connection:
         cursor = connection.cursor()
         cursor.execute("UPDATE fusee_owner SET turn = turn")
-        ledger.write("leap", seconds)
+        ledger.write("leap", seconds, clock.now())
         clock.step(seconds)
         cursor.execute(f"SELECT id FROM fusee_job WHERE state = {RUNNING}")
-        ledger.write("claimed", before, *(row[0] for row in cursor.fetchall()))
+        ledger.write("claimed", *(row[0] for row in cursor.fetchall()))
         stage.update_archive()  # before the new time lets any of it be pruned

@@ -13,6 +13,7 @@ from fusee.model.states import DONE, FAILED
 
 RATE, WINDOW, ORDER, ONCE = "Rates hold", "Windows hold", "Order holds", "Once, if nothing dies"
 SLACK = 4  # seconds that a job may take, on a busy machine, to note that it has started
+_TURN = 1  # seconds from when a turn reads the clock until its jobs have started
 
 
 def check(book, archive, entries):
@@ -144,7 +145,11 @@ def _windows(book, starts):
         if book.is_by_hand(start.task, start.copy.job) or (entry.calls and attempt in seen):
             continue  # A durable run resumes after its children at any time.
         seen.add(attempt)
+        if (entry.role, entry.body) == ("loop", "plain"):
+            continue  # It goes by its machine's clock, which does not leap.
         times = [time - late for time in (start.earliest, start.time) for late in (0, SLACK)]
+        if start.since_leap < _TURN:
+            times.append(start.before_leap)
         for option, wanted in ("between", True), ("unless_between", False):
             span = entry.steady.get(option)
             # The last minute of a span is left open.

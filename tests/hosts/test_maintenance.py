@@ -174,3 +174,14 @@ def test_a_real_node_finishes_its_job_and_a_job_may_pause_its_own_host(project):
     assert (running.state, deploy.state, waiting.state) == ("done", "done", "ready")
     project.app.resume_all()
     until(lambda: waiting.state == "done")
+
+
+def test_one_host_s_maintenance_does_not_hide_a_task_that_no_host_knows(one_site):
+    site = one_site
+    one, _ = site.start("web1"), site.start("web2")
+    site("pause", "--all", "--host", "web2")
+    site.app.command("report", "true", hosts="web*")
+    job = site.app.enqueue("report")
+    one.work()
+    assert "in maintenance" not in site("why", job.id)
+    assert site.problems() == [("unknown task", "report")]

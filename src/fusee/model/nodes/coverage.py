@@ -65,7 +65,9 @@ class Coverage(NamedTuple):
         """The last period in which maintenance held the lane's jobs back. It may be over."""
         if not self.maintenance.periods or not _has_queue(lane):
             return None
-        able = [node.host for node in self.nodes if node.takes(lane)]
+        serving = [node for node in self.nodes if node.serves(lane)]
+        # If none has the task, one host's maintenance must not be given as the cause.
+        able = [node.host for node in [one for one in serving if one.takes(lane)] or serving]
         return self.maintenance.holding(lane.hosts, able)
 
     def covers(self, lane: Lane) -> bool:

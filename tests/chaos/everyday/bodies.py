@@ -1,4 +1,7 @@
-"""What the shop's functions do. A job's `act` says how it behaves, and work.sh does the same."""
+"""What the shop's functions do. A job's `act` says how it behaves, and work.sh does the same.
+
+An act that is the name of a task means to enqueue that.
+"""
 
 import asyncio
 import contextlib
@@ -22,7 +25,7 @@ def begin(ticket, key, job=None):
 
 
 def seconds_of(act):
-    return 0.4 if act == "slow" else 0
+    return {"slow": 0.4, "hangs": 60}.get(act, 0)
 
 
 def ending(run, act):
@@ -44,6 +47,10 @@ def _act_of(act):
 def _finish(run, act):
     if error := ending(run, act):
         raise error
+    if act.startswith("task-"):
+        from chaos.everyday.shop import app
+
+        app.enqueue(act, kwargs={"ticket": f"from-{run.name}", "key": 1, "act": "ok"})
     run.work(0)
 
 
@@ -92,7 +99,7 @@ def durable(children):
             with contextlib.suppress(fusee.SignalTimeout):
                 ledger.write("gave", job.id, "signal", job.wait_for("go", timeout="1d"))
         step("second")
-        child = {"ticket": f"child-of-{job.id}", "key": key, "act": act}
+        child = {"ticket": f"child-of-{job.id}", "key": key, "act": act.replace("hangs", "ok")}
         with contextlib.suppress(fusee.JobFailed):
             job.run("children", [one.using(unique=False).step(**child) for one in children])
         step("last")

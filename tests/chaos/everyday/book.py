@@ -9,6 +9,7 @@ not-before TICKET TIME            it has a delay
 leap SECONDS TIME                 of the store's clock, from TIME
 claimed JOB...                    they were running at that leap
 retried JOB...                    a person is about to retry these
+forgets JOB...                    and to make them forget their steps
 by-hand TASK JOB                  a person may have retried or triggered its jobs up to JOB
 command WORD...                   for whoever reads the ledger
 """
@@ -42,7 +43,7 @@ class Book(Ledger):
         self.starts, self.followers = [], set()
         self.enqueues, self.in_order, self.after, self.not_before = {}, set(), [], {}
         self.retried, self._by_hand = set(), defaultdict(int)
-        self.ran_at_a_leap = set()
+        self.ran_at_a_leap, self.forgetful = set(), set()
         self._leap_from = self._leap_to = 0.0
         self._offset, self._claimed = 0.0, {}
         super().__init__(text)
@@ -77,6 +78,8 @@ class Book(Ledger):
                 self.ran_at_a_leap.update(self._claimed)
             case "retried", *jobs:
                 self.retried.update(map(int, jobs))
+            case "forgets", *jobs:
+                self.forgetful.update(map(int, jobs))
             case "by-hand", task, job:
                 self._by_hand[task] = int(job)
             case _:

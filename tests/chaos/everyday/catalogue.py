@@ -32,6 +32,7 @@ _SHARED = {
 _OF_TASKS = _SHARED | {
     "rate": (0.25, [{"rate": rate} for rate in ("4/10s", "6/m", "12/h")]),
     "ordered": (0.35, [{"ordered": True}, {"ordered": True}, {"ordered": "strict"}]),
+    "key": (0.7, [{"key": "key"}]),
     "fair": (0.3, [{"fair": True}]),
     "merging": (
         0.35,
@@ -124,8 +125,6 @@ def _draw_entry(rng, name, role, body):
     traits = TRAITS[role]
     changing = {trait: traits[trait] for trait in traits if rng.random() < 0.25}
     steady = draw_options(rng, {trait: traits[trait] for trait in traits if trait not in changing})
-    if traits is _OF_TASKS and rng.random() < 0.7:
-        steady["key"] = "key"
     entry = Entry(name, role, body, steady, [draw_options(rng, changing) for _ in range(RELEASES)])
     if rng.random() < 0.12:
         entry.since = rng.randrange(1, RELEASES)

@@ -23,6 +23,7 @@ def check(book, archive, entries):
             book.starts[number] = start._replace(task=job.task)
     starts = [(start, entry_of(start.task, entries)) for start in book.starts]
     _note_holdings(book, starts)
+    book.calls = {key: values for key, values in book.calls.items() if key[0] not in book.forgetful}
     return [
         *_lost(book, archive),
         *checker.overlaps(book),
@@ -53,6 +54,9 @@ def matches(hosts, node):
 
 
 def _scope(start, entry):
+    """The jobs that count together. Nothing is promised across a deploy that changes the key."""
+    if entry.ever("key") and "key" not in entry.steady:
+        return start.copy.name
     return f"{start.task}:{start.key if 'key' in entry.steady else ''}"
 
 
@@ -226,8 +230,14 @@ def _endings(book, archive, entries):
                 yield Breach(NOT_RERUN, f"job {job.id} is done, but never ran to its end")
         elif not job.error and not job.replaced_by:
             yield Breach(NO_REASON, f"job {job.id} ended with no error")
-        elif job.state == FAILED and ON_PURPOSE not in job.error and entry.body != "pipeline":
+        elif job.state == FAILED and not _may_fail(job, entry):
             yield Breach(NOT_RERUN, f"job {job.id} {job.task} was given up: {job.error}")
+
+
+def _may_fail(job, entry):
+    has_hung = "hangs" in job.args
+    has_snoozed = "snoozed" in job.error and entry.ever("at_most_once")
+    return ON_PURPOSE in job.error or entry.body == "pipeline" or has_hung or has_snoozed
 
 
 def _children(book, archive, entries):

@@ -38,6 +38,8 @@ class Customers:
         """Its ticket and its arguments. Some share a ticket, for `unique` to merge."""
         rng = self._rng
         act = rng.choices(list(_ACTS), list(_ACTS.values()))[0]
+        if entry.body != "batch" and rng.random() < 0.08:
+            act = rng.choice([e for e in self._stage.of_role("task") if e.body != "batch"]).name
         ticket = f"t-{next(self._numbers)}"
         call = {"ticket": ticket, "key": rng.randrange(catalogue.KEYS), "act": act}
         if entry.ever("unique") and rng.random() < 0.6:
@@ -68,7 +70,10 @@ class Customers:
         ticket, call = self._call(entry)
         options = [{"delay": 0.5}, {"delay": "2h"}, {"priority": 9}, {"expires": "10m"}]
         options = self._rng.choice(options)
-        if "delay" in options and not entry.ever("unique"):
+        merges = entry.ever("unique") or entry.ever("debounce")  # It would lose its timeout.
+        if entry.body in catalogue.LEAVES and not merges and self._rng.random() < 0.3:
+            call["act"], options = "hangs", {"timeout": 1}
+        if "delay" in options and not merges:
             ledger.write("not-before", ticket, clock.now() + 0.5)
         with ledger.submitting([ticket]) as jobs:
             jobs.append(app.enqueue(entry.name, kwargs=call, **options))

@@ -1,5 +1,6 @@
 """What people do to the shop. Each act returns False if there was nothing to act on."""
 
+import contextlib
 import random
 import signal
 from functools import partial
@@ -9,7 +10,7 @@ from support.waiting import until
 from chaos import clock, faults, ledger
 from chaos.everyday import calendar, catalogue, releases
 from chaos.faults import PATIENCE
-from fusee.errors import NotFound, UsageError
+from fusee.errors import FuseeError, NotFound, UsageError
 from fusee.model.states import DONE
 
 ACTS = {}
@@ -189,7 +190,19 @@ def retry(draw):
     jobs = stage.finished(f"state <> {DONE} OR id % 16 = 0") + stage.unfinished()[::4]
     if jobs := _some(draw, jobs):
         ledger.write("retried", *jobs)
-        stage.fusee("retry", *jobs)
+        if from_start := draw.pick < 0.2:
+            ledger.write("forgets", *jobs)
+        stage.fusee("retry", *jobs, *(["--from-start"] if from_start else []))
+    return bool(jobs)
+
+
+@act(2)
+def reschedule(draw):
+    if jobs := _some(draw, draw.stage.unfinished())[:3]:
+        ledger.write("retried", *jobs)
+    for job in jobs:
+        with contextlib.suppress(FuseeError):  # It has started.
+            draw.stage.app.job(job).reschedule(_rng(draw).choice([0.1, "3h"]))
     return bool(jobs)
 
 

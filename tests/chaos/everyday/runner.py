@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from chaos import clock
 from chaos.checker import Breach
-from chaos.everyday import calendar, catalogue, checker, inspection, people
+from chaos.everyday import bodies, calendar, catalogue, checker, inspection, people
 from chaos.everyday.book import Book
 from chaos.everyday.customers import Customers
 from chaos.runner import Run
@@ -128,7 +128,8 @@ class Year(Run):
         for job in stage.finished(f"state = {FAILED}"):
             if job.task in waiting and job.task.removesuffix(".item") in strict:
                 stage.app.job(job.id).cancel()
-        return [(job.id, self._why(job.id)) for job in left[:3]]
+        rows = [row for e in stage.of_role("poll") for row in bodies.inbox(e.name).iterdir()]
+        return [(job.id, self._why(job.id)) for job in left[:3]] + rows
 
     def _judge(self):
         stage, book = self.stage, self.ledger()

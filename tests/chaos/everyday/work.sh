@@ -22,6 +22,8 @@ work() {
     fails.*) reply '{"abort": "it fails on purpose"}'; return ;;
     flaky.1) reply '{"error": "it fails on purpose"}'; return ;;
     snoozes.1) reply '{"snooze": 90}'; return ;;
+    hangs.1) for _ in $(seq 300); do sleep 0.2; note step "$copy"; done ;;
+    task-*) reply '{"enqueue": {"task": "'"$act"'", "args": {"ticket": "from-'"$copy"'", "key": 1, "act": "ok"}}}' ;;
     slow.*) for _ in 1 2; do sleep 0.2; note step "$copy"; done ;;
     esac
     if [ -n "$2" ]; then rm -f "$2/$ticket"; fi

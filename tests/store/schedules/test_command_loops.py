@@ -163,3 +163,10 @@ def test_stop_at_ends_running_commands_and_functions_and_is_no_failure(project):
     until(lambda: {run.state for run in runs} == {"cancelled"}, 30)
     assert {run.error for run in runs} == {"stopped: its schedule's stop_at has come"}
     assert "ERROR" not in {app.schedules[name].status for name in ("crawl", "report")}
+
+
+def test_a_limit_holds_for_a_loop_too():
+    app = fusee.App()
+    app.command("crawl", "true", loop=3, limit=2)
+    app.loop(name="read", workers=3, limit=1)(lambda: None)
+    assert [task.gate.limit for task in app.registry.declarations().tasks] == [2, 1]

@@ -48,6 +48,8 @@ def of_task(name: str, task: Mapping[str, Any], merged: Mapping[str, Any]) -> Ga
 
 
 def of_schedule(name: str, options: Mapping[str, Any]) -> Gate | None:
-    may_overlap = opts.get(options, "overlap") == "allow"
-    limit = opts.get(options, "limit" if may_overlap else "workers")
+    limit = options.get("limit")
+    if opts.get(options, "overlap") != "allow":
+        workers = opts.get(options, "workers")
+        limit = min(workers, limit or workers)
     return Gate(name, limit) if limit else None

@@ -16,7 +16,7 @@ from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.hosts import maintenance
 from fusee.store.jobs import control
-from fusee.store.jobs.rules import limits, resources
+from fusee.store.jobs.rules import limits, ordering, resources
 from fusee.store.queries import outlook
 from fusee.store.queries.outlook import Outlook
 from fusee.store.queries.ready_lanes import ReadyLanes
@@ -25,7 +25,7 @@ from fusee.store.schedules import schedule_rows
 # Gives the tasks that deliver alerts, from the declarations and whether the store is trusted.
 BuiltIn = Callable[[Session, Declarations, bool], list[TaskSpec]]
 _UNSEEN = -1
-_BEFORE_ALL_GATES = -1
+_BEFORE_ALL_GATES = _BEFORE_ALL_LINES = -1
 
 
 class Knowledge:
@@ -44,6 +44,8 @@ class Knowledge:
         self._latest_time = 0
         self._distrusted: set[str] = set()
         self._gate_reached: int | None = None
+        self._line_reached: int | None = None
+        self._ordered: set[str] | None = None  # the ordered tasks, as they were last declared
         self._is_behind_a_departure = False
         self._placements: list[int] = []  # of the schedules that this node fires
         self._maintenance = NO_MAINTENANCE
@@ -54,10 +56,14 @@ class Knowledge:
         self.stops: dict[int, str] = {}  # running jobs that an operator has cancelled
         # After a change, any gate may have room. They are all looked at, a few in each turn.
         self.gates_to_open: list[int] = []
+        # So are the lines, when an ordered task has changed. This node's last turn may have come
+        # after that deploy, and have gone by the options from before it.
+        self.lines_to_open: list[int] = []
 
     @property
     def has_work_for_a_turn(self) -> bool:
-        is_sweeping = bool(self.gates_to_open) or self._gate_reached is not None
+        is_sweeping = bool(self.gates_to_open or self.lines_to_open)
+        is_sweeping |= self._gate_reached is not None or self._line_reached is not None
         return is_sweeping or self.has_clock_stepped_back
 
     def declare(self, declared: Declarations) -> None:
@@ -129,6 +135,10 @@ class Knowledge:
             )
             if self._gate_reached is None and any(resource_lines.first_waiters(db, self._app)):
                 self.gates_to_open.append(resources.lock_id(self._app))
+        if self._line_reached is not None and not self.lines_to_open:
+            self.lines_to_open, self._line_reached = ordering.lines_after(
+                db, self._app, self._line_reached
+            )
         return found
 
     def _follow_maintenance(self, latest: Maintenance) -> None:
@@ -167,6 +177,10 @@ class Knowledge:
         self._latest_time = max(self._latest_time, traces.latest_time)
         self._is_behind_a_departure |= self._departures not in (None, traces.departures)
         self._departures = traces.departures
+        ordered = ordering.declarations(db, self._app)
+        if self._ordered not in (None, ordered):
+            self._line_reached = _BEFORE_ALL_LINES
+        self._ordered = ordered
         self._gate_reached = _BEFORE_ALL_GATES
 
     def _warn_of(self, distrusted: set[str]) -> None:

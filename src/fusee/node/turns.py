@@ -297,6 +297,8 @@ class Turns:
             backlog.work_off_oldest(change)
         if gates := self.knowledge.gates_to_open:
             backlog.work_off(change, [Todo(TodoKind.REVIEW_GATE, gate) for gate in gates])
+        if lines := self.knowledge.lines_to_open:
+            backlog.work_off(change, [Todo(TodoKind.OPEN_LINE, line) for line in lines])
 
     def _in_turn(self, lanes: list[Lane], kind: LaneKind) -> list[Lane]:
         """The lanes of one kind, beginning after the one that was served last."""
@@ -307,7 +309,8 @@ class Turns:
 
     def _after_commit(self, change: Change, batch: Batch) -> None:
         knowledge = self.knowledge
-        knowledge.gates_to_open, knowledge.has_clock_stepped_back = [], False
+        knowledge.gates_to_open, knowledge.lines_to_open = [], []
+        knowledge.has_clock_stepped_back = False
         if knowledge.stops:  # a cancelled job may be retried, and come back here
             for claim in (*change.claimed, *(one.attempt.claim for one in change.settled)):
                 knowledge.stops.pop(claim.id, None)

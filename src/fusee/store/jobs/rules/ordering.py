@@ -33,6 +33,7 @@ from fusee.store.jobs.transitions import Locked
 from fusee.store.todo import Todo, TodoKind
 
 _FRONT = Front("fusee_order", "job", "INDEXED BY fusee_order_line WHERE line = {} ORDER BY job")
+_SWEEP = 500  # rows that a node reads for each turn, as it looks at all lines
 _OWN_LINE = "(SELECT line FROM fusee_order WHERE job = fusee_job.id)"
 # A worker computes the key of such a job at once, and the job then waits for the rest of its time.
 _MAY_GET_KEY_EARLY = (WaitReason.DELAY, WaitReason.RETRY, WaitReason.GATE, WaitReason.ORDER)
@@ -305,6 +306,23 @@ def _lines_of_rows(db: Session, ids: list[int]) -> dict[int, int]:
 def first_in(db: Session, lines: list[int]) -> dict[int, int]:
     """By line, its first job."""
     return dict(db.fronts(_FRONT, sorted(lines), 1)) if lines else {}
+
+
+def declarations(db: Session, app: str) -> set[str]:
+    """Texts that change whenever the declaration of an ordered task does."""
+    sql = "SELECT spec FROM fusee_task WHERE app = ? AND spec LIKE ?"
+    return set(db.column(sql, app, '%"ordered"%'))
+
+
+def lines_after(db: Session, app: str, line: int) -> tuple[list[int], int | None]:
+    """For a node that looks at all lines in turn: the app's next few, and where to go on."""
+    rows = db.query(
+        "SELECT line, (SELECT app FROM fusee_job WHERE id = fusee_order.job) FROM fusee_order "
+        f"INDEXED BY fusee_order_line WHERE line > ? ORDER BY line LIMIT {_SWEEP}",
+        line,
+    )
+    reached = rows[-1][0] if len(rows) == _SWEEP else None
+    return sorted({line for line, owner in rows if owner == app}), reached
 
 
 class Ahead(NamedTuple):

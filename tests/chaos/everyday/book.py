@@ -19,6 +19,8 @@ from typing import NamedTuple
 
 from chaos.ledger import Copy, Ledger
 
+TURN = 1  # seconds from when a turn reads the clock until its jobs have started
+
 
 class Start(NamedTuple):
     copy: Copy
@@ -56,6 +58,8 @@ class Book(Ledger):
             case "does", name, task, ticket, key, time:
                 copy, time = self.copies[name], float(time) + self._offset
                 earliest = self._claimed.pop(copy.job, time)
+                if time - self._leap_to < TURN:
+                    self.ran_at_a_leap.add(copy.job)
                 leap = self._leap_from, time - self._leap_to
                 self.starts.append(Start(copy, task, ticket, key, earliest, time, *leap))
             case "follows", name:

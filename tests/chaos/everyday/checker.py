@@ -7,13 +7,13 @@ from collections import Counter, defaultdict
 from chaos import checker
 from chaos.checker import LOST, MISPLACED, NO_REASON, NOT_RERUN, Breach
 from chaos.everyday import calendar, catalogue
+from chaos.everyday.book import TURN
 from chaos.ledger import ON_PURPOSE, Holding
 from fusee.model.jobs.gates import parsed_rate
 from fusee.model.states import DONE, FAILED
 
 RATE, WINDOW, ORDER, ONCE = "Rates hold", "Windows hold", "Order holds", "Once, if nothing dies"
 SLACK = 4  # seconds that a job may take, on a busy machine, to note that it has started
-_TURN = 1  # seconds from when a turn reads the clock until its jobs have started
 
 
 def check(book, archive, entries):
@@ -152,7 +152,7 @@ def _windows(book, starts):
         if (entry.role, entry.body) == ("loop", "plain"):
             continue  # It goes by its machine's clock, which does not leap.
         times = [time - late for time in (start.earliest, start.time) for late in (0, SLACK)]
-        if start.since_leap < _TURN:
+        if start.since_leap < TURN:
             times.append(start.before_leap)
         for option, wanted in ("between", True), ("unless_between", False):
             span = entry.steady.get(option)

@@ -152,12 +152,14 @@ def test_a_backup_under_load_is_whole_and_a_node_runs_on_from_it(local, cli):
 )
 def test_a_backup_refuses_a_place_where_it_would_do_harm(local, name, why):
     (local.folder / "busy.db-wal").touch()
+    (store := local.load().app.store).check_readable()  # That makes the file.
     with pytest.raises(fusee.UsageError, match=why):
-        backup(local.load().app.store, str(local.folder / name), replace=True)
+        backup(store, str(local.folder / name), replace=True)
 
 
 def test_a_backup_replaces_a_file_only_when_told_to(local):
     store, old = local.load().app.store, local.folder / "old.db"
+    store.check_readable()  # That makes the file.
     old.write_text("last week")
     with pytest.raises(fusee.UsageError, match="--force"):
         backup(store, str(old))

@@ -238,6 +238,16 @@ def test_it_refuses_while_a_node_on_this_machine_lives(database, database_kind):
     assert turns_of_0_1_node(database) == 1
 
 
+@SQLITE
+def test_a_backup_before_the_upgrade_leaves_both_files_to_the_older_release(database, tmp_path):
+    format_1.load(database)
+    (tmp_path / "fusee.toml").touch()
+    command = [sys.executable, "-m", "fusee", "--db", database, "backup", "copy.db"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    for path in database, str(tmp_path / "copy.db"):
+        assert run_sql(path, "SELECT value FROM fusee_meta WHERE name = 'version'") == [(1,)]
+
+
 def test_a_node_on_another_machine_counts_until_its_lease_ends(server_database):
     format_1.load(server_database)
     join_as_0_1(server_database)

@@ -15,11 +15,14 @@ def backup(database: Database, path: str, *, replace: bool = False) -> int:
         raise UsageError(f"{database.shown} is on a server; use pg_dump or mysqldump for it.")
     _check_destination(os.path.realpath(database.address), path, replace=replace)
     draft = os.path.abspath(f"{path}.{os.urandom(4).hex()}.part")
-    database.read(lambda db: db.now())  # This reports a missing store before a file is made.
+    # Our usual connections upgrade the tables, and a backup is what one makes before an upgrade.
+    source = database.dialect.connect(create=False, patience=database.patience, lease=0)
     try:
+        if not source.has_table("fusee_meta"):
+            raise DatabaseError(f"{database.shown} has no Fusee tables; check its path.")
         access.create_private(draft)
         # This takes one snapshot, and no writer waits. A file copy would miss what is in the WAL.
-        database.read(lambda db: db.execute("VACUUM INTO ?", draft))
+        source.execute("VACUUM INTO ?", draft)
         with contextlib.closing(sqlite3.connect(draft)) as copy:
             [verdict] = copy.execute("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok":
@@ -30,6 +33,7 @@ def backup(database: Database, path: str, *, replace: bool = False) -> int:
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
     finally:
+        source.close()
         with contextlib.suppress(OSError):
             os.unlink(draft)
     return os.path.getsize(path)

@@ -14,6 +14,6 @@ def backup(context: Context, path: str, force: bool) -> None:
     """Copy a SQLite database safely, while nodes run."""
     from fusee.admin.operations.backup import backup
 
-    database = context.database()
+    database = context.target.database(create=False)  # `context.database()` may upgrade it.
     size = backup(database, path, replace=force)
     output.say(f"Copied {database.shown} to {path} ({size / 1e6:,.1f} MB).")

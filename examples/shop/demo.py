@@ -17,16 +17,17 @@ FUSEE = [sys.executable, "-m", "fusee"]
 PROGRAM = shutil.which("fusee", path=Path(sys.executable).parent) or "fusee"
 
 INTRODUCTION = f"""\
-The shop imports orders every 3 seconds, and sometimes takes longer: see the skipped runs.
-Each order gets a receipt by mail, and some mails fail: see the retries.
-In another terminal, try:
+The shop imports orders every 3 seconds, and fulfils each with a durable function.
+Open the dashboard at the address below, or try these in another terminal:
 
   cd {FOLDER}
   alias fusee={PROGRAM}
-  fusee status --watch
-  fusee why import_orders
-  fusee logs backup -f
-  fusee jobs --state failed
+  fusee why import_orders         # a slow import makes the next one skip
+  fusee jobs --task shop.fulfil   # order 1 is large, and waits for you
+  fusee signal approved:1         # let it go on
+  fusee failures                  # mails that failed, by their cause
+  fusee resources                 # two tasks share the CRM's limit and rate
+  fusee logs backup               # a pipeline of shell commands, step by step
 
 Ctrl-C stops the shop.
 """

@@ -1,4 +1,4 @@
-"""A small shop: an order import, a mail queue, and a shell command."""
+"""A small shop, which shows most of what Fusee does. Its backup pipeline is in fusee.toml."""
 
 import time
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from pathlib import Path
 import fusee
 
 app = fusee.App("shop.db")
+crm = app.resource("crm", limit=2, rate="12/10s")
 
 ORDERS = Path(__file__).with_name("orders.csv")
 CUSTOMERS = ["ada", "ben", "cleo", "dev", "eve"]
@@ -20,15 +21,7 @@ class Order:
     total: Decimal
 
 
-@app.task(queue="mail", retry=fusee.Fibonacci(5, delay="2s"), timeout="30s", unique=True)
-def send_receipt(order: Order) -> str:
-    """The mail server refuses every third receipt twice, and one address for good."""
-    if order.customer.startswith("eve@"):
-        raise fusee.Abort(f"there is no mailbox {order.customer}")
-    if order.number % 3 == 0 and fusee.current().attempt <= 2:
-        raise ConnectionError("the mail server is busy")
-    print(f"Sent {order.customer} a receipt for {order.total} EUR")
-    return f"receipt-{order.number}"
+# A schedule that feeds the queue.
 
 
 @app.schedule(every="3s", description="Fetch new orders from the marketplace")
@@ -42,16 +35,55 @@ def import_orders() -> None:
         time.sleep(0.4)
     for number in (known + 1, known + 2):
         customer = f"{CUSTOMERS[number % len(CUSTOMERS)]}@example.com"
-        order = Order(number, customer, Decimal("9.90") * (number % 4 + 1))
+        total = Decimal(1200) if number % 20 == 1 else Decimal("9.90") * (number % 4 + 1)
         with ORDERS.open("a") as file:
-            print(order.number, order.customer, order.total, sep=",", file=file)
-        send_receipt.enqueue(order)
+            print(number, customer, total, sep=",", file=file)
+        fulfil.enqueue(Order(number, customer, total))
         print(f"Imported order {number}")
 
 
-app.command(
-    "backup",
-    "sort orders.csv > backup.csv && echo Saved the orders",
-    every="5s",
-    description="Keep a sorted copy of the orders",
-)
+# A durable function: its steps are not done twice, and it holds no worker while it waits.
+
+
+def charge_card(order: Order) -> str:
+    print(f"Charged {order.customer} {order.total} EUR")
+    return f"payment-{order.number}"
+
+
+@app.task
+def fulfil(order: Order) -> str:
+    """A large order waits for a person: `fusee signal approved:1`."""
+    job = fusee.current()
+    payment = job.step("charge", charge_card, order)
+    if order.total >= 1000:
+        job.wait_for(f"approved:{order.number}", timeout="7d")
+    job.step("receipt", lambda: send_receipt.enqueue(order).id)
+    job.run("tell the CRM", [push_contact.step(order.customer), push_deal.step(order.number)])
+    return payment
+
+
+# Retries, and failures that `fusee failures` groups by their cause.
+
+
+@app.task(queue="mail", retry=fusee.Fibonacci(5, delay="2s"), timeout="30s", unique=True)
+def send_receipt(order: Order) -> str:
+    """The mail server refuses every third receipt twice, and one address for good."""
+    if order.customer.startswith("eve@"):
+        raise fusee.Abort(f"there is no mailbox {order.customer} for order {order.number}")
+    if order.number % 3 == 0 and fusee.current().attempt <= 2:
+        raise ConnectionError("the mail server is busy")
+    print(f"Sent {order.customer} a receipt for {order.total} EUR")
+    return f"receipt-{order.number}"
+
+
+# Two tasks share the CRM's limit and rate. They mostly wait, so threads will do.
+
+
+@app.task(uses=[crm], threaded=True)
+def push_contact(customer: str) -> None:
+    time.sleep(0.5)
+
+
+@app.task(uses=[crm], threaded=True)
+def push_deal(order: int) -> None:
+    time.sleep(0.8)

@@ -48,16 +48,23 @@ def test_every_option_is_documented(cli, command):
     assert flags - documented <= {"--inherit-env", "--idle", "--weekly", "--short", "--verbose"}
 
 
-def test_the_demo_retries_skips_and_runs_its_command(cli):
+def test_the_demo_shows_what_its_introduction_says(cli):
     demo = cli.project.spawn([sys.executable, str(ROOT / "examples/shop/demo.py")])
     demo.logged("http://127.0.0.1:", timeout=60)
 
+    def shop(*words):
+        return cli("--db", ".demo/shop.db", *words).out
+
     def done(task):
-        words = ("--db", ".demo/shop.db", "jobs", "--state", "done", "--task", task, "--json")
-        return json.loads(cli(*words).out)
+        return json.loads(shop("jobs", "--state", "done", "--task", task, "--json"))
 
     until(lambda: any(job["attempts"] > 1 for job in done("shop.send_receipt")), 60)
-    until(lambda: done("backup"))
+    assert "payment-1" not in [job["result"] for job in done("shop.fulfil")]
+    shop("signal", "approved:1")
+    until(lambda: "payment-1" in [job["result"] for job in done("shop.fulfil")], 60)
+    until(lambda: "there is no mailbox" in shop("failures"), 60)
+    until(lambda: done("backup"), 60)
+    assert "crm" in shop("resources")
     demo.logged("skipped")
     assert demo.stop() == 0
     assert "Fetch new orders" in demo.log()

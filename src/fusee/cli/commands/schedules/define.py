@@ -248,7 +248,10 @@ def _show_next_run(context: Context, name: str) -> None:
     if placement := schedules.placement(context.database(), name):
         output.say(f"It runs only on {', '.join(placement)}.")
     if not schedules.exists(context.database(), name):
-        output.say(f"It has no schedule. Run it with `{context.command('trigger', name)}`.")
+        output.say(
+            f"It has no schedule. Run it with `{context.command('trigger', name)}`, "
+            f"or give it arguments with `{context.command('enqueue', name)} JSON`."
+        )
         return
     found = schedules.get(context.database(), name)
     output.fields({"Rule": found["rule"], "Next run": formats.moment(found["next_run"])})

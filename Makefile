@@ -10,14 +10,19 @@ HISTORIES ?= 1000
 BIN := .venv/bin
 CORE := @tests/suites/core.txt
 
-.PHONY: test test-spawn test-wine matrix lint docs site demo bench chaos everyday model
+.PHONY: test quick test-spawn test-wine matrix lint docs site demo bench chaos everyday model
 
 # Tests start thousands of processes that write no bytecode, so each target compiles first.
 test: .venv/has-dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
-test-spawn test-wine: export FUSEE_TEST_DATABASES = sqlite
+quick test-spawn test-wine: export FUSEE_TEST_DATABASES = sqlite
+
+# The tests that say most for their time. Keep this under a minute on two cores.
+quick: .venv/has-dev
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -q -n 2 --dist worksteal @tests/suites/quick.txt $(ARGS)
 
 # The core suite with spawned workers, as on macOS.
 test-spawn: .venv/has-dev

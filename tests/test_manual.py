@@ -10,6 +10,8 @@ from support.manual import ROOT, examples, page, path_with_fusee
 from support.tools import need
 
 import fusee
+from fusee.store.db import schema
+from fusee.store.jobs import rulebook
 from fusee.timing import fluent
 
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
@@ -60,10 +62,20 @@ def test_every_public_name_can_be_imported_and_is_in_the_reference_and_the_stub(
     assert names == set(re.findall(r" as (\w+)", (ROOT / "src/fusee/__init__.pyi").read_text()))
 
 
-def test_the_architecture_page_has_today_s_state_diagram_and_names_real_files():
-    text = page("architecture.md")
-    assert "ready --> running: claim" in text
-    assert text == state_diagram.fresh_page(), "run `make docs`"
-    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", text)
+def test_the_state_diagram_is_current():
+    assert state_diagram.FILE.read_text("utf-8") == state_diagram.diagram(), "Run `make docs`."
+
+
+@pytest.mark.parametrize("name", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_pages_about_the_source_name_real_files(name):
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py|\.txt)?)`", (ROOT / name).read_text("utf-8"))
     assert len(paths) > 8
-    assert [path for path in paths if not (ROOT / "src/fusee" / path).exists()] == []
+    missing = {path for path in paths if not (ROOT / "src/fusee" / path).exists()}
+    assert {path for path in missing if not (ROOT / path).exists()} <= {"site/"}
+
+
+def test_the_architecture_page_has_every_rule_and_table():
+    text = page("architecture.md")
+    rules = [rule.__module__.rpartition(".")[2] for rule in rulebook.RULES]
+    tables = [table.name.removeprefix("fusee_") for table in schema.TABLES]
+    assert [name for name in rules + tables if f"`{name}`" not in text] == []

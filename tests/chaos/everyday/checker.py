@@ -66,15 +66,16 @@ def _note_holdings(book, starts):
         steady, rooms = entry.steady, {}
         if start.copy.name in book.followers:
             continue
-        if "limit" in steady and entry.role != "schedule":
+        if "limit" in steady:
             rooms[f"limit:{_scope(start, entry)}"] = steady["limit"]
         if "ordered" in steady:
             rooms[f"ordered:{_scope(start, entry)}"] = 1
         if "unique" in steady and start.ticket == "same" and start.copy.job not in in_flows:
             rooms[f"unique:{start.task}:{start.key}"] = 1
-        if entry.role == "schedule" and "allow" not in entry.ever("overlap"):
+        may_overlap = "allow" in entry.ever("overlap")  # also with the others of its group
+        if entry.role == "schedule" and not may_overlap:
             rooms[f"schedule:{start.task}"] = 1
-        if "group" in steady and not entry.ever("each_host"):
+        if "group" in steady and not (may_overlap or entry.ever("each_host")):
             rooms[f"group:{steady['group']}"] = 1
         for name in steady.get("uses", ()):
             if limit := catalogue.RESOURCES[name].get("limit"):

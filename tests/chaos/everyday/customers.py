@@ -69,6 +69,9 @@ class Customers:
         app, entry, _ = self._draw()
         ticket, call = self._call(entry)
         options = [{"delay": 0.5}, {"delay": "2h"}, {"priority": 9}, {"expires": "10m"}]
+        options += [{"queue": queue} for queue in catalogue.QUEUES]
+        if "hosts" not in entry.steady:
+            options += [{"hosts": "gpu"}, {"hosts": "node3"}]
         options = self._rng.choice(options)
         merges = entry.ever("unique") or entry.ever("debounce")  # It would lose its timeout.
         if entry.body in catalogue.LEAVES and not merges and self._rng.random() < 0.3:
@@ -102,7 +105,7 @@ class Customers:
         self._stage.app.signal("go", f"signal-{next(self._numbers)}")
 
     def in_transaction(self, seconds, *, commits):
-        """By a task and by SQL, in a transaction that stays open for a while."""
+        """Two jobs, a signal and a change of a schedule, in a transaction that stays open for a while."""
         app, entry, _ = self._draw()
         (first, call), (second, row) = self._call(entry), self._call(entry)
         with records.transaction(self._stage.url) as connection:
@@ -113,6 +116,8 @@ class Customers:
             cursor.execute(f"INSERT INTO fusee_job (task, args, created) VALUES ({values})")
             cursor.execute(f"SELECT id FROM fusee_job WHERE args = '{json.dumps(row)}' ORDER BY id")
             inserted = cursor.fetchall()[-1][0]
+            app.signal("go", f"signal-{first}", connection=connection)
+            app.schedules.remove("reminder-0", connection=connection)
             time.sleep(seconds)
             if not commits:
                 connection.rollback()

@@ -174,8 +174,8 @@ def _lie(job, obstacles, sentences):
     text = " ".join(sentences)
     if "has yet to" in text and not obstacles:
         return "it blames a node for a wait that has a cause"
-    if job.wait_reason == WaitReason.DEPENDENCIES and not job.hosts:
-        return None  # It gets its task's hosts only when it is admitted.
+    if job.queue is None or (job.wait_reason == WaitReason.DEPENDENCIES and not job.hosts):
+        return None  # It gets its task's queue and hosts only when it is admitted.
     told = {obstacle for obstacle, words in _WORDS.items() if re.search(words, text)}
     if told - obstacles:
         return f"it claims {sorted(told - obstacles)}"

@@ -10,6 +10,7 @@ from support import manual
 from support.waiting import until
 
 import fusee
+from fusee.model.jobs.steps import StepKind, StepRow, StepStatus
 from fusee.model.nodes.coverage import Obstacle
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.database import Database
@@ -129,6 +130,17 @@ WAITS = {
     WaitReason.DEPENDENCIES: "for other jobs to finish",
     WaitReason.DUPLICATE_RUNNING: "has the same unique key",
     WaitReason.OVERLAP: "another run of its schedule",
+    WaitReason.DEBOUNCE: "is debounced",
+    WaitReason.ORDER: "in the order of its key",
+    WaitReason.RESOURCE: "to give it its resources",
+    WaitReason.SLEEP: "sleeps in its step",
+    WaitReason.SIGNAL: "for the signal",
+    WaitReason.CHILDREN: "for the children of its step",
+}
+STEP_KINDS = {
+    WaitReason.SLEEP: StepKind.SLEEP,
+    WaitReason.SIGNAL: StepKind.SIGNAL,
+    WaitReason.CHILDREN: StepKind.CHILDREN,
 }
 ENDS = {
     EndReason.SUCCEEDED: "was done",
@@ -144,10 +156,20 @@ ENDS = {
     EndReason.TOO_LATE: "no start that late",
     EndReason.DEPENDENCY_FAILED: "a job that it needs did not succeed",
     EndReason.DUPLICATE: "as a duplicate",
-    EndReason.MERGED: "was merged",
+    EndReason.MERGED: "which had the same unique key",
     EndReason.REPLACED: "was replaced",
     EndReason.WITHDRAWN: "what it was made for has changed",
+    EndReason.STOPPED: "its schedule's `stop_at`",
+    EndReason.PARENT_CANCELLED: "whose child it is",
+    EndReason.DEBOUNCED: "which was waiting with its key",
 }
+
+
+def wait_in_a_step(cli, job, kind):
+    awaits = '["go"]' if kind is StepKind.SIGNAL else "[]"
+    step = StepRow(job, 1, int(kind), int(StepStatus.WAITING), 0, 1, "wait", awaits=awaits)
+    with closing(Database(cli.project.database)) as database:
+        database.transact(lambda db: db.upsert("fusee_step", StepRow._fields, [step]))
 
 
 def test_every_wait_reason_has_its_own_sentence_and_name(cli):
@@ -156,6 +178,8 @@ def test_every_wait_reason_has_its_own_sentence_and_name(cli):
     for reason in WaitReason:
         gate = 1 if reason is WaitReason.GATE else None
         change_job(cli, "fusee_job", job, state=reason.state, wait_reason=int(reason), gate=gate)
+        if reason in STEP_KINDS:
+            wait_in_a_step(cli, job, STEP_KINDS[reason])
         answer = cli("why", job).out
         assert [one for one in WaitReason if WAITS[one] in answer] == [reason]
         assert cli.json("show", job)["wait_reason"] == reason.name.lower()

@@ -8,7 +8,7 @@ import re
 _SEARCHED = 32_000  # bytes from the end of the output
 _LONGEST = 300
 _MATCHED = 1000  # characters of a line, so that no pattern takes long
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")  # GNU tools send a K along with each colour.
 
 _PHP_FATAL = re.compile(r"(?:^|PHP )(?:Fatal|Parse) error: +(.+)")
 _PHP_NEXT = re.compile(r"Next ([\w\\]+\b.* in .+:\d+)$")  # it wraps the exception before it

@@ -105,7 +105,7 @@ class Customers:
         self._stage.app.signal("go", f"signal-{next(self._numbers)}")
 
     def in_transaction(self, seconds, *, commits):
-        """Two jobs, a signal and a change of a schedule, in a transaction that stays open for a while."""
+        """Two jobs, a signal and a change of a schedule, with a pause before the end."""
         app, entry, _ = self._draw()
         (first, call), (second, row) = self._call(entry), self._call(entry)
         with records.transaction(self._stage.url) as connection:

@@ -18,6 +18,7 @@ from fusee.model.states import EndReason
 NOW = 10**15
 KINDS = [value for name, value in vars(kinds).items() if name.isupper() and isinstance(value, str)]
 KINDS.remove(kinds.WAITING)  # it has a test of its own
+KINDS.remove(kinds.GO_ON)  # the store puts another outcome in its place
 FAULTS = (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED)
 NOT_STARTED = (*kinds.NOT_STARTED, kinds.AGAIN)
 

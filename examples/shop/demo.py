@@ -23,7 +23,7 @@ Open the dashboard at the address below, or try these in another terminal:
   cd {FOLDER}
   alias fusee={PROGRAM}
   fusee why import_orders         # a slow import makes the next one skip
-  fusee jobs --task shop.fulfil   # order 1 is large, and waits for you
+  fusee jobs --state blocked      # order 1 is large, and waits for you
   fusee signal approved:1         # let it go on
   fusee failures                  # mails that failed, by their cause
   fusee resources                 # two tasks share the CRM's limit and rate

@@ -10,6 +10,7 @@ from support.manual import ROOT, examples, page, path_with_fusee
 from support.tools import need
 
 import fusee
+from fusee.model import limits
 from fusee.store.db import schema
 from fusee.store.jobs import rulebook
 from fusee.timing import fluent
@@ -60,6 +61,16 @@ def test_every_public_name_can_be_imported_and_is_in_the_reference_and_the_stub(
     names = set(fusee.__all__) - set(fluent.__all__)
     assert names <= set(re.findall(r"`(\w+)", page("python.md")))
     assert names == set(re.findall(r" as (\w+)", (ROOT / "src/fusee/__init__.pyi").read_text()))
+
+
+def test_the_page_of_limits_has_the_value_of_every_limit():
+    units = {"": 1, " KiB": 1 << 10, " MiB": 1 << 20}
+    stated = {
+        int(number.replace(",", "")) * units[unit]
+        for number, unit in re.findall(r"(\d[\d,]*)( [KM]iB)?", page("limits.md"))
+    }
+    values = {name: value for name, value in vars(limits).items() if name.isupper()}
+    assert {name: value for name, value in values.items() if value not in stated} == {}
 
 
 def test_the_state_diagram_is_current():

@@ -78,6 +78,7 @@ def renew(db: Session, renewal: Renewal) -> None:
 
     A row that is behind the confirmed turn means that the database has lost commits, in a crash
     or a failover. What it says of this node's jobs is then wrong, and the node must start afresh.
+    Reaped may be raised by the transaction's next statement, or in place of its commit.
     """
     owner, presence, lease, turn, confirmed, stuck_for = renewal
     sql = (
@@ -86,9 +87,12 @@ def renew(db: Session, renewal: Renewal) -> None:
         "AND (SELECT value FROM fusee_meta WHERE name = 'compatible') <= ?"
     )
     values = (lease, stuck_for, turn, owner, presence, confirmed, len(migrations.STEPS))
-    if not db.execute(sql, *values):
+
+    def refuse() -> None:
         migrations.version_of(db)  # raises if a newer release has changed the schema
         raise Reaped
+
+    db.require(refuse, sql, *values)
 
 
 def last_turn(db: Session, owner: int) -> int:

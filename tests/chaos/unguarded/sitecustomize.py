@@ -1,7 +1,7 @@
 """Takes one guard out of every Python process of a run, to show that the checker notices."""
 
-import contextlib
 import os
+from types import SimpleNamespace
 
 
 def token():
@@ -10,9 +10,9 @@ def token():
 
     renew = nodes.renew
 
-    def carry_on(*args, **kwargs):
-        with contextlib.suppress(nodes.Reaped):
-            renew(*args, **kwargs)
+    def carry_on(db, renewal):
+        lenient = SimpleNamespace(require=lambda refuse, *statement: db.execute(*statement))
+        renew(lenient, renewal)
 
     nodes.renew = carry_on
 

@@ -62,11 +62,31 @@ def _save_chunks(db: Session, attempts: list[Attempt]) -> None:
     db.upsert("fusee_output", ["job", "number", "reaches", "data"], rows)
 
 
-def before_wait(db: Session, resumed: Sequence[Claim], column: str) -> dict[int, Any]:
-    """By job, what its attempt had stored in this column when it came to its last durable wait."""
-    numbers = {claim.id: claim.attempt for claim in resumed}
-    sql = f"SELECT job, number, {column} FROM fusee_attempt WHERE job IN ? AND number IN ?"
-    rows = db.query(sql, list(numbers), list(set(numbers.values()))) if numbers else []
+def first_starts(db: Session, resumed: Sequence[Claim]) -> dict[int, int]:
+    """By job, when its attempt began, which was before its durable waits."""
+    return _by_job(resumed, db.query(*_before_wait(db, resumed, "started"))) if resumed else {}
+
+
+def send_output_along(db: Session, resumed: Sequence[Claim]) -> None:
+    """Gives each claim what its attempt had printed when it came to its last durable wait."""
+
+    def attach(rows: list[Any]) -> None:
+        printed = _by_job(resumed, rows)
+        for claim in resumed:
+            claim.earlier_output = bytes(printed.get(claim.id, b""))
+
+    db.query_later(attach, *_before_wait(db, resumed, "output"))
+
+
+def _before_wait(db: Session, resumed: Sequence[Claim], column: str) -> tuple[str, object, object]:
+    of_jobs, jobs = db.one_of("job", [claim.id for claim in resumed])
+    of_numbers, numbers = db.one_of("number", list({claim.attempt for claim in resumed}))
+    sql = f"SELECT job, number, {column} FROM fusee_attempt WHERE {of_jobs} AND {of_numbers}"
+    return sql, jobs, numbers
+
+
+def _by_job(claims: Sequence[Claim], rows: list[Any]) -> dict[int, Any]:
+    numbers = {claim.id: claim.attempt for claim in claims}
     return {job: value for job, number, value in rows if value and numbers[job] == number}
 
 

@@ -64,11 +64,12 @@ def record(
             _record_streak(change, owner, streak)
     if not attempts:
         return []
+    where, ids = change.db.one_of("id", [attempt.claim.id for attempt in attempts])
     sql = (
         f"SELECT {', '.join(_Running._fields)} FROM fusee_job NOT INDEXED "
-        "WHERE id IN ? AND owner = ? FOR UPDATE"
+        f"WHERE {where} AND owner = ? FOR UPDATE"
     )
-    found = change.db.query(sql, [attempt.claim.id for attempt in attempts], owner)
+    found = change.db.query(sql, ids, owner)
     rows = {row[0]: _Running(*row) for row in found}
     attempts = [attempt for attempt in attempts if attempt.claim.id in rows]
     for attempt in attempts:

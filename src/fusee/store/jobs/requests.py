@@ -25,14 +25,13 @@ from fusee.store.jobs.change import Change
 from fusee.store.jobs.durable import signals, steps, waits
 from fusee.store.jobs.stages import insert_stages
 
-_HELD = "SELECT id, attempt FROM fusee_job NOT INDEXED WHERE id IN ? AND owner = ?"
 _decode_body = msgspec.json.Decoder(RequestBody).decode
 
 
 class Connections(Protocol):
     """A `Database`, whose module lies above this one."""
 
-    def read(self, work: Callable[[Session], bool]) -> bool: ...
+    def read(self, work: Callable[[Session], bool | None]) -> bool | None: ...
     def transact(self, work: Callable[[Session], bool]) -> bool: ...
 
 
@@ -44,7 +43,7 @@ def store(change: Change, owner: int, requests: Sequence[JobRequest]) -> list[An
     if not requests:
         return []
     # The transaction holds the node's row, so nobody else can take these jobs until it has ended.
-    attempts = dict(change.db.query(_HELD, [request.job for request in requests], owner))
+    attempts = _held_attempts(change.db, owner, requests)
     answers: list[Answer] = []
     calls = []
     for request in requests:
@@ -77,21 +76,29 @@ def store_if_steps(
             return False
         calls.append((request.job, call))
 
-    def save_one(db: Session) -> bool:
-        [(job, call)], attempt = calls, requests[0].attempt
-        return steps.save_call_if_held(db, now, call, job=job, owner=owner, attempt=attempt)
+    def save_if_few(db: Session) -> bool | None:
+        if len(calls) > db.most_at_once:
+            return None
+        attempts = [request.attempt for request in requests]
+        return db.alone(lambda db: steps.save_calls_if_held(db, now, calls, owner, attempts))
 
     def save_all(db: Session) -> bool:
-        attempts = dict(
-            db.query(f"{_HELD} ORDER BY id FOR UPDATE", [job for job, _ in calls], owner)
-        )
+        attempts = _held_attempts(db, owner, requests, " ORDER BY id FOR UPDATE")
         if are_held := all(attempts.get(one.job) == one.attempt for one in requests):
             steps.save_calls(db, now, calls)
         return are_held
 
-    if len(calls) == 1:
-        return database.read(lambda db: db.alone(save_one))
-    return database.transact(save_all)
+    are_stored = database.read(save_if_few)
+    return database.transact(save_all) if are_stored is None else are_stored
+
+
+def _held_attempts(
+    db: Session, owner: int, requests: Sequence[JobRequest], locking: str = ""
+) -> dict[int, int]:
+    """The number of the running attempt, for each of the requests' jobs that the node holds."""
+    where, ids = db.one_of("id", [request.job for request in requests])
+    sql = f"SELECT id, attempt FROM fusee_job NOT INDEXED WHERE {where} AND owner = ?{locking}"
+    return dict(db.query(sql, ids, owner))
 
 
 def _carry_out(change: Change, job: int, body: RequestBody) -> object:

@@ -68,8 +68,9 @@ def lock(change: Change, ids: list[int], to: Transition | None = None) -> list[L
     """Those of the jobs that are unfinished; with `to`, only those that may make that move."""
     if not ids:
         return []
-    rest = "NOT INDEXED WHERE id IN ? AND app = ? ORDER BY id FOR UPDATE"
-    jobs = select(change, rest, ids, change.app)
+    where, value = change.db.one_of("id", ids)
+    rest = f"NOT INDEXED WHERE {where} AND app = ? ORDER BY id FOR UPDATE"
+    jobs = select(change, rest, value, change.app)
     return [job for job in jobs if to is None or job.state in to.sources]
 
 
@@ -116,10 +117,11 @@ def next_of_tasks(change: Change, tasks: list[str], todo: Todo) -> list[int]:
 def release(change: Change, jobs: Sequence[Job]) -> None:
     """Ends the jobs' wait. Each becomes ready, or goes on to wait at its gate."""
     if jobs:
+        where, ids = change.db.one_of("id", [job.id for job in jobs])
         change.db.send(
             f"UPDATE fusee_job NOT INDEXED SET state = {_GATED_STATE}, "
-            f"wait_reason = {_GATED_REASON}, waiting_since = NULL WHERE id IN ?",
-            [job.id for job in jobs],
+            f"wait_reason = {_GATED_REASON}, waiting_since = NULL WHERE {where}",
+            ids,
         )
         announce_release(change, jobs)
 

@@ -45,6 +45,7 @@ class Session(ABC):
     read_elsewhere: Any = None
     # On PostgreSQL an insert can check the `identity` itself, which saves a round trip.
     expected_identity: object = None
+    most_at_once = 1  # rows that `execute_each` commits together, where there is no transaction
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -148,6 +149,23 @@ class Session(ABC):
         """A statement whose answer nobody reads. A dialect may send it along with the next."""
         self.execute(sql, *values)
 
+    def query_later(self, take: Callable[[list[Any]], None], sql: str, *values: Any) -> None:
+        """A query whose rows are not needed until after the commit. `take` must not raise."""
+        take(self.query(sql, *values))
+
+    def require(self, refuse: Callable[[], None], sql: str, *values: Any) -> None:
+        """A write that must find a row. If it finds none, `refuse` is called, and has to raise.
+
+        A dialect may send it along with the next statement. `refuse` is then called before that
+        one returns, and always before the commit is sent.
+        """
+        if not self.execute(sql, *values):
+            refuse()
+
+    def execute_each(self, sql: str, rows: Sequence[Row]) -> int:
+        """Runs the statement with each row's values, and returns the sum of the row counts."""
+        return sum(self.execute(sql, *row) for row in rows)
+
     def value(self, sql: str, *values: Any) -> Any:
         rows = self.query(sql, *values)
         return rows[0][0] if rows else None
@@ -166,7 +184,16 @@ class Session(ABC):
             # The range's first mark takes the first id, and each further mark takes the last.
             ends = [ids[0]] + [ids[-1]] * (self.id_range.count("?") - 1)
             return self.id_range.format(column), ends
-        return f"{column} IN ?", [ids]
+        where, value = self.one_of(column, ids)
+        return where, [value]
+
+    def one_of(self, column: str, ids: list[int]) -> tuple[str, object]:
+        """A condition and its value, for a frequent statement that only one index can serve.
+
+        PostgreSQL plans a statement with a short list anew each time. With a plain value it keeps
+        the plan, even one from when the table was empty and any index looked as good as another.
+        """
+        return (f"{column} = ?", ids[0]) if len(ids) == 1 else (f"{column} IN ?", ids)
 
     def now(self) -> int:
         return int(self.value("SELECT NOW"))
@@ -192,8 +219,8 @@ class Session(ABC):
         shared, names, rows = split_shared(columns, rows)
         if len(names) == 1:  # only the ids differ
             sets = ", ".join(f"{name} = ?" for name in shared)
-            sql = f"UPDATE {table} NOT INDEXED SET {sets} WHERE id IN ?"
-            self.send(sql, *shared.values(), [row[0] for row in rows])
+            where, ids = self.one_of("id", [row[0] for row in rows])
+            self.send(f"UPDATE {table} NOT INDEXED SET {sets} WHERE {where}", *shared.values(), ids)
             return
         for joined in self._joined(table, names, rows):
             sets = ", ".join(

@@ -1,6 +1,9 @@
 """The rows of a job's steps."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import msgspec
 
@@ -27,7 +30,8 @@ def select(db: Session, where: str, *values: object) -> list[StepRow]:
 
 
 def waiting(db: Session, jobs: list[int]) -> list[StepRow]:
-    return select(db, f"job IN ? AND status = {StepStatus.WAITING:d}", jobs) if jobs else []
+    where, ids = db.one_of("job", jobs)
+    return select(db, f"{where} AND status = {StepStatus.WAITING:d}", ids) if jobs else []
 
 
 def save_calls(db: Session, now: int, calls: Iterable[tuple[int, SaveStep]]) -> None:
@@ -36,11 +40,16 @@ def save_calls(db: Session, now: int, calls: Iterable[tuple[int, SaveStep]]) -> 
     db.upsert("fusee_step", _CALL_COLUMNS, list(rows.values()))
 
 
-def save_call_if_held(
-    db: Session, now: int, call: SaveStep, *, job: int, owner: int, attempt: int
+def save_calls_if_held(
+    db: Session, now: int, calls: Sequence[tuple[int, SaveStep]], owner: int, attempts: list[int]
 ) -> bool:
-    """One statement, which needs no transaction. False if that attempt has lost the job."""
-    return bool(db.execute(_SAVE_IF_HELD, *_call_row(job, call, now), job, owner, attempt))
+    """One statement for each, which needs no transaction. False if an attempt has lost its job."""
+    rows = [
+        (*_call_row(job, call, now), job, owner, attempt)
+        for (job, call), attempt in zip(calls, attempts, strict=True)
+    ]
+    rows.sort(key=itemgetter(0))  # Jobs are locked in the order of their ids.
+    return db.execute_each(_SAVE_IF_HELD, rows) == len(rows)
 
 
 def _call_row(job: int, call: SaveStep, now: int) -> tuple[object, ...]:
@@ -73,12 +82,17 @@ def for_replay(db: Session, job: int) -> list[StoredStep]:
 
 def send_along(db: Session, claims: Sequence[Claim]) -> None:
     """Saves resumed jobs the request for their steps. Those that have stored much still ask."""
-    rows = db.query(
+    where, ids = db.one_of("job", [claim.id for claim in claims])
+    db.query_later(
+        partial(_attach, claims),
         f"SELECT job, length(result), name_key, kind, status, place, "
         f"CASE WHEN length(result) <= {_SMALL_RESULT} THEN result END, error "
-        f"FROM fusee_step WHERE job IN ? ORDER BY job LIMIT {BATCH}",
-        [claim.id for claim in claims],
+        f"FROM fusee_step WHERE {where} ORDER BY job LIMIT {BATCH}",
+        ids,
     )
+
+
+def _attach(claims: Sequence[Claim], rows: list[Any]) -> None:
     incomplete = {job for job, size, *_ in rows if size and size > _SMALL_RESULT}
     if len(rows) == BATCH:
         incomplete.add(rows[-1][0])

@@ -29,13 +29,11 @@ class Durability(Rule):
     def on_claim(self, claims: Sequence[Claim]) -> None:
         if resumed := [claim for claim in claims if claim.resumes]:
             steps.send_along(self.db, resumed)
-            printed = attempt_rows.before_wait(self.db, resumed, "output")
-            for claim in resumed:
-                claim.earlier_output = bytes(printed.get(claim.id, b""))
+            attempt_rows.send_output_along(self.db, resumed)
 
     def on_outcomes(self, attempts: Sequence[Attempt]) -> None:
         resumed = [attempt for attempt in attempts if attempt.claim.resumes]
-        began = attempt_rows.before_wait(self.db, [attempt.claim for attempt in resumed], "started")
+        began = attempt_rows.first_starts(self.db, [attempt.claim for attempt in resumed])
         for attempt in resumed:
             if attempt.started and attempt.claim.id in began:  # The clock may have stepped back.
                 attempt.started = min(began[attempt.claim.id], attempt.started)

@@ -1,7 +1,7 @@
 """Our own connections to PostgreSQL: their settings and transactions."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import psycopg
@@ -9,6 +9,7 @@ from psycopg.pq import TransactionStatus
 
 from fusee.errors import DatabaseError
 from fusee.store.db.dialects.postgres import CHANNEL, PostgresSession
+from fusee.store.db.dialects.rows import Row
 from fusee.store.db.drivers.postgres import address
 from fusee.store.db.drivers.postgres.wire import Statement, Wire
 from fusee.store.db.drivers.server import ANSWER_MARGIN, ServerDriver, commits
@@ -26,6 +27,7 @@ _PLANNER_SETTINGS = {
 }
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _MOST_HELD_BACK = 20  # statements
+_MOST_AT_ONCE = 8  # for more rows, a statement in bulk is worth a second round trip
 _LARGEST_HELD_BACK = 1 << 20  # characters in one value
 
 
@@ -43,6 +45,7 @@ class OwnSession(PostgresSession):
         self._can_pipeline = False
         self._in_transaction = False
         self._held_back: list[Statement] = []  # to be sent along with the next statement
+        self._holds_back_requirement = False
         # Which statements need a setting that, behind a pooler, only a transaction can carry.
         self._reads_need_transaction = False
         self._writes_need_transaction = False
@@ -78,26 +81,64 @@ class OwnSession(PostgresSession):
             self.wire.run_script(self._script("SET", settings))
             self.wire.may_prepare = True
             self._can_pipeline = psycopg.Pipeline.is_supported()
+            if self._can_pipeline:
+                self.most_at_once = _MOST_AT_ONCE
 
     def _script(self, command: str, settings: dict[str, object]) -> str:
         quote = self.wire.quote
         return "; ".join(f"{command} {name} = {quote(value)}" for name, value in settings.items())
 
     def send(self, sql: str, *values: Any) -> None:
-        is_small = all(len(value) < _LARGEST_HELD_BACK for value in values if type(value) is str)
-        has_room = len(self._held_back) < _MOST_HELD_BACK
-        if self._can_pipeline and self._in_transaction and is_small and has_room:
+        if self._can_hold_back(values):
             self._held_back.append(Statement(self._sql(sql), values))
         else:
             self.execute(sql, *values)
+
+    def query_later(self, take: Callable[[list[Any]], None], sql: str, *values: Any) -> None:
+        if self._can_hold_back(values):
+            self._held_back.append(Statement(self._sql(sql), values, lambda rows, _: take(rows)))
+        else:
+            super().query_later(take, sql, *values)
+
+    def require(self, refuse: Callable[[], None], sql: str, *values: Any) -> None:
+        def check(rows: list[Any], count: int) -> None:
+            if not count:
+                refuse()
+
+        if self._can_hold_back(values):
+            self._held_back.append(Statement(self._sql(sql), values, check))
+            self._holds_back_requirement = True
+        else:
+            super().require(refuse, sql, *values)
+
+    def execute_each(self, sql: str, rows: Sequence[Row]) -> int:
+        """Statements that are sent in one go share one transaction, even without a BEGIN."""
+        if len(rows) == 1 or not self._can_pipeline:
+            return super().execute_each(sql, rows)
+        counts: list[int] = []
+        self._run_with_held_back(
+            [Statement(self._sql(sql), row, lambda _, count: counts.append(count)) for row in rows],
+            committing=commits(sql, in_transaction=self._in_transaction),
+        )
+        return sum(counts)
+
+    def _can_hold_back(self, values: Sequence[Any]) -> bool:
+        is_small = all(len(value) < _LARGEST_HELD_BACK for value in values if type(value) is str)
+        has_room = len(self._held_back) < _MOST_HELD_BACK
+        return self._can_pipeline and self._in_transaction and is_small and has_room
 
     def run(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
         committing = commits(sql, in_transaction=self._in_transaction)
         wrap = self._writes_need_transaction if committing else self._reads_need_transaction
         if wrap and not self._in_transaction:
             return self._run_in_own_transaction(sql, values)
-        statements = [*self._held_back, Statement(sql, values)]
-        self._held_back = []
+        return self._run_with_held_back([Statement(sql, values)], committing=committing)
+
+    def _run_with_held_back(
+        self, statements: list[Statement], *, committing: bool
+    ) -> tuple[list[Any], int]:
+        statements = [*self._held_back, *statements]
+        self._held_back, self._holds_back_requirement = [], False
         return self.wire.run(statements, committing=committing)
 
     def _run_in_own_transaction(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
@@ -121,6 +162,8 @@ class OwnSession(PostgresSession):
         self._in_transaction = True
 
     def commit(self) -> None:
+        if self._holds_back_requirement:
+            self._run_with_held_back([], committing=False)
         if self.notify:
             self.notify = False
             self.send(f"NOTIFY {CHANNEL}")
@@ -132,7 +175,7 @@ class OwnSession(PostgresSession):
 
     def rollback(self) -> None:
         self._in_transaction = False
-        self._held_back = []
+        self._held_back, self._holds_back_requirement = [], False
         self.notify = False
         if self.wire.is_open and self.wire.libpq.transaction_status != TransactionStatus.IDLE:
             self.wire.run_script("ROLLBACK")

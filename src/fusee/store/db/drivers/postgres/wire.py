@@ -6,7 +6,7 @@ psycopg's cursors would wait for ever on a server that has gone silent; here eac
 import itertools
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import psycopg
@@ -22,11 +22,13 @@ from fusee.store.db.drivers.server import Failure, ServerDriver
 from fusee.system.ipc.pipes import wait_for
 
 _MOST_PREPARED = 500  # statements on one connection
+_FLUSH_AGAIN = 0.002  # seconds
 
 
 class Statement(NamedTuple):
     sql: str
     values: Sequence[Any]
+    on_answer: Callable[[list[Any], int], None] | None = None  # gets its rows and row count
 
 
 class Wire:
@@ -58,25 +60,31 @@ class Wire:
     def run(self, statements: list[Statement], *, committing: bool) -> tuple[list[Any], int]:
         """Runs the statements in one round trip, and returns the last one's rows and row count."""
         # Whatever can raise comes before the first byte is sent.
-        parameters = [[self._encode(value) for value in values] for _, values in statements]
+        parameters = [[self._encode(value) for value in one.values] for one in statements]
         pipelined = len(statements) > 1
         try:
-            names = [self._prepare(sql) for sql, _ in statements]
+            names = [self._prepare(one.sql) for one in statements]
         except psycopg.OperationalError as error:
             raise self._fail(Failure.CONNECTION_LOST, str(error), committing=False) from None
         try:
             if pipelined:
                 self.libpq.enter_pipeline_mode()
-            for (sql, _), name, values in zip(statements, names, parameters, strict=True):
+            for one, name, values in zip(statements, names, parameters, strict=True):
                 if name:
                     self.libpq.send_query_prepared(name, values)
                 else:
-                    self.libpq.send_query_params(self._numbered(sql), values)
+                    self.libpq.send_query_params(self._numbered(one.sql), values)
             if pipelined:
                 self.libpq.pipeline_sync()
-            result = self._read_result(pipelined=pipelined, committing=committing)
+            results = self._read_results(pipelined=pipelined, committing=committing)
         except psycopg.OperationalError as error:
             raise self._fail(Failure.CONNECTION_LOST, str(error), committing=committing) from None
+        for one, result in zip(statements, results, strict=True):
+            if one.on_answer:
+                one.on_answer(*self._answer_in(result))
+        return self._answer_in(results[-1])
+
+    def _answer_in(self, result: Any) -> tuple[list[Any], int]:
         if not result.ntuples:
             return [], result.command_tuples or 0
         self._row_reader.set_pgresult(result)
@@ -89,7 +97,7 @@ class Wire:
         """Runs statements that set the session up. If one fails, the connection is of no use."""
         try:
             self.libpq.send_query(sql.encode(self._codec))
-            self._read_result()
+            self._read_results()
         except psycopg.OperationalError as error:
             raise self._fail(Failure.CONNECTION_LOST, str(error), committing=False) from None
         except DataRefused as error:  # a setting's value, such as a role that does not exist
@@ -128,20 +136,23 @@ class Wire:
         if name is None and has_room and "?" in sql:
             name = b"s%d" % len(self._prepared)
             self.libpq.send_prepare(name, self._numbered(sql))
-            self._read_result()
+            self._read_results()
             self._prepared[sql] = name
         return name
 
-    def _read_result(self, *, pipelined: bool = False, committing: bool = False) -> Any:
-        """Returns the last statement's result, or raises the first error."""
+    def _read_results(self, *, pipelined: bool = False, committing: bool = False) -> list[Any]:
+        """Returns each statement's result, or raises the first error."""
         libpq = self.libpq
         deadline = time.monotonic() + self._timeout
         while libpq.flush():
-            self._wait(deadline, write=True)
-        last = first_error = None
+            # A server that cannot get rid of its answers reads no further. Each flush takes some.
+            if not wait_for(libpq.socket, _FLUSH_AGAIN, write=True) and time.monotonic() > deadline:
+                raise self._no_answer()
+        results, first_error = [], None
         while True:
             while libpq.is_busy():
-                self._wait(deadline)
+                if not wait_for(libpq.socket, deadline - time.monotonic()):
+                    raise self._no_answer()
                 libpq.consume_input()
             result = libpq.get_result()
             if result is None:
@@ -154,16 +165,15 @@ class Wire:
             elif result.status == pq.ExecStatus.FATAL_ERROR:
                 first_error = first_error or result
             else:
-                last = result
+                results.append(result)
         if first_error:
             raise self._explain(first_error, committing=committing)
-        if last is None or libpq.status != pq.ConnStatus.OK:
+        if not results or libpq.status != pq.ConnStatus.OK:
             raise self._fail(Failure.CONNECTION_LOST, "", committing=committing)
-        return last
+        return results
 
-    def _wait(self, deadline: float, *, write: bool = False) -> None:
-        if not wait_for(self.libpq.socket, deadline - time.monotonic(), write):
-            raise psycopg.OperationalError(f"no answer for {self._timeout:g} s")
+    def _no_answer(self) -> psycopg.OperationalError:
+        return psycopg.OperationalError(f"no answer for {self._timeout:g} s")
 
     def _explain(self, result: Any, *, committing: bool) -> DatabaseError:
         def field(name: pq.DiagnosticField) -> str:

@@ -44,7 +44,8 @@ def test_every_kind_of_task_resumes_after_its_node_is_killed(project, cli_of, co
     shop, cli = project.load(_ORDER), cli_of(project)
     jobs = [shop.plain.enqueue(0), shop.threaded.enqueue(1), shop.awaiting.enqueue(2)]
     project.drain(workers=1)  # One worker is enough, and a wait for a signal keeps no node alive.
-    assert [job.state for job in jobs] == ["blocked"] * 3
+    assert [job.state for job in jobs[:2]] == ["blocked"] * 2
+    assert jobs[2].state in ("blocked", "ready")  # Its nap may end while the node is stopping.
     node = project.start(workers=3)
 
     assert cli.json("signal", "approved:0", '"yes 0"')["waiting"] == 1

@@ -4,7 +4,7 @@ import math
 import statistics
 from html import escape
 
-HEADING = f"{'row':26}{'figure':15}{'Fusee':>10}{'against':>23}{'ratio':>8}{'target':>9}"
+HEADING = f"{'row':30}{'figure':15}{'Fusee':>10}{'against':>23}{'ratio':>8}{'target':>9}"
 _OWN = ("fusee", "bare", "python")  # yardsticks that are no peers
 
 
@@ -49,7 +49,7 @@ def number(value):
 def line(verdict):
     against = f"{verdict['against'] or ''} {number(verdict['theirs'])}"
     return (
-        f"{verdict['row']:26}{verdict['figure']:15}{number(verdict['fusee']):>10}{against:>23}"
+        f"{verdict['row']:30}{verdict['figure']:15}{number(verdict['fusee']):>10}{against:>23}"
         f"{number(verdict['ratio']):>8}{verdict['target'] or '-':>9}  {verdict['verdict']}"
     )
 

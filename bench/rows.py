@@ -245,6 +245,31 @@ def wide():
     yield row("commands", commands, "per_s", 0.5, bare)
 
 
+def cliffs():
+    """A job beside something that should make no difference to it, against one that is alone."""
+    obstacles = {
+        "unserved_queues": {"n": 500, "served": ["default"]},
+        "paused_queues": {"n": 500},
+        "paused_backlog": {"n": 50_000, "shape": "limit", "keys": 1, "limit": 5},
+        "future_jobs": {"n": 200_000},
+        "blocked_jobs": {"n": 100_000, "shape": "blocked", "workers": 3},
+        "dependent_jobs": {"n": 50_000},
+        "expiring_jobs": {"n": 200_000},
+    }
+    trials = {"snapshot-postgres": fusee_pg("cliffs.beside", obstacle="snapshot", n=10_000)}
+    for obstacle, settings in obstacles.items():
+        for suffix, on_store in ("", fusee), ("-postgres", fusee_pg):
+            name = obstacle.replace("_", "-") + suffix
+            trials[name] = on_store("cliffs.beside", obstacle=obstacle, **settings)
+    for name, ours in trials.items():
+        yield row(name, ours, "p50_ms", 2, ours, their_figure="alone_p50_ms")
+        yield row(f"{name}-cpu", ours, "cpu_ms", 2, ours, their_figure="alone_cpu_ms")
+    for suffix, on_store in ("", fusee), ("-postgres", fusee_pg):
+        many, one = on_store("cliffs.alone", tasks=10_000), on_store("cliffs.alone")
+        yield row(f"10k-tasks{suffix}", many, "p50_ms", 2, one)
+        yield row(f"10k-tasks{suffix}-cpu", many, "cpu_ms", 2, one)
+
+
 def capacity():
     for store in {}, {"store": "postgres"}, {"store": "mysql"}:
         costs, suffix = partial(fusee, "capacity.costs", **store), store.get("store", "sqlite")
@@ -284,5 +309,7 @@ USUAL = (
     locks,
     costs,
 )
-GROUPS = {group.__name__: list(group()) for group in (*USUAL, wide, capacity, listings, web)}
+GROUPS = {
+    group.__name__: list(group()) for group in (*USUAL, wide, cliffs, capacity, listings, web)
+}
 DEFAULT = [group.__name__ for group in USUAL]

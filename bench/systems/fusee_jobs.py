@@ -211,4 +211,8 @@ def unfinished(limit):
 
 
 def work():
-    app.run(workers=SETTINGS.get("workers", 2), keep_rows=SETTINGS.get("keep_rows"))
+    app.run(
+        workers=SETTINGS.get("workers", 2),
+        keep_rows=SETTINGS.get("keep_rows"),
+        queues=SETTINGS.get("served"),
+    )

@@ -12,7 +12,7 @@ from support import manual
 import fusee
 from fusee.model import limits
 from fusee.model.jobs import outcome as kinds
-from fusee.model.jobs.lanes import COMMON_KEYS, Lane, LaneKind, keys_of_name
+from fusee.model.jobs.lanes import Lane, LaneKind, keys_to_serve
 from fusee.model.nodes import hosts
 from fusee.node.chores import Chores
 from fusee.node.settings import Settings
@@ -185,7 +185,7 @@ def test_a_node_finds_every_lane_that_matches_it(patterns, data):
     name = data.draw(st.sampled_from(placement)).replace("*", "xy").replace("?", "z")
     assert hosts.Host(name).matches(tuple(placement))
     key = Lane(LaneKind.COMMANDS, "default", hosts=tuple(placement)).key
-    assert key in COMMON_KEYS or key in keys_of_name(name)
+    assert any(key in part for part in keys_to_serve([name], ["default"]))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="runs sh")

@@ -167,8 +167,7 @@ class Knowledge:
             else Reach(self._release, self._settings.queues, known, host)
         )
         self._placements = schedule_rows.placements_of(db, self._app, host)
-        if not host.plays_all:
-            self.ready_lanes.keep_to(host.names)
+        self.ready_lanes.keep_to(None if host.plays_all else host.names, self._settings.queues)
         before = self._member.catalog
         self._member.catalog = Catalog(self._app, known, version, reach, self._released)
         self._member.catalog.paused = before.paused

@@ -1,8 +1,10 @@
-"""The work of a turn does not grow with the jobs that wait or have finished, or with hosts."""
+"""A turn's work does not grow with the jobs that wait or have finished, or with hosts or queues."""
 
 import os
+import statistics
 import time
 
+import psycopg
 import pytest
 from support import sql
 from support.waiting import until
@@ -14,6 +16,8 @@ from fusee.node.dispatch.results import Results
 from fusee.node.settings import Settings
 from fusee.node.turns import Turns
 from fusee.store.jobs import pruning
+from fusee.store.queries import outlook
+from fusee.store.queries.ready_lanes import READY_ROWS
 from fusee.system.clock import ticks
 
 FULL_SIZE = os.environ.get("FUSEE_TEST_FULL_SIZE") == "1"
@@ -40,6 +44,34 @@ class RoomForTwo:
         placed = claims[: self.room]
         self.room -= len(placed)
         return placed
+
+
+class SteppedNode:
+    """It takes a turn only when the test asks, and runs nothing."""
+
+    def __init__(self, app, info, **settings):
+        self.results = Results()
+        self.member = Membership(app.store, 600, info)
+        self.member.join()
+        self.turns = Turns(self.member, Settings(**settings), self.results)
+        self.turns.knowledge.declare(app.registry.declarations())
+
+    def take_turn(self):
+        turn = self.turns.take(self.turns.look(), RoomForTwo)
+        claimed = turn.change.claimed if turn else []
+        for claim in claimed:
+            self.results.ended(claim, outcome.Outcome(outcome.DONE), ticks(), ticks())
+        return [claim.id for claim in claimed]
+
+    def run_each(self, tasks):
+        """One job of each, which the very next turn must claim. The median seconds of a turn."""
+        spans = []
+        for task in tasks:
+            job = task.enqueue()
+            began = time.perf_counter()
+            assert self.take_turn() == [job.id]
+            spans.append(time.perf_counter() - began)
+        return statistics.median(spans)
 
 
 def take_turns(shop):
@@ -138,11 +170,7 @@ def test_a_turn_reads_no_more_beside_many_jobs(project, database_kind, run_sql):
 @pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_a_turn_reads_no_more_beside_200_hosts(project):
     shop = project.load(APP)
-    app, results = shop.app, Results()
-    member = Membership(app.store, 600, {"host": "mine"})
-    member.join()
-    turns = Turns(member, Settings(), results)
-    turns.knowledge.declare(app.registry.declarations())
+    app, node = shop.app, SteppedNode(shop.app, {"host": "mine"})
 
     def add_hosts(numbers):
         """Each is away, and has a schedule that is due and a job that is ready."""
@@ -153,21 +181,70 @@ def test_a_turn_reads_no_more_beside_200_hosts(project):
         take_own_turns(shop)  # The node learns of them once.
 
     def take_own_turns(shop):
-        spans = []
-        for hosts in (None, "mine") * 10:
-            job = shop.plain.using(hosts=hosts).enqueue()
-            began = time.perf_counter()
-            [claim] = turns.take(turns.look(), RoomForTwo).change.claimed
-            spans.append(time.perf_counter() - began)
-            assert claim.id == job.id
-            results.ended(claim, outcome.Outcome(outcome.DONE), ticks(), ticks())
-        return sorted(spans)[10]
+        return node.run_each([shop.plain, shop.plain.using(hosts="mine")] * 10)
 
     add_hosts([0])
     beside_one = cost(project, take_own_turns)
     add_hosts(range(1, 200))
     beside_many = cost(project, take_own_turns)
-    member.leave()
+    node.member.leave()
     print(beside_one, beside_many)
     # On PostgreSQL an index of 200 rows may have a level more.
     assert 0 < beside_many[0] < 1.5 * beside_one[0]
+
+
+@pytest.mark.databases("sqlite", "postgres", "mysql")
+def test_a_turn_reads_no_more_beside_200_queues_that_it_does_not_serve(project):
+    shop = project.load(APP)
+    node = SteppedNode(shop.app, {}, queues=frozenset(["default", "mail"]))
+
+    def cost_beside(numbers):
+        for number in numbers:
+            shop.plain.using(queue=f"other{number}").enqueue()
+        tasks = [shop.plain, shop.plain.using(queue="mail")] * 10
+        node.run_each(tasks[:2])
+        return cost(project, lambda shop: node.run_each(tasks))[0]
+
+    beside_ten, beside_many = cost_beside(range(10)), cost_beside(range(10, 200))
+    node.member.leave()
+    assert 0 < beside_many < 1.5 * beside_ten
+
+
+@pytest.mark.databases("sqlite", "postgres", "mysql")
+def test_a_turn_reads_no_more_beside_a_paused_backlog_under_the_same_limit(project):
+    shop = project.load(APP)
+    shop.app.pause("other")
+    node = SteppedNode(shop.app, {})
+
+    def cost_beside(count):
+        shop.gated.using(queue="other").enqueue_many([{}] * count)
+        for _ in range(5):  # The backlog leaves its gate once, a batch in each turn.
+            assert node.take_turn() == []
+        return cost(project, lambda shop: node.run_each([shop.gated] * 20))[0]
+
+    beside_few, beside_many = cost_beside(500), cost_beside(3000)
+    node.member.leave()
+    assert 0 < beside_many < 2 * beside_few
+
+
+@pytest.mark.databases("postgres")
+def test_a_look_passes_only_once_over_the_jobs_that_an_old_snapshot_keeps(project, run_sql):
+    shop = project.load(APP)
+    app = shop.app
+
+    def pages(read):
+        def count(db):
+            sql = "SELECT pg_stat_get_xact_blocks_fetched('fusee_job'::regclass)"
+            before = db.value(sql)
+            read(db)
+            return db.value(sql) - before
+
+        return app.store.transact(count)
+
+    shop.plain.enqueue_many([{}] * 3000)
+    with psycopg.connect(project.database) as dump:
+        dump.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        dump.execute("SELECT 1")
+        run_sql(project.database, "DELETE FROM fusee_job")
+        one_pass = pages(lambda db: db.query(f"SELECT id {READY_ROWS} LIMIT 1", app.name))
+        assert 10 < pages(lambda db: outlook.look(db, app.name, [0])) < 1.5 * one_pass

@@ -1,5 +1,6 @@
 """Ready jobs are indexed by lane, so that a claim reads only those that its node can start."""
 
+from collections.abc import Iterable
 from enum import IntEnum, unique
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -43,6 +44,11 @@ class Lane(NamedTuple):
         return self.kind in (LaneKind.SCHEDULES, LaneKind.ALERTS)
 
     @property
+    def has_queue(self) -> bool:
+        """Any node takes the other lanes, whatever its queues, and no pause holds them."""
+        return self.kind not in (LaneKind.NEW, LaneKind.ALERTS)
+
+    @property
     def key(self) -> int:
         """Stands for the lane in the index. A job's row has the facts too, so nobody decodes it."""
         return _key_of(self)
@@ -71,16 +77,25 @@ LANE_FACTS = "lane_kind, queue, task, refused_by, hosts"
 LaneFacts = tuple[int, str | None, str, str | None, str | None]
 UNADMITTED = Lane(LaneKind.NEW)
 
-# The lanes of one host or label have neighbouring keys below zero, so that a node finds its own
-# without passing those of all the others. Two names that share a range only see each other's lanes.
+# The lanes of one host or label have neighbouring keys below zero, and the other lanes of one queue
+# have them above zero, so that a node finds its own without passing those of all the others. Two
+# names that share a range only see each other's lanes.
 _RANGES, _KEYS_IN_RANGE = 1 << 22, 1 << 40
 KEYS_OF_NAMES = range(-_RANGES * _KEYS_IN_RANGE, 0)
-COMMON_KEYS = range(1 << 63)
+KEYS_WITHOUT_QUEUE = range(_KEYS_IN_RANGE)
+KEYS_OF_QUEUES = range(_KEYS_IN_RANGE, (1 + _RANGES) * _KEYS_IN_RANGE)
+
+
+def keys_to_serve(names: Iterable[str] | None, queues: Iterable[str] | None) -> list[range]:
+    """Where the lanes lie that a node with these names and queues may take. None stands for all."""
+    of_names = [KEYS_OF_NAMES] if names is None else [_part(KEYS_OF_NAMES, one) for one in names]
+    of_queues = [KEYS_OF_QUEUES] if queues is None else [_part(KEYS_OF_QUEUES, q) for q in queues]
+    return sorted({*of_names, KEYS_WITHOUT_QUEUE, *of_queues}, key=lambda part: part.start)
 
 
 @lru_cache(maxsize=4096)
-def keys_of_name(name: str) -> range:
-    first = KEYS_OF_NAMES.start + keys.number_for(name) % _RANGES * _KEYS_IN_RANGE
+def _part(whole: range, name: str) -> range:
+    first = whole.start + keys.number_for(name) % _RANGES * _KEYS_IN_RANGE
     return range(first, first + _KEYS_IN_RANGE)
 
 
@@ -88,8 +103,13 @@ def keys_of_name(name: str) -> range:
 def _key_of(lane: Lane) -> int:
     if lane == UNADMITTED:
         return 0
-    number, name = keys.number_for(lane), sole_name(lane.hosts)
-    return keys_of_name(name).start + number % _KEYS_IN_RANGE if name else number
+    if name := sole_name(lane.hosts):
+        part = _part(KEYS_OF_NAMES, name)
+    elif lane.has_queue:
+        part = _part(KEYS_OF_QUEUES, lane.queue)
+    else:
+        part = KEYS_WITHOUT_QUEUE
+    return part[keys.number_for(lane) % _KEYS_IN_RANGE]
 
 
 def encode_placement(placement: Placement) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Container, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from fusee.model.jobs.lanes import Lane, LaneKind
+from fusee.model.jobs.lanes import Lane
 from fusee.model.nodes.hosts import Host
 from fusee.model.nodes.maintenance import NO_MAINTENANCE, Maintenance, Period
 
@@ -31,7 +31,7 @@ class Reach(NamedTuple):
     host: Host
 
     def serves(self, lane: Lane) -> bool:
-        has_queue = self.queues is None or not _has_queue(lane) or lane.queue in self.queues
+        has_queue = self.queues is None or not lane.has_queue or lane.queue in self.queues
         return has_queue and self.host.matches(lane.hosts)
 
     def takes(self, lane: Lane) -> bool:
@@ -46,7 +46,7 @@ class Coverage(NamedTuple):
 
     def obstacles(self, lane: Lane) -> list[Obstacle]:
         """Why no node would start the jobs of a lane. To ask about one task, give the lane that."""
-        found = [Obstacle.PAUSED] if _has_queue(lane) and lane.queue in self.paused else []
+        found = [Obstacle.PAUSED] if lane.has_queue and lane.queue in self.paused else []
         if self.maintenance.is_on(self.maintenance_of(lane)):
             found.append(Obstacle.MAINTENANCE)
         serving = [node for node in self.nodes if node.serves(lane)]
@@ -63,7 +63,7 @@ class Coverage(NamedTuple):
 
     def maintenance_of(self, lane: Lane) -> Period | None:
         """The last period in which maintenance held the lane's jobs back. It may be over."""
-        if not self.maintenance.periods or not _has_queue(lane):
+        if not self.maintenance.periods or not lane.has_queue:
             return None
         serving = [node for node in self.nodes if node.serves(lane)]
         # If none has the task, one host's maintenance must not be given as the cause.
@@ -72,7 +72,3 @@ class Coverage(NamedTuple):
 
     def covers(self, lane: Lane) -> bool:
         return not self.obstacles(lane)
-
-
-def _has_queue(lane: Lane) -> bool:
-    return lane.kind not in (LaneKind.NEW, LaneKind.ALERTS)

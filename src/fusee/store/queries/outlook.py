@@ -52,7 +52,7 @@ class Outlook(NamedTuple):
         return min((time for time in times if time is not None), default=None)
 
 
-_SQL = f"""SELECT NOW,
+_SQL = f"""NOW,
 (SELECT version FROM fusee_app WHERE app = ?),
 (SELECT signals FROM fusee_app WHERE app = ?),
 (SELECT count(*) FROM fusee_owner WHERE app = ?),
@@ -67,7 +67,6 @@ _SQL = f"""SELECT NOW,
 (SELECT id FROM fusee_todo {todo.OLDEST_FIRST} LIMIT 1),
 {ready_lanes.FIRST_AND_LAST}"""
 _APP_MARKS = _SQL.count("?")
-_FIXED_COLUMNS = len(Outlook._fields) - 1
 _NEXT_RUN = """(SELECT next_run FROM fusee_schedule INDEXED BY fusee_schedule_next
   WHERE app = ? AND placement = ? AND next_run IS NOT NULL ORDER BY next_run LIMIT 1)"""
 _MOST_PLACEMENTS = 500  # in one statement: a database allows only so many columns
@@ -76,16 +75,17 @@ _MOST_PLACEMENTS = 500  # in one statement: a database allows only so many colum
 def look(db: Session, app: str, placements: Sequence[int]) -> Outlook:
     """It sees only the schedules with these placement keys, however many others there are."""
     marks = [value for key in placements[:_MOST_PLACEMENTS] for value in (app, key)]
-    [row] = db.query(_sql_for(len(marks) // 2), *[app] * _APP_MARKS, *marks)
-    times = [*row[_FIXED_COLUMNS:]]
+    count = len(marks) // 2
+    [row] = db.query(_sql_for(count), *marks, *[app] * _APP_MARKS)
+    times = [*row[:count]]
     times += [db.value(f"SELECT {_NEXT_RUN}", app, key) for key in placements[_MOST_PLACEMENTS:]]
     next_runs = {key: time for key, time in zip(placements, times, strict=True) if time is not None}
-    return Outlook._make((*row[:_FIXED_COLUMNS], next_runs))
+    return Outlook._make((*row[count:], next_runs))
 
 
 @cache
 def _sql_for(placements: int) -> str:
-    return ",\n".join([_SQL, *[_NEXT_RUN] * placements])
+    return "SELECT " + ",\n".join([*[_NEXT_RUN] * placements, _SQL])
 
 
 class Traces(NamedTuple):

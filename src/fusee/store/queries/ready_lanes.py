@@ -1,24 +1,22 @@
 """Lists the lanes that have a ready job, with one index lookup for each."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cache
+from operator import attrgetter
 
 from fusee.model import states
-from fusee.model.jobs.lanes import (
-    COMMON_KEYS,
-    KEYS_OF_NAMES,
-    LANE_FACTS,
-    UNADMITTED,
-    Lane,
-    keys_of_name,
-)
+from fusee.model.jobs.lanes import LANE_FACTS, UNADMITTED, Lane, keys_to_serve
 from fusee.store.db.dialects.base import Session
 
 READY_ROWS = f"FROM fusee_job INDEXED BY fusee_job_ready WHERE state = {states.READY} AND app = ?"
-FIRST_AND_LAST = (
-    f"(SELECT lane_key {READY_ROWS} ORDER BY lane_key LIMIT 1), "
-    f"(SELECT lane_key {READY_ROWS} ORDER BY lane_key DESC LIMIT 1)"
-)
+# The end of a SELECT. While an old snapshot is open, the index keeps an entry for each job that has
+# started since, and a search that finds nothing reads them all. So it is not made twice. The outer
+# LIMIT keeps a planner from copying the subquery to both places that use it.
+FIRST_AND_LAST = f"""CASE WHEN last_lane IS NOT NULL
+  THEN (SELECT lane_key {READY_ROWS} ORDER BY lane_key LIMIT 1) END, last_lane
+FROM (SELECT (SELECT lane_key {READY_ROWS} ORDER BY lane_key DESC LIMIT 1) AS last_lane
+  LIMIT 1) AS ready"""
 _MOST_AT_ONCE = 128
 _MOST_REMEMBERED = 100_000
 
@@ -29,12 +27,12 @@ class ReadyLanes:
     def __init__(self, app: str) -> None:
         self._app = app
         self._by_key = {UNADMITTED.key: UNADMITTED}
-        self._last_seen: list[int] = []
-        self._ranges = [range(KEYS_OF_NAMES.start, COMMON_KEYS.stop)]
+        self._last_stops: set[int] = set()
+        self._ranges = keys_to_serve(None, None)
 
-    def keep_to(self, names: Iterable[str]) -> None:
-        """From now on it passes over the lanes that are for one other host or label."""
-        self._ranges = [COMMON_KEYS, *map(keys_of_name, names)]
+    def keep_to(self, names: Iterable[str] | None, queues: Iterable[str] | None) -> None:
+        """From now on it passes over the lanes of other queues, and of one other host or label."""
+        self._ranges = keys_to_serve(names, queues)
 
     def without_reading(self, first: int, last: int | None) -> list[Lane]:
         """The one lane that there is, if `FIRST_AND_LAST` show that; else nothing."""
@@ -42,26 +40,42 @@ class ReadyLanes:
 
     def read(self, db: Session, is_again: bool = False) -> list[Lane]:
         """In the order of their keys."""
+        keys = self._ready_keys(db)
+        lanes = [lane for key in keys if (lane := self._lane_of(db, key))]
+        # A lane that another node has just emptied may have had its jobs moved to a new one.
+        return lanes if len(lanes) == len(keys) or is_again else self.read(db, is_again=True)
+
+    def _ready_keys(self, db: Session) -> list[int]:
+        """It asks for the next key after each stop, and each answer gives a further stop."""
         keys: set[int] = set()
+        stops: set[int] = set()
         asked: set[int] = set()
-        unasked = [*(wanted.start - 1 for wanted in self._ranges), *self._last_seen]
+        unasked = list({self._ranges[0].start - 1, *self._last_stops})
         while unasked:
             asked.update(unasked)
             for start in range(0, len(unasked), _MOST_AT_ONCE):
-                keys.update(self._next_keys(db, unasked[start : start + _MOST_AT_ONCE]))
-            unasked = list(keys - asked)
-        self._last_seen = sorted(keys)
-        lanes = [lane for key in self._last_seen if (lane := self._lane_of(db, key))]
-        # A lane that another node has just emptied may have had its jobs moved to a new one.
-        return lanes if len(lanes) == len(keys) or is_again else self.read(db, is_again=True)
+                for key in self._next_keys(db, unasked[start : start + _MOST_AT_ONCE]):
+                    wanted = self._range_from(key)
+                    if wanted is None:
+                        continue
+                    if key in wanted:
+                        keys.add(key)
+                    stops.add(max(key, wanted.start - 1))
+            unasked = list(stops - asked)
+        self._last_stops = stops
+        return sorted(keys)
+
+    def _range_from(self, key: int) -> range | None:
+        """The wanted range that holds the key, or else the first one above it."""
+        index = bisect_right(self._ranges, key, key=attrgetter("stop"))
+        return self._ranges[index] if index < len(self._ranges) else None
 
     def _next_keys(self, db: Session, keys: list[int]) -> list[int]:
         # Padded to a power of two, so that few statements have to be prepared.
         count = 1 << (len(keys) - 1).bit_length()
         padded = keys + keys[-1:] * (count - len(keys))
         [row] = db.query(_next_keys_sql(count), *(v for key in padded for v in (self._app, key)))
-        found = {key for key in row if key is not None}
-        return [key for key in found if any(key in wanted for wanted in self._ranges)]
+        return [key for key in row if key is not None]
 
     def _lane_of(self, db: Session, key: int) -> Lane | None:
         if key not in self._by_key:

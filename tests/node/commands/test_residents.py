@@ -230,3 +230,18 @@ def test_drain_runs_a_resident_command_without_a_node(local, declare):
     job = shop.work.enqueue(print="hello", first=[{"enqueue": {"task": "once"}}])
     assert shop.app.drain() == 2
     assert job.result(0) and job.history[0].output == b"hello"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs setsid")
+def test_a_failed_attempt_s_child_is_ended_although_only_its_parent_gave_it_away(local):
+    """The shell exits as soon as its input is closed, and the child has no marker or session."""
+    script = """while read -r job; do
+        env -i setsid sleep 20 >/dev/null & echo $! >>children
+        until [ "$(cat /proc/$!/comm)" = sleep ]; do :; done
+        echo "$FUSEE_REPLY" '{"error": "no stock"}'
+    done"""
+    shop = local.load(f"work = app.command('work', {script!r}, resident=True, retry=0, cwd=HERE)")
+    shop.work.enqueue_many([{}] * 5)
+    local.drain(workers=1)
+    children = [int(pid) for pid in (local.folder / "children").read_text().split()]
+    assert len(children) == 5 and not any(map(alive, children))

@@ -267,11 +267,15 @@ class Resident(CommandProcess):
         self._pid_at_last_search = last_pid
         since = identity.process_clock() - (ticks() - self._started) / SECOND
         own = {(process.pid, process.started) for process in self._own or ()}
-        return any(
-            process.started >= since - identity.START_TIME_PRECISION
-            and (process.pid, process.started) not in own
+        leftovers = [
+            process
             for process in self._members()
-        )
+            if process.started >= since - identity.START_TIME_PRECISION
+            and (process.pid, process.started) not in own
+        ]
+        # It may exit before the next look, and some of them are known only as its children.
+        self.child.seen += leftovers
+        return bool(leftovers)
 
     def _check_memory(self) -> None:
         """A shell that started the program counts too, since nothing says which process is it."""

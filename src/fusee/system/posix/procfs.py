@@ -17,6 +17,12 @@ _PARENT = 1
 _SESSION = 3
 _THREADS = 17
 _START_TIME = 19
+_MEMORY_SIZE = 20
+_CODE_START = 23
+_ENVIRONMENT = slice(47, 49)  # where it starts and ends
+
+_READ_SIZE = 1 << 16
+_LONGEST_EXEC = 1.0  # seconds
 
 
 def process_clock() -> float:
@@ -24,14 +30,18 @@ def process_clock() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def find(pid: int) -> Process | None:
-    """The live process with this PID. A zombie counts as dead."""
+def _status(pid: int) -> list[bytes]:
+    """It is empty if the process is gone."""
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read(1024).rpartition(b")")[2].split()
+            return file.read(1024).rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError, PermissionError):
-        return None
-    if not fields:
+        return []
+
+
+def find(pid: int) -> Process | None:
+    """The live process with this PID. A zombie counts as dead."""
+    if not (fields := _status(pid)):
         return None
     # A process whose main thread has exited shows as a zombie, though its other threads still run.
     if fields[_STATE] in (b"Z", b"X") and int(fields[_THREADS]) <= 1:
@@ -51,12 +61,33 @@ def all_pids() -> list[int]:
 def variable(pid: int, name: str) -> str | None:
     """An environment variable, as the process was started with it."""
     try:
-        with open(f"/proc/{pid}/environ", "rb") as file:
-            block = b"\0" + file.read()
+        block = b"\0" + _environment(pid)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
     _, found, rest = block.partition(b"\0" + name.encode() + b"=")
     return os.fsdecode(rest.partition(b"\0")[0]) if found else None
+
+
+def _environment(pid: int) -> bytes:
+    """It reads as empty while the process is in `exec`, as one that has just started often is."""
+    give_up_at = time.monotonic() + _LONGEST_EXEC
+    while True:
+        with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+            block = file.read(_READ_SIZE)  # An `exec` between two reads would cut it short.
+            if len(block) == _READ_SIZE:
+                block += file.readall()
+        if block or _has_no_environment(pid) or time.monotonic() > give_up_at:
+            return block
+        time.sleep(0.001)
+
+
+def _has_no_environment(pid: int) -> bool:
+    fields = _status(pid)
+    if not fields or not int(fields[_MEMORY_SIZE]):  # It is exiting, or is part of the kernel.
+        return True
+    if not int(fields[_CODE_START]):  # `exec` sets this last, but some sandboxes never show it.
+        return not int(_status(os.getpid())[_CODE_START])
+    return len(set(fields[_ENVIRONMENT])) <= 1
 
 
 @cache

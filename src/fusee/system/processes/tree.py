@@ -10,7 +10,7 @@ import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from fusee.system.processes import identity
@@ -30,6 +30,7 @@ MARKER_MAY_BE_HIDDEN = sys.platform == "darwin"
 # PIDs start again from the bottom when they run out, but cannot go all the way round in this time.
 _YOUNG_SECONDS = 1.0
 _FEW_PIDS = 64
+_MOST_LOOKS = 8  # A busy machine always has newer processes.
 
 
 class Tree(NamedTuple):
@@ -43,7 +44,14 @@ class Tree(NamedTuple):
 
 def members(trees: Sequence[Tree]) -> list[list[Process]]:
     """The live processes of each tree, from one pass over the process table."""
-    snapshot = _Snapshot(trees, _platform.table())
+    table = _platform.table()
+    snapshot, listed = _Snapshot(trees, table), set(table)
+    # A member may fork and exit during the pass, as a daemon does when it starts.
+    for _ in range(_MOST_LOOKS):
+        if not (newer := set(identity.all_pids()) - listed):
+            break
+        listed |= newer
+        snapshot.add([found for pid in newer if (found := identity.find(pid))])
     return [snapshot.members_of(tree) for tree in trees]
 
 
@@ -73,17 +81,21 @@ class _Snapshot:
     """The process table, indexed by each of the ways in which a process can belong to a tree."""
 
     def __init__(self, trees: Sequence[Tree], table: dict[int, Process]) -> None:
-        self._by_pid = table
+        self._by_pid: dict[int, Process] = {}
         self._by_parent: dict[int, list[Process]] = defaultdict(list)
         self._by_session: dict[int, list[Process]] = defaultdict(list)
         self._by_marker: dict[tuple[str, str | None], list[Process]] = defaultdict(list)
-        variables = {tree.variable for tree in trees if tree.marker}
-        oldest_root = min((tree.started for tree in trees), default=0.0)
-        for process in self._by_pid.values():
+        self._variables = {tree.variable for tree in trees if tree.marker}
+        self._oldest_root = min((tree.started for tree in trees), default=0.0)
+        self.add(table.values())
+
+    def add(self, processes: Iterable[Process]) -> None:
+        for process in processes:
+            self._by_pid[process.pid] = process
             self._by_parent[process.parent].append(process)
             self._by_session[process.session].append(process)
-            if process.started >= oldest_root:  # Reading an environment is slow.
-                for name in variables:
+            if process.started >= self._oldest_root:  # Reading an environment is slow.
+                for name in self._variables:
                     self._by_marker[name, identity.variable(process.pid, name)].append(process)
 
     def members_of(self, tree: Tree) -> list[Process]:

@@ -77,3 +77,67 @@ def test_a_wait_that_a_drain_cannot_end_does_not_blame_a_missing_node(local):
     shop.app.drain(queues=["default"])
     with pytest.raises(fusee.JobFailed, match="this drain serve its queue"):
         job.result(0)
+
+
+_CIRCLES = """
+app.resource("crm", limit=1)
+
+def wait_for(name):
+    return name and globals()[name].enqueue(None).result()
+
+@app.task(name="narrow", limit=1, retry=0)
+def narrow(name):
+    return wait_for(name)
+
+@app.task(name="in_order", ordered=True, retry=0)
+def in_order(name):
+    return wait_for(name)
+
+@app.task(name="push", uses=["crm"], retry=0)
+def push(name):
+    return name and relay.enqueue().result()
+
+@app.task(name="relay", retry=0)
+def relay():
+    return app.chain(push.step(None), narrow.step(None)).result()
+
+@app.task(name="itself", retry=0)
+def itself():
+    return app.job(fusee.current().id).result()
+
+@app.task(name="pair", limit=2, retry=0)
+async def pair(role):
+    note("pair", role)
+    while role and not released(role):
+        await asyncio.sleep(0.01)
+    return role and await (await pair.aenqueue(None))
+"""
+
+
+def test_a_wait_for_a_job_that_needs_the_waiter_s_place_fails_with_the_cause(project):
+    shop = project.load(_CIRCLES)
+    causes = {
+        shop.narrow.enqueue("narrow"): "its limit of 1, which is held by this job. Use job.run",
+        shop.in_order.enqueue("in_order"): "the first place in its order",
+        shop.push.enqueue("relay"): r"\(push\) needs the resource 'crm', which is held by jobs",
+        shop.itself.enqueue(): "cannot end before",
+    }
+    first, second = shop.pair.enqueue("first"), shop.pair.enqueue("second")
+    project.start(workers=6)
+    project.wait("pair", count=2)
+    project.release("first")
+    for job, cause in causes.items():
+        with pytest.raises(fusee.JobFailed, match=cause):
+            job.result("50s")
+    assert first.state == "running"  # The other holder of its limit may yet end.
+    project.release("second")
+    with pytest.raises(fusee.JobFailed, match=rf"limit of 2, .* \({first.id}, {second.id}\)"):
+        second.result("50s")
+    assert first.result("50s") is None
+
+
+def test_a_drain_does_not_stall_on_such_a_wait_either(local):
+    shop = local.load(_CIRCLES)
+    job = shop.narrow.enqueue("narrow")
+    shop.app.drain()
+    assert "Use job.run" in job.error

@@ -34,7 +34,9 @@ def test_an_environment_may_be_empty_or_large(env, monkeypatch):
 def test_a_daemon_is_found_although_its_parent_exits_during_the_search(monkeypatch):
     marker, read_table = os.urandom(8).hex(), tree._platform.table
     script = "exec 3<&0; read line; setsid cat <&3 & echo $!"
-    with subprocess.Popen(["sh", "-c", script], env=os.environ | {tree.MARKER: marker}, **_PIPES) as parent:
+    with subprocess.Popen(
+        ["sh", "-c", script], env=os.environ | {tree.MARKER: marker}, **_PIPES
+    ) as parent:
 
         def table_that_is_soon_out_of_date():
             table = read_table()

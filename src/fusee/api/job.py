@@ -110,15 +110,20 @@ class _Wait:
     def __init__(self, app: AppCore, timeout: Duration | None) -> None:
         self.began = time.monotonic()
         self.limit = float("inf") if timeout is None else seconds(timeout, "timeout")
-        self.loan = None
+        self.loan = self.watch = None
         if "fusee.worker.context" in sys.modules:  # A producer need not pay for the import.
+            from fusee.api.machinery.deadlock_watch import DeadlockWatch
             from fusee.api.machinery.lending import loan_of_running_job
 
             self.loan = loan_of_running_job(app)
+            if self.loan and timeout is None:  # A wait with a timeout ends by itself.
+                self.watch = DeadlockWatch(app, self.loan.job)
 
     def close(self) -> None:
         if self.loan:
             self.loan.close()
+        if self.watch:
+            self.watch.close()
 
 
 class Job(Handle, Generic[Result]):
@@ -259,6 +264,8 @@ class Job(Handle, Generic[Result]):
         row = self._row()
         if row.state not in states.FINISHED and wait.loan:
             wait.loan.offer(row.id)
+            if wait.watch:
+                wait.watch.check(row.id)
             if wait.loan.is_in_drain:  # The job may have run just now.
                 return self._row()
         return row

@@ -25,14 +25,14 @@ _guard = threading.Lock()
 class Loan:
     def __init__(self, app: AppCore, job: RunningJob) -> None:
         self._app = app
-        self._job = job
+        self.job = job
         self._trail = Trail(app.name)
         self._began = time.monotonic()
         self._is_closed = False
 
     @property
     def is_in_drain(self) -> bool:
-        return self._job._link.is_in_drain
+        return self.job._link.is_in_drain
 
     def offer(self, awaited: int) -> None:
         """Call it each time that the awaited job is found unfinished."""
@@ -43,9 +43,9 @@ class Loan:
             self._take_back()
         is_ready = holdup is not None and holdup.state == states.READY
         if holdup and is_ready and self._has_place_for(holdup):
-            self._report(HeldUp(self._job.id, holdup.id, holdup.lane_key))
+            self._report(HeldUp(self.job.id, holdup.id, holdup.lane_key))
         elif self.is_in_drain:  # Nothing else would admit or release the job.
-            self._report(HeldUp(self._job.id, 0, 0))
+            self._report(HeldUp(self.job.id, 0, 0))
 
     def _has_place_for(self, holdup: Holdup) -> bool:
         handler = self._app.registry.handlers.get(holdup.task)
@@ -57,8 +57,8 @@ class Loan:
             return _lenders == [self]
 
     def _report(self, held_up: HeldUp) -> None:
-        self._job._link.report(held_up)
-        self._job._link.ring()
+        self.job._link.report(held_up)
+        self.job._link.ring()
 
     def _take_back(self) -> None:
         with _guard:

@@ -62,6 +62,8 @@ JOB = Table(
         "by_hand": "int",  # a person asked for this run, so its schedule's windows do not bind it
         "parent": "int",  # the job whose `job.run` has made it
         "resumes": "int",  # its attempt is not over: the WaitReason of its last durable wait
+        "awaits": "int",  # the job in whose `result()` it waits
+        "awaits_in": "int",  # and the attempt that said so, since a crash leaves `awaits` set
         "checked": "int",  # code that has its task has accepted its arguments
         "limit_key": "int",  # a hash of what its task's `key` gave; NULL until that is known
         "gate": "int",  # the id of the Gate at which it waits or has a place

@@ -10,6 +10,8 @@ from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.rules.dependencies import Need
 from fusee.store.queries import step_queries
 
+FOR_OTHER_JOBS = (WaitReason.CHILDREN, WaitReason.DEPENDENCIES)
+
 
 class Holdup(NamedTuple):
     id: int
@@ -49,15 +51,8 @@ class Trail:
     def _ahead_of(self, db: Session, job: Holdup) -> int | None:
         if job.state != states.BLOCKED or job.wait_reason == WaitReason.SIGNAL:
             return None
-        if job.wait_reason == WaitReason.CHILDREN:
-            return _first_child(db, job.id)
-        if job.wait_reason == WaitReason.DEPENDENCIES:
-            need: int | None = db.value(
-                "SELECT job FROM fusee_need INDEXED BY fusee_need_barrier WHERE barrier = (SELECT "
-                f"barrier FROM fusee_dependent WHERE job = ?) AND status = {Need.UNMET:d} LIMIT 1",
-                job.id,
-            )
-            return need
+        if job.wait_reason in FOR_OTHER_JOBS:
+            return first_needed(db, job.id, job.wait_reason)
         ahead: int | None = None
         if job.gate is not None:
             sql = "SELECT id FROM fusee_job INDEXED BY fusee_job_gate WHERE gate = ? AND state = ?"
@@ -69,6 +64,18 @@ class Trail:
             *(self._app, job.lane_key, job.task),
         )
         return ahead
+
+
+def first_needed(db: Session, job: int, reason: int | None) -> int | None:
+    """An unfinished job that it waits for, given one of the reasons in `FOR_OTHER_JOBS`."""
+    if reason == WaitReason.CHILDREN:
+        return _first_child(db, job)
+    need: int | None = db.value(
+        "SELECT job FROM fusee_need INDEXED BY fusee_need_barrier WHERE barrier = (SELECT "
+        f"barrier FROM fusee_dependent WHERE job = ?) AND status = {Need.UNMET:d} LIMIT 1",
+        job,
+    )
+    return need
 
 
 def _first_child(db: Session, job: int) -> int | None:

@@ -433,3 +433,24 @@ def test_a_node_s_checks_cost_the_same_however_many_jobs_wait(local):
 
     few, many = cost_with_more_jobs(1000), cost_with_more_jobs(5000)
     assert 0 < many < few * 1.2
+
+
+def test_an_attempt_that_cannot_end_alerts_with_what_holds_it_and_recovers(local):
+    stuck = """
+from concurrent.futures import ThreadPoolExecutor
+from fusee.store.queries import problems
+problems._LATE = 0
+
+@app.task(name="stuck", threaded=True, grace=0.1, retry=fusee.Fixed(3600, retries=1))
+def stuck():
+    ThreadPoolExecutor(1).submit(hold, "go")
+    raise ValueError("no stock")
+"""
+    shop = local.load(TELL + with_grace(0.1) + stuck)
+    shop.stuck.enqueue()
+    local.start(workers=2)
+    [alert] = local.wait("alert")
+    assert alert.words[1:3] == ["cannot end", "stuck"] and "1 call in an executor" in alert.words[3]
+    local.release("go")
+    local.wait("alert", "recovered")
+    assert told(local) == [("cannot end", "stuck"), ("recovered", "stuck")]

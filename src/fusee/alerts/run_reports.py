@@ -89,6 +89,18 @@ def _output_of_steps(change: Change, run: int) -> bytes:
     """As much is kept of it as of one job's."""
     sql = "SELECT output FROM fusee_attempt WHERE job IN ? AND output IS NOT NULL ORDER BY started"
     whole = output.Output()
-    for printed in change.db.column(sql, steps.children_of(change.db, [run]) or [0]):
+    for printed in change.db.column(sql, _steps_within(change, run) or [0]):
         whole.add(bytes(printed))
     return whole.kept()
+
+
+def _steps_within(change: Change, run: int) -> list[int]:
+    """A step may be a pipeline, whose own steps count too."""
+    db, found, runs = change.db, [], [run]
+    while runs and (children := steps.children_of(db, runs)):
+        found += children
+        rows = db.query("SELECT id, task FROM fusee_history NOT INDEXED WHERE id IN ?", children)
+        runs = [
+            job for job, name in rows if (task := change.catalog.task(db, name)) and task.pipeline
+        ]
+    return found

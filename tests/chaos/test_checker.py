@@ -28,6 +28,11 @@ def test_a_job_that_was_cut_off_and_ran_again_breaks_nothing():
     assert broken(schedules=[TICKS], events=[skips]) == set()
 
 
+@pytest.mark.parametrize("args", ['["t", 1]', '{"*": ["t", 1]}', '{"*": ["t"], "seconds": 1}'])
+def test_a_ticket_is_found_in_each_form_of_arguments(args):
+    assert broken(history=[JOB._replace(args=args)]) == set()
+
+
 @pytest.mark.parametrize(
     ("promise", "change"),
     [

@@ -68,7 +68,7 @@ everyday: .venv/has-dev
 
 # The model test at length, with a fresh seed. FUSEE_MODEL_SEED repeats the one that a run printed.
 model: .venv/has-dev
-	FUSEE_MODEL_HISTORIES=$(HISTORIES) $(BIN)/pytest -n $(WORKERS) tests/model_test/test_model.py $(ARGS)
+	FUSEE_MODEL_HISTORIES=$(HISTORIES) $(BIN)/pytest -n $(WORKERS) -k test_random tests/model_test $(ARGS)
 
 bench: .venv-bench/ready
 	PYTHONPATH=tests .venv-bench/bin/python -m bench $(ARGS)

@@ -4,6 +4,7 @@ It plays the nodes: their turns are real, but no process runs, and the caller sa
 """
 
 import json
+import random
 import sqlite3
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
@@ -126,6 +127,14 @@ class Stage:
 
     def close(self):
         self._cleanup.close()
+
+
+def play_each(address, play, seeds):
+    """Plays one history for each seed."""
+    with closing(Stage(address)) as stage:
+        for seed in seeds:
+            print("seed", seed)
+            play(stage, random.Random(seed))
 
 
 class Room:

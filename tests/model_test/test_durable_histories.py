@@ -1,13 +1,11 @@
 """Durable functions keep their promises in random histories, and the search can tell if not."""
 
-import random
 import secrets
-from contextlib import closing
 
 import pytest
 
 from fusee.store.jobs.durable import children, signals, steps, waits
-from model_test.driver import Stage
+from model_test.driver import play_each
 from model_test.durable import play
 from model_test.invariants import Broken
 from model_test.test_model import LONG_PASS
@@ -15,17 +13,10 @@ from model_test.test_model import LONG_PASS
 SHORT_PASS = {"sqlite": 25, "postgres": 6, "mysql": 5, "pgbouncer": 2}  # histories
 
 
-def search(database, seeds):
-    with closing(Stage(database)) as stage:
-        for seed in seeds:
-            print("seed", seed)
-            play(stage, random.Random(seed))
-
-
 @pytest.mark.timeout(0 if LONG_PASS else 300)
 def test_random_durable_functions_break_no_promise(database, database_kind):
     start = secrets.randbits(32) if LONG_PASS else 1000 * list(SHORT_PASS).index(database_kind)
-    search(database, range(start, start + (LONG_PASS or SHORT_PASS[database_kind])))
+    play_each(database, play, range(start, start + (LONG_PASS or SHORT_PASS[database_kind])))
 
 
 @pytest.mark.databases("sqlite")
@@ -41,5 +32,5 @@ def test_random_durable_functions_break_no_promise(database, database_kind):
 def test_a_fault_is_found(database, monkeypatch, module, name, fault, promise):
     monkeypatch.setattr(module, name, fault)
     with pytest.raises(Broken) as found:
-        search(database, range(200))
+        play_each(database, play, range(200))
     assert found.value.promise == promise, found.value

@@ -685,6 +685,10 @@ class Reference:
                 return self._is_held_in_order(job, {one for one in rows if not rows[one].has_key})
             case WaitReason.DEBOUNCE if job.has_seen_step_back:
                 return job.waits_for is reason
+            case WaitReason.DELAY if job.has_seen_step_back and self.option(job, "ordered"):
+                # One that was sent early for its key has not been seen to end its wait.
+                has_time = job.due or not job.call.options.keys().isdisjoint(("at", "delay"))
+                return bool(has_time) and reason is job.waits_for and rows[job].due > self.now
             case WaitReason.WINDOW:
                 # The opening that it waits for is a time of day, which a step back does not move.
                 is_closed = job.has_seen_step_back or not self.is_open(job.task, self.now)

@@ -14,9 +14,13 @@ pytestmark = pytest.mark.databases("sqlite", "postgres", "mysql")
 
 
 @pytest.fixture
-def driver(database):
+def tasks():
+    return "plain", "single", "latest", "paced", "keyed", "events", "search"
+
+
+@pytest.fixture
+def driver(database, tasks):
     """It raises as soon as a promise is broken."""
-    tasks = ("plain", "single", "latest", "paced")
     with closing(Stage(database)) as stage, closing(Driver(stage, tasks)) as driver:
         driver.start_node("old", None)
         yield driver
@@ -78,3 +82,39 @@ def test_a_streak_during_which_the_clock_stepped_back_is_recorded(driver):
     node.results.batch.streaks[0].times[-1] -= MINUTE
     driver.rest(PLENTY)
     assert states_of(driver) == ["done"] * BULK
+
+
+@pytest.mark.parametrize("task", ["keyed", "events"])
+def test_a_job_whose_time_is_long_past_starts_although_the_clock_has_stepped_back(driver, task):
+    driver.advance(120)
+    driver.enqueue_by_name(Call(task, {"n": 0}, {"at": "2027-03-01T09:10:00+00:00"}))
+    driver.tick()
+    driver.step_back(60)
+    driver.rest(PLENTY)
+    assert states_of(driver) == ["running"]
+
+
+@pytest.mark.databases("sqlite")
+def test_a_debounced_job_keeps_its_delay_if_the_node_that_computed_its_key_dies(driver):
+    [node] = driver.nodes
+    driver.enqueue_by_name(Call("search", {"n": 0, "version": 1}, {}))
+    node.room = PLENTY
+    while not node.reported:
+        assert driver.turn(node)
+    driver.kill_node(node)
+    driver.rest(PLENTY)
+    assert states_of(driver) == ["scheduled"]
+
+
+@pytest.mark.parametrize("tasks", [("backup", "refresh")], ids=["schedules"])
+def test_a_run_holds_its_group_although_a_deploy_has_removed_its_schedule(driver):
+    [node] = driver.nodes
+    for name in "refresh", "backup":
+        driver.edit(name, {"group": "disk"})
+        driver.trigger(name)
+        driver.rest(PLENTY)
+    driver.deploy(node, "new")
+    driver.enqueue(Call("backup", {}, {}), "new")
+    driver.rest(PLENTY)
+    assert "running" not in states_of(driver)[1:]
+    driver.finish_everything()

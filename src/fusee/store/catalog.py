@@ -246,11 +246,17 @@ class Catalog:
         for name, spec in stored_texts(db, self.app, names).items():
             tasks[name] = decode_task(spec)
         self._rules |= {name: task and StartRules(task) for name, task in tasks.items()}
-        where += " AND retired = 0 AND task IS NULL"
-        sql = f"SELECT name, declared, edits, zone FROM fusee_schedule {where}"
-        for name, *stored in db.query(sql, self.app, names):
+        sql = f"SELECT name, retired, declared, edits, zone FROM fusee_schedule {where}"
+        for name, retired, *stored in db.query(f"{sql} AND task IS NULL", self.app, names):
+            if retired and not self._is_abandoned(db, name):
+                continue
             with contextlib.suppress(UsageError):  # firing it reports that
                 self._rules[name] = StartRules.of_schedule(name, plan_of(*stored))
+
+    def _is_abandoned(self, db: Session, name: str) -> bool:
+        """A schedule that a deploy has removed may still have a run, which keeps its places."""
+        is_unknown_here = self.reach is not None and name not in self.known
+        return is_unknown_here and name not in fleet.declared(db, self.app).all()
 
     def coverage(self, db: Session) -> Coverage:
         if self._nodes is None:

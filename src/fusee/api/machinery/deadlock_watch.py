@@ -45,7 +45,9 @@ class DeadlockWatch:
             is_noted = store.read(lambda db: result_waits.has_noted_wait(db, *self._attempt))
             if not self._is_closed and (not is_noted or self._noted not in (None, awaited)):
                 self._noted = awaited
-                store.transact(lambda db: result_waits.note_wait(db, *self._attempt, awaited), False)
+                store.transact(
+                    lambda db: result_waits.note_wait(db, *self._attempt, awaited), False
+                )
 
     def close(self) -> None:
         with self._guard, contextlib.suppress(DatabaseUnavailable):

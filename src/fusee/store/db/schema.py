@@ -50,7 +50,7 @@ JOB = Table(
         "place": _COUNT,  # minus the priority: MariaDB 10.6 has no descending index
         "created": "int NOT NULL DEFAULT (NOW)",  # for a run, its schedule's time
         "due": "int",  # NULL: when it was created
-        "waiting_since": "int",  # if `due` was given as a duration: when that began
+        "waiting_since": "int",  # if `due` was given as a duration: when that began; else NULL or 0
         "expires": "int",
         "attempt": _COUNT,
         "failures": _COUNT,

@@ -147,7 +147,7 @@ def _settle(
 
 def _with_rest_of_wait(after: Standing, outcome: Outcome, row: _Running, now: int) -> Standing:
     """An ordered job goes to a worker for its key before its time has come."""
-    is_early = after.due > now and (row.due is not None and row.due != row.created)
+    is_early = after.due > now and row.waiting_since is not None
     if not is_early:
         return after
     after = after._replace(waiting_since=row.waiting_since)

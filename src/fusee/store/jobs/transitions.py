@@ -135,8 +135,9 @@ def release_when_due(change: Change, jobs: Sequence[Job]) -> None:
             "UPDATE fusee_job NOT INDEXED SET "
             f"state = CASE WHEN due > ? THEN {SCHEDULED} ELSE {_GATED_STATE} END, "
             f"wait_reason = CASE WHEN due > ? THEN {WaitReason.DELAY:d} ELSE {_GATED_REASON} END, "
+            "waiting_since = CASE WHEN due > ? THEN waiting_since END, "
             "due = CASE WHEN due > ? THEN due ELSE ? END WHERE id IN ?",
-            *(now, now, now, now),
+            *(now, now, now, now, now),
             [job.id for job in jobs],
         )
         announce_release(change, jobs)
@@ -167,6 +168,16 @@ def release_due(change: Change) -> None:
 def let_through(change: Change, jobs: Sequence[Job], *, with_place: bool) -> None:
     """Makes waiting jobs ready. Without a place, they meet their gate again at the claim."""
     _make_ready(change, [job.id for job in jobs], "" if with_place else ", gate = NULL")
+
+
+def let_through_early(change: Change, jobs: Sequence[Job]) -> None:
+    """Makes scheduled jobs ready for a worker to compute their keys, and not to run.
+
+    They keep a `waiting_since`, which tells that their wait is not over. `due` cannot, since the
+    clock may step back. For a time that was named it is 0, which no such step moves.
+    """
+    more = ", gate = NULL, waiting_since = COALESCE(waiting_since, 0)"
+    _make_ready(change, [job.id for job in jobs], more)
 
 
 def _make_ready(change: Change, ids: list[int], more: str = "") -> None:

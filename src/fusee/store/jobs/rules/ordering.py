@@ -270,7 +270,10 @@ class Ordering(Rule):
         self._drop([job for job in leaving if job.id not in wanted])
         keyless = [job for job in jobs if job.id in wanted and self._waits_for_key(job)]
         early = [job for job in keyless if job.wait_reason in _MAY_GET_KEY_EARLY]
-        transitions.let_through(self.change, early, with_place=False)
+        timed = [job for job in early if job.state == states.SCHEDULED]
+        blocked = [job for job in early if job.state == states.BLOCKED]
+        transitions.let_through_early(self.change, timed)
+        transitions.let_through(self.change, blocked, with_place=False)
         # What these wait for is over only later, and they join a line when they have their keys.
         later = [job.id for job in keyless if job.wait_reason not in _MAY_GET_KEY_EARLY]
         self._remove(later)

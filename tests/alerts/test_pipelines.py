@@ -44,7 +44,9 @@ def run_twice(cli, sendmail, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("options", "start"), [(_DAILY, "trigger"), ("", "enqueue")], ids=["scheduled", "enqueued"])
+@pytest.mark.parametrize(
+    ("options", "start"), [(_DAILY, "trigger"), ("", "enqueue")], ids=["scheduled", "enqueued"]
+)
 def test_a_failed_run_alerts_once_and_its_steps_do_not(run_twice, options, start):
     [failure], [recovery] = run_twice(options, start)
     assert failure["Subject"] == "[Fusee] backup has failed"

@@ -118,3 +118,14 @@ def test_a_run_holds_its_group_although_a_deploy_has_removed_its_schedule(driver
     driver.rest(PLENTY)
     assert "running" not in states_of(driver)[1:]
     driver.finish_everything()
+
+
+@pytest.mark.parametrize("tasks", [("refresh",)], ids=["schedules"])
+def test_an_interval_goes_on_although_the_clock_stepped_back_while_it_was_retired(driver):
+    [node] = driver.nodes
+    driver.deploy(node, "new")
+    driver.step_back(60)
+    driver.deploy(node, "old")
+    driver.advance(11)
+    driver.rest(PLENTY)
+    assert states_of(driver) == ["running"]

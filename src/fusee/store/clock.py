@@ -32,15 +32,19 @@ def rewind_schedules(change: Change, todo: Todo) -> None:
     now = change.now
     rest = f"NOT INDEXED WHERE id > ? AND app = ? ORDER BY id LIMIT {BATCH} FOR UPDATE"
     rows = schedule_rows.select(change.db, rest, todo.reached, change.app)
-    ahead = [row for row in rows if max(row.aimed or 0, row.last_end or 0) > now + LEAST_STEP]
+    ahead = [row for row in rows if _latest_moment(row) > now + LEAST_STEP]
     for row in ahead:
         cursor = row.next_run
         row.rewind(now)
         if cursor and row.next_run and row.next_run < cursor:
             _note_repeats(change, row, cursor)
-    schedule_rows.save(change.db, ahead, ["next_run", "aimed", "backoff"])
+    schedule_rows.save(change.db, ahead, ["next_run", "aimed", "backoff", "changed"])
     if len(rows) == BATCH:
         change.todos.append(todo._replace(reached=rows[-1].id))
+
+
+def _latest_moment(row: ScheduleRow) -> int:
+    return max(row.aimed or 0, row.last_end or 0, row.changed if row.retired else 0)
 
 
 def _note_repeats(change: Change, row: ScheduleRow, old_cursor: int) -> None:

@@ -116,6 +116,8 @@ class ScheduleRow(Struct, array_like=True, gc=False):
         if self.last_end and self.last_end > now:
             self.backoff = min(self.backoff, now + max(0, self.backoff - self.last_end))
         rule = self.plan.rule
+        if rule and rule.every and self.retired:  # It goes on from here if it comes back.
+            self.changed = min(self.changed, now)
         if rule and rule.every and self.next_run and self.aimed and self.aimed > now:
             cursor = self.next_run
             # The first time on the grid that is not so near as to repeat the last run at once.

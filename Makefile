@@ -1,7 +1,7 @@
 # Needs only Python 3.11+ and make. The benchmark's peers need PYTHON to be 3.12 or newer.
 PYTHON ?= python3
 # Most tests wait on other processes, so more workers than cores pays.
-WORKERS ?= 4
+WORKERS ?= 6
 # Passed on to the program behind a target: make bench ARGS="drain-100k --repeat 3"
 ARGS ?=
 # On each database, for `make model`.
@@ -10,12 +10,16 @@ HISTORIES ?= 1000
 BIN := .venv/bin
 CORE := @tests/suites/core.txt
 
-.PHONY: test quick test-spawn test-wine matrix lint docs site demo bench chaos everyday model
+.PHONY: test test-long quick test-spawn test-wine matrix lint docs site demo bench chaos everyday model
 
 # Tests start thousands of processes that write no bytecode, so each target compiles first.
 test: .venv/has-dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# The slowest of the tests which show that the model test can fail.
+test-long: .venv/has-dev
+	FUSEE_TEST_LONG=1 $(BIN)/pytest -n $(WORKERS) -m long $(ARGS)
 
 quick test-spawn test-wine: export FUSEE_TEST_DATABASES = sqlite
 

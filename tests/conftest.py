@@ -22,6 +22,7 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # as an install would: the tests start many processes
         compileall.compile_dir(os.path.dirname(fusee.__file__), quiet=1)
     config.addinivalue_line("markers", "databases(*kinds): run only on these kinds of database")
+    config.addinivalue_line("markers", "long: run only with FUSEE_TEST_LONG=1, by `make test-long`")
     # `&` and nohup ignore these, and every process that a test signals would inherit that.
     for name in "SIGINT", "SIGQUIT", "SIGHUP":
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_IGN:
@@ -31,7 +32,10 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Leave out the databases that a test's marker, or FUSEE_TEST_DATABASES, does not name."""
+    """Leave out the databases that a test's marker, or FUSEE_TEST_DATABASES, does not name.
+
+    Long tests are left out too, unless they are asked for.
+    """
     setting = os.environ.get("FUSEE_TEST_DATABASES", "").replace(",", " ").split()
     wanted = _kinds(setting or DATABASES)
     kept, dropped = [], []
@@ -42,7 +46,8 @@ def pytest_collection_modifyitems(config, items):
             allowed = allowed - {"pgbouncer"}
         params = item.callspec.params if hasattr(item, "callspec") else {}
         used = {params[name] for name in ("database_kind", "server_kind") if name in params}
-        (kept if used <= allowed else dropped).append(item)
+        is_too_long = item.get_closest_marker("long") and not os.environ.get("FUSEE_TEST_LONG")
+        (kept if used <= allowed and not is_too_long else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
 

@@ -94,6 +94,7 @@ def test_an_abrupt_death_is_reported_once(start, tmp_path, death):
     first = start(alias)
     first.line()
     first.send_signal(getattr(signal, death))
+    first.stdin.close()  # Python notices a signal that comes just before a read only after it.
     first.wait()
     second = start(alias)
     assert second.finish() == 0

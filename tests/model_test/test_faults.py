@@ -78,6 +78,7 @@ def test_pruning_deletes_inputs(monkeypatch, broken_promise):
     assert broken_promise("workflows") == "inputs are kept"
 
 
+@pytest.mark.long
 def test_a_deploy_resets_a_switch(monkeypatch, broken_promise):
     replace = declarations._replace_declaration
 
@@ -89,6 +90,7 @@ def test_a_deploy_resets_a_switch(monkeypatch, broken_promise):
     assert broken_promise("groups") == "a switch stands"
 
 
+@pytest.mark.long
 def test_retiring_cancels_runs(monkeypatch, broken_promise):
     retire = declarations._retire
 
@@ -106,6 +108,7 @@ def test_a_resource_is_shared_out_without_counting_its_holders(monkeypatch, brok
     assert broken_promise("resources") == "resource"
 
 
+@pytest.mark.long
 def test_a_job_overtakes_one_that_has_no_key_yet(monkeypatch, broken_promise):
     monkeypatch.setattr(Ordering, "_unsorted", lambda rule, terms: 0)
     assert broken_promise("order") == "order"
@@ -132,6 +135,7 @@ def test_a_call_joins_a_duplicate_that_started_before_its_commit(monkeypatch, br
     assert broken_promise("duplicates") == "a merge loses no work"
 
 
+@pytest.mark.long
 def test_a_replaced_node_s_declarations_still_count(monkeypatch, broken_promise):
     monkeypatch.setattr(nodes, "withdraw", lambda change, owner, info: None)
     assert broken_promise("deploys")

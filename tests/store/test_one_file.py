@@ -162,7 +162,7 @@ def test_two_apps_on_one_database_stay_apart(project):
     theirs = other.task(name="work", limit=1, unique="key")(lambda: "other").enqueue()
     ours = shop.work.enqueue()
     project.app.drain()
-    assert (ours.state, theirs.state, other.jobs()) == ("done", "blocked", [theirs])
+    assert (ours.state, theirs.state, other.jobs()) == ("done", "ready", [theirs])
     other.drain()
     assert theirs.result() == "other"
     with pytest.raises(fusee.NotFound):

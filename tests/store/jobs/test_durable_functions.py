@@ -4,6 +4,7 @@ import os
 
 import pytest
 from support.manual import ROOT
+from support.waiting import until
 
 from fusee.store.jobs import pruning
 
@@ -60,6 +61,8 @@ def test_every_kind_of_task_resumes_after_its_node_is_killed(project, cli_of, co
     node.logged("was dropped: value must be JSON")
     for job in jobs:
         project.wait("works", job.id, "pack")
+        # A kill loses what was printed in the last moment.
+        until(lambda job=job: job.history[0].output.count(b"charged") >= 2)
 
     node.kill(everything=True)
     project.release("pack")

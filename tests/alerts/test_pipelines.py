@@ -1,6 +1,12 @@
 """A pipeline's run mails and alerts as one job, whatever its steps do."""
 
+from contextlib import closing
+
 import pytest
+from model_test.driver import PLENTY, START, PlayedNode, Room, Stage
+
+from fusee.model.jobs import outcome as kinds
+from fusee.model.jobs.outcome import Outcome
 
 _FILE = """
 database = "jobs.db"
@@ -60,3 +66,27 @@ def test_a_run_mails_the_output_of_all_its_steps_together(run_twice):
     assert failed["To"] == "admin" and "backup" in failed["Subject"]
     assert (lines[0], lines[-1]) == ("dumped", "unlocked") and "packing" in lines
     assert succeeded.get_content().split() == ["dumped", "packing", "unlocked"]
+
+
+@pytest.mark.databases("sqlite")
+def test_a_step_does_not_hide_a_failure_of_its_task_that_is_recorded_with_it(database):
+    with closing(Stage(database)) as stage:
+        app = stage.app_of("old", ("plain",))
+        nightly = app.pipeline("nightly", ["plain"])
+        node = PlayedNode(stage.store, None, "alpha")
+        node.turns.knowledge.declare(app.registry.declarations())
+
+        def turn():
+            change = node.turns.take(node.turns.look(), lambda: Room(PLENTY)).change
+            node.running |= {claim.id: claim for claim in change.claimed}
+            return change
+
+        alone, run = app.played["plain"].enqueue(0), nightly.enqueue(n=1)
+        turn()
+        node.report(run.id, Outcome(kinds.GO_ON), START)
+        while len(node.running) < 2:
+            turn()
+        for job in sorted(node.running):
+            node.report(job, Outcome(kinds.ABORTED, "no disk"), START)
+        assert turn().failures["plain"].job == alone.id
+        node.member.leave()

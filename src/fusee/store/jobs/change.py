@@ -93,6 +93,11 @@ class Change:
         self.claimed: list[Claim] = []
         self.settled: list[Settled] = []  # all but the jobs of long streaks, which are only counted
 
+    def note_failure(self, job: "Job", error: str) -> None:
+        """A pipeline's step raises no alert, so it must not displace a failure that does."""
+        if not (job.parent and job.task in self.failures):
+            self.failures[job.task] = Failure(job.id, error)
+
     def note(self, subject: str, kind: str, detail: str, job: int | None = None) -> None:
         detail = storable(detail, limits.NOTE)
         self.events.append(Event(subject, self.now, kind, self.now, 1, job, detail))

@@ -18,7 +18,7 @@ from fusee.model.states import EndReason, WaitReason
 from fusee.model.text.cleaning import storable
 from fusee.store.jobs import attempts as attempt_rows
 from fusee.store.jobs import further_jobs, transitions
-from fusee.store.jobs.change import Change, Failure
+from fusee.store.jobs.change import Change
 from fusee.store.jobs.claims import under_rules
 from fusee.store.jobs.hooks import Admitted
 
@@ -171,7 +171,7 @@ def _count(change: Change, settled: list[Settled]) -> None:
             ran, waited = max(0, finished - started), max(0, started - claim.due)
             change.tallies.count(claim.task, claim.queue, after.state, 1, ran, waited)
         if after.state == states.FAILED and claim.schedule is None:
-            change.failures[claim.task] = Failure(claim.id, after.error or "")
+            change.note_failure(claim, after.error or "")
 
 
 def _announce_unclaimed(change: Change, settled: list[Settled]) -> None:

@@ -15,7 +15,7 @@ from fusee.store.catalog import canonical
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.rows import Row
 from fusee.store.db.schema import in_state
-from fusee.store.jobs.change import BATCH, Change, Failure
+from fusee.store.jobs.change import BATCH, Change
 from fusee.store.jobs.hooks import Ending, Job
 from fusee.store.todo import Todo, TodoKind
 
@@ -295,7 +295,7 @@ def end_each(change: Change, endings: Sequence[Ending], reason: EndReason) -> No
     for job, message, _ in endings:
         change.tallies.count(job.task, job.queue, reason.state)
         if reason.state == states.FAILED:
-            change.failures[job.task] = Failure(job.id, message)
+            change.note_failure(job, message)
     announce_finish(change, [ending.job for ending in endings], reason)
 
 

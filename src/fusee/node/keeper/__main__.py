@@ -160,6 +160,10 @@ class Keeper:
         while self._attached and not tree.kill(self._children.trees(), 1.0):
             spawn.reap()
         spawn.reap()
+        if self._attached:
+            # On Windows, a lifeline that is still held would end what finished jobs have left.
+            for child in self._children.by_serial.values():
+                child.lifeline.release()
         if self._runs:
             self._runs.close()
 

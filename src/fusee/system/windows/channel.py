@@ -57,6 +57,13 @@ class Channel(FramedSocket[T]):
                 self._fetch(sender, handles)
         return [message for _, _, message in arrived]
 
+    def peek(self) -> tuple[T, int] | None:
+        found: Any = super().peek()
+        if found is None:
+            return None
+        (_, handles, message), size = found
+        return None if handles else (message, size)
+
     def _fetch(self, sender: int, handles: list[int]) -> None:
         with (
             contextlib.suppress(OSError),  # If the sender is gone, the next read reports it.

@@ -31,6 +31,8 @@ class _Reader:
 
     def add(self, job: RunningJob, pipe: PipeReader) -> None:
         with self._lock:
+            # The thread reads pipes in no order, so what earlier processes printed is taken now.
+            self._catch_up(job)
             self._open.setdefault(job, []).append(pipe)
         job._read_child_output = partial(self._catch_up, job)
         self._new.append((job, pipe))

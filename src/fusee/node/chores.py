@@ -15,7 +15,9 @@ from fusee.timing.moments import SECOND
 
 _RECOVER_EVERY = 0.25
 _PRUNE_EVERY = 10.0
-_SAVE_MEASURES_AFTER = 2.0
+# Measures are saved in a lull, so that they make no job late, but no later than the second time.
+_SAVE_MEASURES_AFTER, _SAVE_MEASURES_BY = 1.0, 5.0
+_LULL = 0.1
 _MOST_BATCHES = 4  # At most this many are pruned between two turns.
 
 
@@ -25,7 +27,8 @@ class Chores:
         self._pruner = pruning.Pruner(settings.retention)
         self._nodes = {member.id}
         self._recover_at = self._prune_at = 0.0
-        self._save_measures_at = math.inf
+        self._unsaved_since = math.inf
+        self._busy_at = 0.0
         # The history may run this many rows past its cap before pruning comes first.
         self._allowed_excess = max(settings.keep_rows // 4, 2 * pruning.BATCH)
         self._finished = 0  # This counts the jobs since it last pruned.
@@ -54,13 +57,17 @@ class Chores:
             self._nodes = left
         if now >= self._prune_at or self._finished >= self._allowed_excess:
             self._prune(busy=busy)
+        if busy:
+            self._busy_at = now
         if now >= self._save_measures_at:
             self._member.save_measures()
-        if self._member.measures:
-            self._save_measures_at = min(self._save_measures_at, now + _SAVE_MEASURES_AFTER)
-        else:
-            self._save_measures_at = math.inf
+        self._unsaved_since = min(self._unsaved_since, now) if self._member.measures else math.inf
         return has_node_gone
+
+    @property
+    def _save_measures_at(self) -> float:
+        in_a_lull = max(self._unsaved_since + _SAVE_MEASURES_AFTER, self._busy_at + _LULL)
+        return min(in_a_lull, self._unsaved_since + _SAVE_MEASURES_BY)
 
     @property
     def next_due(self) -> float:

@@ -46,14 +46,17 @@ def start(slot):
 
 import logging, fusee.locks.local.acquisition, fusee.timing.durations
 logging.disable()
-racers, deaths = {}, 0
+racers, deaths, next_kill = {}, 0, 0
 for slot in range(50):
     start(slot)
 while racers:
     pid, status = os.waitpid(-1, os.WNOHANG)
     if not pid:
         time.sleep(0.01)
-        os.kill(chance.choice(list(racers)), signal.SIGKILL)
+        # Kills follow progress. By the clock, a busy machine's last racers would die as they start.
+        if (taken := sum(turns[:])) >= next_kill:
+            next_kill = taken + 5
+            os.kill(chance.choice(list(racers)), signal.SIGKILL)
     elif (slot := racers.pop(pid)) >= 0 and os.WIFSIGNALED(status):
         deaths += 1
         start(slot)

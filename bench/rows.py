@@ -42,11 +42,11 @@ resting, honker_resting = fusee(START, idle=9), honker(START, idle=3)
 
 def drains():
     slow_huey = huey("throughput.partial_drain", n=100_000, seconds=3)
-    yield row("drain-100k", plain, "per_s", 2, honker(DRAIN, n=100_000))
+    yield row("drain-100k", plain, "per_s", 3, honker(DRAIN, n=100_000))
     yield row("drain-100k-huey", plain, "per_s", 15, slow_huey)
-    yield row("drain-10k", fusee(DRAIN, n=10_000), "per_s", 1.5, honker(DRAIN, n=10_000))
-    yield row("drain-postgres", plain_pg, "per_s", 2, pgqueuer(DRAIN, n=50_000, copies=2))
-    yield row("drain-mariadb", plain_maria, "per_s", 0.5, plain_pg)
+    yield row("drain-10k", fusee(DRAIN, n=10_000), "per_s", 2, honker(DRAIN, n=10_000))
+    yield row("drain-postgres", plain_pg, "per_s", 2.5, pgqueuer(DRAIN, n=50_000, copies=2))
+    yield row("drain-mariadb", plain_maria, "per_s", 0.6, plain_pg)
 
 
 def millions():
@@ -66,9 +66,9 @@ def millions():
 def enqueues():
     n = 10_000
     peers = honker(BULK, n=n), trial("taskito_jobs", BULK, n=n)
-    yield row("bulk-sqlite", fusee(BULK, n=n), "per_s", 4, *peers)
+    yield row("bulk-sqlite", fusee(BULK, n=n), "per_s", 6, *peers)
     yield row("bulk-postgres", fusee_pg(BULK, n=n), "per_s", 4, pgqueuer(BULK, n=n))
-    yield row("single-sqlite", fusee(ENQUEUE), "per_s", 1, huey(ENQUEUE))
+    yield row("single-sqlite", fusee(ENQUEUE), "per_s", 1.1, huey(ENQUEUE))
     unsynced = fusee(ENQUEUE, durability="process")
     yield row("single-unsynced", unsynced, "per_s", 1.5, honker(ENQUEUE))
     yield row("single-postgres", fusee_pg(ENQUEUE), "per_s", 1.4, pgqueuer(ENQUEUE))
@@ -76,7 +76,7 @@ def enqueues():
 
 
 def latencies():
-    yield row("start-sqlite", resting, "p50_ms", 1, honker_resting)
+    yield row("start-sqlite", resting, "p50_ms", 0.9, honker_resting)
     yield row("start-postgres", fusee_pg(START), "p50_ms", 0.5, pgqueuer(START))
 
 
@@ -126,7 +126,8 @@ def flow():
                 ours = system(DRAIN, n=jobs, shape=shape, keys=keys)
                 if shape == "debounce" and keys == 1:  # The calls of one batch would merge.
                     ours = system(DRAIN, n=20_000, shape=shape, keys=keys, batch=1)
-                yield row(f"{shape}-{label}{suffix}", ours, "per_s", 0.5, usual)
+                target = 0.6 if (shape, keys) == ("limit", 1000) else 0.5
+                yield row(f"{shape}-{label}{suffix}", ours, "per_s", target, usual)
         wide = system(DRAIN, n=n, shape="resource", limit=10_000)
         yield row(f"resource{suffix}", wide, "per_s", 0.5, usual)
         narrow = system(DRAIN, n=10_000, shape="resource", limit=5)
@@ -235,7 +236,8 @@ def wide():
         "slow-disk": drain(sync_ms=5),
     }
     for name, variant in variants.items():
-        yield row(name, variant, "per_s", 0.5, drain())
+        target = 0.6 if name in ("printing", "async-noop", "retry-storm") else 0.5
+        yield row(name, variant, "per_s", target, drain())
     yield row("payload-10kb", drain(payload=10_000, n=5000), "per_s", None, drain())
     yield row("payload-500kb", drain(payload=500_000, n=200, batch=10), "per_s", None, drain())
     near = drain(store="postgres")

@@ -4,6 +4,7 @@ import random
 from datetime import timedelta
 
 import pytest
+from msgspec import structs
 
 import fusee
 from fusee.model import limits, states
@@ -76,7 +77,7 @@ def test_a_durable_wait_uses_nothing_up_and_only_a_cancel_ends_it():
         assert (after.resumes, after.crashes, after.error) == (reason, 0, None)
         assert settle(job, waiting, rules, NOW, stop=stop).state == states.CANCELLED
 
-        resumed, kind = job._replace(resumes=reason), pick(KINDS)
+        resumed, kind = structs.replace(job, resumes=reason), pick(KINDS)
         after = settle(resumed, Outcome(kind, "why"), rules, NOW)
         assert (after.resumes is not None) == (kind in kinds.NOT_STARTED)
         assert after.attempt == 9 or kind == kinds.AGAIN

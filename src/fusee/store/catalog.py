@@ -26,7 +26,7 @@ DATA = "data"  # a schedule that is only in the database, and calls a task of an
 EACH_HOST = "each host"  # one host's copy of a schedule
 RETIRED = "retired"  # a command that was declared, and that no live node has any more
 
-_MOST_TERMS = 10_000
+_MOST_TERMS = 10_000  # beyond one for each task: jobs' own options come in endless variety
 
 decode_task = msgspec.json.Decoder(TaskSpec).decode
 
@@ -111,6 +111,7 @@ class Terms(NamedTuple):
 
     name: str  # of its task, never an alias
     gate: Gate | None = None
+    gate_id: int = 0  # for a job with no key
     flow: Flow = NO_FLOW
     resources: tuple[Resource, ...] = ()
     group: str | None = None  # one of those
@@ -184,9 +185,13 @@ class Catalog:
         return self._rules[name]
 
     def start_rules_of(self, db: Session, names: set[str]) -> dict[str, StartRules]:
-        if unread := [name for name in names if name not in self._rules]:
-            self._read_rules(db, unread)
+        self.read_ahead(db, names)
         return {name: rules for name in names if (rules := self._rules[name])}
+
+    def read_ahead(self, db: Session, names: set[str]) -> None:
+        """Reads in one go the rules that are about to be asked for."""
+        if unread := names.difference(self._rules):
+            self._read_rules(db, list(unread))
 
     def ruled_tasks(self, db: Session, names: set[str]) -> set[str]:
         """Those of the tasks that some rule is about, or that this node does not know."""
@@ -198,7 +203,7 @@ class Catalog:
         """As they are declared and edited now, which the job's producer may not have known."""
         terms = self._terms.get((task, own_options))
         if terms is None:
-            if len(self._terms) > _MOST_TERMS:
+            if len(self._terms) > _MOST_TERMS + len(self._rules):
                 self._terms.clear()
             terms = self._terms[task, own_options] = self._terms_of(db, task, own_options)
         return terms
@@ -216,6 +221,7 @@ class Catalog:
         return Terms(
             task.own_name,
             gate,
+            gate.id(self.app, None) if gate else 0,
             flow,
             tuple(used[resource] for resource in sorted(used)),
             group=group if group in used else None,

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from fusee.model import limits, states
 from fusee.model.declarations.tasks import JobRules
 from fusee.model.jobs import outcome as kinds
@@ -14,7 +17,7 @@ EXPIRED = "expired before it could run"
 _NO_ATTEMPT = (*kinds.NOT_STARTED, kinds.AGAIN, kinds.WAITING)
 
 
-class Standing(NamedTuple):
+class Standing(Struct, frozen=True, gc=False):
     """The part of a job that an attempt changes."""
 
     state: int
@@ -32,22 +35,22 @@ class Standing(NamedTuple):
 
     def unstarted(self) -> "Standing":
         """The claim did not count an attempt for a job that it resumed."""
-        return self._replace(state=states.READY, attempt=self.attempt - (0 if self.resumes else 1))
+        return replace(self, state=states.READY, attempt=self.attempt - (0 if self.resumes else 1))
 
     def ended(self, reason: EndReason, error: str | None) -> "Standing":
-        over = self._replace(wait_reason=None, waiting_since=None, resumes=None)
-        return over._replace(state=reason.state, end_reason=reason, error=error)
+        over = replace(self, wait_reason=None, waiting_since=None, resumes=None)
+        return replace(over, state=reason.state, end_reason=reason, error=error)
 
     def waiting(self, reason: WaitReason, now: int, delay: int) -> "Standing":
         if delay <= 0:
-            return self._replace(state=states.READY, due=now)
-        return self._replace(
-            state=states.SCHEDULED, due=now + delay, wait_reason=reason, waiting_since=now
+            return replace(self, state=states.READY, due=now)
+        return replace(
+            self, state=states.SCHEDULED, due=now + delay, wait_reason=reason, waiting_since=now
         )
 
     def waiting_until(self, reason: WaitReason, now: int, moment: int) -> "Standing":
         """A time that the job named stays as it is when the clock is stepped."""
-        return self.waiting(reason, now, moment - now)._replace(due=moment, waiting_since=None)
+        return replace(self.waiting(reason, now, moment - now), due=moment, waiting_since=None)
 
 
 class Stop(NamedTuple):
@@ -82,7 +85,7 @@ def settle(
     if rules.at_most_once and outcome.kind not in _NO_ATTEMPT:
         cause, newline, rest = (outcome.error or outcome.kind).partition("\n")
         error = f"{cause} (at_most_once, so it is not started again){newline}{rest}"
-        return after._replace(due=job.due).ended(EndReason.NOT_REPEATED, error)
+        return replace(after, due=job.due).ended(EndReason.NOT_REPEATED, error)
     if expires is not None and not after.resumes and max(after.due, now) > expires:
         error = f"{EXPIRED} again: {after.error}" if after.error else EXPIRED
         return after.ended(EndReason.EXPIRED, error)
@@ -93,7 +96,7 @@ def _follow(job: Standing, outcome: Outcome, rules: JobRules, now: int) -> Stand
     """Where the outcome leads if no cancel, `at_most_once` or expiry has a say."""
     error = outcome.error
     if job.resumes and outcome.kind not in kinds.NOT_STARTED:
-        job = job._replace(resumes=None)
+        job = replace(job, resumes=None)
     match outcome.kind:
         case kinds.DONE:
             return job.ended(EndReason.RESULT_REFUSED if error else EndReason.SUCCEEDED, error)
@@ -106,22 +109,22 @@ def _follow(job: Standing, outcome: Outcome, rules: JobRules, now: int) -> Stand
         case kinds.RETURNED | kinds.KEYED:
             return job.unstarted()
         case kinds.UNFIT:
-            return job.unstarted()._replace(error=error)
+            return replace(job.unstarted(), error=error)
         case kinds.INTERRUPTED:
-            return job._replace(state=states.READY, error=error)
+            return replace(job, state=states.READY, error=error)
         case kinds.LOST:
-            return job._replace(state=states.READY, suspect=job.suspect + 1, error=error)
+            return replace(job, state=states.READY, suspect=job.suspect + 1, error=error)
         case kinds.CRASHED:
-            return _crashed(job._replace(crashes=job.crashes + 1), error)
+            return _crashed(replace(job, crashes=job.crashes + 1), error)
         case kinds.SNOOZED:
             return _paused(job, WaitReason.SNOOZE, outcome, now)
         case kinds.WAITING if reason := outcome.wait_reason:
-            waiting = job._replace(state=reason.state, wait_reason=reason, resumes=int(reason))
-            return waiting._replace(due=now, crashes=0, suspect=0, error=None)
+            waiting = replace(job, state=reason.state, wait_reason=reason, resumes=int(reason))
+            return replace(waiting, due=now, crashes=0, suspect=0, error=None)
         case kinds.AGAIN:
-            uncounted = job._replace(attempt=job.attempt - 1)
+            uncounted = replace(job, attempt=job.attempt - 1)
             return _paused(uncounted, WaitReason.LOOP_PAUSE, outcome, now)
-    failed = job._replace(failures=job.failures + 1, suspect=0, error=error)
+    failed = replace(job, failures=job.failures + 1, suspect=0, error=error)
     if failed.failures > rules.retry.retries:
         return failed.ended(EndReason.RETRIES_SPENT, error)
     if outcome.at is not None:
@@ -134,12 +137,12 @@ def _follow(job: Standing, outcome: Outcome, rules: JobRules, now: int) -> Stand
 
 def _crashed(job: Standing, error: str | None) -> Standing:
     if job.crashes < limits.CRASHES:
-        return job._replace(state=states.READY, error=error)
+        return replace(job, state=states.READY, error=error)
     return job.ended(EndReason.CRASHED, f"crashed {job.crashes} times; the last time, {error}")
 
 
 def _paused(job: Standing, reason: WaitReason, outcome: Outcome, now: int) -> Standing:
-    cleared = job._replace(crashes=0, suspect=0, error=None)
+    cleared = replace(job, crashes=0, suspect=0, error=None)
     if outcome.at is None:
         return cleared.waiting(reason, now, outcome.delay)
     return cleared.waiting_until(reason, now, outcome.at)

@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     rule: "Rule | None"  # It is None for a schedule that runs only at boot.
     options: Options
     job_options: str | None  # Each of its jobs carries these edits.
+    lane: Lane
 
     @property
     def loops(self) -> bool:
@@ -46,11 +47,6 @@ class Plan(NamedTuple):
     @property
     def is_template(self) -> bool:
         return each_host.is_template(self.options)
-
-    @property
-    def lane(self) -> Lane:
-        queue = opts.get(self.options, "queue")
-        return Lane(LaneKind.SCHEDULES, queue, hosts=placement_of(self.options))
 
     @property
     def priority(self) -> int:
@@ -240,4 +236,5 @@ def plan_of(declared: str, edits: str | None, zone: str) -> Plan:
     job = opts.only(edited, JobRules._fields)
     if is_loop(options):  # A loop's job keeps to its pause and its window by itself.
         job |= opts.only(options, (*opts.RULE, *opts.LOOP))
-    return Plan(rule, options, msgspec.json.encode(job).decode() if job else None)
+    lane = Lane(LaneKind.SCHEDULES, opts.get(options, "queue"), hosts=placement_of(options))
+    return Plan(rule, options, msgspec.json.encode(job).decode() if job else None, lane)

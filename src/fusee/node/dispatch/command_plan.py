@@ -35,8 +35,10 @@ class CommandPlan:
         *,
         workers: int,
         quota: int,
+        knows_any: bool,
     ) -> None:
         self._known = known
+        self._knows_any = knows_any
         self._rules = rules
         self._costs = costs
         self._budget = costs.budget
@@ -59,6 +61,8 @@ class CommandPlan:
 
     def wanted(self, lane: Lane) -> int:
         if lane.kind in (LaneKind.FUNCTIONS, LaneKind.PIPELINES):
+            return 0
+        if lane.kind is LaneKind.SCHEDULES and not self._knows_any:  # The pool reads that lane too.
             return 0
         processes = self._quota + sum(map(len, self._idle.values()))
         if not lane.is_reserved:

@@ -50,6 +50,7 @@ class Commands:
         for process in self._processes.values():
             process.is_leaving |= known.get(process.task.name) != process.task
         self._known = known
+        self._knows_any = any(map(self.runs, known.values()))
         self._rules = rules_reader(known)
 
     def runs(self, task: TaskSpec) -> bool:
@@ -77,6 +78,7 @@ class Commands:
             self._restarts,
             workers=self._settings.workers,
             quota=self._quota.room,
+            knows_any=self._knows_any,
         )
         return self._plan
 

@@ -12,7 +12,7 @@ from fusee.node.dispatch.costs import BYTES_A_MICROSECOND, TURN_JOBS, Costs
 from fusee.node.dispatch.workers import Worker
 from fusee.node.settings import Settings
 
-_RESERVED_READ = 500
+_RESERVED_SPARE = 64  # runs that are read beyond the room, to learn how many workers are missing
 _ALONE = 0.0  # in place of the cost of a job that cannot be in a slice with others
 
 _Sort = tuple[str, str | None]  # a job's task and its own options
@@ -76,25 +76,33 @@ class DispatchPlan:
         if self._jobs_left <= 0:
             return 0
         if lane.is_reserved:
-            room = _RESERVED_READ
+            room = self._wanted_reserved(lane)
         elif lane.kind is not LaneKind.FUNCTIONS:
             room = 0
         else:
             room = 0 if self._is_pool_full else self._wanted_functions(lane)
         return max(0, min(room, self._jobs_left))
 
+    def _wanted_reserved(self, lane: Lane) -> int:
+        return self._room_for(lane, len(self._idle)) + _RESERVED_SPARE
+
     def _wanted_functions(self, lane: Lane) -> int:
         has_room = self.pool_room > 0
         workers = min(len(self._idle), self.pool_room) if has_room else len(self._nearly_done)
-        time = workers * self._budget
-        if open_slice := self._open_slice[False]:
-            time += self._budget - open_slice.cost
-        in_loops = sum(self._loop_room(one) for one in self._event_loops if not one.is_reserved)
-        if not (time or in_loops):
+        room = self._room_for(lane, workers)
+        if not (room or self._open_slice[False]):
             self.shortage.queued += 1
             return 0
+        return room + 1  # the last shows whether more workers are needed
+
+    def _room_for(self, lane: Lane, workers: int) -> int:
+        """How many of the lane's jobs should fit into these free workers and the busy ones."""
+        is_reserved, time = lane.is_reserved, workers * self._budget
+        if open_slice := self._open_slice[is_reserved]:
+            time += self._budget - open_slice.cost
+        loops = [one for one in self._event_loops if one.is_reserved == is_reserved]
         in_slices = int(time / self._costs.of_lane.get(lane, self._budget))
-        return max(workers, in_slices) + in_loops + 1  # the last shows whether more are needed
+        return max(workers, in_slices) + sum(map(self._loop_room, loops))
 
     def assign(self, lane: Lane, claims: list[Claim]) -> list[Claim]:
         is_reserved = lane.is_reserved

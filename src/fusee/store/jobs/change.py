@@ -117,7 +117,7 @@ class Change:
 
     def _group(self, jobs: Sequence[J]) -> list[tuple[Terms, Sequence[J]]]:
         sorts = {(job.task, job.options) for job in jobs}
-        self.catalog.start_rules_of(self.db, {task for task, _ in sorts})  # in one read
+        self.catalog.read_ahead(self.db, {task for task, _ in sorts})
         ruled = {
             sort: terms
             for sort in sorts

@@ -7,6 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from fusee.model import limits, states
 from fusee.model.declarations.tasks import JobRules, job_rules
 from fusee.model.jobs import outcome as kinds
@@ -134,7 +136,7 @@ def _settle(
         states.RUNNING, claim.due, row.attempt, row.failures, row.crashes, row.suspect, row.error
     )
     if claim.resumes:
-        before = before._replace(resumes=claim.resumes)
+        before = replace(before, resumes=claim.resumes)
     stop = Stop(EndReason(row.stop_reason), row.stop or "") if row.stop_reason else None
     rules = _ANY_RULES if outcome.kind == kinds.DONE else _rules(change, claim)
     expires = None if claim.schedule else row.expires  # A run's is its stop_at, which can wait.
@@ -142,7 +144,7 @@ def _settle(
     if claim.keys_only and after.state == states.READY:
         after = _with_rest_of_wait(after, outcome, row, change.now)
     settled = Settled(attempt, outcome, after)
-    return settled._replace(after=amend(settled)) if claim.schedule else settled
+    return Settled(attempt, outcome, amend(settled)) if claim.schedule else settled
 
 
 def _with_rest_of_wait(after: Standing, outcome: Outcome, row: _Running, now: int) -> Standing:
@@ -150,11 +152,11 @@ def _with_rest_of_wait(after: Standing, outcome: Outcome, row: _Running, now: in
     is_early = after.due > now and row.waiting_since is not None
     if not is_early:
         return after
-    after = after._replace(waiting_since=row.waiting_since)
+    after = replace(after, waiting_since=row.waiting_since)
     if outcome.kind != kinds.KEYED:
         return after
     reason = WaitReason.RETRY if after.failures else WaitReason.DELAY
-    return after._replace(state=reason.state, wait_reason=reason)
+    return replace(after, state=reason.state, wait_reason=reason)
 
 
 def _rules(change: Change, claim: Claim) -> JobRules:

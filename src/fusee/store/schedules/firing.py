@@ -21,7 +21,7 @@ from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.store.todo import Todo, TodoKind
 from fusee.timing.moments import SECOND
 
-BATCH = 500
+BATCH = 1000
 _LOOP_CHECK = 5 * SECOND  # a loop at full strength looks again, in case a job was cancelled
 _UNREADABLE_CHECK = 10 * SECOND
 _MOST_RUNS = 2000

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from fusee.model import limits, states
 from fusee.model.declarations.retry import Fibonacci
 from fusee.model.jobs import outcome as kinds
@@ -62,7 +64,7 @@ def _observe(change: Change, row: ScheduleRow, settled: Settled) -> Standing:
     if _retry_is_too_late(row, settled):
         cause, newline, rest = (after.error or "").partition("\n")
         error = f"{cause} (a retry would be later than max_late allows){newline}{rest}"
-        after = after._replace(due=attempt.claim.due).ended(EndReason.RETRIES_SPENT, error)
+        after = replace(after, due=attempt.claim.due).ended(EndReason.RETRIES_SPENT, error)
     row.last_job, row.last_run, row.last_end = job, attempt.started, attempt.finished
     if row.is_data:
         row.remember_run(job)
@@ -93,7 +95,7 @@ def _loop_on(change: Change, row: ScheduleRow, settled: Settled) -> Standing:
         pause = idle if after.state == states.FAILED else 0
         row.aim(now, after=now + max(pause, SECOND // 10))
     elif outcome.kind == kinds.AGAIN:
-        counted = after._replace(attempt=after.attempt + 1)
+        counted = replace(after, attempt=after.attempt + 1)
         is_unchanged = attempt.claim.options == plan.job_options
         if is_unchanged and row.active and plan.next_after(row.name, after.due) == after.due:
             return counted if attempt.output else after  # else the next burst overwrites it

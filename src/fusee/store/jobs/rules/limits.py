@@ -12,7 +12,7 @@ it ends, it counts against every key.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
 from fusee.model.jobs.gates import UNKNOWN_KEY, room_under
@@ -47,8 +47,7 @@ class Limits(Rule):
         self._placed: Counter[int] = Counter()  # how many have been let through, and not started
 
     def _gates_of(self, terms: Terms, jobs: Sequence[Job]) -> list[int]:
-        assert terms.gate is not None
-        base, unset = terms.gate.id(self.change.app, None), terms.key_of(None)
+        base, unset = terms.gate_id, terms.key_of(None)
         return [base ^ (unset if job.limit_key is None else job.limit_key) for job in jobs]
 
     def _gated(self, jobs: Sequence[J]) -> list[tuple[Terms, Sequence[J]]]:
@@ -106,14 +105,15 @@ class Limits(Rule):
     def on_leave(self, jobs: Sequence[Job]) -> None:
         self._touch(jobs)
         if not self.change.owner:
-            keyless = [job for job in jobs if job.gate is not None and job.limit_key is None]
-        else:  # a claim does not show that its job got a new gate while it ran
-            keyless = [job for job in jobs if job.limit_key is None]
-            for terms, own in self._gated(jobs):
-                self._touched.update(self._gates_of(terms, [job for job in own if not job.gate]))
-        for terms, own in self._gated(keyless):
-            if terms.needs_key and any(map(_may_have_counted, own)):
-                self.change.todos += transitions.review_of(self.change, {job.task for job in own})
+            jobs = [job for job in jobs if job.gate is not None and job.limit_key is None]
+        for terms, own in self._gated(jobs):
+            # A claim does not show that its job got a new gate while it ran.
+            if ungated := [job for job in own if not job.gate]:
+                self._touched.update(self._gates_of(terms, ungated))
+            keyless = [job for job in own if job.limit_key is None] if terms.needs_key else []
+            if any(map(_may_have_counted, keyless)):
+                tasks = {job.task for job in keyless}
+                self.change.todos += transitions.review_of(self.change, tasks)
 
     def on_time(self) -> None:
         self._touched.update(rates.forget_old(self.change))
@@ -150,10 +150,13 @@ class Limits(Rule):
         strays = [claim for claim in gated if claim.gate != expected.get(claim.id)]
         blocked = self._regate(strays, expected)
         placed = without(claims, {claim.id for claim in blocked})
-        for terms, own in self._gated(placed):
-            self._count(
-                terms, locked.intersection([claim.gate for claim in own]) - self._room.keys()
-            )
+        uncounted = locked.difference(self._room)
+        self._count(
+            [
+                (terms, uncounted.intersection([claim.gate for claim in own]))
+                for terms, own in self._gated(placed)
+            ]
+        )
         room, passed_over = self._room, []
         starting: dict[int, int] = {}
         for claim in placed:
@@ -219,9 +222,12 @@ class Limits(Rule):
         passing = []
         all_taken: dict[int, Locked] = {}
         by_room = defaultdict(list)
-        for terms, own in self._gated(firsts):
-            first_at = dict(zip(self._gates_of(terms, own), own, strict=True))
-            self._count(terms, first_at)
+        fronts = [
+            (terms, dict(zip(self._gates_of(terms, own), own, strict=True)))
+            for terms, own in self._gated(firsts)
+        ]
+        self._count(fronts)
+        for _, first_at in fronts:
             for gate, job in first_at.items():
                 room, placed = min(self._room[gate], _MOST_READY), self._placed.get(gate, 0)
                 if room - placed == 1:
@@ -302,35 +308,50 @@ class Limits(Rule):
 
     # Counting.
 
-    def _count(self, terms: Terms, gates: Iterable[int]) -> None:
-        """Reads the usage of locked gates."""
-        if not (gates := list(gates)):
+    def _count(self, groups: Sequence[tuple[Terms, Collection[int]]]) -> None:
+        """Reads the usage of locked gates, for any number of tasks at once."""
+        groups = [(terms, own) for terms, own in groups if own]
+        if not groups:
             return
-        assert terms.gate is not None
-        limit, rate = terms.gate.limit, terms.gate.rate
-        keyless = terms.gate.id(self.change.app, UNKNOWN_KEY)
+        running = self._read_places(groups)
+        rate_at = {
+            gate: terms.gate.rate
+            for terms, own in groups
+            if terms.gate and terms.gate.rate
+            for gate in own
+        }
+        recent = rates.recent_starts(self.change, rate_at)
+        in_use = running.keys() | recent.keys()
+        for terms, own in groups:
+            assert terms.gate is not None
+            limit, rate = terms.gate.limit, terms.gate.rate
+            everywhere = running[terms.gate_id ^ UNKNOWN_KEY] if terms.needs_key else 0
+            self._room |= dict.fromkeys(own, room_under(limit, rate, everywhere, 0))
+            for gate in in_use.intersection(own):
+                self._room[gate] = room_under(
+                    limit, rate, everywhere + running[gate], recent.get(gate, 0)
+                )
+
+    def _read_places(self, groups: Sequence[tuple[Terms, Collection[int]]]) -> Counter[int]:
+        """Brings `_placed` up to date, and returns how many jobs are running at each gate."""
+        gates = [gate for _, own in groups for gate in own]
+        keyless = [terms.gate_id ^ UNKNOWN_KEY for terms, _ in groups if terms.needs_key]
         running: Counter[int] = Counter()
         for gate in self._placed.keys() & gates:
             del self._placed[gate]
         for gate, state, count in self.db.query(
             "SELECT gate, state, count(*) FROM fusee_job INDEXED BY fusee_job_gate "
             f"WHERE gate IN ? AND state <= {RUNNING} GROUP BY gate, state",
-            [*gates, keyless] if terms.needs_key else gates,
+            gates + keyless,
         ):
             (running if state == RUNNING else self._placed)[gate] = count
-        if terms.holds_gate_in_waits:
+        if held := [gate for terms, own in groups if terms.holds_gate_in_waits for gate in own]:
             sql = "SELECT gate FROM fusee_wait INDEXED BY fusee_wait_gate WHERE gate IN ?"
-            running.update(self.db.column(sql, gates))
-        if terms.resources:
+            running.update(self.db.column(sql, held))
+        if sharing := [gate for terms, own in groups if terms.resources for gate in own]:
             sql = "SELECT gate FROM fusee_job INDEXED BY fusee_job_gate WHERE gate IN ?"
-            self._placed.update(self.db.column(f"{sql} AND {WAITS_FOR_RESOURCE}", gates))
-        recent = rates.recent_starts(self.change, dict.fromkeys(gates, rate) if rate else {})
-        everywhere = running.pop(keyless, 0)
-        self._room |= dict.fromkeys(gates, room_under(limit, rate, everywhere, 0))
-        for gate in running.keys() | recent.keys():
-            self._room[gate] = room_under(
-                limit, rate, everywhere + running[gate], recent.get(gate, 0)
-            )
+            self._placed.update(self.db.column(f"{sql} AND {WAITS_FOR_RESOURCE}", sharing))
+        return running
 
 
 def _share(room: int, gates: Collection[int]) -> int:

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from fusee.store.jobs import renamed_history
+from fusee.store.queries import queue_queries
 
 SHOP = """
 @app.task(name="{task}", retry=fusee.Fixed(0, retries=1))
@@ -53,8 +54,8 @@ def test_a_stored_command_keeps_its_history_its_switch_and_its_line(any_cli, mon
     [again] = cli.json("import", "crontab", "--prune")
     assert (again["name"], again["action"]) == ("backup", "unchanged")
     app = cli.project.load().app
-    counts = "SELECT name, done FROM fusee_tally WHERE minute = 0"
-    assert app.store.read(lambda db: db.query(counts)) == [("backup", 3)]
+    totals = app.store.read(lambda db: queue_queries.totals(db, app.name))
+    assert {name: tally.done for name, tally in totals.items()} == {"backup": 3}
 
 
 def test_what_is_declared_is_renamed_in_its_file_first(any_cli):

@@ -224,13 +224,14 @@ class Driver:
 
     def check_records(self):
         def read(db):
-            sums = "sum(done), sum(failed), sum(cancelled)"
-            [totals] = db.query(f"SELECT {sums} FROM fusee_tally WHERE minute = {tallies.TOTAL}")
+            by_minute = tallies.read(db, self.store.app, "minute", f"minute = {tallies.TOTAL}")
+            total = by_minute.get(tallies.TOTAL, tallies.Tally())
+            totals = total.done, total.failed, total.cancelled
             schedules = schedule_rows.select(db, "") if self.reference.schedules else []
             return tallies.kept(db, self.store.app), totals, schedules
 
         kept, totals, schedules = self.store.read(read)
-        totals = {state: int(sum or 0) for state, sum in zip(states.FINISHED, totals, strict=True)}
+        totals = dict(zip(states.FINISHED, totals, strict=True))
         invariants.check_tallies(self.reference, self.rows, kept, totals)
         invariants.check_switches(self.reference, {row.name: row for row in schedules})
 

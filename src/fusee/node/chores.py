@@ -1,4 +1,4 @@
-"""What a node does now and then, between turns: recovery, pruning and saving measures."""
+"""What a node does now and then, between turns: recovery, pruning and saving counts."""
 
 import contextlib
 import math
@@ -18,6 +18,7 @@ _PRUNE_EVERY = 10.0
 # Measures are saved in a lull, so that they make no job late, but no later than the second time.
 _SAVE_MEASURES_AFTER, _SAVE_MEASURES_BY = 1.0, 5.0
 _LULL = 0.1
+_FOLD_AFTER = 300  # rows of tallies; pruning folds the rest
 _MOST_BATCHES = 4  # At most this many are pruned between two turns.
 
 
@@ -59,6 +60,8 @@ class Chores:
             self._prune(busy=busy)
         if busy:
             self._busy_at = now
+        if self._member.unfolded_tallies >= _FOLD_AFTER:
+            self._member.fold_tallies()
         if now >= self._save_measures_at:
             self._member.save_measures()
         self._unsaved_since = min(self._unsaved_since, now) if self._member.measures else math.inf

@@ -9,6 +9,7 @@ from support import sql
 
 import fusee
 from fusee.errors import CommitUnknown, DatabaseError, DatabaseUnavailable
+from fusee.store.queries import queue_queries
 
 APP = """
     @app.task
@@ -35,8 +36,8 @@ def test_a_turn_whose_commit_was_not_answered_runs_its_job_once(cluster, proxy, 
     assert dropped.wait(20)
     assert (job.result(20), job.attempts, len(cluster.notes("start", "a"))) == ("a", 1, 1)
     assert shop.work.enqueue("warm").result(20)
-    totals = "SELECT done FROM fusee_tally WHERE minute = 0"
-    assert sql.query(cluster.database, totals) == [(3,)]
+    totals = shop.app.store.read(lambda db: queue_queries.totals(db, shop.app.name))
+    assert [tally.done for tally in totals.values()] == [3]
 
 
 def test_an_enqueue_whose_commit_was_not_answered_says_so(server_database, proxy):

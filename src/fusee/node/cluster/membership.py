@@ -11,7 +11,7 @@ from fusee.model.nodes.hosts import Host, this_host
 from fusee.model.nodes.leases import SAFE_PART
 from fusee.node import journal
 from fusee.node.cluster.lease_expiry import LeaseExpiry
-from fusee.store import nodes
+from fusee.store import nodes, tallies
 from fusee.store.catalog import Catalog
 from fusee.store.database import Database
 from fusee.store.db import liveness
@@ -55,8 +55,9 @@ class Membership:
         self.catalog = Catalog(database.app)
         # It is set, on the lease clock, while no real turn succeeds.
         self.stuck_since: float | None = None
-        # Each is called inside every transaction.
         self.measures = Unsaved()
+        self.unfolded_tallies = 0  # It has added this many rows since it last folded any.
+        # Each is called inside every transaction.
         self.observers: list[Callable[[Change], None]] = []
         self.id = 0
         self.turn = 0
@@ -128,6 +129,7 @@ class Membership:
         self.renewed = sent
         self._confirmed = self.turn
         self.measures.count(change.tallies.samples, change.now)
+        self.unfolded_tallies += change.tallies.unfolded
         return result, change
 
     def save_measures(self) -> None:
@@ -135,6 +137,16 @@ class Membership:
         save = partial(self.measures.save_some, app=self.database.app)
         self.database.transact(save, durable=False)
         self.measures.forget_saved()
+
+    def fold_tallies(self) -> None:
+        """Folds as many rows as it has added, unless another node is folding them."""
+
+        def fold(db: Session) -> bool:
+            return tallies.lock(db, self.database.app) and tallies.fold(db, self.database.app)
+
+        while self.unfolded_tallies > 0 and self.database.transact(fold):
+            self.unfolded_tallies -= tallies.FOLDED_AT_ONCE
+        self.unfolded_tallies = 0
 
     def _renewal(self, sent: float) -> Renewal:
         stuck_for = None if self.stuck_since is None else int((sent - self.stuck_since) * SECOND)
@@ -215,5 +227,6 @@ class Membership:
     def leave(self) -> None:
         while self.measures:
             self.save_measures()
+        self.fold_tallies()
         self.database.change(lambda change: nodes.leave(change, self.id), audited=False)
         self.presence.remove()

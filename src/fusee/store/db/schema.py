@@ -355,6 +355,14 @@ FLOW_CONTROL = (
     ),
 )
 
+_TALLY = {
+    "app": _WORD,
+    "minute": _INT,
+    "name": _NAME,
+    **dict.fromkeys(("done", "failed", "cancelled", "retried", "ran", "waited"), _COUNT),
+    "failing": _COUNT,  # attempts that have failed since the last one that succeeded
+}
+
 TABLES = (
     # `version` is the format, and `compatible` the oldest format whose code can use this one.
     Table("fusee_meta", {"name": _NAME, "value": _INT}, "name"),
@@ -455,17 +463,8 @@ TABLES = (
         "app, subject, first_at, kind",
         (Index("fusee_event_last", "app, last_at"),),
     ),
-    Table(
-        "fusee_tally",
-        {
-            "app": _WORD,
-            "minute": _INT,
-            "name": _NAME,
-            **dict.fromkeys(("done", "failed", "cancelled", "retried", "ran", "waited"), _COUNT),
-            "failing": _COUNT,  # attempts that have failed since the last one that succeeded
-        },
-        "app, minute, name",
-    ),
+    Table("fusee_tally", _TALLY, "app, minute, name"),
+    Table("fusee_new_tally", {"id": "serial", **_TALLY}),  # still to be added to fusee_tally
     Table(
         "fusee_measure",  # a task's attempts in `minutes` minutes, from `first_minute` on
         {"app": _WORD, "task": _NAME, "minutes": _INT, "first_minute": _INT, "counts": "text"},

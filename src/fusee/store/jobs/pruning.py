@@ -47,6 +47,9 @@ class Pruner:
 
     def prune(self, change: Change) -> int:
         """Returns how far behind it is: 0 when nothing more is due, else at least a batch."""
+        # Two nodes that both deleted the excess would delete twice as much.
+        if not tallies.lock(change.db, change.app):
+            return 0
         behind = _prune_records(change, self._retention)
         for state, count in tallies.kept(change.db, change.app).items():
             excess = count - self._retention.rows
@@ -135,6 +138,7 @@ def _prune_records(change: Change, retention: Retention) -> int:
     has_more = BATCH in (len(times), pruned_signals) or (oldest or minute) + 60 < minute
     oldest_job = change.now - int((max(retention.done, retention.failed) + _DAY) * SECOND)
     has_more |= known_hosts.prune(db, app, change.now, oldest_job)
+    has_more |= tallies.fold(db, app)
     has_more |= measures.prune(db, app, change.now)
     has_more |= audit.prune(db, app, change.now - int(retention.failed * SECOND))
     return BATCH if has_more else 0

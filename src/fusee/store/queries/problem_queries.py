@@ -12,7 +12,6 @@ from fusee.store.catalog import STORED
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import WAITS_FOR_RESOURCE, in_state
 from fusee.store.queries.ready_lanes import READY_ROWS
-from fusee.store.tallies import TOTAL
 
 _SAMPLE = 1000  # jobs
 _ERROR_LENGTH = 1500
@@ -216,14 +215,6 @@ def running_run(db: Session, schedule: int) -> int | None:
         schedule,
     )
     return job
-
-
-def failure_streaks(db: Session, app: str, at_least: int) -> dict[str, int]:
-    """By task, the attempts that have failed since its last success."""
-    sql = (
-        f"SELECT name, failing FROM fusee_tally WHERE app = ? AND minute = {TOTAL} AND failing >= ?"
-    )
-    return dict(db.query(sql, app, at_least))
 
 
 def retrying_jobs(db: Session, app: str, among: list[int] | None) -> dict[str, FailedJob]:

@@ -17,7 +17,7 @@ from fusee.model.nodes import hosts
 from fusee.model.nodes.coverage import Coverage, Obstacle
 from fusee.model.schedules.plans import ON
 from fusee.model.text.cleaning import storable
-from fusee.store import catalog, resource_lines
+from fusee.store import catalog, resource_lines, tallies
 from fusee.store.db.dialects.base import Session
 from fusee.store.nodes import Owner
 from fusee.store.queries import live_nodes, problem_queries, queue_queries
@@ -273,7 +273,7 @@ def _keeps_failing(
     A streak ends only with a success, which may never come. So it counts only while one of the
     task's jobs is being retried, or has failed for good in the last day.
     """
-    streaks = problem_queries.failure_streaks(db, app, FAILURES_IN_A_ROW)
+    streaks = tallies.failure_streaks(db, app, FAILURES_IN_A_ROW)
     retrying = problem_queries.retrying_jobs(db, app, failed_jobs)
     tasks = sorted({*streaks, *retrying})
     if not tasks:

@@ -10,6 +10,7 @@ from fusee.model import states
 from fusee.model.declarations.tasks import TaskSpec
 from fusee.model.jobs.lanes import LANE_FACTS, Lane, LaneKind, encode_placement
 from fusee.model.nodes.hosts import Placement
+from fusee.store import tallies
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import WAITS_FOR_RESOURCE, in_state
 from fusee.store.queries.ready_lanes import READY_ROWS
@@ -22,7 +23,6 @@ _HAS_BEEN_HELD = (
     "OR EXISTS (SELECT 1 FROM fusee_order WHERE job = id)"
 )
 _PRIORITIES = 5000  # whose first jobs are read
-_SUMS = ", ".join(f"sum({name})" for name in Tally.__struct_fields__)
 
 
 class Backlog(NamedTuple):
@@ -154,13 +154,9 @@ def unready(db: Session, app: str) -> list[tuple[str | None, int, int]]:
 
 def recent(db: Session, app: str, since: int) -> dict[str, Tally]:
     """By queue, from the start of the minute that `since` lies in."""
-    sql = f"SELECT name, {_SUMS} FROM fusee_tally WHERE app = ? AND minute >= ? GROUP BY name"
-    rows = db.query(sql, app, max(TOTAL + 1, since // MINUTE))
-    return {name: Tally(*map(int, sums)) for name, *sums in rows}
+    return tallies.read(db, app, "name", "minute >= ?", max(TOTAL + 1, since // MINUTE))
 
 
 def totals(db: Session, app: str) -> dict[str, Tally]:
     """By task, since the database was made."""
-    columns = ", ".join(Tally.__struct_fields__)
-    sql = f"SELECT name, {columns} FROM fusee_tally WHERE app = ? AND minute = {TOTAL}"
-    return {name: Tally(*sums) for name, *sums in db.query(sql, app)}
+    return tallies.read(db, app, "name", f"minute = {TOTAL}")

@@ -87,7 +87,8 @@ def undelivered(db: Session, app: str, start: int, end: int) -> int:
 
 def pruned_until(db: Session, app: str) -> int:
     """Jobs that were done before this time may be missing from the history; 0 if none is."""
-    sql = "SELECT sum(done) FROM fusee_tally WHERE app = ? AND minute = ?"
-    if tallies.kept(db, app)[states.DONE] >= (db.value(sql, app, tallies.TOTAL) or 0):
+    found = tallies.read(db, app, "minute", f"minute IN ({tallies.KEPT}, {tallies.TOTAL})")
+    done = {minute: tally.done for minute, tally in found.items()}
+    if done.get(tallies.KEPT, 0) >= done.get(tallies.TOTAL, 0):
         return 0
     return int(db.value(f"SELECT min(finished) {_FINISHED}", app, states.DONE) or db.now())

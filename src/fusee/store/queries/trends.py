@@ -1,6 +1,8 @@
 """Figures for charts and counters. Finished jobs are read from the tallies, never counted."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from fusee.model import states
 from fusee.model.text.cleaning import storable
@@ -8,7 +10,7 @@ from fusee.store import tallies
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
 from fusee.store.queries import schedule_search
-from fusee.store.tallies import MINUTE, TOTAL
+from fusee.store.tallies import MINUTE, TOTAL, Tally
 
 
 class Sums(NamedTuple):
@@ -32,7 +34,8 @@ class Sums(NamedTuple):
         return self.ran // self.attempts if self.attempts else None
 
 
-_SUMS = ", ".join(f"sum({name})" for name in Sums._fields)
+def _as_sums(found: dict[Any, Tally]) -> dict[Any, Sums]:
+    return {key: Sums(*structs.astuple(tally)) for key, tally in found.items()}
 
 
 def added(parts: list[Sums]) -> Sums:
@@ -47,27 +50,20 @@ def series(
     only = [] if queue is None else [storable(queue, 1000)]
     of_queue = " AND name = ?" if only else ""
     periods: list[list[Sums]] = [[] for _ in range(count)]
-    for minute, *sums in db.query(
-        f"SELECT minute, {_SUMS} FROM fusee_tally WHERE app = ? AND minute >= ? AND minute < ?"
-        f"{of_queue} GROUP BY minute",
-        *(app, first, first + step * count, *only),
-    ):
-        periods[(minute - first) // step].append(Sums(*map(int, sums)))
+    within = f"minute >= ? AND minute < ?{of_queue}"
+    found = tallies.read(db, app, "minute", within, first, first + step * count, *only)
+    for minute, sums in _as_sums(found).items():
+        periods[(minute - first) // step].append(sums)
     return {(first + n * step) * MINUTE: added(parts) for n, parts in enumerate(periods)}
 
 
 def by_queue(db: Session, app: str, since: int) -> dict[str, Sums]:
-    sql = f"SELECT name, {_SUMS} FROM fusee_tally WHERE app = ? AND minute >= ? GROUP BY name"
-    return {name: Sums(*map(int, sums)) for name, *sums in db.query(sql, app, since // MINUTE)}
+    return _as_sums(tallies.read(db, app, "name", "minute >= ?", since // MINUTE))
 
 
 def busiest_tasks(db: Session, app: str, limit: int) -> dict[str, Sums]:
     """The tasks that have taken the most time since their first job."""
-    sql = (
-        f"SELECT name, {', '.join(Sums._fields)} FROM fusee_tally WHERE app = ? "
-        f"AND minute = {TOTAL} ORDER BY ran DESC LIMIT ?"
-    )
-    return {name: Sums(*sums) for name, *sums in db.query(sql, app, limit)}
+    return _as_sums(tallies.read(db, app, "name", f"minute = {TOTAL}", busiest=limit))
 
 
 def of_tasks(
@@ -79,11 +75,7 @@ def of_tasks(
         f"SELECT name FROM fusee_task WHERE app = ? AND {named} AND name > ? ORDER BY name LIMIT ?",
         *(app, *values, storable(after, 1000), limit),
     )
-    sql = (
-        f"SELECT name, {', '.join(Sums._fields)} FROM fusee_tally WHERE app = ? "
-        f"AND minute = {TOTAL} AND name IN ?"
-    )
-    found = {name: Sums(*sums) for name, *sums in db.query(sql, app, tasks)} if tasks else {}
+    found = _as_sums(tallies.read(db, app, "name", f"minute = {TOTAL} AND name IN ?", tasks))
     return {name: found.get(name, Sums()) for name in tasks}
 
 

@@ -24,7 +24,7 @@ _IDENTITY = (
 )
 _BUSY_TABLES = (
     *("fusee_job", "fusee_start", "fusee_todo", "fusee_owner"),
-    *("fusee_order", "fusee_waiter", "fusee_latest"),
+    *("fusee_order", "fusee_waiter", "fusee_latest", "fusee_new_tally"),
 )
 _EAGER_VACUUM = (
     "autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 2000, "

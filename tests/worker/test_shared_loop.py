@@ -93,3 +93,27 @@ def test_a_job_that_blocks_running_neighbours_runs_again_alone_and_nobody_is_cha
     for job in (waiter, blocker):
         assert [attempt.outcome for attempt in job.history] == ["interrupted", "done"]
         assert f"job {blocker.id} was blocking the event loop" in job.history[0].error
+
+
+def test_jobs_that_end_together_keep_their_own_times_and_output(project):
+    shop = project.load("""
+        together = asyncio.Barrier(40)
+
+        @app.task
+        async def job(number):
+            time.sleep(0.002)  # So the jobs start one after another.
+            if number % 2:
+                print("job", number)
+            await together.wait()
+            return number
+    """)
+    jobs = shop.job.enqueue_many([{"number": number} for number in range(40)])
+    project.drain(workers=1)
+    assert [job.result() for job in jobs] == list(range(40))
+    attempts = [job.history[0] for job in jobs]
+    assert [one.output.decode() for one in attempts] == [
+        f"job {n}\n" if n % 2 else "" for n in range(40)
+    ]
+    starts = [one.started for one in attempts]
+    assert starts == sorted(set(starts))
+    assert max(starts) < min(one.finished for one in attempts)

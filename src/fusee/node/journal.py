@@ -101,7 +101,7 @@ def _started(claims: Sequence[Claim]) -> None:
 
 def _streak(done: Streak) -> None:
     for place in range(_budget.take("done", len(done.claims))):
-        took = format_duration((done.times[place + 1] - done.times[place]) / SECOND)
+        took = format_duration((done.times[place + 1] - done.starts[place]) / SECOND)
         _job(done.claims[place], f"done in {took}", "done")
 
 

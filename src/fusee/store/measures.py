@@ -46,7 +46,7 @@ class Measure(Struct, array_like=True):
             self.retried += sample.jobs
         for histogram, total in (self.waits, sample.waited), (self.runs, sample.ran):
             if total is not None:
-                bucket = round(math.log2(total // sample.jobs or 1) * _BUCKETS_PER_DOUBLING)
+                bucket = bucket_of(total // sample.jobs)
                 histogram[bucket] = histogram.get(bucket, 0) + sample.jobs
 
     def add(self, other: "Measure") -> None:
@@ -56,6 +56,10 @@ class Measure(Struct, array_like=True):
         for own, theirs in (self.waits, other.waits), (self.runs, other.runs):
             for bucket, attempts in theirs.items():
                 own[bucket] = own.get(bucket, 0) + attempts
+
+
+def bucket_of(micros: int) -> int:
+    return round(math.log2(micros or 1) * _BUCKETS_PER_DOUBLING)
 
 
 def percentile(histogram: Histogram, share: float) -> int | None:

@@ -152,16 +152,34 @@ class Attempt(Struct, gc=False):
     hold: Hold | None = None
 
 
-class Streak:
-    """Jobs that ran back to back and are all done: the common case, kept cheap."""
+def fits_a_streak(claim: Claim, outcome: Outcome) -> bool:
+    """Whether it is a success that has nothing to store but its result."""
+    is_special = outcome.error or outcome.items or claim.schedule or claim.resumes
+    return outcome.kind == DONE and not is_special
 
-    __slots__ = ("claims", "results", "times", "told")
+
+class Streak:
+    """Jobs that ran back to back or side by side, and are all done: the common case, kept cheap."""
+
+    __slots__ = ("claims", "own_starts", "results", "times", "told")
 
     def __init__(self, start: int) -> None:
         self.claims: list[Claim] = []
         self.times = [start]  # The first job's start is followed by each job's end.
+        self.own_starts: list[int] = []  # Only jobs that ran side by side have these.
         self.results: dict[int, str] = {}
         self.told: dict[int, Attempt] = {}  # These are the jobs that have output or a heartbeat.
+
+    @property
+    def starts(self) -> list[int]:
+        return self.own_starts or self.times
+
+    def add_side_by_side(self, claim: Claim, start: int, end: int, result: str | None) -> None:
+        self.claims.append(claim)
+        self.own_starts.append(start)
+        self.times.append(end)
+        if result:
+            self.results[claim.id] = result
 
     def add_followers(self) -> None:
         """Puts each batch's other jobs after its leader, with the leader's end time."""
@@ -173,7 +191,7 @@ class Streak:
 
     def attempts(self) -> list[Attempt]:
         found = []
-        for claim, started, finished in zip(self.claims, self.times, self.times[1:], strict=False):
+        for claim, started, finished in zip(self.claims, self.starts, self.times[1:], strict=False):
             attempt = self.told.get(claim.id) or Attempt(claim, None, started, finished)
             attempt.outcome = Outcome(DONE, result=self.results.get(claim.id))
             found.append(attempt)

@@ -108,6 +108,7 @@ class DispatchPlan:
         is_reserved = lane.is_reserved
         sorts = {(claim.task, claim.options) for claim in claims}
         base_costs = {sort: self._cost_in_slice(*sort) for sort in sorts}
+        sharing = {sort for sort in sorts if self._may_share_a_loop(*sort)}
         assigned: list[Claim] = []
         spent, index = 0.0, 0
         while index < len(claims):
@@ -119,7 +120,10 @@ class DispatchPlan:
                     cost_before = open_slice.cost
                     index = self._fill(open_slice, claims, index, base_costs)
                     spent += open_slice.cost - cost_before
-            if index == first:  # it did not fit into the open slice
+            elif sharing:
+                index = self._fill_loops(is_reserved, claims, index, sharing)
+                spent += (index - first) * self._budget
+            if index == first:  # it did not fit into the open slice, or into an event loop
                 index += 1
                 if self._assign_one(claim, is_reserved, cost):
                     spent += self._budget if cost == _ALONE else min(cost, self._budget)
@@ -161,12 +165,10 @@ class DispatchPlan:
         return self._costs.of.get(task, self._costs.of_unmeasured)
 
     def _assign_one(self, claim: Claim, is_reserved: bool, cost: float) -> bool:
-        kind = self._known[claim.task].kind
-        is_async = kind in CONCURRENT
+        is_async = self._known[claim.task].kind in CONCURRENT
         if is_async:
-            is_shared = self._may_share_a_loop(claim, kind)
-            if is_shared and self._join_event_loop(claim, is_reserved):
-                return True
+            is_shared = self._may_share_a_loop(claim.task, claim.options)
+            is_shared = is_shared and not self._is_suspect_thread(claim)
         else:
             is_shared = cost != _ALONE and not claim.suspect
         worker = self._take_worker(is_reserved, may_wait=is_shared and not is_async)
@@ -181,22 +183,32 @@ class DispatchPlan:
             self._open_slice[is_reserved] = assignment if cost < self._budget else None
         return True
 
-    def _may_share_a_loop(self, claim: Claim, kind: str) -> bool:
+    def _may_share_a_loop(self, task: str, options: str | None) -> bool:
+        if self._known[task].kind not in CONCURRENT or self._costs.blocks_loop(task):
+            return False
+        return not self._rules(task, options).at_most_once
+
+    def _is_suspect_thread(self, claim: Claim) -> bool:
         # When a thread crashes, nothing says which job it was. One death is no reason to part them,
         # since after a power cut thousands of jobs would then each need a worker.
-        if kind == THREADED and claim.suspect > 1:
-            return False
-        if self._costs.blocks_loop(claim.task):
-            return False
-        return not self._rules(claim.task, claim.options).at_most_once
+        return claim.suspect > 1 and self._known[claim.task].kind == THREADED
 
-    def _join_event_loop(self, claim: Claim, is_reserved: bool) -> bool:
-        for assignment in self._event_loops:
-            if assignment.is_reserved == is_reserved and self._loop_room(assignment):
-                assignment.claims.append(claim)
-                assignment.size += claim.size
-                return True
-        return False
+    def _fill_loops(
+        self, is_reserved: bool, claims: list[Claim], start: int, sharing: set[_Sort]
+    ) -> int:
+        """Adds jobs to event loops for as long as they fit. Returns the index of the next one."""
+        end = start
+        for loop in self._event_loops:
+            room = self._loop_room(loop) if loop.is_reserved == is_reserved else 0
+            for claim in claims[end : end + room]:
+                if (claim.task, claim.options) not in sharing or self._is_suspect_thread(claim):
+                    return end
+                if loop.size >= limits.CONCURRENT_BYTES:
+                    break
+                loop.claims.append(claim)
+                loop.size += claim.size
+                end += 1
+        return end
 
     def _take_worker(self, is_reserved: bool, may_wait: bool) -> Worker | None:
         """`may_wait` allows a worker that has only milliseconds of work left."""

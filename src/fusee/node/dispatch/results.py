@@ -187,10 +187,13 @@ class Results:
         streak.add_followers()
         offset = self.offset
         times = streak.times = [time + offset for time in streak.times]
+        if streak.own_starts:
+            streak.own_starts = [time + offset for time in streak.own_starts]
+            self.has_new_room = True
         for place, claim in enumerate(streak.claims) if self._live else ():
             if live := self._live.pop(claim.id, None):
                 self._changed.discard(claim.id)
-                span = times[place], times[place + 1]
+                span = streak.starts[place], times[place + 1]
                 streak.told[claim.id] = live.complete(Attempt(claim, _DONE, *span))
         self.batch.streaks.append(streak)
 

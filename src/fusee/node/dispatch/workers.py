@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from fusee.model.jobs import outcome as kinds
-from fusee.model.jobs.outcome import Claim, Outcome, Streak
+from fusee.model.jobs.outcome import Claim, Outcome, Streak, fits_a_streak
 from fusee.model.jobs.settle import blame
 from fusee.model.nodes import messages as m
 from fusee.node.dispatch.costs import QUICK, SLOW, Costs, slice_deadline
@@ -169,7 +169,7 @@ class Worker:
         if not (data := self.pipe.read()):
             return
         whole, _, self._partial = (self._partial + data).rpartition(b"\n")
-        streak = Streak(self._clock)
+        streak, side_by_side = Streak(self._clock), Streak(0)
         for report in _decode(whole):
             if type(report) is int:
                 streak.times.append(report)
@@ -178,6 +178,10 @@ class Worker:
                 streak.times.append(report.finished)
             elif type(report) is m.Taken:
                 self._untaken.pop(report.job, None)
+            elif type(report) is m.Ended and self._is_plain_async_success(report):
+                claim, result = self.tasks.pop(report.job), report.outcome.result
+                side_by_side.add_side_by_side(claim, report.started, report.finished, result)
+                self.idle_since = report.finished
             elif isinstance(report, _News):
                 self._note_news(report, streak)
             else:
@@ -185,6 +189,14 @@ class Worker:
                 self._note(report)
                 streak = Streak(self._clock)
         self._close(streak)
+        if side_by_side.claims:
+            self._results.streak(side_by_side)
+
+    def _is_plain_async_success(self, ended: m.Ended) -> bool:
+        claim = self.tasks.get(ended.job)
+        if claim is None or claim.followers or self._at_exit:
+            return False
+        return fits_a_streak(claim, ended.outcome)
 
     def _unreported(self, streak: Streak) -> Claim:
         first = self.slices[0]

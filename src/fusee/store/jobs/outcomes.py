@@ -4,7 +4,7 @@ Every write carries the claim token, so one from a node that has lost its jobs d
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -23,8 +23,9 @@ from fusee.store.jobs import further_jobs, transitions
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.claims import under_rules
 from fusee.store.jobs.hooks import Admitted
+from fusee.store.measures import bucket_of
 
-BULK = 16  # a streak this long is moved as one, and its jobs share its start and end times
+BULK = 16  # a streak this long is moved as one; jobs that ran back to back then share its times
 _ANY_RULES = JobRules()
 _FAULTS = (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED, kinds.CRASHED)
 
@@ -52,6 +53,16 @@ class _Running(NamedTuple):
     lane_kind: int
     refused_by: str | None
     hosts: str | None
+
+
+class _Alike(NamedTuple):
+    """Successes that are counted as one. Their times are summed."""
+
+    task: str
+    queue: str
+    jobs: int
+    ran: int
+    waited: int
 
 
 def record(
@@ -101,26 +112,48 @@ def record(
 
 
 def _record_streak(change: Change, owner: int, streak: Streak) -> None:
-    """The bulk path, for jobs that ran back to back and all succeeded. It reads no row."""
-    claims, started = streak.claims, streak.times[0]
-    finished = max(started, streak.times[-1])  # The clock may have stepped back meanwhile.
+    """The bulk path, for jobs that have all succeeded. It reads no row."""
+    claims = streak.claims
     ids = [claim.id for claim in claims]
-    rows: list[tuple[Any, ...]]
-    columns, rows = ["id"], list(zip(ids))
-    if streak.results:
-        columns, rows = ["id", "result"], list(zip(ids, map(streak.results.get, ids), strict=True))
+    own: dict[str, Sequence[Any]] = {"id": ids}
     shared = {"state": states.DONE, "end_reason": int(EndReason.SUCCEEDED), "error": None}
-    shared |= {"started": started, "finished": finished}
-    if not transitions.archive(change, columns, rows, shared, owner):
+    if streak.results:
+        own["result"] = list(map(streak.results.get, ids))
+    if streak.own_starts:
+        own |= {"started": streak.own_starts, "finished": streak.times[1:]}
+        samples = _samples_side_by_side(streak)
+    else:
+        started = streak.times[0]
+        finished = max(started, streak.times[-1])  # The clock may have stepped back meanwhile.
+        shared |= {"started": started, "finished": finished}
+        samples = _samples_back_to_back(claims, started, finished)
+    rows = list(zip(*own.values(), strict=True))
+    if not transitions.archive(change, list(own), rows, shared, owner):
         return  # The node was taken for dead, and lost all its jobs at once.
     attempt_rows.save(change.db, owner, streak.told.values())
-    ran = (finished - started) // len(ids)
-    waited = max(0, started - sum([claim.due for claim in claims]) // len(ids))
-    for (task, queue), count in Counter([(claim.task, claim.queue) for claim in claims]).items():
-        change.tallies.count(task, queue, states.DONE, count, ran * count, waited * count)
+    for task, queue, jobs, ran, waited in samples:
+        change.tallies.count(task, queue, states.DONE, jobs, ran, waited)
     transitions.announce_leave(change, under_rules(change, claims))
     for rule in change.rules:
         rule.on_finish(ids, EndReason.SUCCEEDED)
+
+
+def _samples_back_to_back(claims: list[Claim], started: int, finished: int) -> Iterator[_Alike]:
+    ran = (finished - started) // len(claims)
+    waited = max(0, started - sum([claim.due for claim in claims]) // len(claims))
+    for (task, queue), count in Counter([(claim.task, claim.queue) for claim in claims]).items():
+        yield _Alike(task, queue, count, ran * count, waited * count)
+
+
+def _samples_side_by_side(streak: Streak) -> Iterator[_Alike]:
+    """Their times may differ widely, so only those that a histogram cannot tell apart are added."""
+    groups = defaultdict(list)
+    for claim, start, end in zip(streak.claims, streak.own_starts, streak.times[1:], strict=True):
+        ran, waited = end - start, max(0, start - claim.due)
+        groups[claim.task, claim.queue, bucket_of(ran), bucket_of(waited)].append((ran, waited))
+    for (task, queue, _, _), times in groups.items():
+        runs, waits = zip(*times, strict=True)
+        yield _Alike(task, queue, len(times), sum(runs), sum(waits))
 
 
 def _settle(

@@ -5,7 +5,7 @@ from collections import deque
 
 from fusee.locks.local.files import open_file
 from fusee.model.jobs import outcome as kinds
-from fusee.model.jobs.outcome import Claim, Outcome
+from fusee.model.jobs.outcome import Claim, Outcome, fits_a_streak
 from fusee.model.jobs.raises import Terminated
 from fusee.model.nodes.messages import (
     Began,
@@ -64,13 +64,7 @@ class SliceRunner:
                 titles.show(f"worker: {task_in_title}{job}")
             outcome = self.attempt(claim)
             finished = ticks()
-            if (
-                outcome.kind != kinds.DONE
-                or outcome.error
-                or outcome.items
-                or claim.schedule
-                or claim.resumes
-            ):
+            if not fits_a_streak(claim, outcome):
                 link.report(Ended(claim.id, started, finished, outcome))
                 if link.slot[ledger.REPRIEVE]:  # Until it is cleared, the keeper ignores cancels.
                     recycling.jobs_left -= 1

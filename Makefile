@@ -6,11 +6,13 @@ WORKERS ?= 6
 ARGS ?=
 # On each database, for `make model`.
 HISTORIES ?= 1000
+# Of each property, for `make fuzz`.
+EXAMPLES ?= 5000
 
 BIN := .venv/bin
 CORE := @tests/suites/core.txt
 
-.PHONY: test test-long quick test-spawn test-wine matrix lint docs site demo bench chaos everyday model
+.PHONY: test test-long quick test-spawn test-wine matrix lint docs site demo bench chaos everyday model fuzz
 
 # Tests start thousands of processes that write no bytecode, so each target compiles first.
 test: .venv/has-dev
@@ -73,6 +75,11 @@ everyday: .venv/has-dev
 # The model test at length, with a fresh seed. FUSEE_MODEL_SEED repeats the one that a run printed.
 model: .venv/has-dev
 	FUSEE_MODEL_HISTORIES=$(HISTORIES) $(BIN)/pytest -n $(WORKERS) -k test_random tests/model_test $(ARGS)
+
+# The parsers' properties at length, with fresh examples. A failure prints the input that caused it.
+fuzz: .venv/has-dev
+	FUSEE_FUZZ_EXAMPLES=$(EXAMPLES) FUSEE_TEST_LONG=1 $(BIN)/pytest -n 2 --timeout 0 \
+		tests/fuzz tests/model/test_replies.py $(ARGS)
 
 bench: .venv-bench/ready
 	PYTHONPATH=tests .venv-bench/bin/python -m bench $(ARGS)

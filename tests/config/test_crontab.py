@@ -1,14 +1,12 @@
 import csv
 import getpass
 import os
-import random
 from pathlib import Path
 
 import pytest
 
 from fusee.config.crontab import reading
 from fusee.config.crontab.reading import parse_crontab
-from fusee.timing.rule import Rule
 
 REFERENCE = Path(__file__).parents[3] / "shared/cron/crontabs"
 SAMPLE = """\
@@ -285,24 +283,3 @@ def test_every_bad_line_is_named_with_its_cause(line, system, cause):
 )
 def test_input_past_a_limit_is_refused(data, cause):
     assert cause in parse(data).problems[-1].cause
-
-
-def test_a_mangled_file_gives_sound_jobs_or_printable_problems():
-    rng, refused = random.Random(3), 0
-    pieces = [
-        *(bytes([byte]) for byte in b"09*/,-~%\\\"'=@#& \t\r\n\x1b\x0c\xff"),
-        b"",
-        b"\xc2\xa0",
-    ]
-    for _ in range(1500):
-        data = bytearray(SAMPLE.encode())
-        for _ in range(rng.randint(1, 6)):
-            at = rng.randrange(len(data))
-            data[at : at + rng.randrange(3)] = rng.choice(pieces)
-        result = parse(bytes(data), system=rng.random() < 0.2)
-        refused += bool(result.problems)
-        assert all(str(text).isprintable() for text in [*result.problems, *result.notes])
-        for job in result.jobs:
-            assert job.command and job.name.isascii() and job.name.replace("-", "").isalnum()
-            assert job.reboot or Rule.from_data({"cron": job.cron, "timezone": "UTC"})
-    assert 100 < refused < 1400

@@ -96,6 +96,7 @@ JOB = '[commands.a]\ncommand = "x"\n'
         ('app = "missing.py"', "line 1: .*no such file"),
         ("timezone = 3", "line 1: "),
         (JOB.encode() + b"# caf\xe9", "line 3: .*UTF-8"),
+        (JOB.encode("utf-8-sig") + b"#\xe9", "line 3: .*UTF-8"),
         (JOB.encode("utf-16"), "line 1: .*UTF-8"),
         pytest.param("a = " + "[" * 5000, "not valid TOML", id="deep"),
         pytest.param("a." * 100_000 + "a = 1", "1,000 dots", id="dotted"),

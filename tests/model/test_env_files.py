@@ -67,9 +67,10 @@ def test_a_file_reads_the_same_however_it_was_saved(read, text):
         ("A=s3cret".encode("utf-16"), "not UTF-8"),
         ("A=s3cret".encode("utf-16-le"), "not UTF-8"),
         ("A=s3cret\n" * 10_000, "file is larger than the limit of 64 KiB"),
-        ("A=s3cret\n" + "A=${A}${A}\n" * 60, "value is larger than the limit"),
+        ("A=s3cret\n" + "A=${A}${A}\n" * 60, "fill in is larger than the limit"),
+        ("A=" + "s3cret" * 5000 + "\nB=" + "${A}" * 8000, "line 2: the text that variables"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_mistake_is_named_by_its_line_and_never_quoted(read, text, cause):
     with pytest.raises(UsageError, match=cause) as refusal:

@@ -4,8 +4,9 @@ import json
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from support.fuzzing import fuzzed
 
 from fusee.model import limits
 from fusee.model.commands import replies
@@ -15,7 +16,6 @@ from fusee.model.commands.scanner import MASK, ReplyLine, Scanner
 from fusee.model.jobs.outcome import Claim
 
 TOKEN = b"R0123456789abcdef0123456789abcdef"
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 JSON = st.recursive(
     st.none()
@@ -60,7 +60,7 @@ def scan(*reads):
     return joined([piece for read in reads for piece in scanner.feed(read)] + scanner.finish())
 
 
-@seeded
+@fuzzed(2)
 @given(st.lists(PRINTED, max_size=8), st.lists(st.integers(0, 300), max_size=12))
 def test_replies_and_output_come_apart_however_the_reads_fall(printed, cuts):
     stream, expected = b"".join(sent for sent, _ in printed), joined(got for _, got in printed)
@@ -74,7 +74,7 @@ def test_a_reply_that_is_too_long_is_dropped_up_to_its_end():
     assert scan(*reads) == [ReplyLine(None), b"after", ReplyLine(b"{}")]
 
 
-@seeded
+@fuzzed(2)
 @given(
     st.binary(max_size=30)
     | st.dictionaries(st.sampled_from(replies.Reply.__struct_fields__), JSON, max_size=2).map(
@@ -121,7 +121,7 @@ def test_a_result_over_the_limit_does_not_have_the_work_done_again():
     assert (outcome.kind, outcome.result) == ("done", None) and "1,000,000" in outcome.error
 
 
-@seeded
+@fuzzed(2)
 @given(st.dictionaries(st.text(max_size=4), JSON | st.just("\x85\u2029\n"), max_size=3))
 def test_a_job_is_one_line_however_its_arguments_were_written(args):
     text = json.dumps(args, indent=1, ensure_ascii=False).replace("\n ", "\r\n")

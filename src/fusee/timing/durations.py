@@ -36,7 +36,7 @@ _UNITS_OF_NO_FIXED_LENGTH = (
     "years",
 )
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
-_PART = rf"({_NUMBER}) ?([A-Za-z]+)(?:,? (?:and )?)?"
+_PART = rf"({_NUMBER}) ?([A-Za-z]+)(?:,? (?i:and )?)?"
 _EXAMPLES = "Write it like 500ms, 90s, 1h30m or '2 days'."
 
 

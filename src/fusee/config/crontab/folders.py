@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -39,11 +40,12 @@ def select(paths: Sequence[str]) -> Selection:
     A file that is named by itself is always taken. Several files of a `cron.d` are what a shell
     makes of `cron.d/*`, which includes the leftovers that cron does not run.
     """
-    folders = [path for path in paths if os.path.isdir(path) and not _is_globbed(path, paths)]
+    globbed = _globbed(paths)
+    folders = [path for path in paths if os.path.isdir(path) and path not in globbed]
     files: dict[str, str] = {}
     skipped = []
     for path in paths:
-        is_judged = path in folders or _is_globbed(path, paths)
+        is_judged = path in folders or path in globbed
         for file in _members(path) if path in folders else [path]:
             if is_judged and (cause := _why_cron_skips(file)):
                 skipped.append(Skipped(file, cause))
@@ -52,11 +54,17 @@ def select(paths: Sequence[str]) -> Selection:
     return Selection(list(files.values()), folders, skipped)
 
 
-def _is_globbed(path: str, paths: Sequence[str]) -> bool:
-    folder = os.path.dirname(os.path.abspath(path))
-    if os.path.basename(folder) != "cron.d" or not os.path.lexists(path):
-        return False
-    return sum(os.path.dirname(os.path.abspath(other)) == folder for other in paths) > 1
+def _globbed(paths: Sequence[str]) -> set[str]:
+    """The paths that lie in a `cron.d` together with another of them."""
+    by_folder = defaultdict(list)
+    for path in paths:
+        by_folder[os.path.dirname(os.path.abspath(path))].append(path)
+    return {
+        path
+        for folder, members in by_folder.items()
+        if os.path.basename(folder) == "cron.d" and len(members) > 1
+        for path in filter(os.path.lexists, members)
+    }
 
 
 def _members(folder: str) -> list[str]:

@@ -139,8 +139,8 @@ class TomlFile:
         try:
             text = data.decode("utf-8-sig")
             document = tomllib.loads(text)
-        except UnicodeError as error:
-            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
             self.found.add_problem(line, "This is not UTF-8 text. Save the file as UTF-8.")
         except (ValueError, RecursionError) as error:
             self.found.add_problem(*_syntax_problem(str(error), text))

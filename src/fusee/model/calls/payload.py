@@ -51,7 +51,8 @@ _pack = msgspec.msgpack.Encoder(enc_hook=_to_json).encode
 # MessagePack's marker of a float, and then an exponent of all ones, which a finite float never has.
 _PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _ALWAYS_WITHIN_LIMITS = 2 * limits.NESTING  # So few bytes can be neither too large nor too deep.
-_STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+# The closing quote is optional, or each quote in a string that never ends would be a new start.
+_STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 
 

@@ -34,16 +34,23 @@ class PollRows:
         self._extend(rest)
 
     def _extend(self, part: bytes) -> None:
-        if len(self._line) <= limits.REPLY:  # A longer line is refused anyway.
-            self._line += part
+        """One byte past the limit is enough to tell that a line is too long."""
+        self._line += part[: limits.REPLY + 1 - len(self._line)]
 
     def end_line(self) -> None:
+        is_cut = len(self._line) > limits.REPLY
         line = bytes(self._line).removeprefix(codecs.BOM_UTF8).strip()
         self._line.clear()
-        if not line or self._is_full:
+        if self._is_full:
             return
         try:
-            self._take(line)
+            if is_cut:  # What is left is no JSON, and would pass for a warning.
+                raise ArgumentError(
+                    f"A line of the poll is longer than {limits.REPLY:,} bytes. Print one JSON "
+                    f"object a line, of {limits.PAYLOAD:,} bytes at most."
+                )
+            if line:
+                self._take(line)
         except ArgumentError as error:
             self.fault = self.fault or f"{error} The line is: {excerpt(line)}"
 

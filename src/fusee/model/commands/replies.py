@@ -107,13 +107,17 @@ def parse(text: bytes | None) -> Reply:
         if reply.progress and not all(math.isfinite(number or 0) for number in reply.progress):
             raise BadReply("a reply's progress is not finite")
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else _brief(str(error))
         raise BadReply(f"a reply could not be read ({cause}): {excerpt(text)}") from None
     return reply
 
 
 def excerpt(text: bytes) -> str:
-    return printable(storable(text.decode(errors="replace").strip(), _SHOWN))
+    return _brief(text.decode(errors="replace").strip())
+
+
+def _brief(text: str) -> str:
+    return printable(storable(text, _SHOWN))
 
 
 def _done(result: Raw) -> Outcome:

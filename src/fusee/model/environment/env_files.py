@@ -14,6 +14,7 @@ from fusee.model import limits
 from fusee.model.environment import references, secrets
 
 _NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_TOO_LARGE = f"larger than the limit of {limits.ENV_FILE >> 10} KiB."
 _CURLY_QUOTES = ("\u2018", "\u201c", "\u201e")
 
 
@@ -38,15 +39,19 @@ def read(paths: Iterable[str], outer: Mapping[str, str] = os.environ) -> dict[st
             assignments = _parse(_contents(path))
         except _BadLine as error:
             raise UsageError(f"The env file {path}, {error}") from None
+        filled_in = 0
         for line, name, value, is_literal in assignments:
             if references.has_any(value) and not is_literal:
+                place = f"The env file {path}, line {line}"
+                # It is counted first, since a few lines that repeat each other can make gigabytes.
+                filled_in += sum(len(known.get(used, "")) for used in references.names_in(value))
+                if filled_in > limits.ENV_FILE:
+                    raise UsageError(f"{place}: the text that variables fill in is {_TOO_LARGE}")
                 try:
-                    value = references.expand(value, known, f"The env file {path}, line {line},")
+                    value = references.expand(value, known, f"{place},")
                 except UsageError as error:
                     advice = "For the text as it stands, use 'single quotes'."
                     raise UsageError(f"{error} {advice}") from None
-                if len(value) > limits.ENV_FILE:
-                    raise UsageError(f"The env file {path}, line {line}: {_too_large('value')}")
             variables[name] = value
     return variables
 
@@ -67,10 +72,6 @@ def apply_own(variables: Mapping[str, str]) -> None:
     os.environ.update({name: text for name, text in variables.items() if name.startswith("FUSEE_")})
 
 
-def _too_large(what: str) -> str:
-    return f"the {what} is larger than the limit of {limits.ENV_FILE >> 10} KiB."
-
-
 def _contents(path: str) -> bytes:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # A pipe could hold up the node for ever.
@@ -80,7 +81,7 @@ def _contents(path: str) -> bytes:
     except OSError as error:
         raise UsageError(f"The env file {path} cannot be read: {error.strerror}.") from None
     if len(data) > limits.ENV_FILE:
-        raise UsageError(f"The env file {path} cannot be read: {_too_large('file')}")
+        raise UsageError(f"The env file {path} cannot be read: the file is {_TOO_LARGE}")
     return data
 
 
@@ -94,7 +95,7 @@ def _parse(data: bytes) -> list[_Assignment]:
         if "\0" in text:
             raise UnicodeDecodeError("utf-8", data, data.index(0), 0, "a NUL")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise _BadLine(line, "this is not UTF-8 text. Save the file as UTF-8.") from None
     assignments = []
     for name, value, (source, line), is_broken in parse_stream(io.StringIO(text, newline=None)):

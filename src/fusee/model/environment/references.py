@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from fusee.errors import UsageError
 
-_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w{0,200})(?::-([^}]{0,4000}))?\}", re.ASCII)
+_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w{0,200}+)(?::-([^}]{0,4000}+))?\}", re.ASCII)
 _LOGIN = re.compile(r"[^/]*://([^/]*)@")
 
 

@@ -12,7 +12,8 @@ from fusee.model.text.variables import HIDDEN, looks_secret
 _SHORTEST = 4  # A shorter value would be found all over a text, and so give itself away.
 _SHORTEST_LINE = 16  # of a secret that has several, such as a private key
 _NO_SECRETS = ("true", "false", "null", "none")
-_PASSWORD_IN_URL = re.compile(r"://[^:/@]*:(.+)@|[?&]password=([^&]+)", re.DOTALL)
+_PASSWORD_IN_LOGIN = re.compile(r"://[^:/@]*:(.+)", re.DOTALL)
+_PASSWORD_IN_QUERY = re.compile(r"[?&]password=([^&]+)")
 
 of_process: list[str] = []  # those of the env files that this process or its node has loaded
 
@@ -28,8 +29,8 @@ def among(variables: Mapping[str, str], also: Collection[str] = ()) -> list[str]
     for name, value in variables.items():
         if looks_secret(name) or name in also:
             found += [value, *(line for line in value.splitlines() if len(line) >= _SHORTEST_LINE)]
-        if in_url := _PASSWORD_IN_URL.search(value):
-            password = in_url[1] or in_url[2]
+        login = value.rpartition("@")[0]
+        for password in _PASSWORD_IN_LOGIN.findall(login) + _PASSWORD_IN_QUERY.findall(value):
             found += [password, unquote(password)]
     return spellings(value for value in found if value.lower() not in _NO_SECRETS)
 

@@ -20,6 +20,9 @@ from fusee.store.catalog import decode_task
 from fusee.store.db.dialects.base import Session
 
 _MOST_WORDS = 3
+_PLAIN_WORD = re.compile("[A-Za-z0-9]{1,100}")
+# In the other letter case these are ß and İ, which a database does not know.
+_MAY_BE_ANOTHER_LETTER = re.compile("ss+|i\u0307", re.IGNORECASE)
 _AROUND_PUNCTUATION = re.compile(r" (?=[\[\]{},:])|(?<=[\[\]{},:]) ")
 
 
@@ -31,10 +34,10 @@ def _comparable(text: str) -> str:
 
 class TextSearch:
     def __init__(self, text: str) -> None:
-        text = unicodedata.normalize("NFC", storable(text, 1000))
+        text = unicodedata.normalize("NFC", storable(text, len(text)))
         self._wanted = _comparable(text)
         # These are stored as they are shown, in any JSON, and every database folds their case.
-        words = set(re.findall("[A-Za-z0-9]+", text))
+        words = set(_PLAIN_WORD.findall(_MAY_BE_ANOTHER_LETTER.sub(" ", text)))
         self._words = sorted(words, key=lambda word: (-len(word), word))[:_MOST_WORDS]
 
     def narrowing(self, db: Session, columns: Sequence[str]) -> tuple[str, list[object]]:

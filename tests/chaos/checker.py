@@ -74,7 +74,7 @@ def _debounced(ledger, store):
 def order(ledger):
     for key, holdings in ledger.holdings.items():
         starts = [
-            one for one in holdings if key.startswith("order:") and one.since in one.copy.guarded
+            one for one in holdings if key.startswith("order:") and one.since not in one.copy.edges
         ]
         for earlier, later in pairwise(starts):
             if later.copy.job < earlier.copy.job:
@@ -90,15 +90,16 @@ def _ticket(job):
     return args.get("ticket", args.get("item")) if isinstance(args, dict) else args[0]
 
 
-def overlaps(ledger, edges=False):
+def overlaps(ledger, edges=()):
     """A copy holds its place until its last line, so one that is frozen or dead meets nobody.
 
-    With `edges`, it also counts what happens where only the token is promised.
+    It also counts what happens at the kinds of edge in `edges`, where only the token is promised.
     """
     for key, holdings in ledger.holdings.items():
         spans = []
         for holding in holdings:
-            lines = holding.copy.lines if edges else holding.copy.guarded
+            copy = holding.copy
+            lines = [n for n in copy.lines if n not in copy.edges or copy.edges[n] in edges]
             if lines := lines[bisect.bisect_left(lines, holding.since) :]:
                 spans.append((lines[0], lines[-1], holding))
         inside = []

@@ -100,10 +100,9 @@ def kill_node(draw):
 @fault(6, "nodes", [PROCESSES])
 def kill_keeper(draw):
     node, loads = draw.actor, draw.actor.loads
-    with edge(ledger.UNKEPT, draw):
-        if hit := _kill(node.keepers()):
-            what = f"{node.name} to replace its keeper"
-            until(lambda: node.loads > loads or not node.alive, PATIENCE, what)
+    if hit := _kill(node.keepers()):
+        what = f"{node.name} to replace its keeper"
+        until(lambda: node.loads > loads or not node.alive, PATIENCE, what)
     return hit
 
 

@@ -54,7 +54,7 @@ class Copy:
     attempt: int
     node: str
     lines: list = field(default_factory=list)  # the numbers of the lines that show it running
-    guarded: list = field(default_factory=list)  # those that were written at no edge
+    edges: dict = field(default_factory=dict)  # by line, for those that were written at an edge
     ended: bool = False
 
 
@@ -114,6 +114,7 @@ class Ledger:
         if verb in ("begin", "take", "step", "stray", "end"):
             copy = self.copies[words[0]]
             copy.lines.append(number)
-            escaped = verb == "stray" and self._edges[UNKEPT, copy.node]
-            if not escaped and not self._edges[SUSPENDED, copy.node]:
-                copy.guarded.append(number)
+            if self._edges[SUSPENDED, copy.node]:
+                copy.edges[number] = SUSPENDED
+            elif verb == "stray" and self._edges[UNKEPT, copy.node]:
+                copy.edges[number] = UNKEPT

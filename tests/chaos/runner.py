@@ -182,7 +182,10 @@ class Run:
         self.breaches += checker.check(book, store, workload.SCHEDULES, workload.POISON_EXIT)
         self._check_files()
         states = Counter(job.state for job in store.history)
-        strict, every = (len(list(checker.overlaps(book, edges))) for edges in (False, True))
+        strict, suspended, unkept = (
+            len(list(checker.overlaps(book, edges)))
+            for edges in ([], [ledger.SUSPENDED], [ledger.UNKEPT])
+        )
         return {
             "jobs accepted": len(set(book.accepted.values())),
             "jobs done": states[DONE],
@@ -190,7 +193,8 @@ class Run:
             "runs killed or failed": sum(not copy.ended for copy in book.copies.values()),
             "enqueues refused": len(book.refused),
             "enqueues in doubt": len(book.unsure),
-            "overlaps at an edge": every - strict,
+            "overlaps after a suspend": suspended - strict,
+            "overlaps of an escaped child with no keeper": unkept - strict,
             "longest rest, s": round(self.longest_rest, 1),
         }
 

@@ -65,10 +65,21 @@ def cpu_meter(processes):
     """Gives a function that tells the CPU seconds that `processes()` have used since now."""
 
     def clocks():
-        return {one.pid: cpu_clock(one.pid) for one in processes()}
+        found = {}
+        for one in processes():
+            with contextlib.suppress(OSError, psutil.NoSuchProcess):  # it has just ended
+                found[one.pid] = cpu_clock(one.pid)
+        return found
 
     before = clocks()
     return lambda: sum(clock - before.get(pid, 0) for pid, clock in clocks().items())
+
+
+def database_processes(workers):
+    if "server_pid" not in SETTINGS:  # SQLite's work is done inside the supervisor
+        return workers.roots
+    server = psutil.Process(SETTINGS["server_pid"])
+    return [server, *server.children()]
 
 
 class Workers:
@@ -77,7 +88,8 @@ class Workers:
     def __init__(self, system, **settings):
         environment = os.environ | {"BENCH_SETTINGS": json.dumps(SETTINGS | settings)}
         command = [sys.executable, "-c", f"import {system.__name__} as system; system.work()"]
-        with Path(FOLDER, "workers.log").open("ab") as log:
+        self.log = Path(FOLDER, "workers.log")
+        with self.log.open("ab") as log:
             self.roots = [
                 psutil.Popen(
                     command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log

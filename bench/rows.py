@@ -282,6 +282,29 @@ def capacity():
         yield row(f"idle-node-{suffix}", turns, "cpu_pct", None)
 
 
+def nodes():
+    """Each node has two workers, and each job waits 200 ms, so that two cores carry 64 nodes."""
+    for suffix, store in ("postgres", "postgres"), ("mariadb", "mysql"):
+        cluster = partial(fusee, "scale.nodes", store=store, shape="sleeping", ms=200, workers=2)
+        for count in 4, 16, 64:
+            ours, name = cluster(copies=count), f"{count}-nodes-{suffix}"
+            yield row(name, ours, "per_s", None)
+            yield row(f"{name}-busy", ours, "busy_pct", 85)
+            yield row(f"{name}-cpu", ours, "database_us", None)
+            yield row(f"{name}-idle", ours, "idle_pct", None)
+            yield row(f"{name}-start", ours, "p50_ms", None)
+            yield row(f"{name}-woken", ours, "woken", 4)
+            yield row(f"{name}-killed", ours, "recovery_s", 5)
+
+
+def steady():
+    for suffix, on_store in ("", fusee), ("-postgres", fusee_pg):
+        ours = on_store("scale.steady", n=10_000_000)
+        for name, figure in ("memory", "pss_mb"), ("disk", "disk_mb"), ("latency", "p50_ms"):
+            early = f"early_{figure}"
+            yield row(f"steady-{name}{suffix}", ours, figure, 1.25, ours, their_figure=early)
+
+
 def listings():
     """A command on a store with a million jobs, against one that is all but empty."""
     huge, small = (fusee("startup.listings", n=n) for n in (1_000_000, 10))
@@ -312,6 +335,7 @@ USUAL = (
     costs,
 )
 GROUPS = {
-    group.__name__: list(group()) for group in (*USUAL, wide, cliffs, capacity, listings, web)
+    group.__name__: list(group())
+    for group in (*USUAL, wide, cliffs, capacity, nodes, steady, listings, web)
 }
 DEFAULT = [group.__name__ for group in USUAL]

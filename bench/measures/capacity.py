@@ -2,17 +2,7 @@
 
 import time
 
-import psutil
-
-from bench.harness import Workers, cpu_meter, fill, job, take_runs
-from bench.probe import SETTINGS
-
-
-def _database(workers):
-    if "server_pid" not in SETTINGS:  # SQLite's work is done inside the supervisor
-        return workers.roots
-    server = psutil.Process(SETTINGS["server_pid"])
-    return [server, *server.children()]
+from bench.harness import Workers, cpu_meter, database_processes, fill, job, take_runs
 
 
 def costs(system, n, idle=0):
@@ -23,13 +13,13 @@ def costs(system, n, idle=0):
         system.task.using(queue="warm").enqueue(job(0))
         workers.finish(1)
         take_runs(1)
-        spent, began = cpu_meter(lambda: _database(workers)), time.monotonic()
+        spent, began = cpu_meter(lambda: database_processes(workers)), time.monotonic()
         system.app.resume()
         workers.finish(n)
         figures = {"cpu_us": spent() / n * 1e6, "wall_us": (time.monotonic() - began) / n * 1e6}
         if idle:
             time.sleep(5)  # until it polls at its slowest
-            spent = cpu_meter(lambda: _database(workers))
+            spent = cpu_meter(lambda: database_processes(workers))
             time.sleep(idle)
             figures["cpu_pct"] = spent() / idle * 100
     take_runs(n)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 import time
 
 from fusee.node.cluster.membership import Membership
@@ -14,6 +15,7 @@ from fusee.system.processes import identity
 from fusee.timing.moments import SECOND
 
 _RECOVER_EVERY = 0.25
+_RECOVERIES_A_SECOND = 16  # by all nodes together
 _PRUNE_EVERY = 10.0
 # Measures are saved in a lull, so that they make no job late, but no later than the second time.
 _SAVE_MEASURES_AFTER, _SAVE_MEASURES_BY = 1.0, 5.0
@@ -52,8 +54,8 @@ class Chores:
         now = time.monotonic()
         has_node_gone = False
         if now >= self._recover_at and (found.nodes > 1 or len(self._nodes) > 1):
-            self._recover_at = now + _RECOVER_EVERY
             left = self._member.recover()
+            self._recover_at = now + self._recovery_gap(len(left))
             has_node_gone = bool(self._nodes - left) or found.nodes > len(left)
             self._nodes = left
         if now >= self._prune_at or self._finished >= self._allowed_excess:
@@ -66,6 +68,11 @@ class Chores:
             self._member.save_measures()
         self._unsaved_since = min(self._unsaved_since, now) if self._member.measures else math.inf
         return has_node_gone
+
+    def _recovery_gap(self, node_count: int) -> float:
+        """Each look reads every node's row, so many nodes share the work by looking less often."""
+        gap = min(node_count / _RECOVERIES_A_SECOND, self._member.shortest_lease / 4)
+        return max(gap * random.uniform(0.5, 1), _RECOVER_EVERY)
 
     @property
     def _save_measures_at(self) -> float:

@@ -11,6 +11,7 @@ from fusee.model.text.cleaning import counted, first_line, storable
 from fusee.node import journal
 from fusee.node.chores import Chores
 from fusee.node.cluster.membership import Membership
+from fusee.node.cluster.watch import Load, Watch
 from fusee.node.code import Code, Release
 from fusee.node.dispatch.results import Results
 from fusee.node.dispatch.runners import Runners
@@ -47,6 +48,7 @@ class Exchange:
         self._chores = Chores(member, settings)
         self._monitor = monitor
         self.turns = Turns(member, settings, results, monitor.learn)
+        self._watch = Watch(member, self._group, self._load)
         self._told_no_worker: str | None = None
         self.was_reaped = False
         self._whole_turn_due = 0  # on the slice clock; 0 unless the last step went well
@@ -126,13 +128,14 @@ class Exchange:
         self._whole_turn_due, pacing.was_hinted = 0, False
         if self.was_reaped:
             self._join_again()
-        pacing.listen()
         self._fail_overdue_requests()
         if self._code.fresh and self._keeper.attached and not (turns.in_doubt or turns.retires):
             self._try_and_adopt(self._code.fresh)
         self._tell_why_no_worker()
         began, found = ticks(), turns.look()
         runners.learn(self._member.catalog.known)
+        self._watch.review_if_due(found.nodes)
+        pacing.listen(is_watcher=self._watch.is_watcher)
         turn = turns.take(found, runners.new_plan)
         self._clock_offset = found.now - began
         if turn:
@@ -152,14 +155,25 @@ class Exchange:
             return 0.0
         if self._settings.drain and turns.claims and not runners.busy and turns.is_drained(found):
             turns.claims = False
+        poll_interval = pacing.poll_interval(is_full=runners.is_pool_full)
         if not turns.claims:
-            return min(pacing.poll_interval(), 0.1) if runners.has_processes else 0.0
-        waits = [pacing.poll_interval(), self._chores.next_due - time.monotonic()]
+            return min(poll_interval, 0.1) if runners.has_processes else 0.0
+        waits = [poll_interval, self._chores.next_due - time.monotonic()]
         waits.append(self._member.renewal_due - lease_clock())
-        if (due := turns.next_due(found)) is not None:  # already past only if another holds it
+        due = turns.next_due(found)
+        if due is not None and pacing.is_standing_by:
+            due = found.next_placed_schedule if turns.fires else None
+        if due is not None:  # already past only if another holds it
             left = (due - found.now - (ticks() - began)) / SECOND
             waits.append(left if due > found.now else 0.005)
         return min(waits)
+
+    def _group(self) -> int | None:
+        can_start = self.turns.claims and not self._told_no_worker
+        return self.turns.knowledge.group() if can_start else None
+
+    def _load(self) -> Load:
+        return Load.of(len(self._runners.held()), self._settings.workers)
 
     def _dispatch(self, turn: Turn, clock_offset: int) -> None:
         """The database's clock is ahead of the slice clock by `clock_offset` at most."""

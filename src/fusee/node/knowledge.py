@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from fusee.model.calls import keys
 from fusee.model.declarations.tasks import Declarations, TaskSpec
 from fusee.model.environment.of_commands import with_app_variables
 from fusee.model.nodes.coverage import Reach
@@ -36,6 +37,7 @@ class Knowledge:
         self._built_in = built_in
         self._declared = Declarations([], [], [])
         self._release = 0
+        self._abilities = 0  # a hash of its queues, and of the names of its tasks
         self._released = 0  # when
         self._has_withdrawn = False
         self._version: int | None = _UNSEEN
@@ -69,7 +71,19 @@ class Knowledge:
     def declare(self, declared: Declarations) -> None:
         self._release, self._released = self._member.declare(declared)
         self._declared = declared
+        settings, tasks = self._settings, sorted(task.name for task in declared.tasks)
+        runs_stored_commands = self._member.runs_stored_commands
+        abilities = (sorted(settings.queues or ()), tasks, runs_stored_commands, settings.drain)
+        self._abilities = keys.number_for(abilities)
         self.forget()
+
+    def group(self) -> int | None:
+        """Equal for nodes that can start the same jobs. None if this one can start none."""
+        reach = self._member.catalog.reach
+        if reach is None or self.is_paused:
+            return None
+        placements = sorted(filter(reach.host.matches, self.ready_lanes.placements_seen))
+        return keys.number_for((self._abilities, placements))
 
     def withdraw(self) -> None:
         """From now on the other nodes' code decides, as it would if this node had left."""

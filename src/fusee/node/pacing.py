@@ -10,6 +10,7 @@ from fusee.system.ipc.poller import Poller
 from fusee.timing.durations import format_duration
 
 _LISTEN_AGAIN = 2.0
+LONGEST_POLL = 0.5
 
 
 class Pacing:
@@ -21,11 +22,18 @@ class Pacing:
         self._listen_at: float | None = 0.0
         self._last_activity = time.monotonic()
         self._down_since: float | None = None
+        self._is_watcher = False
         self.retry_at = 0.0
         self.was_hinted = False  # Whoever has looked at the database clears it.
 
-    def listen(self) -> None:
-        if self._listen_at is not None and time.monotonic() >= self._listen_at:
+    def listen(self, *, is_watcher: bool) -> None:
+        """Only a watcher listens. PostgreSQL wakes every connection that does, for each hint."""
+        if is_watcher and not self._is_watcher:
+            self.note_activity()  # It has missed the hints since its look.
+        self._is_watcher = is_watcher
+        if not is_watcher:
+            self.close()
+        elif self._listen_at is not None and time.monotonic() >= self._listen_at:
             self._listen_at = None
             try:
                 self._listener = self._dialect.listen(self._key)
@@ -46,11 +54,19 @@ class Pacing:
     def note_activity(self) -> None:
         self._last_activity = time.monotonic()
 
-    def poll_interval(self) -> float:
+    @property
+    def is_standing_by(self) -> bool:
+        """The watchers have polled since this node last wrote, and know the due times as well."""
+        return not self._is_watcher and time.monotonic() - self._last_activity > LONGEST_POLL
+
+    def poll_interval(self, *, is_full: bool) -> float:
         """Short just after something happened, since more tends to follow; then ever longer."""
         quiet = time.monotonic() - self._last_activity
-        if self._listener:  # A hint will end the wait, so it can grow faster and further.
-            return min(max(quiet, 0.004), 0.5)
+        if is_full and not self._is_watcher:  # The end of a job will wake it.
+            return LONGEST_POLL
+        # If a hint ends the wait, or a watcher gets there first, it can grow faster and further.
+        if self._listener or not self._is_watcher:
+            return min(max(quiet, 0.004), LONGEST_POLL)
         return min(max(quiet / 8, 0.005), 0.25)
 
     def failed(self, error: DatabaseError) -> None:

@@ -17,6 +17,7 @@ from fusee.store.hosts import known_hosts
 from fusee.store.jobs import claims
 from fusee.store.jobs.change import Change, Death
 from fusee.store.schedules import runs
+from fusee.timing.moments import SECOND
 
 
 class Reaped(Exception):
@@ -37,6 +38,10 @@ class Owner(NamedTuple):
     @property
     def settings(self) -> fleet.NodeInfo:
         return fleet.info_of(self.info, self.host)
+
+    @property
+    def lease(self) -> float:
+        return (self.expires - self.renewed) / SECOND
 
     def __str__(self) -> str:
         return f"node {self.id} (PID {self.pid} on {self.settings.host})"
@@ -105,6 +110,27 @@ def last_turn(db: Session, owner: int) -> int:
 
 def describe(db: Session, owner: int, info: Mapping[str, Any]) -> None:
     db.execute("UPDATE fusee_owner SET info = ? WHERE id = ?", canonical(info), owner)
+
+
+class Watcher(NamedTuple):
+    node: int
+    group: int
+    load: int
+
+
+def watchers(db: Session, app: str, group: int) -> list[Watcher]:
+    """One that is stuck, or is late with its renewal, does not count."""
+    sql = (
+        "SELECT id, watch_group, watch_load FROM fusee_owner WHERE app = ? AND watch_group = ? "
+        "AND stuck_since IS NULL AND NOW < renewed + (expires - renewed) / 3"
+    )
+    return [Watcher(*row) for row in db.query(sql, app, group)]
+
+
+def set_watcher(db: Session, owner: int, watcher: Watcher | None) -> None:
+    group, load = (watcher.group, int(watcher.load)) if watcher else (None, None)
+    sql = "UPDATE fusee_owner SET watch_group = ?, watch_load = ? WHERE id = ?"
+    db.send(sql, group, load, owner)
 
 
 def withdraw(change: Change, owner: int, info: Mapping[str, Any]) -> None:

@@ -33,7 +33,7 @@ class LeaseExpiry:
         self._looked = clock
         silences, expired = {}, set()
         for owner in everyone:
-            lease = (owner.expires - owner.renewed) / SECOND
+            lease = owner.lease
             before = self._silences.get(owner.id)
             if gap > max(lease / 2, _SHORTEST_GAP):
                 since = clock

@@ -46,6 +46,7 @@ class Membership:
         """`info` has the settings that others can look up."""
         self.database = database
         self.lease = lease
+        self.shortest_lease = lease  # of all the nodes that it last saw
         self.info = {
             "host": this_host(),
             **info,
@@ -187,6 +188,7 @@ class Membership:
         database = self.database
         now, everyone = database.read(lambda db: (db.now(), nodes.listed(db, database.app)))
         expired = self._lease_expiry.see(everyone, now, lease_clock())
+        self.shortest_lease = min((owner.lease for owner in everyone), default=self.lease)
         left = {owner.id for owner in everyone}
         for owner in everyone:
             if owner.id == self.id:

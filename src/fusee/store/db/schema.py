@@ -392,6 +392,8 @@ TABLES = (
             "expires": _INT,
             "turn": _COUNT,
             "stuck_since": "int",  # it renews its lease, but has got no turn through since then
+            "watch_group": "int",  # it watches for new work on behalf of this group of nodes
+            "watch_load": "int",
             "info": "text",
         },
     ),

@@ -35,6 +35,11 @@ class Outlook(NamedTuple):
     def next_schedule(self) -> int | None:
         return min(self.next_runs.values(), default=None)
 
+    @property
+    def next_placed_schedule(self) -> int | None:
+        """Of those with `hosts`."""
+        return min((time for key, time in self.next_runs.items() if key), default=None)
+
     def is_due(self, moment: int | None) -> bool:
         return moment is not None and moment <= self.now
 

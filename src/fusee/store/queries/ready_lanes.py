@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from fusee.model import states
 from fusee.model.jobs.lanes import LANE_FACTS, UNADMITTED, Lane, keys_to_serve
+from fusee.model.nodes.hosts import Placement
 from fusee.store.db.dialects.base import Session
 
 READY_ROWS = f"FROM fusee_job INDEXED BY fusee_job_ready WHERE state = {states.READY} AND app = ?"
@@ -29,6 +30,7 @@ class ReadyLanes:
         self._by_key = {UNADMITTED.key: UNADMITTED}
         self._last_stops: set[int] = set()
         self._ranges = keys_to_serve(None, None)
+        self.placements_seen: set[Placement] = set()  # the `hosts` of jobs, other than runs
 
     def keep_to(self, names: Iterable[str] | None, queues: Iterable[str] | None) -> None:
         """From now on it passes over the lanes of other queues, and of one other host or label."""
@@ -84,7 +86,9 @@ class ReadyLanes:
                 return None  # another node has just emptied it
             if len(self._by_key) > _MOST_REMEMBERED:
                 self._by_key.clear()
-            self._by_key[key] = Lane.of_row(*rows[0])
+            lane = self._by_key[key] = Lane.of_row(*rows[0])
+            if lane.hosts and not lane.is_reserved:
+                self.placements_seen.add(lane.hosts)
         return self._by_key[key]
 
 

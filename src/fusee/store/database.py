@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from fusee.errors import DatabaseError, UsageError
 from fusee.model.actors import Actor, current_actor
 from fusee.store import backlog
-from fusee.store.db import migrations
+from fusee.store.db import migrations, moved
 from fusee.store.db.caller_connection import driver_connection, is_async
 from fusee.store.db.connection_pool import SERVER_CONNECTIONS, Sessions
 from fusee.store.db.dialects.base import Conflict, OtherDatabase, Session
@@ -280,6 +280,7 @@ class _Connector:
     def connect(self) -> Session:
         db = self.dialect.connect(self.create, self.patience, self.lease)
         try:
+            moved.refuse_if_closed(db)
             version = migrations.version_of(db)
             if not version and not self.create:
                 raise DatabaseError(

@@ -1,6 +1,7 @@
 """Schema versions, and the copy from SQLite to a server."""
 
 import os
+import sqlite3
 import subprocess
 import sys
 import tracemalloc
@@ -11,6 +12,7 @@ from support.manual import examples
 
 import fusee
 from fusee.admin.operations.moving import copy_store
+from fusee.cli.main import main
 from fusee.errors import DatabaseError, FuseeError, UsageError
 from fusee.store.database import Database
 from fusee.store.db import liveness, migrations, schema
@@ -125,6 +127,7 @@ def test_a_copy_has_every_row_and_its_jobs_go_on(local, server_database, fusee_c
     copied = subprocess.run(command, capture_output=True, text=True)
     assert "Copied 4 unfinished jobs, 2 finished jobs and 1 schedules" in copied.stdout, copied
     assert ":***@" in copied.stdout
+    assert main(["--db", local.database, "migrate", "--reopen"]) == 0
     assert contents(server_database, run_sql) == contents(local.database, run_sql) == before
     with pytest.raises(FuseeError, match="in use already"):
         copy_store(local.app.store, server_database)
@@ -153,6 +156,22 @@ def test_a_failed_copy_leaves_nothing_and_can_be_repeated(local, server_database
         assert tracemalloc.get_traced_memory()[1] < 35_000_000  # of 50 MB
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.databases("postgres")
+def test_a_copied_file_refuses_nodes_and_producers_until_it_is_reopened(local, server_database):
+    shop = local.load(APP)
+    job = shop.work.enqueue("once")
+    assert main(["--db", local.database, "migrate", "--to", server_database]) == 0
+    way_out = r"have moved to postgresql://\w+:\*\*\*@.*migrate --reopen"
+    with pytest.raises(DatabaseError, match=way_out):
+        shop.work.enqueue("on a connection that was open")
+    with closing(fusee.App(local.database)) as app, pytest.raises(DatabaseError, match=way_out):
+        app.drain()
+    with closing(sqlite3.connect(local.database)) as php, pytest.raises(Exception, match=way_out):
+        php.execute("INSERT INTO fusee_job (task) VALUES ('work')")
+    assert main(["--db", local.database, "migrate", "--reopen"]) == 0
+    assert local.app.drain() == 1 and job.result(0) == "once"
 
 
 @pytest.mark.databases("postgres")

@@ -6,12 +6,14 @@ import click
 
 from fusee.cli import output
 from fusee.cli.context import Context, pass_context
+from fusee.errors import UsageError
 
 
 @click.command()
 @click.option("--to", metavar="URL", help="Copy this SQLite store into an empty server database.")
+@click.option("--reopen", is_flag=True, help="Go back to a SQLite store that --to has closed.")
 @pass_context
-def migrate(context: Context, to: str | None) -> None:
+def migrate(context: Context, to: str | None, reopen: bool) -> None:
     """Set up or upgrade the tables, or copy them to a server.
 
     \b
@@ -20,6 +22,11 @@ def migrate(context: Context, to: str | None) -> None:
     """
     from fusee.store.db import migrations
 
+    if reopen:
+        if to:
+            raise UsageError("Both --to and --reopen were given; give one of them.")
+        _reopen(context)
+        return
     database = context.database(create=to is None)
     if to is None:
         version = database.read(migrations.version_of)  # Connecting has brought it up to date.
@@ -34,5 +41,18 @@ def migrate(context: Context, to: str | None) -> None:
         f"Copied {rows['fusee_job']:,} unfinished jobs, {rows['fusee_history']:,} finished jobs "
         f"and {rows['fusee_schedule']:,} schedules from {database.shown} to "
         f"{addresses.without_password(address)}.\n"
-        "Give every node and producer the new URL. A node on the old file would run its jobs again."
+        "The file is closed now, so give every node and producer the new URL."
     )
+
+
+def _reopen(context: Context) -> None:
+    from fusee.admin.operations import moving
+
+    database = context.target.database()
+    if moving.reopen(database):
+        output.say(
+            f"{database.shown} is open again, as it was when it was copied. Before you start a "
+            "node, cancel those of its jobs that have run on the server since."
+        )
+    else:
+        output.say(f"{database.shown} was not closed, so nothing has changed.")

@@ -3,6 +3,7 @@
 import sqlite3
 
 from fusee.errors import DatabaseError, DatabaseUnavailable, DataRefused
+from fusee.store.db import moved
 from fusee.store.db.dialects.rows import invalid_text
 from fusee.system.files import access
 
@@ -20,7 +21,8 @@ def explain(error: Exception, path: str) -> DatabaseError:
     code = extended_code & 0xFF  # the low byte is the primary code
     if isinstance(error, UnicodeEncodeError):
         return invalid_text(error)
-    if code in _BAD_VALUE or isinstance(error, OverflowError):
+    is_bad_value = code in _BAD_VALUE and not str(error).startswith(moved.BEGINNING)
+    if is_bad_value or isinstance(error, OverflowError):
         return DataRefused(f"{path} refused a change: {error}.")
     if code in _BUSY:
         return busy(path)

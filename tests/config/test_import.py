@@ -1,11 +1,14 @@
 """`fusee import`, `export` and `check`."""
 
 import csv
+import json
 import os
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -72,6 +75,49 @@ def test_a_second_import_keeps_what_operators_did(fusee, database, monkeypatch):
     assert statuses(fusee) == {one: "ON", two: "OFF", three: "ON"}
     assert "3 changed" in fusee("import", "-", stdin=f"LANG=C\n{CRONTAB}").out
     assert statuses(fusee) == {one: "ON", two: "OFF", three: "ON"}
+
+
+def exported(fusee, name):
+    return tomllib.loads(fusee("export").out)["commands"][name]
+
+
+def test_an_edit_stands_until_the_file_changes_that_same_option(fusee):
+    crontab = "MAILTO={}\nLANG={}\n{} 2 * * * echo one\n".format
+    [name] = names(fusee, crontab("ada", "C", 30))
+    edits = ("--timeout", "5m", "--env", "A=1", "--mailto", "bob", "--unset", "at_most_once")
+    assert fusee("edit", name, *edits, "--every", "1h").code == 0
+    edited = exported(fusee, name)
+    ran = fusee("import", "-", stdin=crontab("ada", "POSIX", 30))
+    assert "1 changed" in ran.out and "fusee edit" not in ran.out
+    edited["env"]["LANG"] = "POSIX"
+    assert exported(fusee, name) == edited
+    assert f"- {name}: mailto\n" in fusee("import", "-", stdin=crontab("eve", "POSIX", 30)).out
+    edited["mailto"] = edited["env"]["MAILTO"] = "eve"
+    assert exported(fusee, name) == edited
+    [retimed] = names(fusee, crontab("eve", "POSIX", 45), "--prune")
+    del edited["every"]
+    assert exported(fusee, retimed) == edited | {"cron": "45 2 * * *"}
+
+
+def test_edits_that_no_longer_fit_their_command_are_named_and_dropped(fusee):
+    table = "[commands.a]\ncommand = 'echo a'\n"
+    names(fusee, f"{table}every = '1h'")
+    assert fusee("edit", "a", "--timeout", "5m", "--overlap", "wait").code == 0
+    assert "- a: overlap\n" in fusee("import", "-", stdin=table).out
+    assert exported(fusee, "a").keys() == {"command", "cwd", "timeout"}
+
+
+def test_the_edits_of_a_line_that_the_first_release_imported_stand_too(fusee):
+    [name] = names(fusee, "MAILTO=ada\n@daily echo one")
+    assert fusee("edit", name, "--timeout", "5m", "--env", "A=1", "--on-error", "halt").code == 0
+    edited = exported(fusee, name)
+    with closing(sqlite3.connect(own_database())) as db, db:
+        [spec] = map(json.loads, db.execute("SELECT spec FROM fusee_task").fetchone())
+        spec[2]["imported"] = [spec[2]["imported"][0], "an old digest"]
+        db.execute("UPDATE fusee_task SET spec = ?", [json.dumps(spec)])
+    names(fusee, "@daily echo one")
+    del edited["mailto"]
+    assert exported(fusee, name) == edited
 
 
 def test_a_line_that_has_left_the_file_is_named_and_can_be_pruned(fusee):

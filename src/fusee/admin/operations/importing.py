@@ -2,8 +2,10 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from fusee.admin.operations import kept_edits
 from fusee.admin.operations.ownership import ImportMark, Owner, mark_of, marked
 from fusee.config.commands import Command, Commands
 from fusee.config.problems import Problem, refuse
@@ -41,6 +43,7 @@ class Step(NamedTuple):
     action: str
     enabled: bool | None = None  # Whether it is to be on, as long as no operator has switched it.
     switches_on: bool = False
+    replaced_edits: Sequence[str] = ()
     status: str | None = None  # Its status afterwards, or None for a command without a time.
 
 
@@ -111,7 +114,13 @@ class Import(NamedTuple):
                     problems.append(Problem(source.found.source, command.line, str(error)))
         refuse(problems)
         left = [entry.task for name, entry in stored.items() if name not in steps]
-        return Outcome(list(steps.values()), *self._no_longer_there(left))
+        stale, spared = self._no_longer_there(left)
+        by_work = {_work_of(stored[name].task.options): stored[name] for name in stale}
+        for name, step in steps.items():
+            is_new_line = step.action == NEW and step.source.is_crontab
+            if is_new_line and (old := by_work.get(_work_of(step.options))):
+                steps[name] = _with_edits_of(old, step)  # Only the line's times have changed.
+        return Outcome(list(steps.values()), stale, spared)
 
     def _no_longer_there(self, tasks: list[TaskSpec]) -> tuple[list[str], list[str]]:
         """The stale ones, and the spared ones."""
@@ -162,7 +171,12 @@ class Import(NamedTuple):
         placement = self.owner.placement_for(in_file, entry and _placement_given_to(entry))
         options = _placed(in_file, placement, is_crontab=source.is_crontab)
         mark = ImportMark(
-            source.identity, command.task.name, self.owner.host, placement, keys.digest(in_file)
+            source.identity,
+            command.task.name,
+            self.owner.host,
+            placement,
+            keys.digest(in_file),
+            kept_edits.digests(options),
         )
         if entry is None:
             action = NEW
@@ -171,6 +185,8 @@ class Import(NamedTuple):
         else:
             action = CHANGED
         step = Step(source, command, name, options, mark, action)
+        if entry and action == CHANGED:
+            step = _with_edits_of(entry, step)
         if command.schedule is None:
             return step
         wanted = self.switch_on and opts.get(command.options, "enabled")
@@ -182,13 +198,29 @@ class Import(NamedTuple):
         return step._replace(enabled=enabled, switches_on=switches_on, status=status)
 
 
+def _work_of(options: dict[str, Any]) -> str:
+    return keys.digest(opts.only(options, ("command", "user", "stdin")))
+
+
+def _with_edits_of(entry: Entry, step: Step) -> Step:
+    stored, mark = stored_options(entry.task, entry.row), mark_of(entry.task)
+    if mark and mark.digests:
+        imported = mark.digests
+    elif mark and step.source.is_crontab:
+        imported = kept_edits.likely_digests(stored, step.options)
+    else:
+        imported = kept_edits.digests(stored)  # Nothing tells which of its options are edits.
+    merge = kept_edits.merge(step.name, stored, imported, step.options)
+    return step._replace(options=merge.options, replaced_edits=merge.replaced)
+
+
 def _adopted(task: TaskSpec, mark: ImportMark) -> TaskSpec:
     """Marks an unchanged command as this file's, so that pruning its earlier file leaves it."""
     earlier = mark_of(task)
     if earlier is None:  # It was added by hand.
         return task
     host = earlier.host if earlier.placement == (earlier.host,) else mark.host
-    return marked(task, earlier._replace(source=mark.source, host=host))
+    return marked(task, mark._replace(name=earlier.name, host=host, placement=earlier.placement))
 
 
 def _placed_by_import(entry: Entry, owner: Owner) -> bool:

@@ -24,6 +24,7 @@ class ImportMark(NamedTuple):
     host: str | None  # For which it was imported. Fusee 0.1 recorded none.
     placement: Placement  # What the import gave it, where the file gave it none.
     digest: str  # Of the options that the file gave it.
+    digests: dict[str, str] | None  # Of each that the import gave it. Fusee 0.1 recorded none.
 
 
 def mark_of(task: TaskSpec) -> ImportMark | None:
@@ -31,7 +32,9 @@ def mark_of(task: TaskSpec) -> ImportMark | None:
     if not stored:
         return None
     if len(stored) < len(ImportMark._fields):
-        return ImportMark(stored[0], task.name, host=None, placement=(), digest=stored[-1])
+        return ImportMark(
+            stored[0], task.name, host=None, placement=(), digest=stored[-1], digests=None
+        )
     mark = ImportMark(*stored)
     return mark._replace(placement=tuple(mark.placement))
 

@@ -127,6 +127,14 @@ def import_(
             "Left alone, since they may have come from another host (`fusee remove` removes one):",
             outcome.spared,
         )
+        _section(
+            "The file has changed these too, and replaces what `fusee edit` gave them:",
+            [
+                f"{step.name}: {', '.join(step.replaced_edits)}"
+                for step in outcome.steps
+                if step.replaced_edits
+            ],
+        )
         _report_shared(outcome, owner)
         _summary(context, outcome, dry_run=dry_run)
         if not dry_run:

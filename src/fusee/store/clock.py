@@ -3,8 +3,13 @@
 A wait that was given as a duration remembers when it began. If that now lies in the future, the
 wait begins again from the present, and so lasts its own length at most. A time that somebody named,
 and a cron line's next time, stay as they are. Any node may do this, and more than once.
+
+As in cron, a step of over three hours is a correction: the clock was wrong, and so is all that was
+stored by it. A cron line then goes on from the present too.
 """
 
+from fusee.store import incidents
+from fusee.store.hosts import maintenance
 from fusee.store.jobs import control, rates
 from fusee.store.jobs.change import BATCH, Change, Event
 from fusee.store.schedules import schedule_rows
@@ -13,10 +18,13 @@ from fusee.store.todo import Todo, TodoKind
 from fusee.timing.moments import SECOND
 
 LEAST_STEP = 2 * SECOND  # a smaller one is waited out
+_CORRECTION = 3 * 3600 * SECOND
 
 
 def stepped_back(change: Change) -> None:
     change.db.execute("UPDATE fusee_app SET clock = ? WHERE app = ?", change.now, change.app)
+    maintenance.rewind(change, future=change.now + _CORRECTION)
+    incidents.rewind(change)
     change.todos += [Todo(TodoKind.REWIND_SCHEDULES), Todo(TodoKind.REWIND_JOBS)]
     change.note("", "clock", "the database's clock has stepped back; waits count from now")
 
@@ -35,16 +43,20 @@ def rewind_schedules(change: Change, todo: Todo) -> None:
     ahead = [row for row in rows if _latest_moment(row) > now + LEAST_STEP]
     for row in ahead:
         cursor = row.next_run
+        is_correction = _latest_moment(row) > now + _CORRECTION
         row.rewind(now)
+        if is_correction:
+            row.forget_future(now)
         if cursor and row.next_run and row.next_run < cursor:
             _note_repeats(change, row, cursor)
-    schedule_rows.save(change.db, ahead, ["next_run", "aimed", "backoff", "changed"])
+    columns = ["next_run", "aimed", "backoff", "changed", "last_success", "booted"]
+    schedule_rows.save(change.db, ahead, columns)
     if len(rows) == BATCH:
         change.todos.append(todo._replace(reached=rows[-1].id))
 
 
 def _latest_moment(row: ScheduleRow) -> int:
-    return max(row.aimed or 0, row.last_end or 0, row.changed if row.retired else 0)
+    return max(row.aimed or 0, row.last_end or 0, row.changed, row.booted or 0)
 
 
 def _note_repeats(change: Change, row: ScheduleRow, old_cursor: int) -> None:

@@ -76,6 +76,13 @@ def retract(change: Change, incident: Incident) -> None:
     change.db.execute(sql, change.app, incident.kind, incident.subject, incident.opened)
 
 
+def rewind(change: Change) -> None:
+    """After a step back of the clock, an incident is held open for an hour at most."""
+    for column in "seen", "closed":
+        sql = f"UPDATE fusee_incident SET {column} = ? WHERE app = ? AND {column} > ?"
+        change.db.execute(sql, change.now, change.app, change.now)
+
+
 def prune(change: Change) -> None:
     sql = "DELETE FROM fusee_incident WHERE app = ? AND closed > 0 AND closed < ?"
     change.db.execute(sql, change.app, change.now - CALM)

@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from fusee.admin.explain import health
+
 pytestmark = pytest.mark.databases("sqlite", "postgres", "mysql")
 
 
@@ -106,3 +108,30 @@ def test_one_step_back_after_another_does_not_lengthen_an_interval(project, cloc
         project.app.drain(schedules=True)
     next_run = project.app.schedules["tick"].next_run
     assert next_run == datetime(2035, 1, 1, 11, 50, tzinfo=UTC)
+
+
+def test_nothing_waits_for_a_clock_that_was_far_ahead(project, clock_of):
+    project.load("""
+        @app.schedule(cron="0 * * * *", overdue="2h")
+        def hourly():
+            note("hourly")
+
+        @app.schedule(cron="0 0 1 1 *", overdue="2h")
+        def yearly(): ...
+    """)
+    app, clock = project.app, clock_of(project)
+    clock.set("12:30")
+    app.drain(schedules=True)
+    clock.move(hours=24 * 800)
+    app.drain(schedules=True)
+    app.pause_all(until="10m")
+    clock.set("12:35")
+    app.drain(schedules=True)
+    before = len(project.notes("hourly"))
+    clock.set("13:00:01")
+    app.drain(schedules=True)
+    assert len(project.notes("hourly")) == before + 1
+    assert app.schedules["yearly"].next_run == datetime(2036, 1, 1, tzinfo=UTC)
+    clock.set("14:50")
+    app.drain(schedules=True)
+    assert "yearly is overdue" in str(health.check(app.store))

@@ -67,6 +67,19 @@ def close_expired(change: Change) -> None:
         change.signals = True
 
 
+def rewind(change: Change, future: int) -> None:
+    """A period that seems to have begun after `future` lasts its own length at most."""
+    db, app, now = change.db, change.app, change.now
+    db.execute(
+        "DELETE FROM fusee_maintenance WHERE app = ? AND began > ? AND closed = 1", app, future
+    )
+    for host, period in read(db, app, now).periods.items():
+        if period.began > future:
+            ends = OPEN_END if period.ends == OPEN_END else now + period.ends - period.began
+            _save(change, host.name, Period(now, ends))
+            change.signals = True
+
+
 def _save(change: Change, host: str, period: Period) -> None:
     row = (change.app, host, period.began, period.ends, 0)
     change.db.upsert("fusee_maintenance", ["app", "host", "began", "ends", "closed"], [row])

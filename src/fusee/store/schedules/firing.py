@@ -24,6 +24,7 @@ from fusee.timing.moments import SECOND
 BATCH = 1000
 _LOOP_CHECK = 5 * SECOND  # a loop at full strength looks again, in case a job was cancelled
 _UNREADABLE_CHECK = 10 * SECOND
+_CLOCK_JUMP = 600 * SECOND
 _MOST_RUNS = 2000
 _ENOUGH = 300  # unfinished jobs to see of one schedule: more than a loop has workers
 _IDLE = Busy()
@@ -44,6 +45,9 @@ def fire_due(change: Change, placement: int) -> None:
     )
     if not rows:
         return
+    # The clock may have jumped. This has its time noted, so that a node which starts after a crash
+    # can tell if it has been set back since.
+    change.signals |= change.now - (rows[0].next_run or 0) > _CLOCK_JUMP
     readable = [row for row in rows if _is_readable(change, row)]
     groups = _full_groups(change, readable)
     _fire_data(change, [row for row in readable if row.is_data], groups)

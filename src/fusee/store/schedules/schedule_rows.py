@@ -124,6 +124,14 @@ class ScheduleRow(Struct, array_like=True, gc=False):
             self.aim(now, after=now + max(0, min(cursor - self.aimed, rule.every // 2) - 1))
             self.next_run = min(cursor, self.next_run or cursor)
 
+    def forget_future(self, now: int) -> None:
+        """After a correction of the clock, no run and no `overdue` waits for the wrong time."""
+        if self.plan.rule and self.next_run and self.aimed and self.aimed > now:
+            self.aim(now)
+        self.changed = min(self.changed, now)
+        self.last_success = self.last_success and min(self.last_success, now)
+        self.booted = self.booted and min(self.booted, now)
+
 
 COLUMNS = ScheduleRow.__struct_fields__
 

@@ -228,6 +228,37 @@ def test_a_failing_companion_backs_off_and_a_healthy_one_ends_at_a_stop(local):
     assert node.log().count("again in 0.") == 2
 
 
+@posix
+@pytest.mark.parametrize("ending", ["by itself", "at a second request", "with the machine"])
+def test_a_stop_lets_a_job_finish_that_cannot_run_again(local, ending):
+    shop = local.load("""
+        import fusee.node.settings
+        fusee.node.settings.USUAL_SHUTDOWN_TIMEOUT = 0.01
+
+        WAIT = "touch started-$FUSEE_JOB_ID; until [ -e released-go ]; do sleep 0.02; done"
+        line = app.command("line", WAIT, at_most_once=True)
+        queued = app.command("queued", WAIT)
+        app.command("server", WAIT, reboot=True, at_most_once=True)
+    """)
+    line, queued, env = shop.line.enqueue(), shop.queued.enqueue(), {}
+    if ending == "with the machine":
+        (local.folder / "systemctl").write_text("#!/bin/sh\necho stopping")
+        (local.folder / "systemctl").chmod(0o755)
+        path = f"{local.folder}:{os.environ['PATH']}"
+        env = {"NOTIFY_SOCKET": str(local.folder / "notify"), "PATH": path}
+    node = local.start(env=env)
+    until(lambda: len(list(local.folder.glob("started-*"))) == 3)
+    node.signal("SIGTERM")
+    until(lambda: queued.state == "ready" and local.app.schedules["server"].status != "RUNNING")
+    if ending == "by itself":
+        node.logged(f"waiting for job {line.id} (line)")
+        local.release("go")
+    elif ending == "at a second request":
+        node.signal("SIGTERM")
+    assert node.wait() == 0
+    assert line.state == ("done" if ending == "by itself" else "failed")
+
+
 def test_stop_says_so_when_it_had_to_end_a_job(local, cli):
     shop, app = local.load(APP.format(version=1)), ("-A", local.file)
     cli(*app, "run", "--detach", "--shutdown-timeout", "200ms")

@@ -99,6 +99,9 @@ _PATH = ValueType(_path, str, "FILE")
 _COUNT = whole_number(0, 1 << 40)
 
 
+USUAL_SHUTDOWN_TIMEOUT = 25.0
+
+
 def _setting(
     value_type: ValueType,
     section: str,
@@ -161,8 +164,12 @@ class Settings:
         details="In Python it is `duration`.",
         flag_name="for",
     )
-    shutdown_timeout: float = _setting(
-        DURATION, GENERAL, help="How long a stop waits for running jobs.", default=25.0
+    shutdown_timeout: float | None = _setting(
+        DURATION,
+        GENERAL,
+        help="How long a stop waits for running jobs.",
+        details="See [stopping](operating.md#stopping).",
+        default_text="25s, and no limit for a job that cannot run again",
     )
     allow_stored_commands: bool = _setting(
         BOOLEAN,

@@ -2,13 +2,18 @@
 
 import time
 
+from fusee.errors import DatabaseError
+from fusee.model.declarations.tasks import job_rules
+from fusee.model.jobs.outcome import Claim
 from fusee.model.nodes.messages import Drain
 from fusee.model.text.cleaning import counted
 from fusee.node import journal
+from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.runners import Runners
 from fusee.node.keeper.client import KeeperClient
-from fusee.node.settings import Settings
+from fusee.node.settings import USUAL_SHUTDOWN_TIMEOUT, Settings
 from fusee.node.turns import Turns
+from fusee.system import sd_notify
 from fusee.timing.durations import format_duration
 
 # A stopping node waits this many seconds for the database to take its outcomes.
@@ -22,12 +27,20 @@ _SHUT_DOWN = "interrupted: its node was shut down"
 
 class Shutdown:
     def __init__(
-        self, keeper: KeeperClient, runners: Runners, turns: Turns, settings: Settings
+        self,
+        member: Membership,
+        keeper: KeeperClient,
+        runners: Runners,
+        turns: Turns,
+        settings: Settings,
     ) -> None:
+        self._member = member
         self._keeper = keeper
         self._runners = runners
         self._turns = turns
-        self._timeout = settings.shutdown_timeout
+        self._timeout = settings.shutdown_timeout or USUAL_SHUTDOWN_TIMEOUT
+        self._may_spare = settings.shutdown_timeout is None
+        self._has_interrupted_all = False
         self._ends_at = None if settings.duration is None else time.monotonic() + settings.duration
         self._claims_end: float | None = None
         self._requests_seen = 0
@@ -42,7 +55,7 @@ class Shutdown:
             self._escalate(now)
         if self._interrupt_at and now >= self._interrupt_at:
             self._interrupt_at = None
-            runners.interrupt(_SHUT_DOWN)
+            self._interrupt()
         if self._ends_at and now >= self._ends_at:
             self._wind_down(now, self._ends_at)
         if turns.claims:
@@ -72,10 +85,36 @@ class Shutdown:
         """The first request lets jobs finish, the next interrupts them, and any more kill them."""
         if self._requests_seen == 1:
             self._begin(now)
-        elif self._interrupt_at and self._interrupt_at > now:
-            self._interrupt_at = now
+        elif self._requests_seen == 2 and not self._has_interrupted_all:
+            self._interrupt_at, self._may_spare = now, False
         else:
             self._runners.interrupt(_SHUT_DOWN, at_once=True)
+
+    def _interrupt(self) -> None:
+        """A job that cannot run again would be lost, so by default it may finish, as in cron."""
+        spared = list(filter(self._would_be_lost, self._runners.held())) if self._may_spare else []
+        if spared and sd_notify.is_machine_going_down():
+            spared = []
+        self._runners.interrupt(_SHUT_DOWN, spared={claim.id for claim in spared})
+        self._has_interrupted_all = not spared
+        for claim in spared:
+            journal.say(
+                f"stopping: waiting for job {claim.id} ({claim.task}), which cannot run again; "
+                "signal again to end it now"
+            )
+
+    def _would_be_lost(self, claim: Claim) -> bool:
+        """Not so a loop, or a run at boot, which is often a server: neither may ever end."""
+        catalog = self._member.catalog
+        task = catalog.known.get(claim.task)
+        if not job_rules(task.options if task else {}, claim.options).at_most_once:
+            return False
+        try:
+            rules = self._member.database.read(lambda db: catalog.start_rules(db, claim.task))
+        except DatabaseError:
+            return True
+        plan = rules.plan if rules else None
+        return not (plan and (plan.loops or plan.options.get("reboot")))
 
     def _wind_down(self, now: float, ended_at: float) -> None:
         """The node's time is up, so it stops firing at once and claiming soon after."""

@@ -158,7 +158,7 @@ class Node:
         self._exchange = Exchange(
             member, pacing, keeper, self.code, self._runners, self._results, settings, monitor
         )
-        self._shutdown = Shutdown(keeper, self._runners, self._exchange.turns, settings)
+        self._shutdown = Shutdown(member, keeper, self._runners, self._exchange.turns, settings)
         keeper.attach(member.presence, settings.freeze_limit)
         self._wait_for(lambda: keeper.attached)
         return True

@@ -13,6 +13,19 @@ def is_supervised() -> bool:
     return bool(os.environ.get("NOTIFY_SOCKET"))
 
 
+def is_machine_going_down() -> bool:
+    """systemd stops a service in the same way for a reboot as for `systemctl stop`."""
+    if not is_supervised():
+        return False
+    import subprocess
+
+    try:
+        asked = subprocess.run(["systemctl", "is-system-running"], capture_output=True, timeout=2)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return asked.stdout.strip() == b"stopping"
+
+
 class Notifier:
     """It does nothing unless systemd started this process, and it never blocks."""
 

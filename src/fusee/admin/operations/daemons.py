@@ -18,7 +18,11 @@ def stop(state: State, timeout: float, *, now: bool = False) -> None:
     """A node ends its running jobs at the second request, so that one is sent only for `now`."""
     if state.phase != "stopping":
         _signal(state, "SIGTERM")
-    for _ in _polls(timeout, f"PID {state.pid} is still stopping"):
+    advice = (
+        "it exits once the jobs that its log names have finished, and `fusee daemon stop --now` "
+        "ends them"
+    )
+    for _ in _polls(timeout, f"PID {state.pid} is still stopping", advice):
         current = pidfile.read_state(state.file)
         if current and current.predecessor == state.process:  # A restart has crossed our request.
             state = current
@@ -87,11 +91,11 @@ def _signal(state: State, name: str) -> None:
         raise FuseeError(f"PID {state.pid} is another user's; run this as that user.") from None
 
 
-def _polls(timeout: float, what: str) -> Iterator[None]:
+def _polls(timeout: float, what: str, advice: str = "its log may say why") -> Iterator[None]:
     """Yields each time that the caller should look again, and raises once the time is up."""
     deadline = time.monotonic() + timeout
     yield
     while time.monotonic() < deadline:
         time.sleep(0.01)
         yield
-    raise FuseeError(f"{what} after {format_duration(timeout)}; its log may say why.")
+    raise FuseeError(f"{what} after {format_duration(timeout)}; {advice}.")

@@ -17,6 +17,8 @@ from fusee.system.services import Service, Setup
 
 # Seconds beyond the shutdown timeout, for the jobs' grace and the last write to the database.
 _STOP_MARGIN = 30
+# With no such timeout a node waits for the jobs that cannot run again, and one of them may hang.
+_LONGEST_STOP = 3600
 _KEPT_VARIABLES = ("PATH", "PYTHONPATH", "FUSEE_HOST", "FUSEE_LOCK_DIR", "FUSEE_SENDMAIL")
 
 
@@ -27,7 +29,7 @@ def service_of(
     name: str | None,
     user: str | None,
     options: Sequence[str],
-    shutdown_timeout: float,
+    shutdown_timeout: float | None,
 ) -> Service:
     """`options` are for `fusee run`. The app is loaded, so that a broken one is found now."""
     database = target.database()
@@ -72,7 +74,7 @@ def service_of(
         secrets=secrets,
         user=user,
         system=is_system,
-        stop_timeout=int(shutdown_timeout) + _STOP_MARGIN,
+        stop_timeout=int(shutdown_timeout) + _STOP_MARGIN if shutdown_timeout else _LONGEST_STOP,
     )
 
 

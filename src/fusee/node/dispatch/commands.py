@@ -1,6 +1,6 @@
 """Runs the jobs that are programs. The keeper starts them, and holds their pipes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from fusee.model.declarations.tasks import COMMAND, TaskSpec
 from fusee.model.jobs import outcome as kinds
@@ -216,10 +216,10 @@ class Commands:
         for process in self._processes.values():
             process.is_leaving = True
 
-    def interrupt(self, reason: str, at_once: bool) -> None:
+    def interrupt(self, reason: str, at_once: bool, spared: Set[int]) -> None:
         outcome = Outcome(kinds.INTERRUPTED, reason)
         for process in self._processes.values():
-            if process.busy or at_once:
+            if (process.busy or at_once) and spared.isdisjoint(process.claims):
                 grace = max(map(self._grace_of, process.claims.values()), default=0)
                 self._keeper.send(m.Terminate(process.serial, outcome, 0 if at_once else grace))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from fusee.model.declarations.tasks import WITHOUT_CODE, TaskSpec
 from fusee.model.jobs import outcome as kinds
@@ -331,12 +331,12 @@ class Pool:
         for worker in self.workers.values():
             worker.retire()
 
-    def interrupt(self, reason: str, at_once: bool) -> None:
+    def interrupt(self, reason: str, at_once: bool, spared: Set[int]) -> None:
         outcome = Outcome(kinds.INTERRUPTED, reason)
         running = {
             serial: worker.held()
             for serial, worker in self.workers.items()
-            if worker.busy or at_once
+            if (worker.busy or at_once) and spared.isdisjoint(claim.id for claim in worker.held())
         }
         for serial, claims in running.items():
             grace = max(map(self._grace_of, claims), default=0)

@@ -4,7 +4,7 @@ A runner reports to the node's `Results`. `pool.py` runs functions, and `command
 """
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from functools import lru_cache
 from typing import Protocol
 
@@ -95,8 +95,8 @@ class Runner(Protocol):
     def retire(self) -> None:
         """Each of its processes leaves once it has finished what it holds."""
 
-    def interrupt(self, reason: str, at_once: bool) -> None:
-        """Ends all its jobs, which will run again."""
+    def interrupt(self, reason: str, at_once: bool, spared: Set[int]) -> None:
+        """Ends its jobs, which will run again, but for the processes that hold one of `spared`."""
 
     def abandon(self) -> list[Claim]:
         """The keeper and all its children are dead. Returns the jobs that may have been running."""

@@ -1,6 +1,6 @@
 """All of a node's runners as one. Only here is it decided which of them gets a job."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from fusee.model.declarations.tasks import TaskSpec
 from fusee.model.jobs.lanes import Lane
@@ -139,9 +139,9 @@ class Runners:
         for runner in self._all:
             runner.retire()
 
-    def interrupt(self, reason: str, at_once: bool = False) -> None:
+    def interrupt(self, reason: str, at_once: bool = False, spared: Set[int] = frozenset()) -> None:
         for runner in self._all:
-            runner.interrupt(reason, at_once)
+            runner.interrupt(reason, at_once, spared)
 
     def abandon(self, cause: str) -> None:
         """The keeper is gone, and all its children have been killed."""

@@ -125,7 +125,9 @@ def status(context: Context, path: str | None, as_json: bool) -> int:
 def stop(context: Context, path: str | None, timeout: str, now: bool) -> None:
     """Stop the daemon, and wait until it has exited.
 
-    Running jobs get the --shutdown-timeout of `fusee run` (25s) to finish, and are then ended.
+    Running jobs get 25s to finish, and then go back to the queue. One that cannot run again, such
+    as a crontab's line, gets all the time that it needs. `fusee run --shutdown-timeout` sets one
+    limit for all.
     """
     wait = seconds(timeout, "--timeout")
     path, state = _find(context, path)

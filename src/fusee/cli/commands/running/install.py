@@ -10,7 +10,6 @@ from fusee.cli.commands.running.run import run
 from fusee.cli.context import Context, pass_context
 from fusee.errors import UsageError
 from fusee.model.text.addresses import without_password
-from fusee.node.settings import Settings
 from fusee.system import services
 from fusee.timing.durations import seconds
 
@@ -42,16 +41,14 @@ def install(
         raise UsageError(f"This machine has no {kind} services; add --print or --dir.")
     if user and not (only_print or folder):
         services.check_user(user)
-    shutdown_timeout = seconds(
-        given.get("shutdown_timeout") or Settings.shutdown_timeout, "the timeout"
-    )
+    timeout = given.get("shutdown_timeout")
     service = install.service_of(
         context.target,
         kind=kind,
         name=name,
         user=user,
         options=options,
-        shutdown_timeout=shutdown_timeout,
+        shutdown_timeout=seconds(timeout, "the timeout") if timeout else None,
     )
     if only_print:
         service = service._replace(

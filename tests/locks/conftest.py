@@ -85,9 +85,9 @@ def folder():
 @pytest.fixture
 def lock_file(folder):
     """Gives the path of a name's file."""
-    from fusee.locks.local.files.named import NamedFile
+    from fusee.locks.local.files.named import NamedFile, folders
 
-    return lambda name: Path(NamedFile(name).path)
+    return lambda name: Path(NamedFile(name, folders()[0]).path)
 
 
 @pytest.fixture

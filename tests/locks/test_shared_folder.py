@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -14,7 +15,7 @@ from support.tools import unavailable
 
 import fusee
 from fusee.locks.common.holder import LockError, LockHeld
-from fusee.locks.local.files import record
+from fusee.locks.local.files import named, record
 from fusee.locks.local.listing import held_locks
 from fusee.locks.local.machine_lock import lock
 
@@ -72,6 +73,49 @@ def test_crons_empty_environment_and_a_login_shell_share_the_default_folder(
         assert run.lock(name, "true", env={}, **second).returncode == 75
         holder.finish()
         assert run.lock(name, "true", env={}, **second).returncode == 0
+
+
+@pytest.fixture
+def red_hat(tmp_path, monkeypatch):
+    """/run/lock is root's alone. It gives a function that chooses the folder for /var/tmp."""
+    from fusee.system.posix import lockfolder as posix_folders
+
+    monkeypatch.delenv("FUSEE_LOCK_DIR")
+    for name, mode in ("lock", 0o755), ("shm", 0o1777), ("tmp", 0o1777), ("private", 0o1777):
+        (tmp_path / name).mkdir()
+        (tmp_path / name).chmod(mode)
+    monkeypatch.setattr(posix_folders, "_LOCK_FOLDERS", [str(tmp_path / "lock")])
+    monkeypatch.setattr(posix_folders, "_SHARED_MEMORY", str(tmp_path / "shm"))
+
+    def see(name):
+        monkeypatch.setattr(posix_folders, "_TEMPORARY", str(tmp_path / name))
+        named._folders.cache_clear()
+
+    yield see
+    named._folders.cache_clear()
+
+
+def test_a_service_with_its_own_var_tmp_is_excluded_too(red_hat, tmp_path):
+    red_hat("tmp")
+    with ThreadPoolExecutor() as threads, lock("x"):
+        red_hat("private")
+        with pytest.raises(LockHeld) as refused:
+            lock("x").acquire()
+        assert refused.value.holder.pid == os.getpid()
+        assert [held.name for held in held_locks()] == ["x"]
+        waiter = threads.submit(lock("x", wait=True).acquire)
+    waiter.result().release()
+    assert not list(tmp_path.glob("*/fusee-*"))
+
+
+def test_a_program_that_knows_only_var_tmp_excludes_and_is_excluded(red_hat, run, tmp_path):
+    red_hat("tmp")
+    older = os.environ | {"FUSEE_LOCK_DIR": str(tmp_path / "tmp")}
+    with lock("x"):
+        assert run.lock("x", "true", env=older).returncode == 75
+    holder = run.holder("x", env=older)
+    with pytest.raises(LockHeld, match=f"PID {holder.pid} "):
+        lock("x").acquire()
 
 
 def test_a_user_cannot_replace_root(run, open_folder):

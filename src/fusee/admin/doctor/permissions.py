@@ -45,7 +45,7 @@ def check_database_files(subject: Subject) -> Iterator[Finding]:
 
 
 def check_lock_folder(subject: Subject) -> Iterator[Finding]:
-    folder = named.folder()
+    folder = named.folders()[0]
     existing = _nearest_existing(folder)
     advice = "Set FUSEE_LOCK_DIR to a local folder that all users of a lock can write to."
     if not (os.path.isdir(existing) and os.access(existing, _USE_FOLDER)):

@@ -11,7 +11,10 @@ from fusee.locks.local.files import owners
 from fusee.locks.local.files.named import NamedFile
 from fusee.locks.local.files.open_file import OpenLockFile, held_by_this_thread
 from fusee.locks.local.files.paths import PathFile
+from fusee.locks.local.files.two_folders import TwoFiles
 from fusee.system.files import lockfolder
+
+Target = NamedFile | PathFile | TwoFiles
 
 _CANNOT_END = "it cannot be replaced: only its own user or root can, from another process"
 _LAST_TRIES = 3
@@ -20,7 +23,7 @@ _LAST_TRIES = 3
 class Acquisition:
     """It is made only after a first try has failed, which keeps a free lock cheap."""
 
-    def __init__(self, target: NamedFile | PathFile, events: Events, deadline: float) -> None:
+    def __init__(self, target: Target, events: Events, deadline: float) -> None:
         self._target = target
         self._events = events
         self._deadline = deadline

@@ -1,5 +1,6 @@
 """Lists the locks that are held now. It takes none, so it never makes a run give up."""
 
+import contextlib
 import os
 
 from fusee.locks.common.holder import Holder, LockError
@@ -23,7 +24,16 @@ class HeldLock(Holder):
 
 def held_locks() -> list[HeldLock]:
     """Named locks, and path locks under `fusee lock`, in order of name."""
-    folder = named.folder()
+    first, *others = named.folders()
+    found = _held_in(first)
+    for folder in others:
+        names = {held.name for held in found}
+        with contextlib.suppress(LockError):  # Locks do without that folder too.
+            found += [held for held in _held_in(folder) if held.name not in names]
+    return sorted(found, key=lambda held: held.name)
+
+
+def _held_in(folder: str) -> list[HeldLock]:
     try:
         entries = [entry for entry in os.scandir(folder) if entry.name.startswith(named.PREFIX)]
     except FileNotFoundError:
@@ -39,7 +49,7 @@ def held_locks() -> list[HeldLock]:
             continue
         if holder := describe(entry.path, record):
             found.append(HeldLock(record.name, holder))
-    return sorted(found, key=lambda held: held.name)
+    return found
 
 
 def _inode(path: str) -> int | None:

@@ -12,12 +12,12 @@ from fusee.errors import UsageError
 from fusee.locks.common.events import Events
 from fusee.locks.common.holder import Holder, LockHeld, title
 from fusee.locks.common.waiting import GRACE, patience
-from fusee.locks.local.files.named import NamedFile
+from fusee.locks.local.files.named import NamedFile, folders
 from fusee.locks.local.files.open_file import OpenLockFile
 from fusee.locks.local.files.paths import PathFile
 
 if TYPE_CHECKING:
-    from fusee.locks.local.acquisition import Acquisition
+    from fusee.locks.local.acquisition import Acquisition, Target
     from fusee.timing.durations import Duration
 
 # The bound is not quoted, since compiling a quoted type adds a millisecond to the start.
@@ -57,7 +57,7 @@ class lock:
         self._wait = 0.0 if wait == 0 else patience(wait)
         self._replace = replace
         self._shared = shared
-        self._held: list[tuple[NamedFile | PathFile, OpenLockFile]] = []
+        self._held: list[tuple[Target, OpenLockFile]] = []
 
     def acquire(self, *, until: float | None = None) -> Self:
         """Takes the lock or raises `LockHeld`. `until`, a monotonic time, overrides `wait`."""
@@ -126,18 +126,25 @@ class lock:
 
         return cast(Function, with_lock(self, function))
 
-    def _target(self) -> NamedFile | PathFile:
-        if isinstance(self.name, str):
-            return NamedFile(self.name, shared=self._shared, command=self.command)
-        return PathFile(os.fspath(self.name), shared=self._shared, command=self.command)
+    def _target(self) -> Target:
+        if not isinstance(self.name, str):
+            return PathFile(os.fspath(self.name), shared=self._shared, command=self.command)
+        places = folders()
+        first = NamedFile(self.name, places[0], shared=self._shared, command=self.command)
+        if len(places) == 1:
+            return first
+        from fusee.locks.local.files.two_folders import TwoFiles
 
-    def _acquisition(self, target: NamedFile | PathFile, until: float | None) -> Acquisition:
+        second = NamedFile(self.name, places[1], shared=self._shared, command=self.command)
+        return TwoFiles(first, second)
+
+    def _acquisition(self, target: Target, until: float | None) -> Acquisition:
         from fusee.locks.local.acquisition import Acquisition
 
         deadline = time.monotonic() + self._wait if until is None else until
         return Acquisition(target, self.events, deadline)
 
-    def _keep(self, target: NamedFile | PathFile, file: OpenLockFile, *, replaced: bool) -> Self:
+    def _keep(self, target: Target, file: OpenLockFile, *, replaced: bool) -> Self:
         self._held.append((target, file))
         self.previous = file.previous
         if file.previous and not replaced:

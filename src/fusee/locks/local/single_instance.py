@@ -12,7 +12,7 @@ from fusee.errors import UsageError
 from fusee.locks.common.events import Events, print_error
 from fusee.locks.common.holder import EXIT_HELD, Holder, LockHeld
 from fusee.locks.common.waiting import patience
-from fusee.locks.local.files.named import NamedFile
+from fusee.locks.local.files import named
 from fusee.locks.local.machine_lock import lock
 
 if TYPE_CHECKING:
@@ -76,8 +76,8 @@ class _LockUntilExit(lock):
         Other exit handlers may still have work to do, such as waiting for children.
         """
         for target, file in self._held:
-            if not file.is_closed and isinstance(target, NamedFile):
-                target.mark_released(file)
+            if not file.is_closed:
+                named.mark_released(file)
                 self.events.released(target.name)
 
 

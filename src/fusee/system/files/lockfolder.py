@@ -10,7 +10,7 @@ else:
     from fusee.system.posix import lockfolder as _platform
 
 WAIT_IS_INTERRUPTIBLE = _platform.WAIT_IS_INTERRUPTIBLE
-default_folder = _platform.default_folder
+default_folders = _platform.default_folders
 read = _platform.read
 write = _platform.write
 remove_held = _platform.remove_held

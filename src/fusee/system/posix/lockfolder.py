@@ -9,20 +9,28 @@ assert sys.platform != "win32"
 
 EVERYONE = 0o666
 _READ_SIZE = 16384
+_LOCK_FOLDERS = ("/run/lock", "/run/lock/fusee")
+_TEMPORARY, _SHARED_MEMORY = "/var/tmp", "/dev/shm"
 SAFE_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # A planted FIFO must not block us.
 WAIT_IS_INTERRUPTIBLE = True
 write = os.pwrite
 
 
-def default_folder() -> str:
+def default_folders() -> tuple[str, ...]:
     """The choice depends on permissions alone, so that every user and environment agrees.
 
     Fusee makes no subfolder: its first user would own it, and could remove anyone's lock.
     """
-    for folder in "/run/lock", "/run/lock/fusee":
-        if os.path.isdir(folder) and os.stat(folder).st_mode & stat.S_IWOTH:
-            return folder
-    return "/var/tmp"
+    for folder in _LOCK_FOLDERS:
+        if _is_open_to_all(folder):
+            return (folder,)
+    # Neither of these will do alone. systemd's PrivateTmp gives a service its own /var/tmp, and its
+    # RemoveIPC empties /dev/shm of a user's files when that user logs out.
+    return (_TEMPORARY, _SHARED_MEMORY) if _is_open_to_all(_SHARED_MEMORY) else (_TEMPORARY,)
+
+
+def _is_open_to_all(folder: str) -> bool:
+    return os.path.isdir(folder) and bool(os.stat(folder).st_mode & stat.S_IWOTH)
 
 
 def read(fd: int) -> bytes:

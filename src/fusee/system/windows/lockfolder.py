@@ -13,8 +13,8 @@ SAFE_FLAGS = os.O_BINARY
 WAIT_IS_INTERRUPTIBLE = False  # Ctrl-C does not end a blocking LockFileEx.
 
 
-def default_folder() -> str:
-    return os.path.join(os.environ.get("PROGRAMDATA", r"C:\ProgramData"), "fusee", "locks")
+def default_folders() -> tuple[str, ...]:
+    return (os.path.join(os.environ.get("PROGRAMDATA", r"C:\ProgramData"), "fusee", "locks"),)
 
 
 def read(fd: int) -> bytes:

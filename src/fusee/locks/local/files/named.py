@@ -22,18 +22,19 @@ PREFIX = "fusee-"
 SUFFIX = ".lock"
 
 
-def folder() -> str:
-    return _folder(os.environ.get("FUSEE_LOCK_DIR"))
+def folders() -> tuple[str, ...]:
+    """One, or two that are both used."""
+    return _folders(os.environ.get("FUSEE_LOCK_DIR"))
 
 
 @lru_cache(maxsize=4)
-def _folder(setting: str | None) -> str:
+def _folders(setting: str | None) -> tuple[str, ...]:
     if setting and not os.path.isabs(setting):
         raise LockError(
             f"FUSEE_LOCK_DIR is {setting!r}, which is another folder for each current directory. "
             "Give an absolute path."
         )
-    return setting or lockfolder.default_folder()
+    return (setting,) if setting else lockfolder.default_folders()
 
 
 class NamedFile:
@@ -44,13 +45,14 @@ class NamedFile:
     def __init__(
         self,
         name: str,
+        folder: str,
         *,
         shared: bool = False,
         command: str | None = None,
         namespace: bytes = b"",
     ) -> None:
         digest = blake2b(namespace + record.encode(name), digest_size=16).hexdigest()
-        self.path = f"{folder()}{os.sep}{PREFIX}{digest}{SUFFIX}"
+        self.path = f"{folder}{os.sep}{PREFIX}{digest}{SUFFIX}"
         self.name = name
         self.shared = shared
         self._command = command
@@ -102,11 +104,13 @@ class NamedFile:
         else:
             _remove(file)
 
-    def mark_released(self, file: OpenLockFile) -> None:
-        _write(file, record.RELEASED)
-
     def record(self) -> record.Record | None:
         return read_record(self.path)
+
+
+def mark_released(file: OpenLockFile) -> None:
+    for one in filter(None, (file, file.sidecar)):
+        _write(one, record.RELEASED)
 
 
 def read_record(path: str) -> record.Record | None:

@@ -22,7 +22,7 @@ class OpenLockFile:
         self.path = path
         self.thread = get_ident()
         self.previous: Holder | None = None  # The holder before us, if it died abruptly.
-        self.sidecar: OpenLockFile | None = None  # Only a path lock has one; see `PathFile`.
+        self.sidecar: OpenLockFile | None = None  # See `PathFile` and `TwoFiles`.
         _open_files.add(self)
 
     @property

@@ -6,7 +6,7 @@ import errno
 import os
 
 from fusee.locks.common.holder import LockError, title
-from fusee.locks.local.files.named import NamedFile
+from fusee.locks.local.files.named import NamedFile, folders
 from fusee.locks.local.files.open_file import OpenLockFile
 from fusee.locks.local.files.record import Record
 from fusee.system.files import lockfolder
@@ -90,6 +90,7 @@ class PathFile:
     def _sidecar(self) -> NamedFile:
         return NamedFile(
             os.path.realpath(self.path),
+            folders()[0],
             shared=self.shared,
             command=self._command,
             namespace=_SIDECAR_NAMESPACE,

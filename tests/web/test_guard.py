@@ -16,6 +16,7 @@ from support.waiting import until
 import fusee
 from fusee.admin.listings import changes, resources
 from fusee.admin.operations import switches
+from fusee.cli.main import main
 from fusee.web import address, dashboard, routing, server
 from fusee.web.security import access
 
@@ -188,6 +189,17 @@ def test_an_address_with_no_host_is_loopback():
     assert address.parse("[::1]:80").url() == "http://[::1]:80/"
     with pytest.raises(fusee.UsageError, match="65535"):
         address.parse("70000")
+
+
+def test_a_receipt_outlasts_a_restart_of_a_server_that_made_its_own_token(app, local, serve):
+    env = {"FUSEE_WEB_TOKEN": "", "FUSEE_WEB_ENQUEUE_TOKEN": "enqueuer"}
+    assert main(["-A", str(local.file), "add", "greet", "--manual", "--", "echo"]) == 0
+    headers = {"authorization": "Bearer enqueuer"}
+    with httpx.Client(trust_env=False, timeout=60, headers=headers) as client:
+        before = serve(local, env=env).partition("/?")[0]
+        url = client.post(f"{before}/api/jobs", json={"task": "greet"}).json()["url"]
+        after = serve(local, env=env).partition("/?")[0]
+        assert client.get(after + url).json()["state"] == "ready"
 
 
 def test_the_command_prints_a_link_that_works(app, local, serve):

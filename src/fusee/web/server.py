@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import socket
 import sys
 from collections.abc import Mapping
@@ -18,6 +17,7 @@ from fusee.system.processes import identity
 from fusee.web import routing
 from fusee.web.address import Address
 from fusee.web.html import rendering
+from fusee.web.security import own_token
 from fusee.web.security.access import ADMIN, VARIABLES, Access, from_environment
 from fusee.web.site import Site
 
@@ -57,7 +57,7 @@ def serve(
     prefix = f"/{prefix.strip('/')}".rstrip("/")
     if not re.fullmatch(r"(/[A-Za-z0-9_~-][A-Za-z0-9_.~-]*)*", prefix):
         raise UsageError(f"The prefix is {prefix!r}; give a plain path such as /jobs.")
-    generated = None if from_environment(ADMIN) else secrets.token_urlsafe(24)
+    generated = None if from_environment(ADMIN) else own_token.read_or_make(database)
     own = [] if address.is_loopback else [socket.gethostname()]
     access = Access({ADMIN: generated}, [address.host, *own, *hosts])
     for role, token in access.tokens.items():

@@ -23,7 +23,7 @@ def note(*words):
         file.write(json.dumps([words, os.getpid(), time.time()]) + "\n")
 
 
-def run(args, attempt):
+def run(args, attempt, job=None):
     if attempt > args.get("attempts", attempt):
         args = {"note": args.get("note")}
     if args.get("note"):
@@ -42,9 +42,14 @@ def run(args, attempt):
     if "raw" in args:
         write(TOKEN + b" " + args["raw"].encode("latin-1") * args.get("times", 1) + b"\n")
     elif "die" not in args:
-        write(line(args.get("reply", {"result": os.getpid()})))
+        reply = args.get("reply", {"result": os.getpid()})
+        write(line({"id": job, **reply} if args.get("names_it") else reply))
     if "then" in args:
         time.sleep(args.get("pause", 0))
+        if sys.platform == "linux":  # It then has the next job before the keeper wakes up.
+            os.sched_setaffinity(os.getppid(), own_core := {min(os.sched_getaffinity(0))})
+            os.sched_setaffinity(0, own_core)
+            os.sched_setscheduler(os.getppid(), os.SCHED_BATCH, os.sched_param(0))
         write(line(args["then"]))
     if "die" in args or "exit" in args:
         sys.exit(args.get("die", args.get("exit")))
@@ -55,5 +60,5 @@ if "--once" in sys.argv:
 else:
     for text in sys.stdin.buffer:
         job = json.loads(text)
-        run(job["args"], job["attempt"])
+        run(job["args"], job["attempt"], job["id"])
     note("end of input")

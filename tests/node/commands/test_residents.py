@@ -111,14 +111,22 @@ def test_a_process_that_misbehaves_fails_at_most_the_job_in_hand(local, declare)
 def test_a_second_reply_is_not_taken_for_that_of_the_next_job(local, declare):
     shop = declare(local)
     jobs = shop.work.enqueue_many([{}] * 5)
-    twice = shop.work.enqueue(reply={"error": "failed"}, then={"result": "stray"}, pause=0.3)
-    jobs += shop.work.enqueue_many([{}] * 5)
     jobs.append(shop.work.enqueue(then={"result": "stray"}, pause=0.3))
+    jobs += shop.work.enqueue_many([{}] * 5)
+    twice = shop.work.enqueue(reply={"error": "failed"}, then={"result": "stray"}, pause=0.3)
     jobs += shop.work.enqueue_many([{}] * 5)
     node = local.drain(workers=1)
     assert failure(twice) == "failed"
     assert all(isinstance(job.result(0), int) and job.attempts == 1 for job in jobs)
     assert "replacing a process of work: it replied again" in node.log()
+
+
+def test_a_process_that_names_its_jobs_cannot_finish_one_without_its_id(local, declare):
+    shop = declare(local)
+    shop.work.enqueue(names_it=True)
+    job = shop.work.enqueue(first=[{"result": "late, and for the job before"}], hold="for ever")
+    local.drain(workers=1)
+    assert "without an id" in failure(job)
 
 
 def test_a_command_that_dies_at_its_start_is_started_ever_more_slowly(local, declare):

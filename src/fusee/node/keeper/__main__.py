@@ -56,8 +56,6 @@ class Keeper:
                     self._workers.load(order)
                 case m.Adopt():
                     self._workers.adopt()
-                    if self._runs:
-                        self._runs.note_reload()
                 case m.Discard():
                     self._workers.discard()
                 case m.Attach():

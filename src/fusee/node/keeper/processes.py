@@ -23,7 +23,6 @@ class Surroundings(NamedTuple):
     children: Children
     notify: Callable[[Notice], None]
     read_output: Callable[["CommandProcess"], None]  # passes on all that it has printed by now
-    replied_twice: set[str]  # the commands that were caught at it since the last reload
 
 
 class CommandProcess:

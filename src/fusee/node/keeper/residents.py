@@ -3,11 +3,10 @@
 The keeper does for it what a Python worker does for itself. Since the keeper alone knows which job
 the process has, it also hands back the jobs that wait behind a slow one, and there is no race.
 
-A reply need not name its job, so one reply too many could be taken for the next job's. Two things
-catch that. A reply cannot be for a job whose line still lies in the pipe. And where the mistake is
-likely, only the line's first byte is written until the process has come back to read it, which
-shows that it has said all that it had to say. That costs a millisecond, so it is done for a new
-process, after a failure, and for a command that has been caught before.
+A reply need not name its job, so one reply too many could be taken for the next job's. But a reply
+cannot be for a job whose line still lies in the pipe. So only the line's first byte is written
+until the process has come back to read it, which shows that it has said all that it had to say.
+That costs a millisecond. A process that names its jobs is spared it, and must then always do so.
 """
 
 import contextlib
@@ -58,7 +57,7 @@ class Resident(CommandProcess):
         self._last_write = 0
         self._started = 0  # when the job in hand did
         self._started_on_job_clock = 0.0
-        self._is_in_step = False  # the next job needs no proof that the process is reading
+        self._names_its_jobs = False
         self._between_jobs: Output | None = None  # it goes to the next job
         self._own: list[Process] | None = None  # the processes that it consists of
         self._pid_at_last_search = 0
@@ -101,13 +100,15 @@ class Resident(CommandProcess):
             self._rules_are_for = claim.options
             self._rules = job_rules(self._order.options, claim.options)
         line = replies.job_line(claim)
-        self._awaits_first_byte = not self._is_in_step
+        self._awaits_first_byte = not self._names_its_jobs
         written = self.input.write(line[:1] if self._awaits_first_byte else line)
         self._unwritten = line[written:]
         self._started = self._last_write = now
         self._started_on_job_clock = now - self._keeper.children.ledger.keeper[ledger.FROZEN]
         self._begin(claim)
-        if self._between_jobs and self.attempt:
+        assert self.attempt is not None
+        self.attempt.must_name_its_job = self._names_its_jobs
+        if self._between_jobs:
             self.attempt.add_output(self._between_jobs.kept())
             self._between_jobs = None
 
@@ -210,7 +211,6 @@ class Resident(CommandProcess):
             if reply.outcome() is None and reply.enqueue is None:
                 return
         cause = REPLIED_TWICE if self._jobs_served else "it replied before it had read a job"
-        self._keeper.replied_twice.add(self._order.claim.task)
         self._leave(cause)
         self._end(commands.broke_protocol(cause))
         self._flush()
@@ -227,11 +227,7 @@ class Resident(CommandProcess):
             report.news.append(news)
         self.attempt = None
         self.child.slot[ledger.JOB] = self.child.slot[ledger.DEADLINE] = 0
-        self._is_in_step = attempt.names_its_job or (
-            outcome.kind in (kinds.DONE, kinds.AGAIN)
-            and self._jobs_served > 0
-            and claim.task not in self._keeper.replied_twice
-        )
+        self._names_its_jobs = attempt.names_its_job
         self._jobs_served += 1
         if self._jobs_served == self._order.limits.jobs:
             self._leave(f"it has run {self._jobs_served:,} jobs")

@@ -34,7 +34,7 @@ class Runs:
         self._poller = poller
         self._children = children
         self._notify = notify
-        self._surroundings = Surroundings(children, notify, self._read_all, set())
+        self._surroundings = Surroundings(children, notify, self._read_all)
         self._processes: dict[int, CommandProcess] = {}
         self._residents: dict[int, Resident] = {}
         self._streams: dict[int, list[_Stream]] = {}
@@ -114,9 +114,6 @@ class Runs:
     def order(self, order: ResidentSlice | Dismiss) -> None:
         """It waits for `serve_residents`, so that no job is handed out while the node is frozen."""
         self._orders.append(order)
-
-    def note_reload(self) -> None:
-        self._surroundings.replied_twice.clear()
 
     def withdraw(self, serial: int, job: int) -> None:
         if resident := self._residents.get(serial):

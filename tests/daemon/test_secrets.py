@@ -1,6 +1,7 @@
 """The secrets of env files, from the file to the job and back."""
 
 import contextlib
+import json
 import os
 import re
 import sqlite3
@@ -9,6 +10,8 @@ import sys
 import pytest
 from support import manual
 from support.waiting import until
+
+from fusee.cli.main import main
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="runs sh")
 TOML = """
@@ -50,6 +53,42 @@ def function():
 def threaded():
     subprocess.run(IN_PIECES, shell=True)
 """
+
+
+PASSING_ON = """
+@app.task(name="take")
+def take(*args, **named):
+    note("took", args, named)
+
+@app.task
+def function():
+    take.enqueue(7, os.environ["SHOP_TOKEN"])
+    return {"link": f"/?t={os.environ['SHOP_TOKEN']}", "size": 3}
+
+further = {"task": "take", "args": {"to": {"link": "%s"}, "size": 5}}
+reply = json.dumps({"result": ["%s", 4], "enqueue": further})
+text = f"printf '%s {reply}' $FUSEE_REPLY $OWN_TOKEN $OWN_TOKEN; echo"
+command = app.command("command", text, env_file=os.path.join(HERE, "own.env"))
+"""
+
+
+def test_a_secret_that_a_job_returns_or_enqueues_arrives_and_is_not_shown(local, capsys):
+    (local.folder / "app.env").write_text("SHOP_TOKEN=of-the-app")
+    (local.folder / "own.env").write_text("OWN_TOKEN=of-the-command")
+    shop = local.load(PASSING_ON)
+    function, command = shop.function.enqueue(), shop.command.enqueue()
+    local.write(PASSING_ON, env_file="app.env")  # Only the node knows it.
+    local.drain()
+    assert function.result(0) == {"link": "/?t=of-the-app", "size": 3}
+    assert command.result(0) == ["of-the-command", 4]
+    assert all("of-the-" in str(note.words) for note in local.wait("took", count=2))
+    assert main(["--db", local.database, "jobs", "--json"]) == 0
+    jobs = json.loads(capsys.readouterr().out)
+    assert [job["result"] for job in jobs[2:]] == [["***", 4], {"link": "/?t=***", "size": 3}]
+    assert sorted((job["args"] for job in jobs[:2]), key=str) == [
+        [7, "***"],
+        {"to": {"link": "***"}, "size": 5},
+    ]
 
 
 def test_jobs_get_the_secrets_and_nothing_that_is_kept_or_sent_has_them(cli, web, tmp_path):

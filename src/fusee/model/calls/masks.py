@@ -7,16 +7,21 @@ another program may have stored text that is no JSON at all.
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from fusee.errors import UsageError
+from fusee.model import options as opts
 from fusee.model.declarations.tasks import Parameter, Passing, TaskSpec, job_options
 from fusee.model.environment import secrets
 from fusee.model.jobs.outcome import Claim
 from fusee.model.text.variables import HIDDEN, MAY_NAME_A_SECRET, looks_secret
 
 SECRET_RESULT = "$secret"  # A result whose type holds a secret is stored under this key.
+# A result that repeats a secret of the environment has a masked copy under this key too.
+SHOWN_RESULT = "$shown"
+_BEFORE_COPY = f'{{"{SECRET_RESULT}":"{HIDDEN}","{SHOWN_RESULT}":'
 _STAR = "*"  # The key of the positional arguments.
 _STRING = r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)'  # The last one may have been cut.
 _TOKEN = re.compile(rf'(?P<key>{_STRING})\s*+:|{_STRING}|[\[\]{{}},]|[^\s"\[\]{{}},]+', re.DOTALL)
@@ -40,7 +45,7 @@ class Mask(NamedTuple):
         return [*sorted(self.names), *sorted(self.positions)]
 
     def covers(self, name: str) -> bool:
-        return name in self.names or looks_secret(name)
+        return name.rpartition(".")[2] in self.names or looks_secret(name)
 
     def hide(self, args: str) -> str:
         """The arguments' JSON, with `"***"` in place of each secret."""
@@ -51,7 +56,8 @@ class Mask(NamedTuple):
         if not self.names and SECRET_RESULT not in result:
             return result
         names = self.names | {SECRET_RESULT}
-        return _replaced(result, _spans(result, names.__contains__, frozenset()))
+        hidden = _replaced(result, _spans(result, names.__contains__, frozenset()))
+        return hidden[len(_BEFORE_COPY) : -1] if hidden.startswith(_BEFORE_COPY) else hidden
 
     def values(self, args: str) -> list[str]:
         """Each secret as an error or an output might spell it, the longest first."""
@@ -84,6 +90,47 @@ def secrets_of(claim: Claim) -> list[str]:
         for job in claim.with_followers()
         for value in mask_of(None, job.options).values(job.args or "")
     ] + secrets.of_process
+
+
+def with_masked_copy(result: str, values: Collection[str]) -> str:
+    """Whoever shows a result does not know the secrets of the environment that it came from."""
+    if not any(value in result for value in values) or result.startswith(f'{{"{SECRET_RESULT}"'):
+        return result
+
+    def masked(token: re.Match[str]) -> str:
+        if not token[0].startswith('"'):
+            return f'"{HIDDEN}"' if token[0] in values else token[0]
+        text = secrets.hide(_unquoted(token["key"] or token[0]), values)
+        return json.dumps(text, ensure_ascii=not text.isprintable()) + (":" if token["key"] else "")
+
+    return f'{{"{SECRET_RESULT}":{result},"{SHOWN_RESULT}":{_TOKEN.sub(masked, result)}}}'
+
+
+def secret_option_for(payloads: Iterable[str], values: Collection[str]) -> list[str | int]:
+    """The names and positions of the arguments that have one of these secrets in them."""
+    found: dict[str | int, None] = {}
+
+    def search(data: object, holder: str | int | None) -> None:
+        if isinstance(data, dict):
+            for key, value in data.items():
+                search(value, key if _can_be_named(key) else holder)
+        elif isinstance(data, list):
+            for position, value in enumerate(data):
+                search(value, position if holder is None else holder)
+        elif holder is not None and secrets.hide_in_data(data, values) != data:
+            found[holder] = None
+
+    for args in payloads:
+        if any(value in args for value in values):
+            search(json.loads(args), None)
+    return list(found)
+
+
+def _can_be_named(key: str) -> bool:
+    try:
+        return opts.check_name(key, "A key") != _STAR
+    except UsageError:
+        return False
 
 
 def mask_for(task: TaskSpec | None, further: str | Iterable[str | int]) -> Mask:

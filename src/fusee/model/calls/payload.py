@@ -12,13 +12,15 @@ import msgspec
 
 from fusee.errors import ArgumentError
 from fusee.model import limits
-from fusee.model.calls.masks import SECRET_RESULT
+from fusee.model.calls.masks import SECRET_RESULT, SHOWN_RESULT, with_masked_copy
 from fusee.model.calls.pydantic_types import uses_pydantic
+from fusee.model.environment import secrets
 
 STAR = "*"  # In an object of keyword arguments, this key holds the positional ones.
 RESULT = "The result"
 _WRAPPERS = (
     [SECRET_RESULT],
+    [SECRET_RESULT, SHOWN_RESULT],
     ["$value", "$unset"],
     ["$value", "$class"],
     ["$value", "$unset", "$class"],
@@ -108,6 +110,11 @@ def encode(value: object, what: str) -> str:
 
 
 def encode_result(value: object, reader: Decoder | None = None) -> str:
+    text = _encode_result(value, reader)
+    return with_masked_copy(text, secrets.of_process) if secrets.of_process else text
+
+
+def _encode_result(value: object, reader: Decoder | None) -> str:
     """Also refuses a NaN or an infinity, which msgspec would silently write as null.
 
     Arguments need no such check, since `Signature` reads them back and compares them.

@@ -65,8 +65,8 @@ class Codec:
 
     def decode(self, text: str | bytes | msgspec.Raw) -> Any:
         data = text.encode() if isinstance(text, str) else bytes(text)
-        if self.has_secrets and data.startswith(_SECRET):
-            data = data[len(_SECRET) : -1]
+        if data.startswith(_SECRET):
+            data = bytes(msgspec.json.decode(data, type=dict[str, msgspec.Raw])[SECRET_RESULT])
         try:
             if data.startswith(_WRAPPED):
                 return self._restore(_unwrap(data))

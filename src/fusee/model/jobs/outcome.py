@@ -118,6 +118,9 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     failed_step: int | None = None  # The failure of the step with this key was not caught.
     further: list[FurtherJob] | None = None  # They are stored together with this success.
     poll_rows: list[PollRow] | None = None  # A command's poll has found these.
+    secret: list[str | int] | None = (
+        None  # Those jobs have the command's secrets in these arguments.
+    )
     outlasts_stop: bool = False  # A pipeline that was told to end goes on to its `always`.
     items: "list[Outcome] | None" = None  # The jobs of a batch have each ended in their own way.
 

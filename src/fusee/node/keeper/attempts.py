@@ -31,6 +31,7 @@ class CommandAttempt:
     replied: Outcome | None = None  # what its last reply said, or why a reply was refused
     is_out_of_step = False  # it has sent a reply that cannot be followed
     names_its_job = False  # its last reply had the job's id
+    must_name_its_job = False  # a reply without an id may be a late one for the job before
     _is_idle = False
     _further: list[FurtherJob] | None = None
     _further_size = 0
@@ -86,6 +87,8 @@ class CommandAttempt:
         if reply.id is not None and reply.id != self.claim.id:
             raise BadReply(f"it replied for job {reply.id} while it had job {self.claim.id}")
         outcome, self.names_its_job = reply.outcome(), reply.id is not None
+        if self.must_name_its_job and outcome and reply.id is None:
+            raise BadReply("it ended a job without an id, and an earlier one with; always send it")
         if reply.is_heartbeat:
             self.add_beat(reply.note, *(reply.progress or (None, None)))
         if reply.enqueue and (job := reply.further_job()):
@@ -131,6 +134,11 @@ class CommandAttempt:
         return self._completed(outcome)
 
     def _completed(self, outcome: Outcome) -> Outcome:
+        if values := self._options.get(of_commands.SECRETS):
+            outcome.result = outcome.result and masks.with_masked_copy(outcome.result, values)
+            payloads = [job.args for job in self._further or ()]
+            payloads += [row.args for row in outcome.poll_rows or ()]
+            outcome.secret = masks.secret_option_for(payloads, values) or None
         if outcome.kind != kinds.DONE:
             outcome.error = outcome.error and self._without_secrets(outcome.error)
             return outcome

@@ -12,7 +12,7 @@ from fusee.model import states
 from fusee.model.calls import keys
 from fusee.model.calls.keys import CallKeys
 from fusee.model.declarations.tasks import item_task_name
-from fusee.model.jobs.outcome import FurtherJob, PollRow
+from fusee.model.jobs.outcome import Outcome
 from fusee.model.jobs.settle import Settled
 from fusee.store.jobs.change import Change
 from fusee.store.jobs.insert import Draft, insert_jobs
@@ -25,30 +25,32 @@ _CLOCK_MARGIN = SECOND // 10
 def insert(change: Change, settled: Sequence[Settled], claimed_at: Callable[[int], int]) -> None:
     for attempt, outcome, after in settled:
         if outcome.further:  # Its work is done, even if its loop was stopped meanwhile.
-            _insert_asked_for(change, outcome.further, attempt.claim.meta)
+            _insert_asked_for(change, outcome, attempt.claim.meta)
         if outcome.poll_rows and after.state != states.CANCELLED:
             task = item_task_name(attempt.claim.task)
-            _insert_polled(change, task, outcome.poll_rows, claimed_at(attempt.claim.id))
+            _insert_polled(change, task, outcome, claimed_at(attempt.claim.id))
 
 
-def _insert_asked_for(change: Change, jobs: list[FurtherJob], parent_meta: str | None) -> None:
-    for (task, text), alike in groupby(jobs, lambda job: (job.task, job.options)):
+def _insert_asked_for(change: Change, outcome: Outcome, parent_meta: str | None) -> None:
+    for (task, text), alike in groupby(outcome.further or (), lambda job: (job.task, job.options)):
         options = msgspec.json.decode(text)
+        if outcome.secret:
+            options["secret"] = [*(options.get("secret") or ()), *outcome.secret]
         if parent_meta:
             options["meta"] = msgspec.json.decode(parent_meta) | (options.get("meta") or {})
         insert_jobs(change.db, Draft(change.app, task, None, options), [job.args for job in alike])
     _announce(change)
 
 
-def _insert_polled(change: Change, task: str, rows: list[PollRow], poll_began: int) -> None:
+def _insert_polled(change: Change, task: str, outcome: Outcome, poll_began: int) -> None:
     args_by_key: dict[str, str] = {}
-    for row in rows:
+    for row in outcome.poll_rows or ():
         args_by_key.setdefault(keys.unique_key(change.app, task, row.key), row.args)
     for key in _taken(change, list(args_by_key), poll_began):
         args_by_key.pop(key, None)
     if args_by_key:
         call_keys = [CallKeys(unique=key) for key in args_by_key]
-        draft = Draft(change.app, task, None, {})
+        draft = Draft(change.app, task, None, {"secret": outcome.secret})
         insert_jobs(change.db, draft, list(args_by_key.values()), call_keys)
         _announce(change)
 

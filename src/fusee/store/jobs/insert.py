@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.calls.keys import CallKeys
-from fusee.model.calls.masks import mask_for
+from fusee.model.calls.masks import mask_for, secret_option_for
 from fusee.model.declarations.tasks import COMMAND, PIPELINE, JobRules, TaskSpec
+from fusee.model.environment import secrets
 from fusee.model.jobs import batches, flow
 from fusee.model.jobs.gates import Gate
 from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind, encode_placement
@@ -133,6 +134,9 @@ def insert_jobs(
     Jobs under flow control await admission, unless the caller sees to it that they `will_arrive`.
     """
     shared = dict(draft.columns)
+    if secrets.of_process and (secret := secret_option_for(payloads, secrets.of_process)):
+        kept = draft.kept_options
+        shared["options"] = canonical(kept | {"secret": [*kept.get("secret", ()), *secret]})
     if parent:
         shared["parent"] = parent
     is_unique = bool(keys) and keys[0].unique is not None

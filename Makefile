@@ -19,9 +19,9 @@ test: .venv/has-dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
-# The slowest of the tests which show that the model test can fail.
-test-long: .venv/has-dev
-	FUSEE_TEST_LONG=1 $(BIN)/pytest -n $(WORKERS) -m long $(ARGS)
+# The same with the slowest tests too, and every test on every database.
+test-long: export FUSEE_TEST_LONG = 1
+test-long: test
 
 quick test-spawn test-wine: export FUSEE_TEST_DATABASES = sqlite
 

@@ -3,6 +3,7 @@
 import compileall
 import os
 import signal
+import zlib
 
 import pytest
 from support import servers
@@ -34,8 +35,9 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     """Leave out the databases that a test's marker, or FUSEE_TEST_DATABASES, does not name.
 
-    Long tests are left out too, unless they are asked for.
+    Long tests, and some tests' second server, are left out too unless they are asked for.
     """
+    is_long_run = bool(os.environ.get("FUSEE_TEST_LONG"))
     setting = os.environ.get("FUSEE_TEST_DATABASES", "").replace(",", " ").split()
     wanted = _kinds(setting or DATABASES)
     kept, dropped = [], []
@@ -46,10 +48,21 @@ def pytest_collection_modifyitems(config, items):
             allowed = allowed - {"pgbouncer"}
         params = item.callspec.params if hasattr(item, "callspec") else {}
         used = {params[name] for name in ("database_kind", "server_kind") if name in params}
-        is_too_long = item.get_closest_marker("long") and not os.environ.get("FUSEE_TEST_LONG")
+        if not setting and not is_long_run and _needs_only_one_server(item, allowed):
+            # The name decides, so that the same commit always runs the same tests.
+            spared = ("postgres", "mysql")[zlib.crc32(item.originalname.encode()) % 2]
+            allowed = allowed - {spared}
+        is_too_long = item.get_closest_marker("long") and not is_long_run
         (kept if used <= allowed and not is_too_long else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
+
+
+def _needs_only_one_server(item, allowed):
+    """Whether it runs nodes, which take most of the suite's time, on all three databases."""
+    if "project" not in item.fixturenames or not {"sqlite", "postgres", "mysql"} <= allowed:
+        return False
+    return not {"start", "drain"}.isdisjoint(item.function.__code__.co_names)
 
 
 def _kinds(names):

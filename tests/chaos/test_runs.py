@@ -41,8 +41,8 @@ def test_the_promises_hold_through_a_year_of_everyday_use(tmp_path):
 @pytest.mark.parametrize(
     ("guard", "database_kind", "fault"),
     [
-        ("token", "postgres", "cut"),
-        ("freeze", "postgres", "cut"),
+        pytest.param("token", "postgres", "cut", marks=pytest.mark.long),
+        pytest.param("freeze", "postgres", "cut", marks=pytest.mark.long),
         ("sweep", "sqlite", "kill_keeper"),
     ],
 )

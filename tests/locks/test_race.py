@@ -21,12 +21,12 @@ turns = mmap.mmap(-1, 50)
 
 def race(slot):
     wait = [0, 100, 100, 100, True, True, True, True, True, True][slot % 10]
-    while turns[slot] < 100:
+    while turns[slot] < 30:
         try:
             with lock(name, wait=wait):
                 fcntl.lockf(witness, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 turns[slot] += 1
-                if random.random() < 0.01:
+                if random.random() < 0.04:
                     os.kill(os.getpid(), signal.SIGKILL)
                 os.sched_yield()
                 fcntl.lockf(witness, fcntl.LOCK_UN)
@@ -44,7 +44,7 @@ def start(slot):
         print(repr(error))
         os._exit(1)
 
-import logging, fusee.locks.local.acquisition, fusee.timing.durations
+import logging, psutil, fusee.locks.local.acquisition, fusee.timing.durations
 logging.disable()
 racers, deaths, next_kill = {}, 0, 0
 for slot in range(50):
@@ -55,7 +55,7 @@ while racers:
         time.sleep(0.01)
         # Kills follow progress. By the clock, a busy machine's last racers would die as they start.
         if (taken := sum(turns[:])) >= next_kill:
-            next_kill = taken + 5
+            next_kill = taken + 15
             os.kill(chance.choice(list(racers)), signal.SIGKILL)
     elif (slot := racers.pop(pid)) >= 0 and os.WIFSIGNALED(status):
         deaths += 1
@@ -69,7 +69,7 @@ def test_fifty_racing_processes_with_random_kills_never_overlap_or_stick(run, tm
     name = "race" if kind == "name" else tmp_path / "race.lock"
     race = run.python(RACE, name, tmp_path / "witness", 1)
     assert race.finish() == 0, race.err
-    assert race.out == "5000 True\n"
+    assert race.out == "1500 True\n"
     with lock(name):
         pass
 

@@ -19,6 +19,7 @@ def connect(url):
         password=parts.password,
         database=parts.path[1:] or None,
         autocommit=True,
+        ssl_disabled=True,  # or each connection first loads every authority, in 17 ms
     )
 
 

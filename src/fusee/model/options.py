@@ -703,7 +703,7 @@ _TABLE = (
         "group",
         "schedule",
         NAME,
-        help="Schedules of one group never run at the same time, unless they allow overlap.",
+        help="Schedules of one group never run at the same time.",
         details="A group is a [resource](flow-control.md#groups-of-schedules) of that name.",
         web_edit=True,
     ),

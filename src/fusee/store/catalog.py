@@ -215,9 +215,11 @@ class Catalog:
         options = opts.merged(task.options, own)
         gate, flow, group = task.gate_for(options), flow_of(options), options.get("group")
         used = {resource: self.resource(db, resource) for resource in flow.uses}
-        if group and (gate or not rules.plan):  # It may run as many at once as its schedule may.
-            limit = gate.limit if rules.plan and gate else 1
-            used[group] = self.resource(db, group, {"limit": limit})
+        if group:
+            used[group] = self.resource(db, group, {"limit": 1})
+            may_overlap = rules.plan and rules.plan.options.get("overlap") == "allow"
+            if may_overlap and group not in self.resources(db):  # A limit that was given holds.
+                used[group] = used[group]._replace(shared_by=name)
         return Terms(
             task.own_name,
             gate,

@@ -6,6 +6,8 @@ import os
 import pytest
 from support.waiting import until
 
+from fusee.model.states import WaitReason
+
 EVERY_POLICY = """
     def work():
         job = fusee.current()
@@ -175,3 +177,32 @@ def test_runs_that_are_retried_by_hand_obey_an_edit_and_all_get_their_turn(proje
     assert [job.state for job in jobs] == ["blocked"] * 3
     app.drain()
     assert [job.state for job in jobs] == ["done"] * 3
+
+
+def test_runs_that_may_overlap_each_other_still_keep_to_their_group(local):
+    app = local.load().app
+    app.task(name="step", queue="held")(lambda: None)
+    # A pipeline's run is under way for as long as the queue of its step is paused.
+    app.pipeline("many", ["step"], cron="@yearly", group="db", overlap="allow")
+    app.pipeline("single", ["step"], cron="@yearly", group="db")
+
+    def trigger(name):
+        job = app.schedules[name].trigger()
+        app.drain()
+        return job.id
+
+    def reasons(*ids):
+        sql = "SELECT wait_reason FROM fusee_job WHERE id IN ? ORDER BY id"
+        return app.store.read(lambda db: db.column(sql, list(ids)))
+
+    under_way, waiting = WaitReason.CHILDREN, WaitReason.RESOURCE
+    app.pause("held")
+    assert reasons(trigger("single"), trigger("many")) == [under_way, waiting]
+    app.resume("held")
+    app.drain()
+    app.pause("held")
+    runs = [trigger(name) for name in ("many", "many", "single", "many")]
+    assert reasons(*runs) == [under_way, under_way, waiting, waiting]
+    app.resume("held")
+    app.drain()
+    assert reasons(*runs) == []

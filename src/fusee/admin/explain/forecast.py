@@ -40,6 +40,7 @@ class _Schedule:
     row: ScheduleRow
     length: int
     limits: dict[Gate | str, int]  # of its gate and, by name, of its resources
+    shared: set[str]  # Its own runs do not count against it in these resources.
     runs: list[Run] = field(default_factory=list)
     running: list[Run] = field(default_factory=list)
     waiting: int = 0
@@ -63,7 +64,8 @@ class Forecast:
         }
         if terms.gate and terms.gate.limit:
             limits[terms.gate] = terms.gate.limit
-        schedule = _Schedule(row, length, limits, waiting=len(under_way.waiting))
+        shared = {one.name for one in terms.resources if one.shared_by}
+        schedule = _Schedule(row, length, limits, shared, waiting=len(under_way.waiting))
         self._schedules.append(schedule)
         for started in under_way.started:
             self._start(index, Run(started, max(started + length, self._since)))
@@ -131,7 +133,11 @@ class Forecast:
                 self._start(index, Run(now, now + schedule.length))
 
     def _has_room(self, schedule: _Schedule) -> bool:
-        return all(self._taken[place] < limit for place, limit in schedule.limits.items())
+        own = len(schedule.running)
+        return all(
+            self._taken[place] - (own if place in schedule.shared else 0) < limit
+            for place, limit in schedule.limits.items()
+        )
 
     def _start(self, index: int, run: Run) -> None:
         schedule = self._schedules[index]

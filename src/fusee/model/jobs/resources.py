@@ -10,7 +10,7 @@ that are ahead of it, nothing is kept, and others use what it cannot.
 
 import heapq
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from fusee.model.jobs.gates import room_under
@@ -23,6 +23,9 @@ class Resource(NamedTuple):
     limit: int | None = None
     rate: str | None = None
     is_unknown: bool = False  # Nobody has declared it, so its jobs wait until somebody does.
+    # For the group of a schedule that allows overlap, this names the schedule. Its runs need no
+    # room while nothing else holds the group, or waits for it ahead of them.
+    shared_by: str | None = None
 
     @classmethod
     def unknown(cls, name: str) -> "Resource":
@@ -35,9 +38,14 @@ class Usage:
     recent_starts: int = 0
     # The ranks of the running jobs. They matter only where some job needs several resources.
     holders: list[Rank] = field(default_factory=list)
+    # The tasks of the running jobs, or None for a place that is not a schedule's. They matter only
+    # where the resource is shared.
+    tasks: frozenset[str | None] = frozenset()
 
     def room(self, resource: Resource) -> int:
-        return room_under(resource.limit, resource.rate, self.running, self.recent_starts)
+        is_its_own = resource.shared_by and self.tasks <= {resource.shared_by}
+        limit = None if is_its_own else resource.limit
+        return room_under(limit, resource.rate, self.running, self.recent_starts)
 
 
 class Line(NamedTuple):
@@ -73,16 +81,20 @@ class _Taken:
 
     def __init__(self, usage: Mapping[str, Usage]) -> None:
         self._before = usage
-        self._now = {name: Usage(one.running, one.recent_starts) for name, one in usage.items()}
+        self._now = {name: replace(one) for name, one in usage.items()}
         self._awaited: set[str] = set()  # An earlier job is still waiting for these.
 
     def room(self, resource: Resource) -> int:
+        if resource.shared_by and resource.name in self._awaited:
+            resource = resource._replace(shared_by=None)
         return self._now[resource.name].room(resource)
 
     def add(self, resources: Sequence[Resource], *, places: int, starts: int) -> None:
         for resource in resources:
             self._now[resource.name].running += places
             self._now[resource.name].recent_starts += starts
+            if places:
+                self._now[resource.name].tasks |= {resource.shared_by}
 
     def pass_by(self, resources: Sequence[Resource], rank: Rank) -> None:
         """The job cannot start now."""

@@ -58,7 +58,7 @@ def request_to_add(
             f"{limits.SCHEDULE_ARGS:,}. Pass an id, so that each run loads the present data."
         )
     own = parse_options(opts.merged(values))
-    options = plans.check_rule(opts.merged(opts.only(call_options, _RUN_OPTIONS), own))
+    options = checked(opts.merged(opts.only(call_options, _RUN_OPTIONS), own))
     rest = {option: value for option, value in call_options.items() if option not in _RUN_OPTIONS}
     zone = options.get("timezone") or system_zone()
     return Request(name, DataSchedule(task, args, options, rest), zone, replace)
@@ -74,9 +74,17 @@ def parse_options(values: Mapping[str, Any]) -> Options:
     return options
 
 
+def checked(options: Mapping[str, Any]) -> Options:
+    if "group" in options and options.get("overlap") == "allow":
+        raise UsageError(
+            f"A schedule that is data and has the group {options['group']!r} runs one job at a "
+            "time, so its overlap cannot be 'allow'. Use 'wait', or share a limit through uses=."
+        )
+    return plans.check_rule(options)
+
+
 def run_options(schedule: Mapping[str, Any], call: Mapping[str, Any]) -> Options:
-    group = opts.only(schedule, ["group"]) if runs_at_once(schedule) else {}
-    return {**call, **opts.only(schedule, _RUN_OPTIONS), **group}
+    return {**call, **opts.only(schedule, (*_RUN_OPTIONS, "group"))}
 
 
 def run_defaults(task: TaskSpec) -> Options:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from fusee.errors import UsageError
 from fusee.model.jobs.gates import room_under
 from fusee.model.jobs.resources import Resource
-from fusee.model.schedules import data
 from fusee.store import resource_lines, resources
 from fusee.store.catalog import Catalog, decode_task
 from fusee.store.db.dialects.base import Session
@@ -51,7 +50,7 @@ def standings(db: Session, app: str) -> dict[str, Standing]:
     found = {}
     for name in sorted({*rows, *used_by, *holders, *waiting}):
         row = rows.get(name, ResourceRow(name, {}, {}))
-        resource = row.over({"limit": groups[name]} if name in groups else None)
+        resource = row.over({"limit": 1} if name in groups else None)
         gate = resources.gate_id(app, name)
         found[name] = Standing(
             resource,
@@ -66,9 +65,9 @@ def standings(db: Session, app: str) -> dict[str, Standing]:
     return found
 
 
-def _declared_uses(db: Session, app: str) -> tuple[dict[str, set[str]], dict[str, int]]:
-    """By resource, who uses it; and by group, how many of its runs its schedules allow at once."""
-    used_by, groups = defaultdict(set), {}
+def _declared_uses(db: Session, app: str) -> tuple[dict[str, set[str]], set[str]]:
+    """By resource, who uses it; and which of them are schedules' groups."""
+    used_by, groups = defaultdict(set), set()
     # The patterns only save decoding the options of thousands of tasks and schedules.
     uses, group = '%"uses"%', '%"group"%'
     for spec in db.column("SELECT spec FROM fusee_task WHERE app = ? AND spec LIKE ?", app, uses):
@@ -82,7 +81,7 @@ def _declared_uses(db: Session, app: str) -> tuple[dict[str, set[str]], dict[str
             options = row.plan.options
             for name in options.get("uses", ()):
                 used_by[name].add(row.task_name)
-            if "group" in options and (limit := data.runs_at_once(options)):
+            if "group" in options:
                 used_by[options["group"]].add(row.task_name)
-                groups[options["group"]] = 1 if row.is_data else limit
+                groups.add(options["group"])
     return used_by, groups

@@ -19,7 +19,7 @@ from fusee.model.declarations import targets
 from fusee.model.jobs.lanes import LaneKind
 from fusee.model.nodes.hosts import placement_of
 from fusee.model.schedules import plans
-from fusee.model.schedules.data import DataSchedule, Request, parse_options
+from fusee.model.schedules.data import DataSchedule, Request, checked, parse_options
 from fusee.model.schedules.plans import ON, Plan
 from fusee.store import catalog, todo
 from fusee.store.catalog import DATA, RETIRED, canonical
@@ -241,7 +241,7 @@ def edit(change: Change, row: ScheduleRow, values: Mapping[str, Any]) -> bool:
     """An edit changes the schedule itself, since there is no declaration to keep it apart from."""
     edits = parse_options(values)
     old = msgspec.json.decode(row.declared)
-    options = plans.check_rule(opts.merged(plans.with_edits(old, edits)))
+    options = checked(opts.merged(plans.with_edits(old, edits)))
     if canonical(options) == row.declared:
         return False
     _set_options(change, row, options)

@@ -13,6 +13,8 @@ from fusee.store.jobs import transitions
 from fusee.store.jobs.change import BATCH, Change
 from fusee.store.jobs.durable import children, signals, steps
 
+_ONLY_ITS_GROUP = 0  # stands for the gate of a waiting run that keeps no place but its group's
+
 
 def find(change: Change, job: int, wait: OpenWait) -> StepRow | None:
     return next(iter(steps.select(change.db, "job = ? AND name_key = ?", job, wait.key)), None)
@@ -98,7 +100,9 @@ def suspend(change: Change, attempts: Sequence[Attempt]) -> None:
         elif first:
             timeout = first.due
         gate = claim.gate if _keeps_its_place(change, claim) else None
-        if timeout or gate:
+        if gate is None and change.catalog.terms(db, claim.task, claim.options).group:
+            gate = _ONLY_ITS_GROUP
+        if timeout or gate is not None:
             rows.append((claim.id, change.app, timeout, gate))
     db.update("fusee_job", ["id", "due", "waiting_since"], sleepers)
     db.insert("fusee_wait", ["job", "app", "due", "gate"], rows)
@@ -132,6 +136,27 @@ def review(change: Change, ids: Iterable[int]) -> None:
     for step in steps.waiting(change.db, [job.id for job in jobs]):
         by_job[step.job].append(step)
     _release(change, [job for job in jobs if _any_ends(change, by_job[job.id])])
+
+
+def wake(change: Change, job: int) -> None:
+    """Has a waiting job look at its waits again, although none has ended."""
+    locked = transitions.lock(change, [job])
+    _release(change, [one for one in locked if one.wait_reason in WAIT_REASONS])
+
+
+def rewind(change: Change, after: int, last: int | None, future: int) -> None:
+    """In this range of jobs, begins again the timeouts that seem to have begun in the future."""
+    db = change.db
+    sql = "SELECT job FROM fusee_wait WHERE job > ? AND job <= ? AND app = ? AND due IS NOT NULL"
+    ids = db.column(sql, after, last or transitions.newest_id(db), change.app)
+    by_job = defaultdict(list)
+    for step in steps.waiting(db, [job.id for job in transitions.lock(change, ids)]):
+        if step.duration is not None and step.started > future:
+            step = step._replace(started=change.now, due=change.now + step.duration)
+            steps.save(db, step)
+        by_job[step.job].append(step)
+    for first in filter(None, map(_first_due, by_job.values())):
+        db.send("UPDATE fusee_wait SET due = ? WHERE job = ?", first.due, first.job)
 
 
 def _release(change: Change, jobs: list[transitions.Locked]) -> None:

@@ -215,9 +215,10 @@ class Resources(Rule):
         change, catalog = self.change, self.change.catalog
         wanted = {resource.name: resource for own in used for resource in own}
         usage = {name: Usage() for name in wanted}
-        if any(len(own) > 1 for own in used):
+        if any(len(own) > 1 or own[0].shared_by for own in used):
             for name, holders in resource_lines.holders(self.db, catalog).items():
-                usage[name] = Usage(len(holders), holders=[holder.rank for holder in holders])
+                ranks, tasks = [one.rank for one in holders], {one.task for one in holders}
+                usage[name] = Usage(len(holders), holders=ranks, tasks=frozenset(tasks))
         elif any(resource.limit for resource in wanted.values()):
             for name, running in resource_lines.running_by_resource(self.db, catalog).items():
                 usage[name] = Usage(running)

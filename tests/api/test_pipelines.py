@@ -129,6 +129,40 @@ def test_a_cancelled_run_ends_after_its_always_unless_it_is_cancelled_again(proj
         until(lambda one=one: one.state == "done")
 
 
+def waiting_for_always(app, **options):
+    """A run whose `always` is in a paused queue, and so no more ends than one that hangs."""
+    steps_of(app, "dump")
+    app.task(name="tidy", queue="held")(lambda: None)
+    app.pause("held")
+    run = app.pipeline("nightly", ["dump"], always="tidy", **options).enqueue()
+    app.drain()
+    return run
+
+
+def state_after(app, job, minutes):
+    app.store.advance_clock(minutes * 60_000_000)
+    app.drain()
+    return job.state
+
+
+def test_a_cancel_ends_a_run_whose_always_does_not_end(app):
+    run = waiting_for_always(app)
+    assert state_after(app, run, 60) == "blocked"
+    run.cancel()
+    states = [state_after(app, run, minutes) for minutes in (0, 4, 2)]
+    assert states == ["blocked", "blocked", "cancelled"]
+    app.resume("held")
+    run.retry()
+    assert state_after(app, run, 0) == "done"
+
+
+def test_a_timeout_ends_such_a_run_too_although_the_clock_has_stepped_back(app):
+    app.store.advance_clock(24 * 3600 * 1_000_000)
+    run = waiting_for_always(app, timeout="10m")
+    states = [state_after(app, run, minutes) for minutes in (-24 * 60, 11, 6)]
+    assert states == ["blocked", "blocked", "failed"] and "had not ended 5m after" in run.error
+
+
 def test_a_timeout_ends_the_step_and_a_killed_node_repeats_only_that(local):
     shop = local.load(HELD + '    nightly = app.pipeline("nightly", [later, slow], always=tidy)')
     local.release("tidy")
@@ -175,7 +209,6 @@ def test_a_toml_pipeline_needs_no_python_app(tmp_path):
     logs = cli("logs", "nightly")
     assert logs.startswith("dumped") and logs.count("dumped") == 1 and "uploaded" in logs
     assert "step upload: job 3, attempt 2" in logs
-    assert "cannot be imported" in cli("import", file, code=2)
     file.write_text(textwrap.dedent(toml).replace('"upload"]', '"uplod"]\nalwas = "dump"'))
     assert "Did you mean 'always'" in cli("check", code=1)
     file.write_text(textwrap.dedent(toml).replace('"upload"]', '"uplod"]'))

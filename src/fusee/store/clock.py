@@ -12,6 +12,7 @@ from fusee.store import incidents
 from fusee.store.hosts import maintenance
 from fusee.store.jobs import control, rates
 from fusee.store.jobs.change import BATCH, Change, Event
+from fusee.store.jobs.durable import waits
 from fusee.store.schedules import schedule_rows
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.store.todo import Todo, TodoKind
@@ -32,6 +33,7 @@ def stepped_back(change: Change) -> None:
 def rewind_jobs(change: Change, todo: Todo) -> None:
     has_more_starts = not rates.rewind(change)
     reached = control.restart_future_waits(change, todo.reached, change.now + LEAST_STEP)
+    waits.rewind(change, todo.reached, reached, change.now + LEAST_STEP)
     if reached is not None or has_more_starts:
         change.todos.append(todo._replace(reached=reached or todo.reached))
 

@@ -30,12 +30,16 @@ from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND
 
 _HOST, _TIMEOUT, _ALWAYS = "host", "timeout", "always: "
+_LAST_CHANCE = "time left for always"
+_TIME_FOR_ALWAYS = 300.0  # seconds, once its run has been cancelled or has timed out
 
 
 def end_steps(change: Change, job: int, message: str) -> None:
-    """Cancels the children that it waits for, unless they are its `always`."""
+    """Cancels the children that it waits for. If they are its `always`, it goes on to time them."""
     for step in steps.waiting(change.db, [job]):
-        if step.kind == StepKind.CHILDREN and not step.name.startswith(_ALWAYS):
+        if step.kind == StepKind.CHILDREN and step.name.startswith(_ALWAYS):
+            waits.wake(change, job)
+        elif step.kind == StepKind.CHILDREN:
             control.cancel(
                 change, step.awaited, f"its pipeline has ended: {message}", EndReason.WITHDRAWN
             )
@@ -49,6 +53,7 @@ class Run:
         self._rows = {row.name_key: row for row in steps.select(self._db, "job = ?", claim.id)}
         self._places = max((row.place for row in self._rows.values()), default=0)
         self._timer = self._key_in_attempt(StepKind.SLEEP)
+        self._last_chance = step_key(StepKind.SLEEP, [_LAST_CHANCE, claim.attempt])
         self._always = self._key_in_attempt(StepKind.CHILDREN)
         sql = "SELECT stop, priority, hosts FROM fusee_job NOT INDEXED WHERE id = ?"
         [(self._stop, priority, hosts)] = self._db.query(sql, claim.id)
@@ -64,19 +69,43 @@ class Run:
         if self._key_in_attempt(StepKind.CALL) not in self._rows and (refusal := self._begin()):
             return refusal
         outcome = self._through_stages()
-        if outcome.kind == kinds.WAITING:
-            return outcome
-        if self._status(self._timer) == StepStatus.WAITING:
-            steps.set_status(self._db, self._claim.id, self._timer, StepStatus.DROPPED)
-        if always := self._pipeline.always:
-            last = self._open(self._always, _ALWAYS + pipelines.names_of(always), always)
-            if last.status == StepStatus.WAITING:
-                return self._wait_for(self._always)
-            if last.error and outcome.error:
-                outcome.error += f"\n\n{last.error}"
-            elif last.error:
-                return Outcome(kinds.FAILED, last.error)
+        if outcome.kind != kinds.WAITING and self._pipeline.always:
+            outcome = self._through_always(outcome)
+        for timer in () if outcome.kind == kinds.WAITING else (self._timer, self._last_chance):
+            if self._status(timer) == StepStatus.WAITING:
+                steps.set_status(self._db, self._claim.id, timer, StepStatus.DROPPED)
         return outcome
+
+    def _through_always(self, of_stages: Outcome) -> Outcome:
+        always = self._pipeline.always
+        last = self._open(self._always, _ALWAYS + pipelines.names_of(always), always)
+        if last.status == StepStatus.WAITING:
+            if not self._cut_short():
+                return self._wait_for(self._always, self._timer)
+            self._limit_always()
+            return self._wait_for(self._always, self._last_chance)
+        if not last.error:
+            return of_stages
+        outcome = of_stages if of_stages.error else self._cut_short()
+        if outcome is None:
+            return Outcome(kinds.FAILED, last.error)
+        outcome.error = f"{outcome.error}\n\n{last.error}"
+        return outcome
+
+    def _limit_always(self) -> None:
+        """The run is to end, so an `always` that hangs, or that cannot start, must end too."""
+        change, seconds = self._change, _TIME_FOR_ALWAYS
+        for step in self._pipeline.always:
+            task = change.catalog.task(self._db, step.task)
+            options = opts.merged(task.options if task else {}, step.options)
+            seconds = max(seconds, options.get("timeout", 0))
+        if self._last_chance not in self._rows:
+            place, duration = self._next_place(), int(seconds * SECOND)
+            timer = OpenWait(StepKind.SLEEP, _LAST_CHANCE, self._last_chance, place, duration)
+            waits.open_new(change, self._claim.id, timer, [])
+        elif self._status(self._last_chance) == StepStatus.DONE:
+            message = f"it had not ended {format_duration(seconds)} after its run was cut short"
+            control.withdraw(change, self._rows[self._always].awaited, message)
 
     def _key_in_attempt(self, kind: StepKind) -> int:
         return step_key(kind, self._claim.attempt)

@@ -271,6 +271,44 @@ EVERYTHING = """
 """
 
 
+PIPELINES = """
+[commands.dump]
+command = "echo dumped"
+
+[commands.tidy]
+command = "echo tidied"
+
+[pipelines.backup]
+steps = [["dump", "tidy"], "dump"]
+
+[pipelines.nightly]
+cron = "0 2 * * *"
+steps = ["backup"]
+always = "tidy"
+notify = "mailto:root"
+"""
+
+
+@posix
+def test_a_pipeline_is_imported_run_edited_exported_and_pruned_with_its_steps(fusee):
+    assert names(fusee, PIPELINES, "--on") == ["dump", "tidy", "backup", "nightly"]
+    assert fusee("edit", "nightly", "--timeout", "2h").code == 0
+    assert fusee("rename", "tidy", "sweep").code == 0
+    assert "step of the pipeline" in fusee("remove", "dump").err
+    assert fusee("import", "-", stdin=PIPELINES).code == 0
+    with closing(App(own_database())) as app:
+        run = app.schedules["nightly"].trigger()
+        app.drain()
+        assert run.state == "done"
+    text = fusee("export").out
+    nightly = tomllib.loads(text)["pipelines"]["nightly"]
+    assert (nightly["steps"], nightly["always"], nightly["timeout"]) == (["backup"], "sweep", "2h")
+    assert fusee("--db", "copy.db", "import", "-", "--on", stdin=text).code == 0
+    assert fusee("--db", "copy.db", "export").out == text
+    assert names(fusee, "[commands.other]\ncommand = 'true'", "--prune") == ["other"]
+    assert tomllib.loads(fusee("export").out).keys() == {"commands"}
+
+
 def test_an_export_imports_to_the_same(fusee):
     names(fusee, EVERYTHING, "--on")
     names(fusee, CRONTAB, "--on")

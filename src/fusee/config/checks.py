@@ -8,7 +8,7 @@ from fusee.config.app_check import check_app
 from fusee.config.commands import Commands
 from fusee.config.crontab import specs
 from fusee.config.files import read_bytes
-from fusee.config.problems import Problem, refuse
+from fusee.config.problems import Problem
 from fusee.config.toml import toml_file
 from fusee.config.toml.toml_file import TomlFile
 from fusee.errors import UsageError
@@ -37,13 +37,6 @@ def read(
 
 def commands_of(file: Commands | TomlFile) -> Commands:
     return file.found if isinstance(file, TomlFile) else file
-
-
-def refuse_pipelines(file: Commands | TomlFile) -> None:
-    """For an import, which stores only commands."""
-    found = commands_of(file)
-    cause = "A pipeline cannot be imported; run its file with `fusee -A FILE run`."
-    refuse([Problem(found.source, pipeline.line, cause) for pipeline in found.pipelines])
 
 
 def missing_on_machine(file: Commands | TomlFile) -> list[Problem]:

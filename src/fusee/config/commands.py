@@ -21,7 +21,8 @@ class Command(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        return put_together(self.task.options, self.schedule.options if self.schedule else {})
+        own = put_together(self.task.options, self.schedule.options if self.schedule else {})
+        return own | pipelines.as_options(self.task.pipeline)
 
 
 @dataclass

@@ -8,6 +8,7 @@ import msgspec
 from fusee.admin.listings.resources import rate_text
 from fusee.model import options as opts
 from fusee.model.commands.repeating import ITEM_OF, put_together
+from fusee.model.declarations import pipelines
 from fusee.model.declarations.tasks import COMMAND, Declarations
 from fusee.model.schedules.plans import NO_RETRY, ON, check_rule
 from fusee.store import resources
@@ -17,7 +18,9 @@ from fusee.store.schedules import stored_commands
 from fusee.store.schedules.stored_commands import Entry
 from fusee.timing.durations import format_duration, seconds
 
-_ORDER = dict.fromkeys(("description", "command", *opts.SCHEDULE, "idle", *opts.JOB, *opts.COMMAND))
+_ORDER = dict.fromkeys(
+    ("description", "command", "steps", "always", *opts.SCHEDULE, "idle", *opts.JOB, *opts.COMMAND)
+)
 
 
 def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
@@ -25,7 +28,7 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
     import tomli_w
 
     declared_tasks = {task.name: task for task in declared.tasks}
-    tables, left_out = {}, []
+    tables, of_steps, left_out = {}, {}, []
     declared_schedules = {spec.name: spec.options for spec in declared.schedules}
     entries = {
         name: Entry(task, DECLARED, None)
@@ -39,7 +42,7 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
         if entry.origin == EACH_HOST:
             continue
         if entry.task.pipeline:
-            left_out.append(f"{name} is left out: a pipeline stays in the file that declares it.")
+            of_steps[name] = entry
         elif entry.task.kind != COMMAND:
             if entry.row or name in declared_schedules:
                 left_out.append(f"{name} is left out: it is Python code.")
@@ -51,6 +54,9 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
             )
         else:
             left_out.append(f"{name} is left out: name the file that declares it with -A.")
+    whole = _whole_pipelines(of_steps, set(tables))
+    for name in sorted(of_steps.keys() - whole):
+        left_out.append(f"{name} is left out: a step is left out, or has arguments or options.")
     document: dict[str, Any] = {}
     if declared.env_files:
         document["env_file"] = list(declared.env_files)
@@ -63,7 +69,26 @@ def export(database: Database, declared: Declarations) -> tuple[str, list[str]]:
         document["resources"] = shared
     if tables:
         document["commands"] = tables
+    if whole:
+        document["pipelines"] = {
+            name: _table(of_steps[name], declared_schedules.get(name, {})) for name in sorted(whole)
+        }
     return tomli_w.dumps(document), left_out
+
+
+def _whole_pipelines(entries: dict[str, Entry], commands: set[str]) -> set[str]:
+    """Those whose steps are all in the text too."""
+
+    def is_whole(name: str) -> bool:
+        pipeline = entries[name].task.pipeline if name in entries else None
+        return pipeline is not None and all(
+            step.args is None
+            and not step.options
+            and (step.task in commands or is_whole(step.task))
+            for step in pipeline.steps
+        )
+
+    return set(filter(is_whole, entries))
 
 
 def _resources(database: Database, declared: Declarations) -> dict[str, dict[str, Any]]:
@@ -92,9 +117,9 @@ def _table(entry: Entry, unstored: Mapping[str, Any]) -> dict[str, Any]:
             options = check_rule({"timezone": row.zone} | options)
     else:
         options |= unstored
-    if (row or unstored) and options.get("retry") == NO_RETRY:
+    if (row or unstored or entry.task.pipeline) and options.get("retry") == NO_RETRY:
         del options["retry"]
-    options = put_together(options, {})
+    options = put_together(options, {}) | pipelines.as_options(entry.task.pipeline)
     return {name: _readable(name, options) for name in _ORDER if name in options}
 
 

@@ -7,10 +7,11 @@ from fusee.admin.listings.records import Record
 from fusee.admin.operations.ownership import mark_of, marked
 from fusee.admin.operations.renaming import move_history
 from fusee.errors import UsageError
+from fusee.model.declarations.stored import stored_specs
 from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec
 from fusee.model.nodes import hosts
 from fusee.model.nodes.hosts import Placement
-from fusee.model.schedules.plans import OFF, command_specs
+from fusee.model.schedules.plans import OFF
 from fusee.store import bulk
 from fusee.store.catalog import STORED
 from fusee.store.database import Database
@@ -67,7 +68,7 @@ def _moved(entry: Entry, old: str, new: str) -> tuple[TaskSpec, ScheduleSpec | N
     group, old_ending = options.get("group", ""), hosts.on_host("", old)
     if mark and group.endswith(old_ending):
         options["group"] = hosts.on_host(group.removesuffix(old_ending), new)
-    task, schedule = command_specs(entry.task.name, options)
+    task, schedule = stored_specs(entry.task.name, options)
     if mark:
         host = new if mark.host == old else mark.host
         task = marked(task, mark._replace(host=host, placement=renamed(mark.placement)))

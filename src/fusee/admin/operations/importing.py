@@ -1,8 +1,9 @@
 """Stores the commands of files. Importing the same files again changes nothing."""
 
+import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fusee.admin.operations import kept_edits
@@ -12,10 +13,12 @@ from fusee.config.problems import Problem, refuse
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.calls import keys
+from fusee.model.declarations import pipelines
+from fusee.model.declarations.stored import stored_specs
 from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec
 from fusee.model.nodes import hosts
 from fusee.model.nodes.hosts import Placement
-from fusee.model.schedules.plans import ON, command_specs
+from fusee.model.schedules.plans import ON
 from fusee.store import catalog, resources
 from fusee.store.catalog import STORED
 from fusee.store.database import Database
@@ -86,8 +89,7 @@ class Import(NamedTuple):
                 if step.switches_on:
                     switches.switch(change, step.name, ON, by="an import")
             if prune:
-                for name in outcome.stale:
-                    stored_commands.remove(change, name)
+                stored_commands.remove_all(change, outcome.stale)
             return outcome
 
         return database.change(store)
@@ -100,18 +102,23 @@ class Import(NamedTuple):
             for key in {name, mark.name if mark else name}:
                 by_name_in_file[key].append(entry)
         steps: dict[str, Step] = {}
-        problems = []
+        problems: list[Problem] = []
         for source in self.sources:
-            for command in source.found.commands:
-                try:
+            places = {}  # For each name in the file, the name in the database and what has it now.
+            for command in (*source.found.commands, *source.found.pipelines):
+                with _reporting(problems, source, command):
                     earlier = self._earlier(command, by_name_in_file[command.task.name])
                     name = earlier.task.name if earlier else self._new_name(command, have)
+                    places[command.task.name] = command, name, earlier
+            stored_names = {in_file: name for in_file, (_, name, _) in places.items()}
+            for command, name, earlier in places.values():
+                with _reporting(problems, source, command):
                     if name in steps:
                         other = steps[name].source.found.source
                         raise UsageError(f"{name!r} is in {other} too; rename one of them.")
-                    steps[name] = self._step(source, command, name, earlier)
-                except UsageError as error:
-                    problems.append(Problem(source.found.source, command.line, str(error)))
+                    steps[name] = self._step(
+                        source, _with_steps(command, stored_names), name, earlier
+                    )
         refuse(problems)
         left = [entry.task for name, entry in stored.items() if name not in steps]
         stale, spared = self._no_longer_there(left)
@@ -165,6 +172,8 @@ class Import(NamedTuple):
     def _step(self, source: Source, command: Command, name: str, entry: Entry | None) -> Step:
         shared = {"notify": source.found.notify or None} if command.schedule else {}
         env_files = [*source.found.env_files, *command.options.get("env_file", ())]
+        if command.task.pipeline:
+            env_files = []  # Its steps have them.
         in_file = opts.merged(
             shared, command.options, {"enabled": None, "env_file": env_files or None}
         )
@@ -196,6 +205,22 @@ class Import(NamedTuple):
         switches_on = wanted and enabled is False
         status = "ON" if switches_on else entry.row.switch.upper()
         return step._replace(enabled=enabled, switches_on=switches_on, status=status)
+
+
+@contextlib.contextmanager
+def _reporting(problems: list[Problem], source: Source, command: Command) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        problems.append(Problem(source.found.source, command.line, str(error)))
+
+
+def _with_steps(command: Command, stored_names: dict[str, str]) -> Command:
+    """A pipeline's steps may have been renamed, or be stored under their host's name."""
+    if not (pipeline := command.task.pipeline):
+        return command
+    task = command.task._replace(pipeline=pipelines.with_names(pipeline, stored_names))
+    return command._replace(task=task)
 
 
 def _work_of(options: dict[str, Any]) -> str:
@@ -253,11 +278,11 @@ def _is_same(command: Command, entry: Entry, mark: ImportMark, options: dict[str
     before = opts.merged(zone, stored_options(entry.task, entry.row), {"enabled": None})
     if entry.row and command.schedule:  # A start without an offset is read in that zone.
         name = entry.task.name
-        return command_specs(name, before) == command_specs(name, zone | options)
+        return stored_specs(name, before) == stored_specs(name, zone | options)
     return before == options
 
 
 def _specs(step: Step) -> tuple[TaskSpec, ScheduleSpec | None]:
     off = {"enabled": False} if step.enabled is False else {}
-    task, schedule = command_specs(step.name, step.options | off)
+    task, schedule = stored_specs(step.name, step.options | off)
     return marked(task, step.mark), schedule

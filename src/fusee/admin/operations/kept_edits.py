@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model.calls import keys
+from fusee.model.declarations.stored import stored_specs
 from fusee.model.options import Options
 from fusee.model.schedules import plans
 
@@ -66,7 +67,7 @@ def _differing(before: Mapping[str, str], after: Mapping[str, str]) -> set[str]:
 def _edited(name: str, flat: Options, edits: Options) -> Options:
     """Raises UsageError if they do not go together."""
     options = _nested(opts.merged(plans.with_command_edits(flat, edits)))
-    plans.command_specs(name, options)
+    stored_specs(name, options)
     return options
 
 

@@ -110,6 +110,25 @@ def _within(pipeline: TaskSpec, tasks: Mapping[str, TaskSpec]) -> set[str]:
     return found
 
 
+def as_options(pipeline: Pipeline | None) -> Options:
+    """Its `steps` and `always` as a file gives them, which is by name alone."""
+
+    def names(stage: Stage) -> str | list[str]:
+        return stage[0].task if len(stage) == 1 else [step.task for step in stage]
+
+    if pipeline is None:
+        return {}
+    always = names(pipeline.always) if pipeline.always else None
+    return opts.merged({"steps": list(map(names, pipeline.stages)), "always": always})
+
+
+def with_names(pipeline: Pipeline, new_names: Mapping[str, str]) -> Pipeline:
+    def renamed(stage: Stage) -> Stage:
+        return tuple(step._replace(task=new_names.get(step.task, step.task)) for step in stage)
+
+    return Pipeline(tuple(map(renamed, pipeline.stages)), renamed(pipeline.always))
+
+
 def names_of(steps: Iterable[PipelineStep]) -> str:
     return ", ".join(step.task for step in steps)
 

@@ -7,10 +7,11 @@ takes over what a person has set for the old one.
 from fusee.errors import NotFound, UsageError, suggest
 from fusee.model import options as opts
 from fusee.model.commands.repeating import ITEM_OF
+from fusee.model.declarations import pipelines
+from fusee.model.declarations.stored import stored_specs
 from fusee.model.declarations.tasks import TaskSpec, item_task_name
 from fusee.model.jobs.lanes import placement_key
 from fusee.model.nodes.hosts import on_host
-from fusee.model.schedules.plans import command_specs
 from fusee.store import catalog
 from fusee.store.catalog import STORED
 from fusee.store.jobs import renamed_history
@@ -59,6 +60,9 @@ def rename(change: Change, old: str, new: str, *, is_declared: bool) -> dict[str
     elif task and origin and not catalog.find(db, app, new):  # Its next node declares it afresh.
         catalog.save(db, app, [task._replace(name=new)], origin)
     db.execute("UPDATE fusee_schedule SET task = ? WHERE app = ? AND task = ?", new, app, old)
+    for outer in stored_commands.pipelines_with(change, old):
+        steps = outer.pipeline and pipelines.with_names(outer.pipeline, names)
+        catalog.save(db, app, [outer._replace(pipeline=steps)], STORED)
     host_copies.update(change)
     change.version = True
     change.note(new, "renamed", f"renamed from {old} by an operator")
@@ -141,6 +145,6 @@ def _move_schedule(change: Change, row: ScheduleRow, name: str, template: str | 
 def _store_again(change: Change, task: TaskSpec, row: ScheduleRow | None, name: str) -> None:
     """An import still knows it, by the name that its mark has."""
     options = stored_commands.stored_options(task, row)
-    renamed, schedule = command_specs(name, options)
+    renamed, schedule = stored_specs(name, options)
     renamed.options.update(opts.only(task.options, [IMPORTED]))
     stored_commands.store_all(change, [(renamed, schedule)])

@@ -7,7 +7,8 @@ import msgspec
 
 from fusee.errors import NotFound, UsageError, suggest
 from fusee.model.commands.repeating import ITEM_OF, put_together, with_item_specs
-from fusee.model.declarations.tasks import ScheduleSpec, TaskSpec, item_task_name
+from fusee.model.declarations import pipelines
+from fusee.model.declarations.tasks import PIPELINE, ScheduleSpec, TaskSpec, item_task_name
 from fusee.model.schedules.data import Request
 from fusee.store import catalog
 from fusee.store.catalog import RETIRED, STORED
@@ -48,8 +49,9 @@ def entries(db: Session, app: str) -> dict[str, Entry]:
 
 
 def stored_options(task: TaskSpec, row: ScheduleRow | None) -> dict[str, Any]:
-    """All the options of a stored command, as `command_specs` takes them."""
+    """All the options of a stored command, as `stored_specs` takes them."""
     options = put_together(task.options, msgspec.json.decode(row.declared) if row else {})
+    options |= pipelines.as_options(task.pipeline)
     return {name: value for name, value in options.items() if name not in (IMPORTED, ITEM_OF)}
 
 
@@ -119,11 +121,45 @@ def remove(change: Change, name: str) -> None:
         raise NotFound(f"There is no schedule or command {name!r} in {db.dialect.shown}.{hint}")
     _refuse_declared(change, name)
     _refuse_items(name, task.options.get(ITEM_OF))
+    for pipeline in pipelines_with(change, name):
+        raise UsageError(
+            f"{name!r} is a step of the pipeline {pipeline.name!r}. Remove that first, or import "
+            "it again without this step."
+        )
     _drop_schedule(change, name)
     for spec in with_item_specs([task]):
         _delete_task(change, spec.name)
     host_copies.update(change)
     change.note(name, "removed", "removed by an operator")
+
+
+def pipelines_with(change: Change, step: str) -> list[TaskSpec]:
+    """The stored pipelines that have this step."""
+    sql = "SELECT spec FROM fusee_task WHERE app = ? AND origin = ? AND spec LIKE ?"
+    # The pattern only saves decoding thousands of commands.
+    specs = change.db.column(sql, change.app, STORED, f'%"{PIPELINE}"%')
+    tasks = map(catalog.decode_task, specs)
+    return [
+        task
+        for task in tasks
+        if task.pipeline and any(one.task == step for one in task.pipeline.steps)
+    ]
+
+
+def remove_all(change: Change, names: Sequence[str]) -> None:
+    """A pipeline goes before its steps."""
+    left = set(names)
+
+    def remove_with_pipelines(name: str) -> None:
+        left.remove(name)
+        for pipeline in pipelines_with(change, name):
+            if pipeline.name in left:
+                remove_with_pipelines(pipeline.name)
+        remove(change, name)
+
+    for name in names:
+        if name in left:
+            remove_with_pipelines(name)
 
 
 def _delete_task(change: Change, name: str) -> None:

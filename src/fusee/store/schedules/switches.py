@@ -8,6 +8,7 @@ import msgspec
 from fusee.errors import UsageError
 from fusee.model import options as opts
 from fusee.model import states
+from fusee.model.declarations.stored import stored_specs
 from fusee.model.schedules import plans
 from fusee.model.schedules.plans import OFF, ON, STOP, check_rule, with_edits
 from fusee.store import catalog
@@ -170,7 +171,7 @@ def _edit_stored(change: Change, name: str, values: Mapping[str, Any]) -> bool:
         return bool(_locked(change, name))
     options = plans.with_command_edits(stored_options(old, row), values)
     opts.parse(values, plans.COMMAND_OPTIONS | opts.LOOP)
-    task, schedule = plans.command_specs(name, opts.merged(options))
+    task, schedule = stored_specs(name, opts.merged(options))
     task.options.update(opts.only(old.options, [IMPORTED]))
     if changed := store_command(change, task, schedule):
         sql = "UPDATE fusee_schedule SET changed = ? WHERE app = ? AND name = ?"

@@ -42,7 +42,7 @@ _COLUMNS: dict[str, Any] = {
     "WHEN": "when",
     "HOSTS": lambda record: ",".join(record["hosts"] or ()) or None,
     "USER": "user",
-    "COMMAND": lambda record: formats.shorten(_text(record["command"]), 60),
+    "COMMAND": lambda record: formats.shorten(_text(record["command"] or "a pipeline"), 60),
 }
 _DIFFERENCES = (
     "A job does not start while its last run, or a line with the same command, is still running.",
@@ -90,11 +90,10 @@ def import_(
     files = _read(request, chosen.files)
     sources = []
     for path, file in files.items():
-        checks.refuse_pipelines(file)
         is_crontab = not isinstance(file, TomlFile)
         identity = request.identity(path, is_crontab=is_crontab)
         sources.append(Source(checks.commands_of(file), identity, is_crontab))
-    if prune and not any(source.found.commands for source in sources):
+    if prune and not any(source.found.commands or source.found.pipelines for source in sources):
         # This is what a failed `crontab -l` gives.
         named = ", ".join(map(source_name, request.paths))
         raise UsageError(

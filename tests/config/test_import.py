@@ -99,6 +99,14 @@ def test_an_edit_stands_until_the_file_changes_that_same_option(fusee):
     assert exported(fusee, retimed) == edited | {"cron": "45 2 * * *"}
 
 
+def test_a_line_with_new_times_neither_runs_at_both_nor_comes_back_on(fusee):
+    _, stopped = names(fusee, "@daily echo one\n@daily echo two", "--on")
+    assert fusee("off", stopped).code == 0
+    one, two = names(fusee, "@hourly echo one\n@hourly echo two", "--on")
+    names(fusee, "@hourly echo one\n@hourly echo two", "--on")
+    assert statuses(fusee) == {one: "ON", two: "OFF", stopped: "OFF"}
+
+
 def test_edits_that_no_longer_fit_their_command_are_named_and_dropped(fusee):
     table = "[commands.a]\ncommand = 'echo a'\n"
     names(fusee, f"{table}every = '1h'")

@@ -46,6 +46,7 @@ class Step(NamedTuple):
     action: str
     enabled: bool | None = None  # Whether it is to be on, as long as no operator has switched it.
     switches_on: bool = False
+    wish: str | None = None  # An operator's switch that it takes over from an earlier command.
     replaced_edits: Sequence[str] = ()
     status: str | None = None  # Its status afterwards, or None for a command without a time.
 
@@ -54,6 +55,7 @@ class Outcome(NamedTuple):
     steps: list[Step]
     stale: list[str]  # These came from an earlier import of these files, and are no longer in them.
     spared: list[str]  # So did these, but they may be another host's, and run on this one too.
+    retimed: list[str]  # These go, since their lines are switched on with other times.
 
 
 class Import(NamedTuple):
@@ -86,10 +88,9 @@ class Import(NamedTuple):
             fresh = [_specs(step) for step in outcome.steps if step.action != UNCHANGED]
             stored_commands.store_all(change, fresh)
             for step in outcome.steps:
-                if step.switches_on:
-                    switches.switch(change, step.name, ON, by="an import")
-            if prune:
-                stored_commands.remove_all(change, outcome.stale)
+                if step.switches_on or step.wish:
+                    switches.switch(change, step.name, step.wish or ON, by="an import")
+            stored_commands.remove_all(change, outcome.retimed + (outcome.stale if prune else []))
             return outcome
 
         return database.change(store)
@@ -123,11 +124,14 @@ class Import(NamedTuple):
         left = [entry.task for name, entry in stored.items() if name not in steps]
         stale, spared = self._no_longer_there(left)
         by_work = {_work_of(stored[name].task.options): stored[name] for name in stale}
+        retimed = set()
         for name, step in steps.items():
-            is_new_line = step.action == NEW and step.source.is_crontab
-            if is_new_line and (old := by_work.get(_work_of(step.options))):
-                steps[name] = _with_edits_of(old, step)  # Only the line's times have changed.
-        return Outcome(list(steps.values()), stale, spared)
+            if step.source.is_crontab and (old := by_work.get(_work_of(step.options))):
+                steps[name] = step = _following(old, step)
+                if step.switches_on or (step.action == NEW and step.enabled):
+                    retimed.add(old.task.name)
+        stale = [name for name in stale if name not in retimed]
+        return Outcome(list(steps.values()), stale, spared, sorted(retimed))
 
     def _no_longer_there(self, tasks: list[TaskSpec]) -> tuple[list[str], list[str]]:
         """The stale ones, and the spared ones."""
@@ -225,6 +229,16 @@ def _with_steps(command: Command, stored_names: dict[str, str]) -> Command:
 
 def _work_of(options: dict[str, Any]) -> str:
     return keys.digest(opts.only(options, ("command", "user", "stdin")))
+
+
+def _following(old: Entry, step: Step) -> Step:
+    """For a line that may differ from one that has gone only in its times."""
+    if step.action != NEW:
+        return step
+    step = _with_edits_of(old, step)
+    if old.row and old.row.wish not in (None, ON):  # New times undo no operator's switch.
+        return step._replace(enabled=None, status=old.row.wish.upper(), wish=old.row.wish)
+    return step
 
 
 def _with_edits_of(entry: Entry, step: Step) -> Step:

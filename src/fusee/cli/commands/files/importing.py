@@ -122,6 +122,7 @@ def import_(
         if len(files) > 1 or chosen.folders:
             origin = "these files and are no longer in them"
         _section(f"{removal}, since they came from {origin}:", outcome.stale)
+        _section("These give way to the same lines with their new times:", outcome.retimed)
         _section(
             "Left alone, since they may have come from another host (`fusee remove` removes one):",
             outcome.spared,

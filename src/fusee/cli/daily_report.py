@@ -35,7 +35,7 @@ def send_report(to: str, period: Period) -> None:
     if rows:
         parts.append(tables.plain_table(rows[:_MOST_ROWS], report_text.COLUMNS))
     if rows[_MOST_ROWS:]:
-        parts.append(f"There are {len(rows) - _MOST_ROWS:,} more; `fusee report` lists them.")
+        parts.append(f"These are {_MOST_ROWS:,} of {len(rows):,} rows; `fusee report` lists all.")
     subject = subject_line(database.app, f"daily report: {report_text.summary(found)}")
     mailing.send(to, subject, "\n\n".join(parts))
 

@@ -57,6 +57,9 @@ class Commands:
         for name in {task.name, item_task_name(task.name)} & self._of_polls & self._names:
             raise UsageError(f"A poll needs the name {name!r} for its jobs; rename that command.")
 
+    def has_command(self, name: str) -> bool:
+        return name in self._names
+
     def add_problem(self, line: int, cause: object) -> None:
         self.problems.append(Problem(self.source, line, str(cause)))
 

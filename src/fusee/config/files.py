@@ -27,3 +27,11 @@ def read_bytes(path: str, limit: int) -> bytes:
             return file.read(limit + 1)
     except OSError as error:
         raise UsageError(f"{printable(path)} cannot be read: {error.strerror}.") from None
+
+
+def why_too_large(data: bytes, most_bytes: int, most_lines: int) -> str | None:
+    if len(data) > most_bytes:
+        return f"The file is larger than the limit of {most_bytes >> 20} MiB."
+    if data.removesuffix(b"\n").count(b"\n") >= most_lines:
+        return f"The file has more than the limit of {most_lines:,} lines."
+    return None

@@ -216,12 +216,26 @@ def _meta(value: object, what: str) -> dict[str, Any]:
         given = meta = None
     if not isinstance(meta, dict) or meta != given:
         raise UsageError(f'{what} is {shown(value)}; give a JSON object, as {{"tenant": 7}}.')
-    if len(data) > limits.META or data.count(b"[") + data.count(b"{") > limits.NESTING:
+    advice = "Pass larger data as an argument."
+    if len(data) > limits.META:
         raise UsageError(
-            f"{what} takes {len(data):,} bytes, and may take {limits.META:,} with at most "
-            f"{limits.NESTING} lists and objects. Pass larger data as an argument."
+            f"{what} takes {len(data):,} bytes, and may take {limits.META:,}. {advice}"
+        )
+    if (count := _count_containers(meta)) > limits.NESTING:
+        raise UsageError(
+            f"{what} has {count:,} lists and objects, and may have {limits.NESTING}. {advice}"
         )
     return meta
+
+
+def _count_containers(data: object) -> int:
+    count, pending = 0, [data]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            count += 1
+            pending += value.values() if isinstance(value, dict) else value
+    return count
 
 
 def _rate(value: Any, what: str) -> str:

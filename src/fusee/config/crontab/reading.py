@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fusee.config.crontab.lines import Entry, comment_text, parse_entry
 from fusee.config.crontab.names import group_name, job_name
 from fusee.config.crontab.variables import Variables, home_of, parse_assignment
+from fusee.config.files import why_too_large
 from fusee.config.problems import Problem
 from fusee.errors import UsageError
 from fusee.system.processes.accounts import own_name
@@ -81,10 +82,8 @@ def parse_crontab(
 
 
 def _unreadable(data: bytes) -> str | None:
-    if len(data) > MAX_BYTES:
-        return f"The file is larger than the limit of {MAX_BYTES >> 20} MiB."
-    if data.count(b"\n") > MAX_LINES:
-        return f"The file has more than the limit of {MAX_LINES:,} lines."
+    if cause := why_too_large(data, MAX_BYTES, MAX_LINES):
+        return cause
     if b"\0" in data:
         return "The file has NUL bytes, so it is binary or UTF-16. Save it as UTF-8 text."
     return None

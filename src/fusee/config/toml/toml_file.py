@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from fusee.config.commands import Command, Commands
-from fusee.config.files import folder_of, read_bytes, source_name
+from fusee.config.files import folder_of, read_bytes, source_name, why_too_large
 from fusee.config.problems import Problem, refuse
 from fusee.config.sources import source_from
 from fusee.config.toml import defaults
@@ -153,7 +153,10 @@ class TomlFile:
         """By plain name. Keys may be typed in any case, and with a dash as on the command line."""
         entries: dict[str, _Entry] = {}
         if len(table) > _MAX_KEYS:
-            cause = f"A table has {len(table):,} keys; each command needs its own [commands.NAME]."
+            cause = (
+                f"A table has {len(table):,} keys, and the limit is {_MAX_KEYS}. Each command "
+                "needs its own [commands.NAME]."
+            )
             self.found.add_problem(self.line_of(*path), cause)
             return entries
         for key, value in table.items():
@@ -223,7 +226,7 @@ class TomlFile:
         found = self.found
         if not isinstance(table, dict):
             raise UsageError(f"{shown(name)} must be a table, as [pipelines.nightly].")
-        if any(command.task.name == name for command in found.commands):
+        if found.has_command(name):
             raise UsageError(f"{name!r} is a command too; give one of them another name.")
         problems_before = len(found.problems)
         own, parts = {}, {}
@@ -278,10 +281,8 @@ def _not_a_setting(name: str, value: object) -> UsageError:
 
 
 def _exceeded_limit(data: bytes) -> str | None:
-    if len(data) > MAX_BYTES:
-        return f"The file is larger than the limit of {MAX_BYTES >> 20} MiB."
-    if data.count(b"\n") > MAX_LINES:
-        return f"The file has more than the limit of {MAX_LINES:,} lines."
+    if cause := why_too_large(data, MAX_BYTES, MAX_LINES):
+        return cause
     # The time that tomllib takes grows as the square of the dots in a key.
     if re.search(rb"(?m)^(?:[^=.#\n]*+\.){1000}", data):
         return "A key has more than the limit of 1,000 dots."

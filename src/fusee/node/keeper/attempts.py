@@ -105,7 +105,7 @@ class CommandAttempt:
         if len(further) > limits.FURTHER_JOBS or self._further_size > limits.FURTHER_SIZE:
             raise BadReply(
                 f"one job may enqueue {limits.FURTHER_JOBS:,} others with {limits.FURTHER_SIZE:,} "
-                "bytes of arguments; enqueue a job that goes on with the rest"
+                "bytes of arguments and options; enqueue a job that goes on with the rest"
             )
 
     def outcome_of_reply(self) -> Outcome:

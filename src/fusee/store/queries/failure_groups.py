@@ -11,7 +11,7 @@ from fusee.store.queries import job_queries
 from fusee.store.queries.job_queries import Filter
 from fusee.store.queries.shown_jobs import as_text
 
-MOST_JOBS = 5000  # that are read of the failed ones, and of the others
+MOST_JOBS = 5000  # So many failed jobs are read, and as many that are being retried.
 
 
 class Failure(NamedTuple):
@@ -35,21 +35,21 @@ def latest(db: Session, app: str, task: str | None = None, since: int = 0) -> La
     retrying = db.query(
         f"SELECT id, task, COALESCE(started, created), {error} FROM fusee_job NOT INDEXED "
         f"WHERE {job_queries.IS_RETRYING} AND {ordinary}{where} "
-        f"ORDER BY id DESC LIMIT {MOST_JOBS}",
+        f"ORDER BY id DESC LIMIT {MOST_JOBS + 1}",
         *values,
     )
     failed = db.query(
         f"SELECT id, task, finished, {error} FROM fusee_history INDEXED BY fusee_history_state "
         f"WHERE state = {states.FAILED} AND finished > ? AND {ordinary}{where} "
-        f"ORDER BY finished DESC LIMIT {MOST_JOBS}",
+        f"ORDER BY finished DESC LIMIT {MOST_JOBS + 1}",
         since,
         *values,
     )
     # By id, since a job may have finished between the two reads.
-    found = {row[0]: Failure._make((*row, False)) for row in retrying}
-    found |= {row[0]: Failure._make((*row, True)) for row in failed}
+    found = {row[0]: Failure._make((*row, False)) for row in retrying[:MOST_JOBS]}
+    found |= {row[0]: Failure._make((*row, True)) for row in failed[:MOST_JOBS]}
     failures = sorted(found.values(), key=lambda failure: -failure.at)
-    return Latest(failures, is_partial=MOST_JOBS in (len(retrying), len(failed)))
+    return Latest(failures, is_partial=max(len(retrying), len(failed)) > MOST_JOBS)
 
 
 def by_cause(failures: list[Failure]) -> list[list[Failure]]:

@@ -13,6 +13,7 @@ RUN = struct.Struct("<qdd")  # the job's number, its start and its end
 _log = os.open(LOG, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
 COMMAND_LOG = os.path.join(FOLDER, "commands")
+RETRY_LOG = os.path.join(FOLDER, "retries")  # a byte for each failed attempt
 ROUNDS = 2  # how often each schedule's run is measured
 
 

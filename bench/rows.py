@@ -257,16 +257,24 @@ def cliffs():
         "blocked_jobs": {"n": 100_000, "shape": "blocked", "workers": 3},
         "dependent_jobs": {"n": 50_000},
         "expiring_jobs": {"n": 200_000},
+        "expired_jobs": {"n": 50_000, "served": ["default"]},
+        "retrying_jobs": {"n": 10_000},
+        "stale_statistics": {"n": 100_000},
+        "open_dashboard": {"n": 50_000},
     }
-    trials = {"snapshot-postgres": fusee_pg("cliffs.beside", obstacle="snapshot", n=10_000)}
-    for obstacle, settings in obstacles.items():
-        for suffix, on_store in ("", fusee), ("-postgres", fusee_pg):
+    stores = {"": fusee, "-postgres": fusee_pg, "-mariadb": partial(fusee, store="mysql")}
+    trials = {}
+    for suffix, on_store in stores.items():
+        for obstacle, settings in obstacles.items():
             name = obstacle.replace("_", "-") + suffix
             trials[name] = on_store("cliffs.beside", obstacle=obstacle, **settings)
+        trials[f"pruning{suffix}"] = on_store("cliffs.pruning", n=200_000)
+        if suffix:
+            trials[f"snapshot{suffix}"] = on_store("cliffs.beside", obstacle="snapshot", n=30_000)
     for name, ours in trials.items():
         yield row(name, ours, "p50_ms", 2, ours, their_figure="alone_p50_ms")
         yield row(f"{name}-cpu", ours, "cpu_ms", 2, ours, their_figure="alone_cpu_ms")
-    for suffix, on_store in ("", fusee), ("-postgres", fusee_pg):
+    for suffix, on_store in stores.items():
         many, one = on_store("cliffs.alone", tasks=10_000), on_store("cliffs.alone")
         yield row(f"10k-tasks{suffix}", many, "p50_ms", 2, one)
         yield row(f"10k-tasks{suffix}-cpu", many, "cpu_ms", 2, one)

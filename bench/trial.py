@@ -33,7 +33,7 @@ class Trial:
             environment = os.environ | _slow_disk(settings, folder)
             environment |= {
                 "BENCH_SETTINGS": json.dumps(settings | {"url": url, "folder": folder}),
-                "PYTHONPATH": str(HERE.parent),
+                "PYTHONPATH": os.pathsep.join(map(str, [HERE.parent, HERE.parent / "tests"])),
                 "FUSEE_LOCK_DIR": folder,
                 "FUSEE_STATE_DIR": folder,
             }

@@ -95,7 +95,7 @@ def _history(db, n, count):
 
 def _backends():
     sql = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND client_port > 0"
-    return STORE.read(lambda db: db.column(sql)) if STORE.dialect.is_server else []
+    return STORE.read(lambda db: db.column(sql)) if STORE.dialect.name == "postgres" else []
 
 
 def _cpu(pids):
@@ -103,7 +103,7 @@ def _cpu(pids):
 
 
 @contextlib.contextmanager
-def _server():
+def server():
     """Gives a function that makes one request, and tells its wall and CPU milliseconds."""
     command = [sys.executable, "-m", "fusee", "--db", URL, "web", "0"]
     environment = os.environ | {"FUSEE_WEB_TOKEN": "bench"}
@@ -133,7 +133,7 @@ def answers(system, n):
     """Each request three times, with the shared summaries thrown away before each."""
     populate(system, n)
     figures = {}
-    with _server() as ask:
+    with server() as ask:
         for path, body in (*((path, None) for path in PAGES + CALLS), *WRITES.items()):
             samples = []
             for _ in range(3):
@@ -156,7 +156,7 @@ def watched(system, n, seconds=12):
     """
     populate(system, n * 10)
     shares = {}
-    with _server() as ask:
+    with server() as ask:
         for path, every in ("/", 3), ("/schedules", 2), ("/jobs", 2), ("/queues", 2):
             ask(path)
             began, spent = time.monotonic(), 0.0

@@ -7,6 +7,7 @@ import statistics
 import time
 
 import psutil
+from support.sql import query
 
 from bench.harness import (
     Failed,
@@ -148,6 +149,4 @@ def steady(system, n, batch=1000, parts=10):
 def _disk():
     if "store" not in SETTINGS:
         return sum(os.path.getsize(URL + suffix) for suffix in ("", "-wal")) / 2**20
-    from support.sql import query
-
     return query(URL, "SELECT pg_database_size(current_database())")[0][0] / 2**20

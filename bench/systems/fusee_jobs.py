@@ -6,7 +6,7 @@ import datetime
 import time
 
 import fusee
-from bench.probe import SETTINGS, URL, command, record, run, tick, wait
+from bench.probe import RETRY_LOG, SETTINGS, URL, command, record, run, tick, wait
 
 DURABILITY = "every commit synced, unless durability=process; history kept"
 SHAPE = SETTINGS.get("shape", "plain")
@@ -72,6 +72,14 @@ def together(jobs: list[dict]) -> None:
         run(job)
 
 
+def refused(within: float) -> None:
+    import random  # only this obstacle pays for it
+
+    with open(RETRY_LOG, "ab") as log:
+        log.write(b".")
+    raise fusee.Retry("the service is down", after=random.uniform(0, within))
+
+
 def hold(number: int) -> None:
     time.sleep(600)
 
@@ -125,6 +133,8 @@ lanes += [task.using(priority=i) for i in range(1, SETTINGS.get("priorities", 1)
 
 if SHAPE == "blocked":
     held = app.task(name="held", limit=1, key=lambda number: "busy")(hold)
+if SETTINGS.get("obstacle") == "retrying_jobs":
+    flaky = app.task(name="flaky")(refused)
 if SHAPE == "command":
     app.command("note", command("$FUSEE_JOB_ID"))
 

@@ -45,3 +45,22 @@ def test_no_lane_of_its_queues_and_names_is_passed_over(project):
         }
         assert app.store.read(reader.read) == sorted(expected, key=lambda lane: lane.key)
         assert set(app.store.read(ReadyLanes(app.name).read)) == set(ready)
+
+
+def test_between_whole_reads_it_passes_over_many_paused_queues(local):
+    shop = local.load("@app.task\ndef plain(): ...")
+    store, paused = shop.app.store, {f"paused{number}" for number in range(100)}
+    for queue in (*paused, "seen"):
+        shop.plain.using(queue=queue).enqueue()
+    reader = ReadyLanes(store.app)
+    reader.pass_over(paused, ["default"], seconds=3600)
+
+    def queues():
+        return {lane.queue for lane in store.read(reader.read)}
+
+    assert queues() == {*paused, "seen"}
+    for queue in "default", "new":
+        shop.plain.using(queue=queue).enqueue()
+    assert queues() == {"default", "seen"}
+    reader.narrow_until = 0.0
+    assert queues() == {*paused, "default", "seen", "new"}

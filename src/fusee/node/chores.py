@@ -29,6 +29,7 @@ class Chores:
         self._member = member
         self._pruner = pruning.Pruner(settings.retention)
         self._nodes = {member.id}
+        self._version: int | None = None  # of the app, which rises when a node joins
         self._recover_at = self._prune_at = 0.0
         self._unsaved_since = math.inf
         self._busy_at = 0.0
@@ -36,6 +37,10 @@ class Chores:
         self._allowed_excess = max(settings.keep_rows // 4, 2 * pruning.BATCH)
         self._finished = 0  # This counts the jobs since it last pruned.
         member.observers.append(self._count)
+
+    @property
+    def node_count(self) -> int:
+        return len(self._nodes)
 
     def at_start(self) -> None:
         member = self._member
@@ -52,12 +57,12 @@ class Chores:
     def run(self, found: Outlook, *, busy: bool) -> bool:
         """Whether jobs may have come back, or been added."""
         now = time.monotonic()
-        has_node_gone = False
-        if now >= self._recover_at and (found.nodes > 1 or len(self._nodes) > 1):
+        have_nodes_changed = False
+        if now >= self._recover_at and (found.version != self._version or self.node_count > 1):
             left = self._member.recover()
             self._recover_at = now + self._recovery_gap(len(left))
-            has_node_gone = bool(self._nodes - left) or found.nodes > len(left)
-            self._nodes = left
+            have_nodes_changed = self._nodes != left or found.version != self._version
+            self._nodes, self._version = left, found.version
         if now >= self._prune_at or self._finished >= self._allowed_excess:
             self._prune(busy=busy)
         if busy:
@@ -67,7 +72,7 @@ class Chores:
         if now >= self._save_measures_at:
             self._member.save_measures()
         self._unsaved_since = min(self._unsaved_since, now) if self._member.measures else math.inf
-        return has_node_gone
+        return have_nodes_changed
 
     def _recovery_gap(self, node_count: int) -> float:
         """Each look reads every node's row, so many nodes share the work by looking less often."""

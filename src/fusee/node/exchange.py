@@ -23,11 +23,13 @@ from fusee.node.turns import Turn, Turns
 from fusee.store import catalog, nodes
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.rules import probation
+from fusee.store.queries import new_jobs
 from fusee.store.schedules import schedule_rows
 from fusee.system.clock import lease_clock, ticks
 from fusee.timing.moments import SECOND
 
 _LONGEST_PUT_OFF = 10_000  # microseconds for which a node may do nothing but answer requests
+_PROBE_EVERY = 2.0
 
 
 class Exchange:
@@ -49,6 +51,7 @@ class Exchange:
         self._monitor = monitor
         self.turns = Turns(member, settings, results, monitor.learn)
         self._watch = Watch(member, self._group, self._load)
+        self._probe_at = time.monotonic() + _PROBE_EVERY
         self._told_no_worker: str | None = None
         self.was_reaped = False
         self._whole_turn_due = 0  # on the slice clock; 0 unless the last step went well
@@ -134,7 +137,7 @@ class Exchange:
         self._tell_why_no_worker()
         began, found = ticks(), turns.look()
         runners.learn(self._member.catalog.known)
-        self._watch.review_if_due(found.nodes)
+        self._watch.review_if_due(self._chores.node_count)
         pacing.listen(is_watcher=self._watch.is_watcher)
         turn = turns.take(found, runners.new_plan)
         self._clock_offset = found.now - began
@@ -146,6 +149,8 @@ class Exchange:
             runners.grow()
         active = turn is not None and (turn.did_something or bool(self._results.requests))
         recovered = self._chores.run(found, busy=active)
+        if active:
+            self._probe_index_if_due()
         self._whole_turn_due = ticks() + _LONGEST_PUT_OFF
         self._has_answered = bool(turn and turn.batch.requests)
         if self._has_answered:
@@ -158,7 +163,8 @@ class Exchange:
         poll_interval = pacing.poll_interval(is_full=runners.is_pool_full)
         if not turns.claims:
             return min(poll_interval, 0.1) if runners.has_processes else 0.0
-        waits = [poll_interval, self._chores.next_due - time.monotonic()]
+        wake = min(self._chores.next_due, turns.knowledge.next_whole_look)
+        waits = [poll_interval, wake - time.monotonic()]
         waits.append(self._member.renewal_due - lease_clock())
         due = turns.next_due(found)
         if due is not None and pacing.is_standing_by:
@@ -167,6 +173,13 @@ class Exchange:
             left = (due - found.now - (ticks() - began)) / SECOND
             waits.append(left if due > found.now else 0.005)
         return min(waits)
+
+    def _probe_index_if_due(self) -> None:
+        database, now = self._member.database, time.monotonic()
+        if self._leased and not self._settings.drain and now >= self._probe_at:
+            self._probe_at = now + _PROBE_EVERY
+            is_slow = database.read(lambda db: new_jobs.is_index_slow(db, database.app))
+            self.turns.knowledge.shortcut.is_needed = is_slow
 
     def _group(self) -> int | None:
         can_start = self.turns.claims and not self._told_no_worker

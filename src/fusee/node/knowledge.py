@@ -1,17 +1,22 @@
 """What a node knows of its app. It reads that again only when the app's counters have moved."""
 
 import logging
+import math
+import time
 from collections.abc import Callable
 
 from fusee.model.calls import keys
 from fusee.model.declarations.tasks import Declarations, TaskSpec
 from fusee.model.environment.of_commands import with_app_variables
+from fusee.model.jobs.lanes import Lane
 from fusee.model.nodes.coverage import Reach
 from fusee.model.nodes.maintenance import NO_MAINTENANCE, Maintenance
 from fusee.model.schedules import each_host
 from fusee.node import journal
 from fusee.node.cluster.membership import Membership
+from fusee.node.pacing import LONGEST_POLL
 from fusee.node.settings import Settings
+from fusee.node.shortcut import Shortcut
 from fusee.store import catalog, clock, fleet, resource_lines
 from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
@@ -54,6 +59,8 @@ class Knowledge:
         self._has_said_it_is_paused = False
         self.is_paused = False  # Its host is in maintenance.
         self.ready_lanes = ReadyLanes(self._app)
+        self.shortcut = Shortcut(self._app)
+        member.observers.append(self.shortcut.observe)
         self.has_clock_stepped_back = False
         self.stops: dict[int, str] = {}  # running jobs that an operator has cancelled
         # After a change, any gate may have room. They are all looked at, a few in each turn.
@@ -67,6 +74,31 @@ class Knowledge:
         is_sweeping = bool(self.gates_to_open or self.lines_to_open)
         is_sweeping |= self._gate_reached is not None or self._line_reached is not None
         return is_sweeping or self.has_clock_stepped_back
+
+    @property
+    def next_whole_look(self) -> float:
+        """On the monotonic clock. Until then a look may pass over some ready jobs."""
+        ends = (self.ready_lanes.narrow_until, self.shortcut.ends)
+        return min((end for end in ends if end > time.monotonic()), default=math.inf)
+
+    def ready_lanes_in(self, found: Outlook) -> list[Lane]:
+        """Those that this node serves."""
+        reader, database = self.ready_lanes, self._member.database
+        if arrivals := found.arrivals:
+            return self.own(database.read(lambda db: reader.with_keys(db, sorted(arrivals))))
+        lanes, is_whole = [], found.arrivals is None
+        if found.first_lane is not None:
+            is_whole = time.monotonic() >= reader.narrow_until
+            lanes = reader.without_reading(found.first_lane, found.last_lane)
+            lanes = self.own(lanes or database.read(reader.read))
+        if is_whole and not lanes:
+            self.shortcut.begin()
+        return lanes
+
+    def own(self, lanes: list[Lane]) -> list[Lane]:
+        """Those that this node serves."""
+        coverage = self._member.catalog.own_coverage
+        return [lane for lane in lanes if coverage.covers(lane)]
 
     def declare(self, declared: Declarations) -> None:
         self._release, self._released = self._member.declare(declared)
@@ -126,14 +158,15 @@ class Knowledge:
 
     def _look(self, db: Session) -> Outlook:
         placements = self._placements
-        found = outlook.look(db, self._app, placements)
+        found = self.shortcut.look(db, placements)
         if (found.version, found.signals) != (self._version, self._signals):
             if found.version != self._version:
                 self._read_tasks(db, found.version)
             self._read_signals(db)
             self._version, self._signals = found.version, found.signals
             found = found._replace(now=db.now())
-            if self._placements != placements:
+            self.shortcut.end()
+            if self._placements != placements or found.arrivals is not None:
                 return self._look(db)
         if self._maintenance.periods or self._member.catalog.maintenance.periods:
             self._follow_maintenance(self._maintenance._replace(now=found.now))
@@ -210,6 +243,12 @@ class Knowledge:
         self.stops = control.stop_requests(db, self._app, self._member.id)
         self._maintenance = maintenance.read(db, self._app, self._latest_time)
         paused = fleet.paused_since(db, self._app).keys()
+        if paused and not self._settings.drain:  # A drain must not end with jobs unseen.
+            known = self._member.catalog.known.values()
+            usual = {task.options.get("queue", "default") for task in known}
+            self.ready_lanes.pass_over(set(paused), usual, LONGEST_POLL)
+        else:
+            self.ready_lanes.pass_over((), (), 0.0)
         if set(paused) != set(self._member.catalog.paused):
             self._member.catalog.paused = set(paused)
             self._gate_reached = _BEFORE_ALL_GATES

@@ -129,17 +129,8 @@ class Turns:
             return found.now
         return found.next_due(with_schedules=self.fires)
 
-    def _own(self, lanes: list[Lane]) -> list[Lane]:
-        """Those that this node serves."""
-        coverage = self._member.catalog.own_coverage
-        return [lane for lane in lanes if coverage.covers(lane)]
-
     def _lanes_in(self, found: Outlook) -> list[Lane]:
-        if found.first_lane is None or not self.claims:
-            return []
-        first, last = found.first_lane, found.last_lane
-        lanes = self._ready_lanes.without_reading(first, last)
-        return self._own(lanes or self._database.read(self._ready_lanes.read))
+        return self.knowledge.ready_lanes_in(found) if self.claims else []
 
     def is_drained(self, found: Outlook) -> bool:
         """Nothing that this node could run is ready, running, or on its way to being either."""
@@ -147,8 +138,10 @@ class Turns:
         def is_under_way(db: Session) -> bool:
             jobs = outlook.under_way(db, self._database.app, found.now)
             coverage = self._member.catalog.coverage(db)
-            may_follow = self._own(jobs.dependent) and any(map(coverage.covers, jobs.needed))
-            return bool(may_follow or self._own(jobs.active))
+            may_follow = self.knowledge.own(jobs.dependent) and any(
+                map(coverage.covers, jobs.needed)
+            )
+            return bool(may_follow or self.knowledge.own(jobs.active))
 
         def is_calm(found: Outlook) -> bool:
             return not found.is_due(self.next_due(found)) and not self._lanes_in(found)
@@ -266,7 +259,9 @@ class Turns:
         if not self.claims:
             return
         if change.readied:
-            lanes = self._own(self._ready_lanes.read(change.db))
+            lanes = self.knowledge.own(self._ready_lanes.read(change.db))
+        elif found.arrivals:
+            change.lane_starts = found.arrivals
         for kind in _CLAIM_ORDER:
             for lane in self._in_turn(lanes, kind):
                 if not room.wanted(lane):

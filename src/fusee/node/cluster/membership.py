@@ -95,6 +95,7 @@ class Membership:
             for owner in nodes.listed(db, change.app):
                 if owner.presence == key:
                     nodes.reap(change, owner, "lost commits and joined again", lease_expired=False)
+            change.version = True  # so that a node that was alone looks after this one
             change.close()
             self.info["runs_stored_commands"] = self.runs_stored_commands
             lease = int(self.lease * SECOND)

@@ -30,6 +30,7 @@ _IN_ORDER = (
     "AND lane_key = ? ORDER BY place, id LIMIT ?"
 )
 _FRONT = f"{_IN_ORDER} FOR UPDATE SKIP LOCKED"
+_FRONT_FROM = _FRONT.replace("ORDER BY", "AND place = ? AND id >= ? ORDER BY")
 
 
 class Room(Protocol):
@@ -55,7 +56,7 @@ def claim_lane(change: Change, lane: Lane, room: Room, lanes: Sequence[Lane] = (
         limit = asked = wanted + withheld  # reads grow, to get quickly past jobs that cannot start
         if least is not None:
             limit = sum(priority >= least for priority in _priorities(change, lane, limit))
-        front = change.db.records(Claim, NEXT_ATTEMPT, _FRONT, change.app, lane.key, limit)
+        front = _read_front(change, lane, limit)
         ruled = under_rules(change, front)
         allowed, held_back = _allowed(change, lane, front, ruled)
         withheld += held_back
@@ -72,6 +73,12 @@ def claim_lane(change: Change, lane: Lane, room: Room, lanes: Sequence[Lane] = (
     if withheld > left_in_lane:  # a rule has moved jobs out of the lane, so others may be ready now
         change.readied = True
     return taken
+
+
+def _read_front(change: Change, lane: Lane, limit: int) -> list[Claim]:
+    start = change.lane_starts.get(lane.key) or ()
+    rest = _FRONT_FROM if start else _FRONT
+    return change.db.records(Claim, NEXT_ATTEMPT, rest, change.app, lane.key, *start, limit)
 
 
 def _least_priority(change: Change, lane: Lane, lanes: Sequence[Lane]) -> int | None:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.jobs.lanes import LANE_FACTS, Lane
+from fusee.model.jobs.lanes import LANE_FACTS, Lane, LaneStart
 from fusee.model.states import WaitReason
 from fusee.store import resource_lines, todo
 from fusee.store.catalog import Catalog
@@ -20,7 +20,6 @@ class Outlook(NamedTuple):
     now: int
     version: int | None
     signals: int | None
-    nodes: int
     next_job: int | None
     next_rate: int | None  # when a start stops counting against its rate
     next_expiry: int | None
@@ -30,6 +29,7 @@ class Outlook(NamedTuple):
     first_lane: int | None
     last_lane: int | None
     next_runs: dict[int, int]  # by placement key, when the first such schedule is due
+    arrivals: dict[int, LaneStart | None] | None  # by lane; if given, no lane was looked up
 
     @property
     def next_schedule(self) -> int | None:
@@ -60,7 +60,6 @@ class Outlook(NamedTuple):
 _SQL = f"""NOW,
 (SELECT version FROM fusee_app WHERE app = ?),
 (SELECT signals FROM fusee_app WHERE app = ?),
-(SELECT count(*) FROM fusee_owner WHERE app = ?),
 (SELECT due FROM fusee_job INDEXED BY fusee_job_due
   WHERE {in_state(states.SCHEDULED)} AND app = ? ORDER BY due LIMIT 1),
 (SELECT ends FROM fusee_start INDEXED BY fusee_start_ends WHERE app = ? ORDER BY ends LIMIT 1),
@@ -69,28 +68,33 @@ _SQL = f"""NOW,
   ORDER BY expires LIMIT 1),
 (SELECT due FROM fusee_wait {TIMEOUTS} ORDER BY due LIMIT 1),
 (SELECT id FROM fusee_signal {NEW_SIGNALS} LIMIT 1),
-(SELECT id FROM fusee_todo {todo.OLDEST_FIRST} LIMIT 1),
-{ready_lanes.FIRST_AND_LAST}"""
-_APP_MARKS = _SQL.count("?")
+(SELECT id FROM fusee_todo {todo.OLDEST_FIRST} LIMIT 1)"""
 _NEXT_RUN = """(SELECT next_run FROM fusee_schedule INDEXED BY fusee_schedule_next
   WHERE app = ? AND placement = ? AND next_run IS NOT NULL ORDER BY next_run LIMIT 1)"""
 _MOST_PLACEMENTS = 500  # in one statement: a database allows only so many columns
 
 
-def look(db: Session, app: str, placements: Sequence[int]) -> Outlook:
+def look(
+    db: Session,
+    app: str,
+    placements: Sequence[int],
+    arrivals: dict[int, LaneStart | None] | None = None,
+) -> Outlook:
     """It sees only the schedules with these placement keys, however many others there are."""
     marks = [value for key in placements[:_MOST_PLACEMENTS] for value in (app, key)]
     count = len(marks) // 2
-    [row] = db.query(_sql_for(count), *marks, *[app] * _APP_MARKS)
+    sql = _sql_for(count, with_lanes=arrivals is None)
+    [row] = db.query(sql, *marks, *[app] * (sql.count("?") - len(marks)))
     times = [*row[:count]]
     times += [db.value(f"SELECT {_NEXT_RUN}", app, key) for key in placements[_MOST_PLACEMENTS:]]
     next_runs = {key: time for key, time in zip(placements, times, strict=True) if time is not None}
-    return Outlook._make((*row[count:], next_runs))
+    return Outlook._make((*row[count:], next_runs, arrivals))
 
 
 @cache
-def _sql_for(placements: int) -> str:
-    return "SELECT " + ",\n".join([*[_NEXT_RUN] * placements, _SQL])
+def _sql_for(placements: int, *, with_lanes: bool) -> str:
+    lanes = ready_lanes.FIRST_AND_LAST if with_lanes else "NULL, NULL"
+    return "SELECT " + ",\n".join([*[_NEXT_RUN] * placements, _SQL, lanes])
 
 
 class Traces(NamedTuple):

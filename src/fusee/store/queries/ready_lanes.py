@@ -1,7 +1,8 @@
 """Lists the lanes that have a ready job, with one index lookup for each."""
 
+import time
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from operator import attrgetter
 
@@ -20,6 +21,7 @@ FROM (SELECT (SELECT lane_key {READY_ROWS} ORDER BY lane_key DESC LIMIT 1) AS la
   LIMIT 1) AS ready"""
 _MOST_AT_ONCE = 128
 _MOST_REMEMBERED = 100_000
+_MANY_PAUSED = 32  # lanes
 
 
 class ReadyLanes:
@@ -28,13 +30,28 @@ class ReadyLanes:
     def __init__(self, app: str) -> None:
         self._app = app
         self._by_key = {UNADMITTED.key: UNADMITTED}
-        self._last_stops: set[int] = set()
-        self._ranges = keys_to_serve(None, None)
+        self._last_stops: dict[bool, set[int]] = {True: set(), False: set()}  # by `is_whole`
+        self._names: Collection[str] | None = None
+        self._all_ranges = self._ranges = keys_to_serve(None, None)
+        self._paused: Collection[str] = ()
+        self._usual: Collection[str] = ()
+        self._narrow_for = 0.0
+        self.narrow_until = 0.0  # on the monotonic clock
         self.placements_seen: set[Placement] = set()  # the `hosts` of jobs, other than runs
 
-    def keep_to(self, names: Iterable[str] | None, queues: Iterable[str] | None) -> None:
+    def keep_to(self, names: Collection[str] | None, queues: Iterable[str] | None) -> None:
         """From now on it passes over the lanes of other queues, and of one other host or label."""
-        self._ranges = keys_to_serve(names, queues)
+        self._names, self._all_ranges = names, keys_to_serve(names, queues)
+        self.narrow_until = 0.0
+
+    def pass_over(self, paused: Collection[str], usual: Collection[str], seconds: float) -> None:
+        """Paused queues lie scattered in the index, and each takes a lookup.
+
+        So for `seconds` after a read that has met many, it reads only the `usual` queues, and the
+        others in which it has ever seen a job.
+        """
+        self._paused, self._usual, self._narrow_for = paused, usual, seconds
+        self.narrow_until = 0.0
 
     def without_reading(self, first: int, last: int | None) -> list[Lane]:
         """The one lane that there is, if `FIRST_AND_LAST` show that; else nothing."""
@@ -42,17 +59,31 @@ class ReadyLanes:
 
     def read(self, db: Session, is_again: bool = False) -> list[Lane]:
         """In the order of their keys."""
-        keys = self._ready_keys(db)
-        lanes = [lane for key in keys if (lane := self._lane_of(db, key))]
+        began = time.monotonic()
+        is_whole = began >= self.narrow_until
+        if is_whole:
+            self._ranges = self._all_ranges
+        keys = self._ready_keys(db, is_whole)
+        lanes = self.with_keys(db, keys)
+        if is_whole and sum(lane.queue in self._paused for lane in lanes) >= _MANY_PAUSED:
+            self._narrow(until=began + self._narrow_for)
         # A lane that another node has just emptied may have had its jobs moved to a new one.
         return lanes if len(lanes) == len(keys) or is_again else self.read(db, is_again=True)
 
-    def _ready_keys(self, db: Session) -> list[int]:
+    def with_keys(self, db: Session, keys: Iterable[int]) -> list[Lane]:
+        return [lane for key in keys if (lane := self._lane_of(db, key))]
+
+    def _narrow(self, until: float) -> None:
+        queues = {lane.queue for lane in self._by_key.values()}.union(self._usual)
+        self._ranges = keys_to_serve(self._names, queues.difference(self._paused))
+        self.narrow_until = until
+
+    def _ready_keys(self, db: Session, is_whole: bool) -> list[int]:
         """It asks for the next key after each stop, and each answer gives a further stop."""
         keys: set[int] = set()
         stops: set[int] = set()
         asked: set[int] = set()
-        unasked = list({self._ranges[0].start - 1, *self._last_stops})
+        unasked = list({self._ranges[0].start - 1, *self._last_stops[is_whole]})
         while unasked:
             asked.update(unasked)
             for start in range(0, len(unasked), _MOST_AT_ONCE):
@@ -64,7 +95,7 @@ class ReadyLanes:
                         keys.add(key)
                     stops.add(max(key, wanted.start - 1))
             unasked = list(stops - asked)
-        self._last_stops = stops
+        self._last_stops[is_whole] = stops
         return sorted(keys)
 
     def _range_from(self, key: int) -> range | None:

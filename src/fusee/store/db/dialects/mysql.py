@@ -6,13 +6,13 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from msgspec.json import decode, encode
+from msgspec.json import encode
 
 from fusee.errors import DataRefused
 from fusee.store.db import schema
 from fusee.store.db.dialects.base import Session, T
 from fusee.store.db.dialects.dialect import Dialect
-from fusee.store.db.dialects.rows import Front, Joined, Row, as_json, batches, tuples
+from fusee.store.db.dialects.rows import Front, Joined, Row, as_json, batches, from_json, tuples
 from fusee.store.db.schema import Table
 
 _TEXT = "LONGTEXT CHARACTER SET utf8mb4"
@@ -76,7 +76,7 @@ class MySQLSession(Session):
         rows = self.column(f"SELECT JSON_ARRAY({columns}) {rest}", *values)
         if None in rows:  # which is how the server says that one is too long
             raise DataRefused(f"A row of {self.dialect.shown} exceeds its max_allowed_packet.")
-        return decode(f"[{','.join(rows)}]", type=list[kind])  # type: ignore[valid-type]
+        return from_json(",".join(rows), kind)
 
     def identity(self) -> object:
         return self.value("SELECT CONCAT_WS(' ', DATABASE(), @@hostname, @@port, @@datadir)")

@@ -1,12 +1,13 @@
 """Shapes Python's rows for bulk statements."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import json, msgpack
 
 from fusee.errors import DataRefused
 
+T = TypeVar("T")
 Row = Sequence[Any]
 ONE_STATEMENT = 1000  # every dialect inserts this many small rows with a single statement
 
@@ -67,6 +68,11 @@ def as_json(values: Sequence[Any]) -> str:
         return json.encode(values).decode()
     except UnicodeEncodeError as error:
         raise invalid_text(error) from None
+
+
+def from_json(arrays: str, kind: type[T]) -> list[T]:
+    """Structs, from JSON arrays with commas between them."""
+    return json.decode(f"[{arrays}]", type=list[kind])  # type: ignore[valid-type]
 
 
 def invalid_text(error: UnicodeEncodeError) -> DataRefused:

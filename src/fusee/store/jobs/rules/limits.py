@@ -366,7 +366,10 @@ def _may_have_counted(keyless: Job) -> bool:
 
 def gates_after(db: Session, app: str, gate: int) -> tuple[list[int], int | None]:
     """For a node that looks at all gates in turn: the app's next few, and where to go on."""
-    sql = "SELECT gate, app FROM fusee_job INDEXED BY fusee_job_gate WHERE gate > ? ORDER BY gate"
+    sql = "SELECT gate, id FROM fusee_job INDEXED BY fusee_job_gate WHERE gate > ? ORDER BY gate"
     rows = db.query(f"{sql} LIMIT {_SWEEP}", gate)
     reached = rows[-1][0] if len(rows) == _SWEEP else None
-    return sorted({gate for gate, owner in rows if owner == app}), reached
+    one_job_at = dict(rows)  # The index does not have the app, and each row is on another page.
+    sql = "SELECT gate FROM fusee_job NOT INDEXED WHERE id IN ? AND app <> ?"
+    of_others = db.column(sql, list(one_job_at.values()), app) if rows else []
+    return sorted(one_job_at.keys() - of_others), reached

@@ -321,6 +321,18 @@ def listings():
         yield row(f"cli-{name}", huge, f"{name}_ms", 2, small)
 
 
+def upkeep():
+    """The same for the commands that look after a store. A call in Python has a time of its own."""
+    commands = "failures", "report", "changes", "hosts", "resources", "doctor", "search", "like"
+    commands += "by-host", "since", "why-task", "why-schedule", "signal", "edit", "dry-run"
+    for suffix, on_store in ("", fusee), ("-postgres", fusee_pg):
+        huge, small = (on_store("upkeep.timings", n=n) for n in (1_000_000, 100))
+        for name in *commands, "maintenance":
+            yield row(f"cli-{name}{suffix}", huge, f"cli-{name}_ms", 2, small)
+        for name in "signal", "by-host", "retry", "cancel", "maintenance":
+            yield row(f"call-{name}{suffix}", huge, f"call-{name}_ms", 100)
+
+
 def web():
     return web_rows.web(row)
 
@@ -344,6 +356,6 @@ USUAL = (
 )
 GROUPS = {
     group.__name__: list(group())
-    for group in (*USUAL, wide, cliffs, capacity, nodes, steady, listings, web)
+    for group in (*USUAL, wide, cliffs, capacity, nodes, steady, listings, upkeep, web)
 }
 DEFAULT = [group.__name__ for group in USUAL]

@@ -317,6 +317,12 @@ def test_a_pipeline_is_imported_run_edited_exported_and_pruned_with_its_steps(fu
     assert tomllib.loads(fusee("export").out).keys() == {"commands"}
 
 
+def test_the_record_of_an_edit_names_no_option_that_the_command_never_had(fusee):
+    assert fusee("add", "a", "--every", "1h", "--", "true").code == 0
+    assert fusee("edit", "a", "--manual").code == 0
+    assert "every changed by" in fusee("changes").out
+
+
 def test_an_export_imports_to_the_same(fusee):
     names(fusee, EVERYTHING, "--on")
     names(fusee, CRONTAB, "--on")

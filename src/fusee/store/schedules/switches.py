@@ -128,7 +128,8 @@ def edit(
     values = dict(values)
     enabled = opts.parse({"enabled": values.pop("enabled", None)}, ["enabled"])["enabled"]
     if (catalog.lookup(change.db, change.app, name) or (None, None))[1] == STORED:
-        changed = _edit_stored(change, name, values)
+        values = _edit_stored(change, name, values)
+        changed = bool(values)
     elif (row := _locked(change, name)).is_data:
         changed = data_schedules.edit(change, row, values)
     elif row.template:
@@ -164,19 +165,23 @@ def _move_cursor(change: Change, row: ScheduleRow, next_run: int) -> None:
     schedule_rows.save(change.db, [row])
 
 
-def _edit_stored(change: Change, name: str, values: Mapping[str, Any]) -> bool:
+def _edit_stored(change: Change, name: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the values that have changed it."""
     declarations.lock_app(change)
     row = schedule_rows.find(change.db, change.app, name, lock=True)
     if (old := catalog.find(change.db, change.app, name)) is None:  # removed this moment
-        return bool(_locked(change, name))
-    options = plans.with_command_edits(stored_options(old, row), values)
+        _locked(change, name)
+        return {}
+    before = stored_options(old, row)
+    options = plans.with_command_edits(before, values)
     opts.parse(values, plans.COMMAND_OPTIONS | opts.LOOP)
     task, schedule = stored_specs(name, opts.merged(options))
     task.options.update(opts.only(old.options, [IMPORTED]))
-    if changed := store_command(change, task, schedule):
-        sql = "UPDATE fusee_schedule SET changed = ? WHERE app = ? AND name = ?"
-        change.db.execute(sql, change.now, change.app, name)
-    return changed
+    if not store_command(change, task, schedule):
+        return {}
+    sql = "UPDATE fusee_schedule SET changed = ? WHERE app = ? AND name = ?"
+    change.db.execute(sql, change.now, change.app, name)
+    return {name: value for name, value in values.items() if value is not None or name in before}
 
 
 def _edit_declared(change: Change, row: ScheduleRow, values: Mapping[str, Any]) -> bool:

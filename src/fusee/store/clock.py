@@ -45,10 +45,8 @@ def rewind_schedules(change: Change, todo: Todo) -> None:
     ahead = [row for row in rows if _latest_moment(row) > now + LEAST_STEP]
     for row in ahead:
         cursor = row.next_run
-        is_correction = _latest_moment(row) > now + _CORRECTION
         row.rewind(now)
-        if is_correction:
-            row.forget_future(now)
+        row.forget_future(now, future=now + _CORRECTION)
         if cursor and row.next_run and row.next_run < cursor:
             _note_repeats(change, row, cursor)
     columns = ["next_run", "aimed", "backoff", "changed", "last_success", "booted"]

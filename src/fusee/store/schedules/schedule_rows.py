@@ -124,13 +124,16 @@ class ScheduleRow(Struct, array_like=True, gc=False):
             self.aim(now, after=now + max(0, min(cursor - self.aimed, rule.every // 2) - 1))
             self.next_run = min(cursor, self.next_run or cursor)
 
-    def forget_future(self, now: int) -> None:
-        """After a correction of the clock, no run and no `overdue` waits for the wrong time."""
-        if self.plan.rule and self.next_run and self.aimed and self.aimed > now:
+    def forget_future(self, now: int, future: int) -> None:
+        """What lies beyond `future` was stored by a wrong clock, and nothing must wait for it."""
+        if self.plan.rule and self.next_run and (self.aimed or 0) > future:
             self.aim(now)
-        self.changed = min(self.changed, now)
-        self.last_success = self.last_success and min(self.last_success, now)
-        self.booted = self.booted and min(self.booted, now)
+        if self.changed > future:
+            self.changed = now
+        if (self.last_success or 0) > future:
+            self.last_success = now
+        if (self.booted or 0) > future:
+            self.booted = now
 
 
 COLUMNS = ScheduleRow.__struct_fields__

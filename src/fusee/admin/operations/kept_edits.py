@@ -17,8 +17,8 @@ from fusee.model.options import Options
 from fusee.model.schedules import plans
 
 _VARIABLE = "env."
-# A crontab may change these without giving its line another name.
-_OF_CRONTABS = ("cwd", "shell", "description", "timezone", "spread", "mailto", "mail_on")
+# These may change while a crontab's line keeps its name.
+_OF_CRONTABS = ("group", "cwd", "shell", "description", "timezone", "spread", "mailto", "mail_on")
 
 
 class Merge(NamedTuple):
@@ -31,10 +31,12 @@ def digests(options: Mapping[str, Any]) -> dict[str, str]:
 
 
 def likely_digests(stored: Options, in_crontab: Options) -> dict[str, str]:
-    """For a line that Fusee 0.1 has imported, which noted none."""
+    """For a line that Fusee 0.1 has imported, which noted none and gave it no hosts."""
     variables = opts.only(stored.get("env", {}), in_crontab["env"])
     unchangeable = {name: value for name, value in in_crontab.items() if name not in _OF_CRONTABS}
-    return digests(unchangeable | opts.only(stored, _OF_CRONTABS) | {"env": variables})
+    return digests(
+        unchangeable | opts.only(stored, _OF_CRONTABS) | {"env": variables, "hosts": None}
+    )
 
 
 def merge(name: str, stored: Options, imported: Mapping[str, str], in_file: Options) -> Merge:

@@ -100,6 +100,33 @@ def test_a_plain_job_s_output_is_whole_in_order_and_its_own(local):
     assert crash.history[0].output.startswith(b"last words\nFatal Python error: Segmentation")
 
 
+def test_c_output_beside_other_jobs_is_kept_with_each_and_without_their_secrets(local):
+    shop = local.load("""
+        @app.task(threaded=True)
+        def talk(token):
+            note(token)
+            hold("go")
+            if token == "hunter2":
+                os.write(2, b"x" * 100_000 + b"warning about hunter2\\n")
+                note("written")
+            hold("end")
+            print("own")
+    """)
+    jobs = [shop.talk.enqueue(token) for token in ("hunter2", "swordfish")]
+    node = local.start(workers=1)
+    local.wait(count=2)
+    local.release("go")
+    local.wait(count=3)
+    local.release("end")
+    for job in jobs:
+        job.result("20s")
+        own, heading, shared = job.history[0].output.splitlines()
+        assert (own, b"another job" in heading) == (b"own", True)
+        assert shared.endswith(b"xwarning about ***")
+        assert len(shared) < 10_000
+    assert "about hunter2" not in node.log()
+
+
 @posix_only
 def test_jobs_that_share_a_worker_each_keep_their_own_processes_output(local):
     shop = load(

@@ -12,6 +12,7 @@ ERROR = 20_000  # characters kept of an error and its traceback
 MAILED_OUTPUT = 8 * 1024 * 1024  # bytes; few mail servers take much more
 ENV_FILE = 64 * 1024  # bytes
 OUTPUT = 128 * 1024  # bytes kept of an attempt's output: half from its start, half from its end
+SHARED_OUTPUT = 8 * 1024  # bytes kept with each job of what any of several may have written
 ATTEMPTS = 100  # attempts kept of one job
 CATCH_UP = 100  # runs that missed="all" makes up for
 SCHEDULE_ARGS = 10_000  # bytes of JSON: the arguments of a data schedule

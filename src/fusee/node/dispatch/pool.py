@@ -182,7 +182,7 @@ class Pool:
         serial = self._quota.take()
         worker = Worker(serial, ours, reader, answers, self._results, self.costs)
         self._outputs[serial] = DescriptorOutput(
-            output, self._poller, self._results, worker.only_running_job
+            output, self._poller, self._results, worker.running_jobs
         )
         self._poller.watch(worker.channel, lambda: self._answer(worker))
         limits = m.WorkerLimits(self._settings.max_jobs, self._settings.max_memory)

@@ -18,10 +18,11 @@ from fusee.system.clock import ticks
 
 _LIVE_EVERY = 200_000  # microseconds between writes of running jobs' output and heartbeats
 _DONE = Outcome(kinds.DONE)
+_SHARED_HEADING = b"[written to descriptors 1 and 2, by this job or by another job of its worker]\n"
 
 
 class _Live:
-    __slots__ = ("beat", "claim", "hold", "mailed", "mask", "output", "stored")
+    __slots__ = ("beat", "claim", "hold", "mailed", "mask", "output", "shared", "stored")
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
@@ -35,6 +36,7 @@ class _Live:
         self.beat: Beat | None = None
         self.hold: Hold | None = None
         self.mask: StreamMask | None = None
+        self.shared = b""  # the end of what its worker wrote while it also ran other jobs
 
     def kept(self) -> bytes | None:
         return self.output.kept() or None
@@ -52,6 +54,9 @@ class _Live:
     def complete(self, attempt: Attempt) -> Attempt:
         if self.mask:
             self.add(self.mask.finish())
+        if self.shared:
+            self.add(_SHARED_HEADING + self.shared)
+            self.shared = b""
         attempt.beat, attempt.output = self.beat, self.kept()
         if self.mailed and self.mailed.size > limits.OUTPUT:
             attempt.mailed = self.mailed.kept()
@@ -126,6 +131,13 @@ class Results:
             data = live.mask.feed(data)
         live.add(data)
         return data
+
+    def printed_by_any(self, claims: list[Claim], data: bytes) -> None:
+        """It is kept apart, so that a neighbour's flood cannot push out a job's own output."""
+        data = data[-limits.SHARED_OUTPUT :]
+        for claim in claims:
+            live = self._live.get(claim.id) or self._of(claim)
+            live.shared = (live.shared + data)[-limits.SHARED_OUTPUT :]
 
     def command_printed(self, claim: Claim, chunks: list[Chunk]) -> None:
         live = self._of(claim)

@@ -113,13 +113,12 @@ class Worker:
         """Those of its jobs that may have begun."""
         return self.held() if self.tasks else self.held()[:1]
 
-    def only_running_job(self) -> Claim | None:
+    def running_jobs(self) -> list[Claim]:
         """As of now, since it reads the reports first."""
         self.read()
         if not self.tasks:
-            return self.current()
-        begun = self.tasks.keys() - self._untaken.keys()
-        return self.tasks[begun.pop()] if len(begun) == 1 else None
+            return [claim] if (claim := self.current()) else []
+        return [claim for job, claim in self.tasks.items() if job not in self._untaken]
 
     def give(self, claims: list[Claim], cost: float, shared: bool) -> None:
         ahead = sum(earlier.cost for earlier in self.slices)

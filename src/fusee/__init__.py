@@ -23,7 +23,7 @@ _HOMES = {
     "locks.local.single_instance": "single_instance",
     "model.jobs.raises": "Abort Halt Retry Snooze",
     "model.declarations.retry": "Exponential Fibonacci Fixed",
-    "worker.context": "RunningJob current",
+    "worker.context": "BatchItem RunningJob current",
     "timing.fluent": (
         "When at between cron daily daily_at days days_of_month every every_hours every_minute "
         "every_minutes every_odd_hour every_second every_seconds fridays hourly hourly_at "

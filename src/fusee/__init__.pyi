@@ -36,6 +36,7 @@ from fusee.model.jobs.raises import Halt as Halt
 from fusee.model.jobs.raises import Retry as Retry
 from fusee.model.jobs.raises import Snooze as Snooze
 from fusee.timing.fluent import *  # noqa: F403
+from fusee.worker.context import BatchItem as BatchItem
 from fusee.worker.context import RunningJob as RunningJob
 from fusee.worker.context import current as current
 

@@ -263,3 +263,18 @@ def test_fair_batches_take_turns(app):
     save.enqueue_many(["a1", "a2", "a3", "a4", "a5", "b1", "b2"])
     run(app)
     assert calls == [["a1", "a2"], ["b1", "b2"], ["a3", "a4"], ["a5"]]
+
+
+def test_a_batch_sees_each_item_s_meta_and_passes_on_only_what_they_share(lite):
+    later = lite.task(name="later")(lambda: None)
+
+    @lite.batch(name="save")
+    def save(items):
+        later.enqueue()
+        return [[item.id, item.meta["tenant"]] for item in fusee.current().batch]
+
+    tenants = "north", "south"
+    jobs = [save.using(meta={"tenant": one, "shop": 1}).enqueue(0) for one in tenants]
+    lite.drain()
+    assert [job.result(0) for job in jobs] == [[jobs[0].id, "north"], [jobs[1].id, "south"]]
+    assert lite.jobs(task=later)[0].meta == {"shop": 1}

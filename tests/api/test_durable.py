@@ -355,7 +355,7 @@ def test_what_cannot_work_is_refused(lite, monkeypatch):
     assert "is a loop" in lite.jobs(task="spin")[0].error
 
 
-def test_no_handler_swallows_a_wait_and_a_step_in_finally_runs_at_the_end(lite):
+def test_no_handler_swallows_a_wait(lite):
     done = []
 
     @lite.task(name="work")
@@ -367,7 +367,6 @@ def test_no_handler_swallows_a_wait_and_a_step_in_finally_runs_at_the_end(lite):
             done.append("swallowed")
         finally:
             done.append("finally")
-            job.step("tidy", done.append, "tidy")
         try:
             job.wait_for("go")
         except BaseException:
@@ -378,9 +377,84 @@ def test_no_handler_swallows_a_wait_and_a_step_in_finally_runs_at_the_end(lite):
     lite.drain()
     assert done == ["finally"]
     lite.drain(skip_sleeps=True)
-    assert (job.state, done) == ("blocked", ["finally", "finally", "tidy"])
+    assert (job.state, done) == ("blocked", ["finally", "finally"])
     lite.drain(signals={"go": None})
     assert job.result(0) == "end"
+
+
+def test_a_cancel_runs_the_failure_handler_of_a_job_that_has_steps_to_undo(app):
+    undone = []
+
+    @app.task(name="rent")
+    def rent():
+        fusee.current().step("create", int)
+        fusee.current().sleep("lease", "30d")
+
+    @rent.on_failure(name="undo")
+    def undo(job):
+        undone.append((job.id, job.state, job.steps[0].name))
+
+    begun = rent.enqueue()
+    app.drain()
+    rent.enqueue()
+    assert app.cancel_jobs(task=rent) == 2
+    app.drain()
+    assert undone == [(begun.id, "cancelled", "create")]
+
+
+def test_a_clean_up_step_that_a_cancel_would_skip_is_refused_at_the_wait(lite):
+    @lite.task(name="plain")
+    def plain():
+        try:
+            fusee.current().sleep("lease", "30d")
+        finally:
+            fusee.current().step("delete", int)
+
+    @lite.task(name="grouped")
+    async def grouped():
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(fusee.current().asleep("lease", "30d"))
+        finally:
+            await fusee.current().astep("delete", int)
+
+    jobs = plain.enqueue(), grouped.enqueue()
+    lite.drain()
+    for job in jobs:
+        assert job.state == "failed"
+        assert "'delete'" in job.error
+        assert "on_failure" in job.error
+
+
+def test_a_wait_that_would_release_a_lock_is_refused(lite, tmp_path):
+    locks = {"local": fusee.lock(tmp_path / "stock"), "cluster": lite.lock("stock")}
+
+    @lite.around_job
+    def around_each_stretch(job):
+        with fusee.lock(tmp_path / "hook"):
+            yield
+
+    @lite.task(name="work")
+    def work(kind, is_inside):
+        with locks[kind]:
+            if is_inside:
+                fusee.current().sleep("nap", "1h")
+        fusee.current().sleep("nap", "1h")
+
+    @lite.task(name="beside")
+    async def beside():
+        async def locked():
+            async with locks["cluster"]:
+                await asyncio.sleep(0.01)
+
+        job = fusee.current()
+        await asyncio.gather(job.astep("locked", locked), job.asleep("nap", "1h"))
+
+    refused = [work.enqueue(kind, True) for kind in locks]
+    allowed = [*(work.enqueue(kind, False) for kind in locks), beside.enqueue()]
+    lite.drain()
+    assert [job.state for job in refused + allowed] == ["failed"] * 2 + ["scheduled"] * 3
+    assert all("stock" in job.error and job.steps == [] for job in refused)
 
 
 def test_async_waits_let_the_steps_beside_them_finish(lite):

@@ -104,6 +104,7 @@ def test_a_batch_s_span_leads_to_each_of_its_enqueues(local):
     shop.app.drain()
     shop.provider.shutdown()
     *sends, batch = [json.loads(note.words[1]) for note in local.notes("span")]
-    reached = [batch["parent_id"], *(link["context"]["span_id"] for link in batch["links"])]
+    reached = [link["context"]["span_id"] for link in batch["links"]]
+    assert batch["parent_id"] is None
     assert sorted(reached) == sorted(span["context"]["span_id"] for span in sends)
     assert batch["attributes"]["messaging.batch.message_count"] == len(sends) == 3

@@ -283,10 +283,12 @@ class World:
             self.witness.enqueued.setdefault(job, self.now)
             if task == "mourn" and job not in before:
                 mourned += json.loads(args)
-            elif task == "play" and state == states.FAILED and before.get(job) != state:
-                failed.append(job)
+            elif task == "play" and before.get(job) != state:
+                steps = f"SELECT 1 FROM fusee_step WHERE job = {job}"
+                if state == states.FAILED or (state == states.CANCELLED and self._query(steps)):
+                    failed.append(job)
         is_once = sorted(failed) == sorted(mourned)
-        require(is_once, "on_failure is enqueued once, with the failure", failed, mourned)
+        require(is_once, "on_failure is enqueued once, with the failure or cancel", failed, mourned)
 
     def _every_job(self, columns):
         tables = ("fusee_job", "fusee_history")

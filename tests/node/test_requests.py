@@ -190,7 +190,7 @@ def test_a_job_that_holds_the_write_lock_is_told_so_and_nothing_is_stored_later(
     """
     shop, _ = start(local, source, lease=5)
     answer = shop.parent.enqueue().result(30)
-    assert answer.startswith("DatabaseUnavailable") and "pass it as connection=" in answer
+    assert "own open transaction" in answer and "connection=" in answer
     assert children(local) == ["joined"]
 
 

@@ -119,7 +119,19 @@ class App(HasRegistry):
             from fusee.store.database import Database
 
             store = self._store = Database(address, self.name, durability=self.registry.durability)
+            store.default_connection, store.on_join = self._peek_connection, self._join_connection
         return store
+
+    def _peek_connection(self) -> Any:
+        try:
+            return self.connection() if self.connection else None
+        except Exception:  # Outside a request there may be none, and a change needs none.
+            return None
+
+    def _join_connection(self) -> None:
+        from fusee.api.machinery.default_connection import default_connection
+
+        default_connection(self)
 
     def close(self) -> None:
         """Closes its connections. The next use opens one again."""
@@ -436,6 +448,10 @@ class App(HasRegistry):
         """Maintenance on one host or all: nothing starts. `wait` returns once nothing runs."""
         from fusee.store.hosts import maintenance
 
+        if wait and self.store.caller_with_write_lock():
+            raise UsageError(
+                "No job can end while your transaction is open; commit before you wait."
+            )
         self.store.change(lambda change: maintenance.begin(change, host, until))
         if wait:
             from fusee.node.cluster import quiet

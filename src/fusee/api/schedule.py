@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from fusee.api.job import Job, decoded_call, optional_time
 from fusee.api.machinery.app_core import AppCore
+from fusee.api.machinery.default_connection import default_connection
 from fusee.errors import NotFound
 from fusee.model import options as opts
 from fusee.model.calls.signature import Call
@@ -237,4 +238,4 @@ class Schedules(Mapping[str, Schedule]):
     def _connection(self, given: object) -> object:
         if given is not _DEFAULT:
             return given
-        return self._app.connection() if self._app.connection else None
+        return default_connection(self._app)

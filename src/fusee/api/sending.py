@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from fusee.api.job import Job
 from fusee.api.machinery.app_core import AppCore
+from fusee.api.machinery.default_connection import default_connection
 from fusee.api.machinery.storing import Storing
 from fusee.errors import ArgumentError, UsageError
 from fusee.model import options as opts
@@ -93,7 +94,7 @@ class Sender:
             )
         if self._connection is not _DEFAULT:
             return self._connection
-        return self.app.connection() if self.app.connection else None
+        return default_connection(self.app)
 
     def insert(self, db: Session, prepared: Prepared) -> list[int]:
         barriers.check_exist(db, self.app.name, self.after)

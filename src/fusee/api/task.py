@@ -85,7 +85,7 @@ class Task(Generic[P, R]):
     @overload
     def on_failure(self, /, **options: Unpack[TaskOptions]) -> Decorator: ...
     def on_failure(self, target: Any = None, /, **options: Any) -> Any:
-        """Gives the function a job of its own for each job of this task that fails for good."""
+        """Runs the function for each job that fails for good, or is cancelled after a step."""
         # The declaring module imports this one, so the app is asked.
         decorate = functools.partial(self._app._add_failure_handler, self.handler, values=options)
         return decorate if target is None else decorate(target)

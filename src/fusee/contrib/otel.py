@@ -1,6 +1,5 @@
 """OpenTelemetry spans for each enqueue and each attempt, in the trace of whoever enqueued."""
 
-import json
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -68,9 +67,9 @@ class _Spans:
         attributes = _attributes("process", job.task, job.queue)
         attributes |= {"messaging.message.id": str(job.id), "fusee.attempt": job.attempt}
         links = []
-        if job._claim.followers:  # A batch's span is in one job's trace, and links to the others.
-            attributes["messaging.batch.message_count"] = len(job._claim.followers) + 1
-            links = [_link_to(json.loads(one.meta)) for one in job._claim.followers if one.meta]
+        if job._batch and len(items := job.batch) > 1:
+            attributes["messaging.batch.message_count"] = len(items)
+            links = [_link_to(item.meta) for item in items if item.meta]
         name = f"process {job.task}"
         span = self._tracer.start_span(name, parent, SpanKind.CONSUMER, attributes, links)
         token = context.attach(trace.set_span_in_context(span, parent))

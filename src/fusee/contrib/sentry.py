@@ -74,7 +74,7 @@ def _with_job(job: RunningJob, event: Any, hint: object) -> Any:
         "queue": job.queue,
         "attempt": job.attempt,
         "args": args[:_LONGEST_ARGUMENTS],
-        "meta": json.loads(mask.hide(job._claim.meta or "{}")),
+        "meta": json.loads(mask.hide(json.dumps(job.meta))),
     }
     for raised in event.get("exception", {}).get("values", ()):
         for frame in raised.get("stacktrace", {}).get("frames", ()):

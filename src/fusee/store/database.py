@@ -11,7 +11,7 @@ from fusee.errors import DatabaseError, UsageError
 from fusee.model.actors import Actor, current_actor
 from fusee.store import backlog
 from fusee.store.db import migrations, moved
-from fusee.store.db.caller_connection import driver_connection, is_async
+from fusee.store.db.caller_connection import connection_in_use, driver_connection, is_async
 from fusee.store.db.connection_pool import SERVER_CONNECTIONS, Sessions
 from fusee.store.db.dialects.base import Conflict, OtherDatabase, Session
 from fusee.store.db.drivers import driver_for
@@ -55,6 +55,9 @@ class Database:
         self._identity: object = None
         self._checked_backends: set[int] = set()  # those of callers' async connections
         self._is_waking = False
+        # An app sets these: what `App(connection=)` gives, and what to call when a change joins it.
+        self.default_connection: Callable[[], Any] = lambda: None
+        self.on_join: Callable[[], object] = lambda: None
         self._prompt: dict[float, Database] = {}
 
     def read(self, work: Callable[[Session], T]) -> T:
@@ -105,9 +108,23 @@ class Database:
             db.announce()
             return result, left
 
-        done = self.transact(apply)
+        caller = self.caller_with_write_lock()
+        done = _in_savepoint(caller, apply) if caller else self.transact(apply)
         self.dialect.ring()
         return done
+
+    def caller_with_write_lock(self) -> Session | None:
+        """On SQLite, no connection of ours could write until that transaction has ended."""
+        if self.dialect.is_server or (given := self.default_connection()) is None:
+            return None
+        from fusee.system.files import sqlite_writer
+
+        raw = connection_in_use(given)
+        is_sqlite = raw is not None and self.dialect.session_on(raw) is not None
+        if is_sqlite and sqlite_writer.is_held_by(raw, self.address):
+            self.on_join()
+            return self._join_caller(given)
+        return None
 
     def add(
         self, work: Callable[[Session], T], *, single: bool = False, connection: Any = None
@@ -302,6 +319,20 @@ class _Connector:
         with contextlib.closing(patient):
             _migrate(patient)
         return self.dialect.connect(self.create, self.patience, self.lease)
+
+
+def _in_savepoint(db: Session, work: Callable[[Session], T]) -> T:
+    """All or nothing, even if the caller catches the error and commits."""
+    db.execute("SAVEPOINT fusee_change")
+    try:
+        result = work(db)
+    except BaseException:
+        with contextlib.suppress(Exception):  # some errors end the whole transaction
+            db.execute("ROLLBACK TO fusee_change")
+            db.execute("RELEASE fusee_change")
+        raise
+    db.execute("RELEASE fusee_change")
+    return result
 
 
 def _migrate(db: Session) -> None:

@@ -16,7 +16,7 @@ class BatchCall:
     def __init__(self, leader: Claim, signature: Signature, hide: Callable[[str], str]) -> None:
         self._jobs = leader.with_followers()
         self._outcomes: dict[int, Outcome] = {}  # An item that does not fit is left out alone.
-        self._called: list[int] = []
+        self.called: list[Claim] = []
         self.items: list[Any] = []  # These are in the order in which they were enqueued.
         for job in sorted(self._jobs, key=lambda job: job.id) if leader.followers else self._jobs:
             try:
@@ -25,12 +25,12 @@ class BatchCall:
                 self._outcomes[job.id] = structs.replace(unfit(error), error=hide(str(error)))
             else:
                 self.items.append(args[0] if args else kwargs["item"])
-                self._called.append(job.id)
+                self.called.append(job)
 
     @property
     def count(self) -> int:
         """The function may have changed its list."""
-        return len(self._called)
+        return len(self.called)
 
     def all_end_in(self, outcome: Outcome) -> Outcome:
         # A schedule's run needs a report of its own, which a plain success does not get.
@@ -40,7 +40,8 @@ class BatchCall:
         return structs.replace(self.each_ends_in([outcome] * self.count), kind=outcome.kind)
 
     def each_ends_in(self, outcomes: list[Outcome]) -> Outcome:
-        by_job = self._outcomes | dict(zip(self._called, outcomes, strict=True))
+        ids = [job.id for job in self.called]
+        by_job = self._outcomes | dict(zip(ids, outcomes, strict=True))
         return Outcome(kinds.DONE, items=[by_job[job.id] for job in self._jobs])
 
     def wrong_return(self, value: object) -> Outcome:

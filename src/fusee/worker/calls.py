@@ -21,6 +21,7 @@ from fusee.model.jobs.raises import (
     Retry,
     Skip,
     Snooze,
+    Suspended,
     Terminated,
     is_clean_exit,
 )
@@ -62,13 +63,17 @@ class Calls:
             value = None  # It stays None if a hook swallows the job's exception.
             if handler.around or self._registry.around:
                 with self._hooks(handler, job):
-                    value = self._finish(job, function(*args, **kwargs))
-            elif (value := function(*args, **kwargs)) is not None:
-                value = self._finish(job, value)
+                    value = self._run(job, function, args, kwargs)
+            else:
+                value = self._run(job, function, args, kwargs)
         except self._interrupt:
             raise
         except BaseException as error:
             return self._call_raised(job, error)
+        finally:
+            if job._transactions:
+                for rollback in job._transactions.close():
+                    self.wait(rollback)
         if value is None and not (job._rescheduled or job._durable or job._batch):
             return DONE
         return self._call_returned(job, value)
@@ -79,12 +84,42 @@ class Calls:
             value = None
             if handler.around or self._registry.around:
                 async with await self._async_hooks(handler, job):
-                    value = await function(*args, **kwargs)
+                    value = await self._run_async(job, function, args, kwargs)
             else:
-                value = await function(*args, **kwargs)
+                value = await self._run_async(job, function, args, kwargs)
         except BaseException as error:
             return self._call_raised(job, error)
+        finally:
+            if job._transactions:
+                for rollback in job._transactions.close():
+                    await rollback
         return self._call_returned(job, value)
+
+    def _run(self, job: RunningJob, function: Any, args: Any, kwargs: Any) -> Any:
+        """It commits inside the hooks, since one of those may discard the session."""
+        has_failed = False
+        try:
+            value = function(*args, **kwargs)
+            return None if value is None else self._finish(job, value)
+        except BaseException as error:
+            has_failed = _is_failure(error)
+            raise
+        finally:
+            if job._transactions and not has_failed:
+                for commit in job._transactions.commit():
+                    self.wait(commit)
+
+    async def _run_async(self, job: RunningJob, function: Any, args: Any, kwargs: Any) -> Any:
+        has_failed = False
+        try:
+            return await function(*args, **kwargs)
+        except BaseException as error:
+            has_failed = _is_failure(error)
+            raise
+        finally:
+            if job._transactions and not has_failed:
+                for commit in job._transactions.commit():
+                    await commit
 
     def _call_raised(self, job: RunningJob, error: BaseException) -> Outcome:
         outcome = self._raised(job, error)
@@ -169,6 +204,7 @@ class Calls:
 
                     context = held_open(context, self.wait)
                 stack.enter_context(context)
+            job._locks = ()  # A hook's lock is for each stretch of running, and spans no wait.
             return stack.pop_all()
 
     async def _async_hooks(self, handler: Handler, job: RunningJob) -> contextlib.AsyncExitStack:
@@ -179,6 +215,7 @@ class Calls:
                     await stack.enter_async_context(context)
                 else:
                     stack.enter_context(context)
+            job._locks = ()
             return stack.pop_all()
 
     def _returned(self, job: RunningJob, value: object) -> Outcome:
@@ -240,6 +277,10 @@ class _NotRun(Exception):
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
+
+
+def _is_failure(error: BaseException) -> bool:
+    return not (isinstance(error, Snooze | Skip | Suspended) or is_clean_exit(error))
 
 
 def _snoozed(snooze: Snooze) -> Outcome:

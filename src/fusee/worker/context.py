@@ -2,15 +2,16 @@
 
 import math
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextvars import ContextVar
 from datetime import datetime
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast, overload
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast, overload
 
 import msgspec
 
 from fusee.errors import UsageError
+from fusee.locks.common import events
 from fusee.model import limits
 from fusee.model import options as opts
 from fusee.model.calls import masks
@@ -19,7 +20,7 @@ from fusee.model.environment import secrets
 from fusee.model.jobs.deadlines import Deadline, deadline
 from fusee.model.jobs.outcome import Beat, Claim
 from fusee.model.jobs.raises import Abort, Snooze
-from fusee.model.nodes.messages import EditSchedule, Heartbeat, Printed
+from fusee.model.nodes.messages import EditSchedule, Heartbeat, Printed, RequestBody
 from fusee.model.schedules import plans
 from fusee.model.text.cleaning import storable
 from fusee.system.clock import ticks
@@ -32,6 +33,7 @@ from fusee.worker.link import Link
 if TYPE_CHECKING:
     import fusee
     from fusee.worker.batches import BatchCall
+    from fusee.worker.default_connection import Transactions
     from fusee.worker.durable.calls import DurableCalls
     from fusee.worker.spawn_records import SpawnedWork
 
@@ -39,6 +41,14 @@ P = ParamSpec("P")
 R = TypeVar("R")
 _CHUNK = 32 * 1024
 _ORDER_PATIENCE = 1.0  # For this many seconds a line waits behind what a subprocess has printed.
+
+
+class BatchItem(NamedTuple):
+    """The job of one item of a batch."""
+
+    id: int
+    attempt: int
+    meta: dict[str, Any]
 
 
 class RunningJob:
@@ -60,6 +70,8 @@ class RunningJob:
     _is_awaiting = False  # A plain function has returned an awaitable, and the loop now runs it.
     _deadline: Deadline | None = None
     _durable: "DurableCalls | None" = None
+    _transactions: "Transactions | None" = None
+    _locks: tuple[str, ...] = ()  # These are the names of those that it holds outside its steps.
     _watch: Callable[["RunningJob"], None] | None = None
 
     def __init__(self, link: Link, claim: Claim, rules: JobRules) -> None:
@@ -91,9 +103,21 @@ class RunningJob:
 
     @property
     def meta(self) -> dict[str, Any]:
-        """What has travelled with it. The jobs that it enqueues get the same."""
-        meta: dict[str, Any] = msgspec.json.decode(self._claim.meta or "{}")
+        """What has travelled with it, or with all of a batch. The jobs that it enqueues get it."""
+        meta = _decode_meta(self._claim.meta)
+        for text in {item.meta for item in self._claim.followers or ()}:
+            other = _decode_meta(text)
+            meta = {key: value for key, value in meta.items() if (key, value) in other.items()}
         return meta
+
+    @property
+    def batch(self) -> list[BatchItem]:
+        """The job of each item that a batch's function was given, in the same order."""
+        if self._batch is None:
+            raise UsageError(f"{self.task} is no batch, so its job has no items; use @app.batch.")
+        return [
+            BatchItem(one.id, one.attempt, _decode_meta(one.meta)) for one in self._batch.called
+        ]
 
     @property
     def stopping(self) -> bool:
@@ -190,11 +214,39 @@ class RunningJob:
                 )
             if (requester := self._link.requester) is None:
                 raise UsageError("A process that a job has forked cannot take the job's steps.")
-            ask, ask_async = partial(requester.store, self), partial(requester.store_async, self)
+
+            # What a step has enqueued is committed first, or a crash would lose it for good.
+            def ask(body: RequestBody) -> Any:
+                self._commit_here()
+                return requester.store(self, body)
+
+            async def ask_async(body: RequestBody) -> Any:
+                await self._commit_here_async()
+                return await requester.store_async(self, body)
+
+            calls = DurableCalls(
+                self._claim, ask, ask_async, lambda: self._asked_to_stop, lambda: self._locks
+            )
             # Two of the job's threads may have come this far.
-            calls = DurableCalls(self._claim, ask, ask_async, lambda: self._asked_to_stop)
             vars(self).setdefault("_durable", calls)
         return cast("DurableCalls", self._durable)
+
+    def _join(self, connection: object, default: Callable[[], Any]) -> None:
+        """It is about to write through the app's default connection."""
+        from fusee.worker.default_connection import Transactions
+
+        if not self._has_ended:
+            vars(self).setdefault("_transactions", Transactions()).add(connection, default)
+
+    def _commit_here(self) -> None:
+        """Commits what this thread or task has left open on the app's default connection."""
+        for commit in self._transactions.commit(only_here=True) if self._transactions else ():
+            cast(Coroutine[Any, Any, Any], commit).close()
+            raise Abort("The app's default connection is async; use `await job.astep(…)`.")
+
+    async def _commit_here_async(self) -> None:
+        for commit in self._transactions.commit(only_here=True) if self._transactions else ():
+            await commit
 
     @cached_property
     def _secrets(self) -> list[str]:
@@ -254,6 +306,11 @@ class RunningJob:
             self._link.report(Printed(self.id, data[start : start + _CHUNK]))
 
 
+def _decode_meta(text: str | None) -> dict[str, Any]:
+    meta: dict[str, Any] = msgspec.json.decode(text or "{}")
+    return meta
+
+
 def _finite(number: float) -> float | None:
     """MySQL stores no NaN or infinity, and would refuse the node's whole turn."""
     return value if math.isfinite(value := float(number)) else None
@@ -289,6 +346,20 @@ current_async: ContextVar[RunningJob | None] = ContextVar("fusee_job", default=N
 
 def running() -> RunningJob | None:
     return current_async.get() or Current.job
+
+
+def _note_lock(name: str, is_held: bool) -> None:
+    if (job := running()) is None:
+        return
+    names = list(job._locks)
+    if is_held and not (job._durable and job._durable.is_inside_step()):
+        names.append(name)
+    elif not is_held and name in names:
+        names.remove(name)
+    job._locks = tuple(names)
+
+
+events.watchers.append(_note_lock)
 
 
 def own_slot(job: RunningJob) -> "memoryview[float] | None":

@@ -18,12 +18,15 @@ import msgspec
 
 from fusee.errors import CommitUnknown, DatabaseUnavailable
 from fusee.model.nodes.messages import Answer, Failed, JobRequest, OpenWait, RequestBody, Stored
+from fusee.model.text import addresses
 from fusee.system.clock import ticks
+from fusee.system.files import sqlite_writer
 from fusee.system.ipc.channel import Channel
 from fusee.system.ipc.pipes import wait_for
 from fusee.system.processes import threads
 from fusee.timing.moments import SECOND
 from fusee.worker.context import RunningJob, running
+from fusee.worker.durable.results import StepError
 from fusee.worker.link import Link
 
 if TYPE_CHECKING:
@@ -59,6 +62,7 @@ class Requester:
     def __init__(self, link: Link, answers: socket.socket, database: str | None) -> None:
         self._link = link
         self._database = database
+        self._file = database if database and addresses.kind_of(database) == "sqlite" else None
         self._channel = Channel[Answer](answers, Answer, blocking=True)
         self._numbers = itertools.count(1)
         self._unanswered: dict[int, Future[Answer]] = {}
@@ -80,16 +84,25 @@ class Requester:
 
     def ask(self, request: Request) -> Any:
         """Returns the request's result once it is committed."""
-        sent = self._send(request)
+        if self._file is not None:
+            # The job's own transaction may be what holds up the node. So the node gives the
+            # request back soon, and only then is it certain that nothing will be stored.
+            answer = self._exchange(request, min(request.patience, sqlite_writer.SUSPICIOUS_WAIT))
+            if not (isinstance(answer, Failed) and type(answer.error()) is DatabaseUnavailable):
+                return result_of(request.job, answer)
+            if sqlite_writer.is_held_by_this_thread(self._file):
+                raise StepError(sqlite_writer.refusal(self._file))
+        return result_of(request.job, self._exchange(request, request.patience))
+
+    def _exchange(self, request: Request, node_patience: float) -> Answer:
+        sent = self._send(request, node_patience)
         if not self._read_own_answer(request.job, sent):
             self._start_reader()
         while True:
             try:
-                answer = sent.answer.result(_WAIT_STEP)
+                return sent.answer.result(_WAIT_STEP)
             except TimeoutError:
                 pass
-            else:
-                return result_of(request.job, answer)
             _seconds_left(request.job, sent)
 
     async def ask_async(self, request: Request) -> Any:
@@ -100,7 +113,7 @@ class Requester:
             self._room[loop] = asyncio.Semaphore(_MOST_AT_ONCE)
         async with self._room[loop]:
             self._start_reader()
-            sent = self._send(request)
+            sent = self._send(request, request.patience)
             answer = asyncio.wrap_future(sent.answer)
             try:
                 while not sent.answer.done():
@@ -109,14 +122,14 @@ class Requester:
                 answer.cancel()  # its loop may be closed by the time that the answer comes
         return result_of(request.job, sent.answer.result())
 
-    def _send(self, request: Request) -> _Sent:
+    def _send(self, request: Request, node_patience: float) -> _Sent:
         job, link = request.job, self._link
         body = encode_body(request.body)
         number = next(self._numbers)
         answer = self._unanswered[number] = Future()
         answer.set_running_or_notify_cancel()  # from now on a cancel leaves it alone
         now = ticks()
-        deadline = now + int(request.patience * SECOND)
+        deadline = now + int(node_patience * SECOND)
         link.report(JobRequest(number, job.id, job.attempt, deadline, request.rows, body, now))
         link.ring()
         return _Sent(answer, link.clock() + (request.patience + _ANSWER_MARGIN) * SECOND)

@@ -82,6 +82,19 @@ def test_tests_that_need_no_database_leave_the_real_one_alone(local):
     assert not Path(local.database).exists()
 
 
+def test_a_cancel_inside_atomic_is_part_of_it_on_sqlite(local):
+    code = """
+from django.db.transaction import atomic
+from fusee.contrib.django import app
+job = app.enqueue("anything")
+with atomic():
+    job.cancel()
+    before = job.state
+print(before, job.state)
+"""
+    assert "ready cancelled" in Site(local).manage("shell", "-c", code)
+
+
 def test_jobs_may_have_a_database_of_their_own(local):
     site = Site(local, {"NAME": ":memory:"}, FUSEE={"DATABASE": "jobs.db"})
     code = "from django.db.transaction import atomic; from shop.tasks import add\n"

@@ -4,8 +4,6 @@ import contextlib
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor, wait
 
-import pytest
-
 from fusee.errors import DatabaseUnavailable
 from fusee.store.database import Database
 
@@ -41,7 +39,8 @@ def test_a_producer_whose_patience_ends_is_told_that_nothing_was_stored(site):
     kept = site.shop.mark.enqueue("kept")
     app.close()
     app._store = Database(site.project.database, patience=0.2)  # in place of a minute
-    with write_lock(site.project.database), pytest.raises(DatabaseUnavailable) as error:
-        site.shop.mark.enqueue("refused")
-    assert "busy for too long, so nothing was stored" in str(error.value)
+    with write_lock(site.project.database), ThreadPoolExecutor(1) as other_thread:
+        error = other_thread.submit(site.shop.mark.enqueue, "refused").exception()
+    assert isinstance(error, DatabaseUnavailable)
+    assert "busy for too long, so nothing was stored" in str(error)
     assert [job.id for job in app.jobs()] == [kept.id]

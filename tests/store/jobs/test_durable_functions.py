@@ -130,7 +130,7 @@ def test_show_and_why_give_the_steps_and_the_wait(local, cli_of):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGKILL")
-def test_on_failure_follows_a_timeout_and_crashes_but_no_cancel(local):
+def test_on_failure_follows_a_timeout_and_crashes_but_no_cancel_before_the_start(local):
     shop = local.load("""
         @app.task(timeout=0.2, retry=0, grace=0)
         def hang():

@@ -5,13 +5,16 @@ import copy
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
 from fusee.model import options as opts
 from fusee.model.calls.new_jobs import NewJobs, Stages
 from fusee.model.declarations.registry import Registry
+
+if TYPE_CHECKING:
+    from fusee.worker.context import RunningJob
 
 
 class Enqueueing:
@@ -25,10 +28,14 @@ class Enqueueing:
         self.ids: list[int] = []  # A hook that yields finds these filled in afterwards.
 
 
-def _inherited_meta() -> dict[str, Any]:
+def running_job() -> "RunningJob | None":
     # A process that has run no job has not imported this, and need not pay for doing so.
     context = sys.modules.get("fusee.worker.context")
-    job = context.running() if context else None
+    return context.running() if context else None
+
+
+def _inherited_meta() -> dict[str, Any]:
+    job = running_job()
     return job.meta if job and job._claim.meta else {}
 
 

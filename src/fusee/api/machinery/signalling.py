@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fusee.api.machinery.app_core import AppCore
+from fusee.api.machinery.default_connection import default_connection
 from fusee.model.calls import payload
 from fusee.model.nodes.messages import SendSignal
 from fusee.model.options import check_name
@@ -50,7 +51,7 @@ async def send_async(app: AppCore, signal: SendSignal, connection: Any) -> None:
 
 def _chosen(app: AppCore, connection: Any) -> Any:
     if connection is ...:  # None would mean no transaction.
-        return app.connection() if app.connection else None
+        return default_connection(app)
     return connection
 
 

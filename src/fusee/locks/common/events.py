@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING
 from fusee.locks.common.holder import Holder, LockHeld, title
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from logging import Logger
 
 # These are the levels of `logging`, which is imported only when there is something to log.
 _INFO = 20
 _WARNING = 30
+
+watchers: list[Callable[[str, bool], None]] = []  # Each hears a name, and whether it is now held.
 
 
 class Events:
@@ -39,10 +42,14 @@ class Events:
         self._emit(_WARNING, line)
 
     def acquired(self, name: str) -> None:
+        for watcher in watchers:
+            watcher(name, True)
         if self.verbose():
             self._emit(_INFO, f"{title(name)} acquired")
 
     def released(self, name: str) -> None:
+        for watcher in watchers:
+            watcher(name, False)
         if self.verbose():
             self._emit(_INFO, f"{title(name)} released")
 

@@ -23,6 +23,17 @@ def _is_async_class(kind: type) -> bool:
     return any(hasattr(kind, name) for name in marks) or kind.__name__ == "async_scoped_session"
 
 
+def connection_in_use(given: Any) -> Any:
+    """Like `driver_connection`, but None where that would begin a transaction or be async."""
+    if is_async(given):
+        return None
+    if hasattr(given, "session_factory"):  # a scoped session
+        given = given()
+    if callable(getattr(given, "in_transaction", None)) and not given.in_transaction():
+        return None
+    return driver_connection(given)
+
+
 def driver_connection(given: Any) -> Any:
     if hasattr(type(given), "stands_for"):
         return given

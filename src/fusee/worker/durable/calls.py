@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +40,7 @@ class DurableCalls:
         ask: Callable[[RequestBody], Any],
         ask_async: Callable[[RequestBody], Awaitable[Any]],
         is_told_to_end: Callable[[], bool],
+        held_locks: Callable[[], Sequence[str]],
     ) -> None:
         if claim.schedule and is_loop(job_options({}, claim.options)):
             raise StepError(
@@ -48,13 +49,17 @@ class DurableCalls:
             )
         self._job = claim.id
         self._ask = ask
-        self._is_told_to_end = is_told_to_end
         self._ask_async = ask_async
+        self._is_told_to_end = is_told_to_end
+        self._held_locks = held_locks
         self.replay = Replay()
         if claim.steps is not None or (claim.attempt == 1 and not claim.resumes):
             self.replay.load(claim.steps or ())
         self._busy = 0  # async calls that are under way, other than waits that cannot end yet
         self._not_busy: asyncio.Event | None = None
+
+    def is_inside_step(self) -> bool:
+        return (inside := _inside.get()) is not None and inside[0] == self._job
 
     def _load(self) -> None:
         if not self.replay.is_loaded:
@@ -107,6 +112,12 @@ class DurableCalls:
     def _begin_step(self, name: str, function: object) -> tuple[int, Any]:
         check_name(name, "The step's name")
         self._go_on_unwinding()
+        if self.replay.is_leaving_for_wait(sys.exception()):
+            raise StepError(
+                f"The step {name!r} is in a `finally`, a `with` or a bare `except` around a wait, "
+                "where a cancel would skip it. Take it after the wait, and also in the task's "
+                "on_failure handler, which runs after a failure or a cancel."
+            )
         if not callable(function):
             _close(function)
             raise StepError(
@@ -153,7 +164,7 @@ class DurableCalls:
     def _begin_wait(self, request: OpenWait) -> StoredStep | None:
         """The stored step, if the wait is over. Otherwise the request is ready to be sent."""
         self._go_on_unwinding()
-        if (inside := _inside.get()) and inside[0] == self._job:
+        if (inside := _inside.get()) and self.is_inside_step():
             raise StepError(
                 f"The step {inside[1]!r} waits, so its work before the wait would be done again. "
                 "Wait between steps, and not inside one."
@@ -164,6 +175,12 @@ class DurableCalls:
             request.key = self.replay.begin(request.kind, request.name)
         if step := self.replay.replayed(request.key):
             return step
+        if locks := self._held_locks():
+            raise StepError(
+                f"The wait {request.name!r} is inside the lock {locks[0]!r}, which a "
+                "waiting job cannot hold. Take the lock inside a step. To keep other jobs out "
+                "during a wait, give the task `ordered=True` and a key."
+            )
         request.place = self.replay.check_room(request.key, request.name)
         return None
 

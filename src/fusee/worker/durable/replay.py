@@ -78,7 +78,7 @@ class Replay:
         return self._used.setdefault(key, token) is token
 
     def _check_running(self) -> None:
-        if self.is_suspended:  # So a step in a `finally` runs at the real end, and not at a wait.
+        if self.is_suspended:  # The function has swallowed that, or this is another task.
             raise Suspended
         if self.is_over:
             raise StepError("This job has ended, so a thread or task of it can take no more steps.")
@@ -110,6 +110,9 @@ class Replay:
     def suspend(self) -> Suspended:
         self.is_suspended = True
         return Suspended()
+
+    def is_leaving_for_wait(self, error: BaseException | None) -> bool:
+        return any(isinstance(one, Suspended) for one in _leaves(error))
 
     def failure(self, key: int, error: Exception) -> Exception:
         self._failures[key] = error

@@ -19,7 +19,7 @@ class _Burst:
     """Says whether to call again. When it is over, it hands the job back for its pause."""
 
     def __init__(self) -> None:
-        self._job = job = current()
+        self.job = job = current()
         # One job serves a loop for long, so its due time is that of each burst.
         job._claim.slot = None
         self._pace = loops.pace_of(job._claim.options)
@@ -28,17 +28,17 @@ class _Burst:
             self._hand_back_if_over()
 
     def _hand_back_if_over(self) -> None:
-        is_closed = loops.is_outside_window(self._job._claim, moments.now())
-        if is_closed or time.monotonic() > self._end or self._job._should_stop():
+        is_closed = loops.is_outside_window(self.job._claim, moments.now())
+        if is_closed or time.monotonic() > self._end or self.job._should_stop():
             raise Again(0)
 
     def goes_on(self, value: object) -> bool:
-        if self._job._rescheduled or self._pace is None:
+        if self.job._rescheduled or self._pace is None:
             return False
         if not value:
             raise Again(self._pace.idle)
         self._hand_back_if_over()
-        self._job._start_clock()  # A timeout is for one call.
+        self.job._start_clock()  # A timeout is for one call.
         return True
 
 
@@ -46,6 +46,7 @@ def repeated(function: Function) -> Function:
     def loop() -> object:
         burst = _Burst()
         while not is_pending(value := function()):
+            burst.job._commit_here()  # A later call's failure must not undo this one's enqueues.
             if not burst.goes_on(value):
                 return None
         return go_on(burst, value)
@@ -56,7 +57,11 @@ def repeated(function: Function) -> Function:
     async def go_on(burst: _Burst, work: Any) -> None:
         import asyncio
 
-        while burst.goes_on(await work if is_pending(work) else work):
+        while True:
+            value = await work if is_pending(work) else work
+            await burst.job._commit_here_async()
+            if not burst.goes_on(value):
+                return
             await asyncio.sleep(0)
             work = function()
 

@@ -1,4 +1,7 @@
-"""`@task.on_failure`: the transaction that fails a job for good also enqueues its handler."""
+"""`@task.on_failure`: the transaction that fails a job for good also enqueues its handler.
+
+So does one that cancels a job with stored steps, which leaves the same half-done work behind.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,6 +10,7 @@ import msgspec
 
 from fusee.model import states
 from fusee.model.states import EndReason
+from fusee.store.jobs.durable import steps
 from fusee.store.jobs.hooks import Job
 from fusee.store.jobs.insert import Draft, insert_jobs
 from fusee.store.jobs.rules.base import Rule
@@ -14,12 +18,12 @@ from fusee.store.jobs.rules.base import Rule
 
 class FailureHandlers(Rule):
     def on_give_up(self, jobs: Sequence[Job], reason: EndReason) -> None:
-        if reason.state != states.FAILED:
-            return
         catalog, handlers = self.change.catalog, {}
         for job in jobs:
             if (task := catalog.task(self.db, job.task)) and task.on_failure:
                 handlers[job.id] = task.on_failure
+        if reason.state == states.CANCELLED:
+            handlers = {job: handlers[job] for job in steps.having_any(self.db, list(handlers))}
         if not handlers:
             return
         payloads = defaultdict(list)

@@ -24,7 +24,7 @@ def explain(error: Exception, path: str) -> DatabaseError:
     is_bad_value = code in _BAD_VALUE and not str(error).startswith(moved.BEGINNING)
     if is_bad_value or isinstance(error, OverflowError):
         return DataRefused(f"{path} refused a change: {error}.")
-    if code in _BUSY:
+    if is_busy(error):
         return busy(path)
     if code == sqlite3.SQLITE_NOTADB:
         return DatabaseError(f"{path} is not a SQLite database; give another path.")
@@ -44,6 +44,10 @@ def explain(error: Exception, path: str) -> DatabaseError:
             "files, and that this user may write the file and its folder."
         )
     return DatabaseError(f"{path}: {error}")
+
+
+def is_busy(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _BUSY
 
 
 def is_undecodable_row(error: Exception) -> bool:

@@ -1,17 +1,19 @@
 """Our own connections to a SQLite file."""
 
+import math
 import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusee.errors import DatabaseUnavailable
+from fusee.errors import DatabaseUnavailable, UsageError
 from fusee.store.db.dialects.base import Session, T
 from fusee.store.db.dialects.dialect import Dialect
 from fusee.store.db.dialects.sqlite import SQLiteSession
 from fusee.store.db.drivers.sqlite import errors
-from fusee.system.files import access, filelock
+from fusee.system.files import access, filelock, sqlite_writer
+from fusee.system.files.sqlite_writer import SUSPICIOUS_WAIT
 
 _SETTINGS = (
     "fullfsync = ON",  # macOS's plain sync stops at the drive's cache
@@ -36,8 +38,10 @@ class OwnSession(SQLiteSession):
         self._patience = patience
         self._lock_file: int | None = None
         self._in_wal = False
+        self._is_for_node = for_node
+        self._busy_timeout = patience if for_node else min(patience, SUSPICIOUS_WAIT)
         connection = sqlite3.connect(
-            path, timeout=patience, isolation_level=None, check_same_thread=False
+            path, timeout=self._busy_timeout, isolation_level=None, check_same_thread=False
         )
         super().__init__(dialect, connection)
         try:
@@ -54,6 +58,8 @@ class OwnSession(SQLiteSession):
         try:
             return super().run(sql, values)
         except errors.STATEMENT_ERRORS as error:
+            if errors.is_busy(error) and not (self._is_for_node or self.connection.in_transaction):
+                return self._run_patiently(sql, values)
             if self.connection.text_factory is not str or not errors.is_undecodable_row(error):
                 raise errors.explain(error, self.dialect.shown) from None
         # Another program has stored bytes that are not UTF-8. They come out as lone surrogates.
@@ -62,6 +68,22 @@ class OwnSession(SQLiteSession):
             return self.run(sql, values)
         finally:
             self.connection.text_factory = str
+
+    def _run_patiently(self, sql: str, values: Sequence[Any]) -> tuple[list[Any], int]:
+        """The file has been busy for a while, and the statement has done nothing yet."""
+        self._refuse_to_wait_for_caller()
+        deadline = time.monotonic() + self._patience - self._busy_timeout
+        while True:
+            self._sleep(0.01, deadline)
+            try:
+                return super().run(sql, values)
+            except errors.STATEMENT_ERRORS as error:
+                if not errors.is_busy(error):
+                    raise errors.explain(error, self.dialect.shown) from None
+
+    def _refuse_to_wait_for_caller(self) -> None:
+        if not self._is_for_node and sqlite_writer.is_held_by_this_thread(self._path):
+            raise UsageError(sqlite_writer.refusal(self.dialect.shown))
 
     def run_many(self, sql: str, rows: Any) -> None:
         try:
@@ -99,8 +121,12 @@ class OwnSession(SQLiteSession):
         if self._lock_file is None:
             self._lock_file = self._open_lock_file()
         deadline = time.monotonic() + self._patience
+        check_at = deadline - self._patience + SUSPICIOUS_WAIT
         pause = 0.00005
         while not filelock.try_lock(self._lock_file):
+            if time.monotonic() > check_at:  # A node may have taken this lock, and wait as well.
+                check_at = math.inf
+                self._refuse_to_wait_for_caller()
             self._sleep(pause, deadline)
             # Most writes end within a millisecond. A longer wait slows its polling only gently.
             pause = min(pause * 2, 0.001) if pause < 0.001 else min(pause * 1.01, 0.02)

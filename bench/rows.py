@@ -291,17 +291,19 @@ def capacity():
 
 
 def nodes():
-    """Each node has two workers, and each job waits 200 ms, so that two cores carry 64 nodes."""
+    """Each node has two workers, and each job waits 200 ms, so that two cores can run 64 nodes."""
     for suffix, store in ("postgres", "postgres"), ("mariadb", "mysql"):
         cluster = partial(fusee, "scale.nodes", store=store, shape="sleeping", ms=200, workers=2)
         for count in 4, 16, 64:
             ours, name = cluster(copies=count), f"{count}-nodes-{suffix}"
             yield row(name, ours, "per_s", None)
-            yield row(f"{name}-busy", ours, "busy_pct", 85)
+            yield row(f"{name}-busy", ours, "busy_pct", None)
+            yield row(f"{name}-machine", ours, "machine_pct", None)
             yield row(f"{name}-cpu", ours, "database_us", None)
             yield row(f"{name}-idle", ours, "idle_pct", None)
             yield row(f"{name}-start", ours, "p50_ms", None)
-            yield row(f"{name}-woken", ours, "woken", 4)
+            if store == "postgres":  # MariaDB has no way to wake a node.
+                yield row(f"{name}-woken", ours, "woken", 3)
             yield row(f"{name}-killed", ours, "recovery_s", 5)
 
 

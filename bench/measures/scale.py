@@ -35,7 +35,9 @@ def nodes(system, copies, workers, ms, seconds=4):
         time.sleep(2)
         figures = _at_rest(cluster) | _single_jobs(system, cluster)
         spent = _server_meter(cluster)
+        psutil.cpu_percent()
         runs = _drain(system, cluster, count)
+        figures["machine_pct"] = psutil.cpu_percent()
         # The first and the last tenth are left out: the nodes are starting or running dry then.
         ends = sorted(end for _, end in runs.values())[count // 10 : -count // 10]
         rate = len(ends) / (ends[-1] - ends[0])

@@ -50,6 +50,16 @@ def declared(db: Session, app: str, after: int = -1) -> Names:
     return merged
 
 
+def is_overridden(db: Session, owner: int) -> bool:
+    """Whether a later release declares the very same names, so that this node's counts for none."""
+    sql = (
+        "SELECT 1 FROM fusee_declared own, fusee_declared later WHERE own.owner = ? AND "
+        "later.app = own.app AND later.precedence > own.precedence AND later.names = own.names "
+        "LIMIT 1"
+    )
+    return bool(db.query(sql, owner))
+
+
 def reaches(db: Session, app: str) -> dict[int, Reach]:
     """By node, for those that have loaded their code. A dead one counts until it is reaped."""
     sql = "SELECT name FROM fusee_task WHERE app = ? AND origin = 'stored'"

@@ -74,3 +74,16 @@ def test_a_hint_reaches_only_a_watcher(project):
     assert not relieved.was_hinted
     watcher.close()
     poller.close()
+
+
+@pytest.mark.databases("sqlite", "postgres", "mysql")
+def test_of_nodes_with_the_same_names_only_the_latest_declares_again_after_a_departure(project):
+    app = project.load(APP).app
+    *nodes, leaving = [SteppedNode(app, {}) for _ in range(4)]
+    for node in nodes:
+        node.turns.look()
+    before = [node.member.turn for node in nodes]
+    leaving.member.leave()
+    for node in nodes:
+        node.turns.look()
+    assert [node.member.turn - turn for node, turn in zip(nodes, before, strict=True)] == [0, 0, 1]

@@ -1,6 +1,7 @@
 """A node's place among the others: its row, its lease, and the recovery of those that die."""
 
 import os
+import random
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from fusee.model.nodes.hosts import Host, this_host
 from fusee.model.nodes.leases import SAFE_PART
 from fusee.node import journal
 from fusee.node.cluster.lease_expiry import LeaseExpiry
-from fusee.store import nodes, tallies
+from fusee.store import fleet, nodes, tallies
 from fusee.store.catalog import Catalog
 from fusee.store.database import Database
 from fusee.store.db import liveness
@@ -174,7 +175,9 @@ class Membership:
             declarations.reassert(change, declared, release)
             host_copies.update(change)
 
-        self.change_and_log(store)
+        # Or all nodes would line up for the app's row, ahead of those that recover the dead.
+        if not self.database.read(lambda db: fleet.is_overridden(db, self.id)):
+            self.change_and_log(store)
 
     def describe(self, **info: Any) -> None:
         self.info |= info
@@ -191,7 +194,8 @@ class Membership:
         expired = self._lease_expiry.see(everyone, now, lease_clock())
         self.shortest_lease = min((owner.lease for owner in everyone), default=self.lease)
         left = {owner.id for owner in everyone}
-        for owner in everyone:
+        # In an order of its own, so that nodes which recover at once share the work.
+        for owner in random.sample(everyone, len(everyone)):
             if owner.id == self.id:
                 continue
             if is_gone(database, owner):

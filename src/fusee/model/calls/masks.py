@@ -66,7 +66,7 @@ class Mask(NamedTuple):
             for token in _TOKEN.finditer(args, start, end):
                 if not token["key"] and token[0] not in ("true", "false", "null"):
                     found.add(_unquoted(token[0]))
-        return secrets.spellings(found)
+        return secrets.spellings(found) if found else []
 
     def _spans(self, args: str) -> Iterable[tuple[int, int]]:
         if self.names or self.positions or "\\u" in args or MAY_NAME_A_SECRET.search(args.lower()):

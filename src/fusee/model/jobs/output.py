@@ -43,8 +43,9 @@ class Output:
         self.size += len(data)
         room = self._head_size - len(self.head)
         self.head += data[:room]
-        self.tail += data[room:][-HALF:]
-        del self.tail[:-HALF]
+        if len(data) > room:
+            self.tail += data[room:][-HALF:]
+            del self.tail[:-HALF]
 
     def extend(self, chunks: Iterable[Chunk]) -> None:
         """Follows another `Output`, from what its `since` gave."""

@@ -29,6 +29,7 @@ BULK = 16  # a streak this long is moved as one; jobs that ran back to back then
 _ANY_RULES = JobRules()
 _FAULTS = (kinds.FAILED, kinds.TIMEOUT, kinds.STALLED, kinds.CRASHED)
 
+_RulesOf = dict[tuple[str, str | None], JobRules]  # by a job's task and its own options
 Amend = Callable[[Settled], Standing]  # lets a run's schedule change what becomes of it
 
 
@@ -93,8 +94,9 @@ def record(
             attempt.finished = max(attempt.finished or change.now, attempt.started)
     for rule in change.rules:
         rule.on_outcomes(attempts)
+    rules_of = _rules_of_unsuccessful(change, attempts)
     settled = [
-        _settle(change, attempt, attempt.outcome, rows[attempt.claim.id], amend)
+        _settle(change, attempt, attempt.outcome, rows[attempt.claim.id], rules_of, amend)
         for attempt in attempts
         if attempt.outcome
     ]
@@ -157,7 +159,12 @@ def _samples_side_by_side(streak: Streak) -> Iterator[_Alike]:
 
 
 def _settle(
-    change: Change, attempt: Attempt, outcome: Outcome, row: _Running, amend: Amend
+    change: Change,
+    attempt: Attempt,
+    outcome: Outcome,
+    row: _Running,
+    rules_of: _RulesOf,
+    amend: Amend,
 ) -> Settled:
     claim = attempt.claim
     if outcome.kind == kinds.UNFIT and not (row.checked or outcome.newer_code):
@@ -171,7 +178,7 @@ def _settle(
     if claim.resumes:
         before = replace(before, resumes=claim.resumes)
     stop = Stop(EndReason(row.stop_reason), row.stop or "") if row.stop_reason else None
-    rules = _ANY_RULES if outcome.kind == kinds.DONE else _rules(change, claim)
+    rules = _ANY_RULES if outcome.kind == kinds.DONE else rules_of[claim.task, claim.options]
     expires = None if claim.schedule else row.expires  # A run's is its stop_at, which can wait.
     after = settle(before, outcome, rules, change.now, stop=stop, expires=expires)
     if claim.keys_only and after.state == states.READY:
@@ -192,10 +199,14 @@ def _with_rest_of_wait(after: Standing, outcome: Outcome, row: _Running, now: in
     return replace(after, state=reason.state, wait_reason=reason)
 
 
-def _rules(change: Change, claim: Claim) -> JobRules:
-    task = change.catalog.task(change.db, claim.task)
-    # A command that was removed meanwhile would never be run again.
-    return job_rules(task.options if task else {"retry": 0}, claim.options)
+def _rules_of_unsuccessful(change: Change, attempts: list[Attempt]) -> _RulesOf:
+    claims = [one.claim for one in attempts if one.outcome and one.outcome.kind != kinds.DONE]
+    found = {}
+    for name, options in {(claim.task, claim.options) for claim in claims}:
+        task = change.catalog.task(change.db, name)
+        # A command that was removed meanwhile would never be run again.
+        found[name, options] = job_rules(task.options if task else {"retry": 0}, options)
+    return found
 
 
 def _count(change: Change, settled: list[Settled]) -> None:
@@ -225,12 +236,13 @@ _WAITING_COLUMNS = (
 def _wait(change: Change, settled: list[Settled], rows: dict[int, _Running]) -> None:
     if not settled:
         return
-    updates = []
-    for attempt, _, after in settled:
+    # Jobs that ended alike share most of their new values, which then are sent only once.
+    updates = defaultdict(list)
+    for attempt, outcome, after in settled:
         state, reason = after.state, after.wait_reason
         if state == states.READY and attempt.claim.gate is not None:
             state, reason = states.BLOCKED, WaitReason.GATE
-        updates.append(
+        updates[outcome.kind].append(
             (
                 *(attempt.claim.id, None, attempt.started, state, reason and int(reason)),
                 *(after.due, after.waiting_since, after.attempt, after.failures, after.crashes),
@@ -244,7 +256,8 @@ def _wait(change: Change, settled: list[Settled], rows: dict[int, _Running]) -> 
         for claim in (attempt.claim for attempt in suspended)
     ]
     change.db.update("fusee_job", ["id", "gate", "expires"], rows_to_clear)
-    change.db.update("fusee_job", _WAITING_COLUMNS, updates)
+    for alike in updates.values():
+        change.db.update("fusee_job", _WAITING_COLUMNS, alike)
     change.readied = True
     transitions.announce_leave(change, [one.attempt.claim for one in settled])
     for rule in change.rules if suspended else ():

@@ -37,16 +37,18 @@ class Tee(io.RawIOBase):
     def write(self, data: Any) -> int:
         data = bytes(data)
         size, job = len(data), running()
-        if job is not None and job._secrets:
-            data = job._hide_in_stream(data)
         if job is not None:
+            if job._secrets:
+                data = job._hide_in_stream(data)
             job._print(data)
         self.echo_printed(data, job)
         return size
 
     def echo_printed(self, data: bytes, job: RunningJob | None) -> None:
         text = data.decode(errors="replace")
-        self.echo(self._marked(job, text) if job and self.mark and text else text, job)
+        if self.mark and job and text:
+            text = self._marked(job, text)
+        self.destination.write(text, is_limited=job is not None)
 
     def _marked(self, job: RunningJob, text: str) -> str:
         head = log_lines.head(self.mark, fields_of(job))

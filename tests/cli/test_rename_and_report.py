@@ -131,6 +131,7 @@ def test_the_report_and_the_listings_cover_their_period_with_trouble_first(any_c
     assert "out of paper" in printing["reason"] and nightly["skipped"] == 24
     assert report["pruned_until"] is None and "no node is alive" in report["problems"][0]
     assert cli.json("report", "--since=2d")["tasks"][0]["runs"] == 4
+    assert cli("report", "--since=1900-01-01").out.startswith(("From 1970", "From 1969"))
     assert [row["runs"] for row in cli.json("report", "--host=beta")["tasks"]] == [1]
     assert "3 runs, 1 failed, 24 skipped" in cli("report").out
 

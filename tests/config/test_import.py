@@ -335,6 +335,12 @@ def test_an_export_imports_to_the_same(fusee):
     assert (table["every"], table["timeout"], table["notify"]) == (5407, "250ms", ["task:manual"])
 
 
+def test_an_export_with_more_windows_than_one_text_may_hold_imports(fusee):
+    windows = [f"--between={hour}:00-{hour}:30" for hour in range(10)]
+    assert fusee("add", "sync", "--every=1m", *windows, "--", "true").code == 0
+    assert "1 unchanged" in fusee("import", "-", stdin=fusee("export").out).out
+
+
 def test_export_has_declared_commands_with_their_edits_before_any_node_ran(fusee, tmp_path):
     text = '[commands.a]\ncommand = "x"\nevery = "1h"\nenv = { KEY = "secret" }\n'
     (tmp_path / "jobs.toml").write_text(text + text.replace(".a]", ".b]"))

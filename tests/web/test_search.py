@@ -1,6 +1,7 @@
 """One search serves the command line, the API and the pages, and finds what a page shows."""
 
 import json
+import re
 
 import pytest
 
@@ -95,3 +96,11 @@ def test_schedules_are_found_by_name_description_and_command(shop, connect):
             "Sicherung-Ä"
         ]
     assert client.get("/api/schedules?q=every").json() == []
+
+
+@pytest.mark.databases("sqlite")
+def test_the_page_s_bulk_form_keeps_every_filter_of_its_list(shop, connect):
+    shop.send.enqueue()
+    page = connect(shop.app).get("/jobs?state=ready&since=1h").text
+    [form] = re.findall(r'(?s)<form[^>]*action="/confirm".*?</form>', page)
+    assert 'name="since" value="1h"' in form

@@ -32,4 +32,5 @@ def parse_since(value: object, what: str = "since") -> Since:
 
 
 def start_of(since: Since, now: int) -> int:
-    return to_micros(since) if isinstance(since, datetime) else now - int(since * SECOND)
+    """Never before 1970, since a stored time of 0 or less stands for none."""
+    return max(1, to_micros(since) if isinstance(since, datetime) else now - int(since * SECOND))

@@ -1,5 +1,6 @@
 """What an operator should look at first: the health check's problems, and recent failures."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
@@ -9,6 +10,7 @@ from fusee.admin.explain.health import maintenance_notes
 from fusee.admin.listings import failures, nodes
 from fusee.admin.listings.records import text_of
 from fusee.alerts import wording
+from fusee.errors import NotFound
 from fusee.model.text.cleaning import counted
 from fusee.store import fleet
 from fusee.store.database import Database
@@ -88,5 +90,7 @@ def _failures(db: Session, app: str, now: int) -> Iterator[Item]:
             if is_partial:
                 count = f"At least {count}"
             which = ". The latest" if len(jobs) > 1 else ""
-            text = f"{count} of {name} {what}{which}: {failures.shown_error(db, app, jobs[0])}"
-            yield Item(kind, name, text, is_severe=kind == FAILED)
+            with contextlib.suppress(NotFound):  # Its latest job has just been pruned.
+                error = failures.shown_error(db, app, jobs[0])
+                text = f"{count} of {name} {what}{which}: {error}"
+                yield Item(kind, name, text, is_severe=kind == FAILED)

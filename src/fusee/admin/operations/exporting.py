@@ -129,5 +129,6 @@ def _readable(name: str, options: Mapping[str, Any]) -> Any:
         text = format_duration(value)
         return text if seconds(text) == value else value  # The short form may have been rounded.
     if name in ("between", "unless_between"):
-        return ", ".join("-".join(pair) for pair in value)
+        windows = ["-".join(pair) for pair in value]
+        return windows[0] if len(windows) == 1 else windows
     return value

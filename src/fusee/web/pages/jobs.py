@@ -16,7 +16,7 @@ _PAGE_SIZE = 50
 _STEPS_SHOWN = 200
 _CHILDREN_SHOWN = 40
 _CHILDREN_OF_A_STEP = 8
-FILTERS = ("task", "queue", "host", "q", "like")
+FILTERS = ("task", "queue", "host", "q", "like", "since", "internal")
 
 
 def table(call: Call) -> Response:

@@ -124,7 +124,7 @@ def test_a_password_goes_only_over_verified_tls_and_into_no_error(tls, smtp, mon
     [
         ({"alert_mail": "-oQ/tmp"}, "bare address"),
         ({"alert_mail": "Ops <ops@example.com>"}, "bare address"),
-        ({"report_mail": "ops", "report_at": "7pm"}, "time of day"),
+        ({"report_mail": "ops", "report_at": "25:00"}, "time of day"),
         ({"report_at": "07:00"}, "who gets the report"),
         ({"smtp": "mail.example.com"}, "must be a URL"),
         ({"smtp": "smtp://me:s3/cret@example.com"}, "Percent-encode"),

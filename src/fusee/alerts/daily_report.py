@@ -9,6 +9,7 @@ from fusee.alerts.outbox import Recipient
 from fusee.model.declarations.mail import DEFAULT_REPORT_TIME, MailSettings
 from fusee.model.declarations.targets import REPORT
 from fusee.model.declarations.tasks import TaskSpec
+from fusee.model.schedules.plans import daily_at
 from fusee.node.cluster.membership import Membership
 from fusee.store import reports
 from fusee.store.jobs.change import Change
@@ -35,11 +36,7 @@ class DailyReport:
         self._task = self._rule = None
         if not mail.report_mail:
             return []
-        from fusee.timing.rule import Rule
-
-        hour, _, minute = (mail.report_at or DEFAULT_REPORT_TIME).partition(":")
-        zone = {"timezone": mail.timezone} if mail.timezone else {}
-        self._rule = Rule.from_data({"cron": f"{int(minute)} {int(hour)} * * *", **zone})
+        self._rule = daily_at(mail.report_at or DEFAULT_REPORT_TIME, mail.timezone or None)
         database = self._member.database
         variables = {DATABASE: database.address, APP: database.app, outbox.SMTP: mail.smtp}
         if mail.timezone:

@@ -17,6 +17,7 @@ from fusee.model.options import Option
 from fusee.model.text import paths
 from fusee.timing.durations import format_duration, seconds
 from fusee.timing.since import Since, parse_since
+from fusee.timing.typed import begins_with_year
 
 Decorator = Callable[[Any], Any]
 
@@ -234,7 +235,7 @@ def _variable(text: str) -> tuple[str, str]:
 def time_or_duration(text: str, what: str, zone: str | None = None) -> datetime | float:
     """A time that begins with its year, or seconds from now."""
     text = text.strip()
-    if text[:4].isdecimal() and text[4:5] in ("-", "/"):
+    if begins_with_year(text):
         from fusee.timing.wall_clock import parse_time
 
         return parse_time(text, zone)

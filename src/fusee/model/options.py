@@ -6,6 +6,7 @@ add one record to it and run `make docs`.
 `parse` turns what users write into plain JSON data, and reads its own output unchanged.
 """
 
+import contextlib
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
@@ -17,7 +18,7 @@ from fusee.model.declarations import mail, retry, targets
 from fusee.model.nodes.hosts import parse_hosts
 from fusee.timing.durations import parse_rate, seconds
 from fusee.timing.moments import DAY, from_micros, to_micros
-from fusee.timing.typed import shown
+from fusee.timing.typed import begins_with_year, shown
 
 Options = dict[str, Any]
 Parser = Callable[[Any, str], Any]  # It takes a value and, for its error messages, a name.
@@ -245,18 +246,15 @@ def _rate(value: Any, what: str) -> str:
 
 def _time(value: object, what: str) -> str:
     if isinstance(value, str):
-        try:
+        with contextlib.suppress(ValueError):
             value = datetime.fromisoformat(value)
-        except ValueError:
-            value = repr(value)
     if not isinstance(value, datetime):
         raise UsageError(f"{what} is {shown(value)}; give a time with its zone or offset.")
     return from_micros(to_micros(value, what)).isoformat()
 
 
 def _duration_or_time(value: object, what: str) -> float | str:
-    begins_with_year = isinstance(value, str) and value[4:5] == "-"
-    if begins_with_year or isinstance(value, datetime):
+    if isinstance(value, datetime) or (isinstance(value, str) and begins_with_year(value)):
         return _time(value, what)
     return _positive_duration(value, what)
 
@@ -312,7 +310,7 @@ MAIL_SETTINGS = (
     Option(
         "report_at",
         "file",
-        ValueType(mail.parse_time_of_day, str),
+        ValueType(_time_of_day, str),
         help="When the report is sent, in the app's time zone.",
         default=mail.DEFAULT_REPORT_TIME,
     ),

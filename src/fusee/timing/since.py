@@ -5,7 +5,7 @@ from datetime import datetime
 from fusee.errors import UsageError
 from fusee.timing.durations import seconds
 from fusee.timing.moments import SECOND, to_micros
-from fusee.timing.typed import shown
+from fusee.timing.typed import begins_with_year, shown
 
 Since = datetime | float  # A number is the seconds before now, on the database's clock.
 
@@ -16,7 +16,7 @@ def parse_since(value: object, what: str = "since") -> Since:
         to_micros(value, what)
         return value
     text = value.strip() if isinstance(value, str) else ""
-    if text[:4].isdecimal() and text[4:5] in ("-", "/"):
+    if begins_with_year(text):
         from fusee.timing.wall_clock import parse_time
 
         return parse_time(text)

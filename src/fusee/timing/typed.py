@@ -17,6 +17,11 @@ def shown(value: object) -> str:
     return _brief.repr(value)
 
 
+def begins_with_year(text: str) -> bool:
+    """This tells a time from a duration, wherever either may be given."""
+    return text[:4].isdecimal() and text[4:5] in ("-", "/")
+
+
 def short_text(value: object, what: str, limit: int = MAX_TEXT) -> str:
     """The text with single blanks, refused before any parsing if it is too long."""
     if not isinstance(value, str):

@@ -17,6 +17,7 @@ from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, FurtherJob, Outcome
 from fusee.model.jobs.raises import Snooze
 from fusee.model.text.cleaning import printable, storable
+from fusee.timing.typed import begins_with_year
 
 _SHOWN = 200  # characters of a bad reply
 _ABSENT = Raw()
@@ -138,7 +139,7 @@ def _error_text(text: str | None) -> str:
 def _later(value: str | float, what: str) -> Snooze:
     """A duration, or a time with its offset."""
     try:
-        if isinstance(value, str) and value[4:5] == "-":
+        if isinstance(value, str) and begins_with_year(value):
             return Snooze(datetime.fromisoformat(opts.OPTIONS["at"](value, what)))
         return Snooze(opts.DURATION.parse(value, what))
     except (ValueError, OverflowError) as error:

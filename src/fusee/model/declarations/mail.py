@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from datetime import time
 from typing import Any, NamedTuple
 
 from fusee.errors import UsageError
@@ -46,16 +45,6 @@ def parse_recipients(value: object, what: str) -> str:
             f"{what} must be a bare address such as ops@example.com, or a list of them."
         )
     return ",".join(recipients(" ".join(items)))
-
-
-def parse_time_of_day(value: object, what: str) -> str:
-    text = f"{value:%H:%M}" if isinstance(value, time) else value
-    found = isinstance(text, str) and re.fullmatch(
-        r"([01]?[0-9]|2[0-3]):([0-5][0-9])", text.strip()
-    )
-    if not found:
-        raise UsageError(f"{what} is {shown(value)}; give a time of day, as '07:00' or '18:30'.")
-    return f"{found[1]:0>2}:{found[2]}"
 
 
 def parse_smtp(value: object, what: str) -> str:

@@ -65,7 +65,7 @@ class Plan(NamedTuple):
         """When a run that began at `start` must end."""
         if "stop_at" not in self.options:
             return None
-        daily = _daily(self.options["stop_at"], self.options["timezone"])
+        daily = daily_at(self.options["stop_at"], self.options["timezone"])
         # A run that is due just as its window closes is too late if that is the stop time too.
         is_last_instant = self.rule and self.rule.allows(start) and not self.rule.allows(start + 1)
         return daily.next_micros(start - 1 if is_last_instant else start)
@@ -83,7 +83,8 @@ class Plan(NamedTuple):
 
 
 @lru_cache(maxsize=1000)
-def _daily(time_of_day: str, zone: str) -> "Rule":
+def daily_at(time_of_day: str, zone: str | None) -> "Rule":
+    """For an option's stored time of day, which may have seconds."""
     from fusee.timing.rule import Rule
 
     hour, minute, second = f"{time_of_day}:00".split(":")[:3]

@@ -14,6 +14,7 @@ from fusee.model.actors import Interface
 from fusee.model.declarations.handler import Handler
 from fusee.model.declarations.targets import is_delivery_task
 from fusee.store import catalog
+from fusee.timing.typed import begins_with_year
 from fusee.timing.wall_clock import parse_time
 from fusee.web.replies import Refusal
 from fusee.web.security.access import ENQUEUE
@@ -97,6 +98,6 @@ def edit(call: Call, name: str, values: Mapping[str, Any]) -> None:
     if not options and next_run is None:
         raise UsageError("Nothing was changed; give an option such as every, cron or next_run.")
     _check_options(call, options)
-    if isinstance(next_run, str) and next_run[4:5] == "-":  # A time begins with its year.
+    if isinstance(next_run, str) and begins_with_year(next_run):
         next_run = parse_time(next_run, schedules.zone_of(call.database, name, options))
     switches.edit(call.database, name, options, next_run)

@@ -55,5 +55,5 @@ def suggest(word: str, choices: "list[str] | tuple[str, ...]") -> str:
     """A sentence that names the nearest choice, or nothing if none is near."""
     import difflib
 
-    near = difflib.get_close_matches(word[:200], choices, n=1)
+    near = difflib.get_close_matches(word[:200], choices[:2000], n=1)  # More would take seconds.
     return f" Did you mean {near[0]!r}?" if near else ""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from fusee.api.job import Job, decoded_call, optional_time
 from fusee.api.machinery.app_core import AppCore
-from fusee.api.machinery.default_connection import default_connection
+from fusee.api.machinery.default_connection import chosen_connection
 from fusee.errors import NotFound
 from fusee.model import options as opts
 from fusee.model.calls.signature import Call
@@ -147,9 +147,6 @@ class Schedule:
         self._app.store.change(lambda change: stored_commands.remove(change, self.name))
 
 
-_DEFAULT = object()
-
-
 class Schedules(Mapping[str, Schedule]):
     """Those in the database, and those that this app declares, which are stored on first use."""
 
@@ -198,7 +195,7 @@ class Schedules(Mapping[str, Schedule]):
         """Stores a schedule that makes this call, as `task.step(user)`, until it is removed."""
         from fusee.api.machinery.data_schedules import request_to_add, submit
 
-        connection = self._connection(options.pop("connection", _DEFAULT))
+        connection = chosen_connection(self._app, options.pop("connection", ...))
         request = request_to_add(self._app, name, call, when, options, replace=replace)
         submit(self._app, request, connection)
         return Schedule(self._app, name)
@@ -214,28 +211,25 @@ class Schedules(Mapping[str, Schedule]):
     ) -> Schedule:
         from fusee.api.machinery.data_schedules import request_to_add, submit_async
 
-        connection = self._connection(options.pop("connection", _DEFAULT))
+        connection = chosen_connection(self._app, options.pop("connection", ...))
         request = request_to_add(self._app, name, call, when, options, replace=replace)
         await submit_async(self._app, request, connection)
         return Schedule(self._app, name)
 
-    def remove(self, name: str, *, connection: object = _DEFAULT) -> bool:
+    def remove(self, name: str, *, connection: object = ...) -> bool:
         """Removes a data schedule, and cancels its waiting runs. False if there was none."""
         from fusee.api.machinery.data_schedules import submit
 
-        return submit(self._app, self._removal(name), self._connection(connection))
+        return submit(self._app, self._removal(name), chosen_connection(self._app, connection))
 
-    async def aremove(self, name: str, *, connection: object = _DEFAULT) -> bool:
+    async def aremove(self, name: str, *, connection: object = ...) -> bool:
         from fusee.api.machinery.data_schedules import submit_async
 
-        return await submit_async(self._app, self._removal(name), self._connection(connection))
+        return await submit_async(
+            self._app, self._removal(name), chosen_connection(self._app, connection)
+        )
 
     def _removal(self, name: str) -> Request:
         if name in self._app.registry.schedules:
             raise data_schedules.is_not_data(name)
         return Request(opts.check_name(name, "The schedule's name"))
-
-    def _connection(self, given: object) -> object:
-        if given is not _DEFAULT:
-            return given
-        return default_connection(self._app)

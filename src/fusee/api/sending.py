@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from fusee.api.job import Job
 from fusee.api.machinery.app_core import AppCore
-from fusee.api.machinery.default_connection import default_connection
+from fusee.api.machinery.default_connection import chosen_connection
 from fusee.api.machinery.storing import Storing
 from fusee.errors import ArgumentError, UsageError
 from fusee.model import options as opts
@@ -22,9 +22,8 @@ from fusee.store.jobs.arrivals import add_jobs
 from fusee.store.jobs.insert import INLINE, Draft
 from fusee.timing.typed import shown
 
-Call = tuple[Sequence[Any], Mapping[str, Any]]
+Call = tuple[Sequence[Any], Mapping[str, Any]]  # The positional and the keyword arguments.
 _OPTIONS = (*opts.JOB, *opts.CALL, "connection", "after")
-_DEFAULT = object()
 
 
 class Prepared(NamedTuple):
@@ -48,7 +47,7 @@ class Sender:
         self.has_own_key = "key" in options
         if handler and self.has_own_key:
             handler = self._handler = handler.with_key(options.pop("key"))
-        self._connection = options.pop("connection", _DEFAULT)
+        self._connection = options.pop("connection", ...)
         self.after = _job_ids(options.pop("after", None))
         self._task = handler.full_spec() if handler else None
         self._options = opts.parse(options, _OPTIONS)
@@ -92,9 +91,7 @@ class Sender:
                 "It enqueues a job when it is imported, and workers import it again. "
                 'Put that under `if __name__ == "__main__":`.'
             )
-        if self._connection is not _DEFAULT:
-            return self._connection
-        return default_connection(self.app)
+        return chosen_connection(self.app, self._connection)
 
     def insert(self, db: Session, prepared: Prepared) -> list[int]:
         barriers.check_exist(db, self.app.name, self.after)

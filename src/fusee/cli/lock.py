@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
+from fusee.cli import EXIT_INTERRUPTED
 from fusee.cli.lock_options import HELP, Options
 from fusee.errors import FuseeError, UsageError
 from fusee.locks.common.events import PrintedEvents, print_error
@@ -12,8 +13,6 @@ from fusee.system.processes.foreground import fill_standard_streams, shell_comma
 
 if TYPE_CHECKING:
     from fusee.cli.lock_cluster import ClusterCommandLock
-
-_EXIT_INTERRUPTED = 130
 
 
 def main(words: list[str], settings: dict[str, str]) -> int:
@@ -29,7 +28,7 @@ def main(words: list[str], settings: dict[str, str]) -> int:
         print_error(error)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:  # Ctrl-C came during the wait for the lock.
-        return _EXIT_INTERRUPTED
+        return EXIT_INTERRUPTED
 
 
 def _run(options: Options, settings: dict[str, str]) -> int:

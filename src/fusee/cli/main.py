@@ -9,12 +9,10 @@ from typing import NamedTuple
 import click
 
 from fusee import __version__
-from fusee.cli import output
+from fusee.cli import EXIT_INTERRUPTED, output
 from fusee.cli.context import Context
 from fusee.errors import FuseeError, UsageError, suggest
 from fusee.model.actors import Actor, Interface, acting_as
-
-EXIT_INTERRUPTED = 130
 
 # Each command's `module:attribute`, by section of the help. It is imported only when it is used.
 _SECTIONS = {

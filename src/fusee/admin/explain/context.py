@@ -13,8 +13,6 @@ from fusee.store.database import Database
 from fusee.timing.durations import format_duration
 from fusee.timing.moments import SECOND, from_micros
 
-_MOST_NAMES = 2000  # that are compared to find a misspelt one
-
 
 def sentence(text: str) -> str:
     return text if text.endswith((".", "?", "!")) else f"{text}."
@@ -46,16 +44,13 @@ class Context:
     def coverage(self) -> Coverage:
         return self.read(lambda db: nodes.read_live(db, self.database)).coverage
 
-    def declared_task(self, name: str) -> TaskSpec | None:
-        return next((task for task in self.declared.tasks if task.name == name), None)
-
     def task(self, name: str) -> TaskSpec | None:
-        return self.declared_task(name) or self.read(lambda db: catalog.find(db, self.app, name))
+        return self.declared.task(name) or self.read(lambda db: catalog.find(db, self.app, name))
 
     def suggest_task(self, name: str) -> str:
         names = self.read(lambda db: catalog.names(db, self.app))
         names += [task.name for task in self.declared.tasks]
-        return nearest_task(name, [other for other in names[:_MOST_NAMES] if other != name])
+        return nearest_task(name, [other for other in names if other != name])
 
     def command(self, *words: object) -> str:
         return f"`{self._prefix} {join(map(str, words))}`"

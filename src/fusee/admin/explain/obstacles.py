@@ -129,7 +129,7 @@ def _unknown_task(context: Context, task: str, queue: str) -> str:
             f"The live nodes that know {task} do not serve the queue {queue}. {start}, with their "
             "app, starts one that does."
         )
-    if context.declared_task(task):
+    if context.declared.task(task):
         return (
             f"The app declares {task}, but no live node knows it. Restart or reload a node, with "
             "this app."

@@ -32,7 +32,7 @@ _MOST_EXPLAINED = 3  # jobs, and skips, in one answer
 def subject_of(database: Database, text: str, declared: Declarations | None = None) -> int | str:
     """A schedule's or a task's name, or else a job's id. Raises NotFound."""
     app = database.app
-    if any(task.name == text for task in (declared.tasks if declared else ())):
+    if declared and declared.task(text):
         return text
     if database.read(lambda db: catalog.find(db, app, text)) or schedules.exists(database, text):
         return text
@@ -203,8 +203,7 @@ def _next(context: Context, view: ScheduleView) -> str:
 
 def _task(context: Context, name: str) -> Iterator[str]:
     database = context.database
-    spec = next((spec for spec in context.declared.schedules if spec.name == name), None)
-    if spec:
+    if spec := context.declared.schedule(name):
         yield f"{name} is declared, but no node has loaded it yet."
         yield f"Its rule: {schedules.unstored(spec)['rule']}."
         yield from obstacles.of_task(context, name, spec.options)

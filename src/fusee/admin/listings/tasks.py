@@ -54,7 +54,7 @@ def spec_of(database: Database, name: str) -> TaskSpec | None:
     def read(db: Session) -> TaskSpec | None:
         spec = catalog.find(db, database.app, name)
         if spec is None and not job_lists.find_ids(db, database.app, Filter(task=name), 1):
-            hint = nearest_task(name, catalog.names(db, database.app)[:2000])
+            hint = nearest_task(name, catalog.names(db, database.app))
             raise NotFound(f"There is no task {name[:200]!r}.{hint}")
         return spec
 

@@ -29,9 +29,9 @@ def add(
     The record has `name`; `changed`, which is false if the very same schedule was there; and
     `warning`, which is set if no node has ever declared the task.
     """
-    if declared and any(spec.name == name for spec in declared.tasks):
+    if declared and declared.task(name):
         raise data_schedules.name_is_taken(name)
-    if declared and any(spec.name == task for spec in declared.schedules):
+    if declared and declared.schedule(task):
         raise data_schedules.is_a_schedule(task)
     sender, prepared, warning = checked_call(database, task, args, {}, handlers, declared)
     request = request_for(name, sender, prepared, options, replace=replace)

@@ -70,7 +70,7 @@ def checked_call(
     prepared = sender.prepare(signature.decode(_text(args, task)))
     warning = None
     if not (spec or handler):
-        names = [*tasks, *database.read(lambda db: catalog.names(db, database.app))[:2000]]
+        names = [*tasks, *database.read(lambda db: catalog.names(db, database.app))]
         warning = f"No node knows a task {task!r}, so the job waits for one that does."
         warning += nearest_task(task, names)
     return CheckedCall(sender, prepared, warning)

@@ -6,10 +6,8 @@ from typing import Any
 import msgspec
 
 from fusee.admin.listings.records import Record
-from fusee.api.app import App
-from fusee.api.sending import Sender
+from fusee.admin.operations.enqueue import checked_call
 from fusee.errors import UsageError
-from fusee.model.calls.signature import Signature
 from fusee.model.declarations.handler import Handler
 from fusee.model.options import check_name
 from fusee.store.database import Database
@@ -35,9 +33,8 @@ def enqueue_once(
         raise UsageError("Both unique and an idempotency key were given; a job takes one of them.")
     unique = f"idempotency:{check_name(key, 'The idempotency key', 255)}"
     given = {**options, "unique": unique, "unique_until": "finished"}
-    name = handler.spec.name if handler else task
-    sender = Sender(App(database.address, name=database.app), name, handler, given)
-    prepared = sender.prepare((handler.signature if handler else Signature(task)).decode(args))
+    handlers = {task: handler} if handler else {}
+    sender, prepared, _ = checked_call(database, task, args, given, handlers, declared=None)
 
     def insert(change: Change) -> Record:
         db = change.db

@@ -47,7 +47,7 @@ def add(
     _, schedule = command_specs(name, options)
     if off and schedule is None:
         raise UsageError(f"{name!r} has no schedule, so it cannot be switched off.")
-    if declared and any(spec.name == name for spec in declared.tasks):
+    if declared and declared.task(name):
         raise UsageError(f"The app already declares {name!r}; give the command another name.")
 
     def store(change: Change) -> bool:
@@ -169,7 +169,7 @@ def remove(database: Database, name: str, declared: Declarations | None = None) 
 
 
 def _introduce(database: Database, name: str, declared: Declarations | None) -> None:
-    if declared and any(spec.name == name for spec in declared.schedules):
+    if declared and declared.schedule(name):
         introduce(database, declared, name)
     else:
         catch_up(database, name)
@@ -185,7 +185,7 @@ def _origin_of(db: Session, app: str, name: str) -> str | None:
 
 def _has_retired(database: Database, name: str, declared: Declarations | None) -> bool:
     origin = database.read(lambda db: _origin_of(db, database.app, name))
-    is_ours = declared and any(task.name == name for task in declared.tasks)
+    is_ours = declared and declared.task(name)
     return origin == RETIRED and not is_ours
 
 
@@ -193,5 +193,5 @@ def _unscheduled(database: Database, name: str, declared: Declarations | None) -
     """The task of that name, if it has no schedule."""
     if database.read(lambda db: schedule_rows.find(db, database.app, name)):
         return None
-    own = next((task for task in declared.tasks if task.name == name), None) if declared else None
+    own = declared.task(name) if declared else None
     return own or database.read(lambda db: catalog.find(db, database.app, name))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fusee.api.machinery.app_core import AppCore
-from fusee.api.machinery.default_connection import default_connection
+from fusee.api.machinery.default_connection import chosen_connection
 from fusee.model.calls import payload
 from fusee.model.nodes.messages import SendSignal
 from fusee.model.options import check_name
@@ -28,7 +28,7 @@ def _insert(database: Database, signal: SendSignal) -> Callable[[Session], int]:
 
 
 def send(app: AppCore, signal: SendSignal, connection: Any) -> None:
-    connection = _chosen(app, connection)
+    connection = chosen_connection(app, connection)
     if connection is None and (request := _request(app, signal)):
         from fusee.worker.requests import JobHasEnded
 
@@ -39,7 +39,7 @@ def send(app: AppCore, signal: SendSignal, connection: Any) -> None:
 
 
 async def send_async(app: AppCore, signal: SendSignal, connection: Any) -> None:
-    connection = _chosen(app, connection)
+    connection = chosen_connection(app, connection)
     if connection is None and (request := _request(app, signal)):
         from fusee.worker.requests import JobHasEnded
 
@@ -47,12 +47,6 @@ async def send_async(app: AppCore, signal: SendSignal, connection: Any) -> None:
             await app.registry.requester.ask_async(request)
             return
     await app.store.add_async(_insert(app.store, signal), single=True, connection=connection)
-
-
-def _chosen(app: AppCore, connection: Any) -> Any:
-    if connection is ...:  # None would mean no transaction.
-        return default_connection(app)
-    return connection
 
 
 def _request(app: AppCore, signal: SendSignal) -> object | None:

@@ -18,6 +18,7 @@ from fusee.model.environment import secrets
 
 STAR = "*"  # In an object of keyword arguments, this key holds the positional ones.
 RESULT = "The result"
+BAD_JSON = (msgspec.MsgspecError, RecursionError, UnicodeError)  # A decoder may raise each.
 _WRAPPERS = (
     [SECRET_RESULT],
     [SECRET_RESULT, SHOWN_RESULT],

@@ -24,7 +24,6 @@ _Reader = tuple[str, Decoder]
 
 _split = msgspec.json.Decoder(list[Raw] | dict[str, Raw]).decode
 _split_list = msgspec.json.Decoder(list[Raw]).decode
-_BAD_JSON = (msgspec.MsgspecError, RecursionError, UnicodeError)
 
 
 class UnknownArgument(ArgumentError):
@@ -84,7 +83,7 @@ class Signature:
                 text = payload.encode(part, self._what)
                 try:
                     self._compare(name, value, reader.decode(text))
-                except _BAD_JSON as error:
+                except payload.BAD_JSON as error:
                     raise self._unfit(name, error) from None
                 if part is not value:
                     raise ArgumentError(
@@ -103,7 +102,7 @@ class Signature:
             try:
                 if whole.decode(text) == kwargs:
                     return text
-            except _BAD_JSON:  # `encode` says what is wrong, if anything is.
+            except payload.BAD_JSON:  # `encode` says what is wrong, if anything is.
                 pass
         text = self.encode((), kwargs)
         if kwargs.keys() != names:  # Making a decoder pays only where calls are alike.
@@ -123,7 +122,7 @@ class Signature:
             else:
                 args = _split_list(parts.pop(STAR)) if STAR in parts else []
                 kwargs = parts
-        except _BAD_JSON as error:
+        except payload.BAD_JSON as error:
             raise ArgumentError(f"{self._what} must be a JSON object or array: {error}.") from None
         count = len(args)
         readers = self._readers_of(count, kwargs)
@@ -133,7 +132,7 @@ class Signature:
                     args[place] = read.decode(args[place])
                 else:
                     kwargs[name] = read.decode(kwargs[name])
-        except _BAD_JSON as error:
+        except payload.BAD_JSON as error:
             raise self._unstorable_class(readers) or self._unfit(name, error) from None
         return args, kwargs
 

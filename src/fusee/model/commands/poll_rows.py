@@ -12,8 +12,6 @@ from fusee.model.calls import payload
 from fusee.model.commands.replies import excerpt
 from fusee.model.jobs.outcome import PollRow
 
-_BAD_JSON = (msgspec.MsgspecError, UnicodeError, RecursionError)
-
 
 class PollRows:
     def __init__(self, key_names: Sequence[str], on_output: Callable[[bytes], None]) -> None:
@@ -59,7 +57,7 @@ class PollRows:
             payload.check_size(line, "A row of the poll")
         try:
             row = msgspec.json.decode(line)
-        except _BAD_JSON as error:
+        except payload.BAD_JSON as error:
             if line.startswith(b"{"):
                 raise ArgumentError(f"A row of the poll is not valid JSON: {error}.") from None
             self._on_output(line + b"\n")

@@ -107,7 +107,7 @@ def parse(text: bytes | None) -> Reply:
         reply = _decode(text.decode())
         if reply.progress and not all(math.isfinite(number or 0) for number in reply.progress):
             raise BadReply("a reply's progress is not finite")
-    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+    except payload.BAD_JSON as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else _brief(str(error))
         raise BadReply(f"a reply could not be read ({cause}): {excerpt(text)}") from None
     return reply

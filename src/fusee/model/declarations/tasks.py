@@ -113,6 +113,12 @@ class Declarations(NamedTuple):
     resources: tuple[Resource, ...] = ()
     mail: MailSettings = MailSettings()
 
+    def task(self, name: str) -> TaskSpec | None:
+        return next((task for task in self.tasks if task.name == name), None)
+
+    def schedule(self, name: str) -> ScheduleSpec | None:
+        return next((schedule for schedule in self.schedules if schedule.name == name), None)
+
     def plus(self, other: "Declarations") -> "Declarations":
         if twice := {task.name for task in self.tasks} & {task.name for task in other.tasks}:
             raise UsageError(f"{min(twice)!r} is declared twice; give one of them another name.")

@@ -25,7 +25,6 @@ JOB_OPTIONS = ("queue", "hosts", "priority", "limit", "uses", *JobRules._fields)
 NO_RETRY = opts.JOB["retry"](0, "retry")
 OPTIONS = (*opts.SCHEDULE, *JOB_OPTIONS)
 TIMED = ("cron", "every", "reboot")
-NOT_FOR_LOOPS = (*TIMED, "overlap", "missed", "max_late", "spread", "group")
 COMMAND_OPTIONS = opts.JOB | opts.COMMAND | opts.SCHEDULE | opts.only(opts.LOOP, ["idle"])
 NOT_FOR_LOOPS = (*TIMED, "overlap", "missed", "max_late", "spread", "group")
 REPEATED = ("loop", "poll")  # With one of these a command needs no time.

@@ -20,6 +20,7 @@ from fusee.store.tallies import Tallies
 from fusee.store.todo import Todo, TodoKind
 
 BATCH = 2000  # rows that one step of a transaction handles, so that none is long
+ROUND_COST = 40  # A round of statements takes as long as this many rows.
 _FOR_NODES = (TodoKind.OPEN_GATE, TodoKind.OPEN_LINE)  # no other process can do these
 
 J = TypeVar("J", bound=Job)

@@ -90,7 +90,7 @@ def _refuse_unfit(
     change: Change, old: str, task: TaskSpec | None, row: ScheduleRow | None, *, is_declared: bool
 ) -> None:
     if not (task or row or renamed_history.exists(change.db, change.app, old)):
-        names = catalog.names(change.db, change.app)[:2000]
+        names = catalog.names(change.db, change.app)
         hint = suggest(old, names) or " `fusee status` lists them."
         raise NotFound(f"There is no schedule or task {old!r} in {change.db.dialect.shown}.{hint}")
     if whole := (row and row.template) or (task and task.options.get(ITEM_OF)):

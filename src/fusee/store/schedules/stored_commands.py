@@ -117,7 +117,7 @@ def remove(change: Change, name: str) -> None:
         return
     declarations.lock_app(change)
     if (task := catalog.find(db, app, name)) is None:
-        hint = suggest(name, catalog.names(db, app)[:2000]) or " `fusee status` lists them."
+        hint = suggest(name, catalog.names(db, app)) or " `fusee status` lists them."
         raise NotFound(f"There is no schedule or command {name!r} in {db.dialect.shown}.{hint}")
     _refuse_declared(change, name)
     _refuse_items(name, task.options.get(ITEM_OF))

@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from fusee.admin.listings.records import Record
 from fusee.errors import UsageError
+from fusee.model.calls import payload
 from fusee.web.replies import as_json
 from fusee.web.site import Call
 
@@ -49,7 +50,7 @@ def page_size(call: Call) -> int:
 def body_of(call: Call, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(call.body.decode("utf-8-sig") or "{}", type=shape)
-    except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
+    except payload.BAD_JSON as error:
         raise UsageError(
             f"The body does not fit: {str(error)[:300]}. /api/openapi.json describes it."
         ) from None

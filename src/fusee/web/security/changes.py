@@ -44,7 +44,7 @@ def known_task(call: Call, task: str) -> Handler | None:
     refuse_delivery_task(opts.check_name(task, "task"))
     handler = call.site.handler(task)
     if handler is None and call.read(catalog.find, task) is None:
-        names = [] if call.role == ENQUEUE else call.read(catalog.names)[:2000]
+        names = [] if call.role == ENQUEUE else call.read(catalog.names)
         raise NotFound(
             f"There is no task {task!r}; a task is known once a node has declared it."
             + suggest(task, names)

@@ -8,6 +8,7 @@ import click
 from fusee.cli import flags, output
 from fusee.cli.context import Context, pass_context
 from fusee.errors import UsageError
+from fusee.model.text.cleaning import counted
 
 
 @click.command()
@@ -51,17 +52,13 @@ def check(
         problems += found
         lines += map(str, found)
         if found:
-            lines.append(f"{name} has {_count(len(found), 'problem')}.")
+            lines.append(f"{name} has {counted(len(found), 'problem')}.")
         else:
-            schedules = _count(len(declared.schedules), "schedule")
-            tasks = _count(len(declared.tasks) - len(declared.schedules), "task")
+            schedules = counted(len(declared.schedules), "schedule")
+            tasks = counted(len(declared.tasks) - len(declared.schedules), "task")
             lines.append(f"{name} is fine: {schedules}, {tasks}.")
     if as_json:
         output.print_json([asdict(problem) for problem in problems])
     else:
         output.say("\n".join(lines))
     return 1 if problems else 0
-
-
-def _count(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -97,9 +97,8 @@ def _of_schedule(context: Context, name: str, options: dict[str, Any]) -> Rule:
     plan = None
     if context.has_database():
         plan = schedules.stored_plan(context.database(), name)
-    for spec in declared.schedules:
-        if plan is None and spec.name == name:
-            plan = schedules.declared_plan(spec)
+    if plan is None and (spec := declared.schedule(name)):
+        plan = schedules.declared_plan(spec)
     if plan is None:
         raise UsageError(
             f"{name!r} is no schedule's name, and no rule such as '0 9 * * *', @daily or 15m."

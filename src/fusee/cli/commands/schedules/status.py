@@ -90,7 +90,7 @@ def _records(context: Context, names: tuple[str, ...], *, whole: bool = False) -
     by_name = {found["name"]: found for found in records}
     for name in names:
         if name not in by_name:
-            hint = suggest(name, list(by_name)[:2000]) or " `fusee status` lists them."
+            hint = suggest(name, list(by_name)) or " `fusee status` lists them."
             raise NotFound(f"There is no schedule {name!r} in {database.shown}.{hint}")
     return [by_name[name] for name in names] if names else records
 

@@ -14,7 +14,7 @@ from fusee.cli.context import Context, pass_context
 def why(context: Context, subject: str, as_json: bool) -> None:
     """Say why a schedule, task or job ran or did not, and what holds it."""
     database, declared = context.database(), context.target.declarations
-    if not context.has_database() and any(task.name == subject for task in declared.tasks):
+    if not context.has_database() and declared.task(subject):
         sentences = [
             f"{subject} is declared, but no node has ever run this app: there is no database at "
             f"{database.shown} yet. `{context.command('run')}` starts one."

@@ -19,7 +19,7 @@ from fusee.model import states
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs import transitions
-from fusee.store.jobs.change import BATCH, Change
+from fusee.store.jobs.change import BATCH, ROUND_COST, Change
 from fusee.store.jobs.hooks import Ending, Job
 from fusee.store.jobs.rules.base import Rule
 from fusee.store.todo import Todo, TodoKind
@@ -43,7 +43,6 @@ class Dependent(IntEnum):
 
 
 PRUNED_BARRIER = 0  # stands for the barrier of an old job whose inputs may have been pruned
-_ROUND_COST = 40  # rows that take as long as the statements of one round
 _NEEDS_OF_JOB = "FROM fusee_need INDEXED BY fusee_need_job"
 _NEEDS_OF_BARRIER = "FROM fusee_need INDEXED BY fusee_need_barrier"
 
@@ -82,7 +81,7 @@ class Dependencies(Rule):
 
     def flush(self) -> None:
         while (self._jobs or self._barriers) and self.change.budget > 0:
-            self.change.budget -= _ROUND_COST
+            self.change.budget -= ROUND_COST
             if self._jobs:
                 self._update_needs()
             if self._barriers:

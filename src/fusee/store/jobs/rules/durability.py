@@ -10,14 +10,12 @@ from fusee.model.jobs.outcome import Attempt, Claim
 from fusee.model.jobs.steps import WAIT_REASONS, StepStatus
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.jobs import attempts as attempt_rows
-from fusee.store.jobs.change import BATCH, Change
+from fusee.store.jobs.change import BATCH, ROUND_COST, Change
 from fusee.store.jobs.durable import children, steps, waits
 from fusee.store.jobs.hooks import Job
 from fusee.store.jobs.rules.base import Rule
 from fusee.store.jobs.transitions import Locked
 from fusee.store.todo import Todo, TodoKind
-
-_ROUND_COST = 40  # rows that take as long as the statements of one round
 
 
 class Durability(Rule):
@@ -71,7 +69,7 @@ class Durability(Rule):
         if self._cancelled:  # Most have no steps, and must not be left as todos.
             self._cancelled = steps.having_any(self.db, list(self._cancelled))
         while (self._cancelled or self._to_review) and change.budget > 0:
-            change.budget -= _ROUND_COST
+            change.budget -= ROUND_COST
             if parents := _take(self._cancelled):
                 if children.cancel(
                     change, self._still_cancelled(parents), "its parent was cancelled"

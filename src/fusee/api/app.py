@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, Unpack, cast, overload
 
 from fusee.api.task import Decorator, Task
 from fusee.errors import UsageError
@@ -550,10 +550,9 @@ def _name_of(task: str | Task[..., Any] | None) -> str | None:
     return task.name if isinstance(task, Task) else task
 
 
-class _Caller:
-    def __init__(self, module: str, folder: str) -> None:
-        self.module = module
-        self.folder = folder
+class _Caller(NamedTuple):
+    module: str
+    folder: str
 
 
 def _caller(app: App) -> _Caller:

@@ -39,7 +39,7 @@ class Release(NamedTuple):
 
 
 class LoadResult(NamedTuple):
-    began: int  # This is on the slice clock.
+    began: int  # This is on the node's clock.
     error: str | None
 
 

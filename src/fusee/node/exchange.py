@@ -54,7 +54,7 @@ class Exchange:
         self._probe_at = time.monotonic() + _PROBE_EVERY
         self._told_no_worker: str | None = None
         self.was_reaped = False
-        self._whole_turn_due = 0  # on the slice clock; 0 unless the last step went well
+        self._whole_turn_due = 0  # on the node's clock; 0 unless the last step went well
         self._clock_offset = 0
         self._has_answered = False  # in its last whole turn, or since
         self._acquit: list[int] = []  # the jobs that it held when it was taken for dead
@@ -62,7 +62,7 @@ class Exchange:
     def step(self) -> float:
         """Returns how long to sleep. A database that is busy or away means: try again."""
         try:
-            sleep = self._answer_requests() if self._can_put_off_turn() else self._talk()
+            sleep = self._answer_requests() if self._can_put_off_turn() else self._take_whole_turn()
             self._pacing.succeeded()
             self._member.stuck_since = self._results.requests.obstacle = None
         except nodes.Reaped:
@@ -120,13 +120,13 @@ class Exchange:
         if change:
             journal.events(change.events)
         if ticks() >= due:
-            return self._talk()
+            return self._take_whole_turn()
         has_news = self._pacing.was_hinted or (change and change.readied)
         if self._results.requests or (has_news and not self._runners.is_pool_full):
             return 0.0
         return (due - ticks()) / SECOND
 
-    def _talk(self) -> float:
+    def _take_whole_turn(self) -> float:
         runners, turns, pacing = self._runners, self.turns, self._pacing
         self._whole_turn_due, pacing.was_hinted = 0, False
         if self.was_reaped:
@@ -189,7 +189,7 @@ class Exchange:
         return Load.of(len(self._runners.held()), self._settings.workers)
 
     def _dispatch(self, turn: Turn, clock_offset: int) -> None:
-        """The database's clock is ahead of the slice clock by `clock_offset` at most."""
+        """The database's clock is ahead of the node's clock by `clock_offset` at most."""
         self._extend_lease()
         claimed = turn.change.claimed
         # The commit's answer can come so late that the jobs are another node's by now.

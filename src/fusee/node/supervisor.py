@@ -27,12 +27,8 @@ from fusee.system.ipc.poller import Poller
 from fusee.system.processes import spawn
 from fusee.timing.moments import SECOND
 
-_SHOWN = (
-    "workers",
-    "labels",
-    "drain",
-    "allow_stored_commands",
-)  # settings that operators can look up
+# Operators can look these settings up.
+_SHOWN = ("workers", "labels", "drain", "allow_stored_commands")
 
 
 class Node:

@@ -108,14 +108,25 @@ def first_waiters(db: Session, app: str) -> Iterator[tuple[int, int]]:
         yield line, job
 
 
-def front_of(db: Session, app: str, line: int, count: int) -> list[tuple[int, int, int, int]]:
-    """Minus the priority, id, state and wait reason. The state is None if the job is gone."""
-    return db.query(
-        "SELECT -COALESCE(j.priority, 0), w.job, j.state, j.wait_reason FROM "
+class Waiter(NamedTuple):
+    rank: Rank
+    state: int | None  # It is None if the job is gone.
+    wait_reason: int | None
+
+    @property
+    def job(self) -> int:
+        _, job = self.rank
+        return job
+
+
+def front_of(db: Session, app: str, line: int, count: int) -> list[Waiter]:
+    rows = db.query(
+        "SELECT COALESCE(j.priority, 0), w.job, j.state, j.wait_reason FROM "
         f"(SELECT job, place {_LINES} WHERE app = ? AND line = ? ORDER BY place, job LIMIT ?) w "
         "LEFT JOIN fusee_job j ON j.id = w.job ORDER BY w.place, w.job",
         *(app, line, count),
     )
+    return [Waiter((-priority, job), state, reason) for priority, job, state, reason in rows]
 
 
 def length_of(db: Session, app: str, line: int) -> int:

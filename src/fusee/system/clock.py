@@ -5,7 +5,7 @@ import time
 
 
 def ticks() -> int:
-    """The time in microseconds, for deadlines within a node. It stands still during suspend."""
+    """The node's clock, in microseconds, for its deadlines. It stands still during suspend."""
     return time.perf_counter_ns() // 1000
 
 

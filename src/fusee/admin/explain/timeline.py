@@ -18,6 +18,7 @@ from fusee.timing.rule import Rule
 
 LAST_DAY = 366
 _LANES = 40
+_MOST_PILES = 5
 SLOT = 5 * MINUTE
 SLOTS = DAY // SLOT
 _STRIDE = 30 * MINUTE  # runs closer than a sixth of this are drawn as one band
@@ -36,6 +37,8 @@ class Lane(NamedTuple):
 
 
 class Pile(NamedTuple):
+    """Schedules that run at the same time."""
+
     at: int
     names: list[str]
 
@@ -190,11 +193,11 @@ def _without(names: list[str], name: str) -> list[str]:
     return names[:place] + names[place + 1 :]
 
 
-def piles(slots: list[list[str]], start: int, limit: int = 5) -> list[Pile]:
+def piles(slots: list[list[str]], start: int) -> list[Pile]:
     """The worst meetings, each set of schedules once, at the first slot that has it."""
     found: list[Pile] = []
     for slot, names in sorted(enumerate(slots), key=lambda pair: -len(pair[1])):
-        if len(names) < 2 or len(found) == limit:
+        if len(names) < 2 or len(found) == _MOST_PILES:
             break
         if not any(set(names) <= set(pile.names) for pile in found):
             found.append(Pile(start + slot * SLOT, sorted(names)))

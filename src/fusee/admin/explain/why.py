@@ -80,7 +80,7 @@ def _schedule(context: Context, view: ScheduleView) -> Iterator[str]:
     # Another schedule of its group may hold its place, or a job that was enqueued by hand.
     if not jobs and (gate := row.gate(database.app)):
         holders = database.read(lambda db: queue_queries.gate_holders(db, gate, 1))
-        jobs = [job for job, _, _ in holders]
+        jobs = [holder.job for holder in holders]
     if not jobs and (group := row.plan.options.get("group")):
         sharing = database.read(lambda db: resource_lines.holders(db, Catalog(database.app)))
         jobs = [job.id for job in sharing.get(group, [])]

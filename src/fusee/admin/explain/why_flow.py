@@ -38,7 +38,7 @@ def for_resources(context: Context, name: str, row: JobRow, place: Place) -> Ite
         yield from of_resource(context, standing)
     ahead = [job for one in own for job in one.first_waiters[:1] if job.id != row.id]
     if ahead and (first := min(ahead, key=lambda job: job.rank)):
-        kept = "" if full else " The room that there is, is kept for the jobs ahead of this one."
+        kept = "" if full else " The free room is kept for the jobs ahead of this one."
         yield f"Job {first.id} ({first.task}) is first in line.{kept}"
     elif not full:
         yield "There is room now, and a node has yet to let the job through."
@@ -76,7 +76,7 @@ def _named(context: Context, holders: list[User]) -> str:
     return f"{named} and {more:,} more" if more > 0 else named
 
 
-def for_order(context: Context, name: str, row: JobRow, place: Place) -> Iterator[str]:
+def for_order(context: Context, name: str, row: JobRow) -> Iterator[str]:
     ahead = context.read(lambda db: ordering.ahead_of(db, context.app, row.id))
     if ahead.first is None:
         yield f"{name} is next in the order of its key, and a node has yet to let it through."

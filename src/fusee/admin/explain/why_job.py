@@ -26,7 +26,7 @@ from fusee.timing.durations import format_duration, parse_rate
 from fusee.timing.moments import SECOND
 
 _JOBS_NAMED = 3
-_MOST_HOLDERS = 1000  # that are read at a gate
+_MOST_HOLDERS = 1000  # At most this many of the jobs at a gate are read.
 
 
 def explain(context: Context, job: int) -> list[str]:
@@ -168,7 +168,7 @@ def _waiting(context: Context, row: JobRow, place: Place, reason: WaitReason) ->
         case WaitReason.RESOURCE:
             yield from why_flow.for_resources(context, name, row, place)
         case WaitReason.ORDER:
-            yield from why_flow.for_order(context, name, row, place)
+            yield from why_flow.for_order(context, name, row)
         case WaitReason.DEBOUNCE:
             yield from why_flow.for_calls(context, name, row, place)
         case WaitReason.DEPENDENCIES:
@@ -286,15 +286,14 @@ def _at_gate(context: Context, row: JobRow, place: Place) -> Iterator[str]:
         yield f"{blocked}. Its limit has room, and a node has yet to let the job through."
 
 
-def _behind(context: Context, holders: list[tuple[int, int, int]]) -> str:
+def _behind(context: Context, holders: list[queue_queries.GateHolder]) -> str:
     named = "; ".join(
         f"job {job}, {states.NAMES[state]} for {context.span(since)}"
         for job, state, since in holders[:_JOBS_NAMED]
     )
     if len(holders) > _JOBS_NAMED:
         named += " and more"
-    first, _, _ = holders[0]
-    return f"It waits behind {named}. {context.command('cancel', first)} frees a place."
+    return f"It waits behind {named}. {context.command('cancel', holders[0].job)} frees a place."
 
 
 def _finished(context: Context, row: JobRow) -> Iterator[str]:

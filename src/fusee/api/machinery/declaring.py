@@ -22,13 +22,8 @@ from fusee.model.jobs.batches import Batching, check_options
 from fusee.model.jobs.raises import Refused
 from fusee.timing.typed import shown
 
-CODE_OPTIONS = (
-    "name",
-    "aliases",
-    "key",
-    "retry_on",
-    "threaded",
-)  # Only Python code can give these.
+# Only Python code can give these.
+CODE_OPTIONS = ("name", "aliases", "key", "retry_on", "threaded")
 
 
 def add_task(

@@ -9,7 +9,7 @@ from fusee.store.jobs.durable import waits
 from fusee.store.queries import step_queries
 from fusee.timing.typed import shown
 
-_MOST_SKIPS = 1000  # of one job
+_MOST_SKIPS = 1000  # A job that sleeps more often than this may never end.
 
 
 class FastForward:

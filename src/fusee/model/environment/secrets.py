@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from fusee.model.text.variables import HIDDEN, looks_secret
 
 _SHORTEST = 4  # A shorter value would be found all over a text, and so give itself away.
-_SHORTEST_LINE = 16  # of a secret that has several, such as a private key
+_SHORTEST_LINE = 16  # A line of a private key is a secret by itself, from this length on.
 _NO_SECRETS = ("true", "false", "null", "none")
 _PASSWORD_IN_LOGIN = re.compile(r"://[^:/@]*:(.+)", re.DOTALL)
 _PASSWORD_IN_QUERY = re.compile(r"[?&]password=([^&]+)")

@@ -57,7 +57,7 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     parent: int | None = None
     resumes: int | None = None  # Its attempt has begun already, and has waited for this WaitReason.
     # A worker that cannot start it by then hands it back. It is on the database's clock until the
-    # job is dispatched, and on the slice clock from then on.
+    # job is dispatched, and on the node's clock from then on.
     start_by: int | None = None
     charges: tuple[int, ...] = ()  # These rows count its start against rates.
     keys_only: bool = False  # A worker is to compute its keys, and not to run it.
@@ -118,9 +118,8 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     failed_step: int | None = None  # The failure of the step with this key was not caught.
     further: list[FurtherJob] | None = None  # They are stored together with this success.
     poll_rows: list[PollRow] | None = None  # A command's poll has found these.
-    secret: list[str | int] | None = (
-        None  # Those jobs have the command's secrets in these arguments.
-    )
+    # Those further jobs have the command's secrets in these arguments.
+    secret: list[str | int] | None = None
     outlasts_stop: bool = False  # A pipeline that was told to end goes on to its `always`.
     items: "list[Outcome] | None" = None  # The jobs of a batch have each ended in their own way.
 

@@ -1,4 +1,4 @@
-"""What a node's processes say to each other. Times are microseconds on the slice clock."""
+"""What a node's processes say to each other. Times are microseconds on the node's clock."""
 
 from typing import Any
 

@@ -73,5 +73,6 @@ def wait(
         is_slow = time.monotonic() - began > _NOTICE_SECONDS
         news = activity._replace(jobs=jobs, unaware_nodes=activity.unaware_nodes if is_slow else [])
         if news != told:
-            tell(told := news)
+            told = news
+            tell(news)
         time.sleep(_POLL_SECONDS)

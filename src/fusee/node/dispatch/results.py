@@ -105,7 +105,7 @@ class Results:
         self.batch = Batch()
         self.requests = Requests()
         self.has_new_room = False  # since the last turn, a worker or a command has become free
-        self.offset = 0  # from the slice clock to the database's
+        self.offset = 0  # from the node's clock to the database's
         self._live: dict[int, _Live] = {}
         self._changed: set[int] = set()
         self._written = 0
@@ -255,6 +255,5 @@ class Results:
         self.requests.clear()
         self._live.clear()
         self._changed.clear()
-        return [a.claim.id for a in batch.attempts] + [
-            c.id for s in batch.streaks for c in s.claims
-        ]
+        in_streaks = [claim.id for streak in batch.streaks for claim in streak.claims]
+        return [attempt.claim.id for attempt in batch.attempts] + in_streaks

@@ -87,7 +87,7 @@ class Runner(Protocol):
         """Does what is due, and ends those of its jobs that are among `stops`."""
 
     def next_deadline(self) -> int | None:
-        """When `check` must be called at the latest, on the slice clock."""
+        """When `check` must be called at the latest, on the node's clock."""
 
     def hear_exit(self, exited: Exited) -> None:
         """The process may be another runner's."""

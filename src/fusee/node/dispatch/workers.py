@@ -95,7 +95,7 @@ class Worker:
     def quick(self) -> bool:
         """It will be free within milliseconds."""
         return bool(self.slices) and all(
-            s.shared and s.cost <= QUICK and not s.overdue for s in self.slices
+            part.shared and part.cost <= QUICK and not part.overdue for part in self.slices
         )
 
     def retire(self) -> None:
@@ -104,10 +104,15 @@ class Worker:
 
     def current(self) -> Claim | None:
         """The only synchronous job that can be running."""
-        return next((s.claims[s.done] for s in self.slices if s.done < len(s.claims)), None)
+        return next(
+            (part.claims[part.done] for part in self.slices if part.done < len(part.claims)), None
+        )
 
     def held(self) -> list[Claim]:
-        return [*self.tasks.values(), *(claim for s in self.slices for claim in s.claims[s.done :])]
+        return [
+            *self.tasks.values(),
+            *(claim for part in self.slices for claim in part.claims[part.done :]),
+        ]
 
     def running(self) -> list[Claim]:
         """Those of its jobs that may have begun."""
@@ -139,8 +144,10 @@ class Worker:
         if self._untaken:
             return next(iter(self._untaken.values()))
         lone = len(self.slices) == 1 and len(self.slices[0].claims) == 1
-        watched = (s for s in self.slices if not (s.overdue or (lone and s.cost > QUICK)))
-        return next((s.deadline for s in watched), None)
+        watched = (
+            part for part in self.slices if not (part.overdue or (lone and part.cost > QUICK))
+        )
+        return next((part.deadline for part in watched), None)
 
     def check(self) -> None:
         """Reads the reports, and takes back the jobs that wait behind a slow one."""
@@ -149,7 +156,7 @@ class Worker:
         if self._untaken:
             self._take_back([job for job, deadline in self._untaken.items() if now > deadline])
         running = self.current()
-        for late in [s for s in self.slices if not s.overdue and now > s.deadline]:
+        for late in [part for part in self.slices if not part.overdue and now > part.deadline]:
             late.overdue = True
             waiting = late.claims[late.done :]
             kept = 1 if waiting and waiting[0] is running else 0

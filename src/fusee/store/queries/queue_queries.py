@@ -61,16 +61,21 @@ def ahead_of(db: Session, app: str, job: int, own: Place) -> int:
     return int(db.value(sql, app, own.lane.key, own.place, own.place, job))
 
 
-def gate_holders(db: Session, gate: int, limit: int) -> list[tuple[int, int, int]]:
-    """Id, state and since when, of the jobs that have a place at a gate."""
+class GateHolder(NamedTuple):
+    job: int
+    state: int
+    since: int
+
+
+def gate_holders(db: Session, gate: int, limit: int) -> list[GateHolder]:
+    """The jobs that have a place at a gate."""
     at_gate = (
         "SELECT id, state, COALESCE(started, created) FROM fusee_job INDEXED BY fusee_job_gate "
         "WHERE gate = ?"
     )
-    return [
-        *db.query(f"{at_gate} AND state <= {states.RUNNING} LIMIT ?", gate, limit),
-        *db.query(f"{at_gate} AND {WAITS_FOR_RESOURCE} LIMIT ?", gate, limit),
-    ]
+    rows = db.query(f"{at_gate} AND state <= {states.RUNNING} LIMIT ?", gate, limit)
+    for_resources = db.query(f"{at_gate} AND {WAITS_FOR_RESOURCE} LIMIT ?", gate, limit)
+    return [GateHolder(*row) for row in (*rows, *for_resources)]
 
 
 def named_by_tasks(db: Session, app: str) -> set[str]:

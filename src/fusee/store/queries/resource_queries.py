@@ -45,7 +45,7 @@ def standings(db: Session, app: str) -> dict[str, Standing]:
     for line, first in resource_lines.first_waiters(db, app):
         length = resource_lines.length_of(db, app, line)
         waiting.update(dict.fromkeys(resource_lines.users(db, catalog, [first]), length))
-        fronts += [job for _, job, _, _ in resource_lines.front_of(db, app, line, NAMED)]
+        fronts += [one.job for one in resource_lines.front_of(db, app, line, NAMED)]
     waiters = resource_lines.users(db, catalog, fronts)
     found = {}
     for name in sorted({*rows, *used_by, *holders, *waiting}):

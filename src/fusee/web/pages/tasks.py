@@ -23,11 +23,8 @@ def table(call: Call) -> Response:
 
 
 def one(call: Call) -> Response:
-    database, name, period = (
-        call.database,
-        call.query.get("name", ""),
-        call.query.get("period", "hour"),
-    )
+    database, name = call.database, call.query.get("name", "")
+    period = call.query.get("period", "hour")
     spec = tasks.spec_of(database, name)
     figures = tasks.figures(database, name, period)
     return rendering.page(

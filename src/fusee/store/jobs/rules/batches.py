@@ -25,7 +25,7 @@ from fusee.store.jobs.rules.base import Rule
 from fusee.store.todo import Todo, TodoKind
 from fusee.timing.moments import SECOND
 
-_FEW_KEYS = 32  # each of which gets a query of its own
+_FEW_KEYS = 32  # With at most this many keys, each gets a query of its own.
 _NOT_FILLING = Filling(0, 0, 1 << 62)
 
 Groups = dict[Key, list[Claim]]

@@ -20,7 +20,7 @@ from fusee.store.jobs.latest import NO_JOB, Latest
 from fusee.store.jobs.rules.base import Rule, without
 from fusee.store.jobs.transitions import Locked
 
-_ROUNDS = 1 << 33  # of one priority, which with a priority fill a 64-bit `place`
+_ROUNDS = 1 << 33  # Each priority has this many rounds, and the two fill a 64-bit `place`.
 _STEP = 2  # from one round of a key to its next, so that there is room between them for a new key
 
 

@@ -344,7 +344,10 @@ class Limits(Rule):
             f"WHERE gate IN ? AND state <= {RUNNING} GROUP BY gate, state",
             gates + keyless,
         ):
-            (running if state == RUNNING else self._placed)[gate] = count
+            if state == RUNNING:
+                running[gate] = count
+            else:
+                self._placed[gate] = count
         if held := [gate for terms, own in groups if terms.holds_gate_in_waits for gate in own]:
             sql = "SELECT gate FROM fusee_wait INDEXED BY fusee_wait_gate WHERE gate IN ?"
             running.update(self.db.column(sql, held))

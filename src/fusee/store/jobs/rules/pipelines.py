@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fusee.model import limits, states
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Attempt, Claim, Outcome
+from fusee.model.jobs.settle import Stop
 from fusee.model.states import EndReason
 from fusee.model.text.cleaning import storable
 from fusee.store.jobs.durable import pipeline_runs
@@ -47,15 +48,18 @@ class Pipelines(Rule):
             "SELECT id, stop_reason, stop FROM fusee_job NOT INDEXED WHERE id IN ? AND resumes > 0",
             [one.job.id for one in endings if one.job.task in names],
         )
-        begun = {job: (earlier, message) for job, earlier, message in rows}
+        begun = {job for job, _, _ in rows}
+        stops = {
+            job: Stop(EndReason(earlier), message) for job, earlier, message in rows if earlier
+        }
+        is_by_hand = reason is EndReason.BY_HAND
         at_once = []
         for ending in endings:
-            job = ending.job.id
-            is_by_hand = reason is EndReason.BY_HAND
-            if job not in begun or (is_by_hand and begun[job][0] == reason):
+            job, earlier = ending.job.id, stops.get(ending.job.id)
+            if job not in begun or (is_by_hand and earlier and earlier.reason is reason):
                 at_once.append(ending)
-            elif begun[job][0] and not is_by_hand:
-                self._wind_down(job, *begun[job])
+            elif earlier and not is_by_hand:
+                self._wind_down(job, earlier.reason, earlier.message)
             else:
                 self._wind_down(job, reason, storable(ending.message, limits.ERROR))
         return at_once

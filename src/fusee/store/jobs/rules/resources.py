@@ -37,7 +37,7 @@ class _Front(NamedTuple):
 
     line: int
     resources: tuple[Resource, ...]
-    rows: list[tuple[int, int, int, int]]
+    waiters: list[resource_lines.Waiter]
 
 
 @lru_cache(maxsize=64)
@@ -169,14 +169,14 @@ class Resources(Rule):
         used = self._served_lines()
         usage = self._usage(list(used.values()))
         fronts = [self._front(line, own, usage) for line, own in used.items()]
-        lines = [Line(front.resources, [row[:2] for row in front.rows]) for front in fronts]
+        lines = [Line(front.resources, [one.rank for one in front.waiters]) for front in fronts]
         allotted: dict[int, int] = {}
         blocked = []
         for front, count in zip(fronts, allot(lines, usage), strict=True):
             self._has_more |= count == _MOST_READY
-            rows = front.rows[:count]
-            allotted |= {row[1]: front.line for row in rows}
-            blocked += [job for _, job, _, reason in rows if reason]
+            served = front.waiters[:count]
+            allotted |= {one.job: front.line for one in served}
+            blocked += [one.job for one in served if one.wait_reason]
         if not transitions.unblock(self.change, blocked, WaitReason.RESOURCE):
             self._is_touched = True  # whoever has locked one may leave it as it is
         self._allotted = allotted
@@ -205,9 +205,9 @@ class Resources(Rule):
         )
 
     def _evict_strays(self, line: int) -> None:
-        rows = resource_lines.front_of(self.db, self.change.app, line, BATCH)
-        resource_lines.leave(self.db, [job for _, job, state, _ in rows if state is None])
-        jobs = transitions.try_lock(self.change, [job for _, job, _, _ in rows])
+        front = resource_lines.front_of(self.db, self.change.app, line, BATCH)
+        resource_lines.leave(self.db, [one.job for one in front if one.state is None])
+        jobs = transitions.try_lock(self.change, [one.job for one in front])
         self._evict([job for job in jobs if not self._belongs(job, line)])
         self._is_touched = True
 
@@ -234,8 +234,10 @@ class Resources(Rule):
         """All its jobs that could have room, and the first one that has none."""
         room = min(usage[resource.name].room(resource) for resource in used)
         count = min(max(room, 0) + 1, _MOST_READY)
-        rows = resource_lines.front_of(self.db, self.change.app, line, count)
-        waiting = [row for row in rows if row[2] == READY or row[3] == WaitReason.RESOURCE]
-        if len(waiting) < len(rows):
+        front = resource_lines.front_of(self.db, self.change.app, line, count)
+        waiting = [
+            one for one in front if one.state == READY or one.wait_reason == WaitReason.RESOURCE
+        ]
+        if len(waiting) < len(front):
             self._evict_strays(line)
         return _Front(line, used, waiting)

@@ -81,12 +81,13 @@ class Uniqueness(Rule):
         # One that has stored steps is halfway through its work, and must not be dropped there.
         under_way = steps.having_any(self.db, list(found))
         under_way.update(job.id for job in locked if job.state == states.RUNNING)
-        blocked = [found.pop(job.id) for job in locked if job.id in under_way]
-        replaced = [
-            Ending(job, _replaced_by(heir := found.pop(job.id).id), heir)
-            for job in locked
-            if job.id not in under_way
-        ]
+        blocked, replaced = [], []
+        for job in locked:
+            successor = found.pop(job.id)
+            if job.id in under_way:
+                blocked.append(successor)
+            else:
+                replaced.append(Ending(job, _replaced_by(successor.id), successor.id))
         transitions.block(change, blocked, WaitReason.DUPLICATE_RUNNING)
         self._replace(replaced)
         change.passed_over += len(found)

@@ -69,12 +69,12 @@ def _history(db, n, count):
     at, wide = f"{now} - ({n} - i) * {86_400_000_000 // n}", "CAST(0 AS BIGINT)"
     db.execute(
         "INSERT INTO fusee_history (id, app, task, queue, state, created, attempt, started, "
-        "finished, args, error, end_reason) "
+        "finished, args, error, end_reason, owner) "
         f"SELECT i + {n}, 'default', CASE WHEN i / 2 * 2 = i THEN 'job' ELSE "
         f"'s' || ((i - i / {count * 2} * {count * 2}) / 2) END, 'default', "
         f"CASE WHEN i / 100 * 100 = i THEN 7 ELSE 6 END, {at}, 1, {at}, {at} + 5000, ?, "
         "CASE WHEN i / 100 * 100 = i THEN 'OSError: no file for order ' || i END, "
-        "CASE WHEN i / 100 * 100 = i THEN 20 ELSE 1 END "
+        "CASE WHEN i / 100 * 100 = i THEN 20 ELSE 1 END, 1 "
         f"FROM (SELECT {wide} + {number} AS i FROM {tables}) t WHERE i < {n} ORDER BY i",
         json.dumps({"job": job(1)}),
     )

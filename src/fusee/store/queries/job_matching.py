@@ -40,6 +40,8 @@ class Matcher:
     def conditions(self, table: str) -> tuple[str, list[object]]:
         """SQL that begins with AND, and its values."""
         sql, values = job_queries.conditions(self._db, table, self._app, self.wanted)
+        if self._cause is not None:
+            sql += " AND error IS NOT NULL"
         if self._search:
             columns = ["task", whole_args(table), "error"]
             if table == "fusee_history":

@@ -162,8 +162,12 @@ def conditions(db: Session, table: str, app: str, wanted: Filter) -> tuple[str, 
             values.append(storable(value, 1000))
     if wanted.host is not None:
         ran_on, host = host_of_job(table), check_host(wanted.host, "host")
-        sql += f" AND ({ran_on} = ? OR (hosts = ? AND {ran_on} IS NULL))"
-        values += [host, encode_placement((host,))]
+        # The host's nodes are read once, so only a job with no owner takes a lookup of its own.
+        sql += (
+            " AND (owner IN (SELECT node FROM fusee_node_host WHERE app = ? AND host = ?) OR "
+            f"(owner IS NULL AND ({ran_on} = ? OR (hosts = ? AND {ran_on} IS NULL))))"
+        )
+        values += [app, host, host, encode_placement((host,))]
     if wanted.since is not None:
         sql += f" AND {_LAST_ACTIVE[table]} >= ?"
         values.append(since.start_of(wanted.since, db.now()))

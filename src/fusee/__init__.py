@@ -3,7 +3,7 @@
 Each name is imported on first use, so a script that only takes a lock pays for nothing else.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "api.app": "App",

@@ -20,7 +20,8 @@ def run(name):
     resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
     os.mkdir(name)
     os.chdir(name)
-    case.run(fusee.App(os.path.abspath("jobs.db"), durability="process"), *table.rows()[case.row])
+    database = os.environ.get("FUSEE_DB") or os.path.abspath("jobs.db")
+    case.run(fusee.App(database, durability="process"), *table.rows()[case.row])
 
 
 def passes_in_a_child(name):

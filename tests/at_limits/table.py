@@ -20,6 +20,10 @@ class Case(NamedTuple):
     run: Callable[..., None]
     is_long: bool
 
+    @property
+    def module(self):
+        return self.run.__module__.rpartition(".")[2]
+
 
 CASES: dict[str, Case] = {}  # by the name of the function
 

@@ -10,6 +10,8 @@ from support import manual
 
 from at_limits import cases, table
 
+OF_STORED_VALUES = ("jobs", "names", "kept", "durable", "commands")
+
 
 def groups():
     """The cheap cases of one module share a test, which spares the start of a Python for each."""
@@ -18,7 +20,7 @@ def groups():
         if case.is_long:
             yield pytest.param([name], id=name, marks=[pytest.mark.long, pytest.mark.timeout(600)])
         else:
-            cheap[case.run.__module__.rpartition(".")[2]].append(name)
+            cheap[case.module].append(name)
     for module, names in cheap.items():
         yield pytest.param(names, id=module)
 
@@ -27,9 +29,23 @@ def test_each_row_of_the_manual_has_a_case():
     assert set(table.rows()) == {case.row for case in cases.ALL.values()}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="caps memory with an rlimit")
+def run(names, folder, **variables):
+    if sys.platform != "linux":
+        pytest.skip("caps memory with an rlimit")
+    path = os.pathsep.join([str(manual.ROOT / "tests"), *filter(None, [os.getenv("PYTHONPATH")])])
+    env = os.environ | {"PYTHONPATH": path, **variables}
+    assert subprocess.call([sys.executable, "-m", "at_limits", *names], cwd=folder, env=env) == 0
+
+
 @pytest.mark.parametrize("names", list(groups()))
 def test_a_limit_holds(names, tmp_path):
-    path = os.pathsep.join([str(manual.ROOT / "tests"), *filter(None, [os.getenv("PYTHONPATH")])])
-    command = [sys.executable, "-m", "at_limits", *names]
-    assert subprocess.call(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}) == 0
+    run(names, tmp_path)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    "name", [name for name, case in cases.ALL.items() if case.module in OF_STORED_VALUES]
+)
+def test_a_server_stores_all_that_a_limit_allows(name, server_database, tmp_path):
+    run([name], tmp_path, FUSEE_DB=server_database)

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from fusee.config.crontab import specs
+from fusee.config.toml.toml_file import TomlFile
 from fusee.errors import UsageError
 from fusee.model.calls.masks import Mask
 from fusee.model.commands import error_lines, replies
@@ -22,6 +23,7 @@ from fusee.model.commands.scanner import Scanner
 from fusee.model.environment import env_files, secrets
 from fusee.model.text.variables import without_values
 from fusee.store.queries.text_search import TextSearch
+from fusee.web.html.wording import on_terminal
 
 pytestmark = pytest.mark.long  # It reads a clock, and so is no test for a busy machine.
 
@@ -73,6 +75,12 @@ PARSERS = {
         [""],
         [*" a\n^1", "Next a", " in ", "Try '", "\x1b[", "error"],
     ),
+    "TOML": (
+        lambda text: TomlFile(text.encode(), "file"),
+        ["", "a = '", 'a = """', "a = ["],
+        [*"[]{}\"'\\\n#., a", "a=1\n"],
+    ),
+    "shown output": (on_terminal, [""], [*"\x1b[]1;m\r\n\ba", "\x1b[", "\x1b[1m", "://"]),
     "searched text": (searched, ["", "://"], [*JSON, "://", "a", "A=", "'", "key", "?pass"]),
 }
 

@@ -261,7 +261,7 @@ class Turns:
         if change.readied:
             lanes = self.knowledge.own(self._ready_lanes.read(change.db))
         elif found.arrivals:
-            change.lane_starts = found.arrivals
+            change.arrivals = dict(found.arrivals)
         for kind in _CLAIM_ORDER:
             for lane in self._in_turn(lanes, kind):
                 if not room.wanted(lane):

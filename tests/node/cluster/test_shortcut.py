@@ -55,7 +55,7 @@ def test_a_job_costs_no_pass_over_those_that_the_snapshot_keeps(project, shop, r
         db, change.owner = change.db, node.member.id
         sql = "SELECT pg_stat_get_xact_blocks_fetched('fusee_job'::regclass)"
         before = db.value(sql)
-        change.lane_starts = node.turns.knowledge.shortcut.look(db, [0]).arrivals or {}
+        change.arrivals = node.turns.knowledge.shortcut.look(db, [0]).arrivals or {}
         assert claims.claim_lane(change, Lane(LaneKind.FUNCTIONS, "default"), RoomForTwo())
         return db.value(sql) - before
 

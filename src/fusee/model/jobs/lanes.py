@@ -73,13 +73,6 @@ class Lane(NamedTuple):
         return main._replace(task=task, refused_by=releases)
 
 
-class LaneStart(NamedTuple):
-    """The first ready job of a lane in which all have the same priority."""
-
-    place: int
-    id: int
-
-
 LANE_FACTS = "lane_kind, queue, task, refused_by, hosts"
 LaneFacts = tuple[int, str | None, str, str | None, str | None]
 UNADMITTED = Lane(LaneKind.NEW)

@@ -1,12 +1,11 @@
 """One transaction's context, and the side records that are written at its end."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from fusee.model import limits
 from fusee.model.actors import Actor
-from fusee.model.jobs.lanes import LaneStart
 from fusee.model.jobs.outcome import Claim
 from fusee.model.jobs.settle import Settled
 from fusee.model.text.cleaning import storable
@@ -77,7 +76,9 @@ class Change:
         self.start_allowance = 0  # how long a job under a rate may take from its claim to its start
         self.is_draining = False  # it stops when nothing is ready, so no batch waits to fill
         self.readied = False  # some lane may have gained a job
-        self.lane_starts: Mapping[int, LaneStart | None] = {}  # by key, where they are known
+        self.arrivals: dict[
+            int, list[int]
+        ] = {}  # by lane key: its jobs in order, if they are known
         self.has_left_todos = False
         self.has_news_for_nodes = (
             False  # running jobs have added work that others may have room for

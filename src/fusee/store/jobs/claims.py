@@ -30,7 +30,11 @@ _IN_ORDER = (
     "AND lane_key = ? ORDER BY place, id LIMIT ?"
 )
 _FRONT = f"{_IN_ORDER} FOR UPDATE SKIP LOCKED"
-_FRONT_FROM = _FRONT.replace("ORDER BY", "AND place = ? AND id >= ? ORDER BY")
+# The `+ 0` keeps PostgreSQL from using the index of lanes.
+_BY_ID = (
+    f"FROM fusee_job NOT INDEXED WHERE id IN ? AND state + 0 = {states.READY} AND app = ? "
+    "AND lane_key = ? FOR UPDATE SKIP LOCKED"
+)
 
 
 class Room(Protocol):
@@ -76,9 +80,11 @@ def claim_lane(change: Change, lane: Lane, room: Room, lanes: Sequence[Lane] = (
 
 
 def _read_front(change: Change, lane: Lane, limit: int) -> list[Claim]:
-    start = change.lane_starts.get(lane.key) or ()
-    rest = _FRONT_FROM if start else _FRONT
-    return change.db.records(Claim, NEXT_ATTEMPT, rest, change.app, lane.key, *start, limit)
+    if (ids := change.arrivals.get(lane.key)) is None:
+        return change.db.records(Claim, NEXT_ATTEMPT, _FRONT, change.app, lane.key, limit)
+    ids, change.arrivals[lane.key] = ids[:limit], ids[limit:]
+    found = change.db.records(Claim, NEXT_ATTEMPT, _BY_ID, ids, change.app, lane.key) if ids else []
+    return sorted(found, key=lambda claim: ids.index(claim.id))
 
 
 def _least_priority(change: Change, lane: Lane, lanes: Sequence[Lane]) -> int | None:
@@ -96,11 +102,7 @@ def _priorities(change: Change, lane: Lane, count: int) -> list[int]:
 
 def claim_ahead(change: Change, lane: Lane, ids: list[int], room: Room) -> list[Claim]:
     """Claims these jobs of the lane, out of their order, and even if the pool is full."""
-    rest = (
-        f"FROM fusee_job NOT INDEXED WHERE id IN ? AND state = {states.READY} AND app = ? "
-        "AND lane_key = ? FOR UPDATE SKIP LOCKED"
-    )
-    found = change.db.records(Claim, NEXT_ATTEMPT, rest, ids, change.app, lane.key)
+    found = change.db.records(Claim, NEXT_ATTEMPT, _BY_ID, ids, change.app, lane.key)
     allowed, _ = _allowed(change, lane, found, under_rules(change, found))
     # They get the room that is reserved for schedules' runs.
     assigned = room.assign(lane._replace(kind=LaneKind.SCHEDULES), allowed) if allowed else []

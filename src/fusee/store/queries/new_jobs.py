@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 
 from fusee.model import states
-from fusee.model.jobs.lanes import LaneStart
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries.ready_lanes import FIRST_AND_LAST
 
@@ -19,27 +18,21 @@ def newest_id(db: Session) -> int:
     return int(db.value(sql, finished) or finished)
 
 
-def ready_after(db: Session, app: str, job: int) -> dict[int, LaneStart | None] | None:
-    """By the key of each lane that has later jobs: where they begin, if they have one priority.
-
-    None if there are too many to tell.
-    """
+def ready_after(db: Session, app: str, job: int) -> dict[int, list[int]] | None:
+    """The later jobs that are ready, by lane key, in order. None if there are too many."""
     # With a condition on the state, PostgreSQL might use the index of lanes after all.
     rows = db.query(
-        "SELECT id, app, state, lane_key, place FROM fusee_job NOT INDEXED WHERE id > ? "
+        "SELECT place, id, app, state, lane_key FROM fusee_job NOT INDEXED WHERE id > ? "
         f"ORDER BY id LIMIT {MOST}",
         job,
     )
     if len(rows) == MOST:
         return None
     by_lane = defaultdict(list)
-    for id, its_app, state, key, place in rows:
+    for _, later, its_app, state, key in sorted(rows):
         if its_app == app and state == states.READY:
-            by_lane[key].append(LaneStart(place, id))
-    return {
-        key: jobs[0] if len({one.place for one in jobs}) == 1 else None
-        for key, jobs in by_lane.items()
-    }
+            by_lane[key].append(later)
+    return dict(by_lane)
 
 
 def is_index_slow(db: Session, app: str) -> bool:

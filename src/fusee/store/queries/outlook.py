@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.jobs.lanes import LANE_FACTS, Lane, LaneStart
+from fusee.model.jobs.lanes import LANE_FACTS, Lane
 from fusee.model.states import WaitReason
 from fusee.store import resource_lines, todo
 from fusee.store.catalog import Catalog
@@ -29,7 +29,7 @@ class Outlook(NamedTuple):
     first_lane: int | None
     last_lane: int | None
     next_runs: dict[int, int]  # by placement key, when the first such schedule is due
-    arrivals: dict[int, LaneStart | None] | None  # by lane; if given, no lane was looked up
+    arrivals: dict[int, list[int]] | None  # new jobs by lane key; if given, no lane was looked up
 
     @property
     def next_schedule(self) -> int | None:
@@ -78,7 +78,7 @@ def look(
     db: Session,
     app: str,
     placements: Sequence[int],
-    arrivals: dict[int, LaneStart | None] | None = None,
+    arrivals: dict[int, list[int]] | None = None,
 ) -> Outlook:
     """It sees only the schedules with these placement keys, however many others there are."""
     marks = [value for key in placements[:_MOST_PLACEMENTS] for value in (app, key)]

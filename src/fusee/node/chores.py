@@ -20,6 +20,7 @@ _PRUNE_EVERY = 10.0
 # Measures are saved in a lull, so that they make no job late, but no later than the second time.
 _SAVE_MEASURES_AFTER, _SAVE_MEASURES_BY = 1.0, 5.0
 _LULL = 0.1
+_IDLE_AFTER = 1.0
 _FOLD_AFTER = 300  # rows of tallies; pruning folds the rest
 _MOST_BATCHES = 4  # At most this many are pruned between two turns.
 
@@ -35,7 +36,8 @@ class Chores:
         self._busy_at = 0.0
         # The history may run this many rows past its cap before pruning comes first.
         self._allowed_excess = max(settings.keep_rows // 4, 2 * pruning.BATCH)
-        self._finished = 0  # This counts the jobs since it last pruned.
+        self._is_far_behind = False
+        self._finished = 0  # This counts the jobs that pruning has not yet made up for.
         member.observers.append(self._count)
 
     @property
@@ -63,10 +65,11 @@ class Chores:
             self._recover_at = now + self._recovery_gap(len(left))
             have_nodes_changed = self._nodes != left or found.version != self._version
             self._nodes, self._version = left, found.version
-        if now >= self._prune_at or self._finished >= self._allowed_excess:
-            self._prune(busy=busy)
         if busy:
             self._busy_at = now
+        due_after = pruning.BATCH if self._is_far_behind else self._allowed_excess
+        if now >= self._prune_at or self._finished >= due_after:
+            self._prune(is_idle=now - self._busy_at > _IDLE_AFTER)
         if self._member.unfolded_tallies >= _FOLD_AFTER:
             self._member.fold_tallies()
         if now >= self._save_measures_at:
@@ -88,24 +91,19 @@ class Chores:
     def next_due(self) -> float:
         return min(self._prune_at, self._save_measures_at)
 
-    def _prune(self, *, busy: bool) -> None:
+    def _prune(self, *, is_idle: bool) -> None:
         member = self._member
         with contextlib.suppress(OSError):
             member.presence.hold()
         # A turn can finish more jobs than one batch deletes, and pruning must not lose that race.
         for _ in range(min(_MOST_BATCHES, 1 + self._finished // pruning.BATCH)):
             excess = member.change_and_log(self._pruner.prune)
-            if excess < self._allowed_excess:
+            self._is_far_behind = excess >= self._allowed_excess
+            self._finished = max(0, self._finished - pruning.BATCH) if self._is_far_behind else 0
+            if not self._is_far_behind:
                 break
-        # Jobs come first, unless the history has run well past its cap.
-        if not excess:
-            wait = _PRUNE_EVERY
-        elif not busy:
-            wait = 0.01
-        else:
-            wait = 0.1 if excess < self._allowed_excess else 0.0
-        self._prune_at = time.monotonic() + wait
-        self._finished = 0
+        pause = 0.01 if is_idle else 0.1  # Beyond that, jobs come first.
+        self._prune_at = time.monotonic() + (pause if excess else _PRUNE_EVERY)
 
     def _count(self, change: Change) -> None:
         self._finished += max(0, change.tallies.kept.done + change.tallies.kept.failed)

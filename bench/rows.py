@@ -297,7 +297,6 @@ def nodes():
         for count in 4, 16, 64:
             ours, name = cluster(copies=count), f"{count}-nodes-{suffix}"
             yield row(name, ours, "per_s", None)
-            yield row(f"{name}-busy", ours, "busy_pct", None)
             yield row(f"{name}-machine", ours, "machine_pct", None)
             yield row(f"{name}-cpu", ours, "database_us", None)
             yield row(f"{name}-idle", ours, "idle_pct", None)

@@ -38,11 +38,8 @@ def nodes(system, copies, workers, ms, seconds=4):
         psutil.cpu_percent()
         runs = _drain(system, cluster, count)
         figures["machine_pct"] = psutil.cpu_percent()
-        # The first and the last tenth are left out: the nodes are starting or running dry then.
-        ends = sorted(end for _, end in runs.values())[count // 10 : -count // 10]
-        rate = len(ends) / (ends[-1] - ends[0])
-        figures |= {"per_s": rate, "busy_pct": rate * ms / slots / 10}
-        figures |= {"database_us": spent() / count * 1e6}
+        figures["per_s"] = _steady_rate(runs.values())
+        figures["database_us"] = spent() / count * 1e6
         return figures | _kill_a_quarter(system, cluster, count // 2)
 
 
@@ -70,6 +67,14 @@ def _drain(system, cluster, count):
     fill(system, [job(number) for number in range(count)])
     cluster.finish(count, 60)
     return take_runs(count)
+
+
+def _steady_rate(runs):
+    """Without the first and the last tenth, in which the nodes are starting or running dry."""
+    starts = sorted(start for start, _ in runs)
+    first, last = starts[len(starts) // 10], starts[-len(starts) // 10]
+    shares = (max(0, min(end, last) - max(start, first)) / (end - start) for start, end in runs)
+    return sum(shares) / (last - first)
 
 
 def _at_rest(cluster, seconds=2):

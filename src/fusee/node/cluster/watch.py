@@ -17,6 +17,7 @@ from fusee.store.nodes import Watcher
 WATCHERS = 3
 # Seconds between two reviews. A watcher's load must be known soon, and the others are many.
 _WATCHERS_GAP, _OTHERS_GAP = 0.1, 0.45
+_UNKNOWN = Watcher(node=0, group=0, load=0)
 
 
 class Load(IntEnum):
@@ -56,6 +57,7 @@ class Watch:
         if own and self._count_ahead(own) >= WATCHERS:
             own = None
         if own != self._in_row:
+            self._in_row = _UNKNOWN  # The answer to the commit may be lost.
             member.change(lambda change: nodes.set_watcher(change.db, member.id, own))
             self._in_row = own
         self.is_watcher = own is not None

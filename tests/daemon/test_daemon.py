@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -257,6 +258,34 @@ def test_a_stop_lets_a_job_finish_that_cannot_run_again(local, ending):
         node.signal("SIGTERM")
     assert node.wait() == 0
     assert line.state == ("done" if ending == "by itself" else "failed")
+
+
+@posix
+def test_a_stop_that_lets_such_a_job_finish_asks_systemd_for_the_time(local):
+    shop = local.load("""
+        import fusee.node.settings
+        fusee.node.settings.USUAL_SHUTDOWN_TIMEOUT = 0.01
+
+        @app.task(at_most_once=True)
+        def once():
+            note("start")
+            hold("go")
+    """)
+    once = shop.once.enqueue()
+    (local.folder / "systemctl").write_text("#!/bin/sh\necho running")
+    (local.folder / "systemctl").chmod(0o755)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(address := str(local.folder / "notify"))
+        systemd.settimeout(30)
+        path = f"{local.folder}:{os.environ['PATH']}"
+        node = local.start(env={"NOTIFY_SOCKET": address, "PATH": path})
+        local.wait("start")
+        node.signal("SIGTERM")
+        while not systemd.recv(1000).startswith(b"EXTEND_TIMEOUT_USEC="):
+            pass
+        local.release("go")
+        assert node.wait() == 0
+    assert once.state == "done"
 
 
 def test_stop_says_so_when_it_had_to_end_a_job(local, cli):

@@ -156,16 +156,33 @@ def test_ready_is_sent_again_if_systemd_s_queue_was_full(local):
             pass
 
 
-@linux
-def test_as_pid_1_a_thousand_commands_report_their_exit_codes_and_leave_no_zombie(local):
+def start_as_pid_1(local):
     unshare = [need("unshare"), "--map-root-user", "--pid", "--kill-child", "--mount-proc"]
     if subprocess.run([*unshare, "true"]).returncode:
         unavailable("this system allows no PID namespace")
+    code = f"import os, {local.name} as m; assert os.getpid() == 1; m.app.run()"
+    return local.spawn([*unshare, sys.executable, "-c", code])
+
+
+@linux
+def test_as_pid_1_a_stop_spares_no_job_since_the_platform_would_kill_it(local):
+    shop = local.load("""
+        import fusee.node.settings
+        fusee.node.settings.USUAL_SHUTDOWN_TIMEOUT = 0.01
+        line = app.command("line", "touch started; sleep 600", at_most_once=True)
+    """)
+    job, outer = shop.line.enqueue(), start_as_pid_1(local)
+    until((local.folder / "started").exists, 60)
+    psutil.Process(outer.pid).children()[0].send_signal(signal.SIGTERM)
+    assert outer.wait() == 0 and job.state == "failed"
+
+
+@linux
+def test_as_pid_1_a_thousand_commands_report_their_exit_codes_and_leave_no_zombie(local):
     app = local.load("app.command('c', 'sleep 0 & exit $((FUSEE_JOB_ID % 100))', retry=0)").app
     for _ in range(1000):
         last = app.enqueue("c")
-    code = f"import os, {local.name} as m; assert os.getpid() == 1; m.app.run()"
-    outer = local.spawn([*unshare, sys.executable, "-c", code])
+    outer = start_as_pid_1(local)
     until(lambda: last.state == "done" and not app.jobs(state="running"), 100)
     rows = app.store.read(lambda db: db.query("SELECT job, exit_code FROM fusee_attempt"))
     assert sorted(rows) == [(job, job % 100) for job in range(1, 1001)]

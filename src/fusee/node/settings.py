@@ -100,6 +100,8 @@ _COUNT = whole_number(0, 1 << 40)
 
 
 USUAL_SHUTDOWN_TIMEOUT = 25.0
+# A service's manager waits this many seconds for jobs that cannot run again, since one may hang.
+LONGEST_STOP = 3600
 
 
 def _setting(

@@ -1,5 +1,6 @@
 """The ways in which a node ends: a signal, a restart, a drained queue, or its time being up."""
 
+import os
 import time
 
 from fusee.errors import DatabaseError
@@ -11,7 +12,7 @@ from fusee.node import journal
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.runners import Runners
 from fusee.node.keeper.client import KeeperClient
-from fusee.node.settings import USUAL_SHUTDOWN_TIMEOUT, Settings
+from fusee.node.settings import LONGEST_STOP, USUAL_SHUTDOWN_TIMEOUT, Settings
 from fusee.node.turns import Turns
 from fusee.system import sd_notify
 from fusee.timing.durations import format_duration
@@ -39,7 +40,8 @@ class Shutdown:
         self._runners = runners
         self._turns = turns
         self._timeout = settings.shutdown_timeout or USUAL_SHUTDOWN_TIMEOUT
-        self._may_spare = settings.shutdown_timeout is None
+        # A container's platform kills it when its own time is up, which is worse than a TERM.
+        self._may_spare = settings.shutdown_timeout is None and os.getpid() != 1
         self._has_interrupted_all = False
         self._ends_at = None if settings.duration is None else time.monotonic() + settings.duration
         self._claims_end: float | None = None
@@ -97,6 +99,8 @@ class Shutdown:
             spared = []
         self._runners.interrupt(_SHUT_DOWN, spared={claim.id for claim in spared})
         self._has_interrupted_all = not spared
+        if spared:  # An older or a hand-written unit may allow far less.
+            sd_notify.extend_timeout(LONGEST_STOP)
         for claim in spared:
             journal.say(
                 f"stopping: waiting for job {claim.id} ({claim.task}), which cannot run again; "

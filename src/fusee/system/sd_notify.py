@@ -26,6 +26,11 @@ def is_machine_going_down() -> bool:
     return asked.stdout.strip() == b"stopping"
 
 
+def extend_timeout(seconds: int) -> None:
+    """Asks for so much time from now on, whatever the unit's TimeoutStopSec is."""
+    Notifier().send(f"EXTEND_TIMEOUT_USEC={seconds * 10**6}")
+
+
 class Notifier:
     """It does nothing unless systemd started this process, and it never blocks."""
 
@@ -48,7 +53,7 @@ class Notifier:
 
         systemd then takes no more messages from this process. False if it has to be tried again.
         """
-        if not self._send(f"MAINPID={pid}"):
+        if not self.send(f"MAINPID={pid}"):
             return False
         self._address = ""
         return True
@@ -59,14 +64,14 @@ class Notifier:
             self._set_state(self._unsent_state)
         now = time.monotonic()
         ping_is_due = self._ping_interval and now - self._last_ping >= self._ping_interval
-        if ping_is_due and self._send("WATCHDOG=1"):
+        if ping_is_due and self.send("WATCHDOG=1"):
             self._last_ping = now
 
     def _set_state(self, message: str) -> None:
         # systemd kills a service that never says READY, so a message is kept until it is sent.
-        self._unsent_state = None if self._send(message) else message
+        self._unsent_state = None if self.send(message) else message
 
-    def _send(self, message: str) -> bool:
+    def send(self, message: str) -> bool:
         """Returns False if it should be tried again, as when systemd's queue is full."""
         if sys.platform != "win32" and self._address:
             try:

@@ -11,14 +11,13 @@ from fusee.config.target import Target
 from fusee.daemon.pidfile import default_path
 from fusee.errors import FuseeError, UsageError
 from fusee.model.text import addresses
+from fusee.node.settings import LONGEST_STOP
 from fusee.system import services
 from fusee.system.files import lockfolder
 from fusee.system.services import Service, Setup
 
 # Seconds beyond the shutdown timeout, for the jobs' grace and the last write to the database.
 _STOP_MARGIN = 30
-# With no such timeout a node waits for the jobs that cannot run again, and one of them may hang.
-_LONGEST_STOP = 3600
 _KEPT_VARIABLES = ("PATH", "PYTHONPATH", "FUSEE_HOST", "FUSEE_LOCK_DIR", "FUSEE_SENDMAIL")
 
 
@@ -74,7 +73,7 @@ def service_of(
         secrets=secrets,
         user=user,
         system=is_system,
-        stop_timeout=int(shutdown_timeout) + _STOP_MARGIN if shutdown_timeout else _LONGEST_STOP,
+        stop_timeout=int(shutdown_timeout) + _STOP_MARGIN if shutdown_timeout else LONGEST_STOP,
     )
 
 

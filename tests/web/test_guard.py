@@ -202,6 +202,17 @@ def test_a_receipt_outlasts_a_restart_of_a_server_that_made_its_own_token(app, l
         assert client.get(after + url).json()["state"] == "ready"
 
 
+def test_a_server_that_cannot_keep_its_token_makes_one_for_this_run(app, local, serve):
+    (local.folder / "state").mkdir()
+    env = {"FUSEE_WEB_TOKEN": "", "FUSEE_STATE_DIR": str(local.folder / "state")}
+    first = serve(local, env=env)
+    [kept] = (local.folder / "state/web-tokens").iterdir()
+    kept.unlink()
+    kept.mkdir()  # Not even root can write this as a file.
+    second = serve(local, env=env)
+    assert second.partition("?")[2] not in first
+
+
 def test_the_command_prints_a_link_that_works(app, local, serve):
     link = serve(local, "--prefix", "/jobs/", env={"FUSEE_WEB_TOKEN": ""})
     assert re.fullmatch(r"http://127.0.0.1:\d+/jobs/\?token=[\w-]{32}", link)

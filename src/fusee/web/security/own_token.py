@@ -5,13 +5,15 @@ It is kept, since sign-ins and receipts are signed with it and must outlast a re
 
 import os
 import secrets
+import sys
 from pathlib import Path
 
-from fusee.errors import FuseeError
 from fusee.model.calls import keys
 from fusee.store.database import Database
 from fusee.system.files import access, filelock
 from fusee.web.security.access import ADMIN, VARIABLES
+
+_BYTES = 24
 
 
 def read_or_make(database: Database) -> str:
@@ -24,11 +26,13 @@ def read_or_make(database: Database) -> str:
             filelock.wait_lock(file.fileno())  # Two servers that start together must agree.
             token = file.read().decode(errors="replace").strip()
             if not token:
-                token = secrets.token_urlsafe(24)
+                token = secrets.token_urlsafe(_BYTES)
                 file.write(token.encode())
     except OSError as error:
-        raise FuseeError(
-            f"The dashboard's token cannot be kept: {error}. Set {VARIABLES[ADMIN]}, or set "
-            "FUSEE_STATE_DIR to a folder that this user can write."
-        ) from None
+        print(
+            f"The dashboard's token cannot be kept, so it holds only until a restart: {error}. Set "
+            f"{VARIABLES[ADMIN]}, or set FUSEE_STATE_DIR to a folder that this user can write.",
+            file=sys.stderr,
+        )
+        return secrets.token_urlsafe(_BYTES)
     return token

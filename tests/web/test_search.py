@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import fusee
 from fusee.admin.listings import browsing
 from fusee.admin.operations import switches
 from fusee.cli.main import main
@@ -23,7 +24,7 @@ def shop(project):
 
 @pytest.fixture
 def find(shop, project, connect, capsys, monkeypatch):
-    """The ids that all three ways agree on."""
+    """The ids that all four ways agree on."""
     monkeypatch.setattr(job_lists, "_FIRST_CANDIDATES", 2)
     client = connect(shop.app)
 
@@ -35,6 +36,8 @@ def find(shop, project, connect, capsys, monkeypatch):
         flag = "--search" if name == "q" else f"--{name}"
         assert main(["--db", project.database, "jobs", "--json", f"{flag}={value}"]) == 0
         assert [job["id"] for job in json.loads(capsys.readouterr().out)] == by_api
+        in_python = shop.app.jobs(**{flag.removeprefix("--"): value})
+        assert [job.id for job in in_python] == by_api
         return sorted(by_api)
 
     return ids
@@ -104,3 +107,13 @@ def test_the_page_s_bulk_form_keeps_every_filter_of_its_list(shop, connect):
     page = connect(shop.app).get("/jobs?state=ready&since=1h").text
     [form] = re.findall(r'(?s)<form[^>]*action="/confirm".*?</form>', page)
     assert 'name="since" value="1h"' in form
+
+
+def test_a_change_from_python_takes_the_same_filters(shop):
+    kept, meant = shop.send.enqueue(to="ada"), shop.send.enqueue(to="ben")
+    for slip in {"serach": "ben"}, {"search": ""}, {"search": 7}:
+        with pytest.raises(fusee.UsageError, match="search"):
+            shop.app.cancel_jobs(task="send", **slip)
+    assert shop.app.cancel_jobs(search="ben", since="1h") == 1
+    assert (kept.state, meant.state) == ("ready", "cancelled")
+    assert shop.app.retry_jobs("cancelled", search="ada") == 0

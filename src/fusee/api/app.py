@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fusee.api.batch import BatchDecorator, BatchTask
     from fusee.api.job import Job
     from fusee.api.machinery.actions import Actions
+    from fusee.api.machinery.job_filters import JobFilters
     from fusee.api.schedule import Schedules
     from fusee.api.sending import Sender
     from fusee.api.workflows import Step, Workflow
@@ -379,19 +380,14 @@ class App(HasRegistry):
         state: str | None = None,
         task: str | Task[..., Any] | None = None,
         *,
-        queue: str | None = None,
-        host: str | None = None,
-        since: Duration | datetime | None = None,
-        retrying: bool = False,
         limit: int | None = None,
+        **filters: Unpack[JobFilters],
     ) -> list[Job]:
         from fusee.api.job import Job
+        from fusee.api.machinery.job_filters import filter_of
         from fusee.store.queries.job_lists import find_ids
-        from fusee.store.queries.job_queries import Filter
-        from fusee.timing.since import parse_since
 
-        start = None if since is None else parse_since(since)
-        wanted = Filter(state, _name_of(task), queue, retrying, host=host, since=start)
+        wanted = filter_of(state, _name_of(task), filters)
         ids = self.store.read(lambda db: find_ids(db, self.name, wanted, limit))
         return [Job(self, job) for job in ids]
 
@@ -399,29 +395,25 @@ class App(HasRegistry):
         self,
         state: str | None = None,
         task: str | Task[..., Any] | None = None,
-        *,
-        queue: str | None = None,
-        retrying: bool = False,
+        **filters: Unpack[JobFilters],
     ) -> int:
         """Runs again every job that matches: the failed ones, unless a state is given."""
+        from fusee.api.machinery.job_filters import filter_of
         from fusee.store import bulk
-        from fusee.store.queries import job_queries
 
-        return bulk.retry(self.store, job_queries.Filter(state, _name_of(task), queue, retrying))
+        return bulk.retry(self.store, filter_of(state, _name_of(task), filters))
 
     def cancel_jobs(
         self,
         state: str | None = None,
         task: str | Task[..., Any] | None = None,
-        *,
-        queue: str | None = None,
-        retrying: bool = False,
+        **filters: Unpack[JobFilters],
     ) -> int:
         """Cancels every unfinished job that matches."""
+        from fusee.api.machinery.job_filters import filter_of
         from fusee.store import bulk
-        from fusee.store.queries import job_queries
 
-        return bulk.cancel(self.store, job_queries.Filter(state, _name_of(task), queue, retrying))
+        return bulk.cancel(self.store, filter_of(state, _name_of(task), filters))
 
     def jobs_of(self, thing: object) -> list[Job]:
         """The jobs of an object's actions, newest first."""

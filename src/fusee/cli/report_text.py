@@ -36,6 +36,8 @@ def summary(report: Record) -> str:
     parts = [counted(runs, "run"), f"{failed:,} failed", f"{skipped:,} skipped"]
     if report["problems"]:
         parts.append(counted(len(report["problems"]), "problem"))
+    if report["held_up"]:
+        parts.append("work is held up")
     return ", ".join(parts)
 
 
@@ -44,6 +46,7 @@ def heading(report: Record) -> str:
     if report["pruned_until"]:
         lines.append(f"Runs before {_local(report['pruned_until'])} may have been pruned.")
     lines += [f"Problem: {printable(problem)}" for problem in report["problems"]]
+    lines += [f"Held up: {printable(note)}" for note in report["held_up"]]
     return "\n".join(lines)
 
 

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from fusee.admin.explain.health import maintenance_notes
+from fusee.admin.explain import standstill
 from fusee.admin.listings import failures, nodes
 from fusee.admin.listings.records import text_of
 from fusee.alerts import wording
 from fusee.errors import NotFound
 from fusee.model.text.cleaning import counted
-from fusee.store import fleet
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import failure_groups, problems, schedule_search
@@ -20,15 +19,14 @@ from fusee.store.queries.problems import ProblemKind
 from fusee.timing.moments import DAY
 
 # These deserve a look, though they do not make the app unhealthy.
-FAILING, FAILED, RETRYING, PAUSED = "failing", "failed", "retrying", "paused"
-MAINTENANCE = "maintenance"
+FAILING, FAILED, RETRYING = "failing", "failed", "retrying"
 
 _SHOWN_OF_EACH_KIND = 4
 _DELAYS = (ProblemKind.LATE, ProblemKind.WAITING)
 
 
 class Item(NamedTuple):
-    kind: str  # a ProblemKind, or one of those above
+    kind: str  # a ProblemKind, that of a standstill, or one of those above
     subject: str  # empty where it stands for several
     text: str
     is_severe: bool
@@ -38,7 +36,8 @@ class Item(NamedTuple):
 def listed(database: Database) -> list[Item]:
     """The severe ones come first."""
     items = database.read(lambda db: _read(db, database))
-    items += [Item(MAINTENANCE, "", note, is_severe=False) for note in maintenance_notes(database)]
+    for held in standstill.listed(database):
+        items.append(Item(held.kind, held.subject, held.text, is_severe=False, job=held.job))
     items.sort(key=lambda item: (not item.is_severe, item.kind != ProblemKind.NO_NODE, item.kind))
     shown = []
     for kind, group in groupby(items, lambda item: item.kind):
@@ -65,8 +64,6 @@ def _read(db: Session, database: Database) -> list[Item]:
     for item in _failures(db, app, live.now):
         if item.kind == FAILED or item.subject not in keep_failing:
             items.append(item)
-    for queue in sorted(fleet.paused_since(db, app)):
-        items.append(Item(PAUSED, queue, f"Queue {queue} is paused", is_severe=False))
     return items
 
 

@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fusee.admin.listings import hosts, nodes, resources
+from fusee.admin.explain import standstill
+from fusee.admin.listings import nodes, resources
 from fusee.alerts import wording
 from fusee.errors import DatabaseError
 from fusee.model.text.cleaning import counted
@@ -64,18 +65,10 @@ def check(database: Database, max_wait: float = MAX_WAIT, *, local: bool = False
 
     try:
         shared = () if local else _resource_notes(database)
-        return Health(
-            database.read(read), [*maintenance_notes(database), *shared, *notes(database)]
-        )
+        held = [one.text for one in standstill.listed(database)]
+        return Health(database.read(read), [*held, *shared, *notes(database)])
     except DatabaseError as error:
         return Health([Finding(DATABASE, database.shown, str(error))], [])
-
-
-def maintenance_notes(database: Database) -> Iterator[str]:
-    for period in hosts.in_maintenance(database):
-        ending = f"until {period['until'][:19]} UTC" if period["until"] else "until it is resumed"
-        subject = f"The host {period['host']}" if period["host"] else "Every host"
-        yield f"{subject} is in maintenance {ending}."
 
 
 def _resource_notes(database: Database) -> Iterator[str]:

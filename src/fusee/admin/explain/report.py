@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from fusee.admin.explain import health
+from fusee.admin.explain import health, standstill
 from fusee.admin.listings import jobs, schedules
 from fusee.admin.listings.records import Record, iso
 from fusee.errors import NotFound
@@ -36,7 +36,7 @@ class _Period(NamedTuple):
 def make(
     database: Database, since: Since, *, until: datetime | None = None, host: str | None = None
 ) -> Record:
-    """`problems` and each `status` are those of now. With `host`, it has only what ran there."""
+    """`problems`, `held_up` and each `status` are of now. With `host`, only what ran there."""
     host = None if host is None else check_host(host, "host")
 
     def read(db: Session) -> _Period:
@@ -72,6 +72,7 @@ def make(
         "until": iso(period.end),
         "pruned_until": iso(period.pruned_until) if period.pruned_until > period.start else None,
         "problems": problems,
+        "held_up": [one.text for one in standstill.listed(database)],
         "tasks": rows,
     }
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from fusee.admin.explain import attention
+from fusee.admin.explain import attention, standstill
 from fusee.admin.listings import browsing, schedules
 from fusee.store.database import Database
 from fusee.store.queries import problems, schedule_search, trends
@@ -74,9 +74,9 @@ def _charts(series: dict[int, Sums]) -> dict[str, Chart]:
 
 def _link(call: Call, item: attention.Item) -> str:
     kind, subject = item.kind, item.subject
-    if kind in (*problems.OF_NODES, ProblemKind.NO_HOST, attention.MAINTENANCE):
+    if kind in (*problems.OF_NODES, ProblemKind.NO_HOST, standstill.MAINTENANCE):
         return call.url("/nodes")
-    if kind in (ProblemKind.WAITING, attention.PAUSED):
+    if kind in (ProblemKind.WAITING, standstill.PAUSED):
         return call.url("/queues")
     if kind in problems.OF_SCHEDULES or kind == attention.FAILING:
         if subject:

@@ -49,3 +49,11 @@ def test_a_host_is_renamed_and_retired(app, connect):
     assert client.get("/api/schedules/dump").json()["hosts"] == ["new"]
     assert client.post("/api/hosts/new/retire", json={}).json()["switched_off"] == ["dump"]
     assert client.get("/api/hosts").json() == []
+
+
+def test_a_schedule_for_each_host_leads_to_its_copies(app, connect):
+    client = connect(app, allow_commands=True)
+    options = {"command": "true", "every": "1h", "each_host": True}
+    client.post("/api/schedules", json={"name": "tidy", "options": options})
+    page = client.get("/schedule?name=tidy").text
+    assert "/schedules?q=tidy%40" in page and "No finished run yet" not in page

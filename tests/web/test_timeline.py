@@ -131,3 +131,10 @@ def test_no_pile_is_shown_that_did_not_happen_or_cannot(timed):
     timed("b", 5, cron="5 14 * * *")
     timed("even", 2, cron="*/4 15-23 * * *")
     assert piles(timed("odd", 2, cron="2-59/4 15-23 * * *")) == []
+
+
+def test_only_what_has_a_next_run_is_forecast(timed):
+    timed("everywhere", None, every="1h", each_host=True)
+    client = timed("endless", 1, loop=1)
+    assert ">everywhere<" not in client.get("/timeline").text
+    assert ">endless<" not in client.get("/").text.partition("Due next")[2].partition("</ul>")[0]

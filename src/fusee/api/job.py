@@ -99,9 +99,19 @@ def _step(row: StepRow, job: JobRow) -> StepRecord:
         started=from_micros(row.started),
         finished=optional_time(row.finished),
         until=optional_time(row.due),
-        result=payload.decoder().decode(payload.plain_result(row.result or "null")),
+        result=_step_result(row),
         error=row.error,
     )
+
+
+def _step_result(row: StepRow) -> Any:
+    def plain(text: str) -> Any:
+        return payload.decoder().decode(payload.plain_result(text))
+
+    if row.kind == StepKind.CHILDREN and row.result:
+        each = msgspec.json.decode(row.result, type=list[msgspec.Raw])
+        return [plain(bytes(result).decode()) for result in each]
+    return plain(row.result or "null")
 
 
 class _Wait:

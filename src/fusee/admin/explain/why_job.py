@@ -307,10 +307,29 @@ def _finished(context: Context, row: JobRow) -> Iterator[str]:
         yield "Retry the job that it waited for, and this one follows."
     elif reason is EndReason.MALFORMED:
         yield "Correct the program that inserted it, and insert it again."
+    elif row.state == states.FAILED and (parent := _failed_parent(context, row)):
+        yield f"{context.command('show', row.id)} has the details."
+        yield (
+            f"It is a step of job {parent.id} ({parent.task}), which has failed too. "
+            f"{context.command('retry', parent.id)} runs this step again, and goes on after it."
+        )
     elif row.state == states.FAILED:
         yield f"{context.command('show', row.id)} has the details, and {again}"
     elif row.state == states.CANCELLED:
         yield again
+
+
+def _failed_parent(context: Context, row: JobRow) -> JobRow | None:
+    """The failed job that waited for this one. A retry of the child alone would not resume it."""
+
+    def read(db: Session) -> JobRow | None:
+        parent = step_queries.parent(db, row.id)
+        if parent is None or row.id not in steps.children_of(db, [parent]):
+            return None
+        found = step_queries.jobs(db, [parent])
+        return next((job for job in found if job.state == states.FAILED), None)
+
+    return context.read(read)
 
 
 def _ending(context: Context, row: JobRow, reason: EndReason) -> str:

@@ -1,10 +1,15 @@
 """A job's steps, children, parent and wait, as records."""
 
+from typing import Any
+
 from fusee.admin.listings.records import Record, decoded, iso, text_of
 from fusee.model import states
+from fusee.model.calls.masks import Mask
+from fusee.model.declarations import pipelines
 from fusee.model.environment import secrets
 from fusee.model.jobs.steps import WAIT_REASONS, StepKind, StepRow, StepStatus
 from fusee.model.states import WaitReason
+from fusee.store import catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.durable import steps as step_rows
 from fusee.store.queries import step_queries
@@ -18,7 +23,8 @@ _SHOWN = step_queries.Ends(steps=MOST_SHOWN, characters=2000)
 def of_job(db: Session, job: JobRow) -> Record:
     """`steps` has the latest ones of `step_count`. A long result comes as text, cut to its start.
 
-    `children` has the first children of those steps, each with the name of its step.
+    `children` has the first children of those steps, each with the name of its step. A pipeline's
+    run has its steps' `host` under `pipeline`, and the names of those that have `not_begun`.
     """
     steps = step_queries.listed(db, job.id, _SHOWN)
     step_of = {child: step.name for step in steps for child in step_queries.child_ids(step)}
@@ -29,6 +35,7 @@ def of_job(db: Session, job: JobRow) -> Record:
         "step_count": step_queries.count(db, job.id) if len(steps) == MOST_SHOWN else len(steps),
         "children": [_child(shown(child), step_of[child.id]) for child in children],
         "waiting_for": wait_of(db, job),
+        "pipeline": _of_pipeline(job, steps),
     }
 
 
@@ -45,11 +52,38 @@ def _records(job: JobRow, steps: list[StepRow]) -> list[Record]:
             "finished": iso(step.finished),
             "until": iso(_until(job, step)),
             "children": step_queries.child_ids(step),
-            "result": decoded(step.result and shown_result(step.result, mask, values)),
+            "result": _result(step, mask, values),
             "error": step.error and secrets.hide(step.error, values),
         }
         for step in steps
     ]
+
+
+def _result(step: StepRow, mask: Mask, values: list[str]) -> Any:
+    """Children show their results themselves, since only they know which parts are secret."""
+    if not step.result or step.kind == StepKind.CHILDREN:
+        return None
+    result = decoded(shown_result(step.result, mask, values))
+    if step.kind == StepKind.SIGNAL and len(step.awaited) == 1 and isinstance(result, list):
+        return result[-1]  # The signal's name stands before it.
+    return result
+
+
+def _of_pipeline(job: JobRow, steps: list[StepRow]) -> Record | None:
+    pipeline = catalog.decode_task(job.task_spec).pipeline if job.task_spec else None
+    if pipeline is None:
+        return None
+    not_begun = [pipelines.names_of(stage) for stage in pipeline.stages]
+    for step in steps:
+        if step.kind == StepKind.CHILDREN:
+            begun = [name for name in not_begun if name[: pipelines.LONGEST_NAME] == step.name]
+            if begun:
+                not_begun.remove(begun[0])
+    hosts = [decoded(step.result) for step in steps if step.kind == StepKind.CALL]
+    return {
+        "host": hosts[-1] if hosts else None,
+        "not_begun": [] if job.state == states.DONE else not_begun,
+    }
 
 
 def _until(job: JobRow, step: StepRow) -> int | None:

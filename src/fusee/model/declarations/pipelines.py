@@ -29,6 +29,7 @@ OPTIONS = {
     for name, option in (opts.JOB | opts.SCHEDULE).items()
     if name not in _ONLY_FOR_STEPS
 }
+LONGEST_NAME = 200  # A run stores this much of the names of steps that run side by side.
 _EXAMPLE = 'steps = ["dump", ["pack", "checksum"], "upload"]'
 
 

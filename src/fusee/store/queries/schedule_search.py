@@ -22,6 +22,7 @@ _STATUS = (
     "WHEN halted > 0 OR failures > 0 THEN 'ERROR' ELSE 'ON' END"
 )
 _LIVE = "app = ? AND retired = 0"
+_LOOPS_PASSED_OVER = 100
 
 
 class PastRun(NamedTuple):
@@ -106,7 +107,10 @@ def longest(db: Session, app: str, names: list[str] | None, limit: int) -> Longe
     One that has never run may be the longest of all, so such ones get up to a quarter of the rows.
     """
     named, values = among(names)
-    source = f"FROM fusee_schedule WHERE {_LIVE} AND switch = '{ON}' AND halted = 0 AND {named}"
+    source = (
+        f"FROM fusee_schedule WHERE {_LIVE} AND switch = '{ON}' AND halted = 0 "
+        f"AND placement <> {schedule_rows.TEMPLATES} AND {named}"
+    )
     [(active, timed)] = db.query(f"SELECT count(*), count(last_end) {source}", app, *values)
     untimed = min(active - timed, max(limit // 4, limit - timed))
     ids = []
@@ -152,8 +156,10 @@ def recent_runs(db: Session, app: str, names: list[str], each: int) -> dict[str,
 
 
 def upcoming(db: Session, app: str, limit: int) -> list[ScheduleRow]:
+    """Without loops, whose time only says when a node next counts their jobs."""
     rest = "INDEXED BY fusee_schedule_next WHERE app = ? AND next_run > 0 ORDER BY next_run LIMIT ?"
-    return schedule_rows.select(db, rest, app, limit)
+    rows = schedule_rows.select(db, rest, app, limit + _LOOPS_PASSED_OVER)
+    return [row for row in rows if not row.plan.loops][:limit]
 
 
 def failing(db: Session, app: str, limit: int) -> list[tuple[str, int, str | None]]:

@@ -149,8 +149,16 @@ class Step(Struct):
     finished: datetime | None
     until: datetime | None
     children: list[int]
-    result: Annotated[Any, Meta(description="A long one comes as text, cut to its start.")]
+    result: Annotated[
+        Any,
+        Meta(description="A long one comes as text, cut to its start. Children have their own."),
+    ]
     error: str | None
+
+
+class PipelineRun(Struct):
+    host: Annotated[str, Meta(description="Where its steps run.")] | None
+    not_begun: Annotated[list[str], Meta(description="The steps that it has not come to.")]
 
 
 class Child(Struct):
@@ -219,6 +227,7 @@ class Job(JobSummary):
     step_count: int
     children: list[Child]
     waiting_for: Wait | None
+    pipeline: PipelineRun | None
 
 
 class WorkflowJob(JobSummary):
@@ -453,6 +462,7 @@ class Report(Struct):
     until: datetime
     pruned_until: Annotated[datetime, Meta(description="Earlier runs may be missing.")] | None
     problems: list[str]
+    held_up: Annotated[list[str], Meta(description="Work that waits for a person, as at a pause.")]
     tasks: list[ReportRow]
 
 

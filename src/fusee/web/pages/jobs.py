@@ -5,6 +5,7 @@ import re
 from starlette.responses import RedirectResponse, Response
 
 from fusee.admin.listings import browsing, jobs, schedules, workflows
+from fusee.admin.listings.records import Record
 from fusee.store.queries import trends
 from fusee.store.tallies import MINUTE
 from fusee.web.html import rendering, step_bars
@@ -40,18 +41,28 @@ def table(call: Call) -> Response:
     )
 
 
+def _speaks_for_itself(job: Record) -> bool:
+    """The page of a finished job shows its end, but not what that means for its parent."""
+    is_failed_child = job["state"] == "failed" and job["parent"]
+    return job["finished"] is not None and not is_failed_child
+
+
 def one(call: Call) -> Response:
     job = jobs.get(call.database, call.job)
     attempts = {attempt["number"]: attempt for attempt in job["history"]}
     number = call.number("attempt", default=max(attempts, default=0), low=0, high=999_999_999)
     steps = job["steps"][-_STEPS_SHOWN:]
+    earlier_steps = job["step_count"] - len(steps)
+    if job["pipeline"]:  # The other kinds are its notes of its host and its timeouts.
+        steps = [step for step in steps if step["kind"] == "children"]
     children = [child for step in steps for child in step["children"][:_CHILDREN_OF_A_STEP]]
     return rendering.page(
         call,
         "job",
         job=job,
         attempt=attempts.get(number),
-        why=call.explain(job["id"]) if job["state"] not in ("done", "failed", "cancelled") else [],
+        why=[] if _speaks_for_itself(job) else call.explain(job["id"]),
+        earlier_steps=earlier_steps,
         steps=step_bars.of_steps(steps, micros(job["finished"] or call.now)),
         children=workflows.summaries(call.database, children[-_CHILDREN_SHOWN:]),
         workflow=workflows.around(call.database, job["id"]),

@@ -8,7 +8,10 @@ from starlette.responses import Response
 from fusee.admin.listings import browsing, schedules
 from fusee.model import options as opts
 from fusee.model import states
+from fusee.model.declarations import pipelines
 from fusee.model.declarations.targets import is_delivery_task
+from fusee.model.declarations.tasks import Pipeline
+from fusee.store import catalog
 from fusee.store.catalog import STORED
 from fusee.store.queries import schedule_search
 from fusee.store.queries.schedule_search import PastRun
@@ -66,7 +69,8 @@ def one(call: Call) -> Response:
     name = call.query.get("name", "")
     schedule = described(call, name)
     runs = call.read(schedule_search.recent_runs, [name], _RUNS_IN_CHART)[name]
-    interval = _interval(call.read(schedule_rows.named, name), call.now)
+    row, task = call.read(schedule_rows.named, name), call.read(catalog.find, schedule["task"])
+    interval = _interval(row, call.now)
     lengths = [run.length for run in runs if run.started]
     lately = median(lengths[-3:]) if lengths else 0
     return rendering.page(
@@ -76,11 +80,20 @@ def one(call: Call) -> Response:
         runs=[(run, states.NAMES[run.state]) for run in reversed(runs[-10:])],
         chart=_run_times(call, runs, interval) if runs else None,
         interval=interval,
+        is_template=row.plan.is_template,
+        pipeline=_in_words(task.pipeline) if task and task.pipeline else {},
         usual=median(lengths) if lengths else None,
         lately=lately,
         tight=bool(interval and lately >= interval * _TIGHT_SHARE),
         events=schedules.events(call.database, name, 10),
     )
+
+
+def _in_words(pipeline: Pipeline) -> dict[str, str]:
+    words = {"steps": " → ".join(map(pipelines.names_of, pipeline.stages))}
+    if pipeline.always:
+        words["always"] = pipelines.names_of(pipeline.always)
+    return words
 
 
 def _interval(row: ScheduleRow, now: int) -> int | None:

@@ -182,7 +182,7 @@ class Run:
         return Outcome(kinds.WAITING, wait_reason=reason, waits=list(keys), outlasts_stop=True)
 
     def _open(self, key: int, name: str, stage: Stage) -> StoredStep:
-        wait = OpenWait(StepKind.CHILDREN, name[:200], key, self._next_place())
+        wait = OpenWait(StepKind.CHILDREN, name[: pipelines.LONGEST_NAME], key, self._next_place())
         row: StepRow | None = self._rows.get(key)
         if row:
             return waits.open_again(self._change, row, wait)

@@ -37,6 +37,11 @@ ROWS = st.lists(
 CUTS = st.lists(st.integers(0, 3_000_000), max_size=6)
 
 
+def as_written(text):
+    """JSON's numbers have no bound, and Python's have."""
+    return json.loads(text, parse_int=str, parse_float=str)
+
+
 def understood(line):
     try:
         reply = replies.parse(line)
@@ -74,9 +79,9 @@ def test_a_reply_is_refused_or_can_be_stored_and_read_again(text):
         if outcome and outcome.error:
             assert "\0" not in outcome.error and outcome.error.encode()
         if outcome and outcome.result:
-            assert json.loads(outcome.result) == json.loads(text)["result"]
+            assert as_written(outcome.result) == as_written(text)["result"]
         if further:
-            assert isinstance(json.loads(further.args), dict | list)
+            assert isinstance(as_written(further.args), dict | list)
             assert isinstance(json.loads(further.options), dict)
 
 
@@ -109,7 +114,7 @@ def test_a_poll_s_rows_are_taken_or_refused_however_they_are_cut(text, cuts, key
     rows, fault, output = polled([data], key)
     is_the_same = polled(cut_at(data, cuts), key) == (rows, fault, output)
     assert is_the_same
-    assert all(isinstance(json.loads(row.args), dict) for row in rows)
+    assert all(isinstance(as_written(row.args), dict) for row in rows)
     assert fault is None or (len(fault) < 2000 and "\n" not in fault)
 
 

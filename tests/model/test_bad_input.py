@@ -155,6 +155,15 @@ def test_a_result_that_json_cannot_hold_does_not_run_the_job_again(app):
         job.result()
 
 
+@pytest.mark.parametrize("number", ["1e999", "1" * 5000], ids=["float", "int"])
+def test_a_command_s_result_that_python_cannot_hold_is_named(app, number):
+    code = f"import os; print(os.environ['FUSEE_REPLY'], '{{\"result\": {number}}}')"
+    job = app.command("count", [sys.executable, "-S", "-c", code]).enqueue()
+    assert app.drain() == 1 and job.state == "done"
+    with pytest.raises(fusee.JobFailed, match="its result cannot be read"):
+        job.result()
+
+
 @dataclass
 class Summary:
     mean: float

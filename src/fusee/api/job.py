@@ -301,7 +301,13 @@ class Job(Handle, Generic[Result]):
             return None
         handler = self._app.registry.handlers.get(row.task)
         signature = handler.result_signature if handler else Signature(row.task)
-        return signature.read_result(row.result)
+        try:
+            return signature.read_result(row.result)
+        except payload.BAD_JSON as error:  # A command may reply with a number such as 1e999.
+            raise JobFailed(
+                f"Job {self.id} ({row.task}) is done, but its result cannot be read: {error}. "
+                f"`fusee show {self.id}` prints it as it was stored."
+            ) from None
 
     def _failure(self, row: JobRow) -> str:
         ended = "was cancelled" if row.state == states.CANCELLED else "failed"

@@ -9,7 +9,7 @@ from fusee.config.toml.toml_file import MAX_BYTES, TomlFile
 from fusee.errors import UsageError
 
 _FIRST_TABLE = re.compile(r"(?m)^[ \t]*\[")
-_NAMES_A_PLACE = re.compile(r"(?im)^\W*(?:database|name|app)\W*=")
+_NAMES_A_PLACE = re.compile(r"(?im)^[^\w\n]*(?:database|name|app)[^\w\n]*=")
 _MOST_LINES = 1000
 
 

@@ -19,8 +19,6 @@ from fusee.store.queries.job_queries import AttemptRow, JobRow
 from fusee.store.queries.job_queries import Filter as Filter
 from fusee.store.queries.shown_jobs import shown
 
-_UNFINISHED = ("scheduled", "blocked", "ready", "running")
-
 
 def reason_name(reasons: type[WaitReason | EndReason], number: int | None) -> str | None:
     """A later release may have written a reason that this one does not know."""
@@ -92,15 +90,7 @@ def listed(
 
 def these(database: Database, ids: list[int]) -> list[Record]:
     """As in a listing. One that has been pruned is left out."""
-
-    def read(db: Session) -> list[Record]:
-        rows = {}
-        for table in "fusee_job", "fusee_history":
-            for row in job_queries.by_id(db, table, ids, job_queries.columns_of(table)):
-                rows[row[0]] = JobRow(*row)
-        return records(db, database.app, [rows[job] for job in ids if job in rows])
-
-    return database.read(read)
+    return database.read(lambda db: records(db, database.app, job_queries.these(db, ids)))
 
 
 def get(database: Database, job: int) -> Record:
@@ -167,12 +157,12 @@ def retry_matching(
 
 def cancel_matching(database: Database, wanted: Filter, dry_run: bool = False) -> int:
     """How many were cancelled. Without a state it takes every unfinished job, running ones too."""
-    return _count(database, wanted, _UNFINISHED) if dry_run else bulk.cancel(database, wanted)
+    return _count(database, wanted, bulk.UNFINISHED) if dry_run else bulk.cancel(database, wanted)
 
 
 def cancel_all(database: Database) -> int:
     """Apart from `cancel_matching`, which refuses an empty filter as a likely mistake."""
-    return sum(bulk.cancel(database, Filter(state=name)) for name in _UNFINISHED)
+    return sum(bulk.cancel(database, Filter(state=name)) for name in bulk.UNFINISHED)
 
 
 def _count(database: Database, wanted: Filter, usual: Sequence[str]) -> int:

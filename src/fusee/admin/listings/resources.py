@@ -105,7 +105,7 @@ def rate_text(rate: str | None) -> str | None:
     if rate is None:
         return None
     count, period = parsed_rate(rate)
-    length = format_duration(period).replace(" ", "")
+    length = format_duration(period)
     if seconds(length) != period:  # The short form was rounded.
         return rate
     return f"{count}/{length[1:] if length in ('1s', '1m', '1h', '1d') else length}"

@@ -12,7 +12,7 @@ from fusee.model.states import WaitReason
 from fusee.store import catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.durable import steps as step_rows
-from fusee.store.queries import step_queries
+from fusee.store.queries import job_queries, step_queries
 from fusee.store.queries.job_queries import JobRow
 from fusee.store.queries.shown_jobs import mask_of_row, shown, shown_result
 
@@ -28,7 +28,7 @@ def of_job(db: Session, job: JobRow) -> Record:
     """
     steps = step_queries.listed(db, job.id, _SHOWN)
     step_of = {child: step.name for step in steps for child in step_queries.child_ids(step)}
-    children = step_queries.jobs(db, list(step_of)[:MOST_SHOWN])
+    children = job_queries.these(db, list(step_of)[:MOST_SHOWN], error_cut=1000)
     return {
         "parent": step_queries.parent(db, job.id),
         "steps": _records(job, steps),

@@ -180,6 +180,16 @@ def conditions(db: Session, table: str, app: str, wanted: Filter) -> tuple[str, 
     return sql, values
 
 
+def these(db: Session, ids: list[int], error_cut: int | None = None) -> list[JobRow]:
+    """Those that have not been pruned, in the order of `ids`."""
+    rows = {
+        row[0]: JobRow(*row)
+        for table in ("fusee_job", "fusee_history")
+        for row in by_id(db, table, ids, columns_of(table, error_cut=error_cut))
+    }
+    return [rows[job] for job in ids if job in rows]
+
+
 def by_id(db: Session, table: str, ids: list[int], columns: str) -> list[Any]:
     """In the order of `ids`. The first column is the id."""
     rows = db.query(f"SELECT {columns} FROM {table} NOT INDEXED WHERE id IN ?", ids) if ids else []

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from fusee.model.jobs.steps import StepKind, StepRow, StepStatus
 from fusee.store.db.dialects.base import Session
-from fusee.store.queries import job_queries
-from fusee.store.queries.job_queries import JobRow
 
 
 class Ends(NamedTuple):
@@ -33,16 +31,6 @@ def count(db: Session, job: int) -> int:
 
 def child_ids(step: StepRow) -> list[int]:
     return step.awaited if step.kind == StepKind.CHILDREN else []
-
-
-def jobs(db: Session, ids: list[int]) -> list[JobRow]:
-    """Those that have not been pruned, in the order of `ids`."""
-    rows = {
-        row[0]: JobRow(*row)
-        for table in ("fusee_job", "fusee_history")
-        for row in job_queries.by_id(db, table, ids, job_queries.columns_of(table, error_cut=1000))
-    }
-    return [rows[job] for job in ids if job in rows]
 
 
 def unfinished(db: Session, ids: list[int]) -> list[int]:

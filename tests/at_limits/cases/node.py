@@ -46,6 +46,31 @@ def crashes(app, limit):
         assert [job.attempts for job in jobs] == [limit] * 3
 
 
+@case("What C code prints beside other jobs of its worker", long=True)
+def shared_output(app, limit):
+    source = """
+        @app.task(threaded=True)
+        def work(size, writes):
+            note(size)
+            hold(f"go-{size}")
+            if writes:
+                os.write(2, f"end of {size}\\n".rjust(size, "x").encode())
+            hold(f"end-{size}")
+    """
+    with project_of(app, source) as project:
+        node = project.start(workers=1)
+        for size in limit, limit + 1, HUGE:
+            jobs = [project.module.work.enqueue(size, writes) for writes in (True, False)]
+            project.wait(size, count=2)
+            project.release(f"go-{size}")
+            node.logged(f"end of {size}")
+            project.release(f"end-{size}")
+            for job in jobs:
+                job.result(60)
+                _, _, kept = job.history[0].output.decode().partition("]\n")
+                assert kept == f"end of {size}\n".rjust(limit, "x")
+
+
 @case("The output in a `mailto` mail", long=True)
 def mailed_output(app, limit):
     mail = mail_box()

@@ -3,11 +3,13 @@
 import contextlib
 import email
 import email.policy
+import io
 import os
 import resource
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support.project import Project
@@ -18,6 +20,7 @@ from at_limits.table import HUGE, assert_names_limit, case, refused_past, text_o
 from fusee.node.settings import parse_settings
 from fusee.system.files import filelock
 from fusee.system.files.tickets import ThreadTickets
+from fusee.system.ipc.echo import Echo
 
 AT_ONCE = "Workers and commands at once"
 
@@ -59,7 +62,7 @@ def shared_output(app, limit):
     """
     with project_of(app, source) as project:
         node = project.start(workers=1)
-        for size in limit, limit + 1, HUGE:
+        for size in limit, limit + 1, 50 * limit:  # The log must still have room for the end.
             jobs = [project.module.work.enqueue(size, writes) for writes in (True, False)]
             project.wait(size, count=2)
             project.release(f"go-{size}")
@@ -69,6 +72,16 @@ def shared_output(app, limit):
                 job.result(60)
                 _, _, kept = job.history[0].output.decode().partition("]\n")
                 assert kept == f"end of {size}\n".rjust(limit, "x")
+
+
+@case("Jobs' output in a node's own output")
+def echoed_output(app, limit):
+    echo = Echo(io.StringIO())
+    for second, size in enumerate([limit, limit + 1, HUGE], 1):
+        with mock.patch("time.monotonic", return_value=second):
+            for start in range(0, size, 1024):
+                echo.write("x" * min(1024, size - start))
+        assert echo.stream.tell() == second * limit
 
 
 @case("The output in a `mailto` mail", long=True)

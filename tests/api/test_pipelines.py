@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from contextlib import closing
 
 import pytest
 from support.operating import Shell
@@ -52,6 +53,30 @@ def test_a_failed_step_fails_the_run_and_a_retry_resumes_there(app):
     run.retry()
     app.drain()
     assert (run.state, ran[4:]) == ("done", ["pack", "upload", "tidy"])
+
+
+def test_a_deploy_that_regroups_the_steps_repeats_none_that_has_succeeded(tmp_path):
+    exported, broken = [], {"users"}
+
+    def deploy(*stages):
+        app = fusee.App(tmp_path / "shop.db", durability="process")
+
+        @app.task(name="export")
+        def export(table: str) -> None:
+            assert table not in broken
+            exported.append(table)
+
+        app.pipeline("nightly", [[export.step(table) for table in stage] for stage in stages])
+        return closing(app)
+
+    with deploy(["items"], ["orders", "users"]) as app:
+        run = app.enqueue("nightly").id
+        app.drain()
+    broken.clear()
+    with deploy(["stock"], ["users", "items"], ["orders"]) as app:
+        app.job(run).retry()
+        app.drain()
+        assert (app.job(run).state, exported) == ("done", ["items", "orders", "stock", "users"])
 
 
 def test_a_run_retries_by_its_own_policy_and_fails_with_its_always(app):

@@ -1,26 +1,35 @@
 """Takes one run of a pipeline as far as it can go now, as a worker replays a durable function.
 
-Each stage is a step that waits for children. Stages are known by their tasks' names, so a run
-survives a change to its pipeline. The host, the timeout and `always` are steps of one attempt.
+Each stage is a step that waits for children. Stages are known by their calls, and one that a deploy
+has changed takes over the jobs that have succeeded, so a run survives a change to its pipeline.
+The host, the timeout and `always` are steps of one attempt.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 
 import msgspec
 
 from fusee.model import options as opts
 from fusee.model import states
 from fusee.model.declarations import pipelines
-from fusee.model.declarations.tasks import Pipeline, Stage, TaskSpec, job_options, job_rules
+from fusee.model.declarations.tasks import (
+    Pipeline,
+    PipelineStep,
+    Stage,
+    TaskSpec,
+    job_options,
+    job_rules,
+)
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import Claim, Outcome
-from fusee.model.jobs.steps import StepKind, StepRow, StepStatus, StoredStep, step_key
+from fusee.model.jobs.steps import StepKind, StepRow, StepStatus, step_key
 from fusee.model.nodes.hosts import Host, in_words, placement_of
 from fusee.model.nodes.messages import OpenWait, SaveStep
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.catalog import canonical
+from fusee.store.db.dialects.base import Session
+from fusee.store.db.schema import whole_args
 from fusee.store.hosts import known_hosts
 from fusee.store.jobs import control
 from fusee.store.jobs.change import Change
@@ -32,6 +41,10 @@ from fusee.timing.moments import SECOND
 _HOST, _TIMEOUT, _ALWAYS = "host", "timeout", "always: "
 _LAST_CHANCE = "time left for always"
 _TIME_FOR_ALWAYS = 300.0  # seconds, once its run has been cancelled or has timed out
+_OF_EARLIER_ATTEMPT: dict[int, StepStatus] = {
+    StepStatus.FAILED: StepStatus.FATAL,
+    StepStatus.WAITING: StepStatus.DROPPED,
+}
 
 
 def end_steps(change: Change, job: int, message: str) -> None:
@@ -43,6 +56,16 @@ def end_steps(change: Change, job: int, message: str) -> None:
             control.cancel(
                 change, step.awaited, f"its pipeline has ended: {message}", EndReason.WITHDRAWN
             )
+
+
+def has_step_under_way(db: Session, job: int) -> bool:
+    """Such a step may take its time to end, and the run must keep its places until then."""
+    awaited = [child for step in steps.waiting(db, [job]) for child in step.awaited]
+    sql = (
+        "SELECT 1 FROM fusee_job NOT INDEXED WHERE id IN ? "
+        f"AND (state = {states.RUNNING} OR resumes > 0) ORDER BY id FOR UPDATE"
+    )
+    return bool(awaited and db.query(sql, awaited))
 
 
 class Run:
@@ -69,7 +92,7 @@ class Run:
         if self._key_in_attempt(StepKind.CALL) not in self._rows and (refusal := self._begin()):
             return refusal
         outcome = self._through_stages()
-        if outcome.kind != kinds.WAITING and self._pipeline.always:
+        if outcome.kind != kinds.WAITING and (self._pipeline.always or self._always in self._rows):
             outcome = self._through_always(outcome)
         for timer in () if outcome.kind == kinds.WAITING else (self._timer, self._last_chance):
             if self._status(timer) == StepStatus.WAITING:
@@ -78,7 +101,11 @@ class Run:
 
     def _through_always(self, of_stages: Outcome) -> Outcome:
         always = self._pipeline.always
-        last = self._open(self._always, _ALWAYS + pipelines.names_of(always), always)
+        if row := self._rows.get(self._always):
+            last = row.stored
+        else:
+            wait = self._wait(self._always, _ALWAYS + pipelines.names_of(always))
+            last = waits.open_new(self._change, self._claim.id, wait, [*map(self._enqueue, always)])
         if last.status == StepStatus.WAITING:
             if not self._cut_short():
                 return self._wait_for(self._always, self._timer)
@@ -113,12 +140,20 @@ class Run:
     def _status(self, key: int) -> int | None:
         return self._rows[key].status if key in self._rows else None
 
-    def _stages(self) -> Iterator[tuple[int, str, Stage]]:
-        seen: Counter[str] = Counter()
+    def _stages(self) -> dict[int, Stage]:
+        """By the key of its row."""
+        stages = {}
+        seen: Counter[object] = Counter()
         for stage in self._pipeline.stages:
-            name = pipelines.names_of(stage)
-            seen[name] += 1
-            yield step_key(StepKind.CHILDREN, [name, seen[name]]), name, stage
+            calls = tuple((step.task, step.args) for step in stage)
+            seen[calls] += 1
+            stages[step_key(StepKind.CHILDREN, [calls, seen[calls]])] = stage
+        return stages
+
+    def _stage_rows(self) -> list[StepRow]:
+        """With those of stages that the pipeline no longer has."""
+        rows = [row for row in self._rows.values() if row.kind == StepKind.CHILDREN]
+        return [row for row in rows if not row.name.startswith(_ALWAYS)]
 
     def _begin(self) -> Outcome | None:
         """Begins an attempt, or gives the outcome of one that cannot begin."""
@@ -136,10 +171,10 @@ class Run:
             duration = int(self._timeout * SECOND)
             timer = OpenWait(StepKind.SLEEP, _TIMEOUT, self._timer, self._next_place(), duration)
             waits.open_new(change, job, timer, [])
+        for row in self._stage_rows():
+            if row.status in _OF_EARLIER_ATTEMPT:
+                steps.set_status(self._db, job, row.name_key, _OF_EARLIER_ATTEMPT[row.status])
         self._rows = {row.name_key: row for row in steps.select(self._db, "job = ?", job)}
-        for key, _, _ in self._stages():
-            if self._status(key) not in (None, StepStatus.DONE):
-                self._rows[key] = self._rows[key]._replace(status=StepStatus.FATAL)
         return None
 
     def _next_place(self) -> int:
@@ -147,24 +182,26 @@ class Run:
         return self._places
 
     def _through_stages(self) -> Outcome:
+        """The stage that this attempt has come to decides, whatever a deploy has done to it."""
         cut_short = self._cut_short()
-        for key, name, stage in self._stages():
-            status = self._status(key)
-            if status == StepStatus.DONE:
-                continue
-            if cut_short and status == StepStatus.WAITING:
+        for row in self._stage_rows():
+            if row.status == StepStatus.WAITING and cut_short:
                 end_steps(self._change, self._claim.id, cut_short.error or "")
-                return self._wait_for(key)
-            if cut_short and not (status == StepStatus.FAILED and self._failed_by_itself(key)):
-                return cut_short
-            if status is None and self._always in self._rows:
-                continue  # It was added to the pipeline too late for this run.
-            step = self._open(key, name, stage)
-            if step.status == StepStatus.WAITING:
-                return self._wait_for(key, self._timer)
-            if step.status == StepStatus.FAILED:
-                return Outcome(kinds.FAILED, step.error)
-        return Outcome(kinds.DONE)
+                return self._wait_for(row.name_key)
+            if row.status == StepStatus.WAITING:
+                return self._wait_for(row.name_key, self._timer)
+            if row.status == StepStatus.FAILED:
+                if cut_short and not self._failed_by_itself(row.name_key):
+                    return cut_short
+                return Outcome(kinds.FAILED, row.error)
+        stages = self._stages()
+        key = next((key for key in stages if self._status(key) != StepStatus.DONE), None)
+        if key is not None and cut_short:
+            return cut_short
+        if key is None or self._always in self._rows:  # A stage may have been added too late.
+            return Outcome(kinds.DONE)
+        self._open(key, stages)
+        return self._wait_for(key, self._timer)
 
     def _failed_by_itself(self, key: int) -> bool:
         sql = f"SELECT 1 FROM fusee_history NOT INDEXED WHERE id IN ? AND state = {states.FAILED}"
@@ -181,28 +218,55 @@ class Run:
         reason = WaitReason.CHILDREN
         return Outcome(kinds.WAITING, wait_reason=reason, waits=list(keys), outlasts_stop=True)
 
-    def _open(self, key: int, name: str, stage: Stage) -> StoredStep:
-        wait = OpenWait(StepKind.CHILDREN, name[: pipelines.LONGEST_NAME], key, self._next_place())
-        row: StepRow | None = self._rows.get(key)
-        if row:
-            return waits.open_again(self._change, row, wait)
-        return waits.open_new(self._change, self._claim.id, wait, self._enqueue(stage))
+    def _wait(self, key: int, name: str) -> OpenWait:
+        return OpenWait(StepKind.CHILDREN, name[: pipelines.LONGEST_NAME], key, self._next_place())
 
-    def _enqueue(self, stage: Stage) -> list[int]:
-        """By name, so that admission completes them as it does any job that no code has checked."""
-        change, claim, ids = self._change, self._claim, []
+    def _open(self, key: int, stages: dict[int, Stage]) -> None:
+        """Enqueues the stage's steps, or retries those that did not succeed."""
+        stage, row = stages[key], self._rows.get(key)
+        done = self._done_in_other_stages(stage, stages)
+        wait = self._wait(key, pipelines.names_of(stage))
+        if row is None:
+            ids = [job or self._enqueue(step) for job, step in zip(done, stage, strict=True)]
+            waits.open_new(self._change, self._claim.id, wait, ids)
+            return
+        awaits = canonical([job or own for job, own in zip(done, row.awaited, strict=True)])
+        waits.open_again(self._change, row._replace(status=StepStatus.FATAL, awaits=awaits), wait)
+
+    def _done_in_other_stages(self, stage: Stage, stages: dict[int, Stage]) -> list[int | None]:
+        """For each step, a job that has done its work in a stage which is gone from the list."""
+        rows = self._stage_rows()
+        spare = {job for row in rows if row.name_key not in stages for job in row.awaited}
+        spare -= {job for row in rows if row.name_key in stages for job in row.awaited}
+        sql = (
+            f"SELECT id, task, {whole_args('fusee_history')} FROM fusee_history NOT INDEXED "
+            f"WHERE id IN ? AND state = {states.DONE} ORDER BY id"
+        )
+        succeeded = self._db.query(sql, list(spare)) if spare else []
+
+        def take(step: PipelineStep) -> int | None:
+            for job, task, args in succeeded:
+                if job in spare and task == step.task and step.args in (None, args):
+                    spare.remove(job)
+                    return int(job)
+            return None
+
+        return list(map(take, stage))
+
+    def _enqueue(self, step: PipelineStep) -> int:
+        """By name, so that admission completes it as it does any job that no code has checked."""
+        change, claim = self._change, self._claim
+        task = change.catalog.task(self._db, step.task)
+        options = pipelines.step_options(step, task, self._inherited) | {"hosts": [self._host]}
         secret = job_options(self._task.options, claim.options).get("secret", ())
-        for step in stage:
-            task = change.catalog.task(self._db, step.task)
-            options = pipelines.step_options(step, task, self._inherited) | {"hosts": [self._host]}
-            if secret and step.args is None:
-                options["secret"] = secret
-            args = pipelines.step_args(step, task, claim.args or "{}")
-            draft = Draft(change.app, step.task, None, options)
-            ids += insert_jobs(self._db, draft, [args], parent=claim.id)
+        if secret and step.args is None:
+            options["secret"] = secret
+        args = pipelines.step_args(step, task, claim.args or "{}")
+        draft = Draft(change.app, step.task, None, options)
+        [job] = insert_jobs(self._db, draft, [args], parent=claim.id)
         change.readied = True
         self._db.announce()
-        return ids
+        return job
 
     def _lanes(self) -> list[Lane]:
         """What each step asks of its host."""

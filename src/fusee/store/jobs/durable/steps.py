@@ -64,9 +64,9 @@ def add(db: Session, step: StepRow) -> None:
 def save(db: Session, step: StepRow) -> None:
     db.send(
         "UPDATE fusee_step SET status = ?, started = ?, finished = ?, due = ?, duration = ?, "
-        "signal_id = ?, error = ?, result = ? WHERE job = ? AND name_key = ?",
+        "signal_id = ?, awaits = ?, error = ?, result = ? WHERE job = ? AND name_key = ?",
         *(int(step.status), step.started, step.finished, step.due, step.duration),
-        *(step.signal_id, step.error, step.result, step.job, step.name_key),
+        *(step.signal_id, step.awaits, step.error, step.result, step.job, step.name_key),
     )
 
 
@@ -107,7 +107,8 @@ def _attach(claims: Sequence[Claim], rows: list[Any]) -> None:
 def children_of(db: Session, jobs: list[int], first_place: int = 0) -> list[int]:
     sql = f"SELECT awaits FROM fusee_step WHERE job IN ? AND kind = {StepKind.CHILDREN:d}"
     found = db.column(f"{sql} AND place >= ?", jobs, first_place)
-    return [child for ids in found for child in msgspec.json.decode(ids)]
+    # Two stages of a pipeline share a job if a deploy has changed one into the other.
+    return list(dict.fromkeys(child for ids in found for child in msgspec.json.decode(ids)))
 
 
 def having_any(db: Session, jobs: list[int]) -> set[int]:

@@ -36,21 +36,20 @@ class Pipelines(Rule):
         return bool(task and task.pipeline)
 
     def may_end(self, endings: Sequence[Ending], reason: EndReason) -> Sequence[Ending]:
-        """A run that has begun ends only after its `always`, unless a person cancels it again."""
+        """A run ends only after its steps and its `always`, unless a person cancels it again."""
         if reason.state != states.CANCELLED:
             return endings
-        catalog = self.change.catalog
-        tasks = [catalog.task(self.db, name) for name in {one.job.task for one in endings}]
-        names = {task.name for task in tasks if task and task.pipeline and task.pipeline.always}
+        names = set(filter(self._is_pipeline, {one.job.task for one in endings}))
         if not names:
             return endings
         rows = self.db.query(
-            "SELECT id, stop_reason, stop FROM fusee_job NOT INDEXED WHERE id IN ? AND resumes > 0",
+            "SELECT id, task, stop_reason, stop FROM fusee_job NOT INDEXED "
+            "WHERE id IN ? AND resumes > 0",
             [one.job.id for one in endings if one.job.task in names],
         )
-        begun = {job for job, _, _ in rows}
+        begun = {job for job, task, _, _ in rows if self._must_wind_down(job, task)}
         stops = {
-            job: Stop(EndReason(earlier), message) for job, earlier, message in rows if earlier
+            job: Stop(EndReason(earlier), message) for job, _, earlier, message in rows if earlier
         }
         is_by_hand = reason is EndReason.BY_HAND
         at_once = []
@@ -63,6 +62,11 @@ class Pipelines(Rule):
             else:
                 self._wind_down(job, reason, storable(ending.message, limits.ERROR))
         return at_once
+
+    def _must_wind_down(self, job: int, name: str) -> bool:
+        task = self.change.catalog.task(self.db, name)
+        has_always = task and task.pipeline and task.pipeline.always
+        return bool(has_always) or pipeline_runs.has_step_under_way(self.db, job)
 
     def _wind_down(self, job: int, reason: EndReason, message: str) -> None:
         sql = "UPDATE fusee_job SET stop_reason = ?, stop = ?, expires = NULL WHERE id = ?"

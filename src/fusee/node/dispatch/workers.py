@@ -264,7 +264,9 @@ class Worker:
                 self._clock = at
             case m.SliceOver():
                 over = self.slices.popleft()
-                results.returned(over.claims[over.done :])
+                unstarted = over.claims[over.done :]
+                if unstarted or not self.slices:  # Else it has work, and a turn is not urgent.
+                    results.returned(unstarted)
                 self.idle_since = self._clock
                 if self.cancelling:  # the job has ended by itself, and TERM may hit the next one
                     self.retire()

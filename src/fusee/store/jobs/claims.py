@@ -114,7 +114,8 @@ def claim_ahead(change: Change, lane: Lane, ids: list[int], room: Room) -> list[
 
 def under_rules(change: Change, claims: list[Claim]) -> list[Claim]:
     """Those that a rule could have a say about. The others take the bulk path, and pay for none."""
-    tasks = change.catalog.ruled_tasks(change.db, {claim.task for claim in claims})
+    unscheduled = {claim.task for claim in claims if not claim.schedule}
+    tasks = change.catalog.ruled_tasks(change.db, unscheduled)
     return [
         claim
         for claim in claims

@@ -24,13 +24,15 @@ def test_jobs_behind_a_slow_one_in_its_slice_do_not_wait_for_it(project):
                 hold("go")
     """)
     jobs = shop.step.enqueue_many({"n": n} for n in range(3000))
-    project.start(workers=2)
+    node = project.start(workers=2)
     until(lambda: len(project.app.jobs(state="done")) == 2999)
     assert project.app.jobs(state="running") == [jobs[1500]]
     project.release("go")
     jobs[1500].result("20s")
     assert sorted(note.words[0] for note in project.notes()) == list(range(3000))
     assert {job.attempts for job in jobs[1400:1700]} == {1}
+    node.stop()
+    assert node.starts_logged() == 3000
 
 
 def test_the_pool_grows_to_its_limit_and_shrinks_when_idle(local):

@@ -16,6 +16,7 @@ import importlib
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -89,6 +90,12 @@ class Node:
             assert not ended, f"the node exited without logging {text!r}:\n{self.log()}"
 
         until(found, timeout, f"the node to log {text!r}")
+
+    def starts_logged(self):
+        """How many jobs its log says have started, by name or in a count. Stop the node first."""
+        counts = re.findall(r"([\d,]+) more started", self.log())
+        named = re.findall(r"job \d+ \S+ started", self.log())
+        return len(named) + sum(int(count.replace(",", "")) for count in counts)
 
     def family(self):
         """Its keeper, fork server, workers and whatever they started."""

@@ -195,13 +195,13 @@ class Exchange:
         # The commit's answer can come so late that the jobs are another node's by now.
         if self._leased and lease_clock() >= self._member.safe_until:
             self._results.returned(claimed)
-            claimed = []
+            started = []
         else:
             for claim in claimed:
                 if claim.start_by is not None:
                     claim.start_by -= clock_offset
-            self._runners.dispatch()
-        journal.turn(turn.batch.streaks, turn.change, claimed)
+            started = self._runners.dispatch()
+        journal.turn(turn.batch.streaks, turn.change, started)
 
     def _try_and_adopt(self, release: Release) -> None:
         trial = self._runners.try_code(release.pinned) if self._code.needs_trial else None

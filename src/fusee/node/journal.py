@@ -79,14 +79,33 @@ def flush(*, force: bool = False) -> None:
             say(f"... and {', '.join(more)}")
 
 
-def turn(streaks: Iterable[Streak], change: Change, claimed: Sequence[Claim]) -> None:
+def turn(streaks: Iterable[Streak], change: Change, started: Sequence[Claim]) -> None:
     for streak in streaks:
         if len(streak.claims) >= BULK:  # The jobs of a shorter streak are among the settled.
             _streak(streak)
     for settled in change.settled:
         ended(settled)
     events(change.events)
-    _started(claimed)
+    _started(started)
+
+
+class Starts:
+    """The "started" lines of a process that runs its jobs one after another.
+
+    A job that waits in a slice may be handed back, so it gets its line only once it has begun.
+    """
+
+    def __init__(self, logged: Claim | None = None) -> None:
+        self.logged = logged  # the last job that got its line while it was running
+
+    def note_running(self, claim: Claim) -> None:
+        if claim is not self.logged:
+            self.logged = claim
+            _started([claim])
+
+    def note_ended(self, claims: Sequence[Claim]) -> None:
+        if unlogged := [claim for claim in claims if claim is not self.logged]:
+            _started(unlogged)
 
 
 def _started(claims: Sequence[Claim]) -> None:

@@ -149,11 +149,13 @@ def test_a_command_that_dies_at_its_start_is_started_ever_more_slowly(local, dec
     )
     node.logged("starting the next in 0.8s")
     assert sum(job.attempts for job in jobs if job.state == "failed") < 30
+    node.stop()
+    assert node.starts_logged() < len(jobs)  # Most were only put off.
 
 
 def test_timeouts_and_cancels_end_one_job_and_spare_those_behind_it(local, declare):
     shop = declare(local)
-    local.start(workers=1)
+    node = local.start(workers=1)
     assert len({job.result(30) for job in shop.work.enqueue_many([{}] * 50)}) == 1
     assert shop.work.using(stall=3).enqueue(beats=2).result(30)
     stalled = shop.work.using(stall=0.3).enqueue(hold="never")
@@ -165,6 +167,8 @@ def test_timeouts_and_cancels_end_one_job_and_spare_those_behind_it(local, decla
     cancelled.cancel()
     assert all(job.result(30) != held.pid and job.attempts == 1 for job in behind)
     assert cancelled.state == "cancelled" and not alive(held.pid)
+    node.stop()
+    assert node.starts_logged() == len(local.app.jobs())
 
 
 @pytest.mark.parametrize("kind", ["work", "once"])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fusee.model.declarations.tasks import TaskSpec
 from fusee.model.jobs.outcome import Claim
+from fusee.node import journal
 from fusee.node.dispatch.costs import QUICK, slice_deadline
 from fusee.system.clock import ticks
 from fusee.timing.moments import SECOND
@@ -30,6 +31,7 @@ class CommandProcess:
         self.is_resident = bool(task.options.get("resident"))
         self.claims = {first.id: first}  # those that it has not reported
         self.slices = deque([_Slice(None, 0)])
+        self.starts = journal.Starts(logged=first)
         self.has_served = False
         self.is_leaving = False  # it gets no more jobs
         self.is_dismissed = False

@@ -82,20 +82,26 @@ class Commands:
         )
         return self._plan
 
-    def dispatch(self) -> None:
+    def dispatch(self) -> list[Claim]:
+        started = []
         for handout in self._plan.handouts:
             first = handout.claims[0]
             if first.schedule and loops.is_outside_window(first, ticks() + self._results.offset):
                 self._results.ended(first, Outcome(kinds.AGAIN))
             elif process := handout.process:
+                if not process.busy:
+                    process.starts.logged = first
+                    started.append(first)
                 process.is_reserved = handout.is_reserved
                 deadline = process.add_slice(handout.claims, handout.cost)
                 self._keeper.send(m.ResidentSlice(process.serial, handout.claims, deadline))
             else:
                 self._start(handout)
+                started.append(first)
         for claim in self._plan.put_off:
             delay = max(self._restarts.wait_of(claim.task), _SHORTEST_PUT_OFF)
             self._results.ended(claim, Outcome(kinds.RETURNED, delay=delay))
+        return started
 
     def _start(self, handout: Handout) -> None:
         [claim] = handout.claims
@@ -132,9 +138,11 @@ class Commands:
             streak = Streak(0)
             streak.claims, streak.times = list(map(take, served.done)), served.times
             streak.results = served.results
+            process.starts.note_ended(streak.claims)
             self._costs.note_streak(streak.claims, streak.times)
             results.streak(streak)
         for ended in served.others:
+            process.starts.note_ended([process.claims[ended.job]])
             self._costs.note(process.task.name, ended.finished - ended.started)
             results.ended(take(ended.job), ended.outcome, ended.started, ended.finished)
         results.returned(list(map(take, served.handed_back)))
@@ -147,6 +155,8 @@ class Commands:
             process.is_leaving = True
             if served.leaving:
                 journal.say(f"replacing a process of {process.task.name}: {served.leaving}")
+        if process.claims and not process.is_leaving:
+            process.starts.note_running(next(iter(process.claims.values())))
 
     def hear_exit(self, exited: m.Exited) -> None:
         if (process := self._processes.pop(exited.serial, None)) is None:
@@ -159,6 +169,8 @@ class Commands:
             if outcome.kind == kinds.RETURNED and outcome.error:
                 outcome.delay = SECOND  # the machine is short of something; do not spin on it
                 journal.warn(f"job {claim.id} {claim.task} could not start yet: {outcome.error}")
+            if outcome.kind != kinds.RETURNED:
+                process.starts.note_ended([claim])
             self._results.ended(claim, outcome, exited.job_started, exited.finished)
             if process.is_resident and not process.has_served:
                 self._note_early_death(process, exited, outcome)

@@ -44,10 +44,11 @@ class Pipelines:
         self._planned += claims
         return claims
 
-    def dispatch(self) -> None:
-        for claim in self._planned:
+    def dispatch(self) -> list[Claim]:
+        started, self._planned = self._planned, []
+        for claim in started:
             self._results.ended(claim, Outcome(GO_ON), ticks())
-        self._planned = []
+        return started
 
     def held(self) -> list[Claim]:
         return []

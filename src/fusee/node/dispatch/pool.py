@@ -108,7 +108,8 @@ class Pool:
         )
         return self._plan
 
-    def dispatch(self) -> None:
+    def dispatch(self) -> list[Claim]:
+        started: list[Claim] = []
         for assignment in self._plan.assignments:
             if not assignment.claims:
                 continue
@@ -116,11 +117,16 @@ class Pool:
             worker.is_reserved, worker.exclusive = assignment.is_reserved, not assignment.is_shared
             if assignment.is_async:
                 worker.give_async(assignment.claims)
+                started += assignment.claims
             else:
+                if not worker.slices:
+                    worker.starts.logged = assignment.claims[0]
+                    started.append(assignment.claims[0])
                 worker.give(assignment.claims, assignment.cost, assignment.is_shared)
             if ticks() - self._watch_sent > SECOND:
                 self._watch_sent = ticks()
                 self._keeper.send(m.Watch())
+        return started
 
     def grow(self) -> None:
         """One worker is kept warm. For jobs that found none, their number doubles each round."""

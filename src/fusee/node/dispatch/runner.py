@@ -77,8 +77,8 @@ class Runner(Protocol):
     def new_plan(self) -> Room:
         """Its room in this turn. Filling that changes nothing until `dispatch`."""
 
-    def dispatch(self) -> None:
-        """Starts the jobs of the last plan, whose turn has committed."""
+    def dispatch(self) -> list[Claim]:
+        """Hands out the last plan's jobs after their commit. Returns those that start at once."""
 
     def grow(self) -> None:
         """Makes room for the jobs that the last plan had none for."""

@@ -104,9 +104,8 @@ class Runners:
     def new_plan(self) -> Room:
         return _SharedRoom({runner: runner.new_plan() for runner in self._all}, self._runner_of)
 
-    def dispatch(self) -> None:
-        for runner in self._all:
-            runner.dispatch()
+    def dispatch(self) -> list[Claim]:
+        return [claim for runner in self._all for claim in runner.dispatch()]
 
     def grow(self) -> None:
         for runner in self._all:

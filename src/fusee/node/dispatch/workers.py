@@ -10,6 +10,7 @@ from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Claim, Outcome, Streak, fits_a_streak
 from fusee.model.jobs.settle import blame
 from fusee.model.nodes import messages as m
+from fusee.node import journal
 from fusee.node.dispatch.costs import QUICK, SLOW, Costs, slice_deadline
 from fusee.node.dispatch.requests import Pending
 from fusee.node.dispatch.results import Results
@@ -61,6 +62,7 @@ class Worker:
         self._clock = 0  # when its current job began
         self._held_up = 0  # how long that job has waited for answers, beyond what they count as
         self.slices: deque[_Slice] = deque()
+        self.starts = journal.Starts()
         self.tasks: dict[int, Claim] = {}  # async and threaded jobs
         self._untaken: dict[int, int] = {}  # the deadlines of those that have not begun, in order
         self._taken_back: set[int] = set()  # the worker has yet to say that it has skipped these
@@ -156,6 +158,7 @@ class Worker:
         if self._untaken:
             self._take_back([job for job, deadline in self._untaken.items() if now > deadline])
         running = self.current()
+        self._log_start()
         for late in [part for part in self.slices if not part.overdue and now > part.deadline]:
             late.overdue = True
             waiting = late.claims[late.done :]
@@ -164,6 +167,12 @@ class Worker:
             late.claims = late.claims[: late.done + kept]
             if kept and running and running.task not in self._costs.of:
                 self._costs.note(running.task, SLOW)
+
+    def _log_start(self) -> None:
+        """The next job of a slice begins only if the one before it has ended in time."""
+        part = next((part for part in self.slices if part.done < len(part.claims)), None)
+        if part and self._clock <= part.deadline and self.leaving is None:
+            self.starts.note_running(part.claims[part.done])
 
     def _take_back(self, untaken: list[int]) -> None:
         for job in untaken:
@@ -213,6 +222,7 @@ class Worker:
             first = self.slices[0]
             streak.claims = first.claims[first.done : first.done + len(streak.times) - 1]
             first.done += len(streak.claims)
+            self.starts.note_ended(streak.claims)
             self._clock = streak.times[-1]
             began = streak.times[0] + self._take_held_up()  # A request begins a new streak.
             self._costs.note_streak(streak.claims, [began, *streak.times[1:]])
@@ -253,6 +263,8 @@ class Worker:
                     first = self.slices[0]
                     claim, self._clock = first.claims[first.done], finished
                     first.done += 1
+                    if outcome.kind not in kinds.NOT_STARTED:
+                        self.starts.note_ended([claim])
                     self._costs.note(claim.task, finished - started - self._take_held_up())
                     if outcome.kind == kinds.CANCELLED and self.cancelling:  # it has a reprieve
                         outcome.error, self.cancelling = self.cancelling.message, None
@@ -292,6 +304,8 @@ class Worker:
         self._results.returned(
             [claim for claim in held if not self.tasks and claim.id != exited.job]
         )
+        if not self.tasks:
+            self.starts.note_ended(running)
         death = "died" if exited.code is None else spawn.describe_exit(exited.code)
         cause = exited.outcome or Outcome(kinds.CRASHED, f"its worker {death}")
         culprit = exited.culprit if exited.outcome else exited.job

@@ -271,6 +271,9 @@ def cliffs():
         trials[f"pruning{suffix}"] = on_store("cliffs.pruning", n=200_000)
         if suffix:
             trials[f"snapshot{suffix}"] = on_store("cliffs.beside", obstacle="snapshot", n=30_000)
+            ours = on_store("cliffs.backlog_beside_snapshot", n=30_000)
+            name = f"snapshot-backlog{suffix}-cpu"
+            yield row(name, ours, "cpu_ms", 2, ours, their_figure="alone_cpu_ms")
     for name, ours in trials.items():
         yield row(name, ours, "p50_ms", 2, ours, their_figure="alone_p50_ms")
         yield row(f"{name}-cpu", ours, "cpu_ms", 2, ours, their_figure="alone_cpu_ms")

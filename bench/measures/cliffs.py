@@ -41,6 +41,23 @@ def alone(system):
         return _trickle(system, workers)
 
 
+def backlog_beside_snapshot(system, n, jobs=1000):
+    """The CPU for each job of a backlog in which every job takes a turn of its own."""
+
+    def cpu_ms():
+        spent = cpu_meter(lambda: _processes(workers))
+        _add(system.task.using(at_most_once=True), jobs)
+        workers.finish(jobs, 60)
+        take_runs(jobs)
+        return spent() / jobs * 1000
+
+    with Workers(system) as workers, contextlib.ExitStack() as stack:
+        workers.warm_up(system)
+        alone = cpu_ms()
+        snapshot(system, workers, n, stack)
+        return {"cpu_ms": cpu_ms(), "alone_cpu_ms": alone}
+
+
 def pruning(system, n):
     """The latency while `n` finished jobs are being pruned, and the CPU once they have gone."""
     fill(system, [job(number) for number in range(n)])

@@ -84,15 +84,15 @@ class Knowledge:
     def ready_lanes_in(self, found: Outlook) -> list[Lane]:
         """Those that this node serves."""
         reader, database = self.ready_lanes, self._member.database
-        if arrivals := found.arrivals:
-            return self.own(database.read(lambda db: reader.with_keys(db, sorted(arrivals))))
-        lanes, is_whole = [], found.arrivals is None
+        if fronts := found.fronts:
+            return self.own(database.read(lambda db: reader.with_keys(db, sorted(fronts))))
+        lanes, is_whole = [], found.fronts is None
         if found.first_lane is not None:
             is_whole = time.monotonic() >= reader.narrow_until
             lanes = reader.without_reading(found.first_lane, found.last_lane)
             lanes = self.own(lanes or database.read(reader.read))
-        if is_whole and not lanes:
-            self.shortcut.begin()
+        if is_whole:
+            self.shortcut.begin(lanes)
         return lanes
 
     def own(self, lanes: list[Lane]) -> list[Lane]:
@@ -166,7 +166,7 @@ class Knowledge:
             self._version, self._signals = found.version, found.signals
             found = found._replace(now=db.now())
             self.shortcut.end()
-            if self._placements != placements or found.arrivals is not None:
+            if self._placements != placements or found.fronts is not None:
                 return self._look(db)
         if self._maintenance.periods or self._member.catalog.maintenance.periods:
             self._follow_maintenance(self._maintenance._replace(now=found.now))

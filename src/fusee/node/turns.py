@@ -260,8 +260,8 @@ class Turns:
             return
         if change.readied:
             lanes = self.knowledge.own(self._ready_lanes.read(change.db))
-        elif found.arrivals:
-            change.arrivals = dict(found.arrivals)
+        elif found.fronts:
+            change.fronts = dict(found.fronts)
         for kind in _CLAIM_ORDER:
             for lane in self._in_turn(lanes, kind):
                 if not room.wanted(lane):

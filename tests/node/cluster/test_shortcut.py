@@ -25,7 +25,7 @@ def on_shortcut(app):
     node.turns.knowledge.shortcut.is_needed = True
     for _ in range(3):
         assert node.take_turn() == []
-    assert node.turns.look().arrivals == {}
+    assert node.turns.look().fronts == {}
     return node
 
 
@@ -41,12 +41,19 @@ def test_it_keeps_to_priorities_and_sees_what_a_resume_or_the_time_releases(shop
     app.resume("other")
     assert node.take_turn() == [paused.id]
     assert node.take_turn() == []
-    assert node.turns.look().arrivals == {}
+    assert node.turns.look().fronts == {}
     newest = plain.enqueue()
     app.store.advance_clock(60_000_000)
     assert node.take_turn() == [later.id, newest.id]
     many = plain.enqueue_many([{}] * 600)
+    last = plain.using(priority=-1).enqueue()
     assert node.take_turn() == [job.id for job in many[:2]]
+    assert node.turns.look().fronts
+    assert node.take_turn() == [job.id for job in many[2:4]]
+    urgent = plain.using(priority=1).enqueue()
+    assert node.take_turn() == [urgent.id, many[4].id]
+    app.store.change(lambda change: change.db.delete("fusee_job", "id", [j.id for j in many[8:]]))
+    assert node.take_turn() + node.take_turn() == [job.id for job in (*many[5:8], last)]
 
 
 @pytest.mark.databases("postgres")
@@ -55,7 +62,7 @@ def test_a_job_costs_no_pass_over_those_that_the_snapshot_keeps(project, shop, r
         db, change.owner = change.db, node.member.id
         sql = "SELECT pg_stat_get_xact_blocks_fetched('fusee_job'::regclass)"
         before = db.value(sql)
-        change.arrivals = node.turns.knowledge.shortcut.look(db, [0]).arrivals or {}
+        change.fronts = node.turns.knowledge.shortcut.look(db, [0]).fronts or {}
         assert claims.claim_lane(change, Lane(LaneKind.FUNCTIONS, "default"), RoomForTwo())
         return db.value(sql) - before
 
@@ -72,4 +79,9 @@ def test_a_job_costs_no_pass_over_those_that_the_snapshot_keeps(project, shop, r
         node = on_shortcut(shop.app)
         short = cost()
         node.turns.knowledge.shortcut.end()
-        assert short < cost() / 5
+        whole = cost()
+        shop.plain.enqueue_many([{}] * 20)
+        node.take_turn()
+        node.take_turn()
+        with_backlog = cost()
+        assert max(short, with_backlog) < whole / 5

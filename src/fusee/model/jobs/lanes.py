@@ -73,6 +73,16 @@ class Lane(NamedTuple):
         return main._replace(task=task, refused_by=releases)
 
 
+class Position(NamedTuple):
+    """Where a job stands in its lane."""
+
+    place: int
+    id: int
+
+
+# Spares a claim the search for a lane's front: its jobs' ids in order, or where they begin.
+KnownFront = list[int] | Position
+
 LANE_FACTS = "lane_kind, queue, task, refused_by, hosts"
 LaneFacts = tuple[int, str | None, str, str | None, str | None]
 UNADMITTED = Lane(LaneKind.NEW)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fusee.model import limits
 from fusee.model.actors import Actor
+from fusee.model.jobs.lanes import KnownFront
 from fusee.model.jobs.outcome import Claim
 from fusee.model.jobs.settle import Settled
 from fusee.model.text.cleaning import storable
@@ -76,9 +77,8 @@ class Change:
         self.start_allowance = 0  # how long a job under a rate may take from its claim to its start
         self.is_draining = False  # it stops when nothing is ready, so no batch waits to fill
         self.readied = False  # some lane may have gained a job
-        self.arrivals: dict[
-            int, list[int]
-        ] = {}  # by lane key: its jobs in order, if they are known
+        self.fronts: dict[int, KnownFront] = {}  # by lane key
+        self.has_passed_a_front = False  # the jobs at such a Position have run out
         self.has_left_todos = False
         self.has_news_for_nodes = (
             False  # running jobs have added work that others may have room for

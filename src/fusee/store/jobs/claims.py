@@ -30,6 +30,7 @@ _IN_ORDER = (
     "AND lane_key = ? ORDER BY place, id LIMIT ?"
 )
 _FRONT = f"{_IN_ORDER} FOR UPDATE SKIP LOCKED"
+_FRONT_FROM = _FRONT.replace("ORDER BY", "AND place = ? AND id >= ? ORDER BY")
 # The `+ 0` keeps PostgreSQL from using the index of lanes.
 _BY_ID = (
     f"FROM fusee_job NOT INDEXED WHERE id IN ? AND state + 0 = {states.READY} AND app = ? "
@@ -80,11 +81,20 @@ def claim_lane(change: Change, lane: Lane, room: Room, lanes: Sequence[Lane] = (
 
 
 def _read_front(change: Change, lane: Lane, limit: int) -> list[Claim]:
-    if (ids := change.arrivals.get(lane.key)) is None:
-        return change.db.records(Claim, NEXT_ATTEMPT, _FRONT, change.app, lane.key, limit)
-    ids, change.arrivals[lane.key] = ids[:limit], ids[limit:]
-    found = change.db.records(Claim, NEXT_ATTEMPT, _BY_ID, ids, change.app, lane.key) if ids else []
-    return sorted(found, key=lambda claim: ids.index(claim.id))
+    def read(rest: str, *values: object) -> list[Claim]:
+        return change.db.records(Claim, NEXT_ATTEMPT, rest, *values)
+
+    known = change.fronts.get(lane.key)
+    if isinstance(known, list):
+        ids, change.fronts[lane.key] = known[:limit], known[limit:]
+        found = read(_BY_ID, ids, change.app, lane.key) if ids else []
+        return sorted(found, key=lambda claim: ids.index(claim.id))
+    if known:
+        found = read(_FRONT_FROM, change.app, lane.key, *known, limit)
+        if len(found) == limit:
+            return found
+        change.has_passed_a_front = True  # Jobs of a lower priority may follow.
+    return read(_FRONT, change.app, lane.key, limit)
 
 
 def _least_priority(change: Change, lane: Lane, lanes: Sequence[Lane]) -> int | None:

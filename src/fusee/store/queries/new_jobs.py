@@ -1,11 +1,12 @@
-"""Finds ready jobs by their ids, without a pass over the index of lanes."""
+"""The reads by which a node avoids passes over the index of lanes, while those are slow."""
 
 import time
 from collections import defaultdict
 
 from fusee.model import states
+from fusee.model.jobs.lanes import Position
 from fusee.store.db.dialects.base import Session
-from fusee.store.queries.ready_lanes import FIRST_AND_LAST
+from fusee.store.queries.ready_lanes import FIRST_AND_LAST, READY_ROWS
 
 MOST = 500  # rows that one read goes through
 _NOTICEABLE = 0.0002  # seconds
@@ -18,7 +19,7 @@ def newest_id(db: Session) -> int:
     return int(db.value(sql, finished) or finished)
 
 
-def ready_after(db: Session, app: str, job: int) -> dict[int, list[int]] | None:
+def ready_after(db: Session, app: str, job: int) -> dict[int, list[Position]] | None:
     """The later jobs that are ready, by lane key, in order. None if there are too many."""
     # With a condition on the state, PostgreSQL might use the index of lanes after all.
     rows = db.query(
@@ -29,10 +30,16 @@ def ready_after(db: Session, app: str, job: int) -> dict[int, list[int]] | None:
     if len(rows) == MOST:
         return None
     by_lane = defaultdict(list)
-    for _, later, its_app, state, key in sorted(rows):
+    for place, later, its_app, state, key in sorted(rows):
         if its_app == app and state == states.READY:
-            by_lane[key].append(later)
+            by_lane[key].append(Position(place, later))
     return dict(by_lane)
+
+
+def first_of_lane(db: Session, app: str, key: int) -> Position | None:
+    sql = f"SELECT place, id {READY_ROWS} AND lane_key = ? ORDER BY place, id LIMIT 1"
+    rows = db.query(sql, app, key)
+    return Position(*rows[0]) if rows else None
 
 
 def is_index_slow(db: Session, app: str) -> bool:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fusee.model import states
-from fusee.model.jobs.lanes import LANE_FACTS, Lane
+from fusee.model.jobs.lanes import LANE_FACTS, KnownFront, Lane
 from fusee.model.states import WaitReason
 from fusee.store import resource_lines, todo
 from fusee.store.catalog import Catalog
@@ -29,7 +29,7 @@ class Outlook(NamedTuple):
     first_lane: int | None
     last_lane: int | None
     next_runs: dict[int, int]  # by placement key, when the first such schedule is due
-    arrivals: dict[int, list[int]] | None  # new jobs by lane key; if given, no lane was looked up
+    fronts: dict[int, KnownFront] | None  # by lane key; if given, no lane was looked up
 
     @property
     def next_schedule(self) -> int | None:
@@ -78,17 +78,17 @@ def look(
     db: Session,
     app: str,
     placements: Sequence[int],
-    arrivals: dict[int, list[int]] | None = None,
+    fronts: dict[int, KnownFront] | None = None,
 ) -> Outlook:
     """It sees only the schedules with these placement keys, however many others there are."""
     marks = [value for key in placements[:_MOST_PLACEMENTS] for value in (app, key)]
     count = len(marks) // 2
-    sql = _sql_for(count, with_lanes=arrivals is None)
+    sql = _sql_for(count, with_lanes=fronts is None)
     [row] = db.query(sql, *marks, *[app] * (sql.count("?") - len(marks)))
     times = [*row[:count]]
     times += [db.value(f"SELECT {_NEXT_RUN}", app, key) for key in placements[_MOST_PLACEMENTS:]]
     next_runs = {key: time for key, time in zip(placements, times, strict=True) if time is not None}
-    return Outlook._make((*row[count:], next_runs, arrivals))
+    return Outlook._make((*row[count:], next_runs, fronts))
 
 
 @cache

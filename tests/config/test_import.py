@@ -107,6 +107,14 @@ def test_a_line_with_new_times_neither_runs_at_both_nor_comes_back_on(fusee):
     assert statuses(fusee) == {one: "ON", two: "OFF", stopped: "OFF"}
 
 
+def test_lines_with_one_command_each_keep_their_own_switch_and_edits_at_new_times(fusee):
+    early, _ = names(fusee, "0 9 * * * echo one\n0 17 * * * echo one", "--on")
+    assert fusee("edit", early, "--timeout", "5m").code == fusee("off", early).code == 0
+    late, early = names(fusee, "0 18 * * * echo one\n30 8 * * * echo one", "--on", "--prune")
+    assert statuses(fusee) == {early: "OFF", late: "ON"}
+    assert [exported(fusee, name).get("timeout") for name in (early, late)] == ["5m", None]
+
+
 def test_edits_that_no_longer_fit_their_command_are_named_and_dropped(fusee):
     table = "[commands.a]\ncommand = 'echo a'\n"
     names(fusee, f"{table}every = '1h'")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -123,13 +124,11 @@ class Import(NamedTuple):
         refuse(problems)
         left = [entry.task for name, entry in stored.items() if name not in steps]
         stale, spared = self._no_longer_there(left)
-        by_work = {_work_of(stored[name].task.options): stored[name] for name in stale}
         retimed = set()
-        for name, step in steps.items():
-            if step.source.is_crontab and (old := by_work.get(_work_of(step.options))):
-                steps[name] = step = _following(old, step)
-                if step.switches_on or (step.action == NEW and step.enabled):
-                    retimed.add(old.task.name)
+        for old, new in _successions([stored[name] for name in stale], list(steps.values())):
+            steps[new.name] = step = _following(old, new)
+            if step.switches_on or (step.action == NEW and step.enabled):
+                retimed.add(old.task.name)
         stale = [name for name in stale if name not in retimed]
         return Outcome(list(steps.values()), stale, spared, sorted(retimed))
 
@@ -229,6 +228,27 @@ def _with_steps(command: Command, stored_names: dict[str, str]) -> Command:
 
 def _work_of(options: dict[str, Any]) -> str:
     return keys.digest(opts.only(options, ("command", "user", "stdin")))
+
+
+def _time_of_day(options: dict[str, Any]) -> list[list[int]]:
+    """The numbers in a line's hours, its minutes and its other fields, to sort by."""
+    fields = options.get("cron", "").split()
+    fields[:2] = reversed(fields[:2])
+    return [[int(number) for number in re.findall("[0-9]+", field)] for field in fields]
+
+
+def _successions(gone: list[Entry], steps: list[Step]) -> Iterator[tuple[Entry, Step]]:
+    """Each line that has gone, with one that is to do its work at other times.
+
+    Where several lines have one command, the day's first follows the day's first, and so on.
+    """
+    earlier = defaultdict(list)
+    for entry in sorted(gone, key=lambda one: _time_of_day(stored_options(one.task, one.row))):
+        earlier[_work_of(entry.task.options)].append(entry)
+    for step in sorted(steps, key=lambda one: _time_of_day(one.options)):
+        entries = earlier[_work_of(step.options)]
+        if entries and step.source.is_crontab and (step.action == NEW or step.switches_on):
+            yield entries.pop(0) if entries[1:] else entries[0], step
 
 
 def _following(old: Entry, step: Step) -> Step:

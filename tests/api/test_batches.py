@@ -10,7 +10,7 @@ from support.waiting import until
 
 import fusee
 from fusee.admin.explain import why
-from fusee.admin.listings import resources
+from fusee.admin.listings import logs, resources
 
 
 @dataclasses.dataclass
@@ -146,6 +146,13 @@ def test_an_unfit_item_is_left_out_of_the_call(lite):
     lite.drain()
     assert (calls, [job.state for job in jobs]) == ([[2, 3]], ["failed", "done", "done"])
     nameless.close()
+
+
+def test_the_logs_of_a_batch_are_those_of_its_last_call(lite):
+    save = lite.batch(name="save", size=150)(lambda rows: print("saved from", rows[0]))
+    save.enqueue_many(range(300))
+    run(lite)
+    assert [piece.data for piece in logs.Reader(lite.store, "save").read()] == [b"saved from 150\n"]
 
 
 def test_a_rate_counts_calls(app):

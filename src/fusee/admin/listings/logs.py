@@ -19,6 +19,7 @@ from fusee.timing.moments import from_micros
 from fusee.timing.since import Since, start_of
 
 _WINDOW = 100  # jobs of a task that may start between two reads, and none be missed
+_MOST_JOBS = 10_000
 
 
 class Piece(NamedTuple):
@@ -101,10 +102,19 @@ class Reader:
         row = self._database.read(lambda db: schedule_rows.find(db, app, subject))
         if row and row.is_data:
             return self._database.read(lambda db: job_queries.runs_of(db, row.id, row.recent))
-        limit = max(_WINDOW, self._runs or 0)
+        task = self._database.read(lambda db: catalog.find(db, app, subject))
+        jobs_in_call = task.batch.size if task and task.batch else 1
+        limit = max(_WINDOW, min((self._runs or 1) * jobs_in_call, _MOST_JOBS))
         since = None if self._since is None else from_micros(self._since)
         wanted = Filter(task=subject, host=self._host, since=since)
-        return self._database.read(lambda db: job_queries.latest(db, app, wanted, limit))
+        jobs = self._database.read(lambda db: job_queries.latest(db, app, wanted, limit))
+        return jobs if jobs_in_call == 1 else self._with_output(jobs)
+
+    def _with_output(self, items: list[JobRow]) -> list[JobRow]:
+        """What a batch prints is kept with only one of its jobs."""
+        ids = [job.id for job in items]
+        having = self._database.read(lambda db: output_queries.having_any(db, ids))
+        return [job for job in items if job.id in having] or items[-1:]
 
     def _step_by_step(self, run: JobRow, positions: _Positions) -> Iterator[Piece]:
         """The steps in the order of their starts, and the end of each of the run's attempts."""

@@ -23,3 +23,11 @@ def read(db: Session, job: int, attempt: int, offset: int = 0) -> Excerpt:
 def attempts_in_chunks(db: Session, job: int) -> list[int]:
     """The job's running attempt, and those whose node died."""
     return db.column("SELECT DISTINCT number FROM fusee_output WHERE job = ?", job)
+
+
+def having_any(db: Session, jobs: list[int]) -> set[int]:
+    sql = (
+        "SELECT job FROM fusee_attempt WHERE job IN ? AND length(output) > 0 "
+        "UNION SELECT job FROM fusee_output WHERE job IN ?"
+    )
+    return set(db.column(sql, jobs, jobs)) if jobs else set()

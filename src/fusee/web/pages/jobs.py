@@ -6,6 +6,7 @@ from starlette.responses import RedirectResponse, Response
 
 from fusee.admin.listings import browsing, jobs, schedules, workflows
 from fusee.admin.listings.records import Record
+from fusee.store import catalog
 from fusee.store.queries import trends
 from fusee.store.tallies import MINUTE
 from fusee.web.html import rendering, step_bars
@@ -56,9 +57,11 @@ def one(call: Call) -> Response:
     if job["pipeline"]:  # The other kinds are its notes of its host and its timeouts.
         steps = [step for step in steps if step["kind"] == "children"]
     children = [child for step in steps for child in step["children"][:_CHILDREN_OF_A_STEP]]
+    task = call.read(catalog.find, job["task"])
     return rendering.page(
         call,
         "job",
+        is_batch=bool(task and task.batch),
         job=job,
         attempt=attempts.get(number),
         why=[] if _speaks_for_itself(job) else call.explain(job["id"]),

@@ -28,6 +28,11 @@ Open the dashboard at the address below, or try these in another terminal:
   fusee failures                  # mails that failed, by their cause
   fusee resources                 # two tasks share the CRM's limit and rate
   fusee logs backup               # a pipeline of shell commands, step by step
+  fusee logs shop.fulfil          # the card's number is hidden
+  fusee logs shop.book_sales      # one call for a batch of jobs
+  fusee pause --all --for 20s     # maintenance: nothing starts
+  fusee changes                   # who did that
+  fusee report                    # each task's day, with the trouble first
 
 Ctrl-C stops the shop.
 """

@@ -38,23 +38,24 @@ def import_orders() -> None:
         total = Decimal(1200) if number % 20 == 1 else Decimal("9.90") * (number % 4 + 1)
         with ORDERS.open("a") as file:
             print(number, customer, total, sep=",", file=file)
-        fulfil.enqueue(Order(number, customer, total))
+        fulfil.enqueue(Order(number, customer, total), card=f"4111-0000-{number:04}")
+        book_sales.enqueue(total)
         print(f"Imported order {number}")
 
 
 # A durable function: its steps are not done twice, and it holds no worker while it waits.
 
 
-def charge_card(order: Order) -> str:
-    print(f"Charged {order.customer} {order.total} EUR")
+def charge_card(order: Order, card: str) -> str:
+    print(f"Charged {order.customer} {order.total} EUR on {card}")  # People see *** for the card.
     return f"payment-{order.number}"
 
 
-@app.task
-def fulfil(order: Order) -> str:
+@app.task(secret=["card"])
+def fulfil(order: Order, card: str) -> str:
     """A large order waits for a person: `fusee signal approved:1`."""
     job = fusee.current()
-    payment = job.step("charge", charge_card, order)
+    payment = job.step("charge", charge_card, order, card)
     if order.total >= 1000:
         job.wait_for(f"approved:{order.number}", timeout="7d")
     job.step("receipt", lambda: send_receipt.enqueue(order).id)
@@ -74,6 +75,14 @@ def send_receipt(order: Order) -> str:
         raise ConnectionError("the mail server is busy")
     print(f"Sent {order.customer} a receipt for {order.total} EUR")
     return f"receipt-{order.number}"
+
+
+# Each sale is a job, and one call books several.
+
+
+@app.batch(size=4, wait="10s")
+def book_sales(totals: list[Decimal]) -> None:
+    print(f"Booked {len(totals)} sales, for {sum(totals)} EUR")
 
 
 # Two tasks share the CRM's limit and rate. They mostly wait, so threads will do.

@@ -66,5 +66,7 @@ def test_the_demo_shows_what_its_introduction_says(cli):
     until(lambda: done("backup"), 60)
     assert "crm" in shop("resources")
     demo.logged("skipped")
+    until(lambda: "Booked" in shop("logs", "shop.book_sales"), 60)
+    until(lambda: "EUR on ***" in shop("logs", "shop.fulfil"), 60)
     assert demo.stop() == 0
     assert "Fetch new orders" in demo.log()

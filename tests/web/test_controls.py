@@ -1,12 +1,16 @@
 """What the pages' forms change, and what they leave alone."""
 
 import html
+import json
 import re
 
 import pytest
 
+import fusee
 from fusee.admin.operations import selections
+from fusee.model.states import WaitReason
 from fusee.store.queries import failure_groups
+from fusee.web.html import wording
 
 SHOP = """
     @app.task(name="mail", retry=0)
@@ -137,6 +141,31 @@ def test_a_form_enqueues_once_and_keeps_a_secret_that_was_left_alone(local, conn
     moved = {"args": {"by": "x", "url": "ftp://me:***@elsewhere"}}
     assert "type that secret again" in client.post(f"/api/jobs/{old.id}/again", json=moved).text
     assert client.post(f"/api/jobs/{old.id}/again", json={}).status_code == 201
+
+
+def test_a_job_that_is_enqueued_again_keeps_its_meta_and_its_own_options(local, connect):
+    shop = local.load(SHOP)
+    shop.app.drain()
+    own = {"hosts": "gpu", "timeout": "2h", "retry": fusee.Fixed("1h"), "at_most_once": False}
+    old = shop.mail.using(meta={"tenant": "north", "token": "t-1234"}, **own).enqueue("ada")
+    client = connect(shop.app)
+    client.post(f"/enqueue?from={old.id}", data={"argument.to": "ben"})
+    client.post(f"/api/jobs/{old.id}/again", json={})
+    sql = "SELECT meta, options, hosts FROM fusee_job"
+    stored, *again = [
+        (meta, hosts, {name: json.loads(options)[name] for name in own})
+        for meta, options, hosts in shop.app.store.read(lambda db: db.query(sql))
+    ]
+    assert again == [stored, stored]
+
+
+def test_a_list_says_what_each_job_waits_for(local, connect):
+    shop = local.load(SHOP)
+    shop.app.chain(shop.mail.using(delay="1h").step("ada"), shop.mail.step("ben"))
+    shop.app.drain()
+    page = connect(shop.app).get("/jobs").text
+    assert "waits for its time" in page and "waits for other jobs" in page
+    assert all(wording.awaited(reason.name.lower()) for reason in WaitReason)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import msgspec
 
 from fusee.admin.listings.records import decoded, text_of
 from fusee.errors import UsageError
+from fusee.model import options as opts
 from fusee.model.calls.payload import STAR
 from fusee.model.declarations.tasks import Parameter, Passing
 from fusee.model.text.passwords import without_passwords
@@ -14,6 +15,9 @@ from fusee.store import catalog
 from fusee.store.database import Database
 from fusee.store.queries import job_queries
 from fusee.store.queries.shown_jobs import mask_of_row, shown_args
+
+# With the others, the new job would be merged into another.
+_TAKEN_OVER = opts.JOB.keys() - {"unique", "unique_until", "debounce", "debounce_max"}
 
 
 class Original(NamedTuple):
@@ -32,7 +36,9 @@ class Original(NamedTuple):
 def original(database: Database, job: int) -> Original:
     row = database.read(lambda db: job_queries.get(db, database.app, job))
     parameters = catalog.decode_task(row.task_spec).parameters if row.task_spec else None
-    options = {
+    own = decoded(row.options)
+    options = opts.only(own if isinstance(own, dict) else {}, _TAKEN_OVER) | {
+        "meta": decoded(row.meta),
         "queue": text_of(row.queue),
         "priority": row.priority,
         "secret": mask_of_row(row).as_option() or None,

@@ -86,6 +86,32 @@ def ago(time: Time | None, now: int) -> str:
     return Markup('<time title="{}">{}</time>').format(stamp(time), words)
 
 
+_AWAITED = {
+    "delay": "its time",
+    "retry": "its next attempt",
+    "snooze": "the end of its snooze",
+    "loop_pause": "its loop's next call",
+    "window": "its schedule's window",
+    "probation": "its turn on probation",
+    "shortage": "a machine that can start it",
+    "batch": "its batch to fill",
+    "sleep": "the end of its sleep",
+    "debounce": "calls to stop coming",
+    "gate": "room under its limit or rate",
+    "dependencies": "other jobs",
+    "duplicate_running": "a job with its unique key",
+    "overlap": "its schedule's last run",
+    "order": "an earlier job with its key",
+    "resource": "a resource",
+    "signal": "a signal",
+    "children": "the jobs that it has started",
+}
+
+
+def awaited(wait_reason: str | None) -> str:
+    return f"waits for {_AWAITED[wait_reason]}" if wait_reason in _AWAITED else ""
+
+
 def took(record: dict[str, Any], now: int) -> str:
     """How long a job or an attempt ran, or has been running."""
     running = "running" in (record.get("state"), record.get("outcome"))
@@ -134,7 +160,7 @@ FILTERS: dict[str, Callable[..., object]] = {
     function.__name__: function
     for function in (
         *(brief, on_terminal, as_text, arguments, option),
-        *(span, seconds, clock, stamp, ago, took, last_moved),
+        *(span, seconds, clock, stamp, ago, took, last_moved, awaited),
         *(count, counted, percent),
     )
 }

@@ -123,8 +123,8 @@ def submit(call: Call) -> Response:
         changes.add_data_schedule(call, name, task, args, given(_SCHEDULE_OPTIONS), replace=False)
         return forms.done(call, f"Added the schedule {name}.", call.url("/schedule", name=name))
     options = opts.merged(
-        opts.only(original.options, ["secret"]) if original else {},
-        given(_JOB_OPTIONS),
+        original.options if original else {},
+        dict.fromkeys(_JOB_OPTIONS) | given(_JOB_OPTIONS),  # An empty field takes one away.
         {"priority": forms.number(form, "priority")},
     )
     # The key makes a second click harmless. A unique task has a key of its own for that.

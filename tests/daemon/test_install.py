@@ -39,6 +39,11 @@ def test_the_unit_passes_systemd_s_check_and_its_command_runs_a_node(local, cli)
     assert "is ready" in cli.run(*shlex.split(unit["ExecStart"]), "--drain")
 
 
+def test_a_shutdown_timeout_of_zero_is_not_taken_for_none(cli):
+    words = ("daemon", "install", "--print", "--format=systemd", "--", "--shutdown-timeout=0")
+    assert settings(cli(*words))["TimeoutStopSec"] == "30"
+
+
 def test_a_user_with_no_home_gets_a_database_in_the_state_folder(cli):
     unit = settings(cli("daemon", "install", "--print", "--format=systemd", "--user=no-such-user"))
     assert f"--db=/var/lib/{unit['StateDirectory']}/fusee.db" in unit["ExecStart"]

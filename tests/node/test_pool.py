@@ -92,13 +92,15 @@ def test_a_job_that_outlasts_the_shutdown_returns_to_the_queue_with_its_retries(
         LONG + '    script = app.command("script", "echo started; sleep 600", retry=0)'
     )
     job, script = shop.long.enqueue(), shop.script.enqueue()
-    node = local.start(shutdown_timeout="10m" if impatient else "100ms")
+    node = local.start(shutdown_timeout="10m" if impatient else "0s")
     until(lambda: local.notes("start") and script.history and script.history[0].output)
     family = [process.pid for process in node.family()]
     node.process.terminate()
     if impatient:
         node.logged("stopping")
         node.process.send_signal(signal.SIGINT)
+    else:
+        node.logged("stopping: waiting up to 0s")
     assert node.wait() == 0
     assert not any(map(alive, family))
     assert (job.state, script.state) == ("ready", "ready") and "shut down" in job.error

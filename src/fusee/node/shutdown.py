@@ -39,9 +39,10 @@ class Shutdown:
         self._keeper = keeper
         self._runners = runners
         self._turns = turns
-        self._timeout = settings.shutdown_timeout or USUAL_SHUTDOWN_TIMEOUT
+        given = settings.shutdown_timeout
+        self._timeout = USUAL_SHUTDOWN_TIMEOUT if given is None else given
         # A container's platform kills it when its own time is up, which is worse than a TERM.
-        self._may_spare = settings.shutdown_timeout is None and os.getpid() != 1
+        self._may_spare = given is None and os.getpid() != 1
         self._has_interrupted_all = False
         self._ends_at = None if settings.duration is None else time.monotonic() + settings.duration
         self._claims_end: float | None = None

@@ -73,7 +73,9 @@ def service_of(
         secrets=secrets,
         user=user,
         system=is_system,
-        stop_timeout=int(shutdown_timeout) + _STOP_MARGIN if shutdown_timeout else LONGEST_STOP,
+        stop_timeout=(
+            LONGEST_STOP if shutdown_timeout is None else int(shutdown_timeout) + _STOP_MARGIN
+        ),
     )
 
 

@@ -137,7 +137,8 @@ def stop(context: Context, path: str | None, timeout: str, now: bool) -> None:
     began = time.monotonic()
     daemons.stop(state, wait, now=now)
     output.say(f"The daemon (PID {state.pid}) has stopped.")
-    if not now and (limit := state.shutdown_timeout) and time.monotonic() - began > limit:
+    limit = state.shutdown_timeout
+    if not now and limit is not None and time.monotonic() - began > limit:
         output.warn(
             f"Any job that still ran after its --shutdown-timeout of {format_duration(limit)} was "
             "ended. It waits to run again or, if it is at_most_once as a crontab's line is, has "

@@ -48,7 +48,7 @@ def install(
         name=name,
         user=user,
         options=options,
-        shutdown_timeout=seconds(timeout, "the timeout") if timeout else None,
+        shutdown_timeout=None if timeout is None else seconds(timeout, "the timeout"),
     )
     if only_print:
         service = service._replace(

@@ -78,3 +78,20 @@ def test_a_job_enqueued_by_hand_follows_its_schedule_into_a_group(database):
     assert (seen, job.state) == (["blocked"], "done")
     old.close()
     new.close()
+
+
+def test_a_failure_goes_on_holding_back_a_strict_order_when_its_task_is_renamed(app):
+    def declare(app, **names):
+        return app.task(ordered="strict", key="key", retry=0, **names)(lambda key, by: 1 / by)
+
+    failed = declare(app, name="apply").enqueue("ada", 0)
+    app.drain()
+    renamed = fusee.App(app.store.address)
+    task = declare(renamed, name="book", aliases=["apply"])
+    held, other = task.enqueue("ada", 1), task.enqueue("bob", 1)
+    renamed.drain()
+    assert (held.state, other.state) == ("blocked", "done")
+    failed.cancel()
+    renamed.drain()
+    assert held.state == "done"
+    renamed.close()

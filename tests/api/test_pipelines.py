@@ -238,3 +238,19 @@ def test_a_toml_pipeline_needs_no_python_app(tmp_path):
     assert "Did you mean 'always'" in cli("check", code=1)
     file.write_text(textwrap.dedent(toml).replace('"upload"]', '"uplod"]'))
     assert "Did you mean 'upload'" in cli("check", code=1)
+
+
+def test_a_step_whose_task_is_renamed_in_mid_run_is_not_run_again(lite):
+    ran = []
+
+    def declare(app, **names):
+        dump = app.task(queue="dumps", **names)(lambda: ran.append("dump"))
+        return app.pipeline("nightly", [dump, dump])
+
+    run = declare(lite, name="dump").enqueue()
+    lite.drain(queues=["default"])
+    renamed = fusee.App(lite.store.address)
+    declare(renamed, name="export", aliases=["dump"])
+    renamed.drain()
+    renamed.close()
+    assert (run.state, ran) == ("done", ["dump", "dump"])

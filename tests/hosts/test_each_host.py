@@ -35,6 +35,26 @@ def test_each_host_has_its_own_run_status_and_overlap(site):
     assert site.problems() == [] and list(site.status()) == ["rotate", "rotate@web1"]
 
 
+@pytest.mark.parametrize("has_own_copy", [False, True])
+def test_a_run_that_is_under_way_follows_its_host_s_new_name(site, has_own_copy):
+    site.app.command("dump", "true")
+    site.app.pipeline("nightly", ["dump"], every="1h", each_host=True)
+    old = site.start("old")
+    site.advance("1h")
+    old.end(old.claim(), kinds.GO_ON)
+    old.end(old.claim())
+    site.app.pause()
+    old.claim()
+    old.stop()
+    [run] = site.app.jobs(task="nightly@old")
+    if has_own_copy:
+        site.start("new").stop()
+    site("hosts", "rename", "old", "new")
+    site.app.resume()
+    assert site.start("new").work(kinds.GO_ON) == ["nightly@new"], site("why", run.id)
+    assert run.state == "done"
+
+
 def test_what_is_done_to_the_schedule_is_done_on_each_host(site):
     one, two = site.start("web1"), site.start("web2")
     site(*ADD, "--off", "--", "true")

@@ -7,6 +7,7 @@ import msgspec
 from fusee.store.db.schema import RUNNING_JOBS
 from fusee.store.jobs import command_keys, transitions
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.rules import ordering
 from fusee.store.todo import Todo
 
 
@@ -17,6 +18,7 @@ def rules_changed(change: Change, tasks: Collection[str]) -> None:
     change.version = True
     change.catalog.forget()
     change.locks.take_all()  # later claims see that the rules have changed
+    ordering.follow_new_names(change, tasks)
     sql = f"SELECT id, task {RUNNING_JOBS}"
     _review(change, [job for job, task in change.db.query(sql, change.app) if task in tasks])
     for todo in transitions.review_of(change, tasks):

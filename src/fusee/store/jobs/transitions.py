@@ -253,6 +253,13 @@ def move_to_queue(change: Change, jobs: Sequence[Job], lane: Lane, priority: int
     announce_release(change, jobs)  # either queue may be paused, which matters at a gate
 
 
+def rename_runs(change: Change, ids: list[int], task: str, schedule: int) -> None:
+    """No node will know the runs' old name any more. A lane may be named after its task."""
+    _set(change, lock(change, ids), {"task": task, "schedule": schedule})
+    lanes = [(job.id, job.lane.key) for job in lock(change, ids)]
+    change.db.update("fusee_job", ["id", "lane_key"], lanes)
+
+
 def set_queue(change: Change, unadmitted: Job, queue: str, priority: int) -> None:
     _set(change, [unadmitted], {"queue": queue, "priority": priority})
 

@@ -14,7 +14,7 @@ from fusee.model.jobs.lanes import placement_key
 from fusee.model.nodes.hosts import on_host
 from fusee.store import catalog
 from fusee.store.catalog import STORED
-from fusee.store.jobs import renamed_history
+from fusee.store.jobs import renamed_history, transitions
 from fusee.store.jobs.change import Change
 from fusee.store.schedules import (
     data_schedules,
@@ -27,6 +27,7 @@ from fusee.store.schedules import (
 from fusee.store.schedules.schedule_rows import ScheduleRow
 from fusee.store.schedules.stored_commands import IMPORTED
 
+_RUNS = "FROM fusee_job INDEXED BY fusee_job_schedule WHERE schedule = ?"
 _OBSERVED = ("last_job", "last_run", "last_end", "last_success", "failures", "reason")
 
 
@@ -77,7 +78,10 @@ def move_copies(change: Change, old_host: str, new_host: str) -> dict[str, str]:
     for copy in schedule_rows.select(db, rest, app, placement_key((old_host,))):
         name = names[copy.name] = on_host(copy.template or "", new_host)
         firing.withdraw_waiting(change, copy, "its host was renamed")
+        under_way = db.column(f"SELECT id {_RUNS}", copy.id)
         _move_schedule(change, copy, name, copy.template)
+        if under_way and (moved := schedule_rows.find(db, app, name)):
+            transitions.rename_runs(change, under_way, name, moved.id)
     db.execute("DELETE FROM fusee_task WHERE app = ? AND name IN ?", app, list(names))
     return names
 

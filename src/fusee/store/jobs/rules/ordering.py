@@ -9,14 +9,14 @@ then it stands in its task's *unsorted* line. It could have any key, so a later 
 claim joins it there, and goes back to its own line when it comes to the front.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
 from fusee.model import states
 from fusee.model.calls import keys
-from fusee.model.jobs.gates import UNKNOWN_KEY
+from fusee.model.jobs.gates import NO_KEY, UNKNOWN_KEY
 from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind
 from fusee.model.jobs.outcome import Claim
 from fusee.model.nodes.coverage import Obstacle
@@ -78,7 +78,13 @@ class Ordering(Rule):
             if terms.flow.is_ordered:
                 self._join(terms, transitions.lock(self.change, [job.id for job in own]))
 
-    on_revive = on_arrive
+    def on_revive(self, jobs: Sequence[Job]) -> None:
+        self._touch_present_lines([job.id for job in jobs])
+        self.on_arrive(jobs)
+
+    def _touch_present_lines(self, ids: list[int]) -> None:
+        """They may have joined those under other options, or under their task's other name."""
+        self._touched.update(_lines_of_rows(self.db, ids).values())
 
     def _join(self, terms: Terms, jobs: list[Locked]) -> None:
         jobs = [job for job in jobs if job.lane_kind != LaneKind.NEW]
@@ -143,6 +149,8 @@ class Ordering(Rule):
                 self._leaving |= dict.fromkeys(lines, terms.flow.is_strict)
                 if terms.needs_key:
                     self._touched.add(self._unsorted(terms))
+                if (task := self.change.catalog.task(self.db, terms.name)) and task.names:
+                    self._touch_present_lines(list(lines))
 
     def on_finish(self, ids: Sequence[int], reason: EndReason) -> None:
         if leaving := self._leaving:
@@ -197,6 +205,7 @@ class Ordering(Rule):
                     blocked.append(claim)
                 else:
                     passed_over.append(claim)
+        self._touch_present_lines(list(moved))
         self._enter(moved)
         transitions.block(change, blocked, WaitReason.ORDER)
         change.passed_over += len(passed_over)
@@ -293,6 +302,29 @@ class Ordering(Rule):
         unfinished = {job.id for job in transitions.peek(self.change, others)}
         self._remove([job for job in others if job not in unfinished])
         self._touched.update([line_of[job] for job in others])
+
+
+def follow_new_names(change: Change, tasks: Collection[str]) -> None:
+    """A line is known by its task's name, so a failed job that holds one must move with it."""
+    db = change.db
+    for name, rules in change.catalog.start_rules_of(db, set(tasks)).items():
+        if not rules.task.names:
+            continue
+        failed = db.query(
+            "SELECT id, (SELECT line FROM fusee_order WHERE job = fusee_history.id), limit_key "
+            "FROM fusee_history INDEXED BY fusee_history_task WHERE app = ? AND task = ? "
+            f"AND state = {states.FAILED} AND id IN (SELECT job FROM fusee_order)",
+            change.app,
+            name,
+        )
+        own, *aliases = (_base(change.app, one) for one in rules.task.names)
+        moved = [
+            (job, line ^ alias ^ own)
+            for job, line, key in failed
+            for alias in aliases
+            if line ^ alias in (key, NO_KEY, UNKNOWN_KEY)
+        ]
+        db.upsert("fusee_order", ["job", "line"], moved)
 
 
 @lru_cache(maxsize=4096)

@@ -12,15 +12,16 @@ from pathlib import Path
 
 import fusee
 from chaos import inside, ledger
+from chaos.everyday.catalogue import usual_name
 
 NO_TICKET = "-"  # of a schedule's run
 _stretches = itertools.count()
 
 
-def begin(ticket, key, job=None):
-    job = job or fusee.current()
-    run = inside.Run(job, f".{next(_stretches)}")
-    ledger.write("does", run.name, job.task, ticket, key, time.time())
+def begin(ticket, key, item=None):
+    job = fusee.current()
+    run = inside.Run(item or job, f".{next(_stretches)}")
+    ledger.write("does", run.name, usual_name(job.task), ticket, key, time.time())
     return run
 
 
@@ -69,8 +70,8 @@ async def awaiting(ticket=NO_TICKET, key=0, act=None):
 
 
 def batch(items):
-    claims = sorted(fusee.current()._claim.with_followers(), key=lambda claim: claim.id)
-    runs = [begin(i["ticket"], i["key"], claim) for i, claim in zip(items, claims, strict=True)]
+    jobs = fusee.current().batch
+    runs = [begin(item["ticket"], item["key"], job) for item, job in zip(items, jobs, strict=True)]
     for run in runs[1:]:
         ledger.write("follows", run.name)
     for pause in runs[0].pauses(max(seconds_of(item["act"]) for item in items)):
@@ -111,6 +112,10 @@ def durable(children):
 def loop():
     plain(act="ok")
     return False
+
+
+def undo(job):
+    plain(f"undo-{job.id}", 0, "ok")
 
 
 def inbox(name):

@@ -8,6 +8,8 @@ after TICKET EARLIER              in a workflow
 not-before TICKET TIME            it has a delay
 leap SECONDS TIME                 of the store's clock, from TIME
 claimed JOB...                    they were running at that leap
+newest JOB                        no later job had been made at that leap
+crowd TICKET...                   of one new key, but for the last, which has another
 retried JOB...                    a person is about to retry these
 forgets JOB...                    and to make them forget their steps
 by-hand TASK JOB                  a person may have retried or triggered its jobs up to JOB
@@ -33,6 +35,12 @@ class Start(NamedTuple):
     since_leap: float  # seconds
 
 
+class Leap(NamedTuple):
+    start: float
+    end: float
+    newest_job: int
+
+
 class Call(NamedTuple):
     task: str
     shown: str
@@ -46,6 +54,7 @@ class Book(Ledger):
         self.enqueues, self.in_order, self.after, self.not_before = {}, set(), [], {}
         self.retried, self._by_hand = set(), defaultdict(int)
         self.ran_at_a_leap, self.forgetful = set(), set()
+        self.leaps, self.crowds = [], []
         self._leap_from = self._leap_to = 0.0
         self._offset, self._claimed = 0.0, {}
         super().__init__(text)
@@ -80,6 +89,10 @@ class Book(Ledger):
                     job: self._claimed.get(job, self._leap_from) for job in map(int, jobs)
                 }
                 self.ran_at_a_leap.update(self._claimed)
+            case "newest", job:
+                self.leaps.append(Leap(self._leap_from, self._leap_to, int(job)))
+            case "crowd", *tickets:
+                self.crowds.append(tickets)
             case "retried", *jobs:
                 self.retried.update(map(int, jobs))
             case "forgets", *jobs:

@@ -37,4 +37,5 @@ def leap(stage, seconds):
         clock.step(seconds)
         cursor.execute(f"SELECT id FROM fusee_job WHERE state = {RUNNING}")
         ledger.write("claimed", *(row[0] for row in cursor.fetchall()))
+        ledger.write("newest", stage.newest_job())
         stage.update_archive()  # before the new time lets any of it be pruned

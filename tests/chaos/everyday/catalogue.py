@@ -13,6 +13,8 @@ RESOURCES = {"printer": {"limit": 1}, "bank": {"limit": 2}, "api": {"rate": "25/
 LABELS = {"node1": ["web"], "node2": ["web", "gpu"], "node3": ["gpu"]}
 RELEASES = 3  # Only the last has every task.
 KEYS = 3
+OTHER_NAME = ".v2"  # A renamed task has this ending in one release, and as an alias in the others.
+OTHER_HOST = "node4"  # The host node3 is renamed to this, and back.
 
 LEAVES = ["plain", "awaiting", "threaded", "command", "resident"]
 COMMANDS = ["command", "resident"]
@@ -79,12 +81,15 @@ TRAITS = {
 @dataclass
 class Entry:
     name: str
-    role: str  # a key of TRAITS
+    role: str  # a key of TRAITS, "handler", "almanac" or "crowd"
     body: str  # what kind of thing runs
     steady: dict
     changing: list = field(default_factory=list)  # for each release, its further options
     since: int = 0  # the first release that has it
     calls: list = field(default_factory=list)  # the names of its children or steps
+    handler: str | None = None  # the name of its `on_failure`
+    is_renamed: bool = False
+    is_stored: bool = False  # It is imported into the database, and no release declares it.
 
     def options(self, release):
         return self.steady | self.changing[release]
@@ -93,6 +98,11 @@ class Entry:
         """The values that it has in any release."""
         found = (self.options(release).get(option) for release in range(RELEASES))
         return [value for value in found if value]
+
+
+def usual_name(name):
+    """The checker knows each task and host by one name."""
+    return name and name.replace(OTHER_NAME, "").replace(OTHER_HOST, "node3")
 
 
 def draw_options(rng, traits):
@@ -109,6 +119,7 @@ def draw(seed, is_accepted):
     wanted = [("task", body) for body in LEAVES * 3 + WAITERS * 3 + ["batch"] * 3]
     wanted += [("schedule", body) for body in [*LEAVES, *WAITERS, "durable"]]
     wanted += [(role, body) for role in ("loop", "poll") for body in ("plain", "command")]
+    wanted += [("schedule", "stored")] * 3
     for number, (role, body) in enumerate(wanted):
         leaves = [e.name for e in entries.values() if e.role == "task" and e.body in LEAVES]
         leaves = [name for name in leaves if not entries[name].since]
@@ -118,7 +129,27 @@ def draw(seed, is_accepted):
             if is_accepted(entry, entries):
                 break
         entries[entry.name] = entry
-    return entries
+        if entry.handler:
+            placed = {key: value for key, value in entry.steady.items() if key == "hosts"}
+            entries[entry.handler] = Entry(
+                entry.handler, "handler", "plain", placed, [{}] * RELEASES, entry.since
+            )
+    return entries | {entry.name: entry for entry in _witnesses(rng)}
+
+
+def _witnesses(rng):
+    """No person switches or edits these, so the checker knows just what they owe."""
+
+    def changing():
+        traits = {trait: _SHARED[trait] for trait in ("queue", "priority")}
+        return [draw_options(rng, traits) for _ in range(RELEASES)]
+
+    for missed in "all", "once", "skip":
+        steady = {"cron": "0 6 * * *", "missed": missed, "overlap": "allow"}
+        yield Entry(f"almanac-{missed}", "almanac", "plain", steady, changing())
+    # With one place, the order of the starts is the order in which the turns were given.
+    steady = {"fair": True, "key": "key", "uses": ["printer"]}
+    yield Entry("crowd", "crowd", "plain", steady, changing(), is_renamed=True)
 
 
 def _draw_entry(rng, name, role, body):
@@ -126,6 +157,12 @@ def _draw_entry(rng, name, role, body):
     changing = {trait: traits[trait] for trait in traits if rng.random() < 0.25}
     steady = draw_options(rng, {trait: traits[trait] for trait in traits if trait not in changing})
     entry = Entry(name, role, body, steady, [draw_options(rng, changing) for _ in range(RELEASES)])
-    if rng.random() < 0.12:
+    if body == "stored":
+        entry.body, entry.is_stored = "command", True
+    elif rng.random() < 0.12:
         entry.since = rng.randrange(1, RELEASES)
+    if role == "task":
+        if rng.random() < (0.9 if body == "durable" else 0.4):
+            entry.handler = name.replace("task", "undo")
+        entry.is_renamed = body not in (*COMMANDS, "pipeline") and rng.random() < 0.4
     return entry

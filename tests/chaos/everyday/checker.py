@@ -1,18 +1,24 @@
 """Holds what ran to the options that every release had, once all jobs have finished."""
 
+import bisect
 import fnmatch
+import itertools
+import json
 import math
 from collections import Counter, defaultdict
+from datetime import timedelta
 
 from chaos import checker
 from chaos.checker import LOST, MISPLACED, NO_REASON, NOT_RERUN, Breach
 from chaos.everyday import calendar, catalogue
 from chaos.everyday.book import TURN
 from chaos.ledger import ON_PURPOSE, Holding
+from fusee.model import limits
 from fusee.model.jobs.gates import parsed_rate
-from fusee.model.states import DONE, FAILED
+from fusee.model.states import CANCELLED, DONE, FAILED, EndReason
 
 RATE, WINDOW, ORDER, ONCE = "Rates hold", "Windows hold", "Order holds", "Once, if nothing dies"
+FAIR, MISSED = "Keys take turns", "`missed` holds"
 SLACK = 4  # seconds that a job may take, on a busy machine, to note that it has started
 
 
@@ -37,6 +43,11 @@ def check(book, archive, entries):
         *_repeats(book, archive, entries),
         *_endings(book, archive, entries),
         *_children(book, archive, entries),
+        *_handlers(book, archive, entries),
+        *_stop_times(book, starts, archive, entries),
+        *_turns(book),
+        *_made_up(book, archive, entries),
+        *_every_day(book, archive, entries),
     ]
 
 
@@ -257,3 +268,118 @@ def _children(book, archive, entries):
             names = list(dict.fromkeys(names))
         if sorted(names) != sorted(wanted):
             yield Breach(ONCE, f"job {job.id} had the children {[step.id for step in steps]}")
+
+
+def _handlers(book, archive, entries):
+    """`on_failure` runs once for a failure, or for a cancel that has left a stored step."""
+    handlers = defaultdict(set)
+    for job in archive.values():
+        if entry_of(job.task, entries).role == "handler":
+            handlers[json.loads(job.args)[0]].add(job.id)
+    for start in book.starts:  # Its row may have been pruned at once.
+        if start.ticket.startswith("undo-"):
+            handlers[int(start.ticket.removeprefix("undo-"))].add(start.copy.job)
+    for job in archive.values():
+        entry = entry_of(job.task, entries)
+        if not entry.handler or job.id in book.ran_at_a_leap:
+            continue
+        is_cancelled, count = job.state == CANCELLED, len(handlers[job.id])
+        has_step = any(book.calls.get((job.id, "first"), ()))
+        is_owed = job.state == FAILED or (is_cancelled and has_step)
+        is_allowed = is_owed or (is_cancelled and entry.calls)  # The ledger may lag behind a step.
+        if is_owed and not count:
+            yield Breach(LOST, f"job {job.id} {job.task} was given up, and no handler followed")
+        elif count > bool(is_allowed) and not book.is_by_hand(job.task, job.id):
+            yield Breach(ONCE, f"job {job.id} had the handlers {sorted(handlers[job.id])}")
+
+
+def _next_stop(stop_at, after):
+    """The earliest and the latest time that it can mean, which differ at a clock change."""
+    hour, minute = map(int, stop_at.split(":"))
+    today = calendar.local(after).replace(hour=hour, minute=minute, second=0, microsecond=0)
+    readings = [
+        sorted((today + timedelta(days)).replace(fold=fold).timestamp() for fold in (0, 1))
+        for days in (0, 1)
+    ]
+    earliest = next(first for first, last in readings if last >= after)
+    return earliest, next(last for first, last in readings if first > after)
+
+
+def _stop_times(book, starts, archive, entries):
+    """No run starts after the `stop_at` that follows its time, and none is stopped before it."""
+    for start, entry in starts:
+        job, stop_at = archive.get(start.copy.job), entry.steady.get("stop_at")
+        if job and stop_at and entry.role == "schedule" and not book.is_by_hand(job.task, job.id):
+            began = start.before_leap if start.since_leap < TURN else start.earliest
+            if min(began, start.earliest) > _next_stop(stop_at, job.created / 1e6)[1] + SLACK:
+                when = calendar.local(start.time)
+                text = f"{start.copy.name} of {job.task} began at {when}, past stop_at {stop_at}"
+                yield Breach(WINDOW, text, start.copy.lines[0])
+    for job in archive.values():
+        entry = entry_of(job.task, entries)
+        if job.end_reason == EndReason.STOPPED and entry.role == "schedule":
+            stops = [_next_stop(time, job.created / 1e6)[0] for time in entry.ever("stop_at")]
+            is_early = job.finished / 1e6 < min(stops, default=math.inf) - SLACK
+            if is_early and job.id not in book.ran_at_a_leap:
+                yield Breach(WINDOW, f"job {job.id} {job.task} was stopped before its stop_at")
+
+
+def _turns(book):
+    """The one job behind a crowd starts before half of the crowd has."""
+    first = {}
+    for start in book.starts:
+        first.setdefault(start.ticket, start)
+    for *many, one in book.crowds:
+        if (start := first.get(one)) and not book.is_by_hand(start.task, start.copy.job):
+            line = start.copy.lines[0]
+            ahead = [
+                other for other in many if other in first and first[other].copy.lines[0] < line
+            ]
+            if len(ahead) > len(many) / 2:
+                yield Breach(FAIR, f"{one} waited for {len(ahead)} jobs of one other key", line)
+
+
+def _made_up(book, archive, entries):
+    """Of the times that a leap has passed, `once` runs at most one, and `skip` none."""
+    newest, made_up = [leap.newest_job for leap in book.leaps], defaultdict(list)
+    for job in archive.values():
+        entry, leaps_before = entry_of(job.task, entries), bisect.bisect_left(newest, job.id)
+        is_run = entry.role in ("schedule", "almanac") and not book.is_by_hand(job.task, job.id)
+        if not (is_run and leaps_before) or "all" in entry.ever("missed"):
+            continue
+        leap = book.leaps[leaps_before - 1]
+        # A turn that was under way goes by the old time, and the last minute counts as on time.
+        if leap.start + TURN < job.created / 1e6 < leap.end - calendar.MINUTE - SLACK:
+            allowed = 0 if entry.steady.get("missed") == "skip" else 1
+            made_up[job.task, leap, allowed].append(job.id)
+    for (task, leap, allowed), runs in made_up.items():
+        if len(runs) > allowed:
+            yield Breach(MISSED, f"{task} made up {runs} at {calendar.local(leap.end)}")
+
+
+def _every_day(book, archive, entries):
+    """A daily schedule that nobody touches does make up, and with `all` leaves out no day."""
+    for entry in entries.values():
+        missed = entry.steady.get("missed")
+        if entry.role != "almanac" or missed == "skip":
+            continue
+        runs = [job for job in archive.values() if job.task == entry.name]
+        days = sorted(calendar.local(job.created / 1e6).date() for job in runs)
+        # The last leaps may come after it was switched off.
+        if not days and any(leap.end - leap.start > 2 * calendar.DAY for leap in book.leaps[:2]):
+            yield Breach(MISSED, f"{entry.name} has made up for no day")
+        pruned = {s.copy.job for s in book.starts if s.task == entry.name} - archive.keys()
+        left_out = [
+            day + timedelta(n)
+            for place, (day, later) in enumerate(itertools.pairwise(days), 1)
+            if not _fills_the_limit(days[place:], len(pruned))
+            for n in range(1, (later - day).days)
+        ]
+        if missed == "all" and len(left_out) > len(pruned):
+            yield Breach(MISSED, f"{entry.name} left out {list(map(str, left_out[:5]))}")
+
+
+def _fills_the_limit(days, pruned):
+    """Whether they begin with as many in a row as are ever made up, which excuses earlier ones."""
+    count = limits.CATCH_UP - pruned
+    return len(days) >= count and (days[max(count, 1) - 1] - days[0]).days < limits.CATCH_UP

@@ -104,6 +104,21 @@ class Customers:
     def _signal(self):
         self._stage.app.signal("go", f"signal-{next(self._numbers)}")
 
+    def crowd(self):
+        """One new tenant's many jobs, and behind them another's one."""
+        _, tasks = self._stage.apps[self._stage.release]
+        big, small = next(self._numbers), next(self._numbers)
+        calls = [
+            {"ticket": f"t-{next(self._numbers)}", "key": key, "act": "ok"}
+            for key in [big] * 16 + [small]
+        ]
+        tickets = [call["ticket"] for call in calls]
+        for call in calls:
+            ledger.write("calls", call["ticket"], "crowd", call["ticket"], call["key"])
+        with ledger.submitting(tickets) as jobs:
+            jobs += tasks["crowd"].enqueue_many(calls)
+        ledger.write("crowd", *tickets)
+
     def in_transaction(self, seconds, *, commits):
         """Two jobs, a signal and a change of a schedule, with a pause before the end."""
         app, entry, _ = self._draw()

@@ -90,14 +90,44 @@ def add_or_retire_host(draw):
     if draw.pick < 0.6:
         if "node3" in stage.in_maintenance:
             end_maintenance(stage, "node3")
+        if stage.hosts["node3"] != "node3":  # A retired host no longer answers to its old name.
+            _rename(stage)
         assert stage.fusee("hosts", "retire", "node3"), "node3 could not be retired"
     return True
+
+
+@act(4, uses=[FLEET, "maintenance"])
+def rename_host(draw):
+    stage = draw.stage
+    if "node3" not in stage.releases:
+        start(stage, "node3")
+    if "node3" in stage.in_maintenance:
+        end_maintenance(stage, "node3")
+    _stop(stage, next(node for node in stage.nodes if node.name == "node3"))
+    _rename(stage)
+    start(stage, "node3")
+
+
+def _rename(stage):
+    old = stage.hosts["node3"]
+    new = stage.hosts["node3"] = catalogue.OTHER_HOST if old == "node3" else "node3"
+    assert stage.fusee("hosts", "rename", old, new), f"{old} could not be renamed"
+
+
+@act(3, uses=["import"])
+def import_commands(draw):
+    draw.stage.import_commands(_rng(draw).randrange(catalogue.RELEASES))
+
+
+@act(4, uses=["crowd"])
+def a_crowd_comes(draw):
+    draw.stage.customers.crowd()
 
 
 def end_maintenance(stage, host):
     stage.in_maintenance.discard(host)
     ledger.write("resuming", host)
-    stage.fusee("resume", "--all", "--host", host)
+    stage.fusee("resume", "--all", "--host", stage.hosts[host])
 
 
 @act(5, uses=["maintenance"])
@@ -105,7 +135,8 @@ def maintenance(draw):
     stage = draw.stage
     host, begins = _toggle(draw, stage.in_maintenance, sorted(stage.releases))
     if begins:
-        assert stage.fusee("pause", "--all", "--host", host, "--wait"), "maintenance was refused"
+        name = stage.hosts[host]
+        assert stage.fusee("pause", "--all", "--host", name, "--wait"), "maintenance was refused"
         ledger.write("quiet", host)
     else:
         end_maintenance(stage, host)

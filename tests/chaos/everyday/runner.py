@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 
-from chaos import clock
+from chaos import clock, records
 from chaos.checker import Breach
 from chaos.everyday import bodies, calendar, catalogue, checker, inspection, people
 from chaos.everyday.book import Book
@@ -14,7 +14,7 @@ from chaos.everyday.customers import Customers
 from chaos.runner import Run
 from fusee.admin.explain import health, why
 from fusee.errors import NotFound
-from fusee.model.states import DONE, FAILED
+from fusee.model.states import DONE, FAILED, EndReason
 
 _LASTING = 15  # seconds for which a complaint must stand while nothing else moves
 _BETWEEN_VISITS = 0.1
@@ -36,6 +36,7 @@ class Year(Run):
             contextlib.redirect_stdout(said),
             contextlib.redirect_stderr(said),
         ):
+            stage.import_commands(0)
             return super().play(faults, stop_early)
 
     def _round(self, pool, goal, stop_early):
@@ -68,7 +69,8 @@ class Year(Run):
         self.breaches += [Breach(promise, text, line) for (promise, _), text in standing.items()]
         self._reported |= standing.keys()
         if standing:
-            rows = "".join(f"{job}\n" for job in self.stage.unfinished())
+            order = records.query(self.stage.url, "SELECT job, line FROM fusee_order ORDER BY job")
+            rows = "".join(f"{row}\n" for row in [*self.stage.unfinished(), *order])
             (self.stage.folder / f"unfinished-at-{line}.txt").write_text(rows)
 
     def _complaints(self):
@@ -108,7 +110,7 @@ class Year(Run):
         stage.closed.clear()
         for number in range(4):
             stage.app.schedules.remove(f"reminder-{number}")
-        for entry in stage.of_role("schedule", "loop"):
+        for entry in stage.of_role("schedule", "loop", "almanac"):
             stage.fusee("off", entry.name)
         for entry in stage.of_role("poll"):
             stage.fusee("on", entry.name)
@@ -144,6 +146,8 @@ class Year(Run):
             "jobs done": states[DONE],
             "jobs failed or cancelled": states.total() - states[DONE],
             "jobs pruned": len(stage.archive) - len(stage.finished()),
+            "failures handled": sum(start.ticket.startswith("undo") for start in book.starts),
+            "runs stopped": sum(j.end_reason == EndReason.STOPPED for j in stage.archive.values()),
             "waiting jobs inspected": self._inspected,
             "days": round((clock.now() - time.time()) / calendar.DAY),
         }

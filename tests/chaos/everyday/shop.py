@@ -17,4 +17,5 @@ app, _ = releases.build(*pickle.loads(_deployed.read_bytes()))
 def serve():
     labels = catalogue.LABELS[os.environ["CHAOS_NODE"]]
     keep = {"keep_done": "7d", "keep_failed": "60d"}
-    inside.serve(app, __name__, catalogue.QUEUES, workers=3, labels=labels, **keep)
+    options = {"workers": 3, "labels": labels, "allow_stored_commands": True}
+    inside.serve(app, __name__, catalogue.QUEUES, **options, **keep)

@@ -11,7 +11,8 @@ from chaos.stage import Node, Stage
 from fusee.cli.main import main as fusee_command
 
 Finished = namedtuple(
-    "Finished", "id task state end_reason replaced_by attempt created schedule parent error args"
+    "Finished",
+    "id task state end_reason replaced_by attempt created schedule parent error args finished",
 )
 Unfinished = namedtuple(
     "Unfinished", "id task state wait_reason attempt due queue hosts schedule parent error args"
@@ -34,6 +35,7 @@ class ShopStage(Stage):
         self.releases = {}  # by node: the one that it has loaded
         self.archive = {}  # each job's last ending, which the store prunes in time
         self.stopped = {}  # nodes by name
+        self.hosts = {name: name for name in catalogue.LABELS}  # by node: its host's name now
         self.deploy(0)
         self.start_node("node1")
         self.start_node("node2")
@@ -50,8 +52,14 @@ class ShopStage(Stage):
         new.write_bytes(pickle.dumps((list(self.entries.values()), release)))
         new.replace(self.folder / "deployed")
 
+    def import_commands(self, release):
+        file = self.folder / "commands.toml"
+        file.write_text(releases.stored_commands(self.entries.values(), release))
+        assert self.fusee("import", file, "--any-host"), "the commands were not imported"
+
     def start_node(self, name):
         if node := self.stopped.pop(name, None):
+            node._env["FUSEE_HOST"] = self.hosts[name]
             node.start()
         else:
             node = Node(self, name)
@@ -67,7 +75,12 @@ class ShopStage(Stage):
 
     def select(self, row, table, condition="1 = 1"):
         statement = f"SELECT {', '.join(row._fields)} FROM {table} WHERE {condition} ORDER BY id"
-        return [row(*values) for values in records.query(self.url, statement)]
+        found = [row(*values) for values in records.query(self.url, statement)]
+        named = [name for name in ("task", "hosts") if name in row._fields]
+        return [
+            job._replace(**{name: catalogue.usual_name(getattr(job, name)) for name in named})
+            for job in found
+        ]
 
     def unfinished(self):
         return self.select(Unfinished, "fusee_job")

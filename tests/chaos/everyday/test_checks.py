@@ -8,11 +8,23 @@ import pytest
 from chaos.checker import LOST, MISPLACED, NO_REASON, NOT_RERUN, OVERLAP, STUCK
 from chaos.everyday import catalogue, checker, inspection
 from chaos.everyday.book import Book
-from chaos.everyday.checker import ONCE, ORDER, RATE, WINDOW
+from chaos.everyday.calendar import DAY
+from chaos.everyday.checker import FAIR, MISSED, ONCE, ORDER, RATE, WINDOW
 from chaos.everyday.inspection import UNTRUE
 from chaos.everyday.stage import Finished, Unfinished
+from chaos.ledger import ON_PURPOSE
 from fusee.admin.explain.health import Finding
-from fusee.model.states import BLOCKED, DONE, FAILED, READY, RUNNING, SCHEDULED, WaitReason
+from fusee.model.states import (
+    BLOCKED,
+    CANCELLED,
+    DONE,
+    FAILED,
+    READY,
+    RUNNING,
+    SCHEDULED,
+    EndReason,
+    WaitReason,
+)
 
 NOON = datetime(2035, 1, 1, 12, tzinfo=ZoneInfo(catalogue.ZONE)).timestamp()
 NO_CHANGES = [{}] * catalogue.RELEASES
@@ -27,7 +39,8 @@ def run(job, attempt=1, at=0):
 
 
 def done(job, **changes):
-    row = Finished(job, "a", DONE, 1, None, 1, NOON * 1e6 + job, None, None, None, f'["t-{job}"]')
+    created, args = NOON * 1e6 + job, f'["t-{job}"]'
+    row = Finished(job, "a", DONE, 1, None, 1, created, None, None, None, args, created)
     return row._replace(**changes)
 
 
@@ -37,8 +50,22 @@ AT_ONCE = f"{begin(1)}; {run(2)}; end 1.1.7"
 REVERSED = f"{run(2)}; {run(1)}"
 
 
-def broken(lines=IN_TURN, jobs=None, role="task", calls=(), **steady):
-    entries = {"a": catalogue.Entry("a", role, "plain", steady, NO_CHANGES, calls=list(calls))}
+def on_days(*days):
+    return [done(job, created=(NOON + day * DAY) * 1e6) for job, day in enumerate(days, 1)]
+
+
+FAILS = [done(1), done(2, state=FAILED, error=ON_PURPOSE)]
+CANCELS = [done(1), done(2, state=CANCELLED, error="by hand")]
+UNDOES = done(3, task="undo", args="[2]", state=CANCELLED, error="by hand")
+STOPPED = done(2, state=CANCELLED, end_reason=EndReason.STOPPED, error="stopped")
+WEEK = f"leap {7 * DAY} {NOON}; newest 0; {run(1, at=5)}; {run(2, at=5)}"
+
+
+def broken(lines=IN_TURN, jobs=None, role="task", calls=(), handler=None, **steady):
+    entries = {
+        "a": catalogue.Entry("a", role, "plain", steady, NO_CHANGES, 0, list(calls), handler),
+        "undo": catalogue.Entry("undo", "handler", "plain", {}, NO_CHANGES),
+    }
     archive = {job.id: job for job in jobs or [done(1), done(2)]}
     book = Book(f"{CALLS}; {lines}".replace("; ", "\n"))
     return {breach.promise for breach in checker.check(book, archive, entries)}
@@ -74,6 +101,31 @@ def broken(lines=IN_TURN, jobs=None, role="task", calls=(), **steady):
         (ONCE, {"calls": ["a"]}, {"calls": []}),
         (NOT_RERUN, {"lines": f"{run(1)}; {begin(2)}"}, {"lines": IN_TURN}),
         (NOT_RERUN, {"jobs": [done(1), done(2, state=FAILED, error="odd")]}, {"jobs": None}),
+        (LOST, {"jobs": FAILS, "handler": "undo"}, {"jobs": [*FAILS, UNDOES]}),
+        (
+            LOST,
+            {"jobs": CANCELS, "handler": "undo", "lines": f"{IN_TURN}; gave 2 first x"},
+            {"lines": IN_TURN},
+        ),
+        (ONCE, {"jobs": [*CANCELS, UNDOES], "handler": "undo"}, {"jobs": [*FAILS, UNDOES]}),
+        (WINDOW, {"role": "schedule", "stop_at": "19:00", "lines": WEEK}, {"lines": IN_TURN}),
+        (
+            WINDOW,
+            {"role": "schedule", "stop_at": "19:00", "jobs": [done(1), STOPPED]},
+            {"jobs": [done(1), STOPPED._replace(finished=(NOON + DAY) * 1e6)]},
+        ),
+        (FAIR, {"lines": f"crowd t-1 t-2; {IN_TURN}"}, {"lines": f"crowd t-1 t-2; {REVERSED}"}),
+        (MISSED, {"role": "schedule", "lines": WEEK, "jobs": on_days(5, 6)}, {"missed": "all"}),
+        (
+            MISSED,
+            {"role": "schedule", "lines": WEEK, "jobs": on_days(6, 7), "missed": "skip"},
+            {"missed": "once"},
+        ),
+        (
+            MISSED,
+            {"role": "almanac", "jobs": on_days(1, 3), "missed": "all"},
+            {"jobs": on_days(1, 2)},
+        ),
         (NO_REASON, {"jobs": [done(1), done(2, state=FAILED)]}, {"jobs": None}),
     ],
 )

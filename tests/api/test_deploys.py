@@ -95,3 +95,20 @@ def test_a_failure_goes_on_holding_back_a_strict_order_when_its_task_is_renamed(
     renamed.drain()
     assert held.state == "done"
     renamed.close()
+
+
+def test_starts_under_a_task_s_old_name_count_against_its_rate(app):
+    def declare(app, **names):
+        return app.task(rate="1/h", key="key", **names)(lambda key: None)
+
+    declare(app, name="call").enqueue("ada")
+    app.drain()
+    renamed = fusee.App(app.store.address)
+    task = declare(renamed, name="ring", aliases=["call"])
+    held, other = task.enqueue("ada"), task.enqueue("bob")
+    renamed.drain()
+    assert (held.state, other.state) == ("blocked", "done")
+    renamed.store.advance_clock(3_700_000_000)
+    renamed.drain()
+    assert held.state == "done"
+    renamed.close()

@@ -118,6 +118,7 @@ class Terms(NamedTuple):
     holds_gate_in_waits: bool = False  # A schedule's run or a pipeline is under way all the while.
     needs_key: bool = False
     needs_unique_key: bool = False  # only a worker can compute it
+    former_gate_ids: tuple[int, ...] = ()  # `gate_id` under each of its task's aliases
 
     @property
     def is_plain(self) -> bool:
@@ -230,6 +231,9 @@ class Catalog:
             holds_gate_in_waits=rules.plan is not None or task.pipeline is not None,
             needs_key=task.needs_key(options),
             needs_unique_key=own.get("unique") is True,
+            former_gate_ids=tuple(
+                gate._replace(name=alias).id(self.app, None) for alias in task.names[1:] if gate
+            ),
         )
 
     def resource(

@@ -50,6 +50,16 @@ def refund(change: Change, claims: Sequence[Claim]) -> None:
         change.db.send("UPDATE fusee_start SET jobs = jobs - ? WHERE id = ?", jobs, row_id)
 
 
+def move(change: Change, new_gates: Mapping[int, int]) -> None:
+    """A renamed task has new gates, where its starts under the old name must go on counting."""
+    if new_gates:
+        sql = "SELECT id, gate FROM fusee_start INDEXED BY fusee_start_gate WHERE gate IN ?"
+        rows = change.db.query(sql, list(new_gates))
+        change.db.update(
+            "fusee_start", ["id", "gate"], [(row, new_gates[old]) for row, old in rows]
+        )
+
+
 def recent_starts(change: Change, rates: Mapping[int, str]) -> dict[int, int]:
     """By gate. Starts from before a deploy changed the period are counted under the new one."""
     if not rates:

@@ -320,6 +320,14 @@ class Limits(Rule):
             if terms.gate and terms.gate.rate
             for gate in own
         }
+        renamed = {
+            gate ^ terms.gate_id ^ former: gate
+            for terms, own in groups
+            for former in terms.former_gate_ids
+            for gate in own
+            if gate in rate_at
+        }
+        rates.move(self.change, renamed)
         recent = rates.recent_starts(self.change, rate_at)
         in_use = running.keys() | recent.keys()
         for terms, own in groups:

@@ -245,8 +245,10 @@ class Run:
         succeeded = self._db.query(sql, list(spare)) if spare else []
 
         def take(step: PipelineStep) -> int | None:
+            declared = self._change.catalog.task(self._db, step.task)
+            names = (step.task, *(declared.names if declared else ()))  # It may have been renamed.
             for job, task, args in succeeded:
-                if job in spare and task == step.task and step.args in (None, args):
+                if job in spare and task in names and step.args in (None, args):
                     spare.remove(job)
                     return int(job)
             return None

@@ -97,14 +97,16 @@ def _note_holdings(book, starts):
 
 def _lost(book, archive):
     """A call's job, or the one that it was merged into, has its arguments or later ones."""
+    parents = {job.parent for job in archive.values() if job.id in book.ran_at_a_leap}
     for ticket, number in book.accepted.items():
         job, call = archive.get(number), book.enqueues[ticket]
         while job and job.replaced_by:
-            job = archive.get(job.replaced_by)
-        if job is None and number in book.ran_at_a_leap:
+            number = job.replaced_by
+            job = archive.get(number)
+        if job is None and (number in book.ran_at_a_leap or number in parents):
             continue  # Its end may have the old time, and so it is pruned at once.
         if job is None or job.task != call.task:
-            yield Breach(LOST, f"{ticket} was accepted as job {number}, and is not in the store")
+            yield Breach(LOST, f"{ticket} became job {number}, which is not in the store")
         elif job.state == DONE and ticket in book.in_order and call.shown == ticket:
             shown = job.args.partition('"t-')[2].partition('"')[0]
             if (

@@ -120,12 +120,14 @@ def test_a_limit_holds_for_whole_runs(app):
         (["dumb"], {}, "Did you mean"),
         (["nightly"], {}, "among its own steps"),
         (["spin"], {}, "never ends"),
+        (["backup"], {"cron": "@daily", "group": "disk"}, "keeps its own place"),
     ],
 )
 def test_a_pipeline_that_could_not_run_is_refused(local, steps, options, message):
     app = local.load().app
     steps_of(app, "dump")
     app.loop(name="spin")(lambda: None)
+    app.command("backup", "true", cron="@daily", group="disk")
     with pytest.raises(fusee.UsageError, match=message):
         app.pipeline("nightly", steps, **options)
         app.drain()

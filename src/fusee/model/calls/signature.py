@@ -35,7 +35,7 @@ class _LastCall(NamedTuple):
     decoder: Decoder | None
 
 
-def _anything(*args: Any, **kwargs: Any) -> None:
+def _anything(*args: Any, **kwargs: Any) -> Any:
     """The signature of a command, and of a task that is known by name only."""
 
 

@@ -82,6 +82,7 @@ def problems(declared: Declarations) -> Iterator[tuple[str, str]]:
     """Each pipeline whose steps cannot run, with the cause. It needs all of the app's tasks."""
     tasks = {task.name: task for task in declared.tasks}
     endless = {name for name, options in declared.schedules if plans.is_loop(options)}
+    groups = {name: options["group"] for name, options in declared.schedules if "group" in options}
     for name, task in tasks.items():
         if task.pipeline is None:
             continue
@@ -91,8 +92,21 @@ def problems(declared: Declarations) -> Iterator[tuple[str, str]]:
                 yield name, f"{name} has the step {step.task!r}, which is no command or task.{hint}"
             elif step.task in endless:
                 yield name, f"{name} has the step {step.task!r}, but a loop or a poll never ends."
+            elif (group := groups.get(name)) and group in _resources(step, tasks, groups):
+                cause = (
+                    f"{name} keeps its own place in the group {group!r} while its step "
+                    f"{step.task!r} waits for one. Leave the group to only one of the two."
+                )
+                yield name, cause
         if name in _within(task, tasks):
             yield name, f"{name} is among its own steps, or theirs, so it would never end."
+
+
+def _resources(
+    step: PipelineStep, tasks: Mapping[str, TaskSpec], groups: Mapping[str, str]
+) -> set[str | None]:
+    uses = opts.merged(tasks[step.task].options, step.options).get("uses", ())
+    return {*uses, groups.get(step.task)}
 
 
 def check(declared: Declarations) -> None:

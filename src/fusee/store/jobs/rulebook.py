@@ -3,6 +3,7 @@
 from fusee.store.catalog import Catalog
 from fusee.store.db.dialects.base import Session
 from fusee.store.jobs.change import Change
+from fusee.store.jobs.rules.ancestors import Ancestors
 from fusee.store.jobs.rules.batches import Batches
 from fusee.store.jobs.rules.debounce import Debounce
 from fusee.store.jobs.rules.dependencies import Dependencies
@@ -29,6 +30,7 @@ RULES = (
     Probation,
     Durability,
     FailureHandlers,
+    Ancestors,
     Debounce,
     # These come last, so that room goes only to a job that every other rule lets start, and so that
     # the gates' locks are the last that a transaction takes.

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusee.model.calls import keys
+from fusee.model.declarations.tasks import job_options
 from fusee.model.states import EndReason, WaitReason
-from fusee.store.catalog import Terms
+from fusee.store.catalog import Terms, canonical
 from fusee.store.db.schema import whole_args
 from fusee.store.jobs import latest, transitions
 from fusee.store.jobs.hooks import Ending, Job
@@ -96,10 +97,23 @@ class Debounce(Rule):
 
     def _take_arguments(self, heirs: dict[int, int]) -> None:
         """Copies the arguments of each call to the job that it was merged into."""
-        found = self.db.query(f"SELECT id, {whole_args('fusee_job')} {_JOBS}", list(heirs))
+        found = self.db.query(f"SELECT id, {whole_args('fusee_job')}, options {_JOBS}", list(heirs))
         self.db.delete("fusee_payload", "job", list(heirs.values()))
-        rows = [(heirs[call], args, len(args or "")) for call, args in found]
+        rows = [(heirs[call], args, len(args or "")) for call, args, _ in found]
         self.db.update("fusee_job", ["id", "args", "size"], rows)
+        secrets = {heirs[call]: job_options({}, own).get("secret") for call, _, own in found if own}
+        self._add_secrets({job: secret for job, secret in secrets.items() if secret})
+
+    def _add_secrets(self, secrets: dict[int, list[str | int]]) -> None:
+        """What is masked in a call's arguments stays so in the job that has taken them."""
+        rows = []
+        for job, own in (
+            self.db.query(f"SELECT id, options {_JOBS}", list(secrets)) if secrets else ()
+        ):
+            options = job_options({}, own)
+            secret = list(dict.fromkeys([*options.get("secret", ()), *secrets[job]]))
+            rows.append((job, canonical({**options, "secret": secret})))
+        self.db.update("fusee_job", ["id", "options"], rows)
 
     def _end(self, merged: list[tuple[Job, int]]) -> None:
         """A call whose id nobody has seen leaves no trace, and its caller gets the other job."""

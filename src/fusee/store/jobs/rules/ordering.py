@@ -37,10 +37,6 @@ _SWEEP = 500  # rows that a node reads for each turn, as it looks at all lines
 _OWN_LINE = "(SELECT line FROM fusee_order WHERE job = fusee_job.id)"
 # A worker computes the key of such a job at once, and the job then waits for the rest of its time.
 _MAY_GET_KEY_EARLY = (WaitReason.DELAY, WaitReason.RETRY, WaitReason.GATE, WaitReason.ORDER)
-_BEHIND_PARENT = (
-    "it is ordered behind its own parent, which waits for it, so neither could end. "
-    "Give it another key, or using(ordered=False)"
-)
 
 
 class Ordering(Rule):
@@ -90,7 +86,6 @@ class Ordering(Rule):
         jobs = [job for job in jobs if job.lane_kind != LaneKind.NEW]
         lines = self._lines_of(terms, jobs)
         self._enter(lines)
-        jobs = self._without_deadlocked(jobs, lines)
         firsts = first_in(self.db, list(set(lines.values())))
         behind = []
         for job in jobs:
@@ -116,14 +111,6 @@ class Ordering(Rule):
             others = [job for job in firsts.values() if job not in sure]
             sure |= {job.id for job in transitions.peek(self.change, others)}
         return {line for line, job in firsts.items() if job in sure}
-
-    def _without_deadlocked(self, jobs: list[Locked], lines: dict[int, int]) -> list[Locked]:
-        """Fails the children that stand behind their own parent, which waits for them."""
-        parents = _lines_of_rows(self.db, [job.parent for job in jobs if job.parent])
-        stuck = [job for job in jobs if job.parent and parents.get(job.parent) == lines[job.id]]
-        transitions.end(self.change, stuck, EndReason.ABORTED, _BEHIND_PARENT)
-        self._remove([job.id for job in stuck])  # even under "strict"
-        return [job for job in jobs if job not in stuck] if stuck else jobs
 
     def on_redeclare(self, jobs: Sequence[Job]) -> None:
         present = _lines_of_rows(self.db, [job.id for job in jobs])

@@ -1,0 +1,58 @@
+"""Flow control where it meets children, secrets and commands."""
+
+import os
+
+import pytest
+
+import fusee
+from fusee.model.calls.masks import mask_of
+
+
+def test_a_grandchild_behind_its_grandparent_fails(app):
+    @app.task(ordered="strict", key="account")
+    def apply(account: str, *, is_first: bool) -> None:
+        if is_first:
+            fusee.current().run("between", between.step(account))
+
+    @app.task
+    def between(account: str) -> None:
+        fusee.current().run("again", apply.step(account, is_first=False))
+
+    job = apply.enqueue("ada", is_first=True)
+    app.drain()
+    assert job.state == "failed" and f"is ordered behind job {job.id} " in job.error
+
+
+@pytest.mark.parametrize("child", ["uses", "scheduled"])
+def test_a_child_that_needs_the_group_of_its_parent_fails(app, child):
+    app.resource("disk", limit=1)
+    tasks = {
+        "uses": app.task(name="uses", uses=["disk"])(lambda: None),
+        "scheduled": app.schedule(name="scheduled", cron="@yearly", group="disk")(lambda: None),
+    }
+
+    @app.schedule(cron="@yearly", group="disk")
+    def nightly() -> None:
+        fusee.current().run("child", tasks[child].step())
+
+    app.drain()
+    run = app.schedules["nightly"].trigger()
+    app.drain()
+    assert run.state == "failed" and "it needs a place in 'disk'" in run.error
+
+
+def test_a_debounced_call_stays_secret_in_the_job_that_takes_its_arguments(app):
+    charge = app.task(name="charge", debounce="1h")(lambda card="": None)
+    job = charge.enqueue()
+    charge.using(secret=["card"]).enqueue(card="4111")
+    [options] = app.store.read(lambda db: db.column("SELECT options FROM fusee_job"))
+    assert job.kwargs == {"card": "4111"} and mask_of(None, options).covers("card")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="runs sh")
+def test_a_command_gives_its_result_to_its_parent_and_its_caller(app):
+    count = app.command("count", """echo "$FUSEE_REPLY" '{"result": {"rows": 3}}'""")
+    parent = app.task(name="parent")(lambda: fusee.current().run("count", count.step()))
+    jobs = [count.enqueue(), parent.enqueue()]
+    app.drain()
+    assert [job.result() for job in jobs] == [{"rows": 3}] * 2

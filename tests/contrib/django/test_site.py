@@ -73,7 +73,7 @@ def test_a_node_runs_what_transactions_commit_on_connections_that_stay_sound(pro
 def test_django_s_own_tests_keep_their_jobs_in_the_test_database(project):
     site = Site(project)
     site.manage("migrate")
-    assert "Ran 20 tests" in site.manage("test", "shop", "--noinput")
+    assert "Ran 22 tests" in site.manage("test", "shop", "--noinput")
     assert json.loads(site.manage("fusee", "jobs", "--json")) == []
 
 

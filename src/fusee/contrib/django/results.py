@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from django.conf import settings
 from django.utils import timezone
 
@@ -42,6 +41,7 @@ def result_of(task: Any, job: JobRow, attempts: list[AttemptRow]) -> Any:
     # A retry gives it a new time. Until then, a time of its own is the one that it was given.
     has_waited_again = len(errors) > (job.state in states.FINISHED)
     deferred = job.due != job.created and not has_waited_again
+    untyped = Signature(job.task)
     result = new_result(
         task.using(
             priority=job.priority,
@@ -49,7 +49,7 @@ def result_of(task: Any, job: JobRow, attempts: list[AttemptRow]) -> Any:
             run_after=moment(job.due) if deferred else None,
         ),
         job.id,
-        *Signature(job.task).decode(job.args or "{}"),
+        *untyped.decode(job.args or "{}"),
         status=base.TaskResultStatus[_STATUS.get(job.state, "READY")],
         enqueued_at=moment(job.created),
         started_at=moment(attempts[0].started if attempts else None),
@@ -59,7 +59,7 @@ def result_of(task: Any, job: JobRow, attempts: list[AttemptRow]) -> Any:
         # Django counts attempts by the length of this list.
         worker_ids=["unknown"] * (job.attempts - len(workers)) + workers,
     )
-    return update(result, _return_value=job.result and msgspec.json.decode(job.result))
+    return update(result, _return_value=job.result and untyped.read_result(job.result))
 
 
 def _error(text: str | None, class_path: str | None = None) -> Any:

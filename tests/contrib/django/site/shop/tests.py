@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import json
 from datetime import timedelta
+from unittest import mock
 
 from asgiref.sync import sync_to_async
 from django.db import transaction
@@ -12,6 +13,7 @@ from django.utils import timezone
 
 import fusee
 from fusee.contrib.django import app
+from fusee.model.environment import secrets
 from fusee.testing import Sandbox
 from shop import tasks
 from shop.models import Order, Ticket
@@ -50,6 +52,10 @@ class InBothKinds:
         await sync_to_async(app.drain)()
         await result.arefresh()
         assert (result.return_value, result.task.queue_name, await job) == (2, "mail", 3)
+
+    def test_a_result_that_repeats_an_env_file_s_secret_is_read_as_it_was(self):
+        with mock.patch.object(secrets, "of_process", ["4411"]):
+            assert drained(tasks.add.enqueue(4400, 11)).return_value == 4411
 
     def test_a_rollback_takes_the_job_with_it(self):
         with contextlib.suppress(KeyError), transaction.atomic():

@@ -13,6 +13,7 @@ from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import RETURNED, Claim
 from fusee.model.nodes.messages import Answer, EditSchedule, Stored
 from fusee.model.schedules.plans import OFF, ON
+from fusee.node import journal
 from fusee.node.cluster.membership import Membership
 from fusee.node.dispatch.requests import fail_overdue, send_answers
 from fusee.node.dispatch.results import Batch, Results
@@ -357,7 +358,8 @@ class Turns:
             for edit in part.edits:
                 _edit_schedule(change, edit)
 
-        self._member.change_and_log(work)
+        _, change = self._member.change(work)
+        journal.turn([], change, [])
 
 
 def _has_room_for_any(room: Room, lanes: list[Lane]) -> bool:

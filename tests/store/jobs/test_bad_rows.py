@@ -132,11 +132,12 @@ def test_an_outcome_that_the_database_refuses_costs_only_its_own_text(project):
     """)
     refuse_poison(project)
     jobs = shop.say.enqueue_many({"n": n} for n in range(60))
-    project.drain(workers=1)
+    log = project.drain(workers=1).log()
     bad_error, bad_result = jobs.pop(30), jobs.pop(20)
     assert [job.result(0) for job in jobs] == [n for n in range(60) if n not in (20, 30)]
     assert (bad_result.state, bad_error.state) == ("done", "failed")
     assert "could not be stored" in bad_error.error
+    assert f"job {bad_error.id} {bad_error.task} failed after" in log
     with pytest.raises(fusee.JobFailed, match="could not be stored"):
         bad_result.result(0)
     assert len(project.notes()) == 60

@@ -2,15 +2,13 @@
 
 from asyncio import CancelledError
 
-from fusee.model.jobs.raises import Skip, Snooze, Suspended, Terminated, is_clean_exit
+from fusee.model.jobs.raises import Terminated, is_failure
 from fusee.worker.context import RunningJob
 
 
 def failure_in(job: RunningJob, error: BaseException) -> BaseException | None:
     """None if the job waits, has nothing to do, or is ended by a cancel or a shutdown."""
-    if isinstance(error, BaseExceptionGroup) and error.split(Suspended)[1] is None:
-        return None
-    if isinstance(error, Snooze | Skip | Suspended) or is_clean_exit(error):
+    if not is_failure(error):
         return None
     if not isinstance(error, Terminated | CancelledError):
         return error

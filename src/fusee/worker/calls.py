@@ -21,9 +21,9 @@ from fusee.model.jobs.raises import (
     Retry,
     Skip,
     Snooze,
-    Suspended,
     Terminated,
     is_clean_exit,
+    is_failure,
 )
 from fusee.model.text.cleaning import storable
 from fusee.system.clock import ticks
@@ -102,7 +102,7 @@ class Calls:
             value = function(*args, **kwargs)
             return None if value is None else self._finish(job, value)
         except BaseException as error:
-            has_failed = _is_failure(error)
+            has_failed = is_failure(error)
             raise
         finally:
             if job._transactions and not has_failed:
@@ -114,7 +114,7 @@ class Calls:
         try:
             return await function(*args, **kwargs)
         except BaseException as error:
-            has_failed = _is_failure(error)
+            has_failed = is_failure(error)
             raise
         finally:
             if job._transactions and not has_failed:
@@ -277,10 +277,6 @@ class _NotRun(Exception):
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
-
-
-def _is_failure(error: BaseException) -> bool:
-    return not (isinstance(error, Snooze | Skip | Suspended) or is_clean_exit(error))
 
 
 def _snoozed(snooze: Snooze) -> Outcome:

@@ -23,7 +23,7 @@ from fusee.contrib.django.instance import app
 from fusee.errors import DatabaseUnavailable, NotFound
 from fusee.model import options as opts
 from fusee.model.calls.annotations import signature_of
-from fusee.model.jobs.raises import Snooze, is_clean_exit
+from fusee.model.jobs.raises import is_clean_exit, is_failure
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import job_queries
 from fusee.worker.failures import class_path
@@ -154,14 +154,11 @@ def _recorded(result: Any) -> Iterator[Any]:
 
     try:
         yield lambda value: finish("SUCCESSFUL", normalize_json(value))
-    except Snooze:
-        raise
     except BaseException as error:
         if is_clean_exit(error):
             finish("SUCCESSFUL")
-            raise
-        result.errors.append(
-            base.TaskError(exception_class_path=class_path(error), traceback=traceback.format_exc())
-        )
-        finish("FAILED")
+        elif is_failure(error):
+            path, trace = class_path(error), traceback.format_exc()
+            result.errors.append(base.TaskError(exception_class_path=path, traceback=trace))
+            finish("FAILED")
         raise

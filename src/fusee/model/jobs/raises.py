@@ -63,3 +63,10 @@ class Suspended(BaseException):
 def is_clean_exit(error: BaseException) -> bool:
     """A job that calls `sys.exit()` or `sys.exit(0)` has succeeded."""
     return isinstance(error, SystemExit) and error.code in (None, 0)
+
+
+def is_failure(error: BaseException) -> bool:
+    """False if the job only waits, has nothing to do, or has exited with success."""
+    if isinstance(error, BaseExceptionGroup):  # A task group wraps its tasks' durable waits.
+        return error.split(Suspended)[1] is not None
+    return not (isinstance(error, Snooze | Skip | Suspended) or is_clean_exit(error))

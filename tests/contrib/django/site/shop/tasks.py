@@ -39,6 +39,11 @@ def leave(code):
 
 
 @task
+def nap():
+    fusee.current().sleep("nap", "1h")
+
+
+@task
 def parse(text):
     return json.loads(text)
 

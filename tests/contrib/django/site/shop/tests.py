@@ -115,6 +115,7 @@ class Tasks(InBothKinds, TestCase):
         assert heard == ["READY", "RUNNING", "SUCCESSFUL", "READY", "RUNNING", "FAILED"]
         for code, status in (0, "SUCCESSFUL"), (3, "FAILED"):
             assert drained(tasks.leave.enqueue(code)).status == heard[-1] == status
+        assert (drained(tasks.nap.enqueue()).status, heard[-1]) == ("READY", "RUNNING")
 
     def test_bad_ids_and_arguments_are_refused(self):
         for id in ("", "x", "-1", "9" * 5000, "999", str(tasks.total.enqueue(1).id)):

@@ -10,7 +10,6 @@ from fusee.store.db import migrations, schema
 from fusee.store.db.dialects.base import Session
 
 T = TypeVar("T")
-_PRESET_TABLES = ("fusee_meta", "fusee_gate")  # Their rows are part of the schema.
 
 
 class _ClosedAfterUse(Database):
@@ -73,7 +72,7 @@ class OnDjangoConnection(Database):
 
         def clear(db: Session) -> None:
             migrations.migrate(db)
-            for table in schema.BY_NAME.keys() - _PRESET_TABLES:
-                db.execute(f"DELETE FROM {table}")
+            for table in schema.DATA_TABLES:
+                db.execute(f"DELETE FROM {table.name}")
 
         self.transact(clear)

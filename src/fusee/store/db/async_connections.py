@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from fusee.errors import UsageError
-from fusee.store.db.statements import Answer, Statement
+from fusee.store.db.statements import Answer, Statement, with_numbered_marks
 
 
 class AsyncConnection(ABC):
@@ -53,7 +53,7 @@ class Asyncpg(AsyncConnection):
         return self.raw.get_server_pid() if self.has_transaction() else None
 
     async def run(self, statement: Statement) -> Answer:
-        return Answer(await self.raw.fetch(_numbered(statement.sql), *statement.values))
+        return Answer(await self.raw.fetch(with_numbered_marks(statement.sql), *statement.values))
 
 
 class _AsyncpgInSQLAlchemy(Asyncpg):
@@ -68,16 +68,10 @@ class _AsyncpgInSQLAlchemy(Asyncpg):
         return not self._adapter.autocommit or super().has_transaction()
 
     async def run(self, statement: Statement) -> Answer:
-        sql, values = _numbered(statement.sql), tuple(statement.values)
+        sql, values = with_numbered_marks(statement.sql), tuple(statement.values)
         # In a list, or a first value that is a list would be taken for a row of values.
         result = await self._connection.exec_driver_sql(sql, [values])
         return Answer(list(result) if result.returns_rows else [])
-
-
-@lru_cache(maxsize=1024)
-def _numbered(sql: str) -> str:
-    first, *rest = sql.split("?")
-    return first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))
 
 
 _BY_PACKAGE: dict[str, type[AsyncConnection]] = {

@@ -12,15 +12,10 @@ from fusee.store.db.dialects.sqlite import SQLiteSession
 from fusee.store.db.schema import Table
 
 _ROWS, _BYTES = 2000, 1 << 22  # in memory at a time
-_PRESET = ("fusee_meta", "fusee_gate")  # a new database has their rows already
-
-
-def _tables() -> list[Table]:
-    return [table for table in schema.TABLES if table.name not in _PRESET]
 
 
 def check_empty(target: Session) -> None:
-    for table in _tables():
+    for table in schema.DATA_TABLES:
         if target.query(f"SELECT 1 FROM {table.name} LIMIT 1"):
             raise FuseeError(
                 f"{target.dialect.shown} is in use already: {table.name} has rows, and ids would "
@@ -48,8 +43,8 @@ def copy(source: Session, target: Session) -> dict[str, int]:
     """Runs in one transaction of the target's, so a failure leaves it empty. Counts the rows."""
     target.query("SELECT value FROM fusee_meta WHERE name = 'version' FOR UPDATE")  # one at a time
     check_empty(target)
-    counts = dict.fromkeys((table.name for table in _tables()), 0)
-    for table in _tables():
+    counts = dict.fromkeys((table.name for table in schema.DATA_TABLES), 0)
+    for table in schema.DATA_TABLES:
         try:
             for rows in _batches(cast(SQLiteSession, source), table):
                 target.insert(table.name, list(table.columns), rows)

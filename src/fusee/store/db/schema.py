@@ -516,6 +516,8 @@ TABLES = (
 
 BY_NAME = {table.name: table for table in TABLES}
 GATE_ROWS = 64
+# A new database has no rows in these. The rows of the other two are part of the schema.
+DATA_TABLES = tuple(table for table in TABLES if table.name not in ("fusee_meta", "fusee_gate"))
 # The parts of two partial indexes, for the node that looks and for the turn that takes.
 NEW_SIGNALS = "INDEXED BY fusee_signal_new WHERE app = ? AND reached IS NOT NULL ORDER BY reached"
 TIMEOUTS = "INDEXED BY fusee_wait_due WHERE app = ? AND due IS NOT NULL"

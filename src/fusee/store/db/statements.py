@@ -1,6 +1,7 @@
 """What passes between the store and a caller's asynchronous connection."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 
@@ -14,3 +15,10 @@ class Answer(NamedTuple):
     rows: list[Any]
     row_count: int = -1
     last_id: int | None = None
+
+
+@lru_cache(maxsize=1024)
+def with_numbered_marks(sql: str) -> str:
+    """PostgreSQL itself takes `$1` and `$2` where the store writes `?`."""
+    first, *rest = sql.split("?")
+    return first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))

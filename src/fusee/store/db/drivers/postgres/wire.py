@@ -3,8 +3,6 @@
 psycopg's cursors would wait for ever on a server that has gone silent; here each wait has an end.
 """
 
-import itertools
-import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +17,7 @@ from fusee.store.db.dialects.postgres import array
 from fusee.store.db.dialects.rows import invalid_text
 from fusee.store.db.drivers.postgres import errors
 from fusee.store.db.drivers.server import Failure, ServerDriver
+from fusee.store.db.statements import with_numbered_marks
 from fusee.system.ipc.pipes import wait_for
 
 _MOST_PREPARED = 500  # statements on one connection
@@ -126,8 +125,7 @@ class Wire:
             raise invalid_text(error) from None
 
     def _numbered(self, sql: str) -> bytes:
-        numbers = itertools.count(1)
-        return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode(self._codec)
+        return with_numbered_marks(sql).encode(self._codec)
 
     def _prepare(self, sql: str) -> bytes | None:
         """The statement's name, if it is worth preparing. It is prepared on first use."""

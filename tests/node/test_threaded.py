@@ -7,7 +7,7 @@ from support.project import alive
 from support.waiting import until
 
 import fusee
-from fusee.node.settings import cores
+from fusee.system.cpus import usable_cores
 
 
 def test_jobs_run_side_by_side_and_each_has_its_own_output_hooks_and_requests(local):
@@ -180,7 +180,7 @@ def test_a_backlog_that_lasts_gets_all_workers(local):
             note("start")
             hold("go")
     """)
-    workers = 2 * cores() + 1
+    workers = 2 * usable_cores() + 1
     shop.job.enqueue_many([{}] * (workers + 1))
     local.start(workers=workers, concurrency=1)
     assert len({note.pid for note in local.wait("start", count=workers)}) == workers

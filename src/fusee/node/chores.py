@@ -17,8 +17,9 @@ from fusee.timing.moments import SECOND
 _RECOVER_EVERY = 0.25
 _RECOVERIES_A_SECOND = 16  # by all nodes together
 _PRUNE_EVERY = 10.0
-# Measures are saved in a lull, so that they make no job late, but no later than the second time.
-_SAVE_MEASURES_AFTER, _SAVE_MEASURES_BY = 1.0, 5.0
+# Measures are saved in a lull, so that they make no job late. All these times are in seconds.
+_SAVE_MEASURES_AFTER = 1.0
+_SAVE_MEASURES_BY = 5.0  # even with no lull
 _LULL = 0.1
 _IDLE_AFTER = 1.0
 _FOLD_AFTER = 300  # rows of tallies; pruning folds the rest

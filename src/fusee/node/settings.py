@@ -33,10 +33,6 @@ _LOG_MEGABYTES = 10
 _SIZE_UNITS = {"k": 1 << 10, "m": _MEGABYTE, "g": 1 << 30}
 
 
-def cores() -> int:
-    return usable_cores()
-
-
 @dataclass(frozen=True)
 class Program:
     """An app's module, if it has Python tasks, and what is declared outside that module."""
@@ -129,7 +125,7 @@ class Settings:
         GENERAL,
         help="The most queued jobs to run at once.",
         details="Schedules and alerts get a process beyond it.",
-        default_factory=lambda: 4 * cores(),
+        default_factory=lambda: 4 * usable_cores(),
         default_text="4 for each core",
     )
     queues: frozenset[str] | None = _setting(

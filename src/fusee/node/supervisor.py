@@ -101,7 +101,7 @@ class Node:
                 self.poller.wait(0.02)
 
     def _child_changed(self) -> None:
-        self._keeper.rouse()
+        self._keeper.resume_if_stopped()
         if os.getpid() == 1:  # in a container, every orphan is ours
             spawn.reap()
 

@@ -5,7 +5,6 @@ import re
 import socket
 import sys
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -24,22 +23,13 @@ from fusee.web.site import Site
 _MIN_TOKEN_LENGTH = 16  # This applies where other machines can try to guess a token.
 
 
-class _Node(NamedTuple):
-    pid: int
-    started: float
-
-
 class _Server(uvicorn.Server):
     """As a node's companion it ends with that node, also where the system does not see to it."""
 
-    node: _Node | None = None
+    node: identity.ProcessId | None = None
 
     async def on_tick(self, counter: int) -> bool:
-        if (
-            self.node
-            and counter % 10 == 0
-            and not identity.is_alive(self.node.pid, self.node.started)
-        ):
+        if self.node and counter % 10 == 0 and not self.node.is_alive:  # once a second
             return True
         return await super().on_tick(counter)
 
@@ -81,7 +71,7 @@ def serve(
     )
     server = _Server(config)
     if (node := os.environ.get("FUSEE_NODE_PID", "")).isdecimal():
-        server.node = _Node(int(node), identity.start_time(int(node)))
+        server.node = identity.ProcessId(int(node), identity.start_time(int(node)))
     with _listen(address) as listener:
         link = (
             address._replace(port=listener.getsockname()[1]).url().removesuffix("/") + f"{prefix}/"

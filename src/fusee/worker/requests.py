@@ -62,7 +62,8 @@ class Requester:
     def __init__(self, link: Link, answers: socket.socket, database: str | None) -> None:
         self._link = link
         self._database = database
-        self._file = database if database and addresses.kind_of(database) == "sqlite" else None
+        is_sqlite = database and addresses.kind_of(database) == addresses.SQLITE
+        self._file = database if is_sqlite else None
         self._channel = Channel[Answer](answers, Answer, blocking=True)
         self._numbers = itertools.count(1)
         self._unanswered: dict[int, Future[Answer]] = {}

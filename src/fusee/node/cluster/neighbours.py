@@ -1,5 +1,6 @@
 """TOML files that name no database are one app in the user's own, so only one may have a node."""
 
+import math
 import os
 from urllib.parse import quote, unquote_to_bytes
 
@@ -16,7 +17,7 @@ def info(file: str | None) -> dict[str, str]:
     return {"file": quote(os.fsencode(file))} if file else {}
 
 
-def refuse_other(database: Database, file: str, before: int = 1 << 62) -> None:
+def refuse_other(database: Database, file: str, before: float = math.inf) -> None:
     """Of two nodes that start together, the one with the lower id stays."""
     for owner in database.read(lambda db: nodes.listed(db, database.app)):
         other = os.fsdecode(unquote_to_bytes(msgspec.json.decode(owner.info).get("file", "")))

@@ -17,8 +17,9 @@ from fusee.node.dispatch.results import Results
 from fusee.node.dispatch.runner import TIME_TO_EXIT, ProcessQuota, rules_reader
 from fusee.node.dispatch.workers import Worker
 from fusee.node.keeper.client import KeeperClient
-from fusee.node.settings import Settings, cores
+from fusee.node.settings import Settings
 from fusee.system.clock import ticks
+from fusee.system.cpus import usable_cores
 from fusee.system.ipc.channel import channel_pair, close_handles
 from fusee.system.ipc.pipes import pipe
 from fusee.system.ipc.poller import Poller
@@ -134,7 +135,7 @@ class Pool:
         reserved = [worker for worker in workers if worker.is_reserved]
         shortage, pool_room = self._plan.shortage, self._plan.pool_room
         wanted = min(shortage.reserved_slow, 32)
-        if shortage.reserved_quick and sum(worker.quick for worker in reserved) < cores():
+        if shortage.reserved_quick and sum(worker.quick for worker in reserved) < usable_cores():
             wanted += max(1, sum(worker.busy and not worker.quick for worker in reserved))
         busy = self._settings.workers - pool_room
         room = min(pool_room, self._room_during_burst(busy))
@@ -156,7 +157,7 @@ class Pool:
             worker.usable and bool(worker.tasks) and not (worker.exclusive or worker.is_reserved)
             for worker in self.workers.values()
         )
-        now, room = ticks(), _LOOPS_A_CORE * cores() - loops
+        now, room = ticks(), _LOOPS_A_CORE * usable_cores() - loops
         if room > 0 or loops < busy:
             self._burst_ends = now + _BURST
         return room if 0 < loops == busy and now < self._burst_ends else self._settings.workers

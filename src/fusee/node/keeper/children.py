@@ -48,9 +48,8 @@ class Child:
         self.may_stay = False  # It was offered a reprieve.
         self.killed_at = 0  # When its tree first got KILL.
         self.unkillable: list[int] = []  # The PIDs that the supervisor has been told of.
-        self.grace = (
-            0.0  # What a failed command leaves running has this long between TERM and KILL.
-        )
+        # What a failed command leaves running has this many seconds between TERM and KILL.
+        self.grace = 0.0
         self.seen: list[Process] = []  # The members of its tree at the last scan.
         # The serial is written before the child starts, so that recovery can find it by its marker.
         slot[ledger.SERIAL] = serial

@@ -9,14 +9,16 @@ from collections.abc import Callable, Sequence
 from fusee.errors import FuseeError
 from fusee.model.nodes import hosts
 from fusee.model.nodes.messages import Attach, Attached, Notice, Request
+from fusee.node.keeper import heartbeats
+from fusee.system import sd_notify
 from fusee.system.ipc.channel import Channel, channel_pair
 from fusee.system.ipc.poller import Poller
 from fusee.system.processes import ledger, signals, spawn, tree
 from fusee.system.processes.presence import Presence
 
-# Meant for the supervisor alone.
-_HIDDEN = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "FUSEE_HEARTBEAT")
-_GIVE_UP = 10
+_FOR_SUPERVISOR_ONLY = (*sd_notify.VARIABLES, heartbeats.VARIABLE)  # environment variables
+_SHORT_LIFE = 2.0  # seconds
+_MOST_SHORT_LIVES = 10  # in a row
 
 
 class KeeperClient:
@@ -33,16 +35,16 @@ class KeeperClient:
         self.leased_until = 0.0  # as far as it has been told
 
     def start(self) -> None:
-        if self._short_lives >= _GIVE_UP:
+        if self._short_lives >= _MOST_SHORT_LIVES:
             raise FuseeError(
-                f"The node's keeper has died {_GIVE_UP} times in a row, each just after its start. "
-                "If Fusee was upgraded meanwhile, start the node again; no job is lost."
+                f"The node's keeper has died {_MOST_SHORT_LIVES} times in a row, each just after "
+                "its start. If Fusee was upgraded meanwhile, start the node again; no job is lost."
             )
         ours, theirs = channel_pair()
         env = {
-            k: v
-            for k, v in os.environ.items()
-            if k not in _HIDDEN and not k.startswith("FUSEE_WEB_")
+            name: text
+            for name, text in os.environ.items()
+            if name not in _FOR_SUPERVISOR_ONLY and not name.startswith("FUSEE_WEB_")
         }
         self._serial = 1 + int.from_bytes(os.urandom(4))
         env[hosts.VARIABLE] = hosts.this_host()
@@ -62,7 +64,7 @@ class KeeperClient:
             Attach(presence.key, self._serial, presence.ledger, presence.keeper_lock, freeze_limit)
         )
 
-    def rouse(self) -> None:
+    def resume_if_stopped(self) -> None:
         """A keeper that lay stopped would hold no deadline, and freeze nothing."""
         if self._process and self._process.poll() is None:
             signals.resume_child(self._process.pid)
@@ -78,7 +80,7 @@ class KeeperClient:
             except EOFError:
                 self._poller.forget(self._channel)
                 self.alive, notices = False, []
-                short = time.monotonic() - self._started < 2
+                short = time.monotonic() - self._started < _SHORT_LIFE
                 self._short_lives = self._short_lives + 1 if short else 0
             for notice in notices:
                 self.attached |= isinstance(notice, Attached)

@@ -16,11 +16,8 @@ from fusee.system.ipc.channel import close_handles
 from fusee.system.ipc.pipes import InputPipe, PipeReader, pipe
 from fusee.system.processes import spawn
 
-_OF_ONE_JOB = (
-    "FUSEE_META",
-    "FUSEE_JOB_ID",
-    "FUSEE_ATTEMPT",
-)  # A node that a job has started inherits them.
+# A node that a job has started inherits these, and must not pass them on to a resident process.
+_OF_ONE_JOB = ("FUSEE_META", "FUSEE_JOB_ID", "FUSEE_ATTEMPT")
 
 
 class Launched(NamedTuple):

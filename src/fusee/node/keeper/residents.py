@@ -59,7 +59,7 @@ class Resident(CommandProcess):
         self._started_on_job_clock = 0.0
         self._names_its_jobs = False
         self._between_jobs: Output | None = None  # it goes to the next job
-        self._own: list[Process] | None = None  # the processes that it consists of
+        self._own: list[Process] | None = None  # its processes when it read its first job
         self._pid_at_last_search = 0
         self._jobs_served = 0
         self._is_leaving = False

@@ -58,9 +58,8 @@ class Inherited:
         if (numpy_random := sys.modules.get("numpy.random")) is None:
             return
         for found in gc.get_objects():
-            if issubclass(
-                type(found), numpy_random.BitGenerator
-            ):  # `isinstance` wakes lazy objects.
+            # `isinstance` would make a lazy object load itself.
+            if issubclass(type(found), numpy_random.BitGenerator):
                 entropy = getattr(found._seed_seq, "entropy", None)
                 if isinstance(entropy, int) and entropy in self._entropy:
                     self._numpy_generators.append(found)

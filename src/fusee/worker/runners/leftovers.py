@@ -21,9 +21,8 @@ from fusee.worker.spawn_records import VARIABLE, Processes
 UNFINISHED = (kinds.FAILED, kinds.ABORTED, kinds.WAITING)
 POLL_INTERVAL = 0.02
 _EXPLAIN_AFTER = 1.0
-_UNWINDING = (
-    0.25  # A thread that has not ended this long after its exception is in a blocking call.
-)
+# A thread that has not ended this many seconds after its exception is in a blocking call.
+_UNWINDING = 0.25
 
 
 class Leftovers:

@@ -117,9 +117,7 @@ class SliceRunner:
         offer = slot[ledger.REPRIEVE]
         if not offer or (job._spawned and job._spawned.has_work_in_worker):
             raise Terminated
-        if (
-            open_file.of_this_thread()
-        ):  # Only the worker's death frees a lock that was not released.
+        if open_file.of_this_thread():  # Only the worker's death frees a lock that is still held.
             raise Terminated
         slot[ledger.DEADLINE] = 0
         slot[ledger.REPRIEVE] = Reprieve.ASKED

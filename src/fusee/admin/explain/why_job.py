@@ -326,7 +326,7 @@ def _failed_parent(context: Context, row: JobRow) -> JobRow | None:
         parent = step_queries.parent(db, row.id)
         if parent is None or row.id not in steps.children_of(db, [parent]):
             return None
-        found = step_queries.jobs(db, [parent])
+        found = job_queries.these(db, [parent])
         return next((job for job in found if job.state == states.FAILED), None)
 
     return context.read(read)

@@ -50,6 +50,7 @@ class Scene:
     schedules: set  # their ids
     starts: list  # from the ledger
     needs: dict  # by job: those that it waits for in a workflow
+    imported: int = 0  # the release whose commands are stored
 
 
 def complaints(scene, why, health):
@@ -73,11 +74,18 @@ def complaints(scene, why, health):
         found[UNTRUE, kind] = f"health says: {told[kind]}"
     for kind in problems - told.keys():
         found[UNTRUE, kind] = f"health does not report {kind!r}"
-    if "unknown task" in told and min(scene.releases.values()) == catalogue.RELEASES - 1:
+    is_all_known = min(scene.releases.values()) == catalogue.RELEASES - 1
+    has_orphans = any(is_orphan(job, scene.schedules) for job in scene.jobs)
+    if "unknown task" in told and is_all_known and not has_orphans:
         found[UNTRUE, "known"] = f"health says: {told['unknown task']}"
     if "no host" in told and len(scene.releases) == len(catalogue.LABELS):
         found[UNTRUE, "hosts"] = f"health says: {told['no host']}"
     return found
+
+
+def is_orphan(job, schedules):
+    """A run of a host's copy that is gone. Somebody has retried it by hand."""
+    return "@" in job.task and job.schedule not in schedules
 
 
 def _obstacles(scene, job, entry):
@@ -86,8 +94,9 @@ def _obstacles(scene, job, entry):
     patterns = re.findall(r"[\w*]+", job.hosts or "") or [None]
     nodes = {node for node in scene.releases if any(matches(one, node) for one in patterns)}
     able = {node for node in nodes if scene.releases[node] >= entry.since}
-    if "@" in job.task and job.schedule not in scene.schedules:  # It was retried by hand.
-        able = {node for node in able if entry.options(scene.releases[node]).get("each_host")}
+    if is_orphan(job, scene.schedules):
+        releases = {node: scene.imported if entry.is_stored else scene.releases[node] for node in able}
+        able = {node for node in able if entry.options(releases[node]).get("each_host")}
     if not nodes:
         is_away = any(matches(one, host) for one in patterns for host in scene.in_maintenance)
         return found | ({"no host", "maintenance"} if is_away else {"no host"})

@@ -55,6 +55,7 @@ class ShopStage(Stage):
     def import_commands(self, release):
         file = self.folder / "commands.toml"
         file.write_text(releases.stored_commands(self.entries.values(), release))
+        self.imported = release
         assert self.fusee("import", file, "--any-host"), "the commands were not imported"
 
     def start_node(self, name):

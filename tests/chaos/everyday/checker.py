@@ -352,7 +352,8 @@ def _made_up(book, archive, entries):
         leap = book.leaps[leaps_before - 1]
         # A turn that was under way goes by the old time, and the last minute counts as on time.
         if leap.start + TURN < job.created / 1e6 < leap.end - calendar.MINUTE - SLACK:
-            allowed = 0 if entry.steady.get("missed") == "skip" else 1
+            skips = entry.steady.get("missed") == "skip" and not entry.ever("max_late")
+            allowed = 0 if skips else 1
             made_up[job.task, leap, allowed].append(job.id)
     for (task, leap, allowed), runs in made_up.items():
         if len(runs) > allowed:

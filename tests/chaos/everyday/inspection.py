@@ -95,7 +95,9 @@ def _obstacles(scene, job, entry):
     nodes = {node for node in scene.releases if any(matches(one, node) for one in patterns)}
     able = {node for node in nodes if scene.releases[node] >= entry.since}
     if is_orphan(job, scene.schedules):
-        releases = {node: scene.imported if entry.is_stored else scene.releases[node] for node in able}
+        releases = {
+            node: scene.imported if entry.is_stored else scene.releases[node] for node in able
+        }
         able = {node for node in able if entry.options(releases[node]).get("each_host")}
     if not nodes:
         is_away = any(matches(one, host) for one in patterns for host in scene.in_maintenance)

@@ -128,7 +128,9 @@ class Year(Run):
         left = [job for job in stage.unfinished() if not checker.is_a_fetch(job)]
         waiting, schedules = {job.task for job in left}, stage.schedule_ids()
         for job in left:
-            if inspection.is_orphan(job, schedules) and "No live node" in " ".join(self._why(job.id)):
+            if inspection.is_orphan(job, schedules) and "No live node" in " ".join(
+                self._why(job.id)
+            ):
                 stage.app.job(job.id).cancel()  # as `why` suggests
         strict = {e.name for e in stage.entries.values() if "strict" in e.ever("ordered")}
         for job in stage.finished(f"state = {FAILED}"):

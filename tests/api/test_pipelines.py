@@ -256,3 +256,15 @@ def test_a_step_whose_task_is_renamed_in_mid_run_is_not_run_again(lite):
     renamed.drain()
     renamed.close()
     assert (run.state, ran) == ("done", ["dump", "dump"])
+
+
+def test_a_retry_goes_on_past_a_step_that_was_retried_by_itself(app):
+    failing = {"dump"}
+    _, ran = steps_of(app, "dump", "pack", failing=failing)
+    run = app.pipeline("nightly", ["dump", "pack"], timeout="1h").enqueue()
+    app.drain()
+    failing.clear()
+    for job in *run.children, run:
+        job.retry()
+        app.drain()
+    assert (run.state, ran) == ("done", ["dump", "dump", "pack"])

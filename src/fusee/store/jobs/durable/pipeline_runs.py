@@ -23,7 +23,7 @@ from fusee.model.declarations.tasks import (
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.lanes import Lane, LaneKind
 from fusee.model.jobs.outcome import Claim, Outcome
-from fusee.model.jobs.steps import StepKind, StepRow, StepStatus, step_key
+from fusee.model.jobs.steps import StepKind, StepRow, StepStatus, StoredStep, step_key
 from fusee.model.nodes.hosts import Host, in_words, placement_of
 from fusee.model.nodes.messages import OpenWait, SaveStep
 from fusee.model.states import EndReason, WaitReason
@@ -73,7 +73,7 @@ class Run:
         self._change, self._db, self._claim = change, change.db, claim
         self._task, self._pipeline = task, pipeline
         self._timeout = job_rules(task.options, claim.options).timeout
-        self._rows = {row.name_key: row for row in steps.select(self._db, "job = ?", claim.id)}
+        self._rows = self._read_rows()
         self._places = max((row.place for row in self._rows.values()), default=0)
         self._timer = self._key_in_attempt(StepKind.SLEEP)
         self._last_chance = step_key(StepKind.SLEEP, [_LAST_CHANCE, claim.attempt])
@@ -87,6 +87,9 @@ class Run:
         self._host: str | None = (
             msgspec.json.decode(hosts_so_far[-1] or "") if hosts_so_far else None
         )
+
+    def _read_rows(self) -> dict[int, StepRow]:
+        return {row.name_key: row for row in steps.select(self._db, "job = ?", self._claim.id)}
 
     def advance(self) -> Outcome:
         if self._key_in_attempt(StepKind.CALL) not in self._rows and (refusal := self._begin()):
@@ -174,7 +177,7 @@ class Run:
         for row in self._stage_rows():
             if row.status in _OF_EARLIER_ATTEMPT:
                 steps.set_status(self._db, job, row.name_key, _OF_EARLIER_ATTEMPT[row.status])
-        self._rows = {row.name_key: row for row in steps.select(self._db, "job = ?", job)}
+        self._rows = self._read_rows()
         return None
 
     def _next_place(self) -> int:
@@ -200,8 +203,10 @@ class Run:
             return cut_short
         if key is None or self._always in self._rows:  # A stage may have been added too late.
             return Outcome(kinds.DONE)
-        self._open(key, stages)
-        return self._wait_for(key, self._timer)
+        if self._open(key, stages).status == StepStatus.WAITING:
+            return self._wait_for(key, self._timer)
+        self._rows = self._read_rows()  # Its jobs have ended since the attempt before.
+        return self._through_stages()
 
     def _failed_by_itself(self, key: int) -> bool:
         sql = f"SELECT 1 FROM fusee_history NOT INDEXED WHERE id IN ? AND state = {states.FAILED}"
@@ -221,17 +226,17 @@ class Run:
     def _wait(self, key: int, name: str) -> OpenWait:
         return OpenWait(StepKind.CHILDREN, name[: pipelines.LONGEST_NAME], key, self._next_place())
 
-    def _open(self, key: int, stages: dict[int, Stage]) -> None:
+    def _open(self, key: int, stages: dict[int, Stage]) -> StoredStep:
         """Enqueues the stage's steps, or retries those that did not succeed."""
         stage, row = stages[key], self._rows.get(key)
         done = self._done_in_other_stages(stage, stages)
         wait = self._wait(key, pipelines.names_of(stage))
         if row is None:
             ids = [job or self._enqueue(step) for job, step in zip(done, stage, strict=True)]
-            waits.open_new(self._change, self._claim.id, wait, ids)
-            return
+            return waits.open_new(self._change, self._claim.id, wait, ids)
         awaits = canonical([job or own for job, own in zip(done, row.awaited, strict=True)])
-        waits.open_again(self._change, row._replace(status=StepStatus.FATAL, awaits=awaits), wait)
+        anew = row._replace(status=StepStatus.FATAL, awaits=awaits)
+        return waits.open_again(self._change, anew, wait)
 
     def _done_in_other_stages(self, stage: Stage, stages: dict[int, Stage]) -> list[int | None]:
         """For each step, a job that has done its work in a stage which is gone from the list."""

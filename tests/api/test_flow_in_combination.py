@@ -6,6 +6,7 @@ import pytest
 
 import fusee
 from fusee.model.calls.masks import mask_of
+from fusee.store.jobs.rules import ordering
 
 
 def test_a_grandchild_behind_its_grandparent_fails(app):
@@ -56,3 +57,25 @@ def test_a_command_gives_its_result_to_its_parent_and_its_caller(app):
     jobs = [count.enqueue(), parent.enqueue()]
     app.drain()
     assert [job.result() for job in jobs] == [{"rows": 3}] * 2
+
+
+def test_a_retried_job_does_not_start_while_a_later_one_of_its_key_waits(app):
+    seen, broken = [], {1}
+
+    @app.task(ordered=True, retry=0)
+    def apply(number: int) -> None:
+        assert number not in broken
+        job = fusee.current()
+        job.step("begin", seen.append, f"begin {number}")
+        job.wait_for(f"go:{number}")
+        seen.append(f"end {number}")
+
+    first, second = apply.enqueue(1), apply.enqueue(2)
+    app.drain()
+    broken.clear()
+    first.retry()
+    app.drain()
+    ahead = app.store.read(lambda db: ordering.ahead_of(db, app.name, first.id))
+    assert (first.state, ahead.first) == ("blocked", second.id)
+    app.drain(signals={"go:1": None, "go:2": None})
+    assert seen == ["begin 2", "end 2", "begin 1", "end 1"]

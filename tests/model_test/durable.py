@@ -258,7 +258,8 @@ class World:
             node.running |= {claim.id: claim for claim in turn.change.claimed}
             self._observe()
             for claim in turn.change.claimed:
-                require(not self._ahead_of(claim.id), "a waiting job keeps its place", claim.id)
+                is_next = claim.resumes or not self._ahead_of(claim.id)
+                require(is_next, "a waiting job keeps its place", claim.id)
             running = self._query("SELECT id FROM fusee_job WHERE task = 'play' AND owner > 0")
             require(len(running) <= 2, "resource", running)
         return turn is not None
@@ -323,8 +324,10 @@ class World:
         self.story.append(f"job {job.id} is {script}, {flow}")
 
     def _ahead_of(self, job):
-        """The unfinished jobs that are before it in the order."""
-        earlier = [other for other in self.ordered if other < job and job in self.ordered]
+        """The unfinished jobs that are before it in the order, or in the middle of an attempt."""
+        begun = {other for (other,) in self._query("SELECT id FROM fusee_job WHERE resumes > 0")}
+        others = self.ordered - {job} if job in self.ordered else ()
+        earlier = [other for other in others if other < job or other in begun]
         return [other for other in earlier if self.states.get(other) in states.UNFINISHED]
 
     def _signal(self, name=None):

@@ -41,8 +41,8 @@ class Pipelines(Cluster):
         pick = self.pick
         self.always = pick([None, _ALWAYS])
         self.options = pick([{}, {"retry": _RETRY}]) | pick([{}, {"timeout": 600}])
-        self.options |= pick([{}, {"limit": 1}])
-        self.is_exclusive = "limit" in self.options
+        self.options |= pick([{}, {"limit": 1}, {"ordered": True}])
+        self.is_exclusive = not self.options.keys().isdisjoint(["limit", "ordered"])
 
     def declare(self, app):
         self.stages = []

@@ -273,12 +273,17 @@ class Reference:
         """A job that waits for other jobs, or that no node's code accepts, may be overtaken."""
         for other in self.in_line_with(job) if self.option(job, "ordered") else ():
             is_bound = not (other.call.needs or other.may_hold_order or other.refused_by)
-            if (other.claim and not other.claim.keys_only) or (is_bound and other.id < job.id):
+            is_under_way = (other.claim and not other.claim.keys_only) or self._is_in_wait(other)
+            if is_under_way or (is_bound and other.id < job.id and not job.resumes):
                 return False
         return True
 
+    def _is_in_wait(self, job):
+        return job.resumes and not job.ending
+
     def _is_held_in_order(self, job, keyless):
-        own_line = [one for one in self.in_line_with(job) if one.claim or one.id < job.id]
+        line = self.in_line_with(job)
+        own_line = [one for one in line if one.claim or self._is_in_wait(one) or one.id < job.id]
         unsorted = [one for one in self.in_line_with(job, any_key=True) if one in keyless]
         return bool(self.option(job, "ordered") and (own_line or unsorted))
 

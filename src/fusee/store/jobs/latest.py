@@ -33,5 +33,11 @@ def save(db: Session, rows: Mapping[int, Latest]) -> None:
     db.update("fusee_latest", ["id", "job", "mark"], [(key, *row) for key, row in rows.items()])
 
 
+def put(db: Session, jobs: Mapping[int, int]) -> None:
+    """Like `save`, for keys that may have no row yet and that need no number."""
+    rows = [(key, job, 0) for key, job in sorted(jobs.items())]
+    db.upsert("fusee_latest", ["id", "job", "mark"], rows)
+
+
 def forget(db: Session, jobs: list[int]) -> None:
     db.delete("fusee_latest", "job", jobs, index="fusee_latest_job")

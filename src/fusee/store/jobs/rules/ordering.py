@@ -18,14 +18,14 @@ from fusee.model import states
 from fusee.model.calls import keys
 from fusee.model.jobs.gates import NO_KEY, UNKNOWN_KEY
 from fusee.model.jobs.lanes import UNADMITTED, Lane, LaneKind
-from fusee.model.jobs.outcome import Claim
+from fusee.model.jobs.outcome import Attempt, Claim
 from fusee.model.nodes.coverage import Obstacle
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.catalog import Terms
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.dialects.rows import Front
 from fusee.store.db.schema import RUNNING_JOBS
-from fusee.store.jobs import transitions
+from fusee.store.jobs import latest, transitions
 from fusee.store.jobs.change import BATCH, Change
 from fusee.store.jobs.hooks import Job
 from fusee.store.jobs.rules.base import Rule, without
@@ -139,6 +139,10 @@ class Ordering(Rule):
                 if (task := self.change.catalog.task(self.db, terms.name)) and task.names:
                     self._touch_present_lines(list(lines))
 
+    def on_suspend(self, attempts: Sequence[Attempt]) -> None:
+        lines = self._ordered([attempt.claim for attempt in attempts])
+        latest.put(self.db, {line: job for job, line in lines.items()})
+
     def on_finish(self, ids: Sequence[int], reason: EndReason) -> None:
         if leaving := self._leaving:
             has_failed = reason.state == states.FAILED
@@ -175,12 +179,14 @@ class Ordering(Rule):
         first_new = self._first_unadmitted(terms)
         first_unsorted = first_in(self.db, [unsorted]).get(unsorted)
         firsts = first_in(self.db, list(locked))
-        busy = self._running_lines()
+        busy = _under_way(self.db, change.app, list(locked))
         if unsorted not in locked:
             locked = set()
         passed_over, blocked, moved = [], [], {}
         for claim in claims:
             line = lines[claim.id]
+            if busy.get(line) == claim.id:
+                continue
             if line not in locked or (first_new and first_new < claim.id):
                 passed_over.append(claim)
             elif first_unsorted and first_unsorted < claim.id:
@@ -212,10 +218,6 @@ class Ordering(Rule):
         [ids] = self.db.query(f"SELECT {fronts}", *values)
         return min(filter(None, ids), default=None)
 
-    def _running_lines(self) -> set[int]:
-        """A running job is not the first once an earlier one is retried, or is committed late."""
-        return set(self.db.column(f"SELECT {_OWN_LINE} {RUNNING_JOBS}", self.change.app))
-
     # Letting the first job of a line go on.
 
     def flush(self) -> None:
@@ -241,7 +243,8 @@ class Ordering(Rule):
             for job in jobs
             if job.wait_reason == WaitReason.ORDER and wanted.get(job.id) == line_of[job.id]
         ]
-        busy = self._running_lines() if blocked else set()
+        blocked_lines = [line_of[job.id] for job in blocked]
+        busy = _under_way(self.db, self.change.app, blocked_lines) if blocked else {}
         self._release([job for job in blocked if line_of[job.id] not in busy])
 
     def _waits_for_key(self, job: Locked) -> bool:
@@ -325,6 +328,22 @@ def _lines_of_rows(db: Session, ids: list[int]) -> dict[int, int]:
     return dict(db.query(sql, ids)) if ids else {}
 
 
+def _under_way(db: Session, app: str, lines: list[int]) -> dict[int, int]:
+    """By line, its job that is running, or whose attempt goes on after a durable wait.
+
+    That job is not the first once an earlier one is retried, or is committed late.
+    """
+    resumes = (
+        "SELECT resumes FROM fusee_job WHERE id = fusee_latest.job "
+        f"AND COALESCE(wait_reason, 0) <> {WaitReason.ORDER:d}"
+    )
+    sql = (
+        f"SELECT id, job FROM fusee_latest NOT INDEXED WHERE id IN ? AND ({resumes}) > 0 "
+        f"UNION ALL SELECT {_OWN_LINE}, id {RUNNING_JOBS}"
+    )
+    return dict(db.query(sql, lines, app))
+
+
 def first_in(db: Session, lines: list[int]) -> dict[int, int]:
     """By line, its first job."""
     return dict(db.fronts(_FRONT, sorted(lines), 1)) if lines else {}
@@ -363,8 +382,7 @@ def ahead_of(db: Session, app: str, job: int) -> Ahead:
         *(line, job),
     )
     if first is None:  # a later job may have started before this one was retried or committed
-        sql = f"SELECT id {RUNNING_JOBS} AND {_OWN_LINE} = ?"
-        return Ahead(db.value(sql, app, line), 1)
+        return Ahead(line and _under_way(db, app, [line]).get(line), 1)
     sql = "SELECT limit_key IS NULL FROM fusee_job NOT INDEXED WHERE id = ?"
     return Ahead(first, count, bool(db.value(sql, first) and not db.value(sql, job)))
 

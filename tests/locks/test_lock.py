@@ -18,6 +18,7 @@ from support.waiting import until
 from fusee import App
 from fusee.errors import UsageError
 from fusee.locks.common.holder import LockError, LockHeld
+from fusee.locks.local.files import open_file
 from fusee.locks.local.listing import held_locks
 from fusee.locks.local.machine_lock import lock
 
@@ -243,6 +244,19 @@ def test_shared_holders_exclude_only_exclusive_ones(folder):
     assert not os.listdir(folder)
     with lock("x"), pytest.raises(LockHeld):
         lock("x", shared=True).acquire()
+
+
+def test_threads_that_use_one_shared_lock_each_release_their_own_hold(folder):
+    """What a thread holds is closed when its job times out, and may keep it from waiting."""
+    reading, before = lock("x", shared=True), open_file.of_this_thread()
+    with ThreadPoolExecutor(1) as other:
+        with reading:
+            other.submit(reading.acquire).result()
+        assert len(other.submit(open_file.of_this_thread).result()) == 1
+        assert set(open_file.of_this_thread()) <= set(before)
+        assert is_held("x")
+    reading.release()  # Any thread may release a hold.
+    assert not is_held("x")
 
 
 @posix

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+from _thread import get_ident
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
@@ -99,7 +100,7 @@ class lock:
     def release(self, abrupt: bool = False) -> None:
         """Frees the lock. After `abrupt`, the next holder is told that this one died."""
         try:
-            target, file = self._held.pop()
+            target, file = self._pop_own_hold() if self._shared else self._held.pop()
         except IndexError:
             raise UsageError(f"{title(os.fspath(self.name))} is not held by this object.") from None
         if file.is_closed:
@@ -112,6 +113,14 @@ class lock:
         else:
             target.release(file)
             self.events.released(target.name)
+
+    def _pop_own_hold(self) -> tuple[Target, OpenLockFile]:
+        """A thread that times out loses the files that it has opened, so no other may need one."""
+        for target, file in reversed(self._held.copy()):
+            if file.thread == get_ident():
+                self._held.remove((target, file))
+                return target, file
+        return self._held.pop()
 
     __enter__ = acquire
 

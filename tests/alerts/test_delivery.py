@@ -107,7 +107,7 @@ def test_pings_tell_start_success_and_failure_in_order(local, web):
 )
 def test_a_ping_that_healthchecks_ignores_has_failed(web, answer, code, message):
     web.answer = answer.encode()
-    task = outbox.delivery_task(PING, outbox.Recipient(f"http://{web.host}/s3cret"), {})
+    task = outbox.delivery_task(PING, outbox.Recipient(f"http://me@{web.host}/s3cret"), {})
     done = subprocess.run(
         task.options["command"],
         env=os.environ | task.options["env"],
@@ -117,6 +117,7 @@ def test_a_ping_that_healthchecks_ignores_has_failed(web, answer, code, message)
     )
     assert (done.returncode, len(web.seen)) == (code, 1)
     assert message in done.stderr and "s3cret" not in done.stderr
+    assert web.seen[0][2]["Authorization"] == "Basic bWU6"  # "me:", with an empty password
 
 
 def test_a_loop_does_not_ping_at_each_call(local, web):

@@ -111,7 +111,8 @@ def send_ping(address: str, ping: Ping) -> None:
     request = urllib.request.Request(parts._replace(netloc=host).geturl())
     request.add_header("User-Agent", "fusee")
     if login:
-        secret = base64.b64encode(unquote(login).encode()).decode()
+        user, _, password = login.partition(":")  # The header needs the colon in any case.
+        secret = base64.b64encode(unquote(f"{user}:{password}").encode()).decode()
         request.add_unredirected_header("Authorization", f"Basic {secret}")
     try:
         with urllib.request.urlopen(request, timeout=10) as response:

@@ -21,6 +21,7 @@ from fusee.system.processes import spawn
 
 _SEND_AGAIN = 10_000
 _TAKE_WITHIN = 1_000_000  # an event loop that has not got round to a job by then is blocked
+_HANDED_BACK_WITHIN = 250_000  # after its slice's deadline, even on a busy machine
 _News = m.Printed | m.Heartbeat | m.Lingering
 _decode = msgspec.json.Decoder(m.Report).decode_lines
 
@@ -158,7 +159,7 @@ class Worker:
         if self._untaken:
             self._take_back([job for job, deadline in self._untaken.items() if now > deadline])
         running = self.current()
-        self._log_start()
+        self._log_start(now)
         for late in [part for part in self.slices if not part.overdue and now > part.deadline]:
             late.overdue = True
             waiting = late.claims[late.done :]
@@ -168,10 +169,10 @@ class Worker:
             if kept and running and running.task not in self._costs.of:
                 self._costs.note(running.task, SLOW)
 
-    def _log_start(self) -> None:
-        """The next job of a slice begins only if the one before it has ended in time."""
+    def _log_start(self, now: int) -> None:
+        """No report says that a slice's next job has begun, but one that has not comes back."""
         part = next((part for part in self.slices if part.done < len(part.claims)), None)
-        if part and self._clock <= part.deadline and self.leaving is None:
+        if part and now > part.deadline + _HANDED_BACK_WITHIN:
             self.starts.note_running(part.claims[part.done])
 
     def _take_back(self, untaken: list[int]) -> None:

@@ -268,3 +268,18 @@ def test_a_retry_goes_on_past_a_step_that_was_retried_by_itself(app):
         job.retry()
         app.drain()
     assert (run.state, ran) == ("done", ["dump", "dump", "pack"])
+
+
+def test_a_run_keeps_its_place_between_steps_from_one_with_a_higher_priority(app):
+    _, ran = steps_of(app, "second")
+
+    @app.task
+    def first() -> None:
+        ran.append("first")
+        if len(ran) == 1:
+            deploy.using(priority=5).enqueue()
+
+    deploy = app.pipeline("deploy", [first, "second"], limit=1)
+    deploy.enqueue()
+    app.drain()
+    assert ran == ["first", "second"] * 2

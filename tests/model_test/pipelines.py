@@ -76,7 +76,7 @@ class Pipelines(Cluster):
 
     def _enqueue(self):
         if len(self.unfinished("nightly")) < 2:
-            self.nightly.enqueue()
+            self.nightly.using(priority=self.pick([0, 0, 1])).enqueue()
 
     def _any_run(self, *wanted):
         runs = [row for row in self.rows.values() if row.task == "nightly" and row.state in wanted]

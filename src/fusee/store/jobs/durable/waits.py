@@ -9,7 +9,7 @@ from fusee.model.nodes.messages import OpenWait
 from fusee.model.states import WaitReason
 from fusee.store.catalog import canonical
 from fusee.store.db.schema import TIMEOUTS
-from fusee.store.jobs import transitions
+from fusee.store.jobs import gate_lines, transitions
 from fusee.store.jobs.change import BATCH, Change
 from fusee.store.jobs.durable import children, signals, steps
 
@@ -106,6 +106,7 @@ def suspend(change: Change, attempts: Sequence[Attempt]) -> None:
             rows.append((claim.id, change.app, timeout, gate))
     db.update("fusee_job", ["id", "due", "waiting_since"], sleepers)
     db.insert("fusee_wait", ["job", "app", "due", "gate"], rows)
+    gate_lines.keep_at_front(db, [job for job, _, _, gate in rows if gate])
     over = {job for job in outcomes if not by_job[job] or _any_ends(change, by_job[job])}
     _release(change, transitions.lock(change, list(over)))
 

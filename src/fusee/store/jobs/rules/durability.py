@@ -6,10 +6,12 @@ store/jobs/durable/ explains the waits. This rule tells them of the moves that c
 from collections.abc import Sequence
 
 from fusee.model import states
+from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Attempt, Claim
 from fusee.model.jobs.steps import WAIT_REASONS, StepStatus
 from fusee.model.states import EndReason, WaitReason
 from fusee.store.jobs import attempts as attempt_rows
+from fusee.store.jobs import gate_lines
 from fusee.store.jobs.change import BATCH, ROUND_COST, Change
 from fusee.store.jobs.durable import children, steps, waits
 from fusee.store.jobs.hooks import Job
@@ -35,6 +37,8 @@ class Durability(Rule):
         for attempt in resumed:
             if attempt.started and attempt.claim.id in began:  # The clock may have stepped back.
                 attempt.started = min(began[attempt.claim.id], attempt.started)
+        failed = [one for one in resumed if one.outcome and one.outcome.kind in kinds.FAILURES]
+        gate_lines.leave_front(self.db, [one.claim.id for one in failed if one.claim.gate])
         for attempt in attempts:
             if attempt.outcome and (key := attempt.outcome.failed_step) is not None:
                 steps.set_status(self.db, attempt.claim.id, key, StepStatus.FATAL)

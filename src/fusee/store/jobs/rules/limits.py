@@ -263,10 +263,18 @@ class Limits(Rule):
         return [job for job in ready if job.id not in strays]
 
     def _give_way(self, ready: list[Locked], first_at: Mapping[int, Locked]) -> None:
-        """Takes the places from ready jobs that have a lower priority than a blocked one."""
-        outranked = [
-            job.id for job in ready if (job.priority or 0) < (first_at[job.gate or 0].priority or 0)
-        ]
+        """Takes the places from ready jobs that rank below a blocked one.
+
+        A run that is back from a durable wait ranks above any priority.
+        """
+        groups = self._gated([*ready, *first_at.values()] if ready else [])
+        runs = [job.id for terms, own in groups if terms.holds_gate_in_waits for job in own]
+        under_way = gate_lines.at_front(self.db, runs)
+
+        def rank(job: Locked) -> tuple[bool, int]:
+            return job.id in under_way, job.priority or 0
+
+        outranked = [job.id for job in ready if rank(job) < rank(first_at[job.gate or 0])]
         locked = transitions.try_lock(self.change, outranked)
         still_ready = [job for job in locked if job.state == READY and job.gate in first_at]
         transitions.block(self.change, still_ready, WaitReason.GATE)

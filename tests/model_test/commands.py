@@ -11,6 +11,7 @@ from fusee.model import states
 from fusee.model.commands.scanner import ReplyLine
 from fusee.model.jobs import outcome as kinds
 from fusee.model.jobs.outcome import Outcome
+from fusee.model.schedules import loops
 from fusee.node.keeper.attempts import CommandAttempt
 from fusee.store import catalog
 from model_test.cluster import Cluster
@@ -148,6 +149,9 @@ class Commands(Cluster):
             require(all(job.state != states.RUNNING for job in going), "stop_at", going)
 
     def claimed(self, node, claim):
+        if claim.schedule and loops.is_outside_window(claim, self.now):  # as the runner does
+            node.report(claim.id, Outcome(kinds.AGAIN), self.now)
+            return
         self.read.pop(claim.id, None)
         tasks = Counter(other.task for _, other in self.running())
         require(tasks["mail"] <= 1, "one poll runs at a time", claim.id)

@@ -150,3 +150,17 @@ def test_a_report_says_when_the_history_is_shorter_than_its_period(cli):
     shop.app.drain()
     cli.project.drain(keep_rows=1)
     assert "may have been pruned" in cli("report").out
+
+
+def test_the_report_has_a_task_whose_only_job_is_still_being_retried(any_cli):
+    shop = any_cli.project.load("""
+        @app.task(name="sync", retry=fusee.Fixed("1d", retries=3))
+        def sync():
+            raise OSError("no route")
+    """)
+    job = shop.sync.enqueue()
+    shop.app.drain()
+    [row] = any_cli.json("report")["tasks"]
+    assert (row["name"], row["trouble"], row["runs"]) == ("sync", True, 0)
+    assert row["reason"] == f"1 job being retried; job {job.id} failed: OSError: no route"
+    assert any_cli.json("report", "--host", "other")["tasks"] == []

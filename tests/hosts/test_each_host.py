@@ -24,6 +24,7 @@ def test_each_host_has_its_own_run_status_and_overlap(site):
     one.end(slow)
     one.work()
     assert len(site.app.jobs(task="rotate@web1")) == 1
+    assert {job.task for job in site.app.jobs(task="rotate")} == {"rotate@web1", "rotate@web2"}
     assert "on web2" in site("logs", "rotate", "--host", "web2")
     assert "give --host" in site("logs", "rotate", code=2)
     assert "a copy of its own: rotate@web1, rotate@web2" in site("why", "rotate")

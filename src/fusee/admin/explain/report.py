@@ -11,11 +11,11 @@ from fusee.model import states
 from fusee.model.declarations.tasks import Declarations
 from fusee.model.nodes.hosts import check_host
 from fusee.model.schedules.due import CONDITION, SKIP_EVENTS
-from fusee.model.text.cleaning import first_line
+from fusee.model.text.cleaning import counted, first_line
 from fusee.store.database import Database
 from fusee.store.db.dialects.base import Session
 from fusee.store.queries import report_queries
-from fusee.store.queries.report_queries import Activity
+from fusee.store.queries.report_queries import Activity, Retrying
 from fusee.timing.moments import SECOND, to_micros
 from fusee.timing.since import Since, start_of
 
@@ -27,6 +27,7 @@ class _Period(NamedTuple):
     start: int
     end: int
     activity: dict[str, Activity]
+    retrying: dict[str, Retrying]
     skips: dict[str, int]
     misses: dict[str, int]  # the skips that its own condition did not ask for
     undelivered: int
@@ -46,6 +47,7 @@ def make(
             start,
             end,
             report_queries.activity(db, app, start, end, host),
+            report_queries.retrying(db, app, host),
             report_queries.skips(db, app, SKIP_EVENTS, start, end),
             report_queries.skips(db, app, set(SKIP_EVENTS) - {CONDITION}, start, end),
             report_queries.undelivered(db, app, start, end),
@@ -56,7 +58,7 @@ def make(
     known = schedules.listed(database, most_data=0)
     known += schedules.manual(database, Declarations([], [], []))
     by_name = {one["name"]: one for one in known}
-    names = set(period.activity)
+    names = {*period.activity, *period.retrying}
     if host is None:
         names |= {*by_name, *period.skips}
     else:
@@ -84,10 +86,16 @@ def _row(database: Database, name: str, period: _Period, schedule: Record | None
     reason = schedule and schedule["reason"]
     if activity.last_failure and status not in _BAD_STATUSES:
         reason = _failure(database, activity.last_failure) or reason
+    retrying = period.retrying.get(name)
+    if retrying and not activity.last_failure and status not in _BAD_STATUSES:
+        latest = _failure(database, retrying.latest)
+        reason = f"{counted(retrying.jobs, 'job')} being retried" + (
+            f"; {latest}" if latest else ""
+        )
     return {
         "name": name,
         "status": status,
-        "trouble": bool(failed or period.misses.get(name) or status in _BAD_STATUSES),
+        "trouble": bool(failed or retrying or period.misses.get(name) or status in _BAD_STATUSES),
         "runs": done + failed + cancelled,
         "failed": failed,
         "cancelled": cancelled,

@@ -15,6 +15,7 @@ from fusee.store.db.schema import whole_args
 from fusee.store.hosts.known_hosts import host_of
 from fusee.store.jobs.rules.dependencies import Need
 from fusee.store.queries import output_queries
+from fusee.store.schedules import schedule_rows
 from fusee.timing import since
 from fusee.timing.since import Since
 from fusee.timing.typed import shown
@@ -27,7 +28,6 @@ IS_RETRYING = (
 _PREVIEW = 200
 _ALL = 1 << 62
 _BY_TASK = "INDEXED BY fusee_history_task"
-_FILTERED = {"task": "task", "queue": "COALESCE(queue, 'default')"}
 _LAST_ACTIVE = {
     "fusee_job": f"CASE WHEN state = {states.RUNNING} THEN NOW ELSE COALESCE(started, created) END",
     "fusee_history": "finished",
@@ -150,16 +150,24 @@ def follow(db: Session, app: str, job: int, whole: bool = True) -> JobRow:
     return row
 
 
+def _name_of(what: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"{what} is {shown(value)}; give the name of a {what}.")
+    return storable(value, 1000)
+
+
 def conditions(db: Session, table: str, app: str, wanted: Filter) -> tuple[str, list[object]]:
     """What a filter asks of plain columns, as SQL that begins with AND, and its values."""
     sql = " AND app = ?"
     values: list[object] = [app]
-    for what, value in ("task", wanted.task), ("queue", wanted.queue):
-        if value is not None:
-            if not isinstance(value, str):
-                raise UsageError(f"{what} is {shown(value)}; give the name of a {what}.")
-            sql += f" AND {_FILTERED[what]} = ?"
-            values.append(storable(value, 1000))
+    if wanted.task is not None:
+        task = _name_of("task", wanted.task)
+        copies = schedule_rows.names_of_copies(db, app, task)
+        sql += " AND task IN ?" if copies else " AND task = ?"
+        values.append([task, *copies] if copies else task)
+    if wanted.queue is not None:
+        sql += " AND COALESCE(queue, 'default') = ?"
+        values.append(_name_of("queue", wanted.queue))
     if wanted.host is not None:
         ran_on, host = host_of_job(table), check_host(wanted.host, "host")
         # The host's nodes are read once, so only a job with no owner takes a lookup of its own.

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fusee.model import states
 from fusee.model.states import EndReason
 from fusee.store import tallies
 from fusee.store.db.dialects.base import Session
-from fusee.store.queries.job_queries import IS_INTERNAL, host_of_job
+from fusee.store.queries.job_queries import IS_INTERNAL, IS_RETRYING, host_of_job
 from fusee.store.queries.shown_jobs import as_text
 
 _FINISHED = "FROM fusee_history INDEXED BY fusee_history_state WHERE app = ? AND state = ?"
@@ -57,6 +58,22 @@ def activity(db: Session, app: str, start: int, end: int, host: str | None) -> d
             if state == states.FAILED:
                 one.last_failure = max(one.last_failure or 0, last)
     return found
+
+
+class Retrying(NamedTuple):
+    jobs: int
+    latest: int  # the job's id
+
+
+def retrying(db: Session, app: str, host: str | None) -> dict[str, Retrying]:
+    """By task, the unfinished jobs that have had a failed attempt."""
+    on_host = "" if host is None else f" AND {host_of_job('fusee_job')} = ?"
+    rows = db.query(
+        f"SELECT task, count(*), max(id) FROM fusee_job NOT INDEXED WHERE app = ? "
+        f"AND {IS_RETRYING} AND NOT {IS_INTERNAL}{on_host} GROUP BY task",
+        *([app] if host is None else [app, host]),
+    )
+    return {as_text(task): Retrying(jobs, latest) for task, jobs, latest in rows}
 
 
 def _hosts_of(db: Session, jobs: list[int]) -> dict[int, str | None]:

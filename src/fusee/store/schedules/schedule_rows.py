@@ -192,3 +192,11 @@ def names(db: Session, app: str, limit: int = 1 << 62) -> list[str]:
 def save(db: Session, rows: Iterable[ScheduleRow], columns: Sequence[str] = COLUMNS[1:]) -> None:
     values = attrgetter("id", *columns)
     db.update("fusee_schedule", ["id", *columns], [values(row) for row in rows])
+
+
+def names_of_copies(db: Session, app: str, name: str) -> list[str]:
+    """The hosts' copies of the schedule with this name, if it is one with `each_host`."""
+    names = "SELECT name FROM fusee_schedule WHERE app = ?"
+    if not db.column(f"{names} AND name = ? AND placement = {TEMPLATES}", app, name):
+        return []
+    return db.column(f"{names} AND placement > 0 AND template = ?", app, name)

@@ -79,3 +79,16 @@ def test_a_retried_job_does_not_start_while_a_later_one_of_its_key_waits(app):
     assert (first.state, ahead.first) == ("blocked", second.id)
     app.drain(signals={"go:1": None, "go:2": None})
     assert seen == ["begin 2", "end 2", "begin 1", "end 1"]
+
+
+@pytest.mark.parametrize("overlap", ["skip", "wait", "replace"])
+def test_a_run_whose_child_is_of_its_own_schedule_does_not_wait_for_ever(app, overlap):
+    @app.schedule(cron="@yearly", overlap=overlap)
+    def nightly(is_first: bool = True) -> None:
+        if is_first:
+            fusee.current().run("again", nightly.step(is_first=False))
+
+    app.drain()
+    run = app.schedules["nightly"].trigger()
+    app.drain()
+    assert run.state == "failed" and "never runs beside itself" in run.error

@@ -20,7 +20,9 @@ def add_jobs(
     parent: int | None = None,
 ) -> list[int]:
     """Like `insert_jobs`, but where it can, it does at once what admission would do later."""
-    if not (draft.task and draft.needs_arrival) or db.may_only_insert or has_dependencies:
+    # The only place at a child's gate may be its ancestor's, which a rule must see now.
+    must_arrive = draft.needs_arrival or (parent and draft.gate and draft.gate.limit == 1)
+    if not (draft.task and must_arrive) or db.may_only_insert or has_dependencies:
         return insert_jobs(
             db, draft, payloads, keys, has_dependencies=has_dependencies, parent=parent
         )

@@ -1,6 +1,7 @@
 """Fails a child that could never start, since a job that waits for it keeps the place it needs.
 
-A waiting job gives up most places, but not the one in its order, nor that in its schedule's group.
+A waiting job gives up most places, but not the one in its order, nor a run's at its schedule's
+gate and in its group.
 """
 
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ class Ancestors(Rule):
     def _stuck(self, jobs: Sequence[Job]) -> list[Ending]:
         endings = []
         for terms, own in self.change.by_terms(jobs):
-            if terms.resources or terms.flow.is_ordered:
+            if terms.resources or terms.flow.is_ordered or terms.holds_gate_in_waits:
                 parents = {job.parent for job in own if job.parent}
                 ancestors = {parent: self._with_ancestors(parent) for parent in parents}
                 for job in own if parents else ():
@@ -59,8 +60,15 @@ class Ancestors(Rule):
     def _cause(self, job: Job, terms: Terms, holder: Locked) -> str | None:
         held = self.change.catalog.terms(self.db, holder.task, holder.options)
         who = "its own parent" if holder.id == job.parent else f"job {holder.id} ({holder.task})"
-        is_in_line = held.name == terms.name and held.flow.is_ordered and terms.flow.is_ordered
-        if is_in_line and held.key_of(holder.limit_key) == terms.key_of(job.limit_key):
+        has_same_key = held.key_of(holder.limit_key) == terms.key_of(job.limit_key)
+        is_alike = held.name == terms.name and has_same_key
+        has_one_place = terms.gate is not None and terms.gate.limit == 1
+        if is_alike and held.holds_gate_in_waits and has_one_place and held.gate == terms.gate:
+            return (
+                f"{terms.name!r} never runs beside itself, and {who} is a run of it that waits for "
+                'this job. Make the child a task of its own, or give overlap="allow"'
+            )
+        if is_alike and held.flow.is_ordered and terms.flow.is_ordered:
             return (
                 f"it is ordered behind {who}, which waits for it, so neither could end. "
                 "Give it another key, or using(ordered=False)"

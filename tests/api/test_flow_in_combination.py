@@ -7,6 +7,7 @@ import pytest
 import fusee
 from fusee.model.calls.masks import mask_of
 from fusee.store.jobs.rules import ordering
+from fusee.store.queries.problem_queries import blocked_without_cause
 
 
 def test_a_grandchild_behind_its_grandparent_fails(app):
@@ -77,6 +78,8 @@ def test_a_retried_job_does_not_start_while_a_later_one_of_its_key_waits(app):
     app.drain()
     ahead = app.store.read(lambda db: ordering.ahead_of(db, app.name, first.id))
     assert (first.state, ahead.first) == ("blocked", second.id)
+    far_ahead = 1 << 62
+    assert not app.store.read(lambda db: blocked_without_cause(db, app.name, far_ahead))
     app.drain(signals={"go:1": None, "go:2": None})
     assert seen == ["begin 2", "end 2", "begin 1", "end 1"]
 
@@ -92,3 +95,22 @@ def test_a_run_whose_child_is_of_its_own_schedule_does_not_wait_for_ever(app, ov
     run = app.schedules["nightly"].trigger()
     app.drain()
     assert run.state == "failed" and "never runs beside itself" in run.error
+
+
+def test_no_place_is_kept_for_a_run_whose_group_is_held_through_a_durable_wait(app):
+    app.resource("printer", limit=1)
+
+    @app.schedule(cron="@yearly", group="disk", priority=-1)
+    def backup() -> None:
+        fusee.current().wait_for("go")
+
+    app.schedule(name="invoices", cron="@yearly", group="disk", uses=["printer"])(lambda: None)
+    label = app.task(name="label", uses=["printer"])(lambda: None)
+    app.drain()
+    app.schedules["backup"].trigger()
+    app.drain()
+    jobs = [app.schedules["invoices"].trigger(), label.enqueue()]
+    app.drain()
+    assert [job.state for job in jobs] == ["blocked", "done"]
+    app.drain(signals={"go": None})
+    assert jobs[0].state == "done"

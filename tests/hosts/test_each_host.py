@@ -175,3 +175,27 @@ def test_real_nodes_run_functions_and_commands_on_each_host_and_tell_them_its_na
     job = project.app.enqueue("show")
     job.result("20s")
     assert (job.host, job.history[0].output.strip()) == ("two", b"two")
+
+
+def test_a_run_that_is_under_way_ends_after_each_host_is_taken_away(site):
+    site.app.command("dump", "true")
+    site.app.pipeline("nightly", ["dump"], every="1h", each_host=True)
+    old = site.start("web1")
+    site.advance("1h")
+    old.end(old.claim(), kinds.GO_ON)
+    old.end(old.claim())
+    site.app.pause()
+    old.claim()
+    old.stop()
+    [run] = site.app.jobs(task="nightly@web1")
+    with closing(fusee.App(site.app.store.address)) as later:
+        later.command("dump", "true")
+        later.pipeline("nightly", ["dump"], every="1h")
+        new = site.start("web1", app=later)
+        site.app.resume()
+        assert "No live node knows" not in site("why", run.id)
+        assert new.work(kinds.GO_ON) == ["nightly@web1"]
+        assert run.state == "done"
+        new.stop()
+        site.start("web1", app=later)
+        assert "nightly@web1" not in site.status()

@@ -82,8 +82,12 @@ def reaches(db: Session, app: str) -> dict[int, Reach]:
 
 
 def template_names(db: Session, app: str) -> set[str]:
-    """The schedules with `each_host`."""
-    return set(db.column("SELECT name FROM fusee_schedule WHERE app = ? AND placement < 0", app))
+    """The schedules with `each_host`, and those that had it and still have a copy."""
+    sql = (
+        "SELECT name FROM fusee_schedule WHERE app = ? AND placement < 0 UNION SELECT template "
+        "FROM fusee_schedule WHERE app = ? AND placement > 0 AND template IS NOT NULL"
+    )
+    return set(db.column(sql, app, app))
 
 
 def paused_since(db: Session, app: str) -> dict[str, int]:

@@ -27,6 +27,7 @@ class User(NamedTuple):
     task: str
     priority: int
     since: int
+    is_suspended: bool = False  # It keeps its group's place through a durable wait.
 
     @property
     def rank(self) -> Rank:
@@ -60,7 +61,7 @@ def _suspended_runs(db: Session, catalog: Catalog) -> dict[str, list[User]]:
     found = defaultdict(list)
     if ids := db.column(waits, catalog.app):
         for options, *columns in db.query(sql, ids):
-            run = User(*columns)
+            run = User(*columns)._replace(is_suspended=True)
             if group := catalog.terms(db, run.task, options).group:
                 found[group].append(run)
     return found

@@ -146,6 +146,9 @@ _NOTHING_HOLDS = {
     WaitReason.ORDER: _none_in(
         "fusee_order own JOIN fusee_order o ON o.line = own.line AND o.job < own.job "
         "WHERE own.job = j.id",
+        # A later job keeps its turn through a durable wait.
+        "fusee_order own JOIN fusee_latest l ON l.id = own.line JOIN fusee_job o ON o.id = l.job "
+        "WHERE own.job = j.id AND o.id <> j.id AND o.resumes > 0",
         _RUNNING_OF_ITS_TASK,
     ),
     WaitReason.RESOURCE: _none_in("fusee_waiter WHERE job = j.id"),

@@ -64,7 +64,11 @@ def update(change: Change) -> None:
     ]
     rows = schedule_rows.locked(db, stale)
     for row in rows:
-        if row.name not in may_return:
+        if row.name not in may_return and _has_runs_to_finish(change, row, templates):
+            may_return.add(row.name)
+            if not row.retired:
+                declarations.put_to_rest(change, row, f"{row.template} no longer runs on each host")
+        elif row.name not in may_return:
             _delete(change, row)
         elif row.name in wanted:
             _follow(change, row, wanted[row.name])
@@ -123,6 +127,16 @@ def _retire(change: Change, row: ScheduleRow, templates: list[ScheduleRow]) -> N
     else:
         declarations.put_to_rest(change, row, f"its host no longer matches {row.template}")
         firing.withdraw_waiting(change, row, "its host no longer matches")
+
+
+def _has_runs_to_finish(change: Change, row: ScheduleRow, templates: list[ScheduleRow]) -> bool:
+    """After `each_host` is taken away, a node knows a copy's task only while its row is there."""
+    if any(template.name == row.template for template in templates):
+        return False  # It is its host that has gone.
+    if not (row.template and catalog.find(change.db, change.app, row.template)):
+        return False
+    firing.withdraw_waiting(change, row, "its schedule no longer runs on its host")
+    return bool(firing.unfinished(change, row))
 
 
 def _delete(change: Change, row: ScheduleRow) -> None:

@@ -217,7 +217,9 @@ class Resources(Rule):
         usage = {name: Usage() for name in wanted}
         if any(len(own) > 1 or own[0].shared_by for own in used):
             for name, holders in resource_lines.holders(self.db, catalog).items():
-                ranks, tasks = [one.rank for one in holders], {one.task for one in holders}
+                # A durable wait can last for days, so no place is kept empty until it ends.
+                ranks = [one.rank for one in holders if not one.is_suspended]
+                tasks = {one.task for one in holders}
                 usage[name] = Usage(len(holders), holders=ranks, tasks=frozenset(tasks))
         elif any(resource.limit for resource in wanted.values()):
             for name, running in resource_lines.running_by_resource(self.db, catalog).items():

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 import fusee
+from fusee.admin.operations import host_changes
 from fusee.model.jobs import outcome as kinds
 
 ADD = ("add", "rotate", "--every", "1h", "--each-host")
@@ -54,6 +55,37 @@ def test_a_run_that_is_under_way_follows_its_host_s_new_name(site, has_own_copy)
     site.app.resume()
     assert site.start("new").work(kinds.GO_ON) == ["nightly@new"], site("why", run.id)
     assert run.state == "done"
+
+
+def _failed_run(site, host):
+    site.app.command("rotate", "true", every="1h", each_host=True, retry=0)
+    node = site.start(host)
+    site.advance("1h")
+    node.work(kinds.FAILED)
+    node.stop()
+    [run] = site.app.jobs(task=f"rotate@{host}")
+    return run
+
+
+@pytest.mark.parametrize("case", ["history has moved", "history is moving", "has own copy"])
+def test_a_retried_run_follows_its_host_s_new_name(site, monkeypatch, case):
+    run = _failed_run(site, "old")
+    if case == "has own copy":
+        site.start("new").stop()
+    if case == "history is moving":
+        monkeypatch.setattr(host_changes, "move_history", lambda database, names: None)
+    site("hosts", "rename", "old", "new")
+    run.retry()
+    assert site.start("new").work() == ["rotate@new"], site("why", run.id)
+    assert site.status("last_job")["rotate@new"] == run.id
+
+
+def test_a_run_of_a_copy_that_is_gone_is_not_retried(site):
+    run = _failed_run(site, "old")
+    site("hosts", "retire", "old")
+    assert "rotate@old, which no longer exists" in site("retry", run.id, code=1)
+    site("retry", "--state", "failed")
+    assert run.state == "failed"
 
 
 def test_what_is_done_to_the_schedule_is_done_on_each_host(site):

@@ -47,10 +47,8 @@ class Scene:
     now: float
     jobs: list  # unfinished
     failed: set  # the names of tasks that have failed jobs
-    schedules: set  # their ids
     starts: list  # from the ledger
     needs: dict  # by job: those that it waits for in a workflow
-    imported: int = 0  # the release whose commands are stored
 
 
 def complaints(scene, why, health):
@@ -75,17 +73,11 @@ def complaints(scene, why, health):
     for kind in problems - told.keys():
         found[UNTRUE, kind] = f"health does not report {kind!r}"
     is_all_known = min(scene.releases.values()) == catalogue.RELEASES - 1
-    has_orphans = any(is_orphan(job, scene.schedules) for job in scene.jobs)
-    if "unknown task" in told and is_all_known and not has_orphans:
+    if "unknown task" in told and is_all_known:
         found[UNTRUE, "known"] = f"health says: {told['unknown task']}"
     if "no host" in told and len(scene.releases) == len(catalogue.LABELS):
         found[UNTRUE, "hosts"] = f"health says: {told['no host']}"
     return found
-
-
-def is_orphan(job, schedules):
-    """A run of a host's copy that is gone. Somebody has retried it by hand."""
-    return "@" in job.task and job.schedule not in schedules
 
 
 def _obstacles(scene, job, entry):
@@ -94,11 +86,6 @@ def _obstacles(scene, job, entry):
     patterns = re.findall(r"[\w*]+", job.hosts or "") or [None]
     nodes = {node for node in scene.releases if any(matches(one, node) for one in patterns)}
     able = {node for node in nodes if scene.releases[node] >= entry.since}
-    if is_orphan(job, scene.schedules):
-        releases = {
-            node: scene.imported if entry.is_stored else scene.releases[node] for node in able
-        }
-        able = {node for node in able if entry.options(releases[node]).get("each_host")}
     if not nodes:
         is_away = any(matches(one, host) for one in patterns for host in scene.in_maintenance)
         return found | ({"no host", "maintenance"} if is_away else {"no host"})

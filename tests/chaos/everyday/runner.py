@@ -81,8 +81,7 @@ class Year(Run):
         failed = {job.task for job in stage.finished(f"state = {FAILED}")}
         scene = inspection.Scene(
             *(stage.entries, stage.releases, stage.paused, stage.in_maintenance, stage.closed),
-            *(clock.now(), stage.unfinished(), failed, stage.schedule_ids(), book.starts, needs),
-            stage.imported,
+            *(clock.now(), stage.unfinished(), failed, book.starts, needs),
         )
         self._inspected += len(scene.jobs)
         return inspection.complaints(scene, self._why, health.check(stage.app.store).problems)
@@ -126,12 +125,7 @@ class Year(Run):
         calendar.leap(stage, round(max(seconds, calendar.DAY + 5 * calendar.HOUR), 3))
         time.sleep(0.4)
         left = [job for job in stage.unfinished() if not checker.is_a_fetch(job)]
-        waiting, schedules = {job.task for job in left}, stage.schedule_ids()
-        for job in left:
-            if inspection.is_orphan(job, schedules) and "No live node" in " ".join(
-                self._why(job.id)
-            ):
-                stage.app.job(job.id).cancel()  # as `why` suggests
+        waiting = {job.task for job in left}
         strict = {e.name for e in stage.entries.values() if "strict" in e.ever("ordered")}
         for job in stage.finished(f"state = {FAILED}"):
             if job.task in waiting and job.task.removesuffix(".item") in strict:

@@ -55,7 +55,6 @@ class ShopStage(Stage):
     def import_commands(self, release):
         file = self.folder / "commands.toml"
         file.write_text(releases.stored_commands(self.entries.values(), release))
-        self.imported = release
         assert self.fusee("import", file, "--any-host"), "the commands were not imported"
 
     def start_node(self, name):
@@ -91,9 +90,6 @@ class ShopStage(Stage):
 
     def update_archive(self):
         self.archive |= {job.id: job for job in self.finished()}
-
-    def schedule_ids(self):
-        return {row[0] for row in records.query(self.url, "SELECT id FROM fusee_schedule")}
 
     def newest_job(self):
         found = (f"SELECT max(id) FROM {table}" for table in ("fusee_job", "fusee_history"))

@@ -141,9 +141,7 @@ def waiting(state, reason=None, job=2, **changes):
 
 def complaints(jobs, why="", health=(), since=0, steady=None, **changes):
     entries = {"a": catalogue.Entry("a", "task", "plain", steady or {}, NO_CHANGES, since)}
-    facts = dict.fromkeys(
-        ("paused", "in_maintenance", "closed", "failed", "schedules"), frozenset()
-    )
+    facts = dict.fromkeys(("paused", "in_maintenance", "closed", "failed"), frozenset())
     facts |= {"releases": {"node1": 0}, "now": NOON, "starts": [], "needs": {}} | changes
     scene = inspection.Scene(entries=entries, jobs=jobs, **facts)
     findings = [Finding(kind, "", "") for kind in health]

@@ -12,7 +12,7 @@ from fusee.model.text.cleaning import storable
 from fusee.store import fleet
 from fusee.store.db.dialects.base import Session
 from fusee.store.db.schema import in_state
-from fusee.store.jobs import transitions, unique_keys
+from fusee.store.jobs import retried_runs, transitions, unique_keys
 from fusee.store.jobs.change import BATCH, Change
 from fusee.store.jobs.rules import dependencies
 from fusee.store.todo import Todo, TodoKind
@@ -105,6 +105,14 @@ def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -
     That is the job itself, with all its retries again, unless an unfinished job holds its unique
     key. With `only`, jobs in other states are passed over, and so is one that cannot run yet.
     """
+    refuse = only is None and len(ids) == 1
+    stranded = retried_runs.rejoin(change, ids)
+    if stranded and refuse:
+        raise UsageError(
+            f"Job {ids[0]} is a run of {stranded[ids[0]]}, which no longer exists, so no node "
+            "could run it. `fusee status` lists the schedules, and `fusee trigger` runs one now."
+        )
+    ids = [job for job in ids if job not in stranded]
     rows = change.db.query(
         "SELECT id, state, unique_key, task FROM fusee_history NOT INDEXED "
         "WHERE id IN ? AND app = ? ORDER BY id FOR UPDATE",
@@ -112,7 +120,7 @@ def retry(change: Change, ids: list[int], only: Collection[int] | None = None) -
         change.app,
     )
     finished = {job: key for job, state, key, _ in rows if only is None or state in only}
-    done_by = _revive(change, _able_to_run(change, finished, refuse=only is None and len(ids) == 1))
+    done_by = _revive(change, _able_to_run(change, finished, refuse=refuse))
     _record(change, "retried", {job: task for job, _, _, task in rows if job in done_by})
     sleeping = {}
     if only is None or states.SCHEDULED in only:

@@ -4,6 +4,7 @@ import compileall
 import os
 import signal
 import zlib
+from collections import defaultdict
 
 import pytest
 from support import servers
@@ -12,6 +13,7 @@ from support.tools import MissingProgram, unavailable
 import fusee
 
 DATABASES = ("sqlite", "postgres", "mysql", "pgbouncer")
+KIND_FIXTURES = ("database_kind", "server_kind")
 
 # Elsewhere a pooler changes nothing but the time taken, so it is used only when asked for by name.
 POOLER_FOLDERS = ("tests/node/", "tests/store/db/", "tests/store/migrations/", "tests/model_test/")
@@ -23,6 +25,7 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # as an install would: the tests start many processes
         compileall.compile_dir(os.path.dirname(fusee.__file__), quiet=1)
     config.addinivalue_line("markers", "databases(*kinds): run only on these kinds of database")
+    config.addinivalue_line("markers", "slow: `make test` runs it on one of its databases")
     config.addinivalue_line("markers", "long: run only with FUSEE_TEST_LONG=1, by `make test-long`")
     # `&` and nohup ignore these, and every process that a test signals would inherit that.
     for name in "SIGINT", "SIGQUIT", "SIGHUP":
@@ -35,34 +38,52 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     """Leave out the databases that a test's marker, or FUSEE_TEST_DATABASES, does not name.
 
-    Long tests, and some tests' second server, are left out too unless they are asked for.
+    Unless they are asked for, long tests are left out too, and a slow test gets one database.
     """
     is_long_run = bool(os.environ.get("FUSEE_TEST_LONG"))
     setting = os.environ.get("FUSEE_TEST_DATABASES", "").replace(",", " ").split()
     wanted = _kinds(setting or DATABASES)
-    kept, dropped = [], []
+    kept = []
     for item in items:
         marker = item.get_closest_marker("databases")
         allowed = wanted & _kinds(marker.args) if marker else wanted
         if not setting and not item.nodeid.startswith(POOLER_FOLDERS):
             allowed = allowed - {"pgbouncer"}
-        params = item.callspec.params if hasattr(item, "callspec") else {}
-        used = {params[name] for name in ("database_kind", "server_kind") if name in params}
-        if not setting and not is_long_run and _needs_only_one_server(item, allowed):
-            # The name decides, so that the same commit always runs the same tests.
-            spared = ("postgres", "mysql")[zlib.crc32(item.originalname.encode()) % 2]
-            allowed = allowed - {spared}
         is_too_long = item.get_closest_marker("long") and not is_long_run
-        (kept if used <= allowed and not is_too_long else dropped).append(item)
-    config.hook.pytest_deselected(items=dropped)
+        if _databases_of(item) <= allowed and not is_too_long:
+            kept.append(item)
+    if not setting and not is_long_run:
+        kept = _with_one_database_for_slow_tests(kept)
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
     items[:] = kept
 
 
-def _needs_only_one_server(item, allowed):
-    """Whether it runs nodes, which take most of the suite's time, on all three databases."""
-    if "project" not in item.fixturenames or not {"sqlite", "postgres", "mysql"} <= allowed:
-        return False
-    return not {"start", "drain"}.isdisjoint(item.function.__code__.co_names)
+def _databases_of(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return {params[name] for name in KIND_FIXTURES if name in params}
+
+
+def _with_one_database_for_slow_tests(items):
+    copies = defaultdict(list)  # of each case, on its several databases
+    for item in items:
+        if _databases_of(item) and _is_slow(item):
+            # An id has the database's name as one of its parts, as in "sqlite-everything".
+            parts = [part for part in item.callspec.id.split("-") if part not in DATABASES]
+            copies[f"{item.parent.nodeid} {item.originalname} {parts}"].append(item)
+    spared = set()
+    for case, on_each_database in copies.items():
+        # The name decides, so that the same commit always runs the same tests.
+        chosen = on_each_database[zlib.crc32(case.encode()) % len(on_each_database)]
+        spared.update(item for item in on_each_database if item is not chosen)
+    return [item for item in items if item not in spared]
+
+
+def _is_slow(item):
+    """Whether it is marked so, or runs nodes, which take most of the suite's time."""
+    if item.get_closest_marker("slow"):
+        return True
+    names_used = item.function.__code__.co_names
+    return "make_project" in item.fixturenames and not {"start", "drain"}.isdisjoint(names_used)
 
 
 def _kinds(names):

@@ -170,13 +170,17 @@ def _holder(path: str) -> State | None:
     except OSError as error:
         raise _unusable(path, error) from None
     # A daemon writes its PID and its state just after it has taken the lock, so we may be early.
-    for _ in range(20):
+    deadline = time.monotonic() + 0.4
+    while True:
+        is_last_look = time.monotonic() > deadline
         state = read_state(path)
         pid_agrees = state is not None and pid in (0, state.pid)
         if state and pid_agrees and state.is_alive and lockowners.holds(state.pid, path, status):
             return state
         if not os.path.exists(path) or _is_changing_hands(path):
             return None
+        if is_last_look:
+            break
         time.sleep(0.02)
     raise FuseeError(
         f"{path} is locked, but nothing confirms that PID {pid} is a Fusee daemon that holds it, "

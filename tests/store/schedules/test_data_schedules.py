@@ -67,8 +67,8 @@ def test_each_runs_with_its_arguments_in_its_zone_until_it_is_removed(box):
     assert [user for user, _, _ in seen] == [1, 2, 2]
 
 
-def test_replace_changes_it_and_keeps_the_switch_and_no_node_rereads_its_tasks(app):
-    app.drain()
+def test_replace_changes_it_and_keeps_the_switch_and_no_node_rereads_its_tasks(app, clock_of):
+    clock_of(app)  # Late in an hour, the next time on the grid would come before the moved one.
     before = version(app)
     schedule = app.schedules.add("r", app.remind.step(1), every="1h")
     schedule.edit(next_run="10m")

@@ -17,6 +17,7 @@ KIND_FIXTURES = ("database_kind", "server_kind")
 
 # Elsewhere a pooler changes nothing but the time taken, so it is used only when asked for by name.
 POOLER_FOLDERS = ("tests/node/", "tests/store/db/", "tests/store/migrations/", "tests/model_test/")
+SQL_FOLDERS = ("tests/store/", "tests/model_test/")
 
 pytest_plugins = ["support.project"]
 
@@ -25,7 +26,6 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # as an install would: the tests start many processes
         compileall.compile_dir(os.path.dirname(fusee.__file__), quiet=1)
     config.addinivalue_line("markers", "databases(*kinds): run only on these kinds of database")
-    config.addinivalue_line("markers", "slow: `make test` runs it on one of its databases")
     config.addinivalue_line("markers", "long: run only with FUSEE_TEST_LONG=1, by `make test-long`")
     # `&` and nohup ignore these, and every process that a test signals would inherit that.
     for name in "SIGINT", "SIGQUIT", "SIGHUP":
@@ -38,7 +38,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     """Leave out the databases that a test's marker, or FUSEE_TEST_DATABASES, does not name.
 
-    Unless they are asked for, long tests are left out too, and a slow test gets one database.
+    Unless they are asked for, long tests are left out too, and many tests get one database.
     """
     is_long_run = bool(os.environ.get("FUSEE_TEST_LONG"))
     setting = os.environ.get("FUSEE_TEST_DATABASES", "").replace(",", " ").split()
@@ -53,7 +53,7 @@ def pytest_collection_modifyitems(config, items):
         if _databases_of(item) <= allowed and not is_too_long:
             kept.append(item)
     if not setting and not is_long_run:
-        kept = _with_one_database_for_slow_tests(kept)
+        kept = _without_spare_databases(kept)
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
     items[:] = kept
 
@@ -63,10 +63,10 @@ def _databases_of(item):
     return {params[name] for name in KIND_FIXTURES if name in params}
 
 
-def _with_one_database_for_slow_tests(items):
+def _without_spare_databases(items):
     copies = defaultdict(list)  # of each case, on its several databases
     for item in items:
-        if _databases_of(item) and _is_slow(item):
+        if _databases_of(item) and not _needs_every_database(item):
             # An id has the database's name as one of its parts, as in "sqlite-everything".
             parts = [part for part in item.callspec.id.split("-") if part not in DATABASES]
             copies[f"{item.parent.nodeid} {item.originalname} {parts}"].append(item)
@@ -78,12 +78,11 @@ def _with_one_database_for_slow_tests(items):
     return [item for item in items if item not in spared]
 
 
-def _is_slow(item):
-    """Whether it is marked so, or runs nodes, which take most of the suite's time."""
-    if item.get_closest_marker("slow"):
-        return True
-    names_used = item.function.__code__.co_names
-    return "make_project" in item.fixturenames and not {"start", "drain"}.isdisjoint(names_used)
+def _needs_every_database(item):
+    """Whether it tests the SQL, and does so without nodes, which take most of the suite's time."""
+    calls_node = not {"start", "drain"}.isdisjoint(item.function.__code__.co_names)
+    runs_nodes = "make_project" in item.fixturenames and calls_node
+    return item.nodeid.startswith(SQL_FOLDERS) and not runs_nodes
 
 
 def _kinds(names):

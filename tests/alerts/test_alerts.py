@@ -146,6 +146,7 @@ def test_a_lone_node_reports_its_own_death_when_it_is_started_again(local):
     ]
 
 
+@pytest.mark.long
 def test_a_replacement_on_another_host_reports_the_death_and_the_recovery(cluster):
     cluster.load(TELL)
     start = "import socket, {} as m; socket.gethostname = lambda: 'old-pod'; m.app.run(lease=3)"
@@ -254,6 +255,7 @@ def test_an_alert_that_is_retried_by_hand_still_runs_on_any_node(local):
     alert.retry().result(20)
 
 
+@pytest.mark.long
 def test_a_container_that_is_made_anew_under_its_name_reports_its_recovery(cluster):
     cluster.load(TELL)
     cluster.start(lease=3, env={"FUSEE_STATE_DIR": str(cluster.folder / "gone")}).kill()
@@ -285,6 +287,7 @@ def let_nodes_look():
     time.sleep(1.2)  # No event shows that a node has looked and has found nothing new.
 
 
+@pytest.mark.long
 def test_work_that_cannot_start_alerts_once_over_two_nodes_and_recovers(project):
     shop = project.load(TELL + with_grace(0.3))
     project.start(queues="default"), project.start(queues="default")

@@ -10,6 +10,7 @@ import fusee
 MINUTE = 60_000_000
 
 
+@pytest.mark.long
 @pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_limit_and_rate_hold_over_four_nodes_that_are_killed_at_random(project):
     shop = project.load("""

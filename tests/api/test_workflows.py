@@ -106,6 +106,7 @@ def test_a_long_chain_fails_and_resumes_as_a_whole(lite):
     assert len(lite.jobs("blocked")) == 1199
 
 
+@pytest.mark.long
 @pytest.mark.databases("sqlite", "postgres", "mysql")
 def test_each_last_step_runs_once_and_last_while_nodes_race_to_finish_its_group(project):
     shop = project.load("""

@@ -38,11 +38,12 @@ def test_the_promises_hold_through_a_year_of_everyday_use(tmp_path):
     assert int(re.search(r"days: (\d+)", done.stdout)[1]) >= 365
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("guard", "database_kind", "fault"),
     [
-        pytest.param("token", "postgres", "cut", marks=pytest.mark.long),
-        pytest.param("freeze", "postgres", "cut", marks=pytest.mark.long),
+        ("token", "postgres", "cut"),
+        ("freeze", "postgres", "cut"),
         ("sweep", "sqlite", "kill_keeper"),
     ],
 )

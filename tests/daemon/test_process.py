@@ -177,6 +177,7 @@ def test_as_pid_1_a_stop_spares_no_job_since_the_platform_would_kill_it(local):
     assert outer.wait() == 0 and job.state == "failed"
 
 
+@pytest.mark.long
 @linux
 def test_as_pid_1_a_thousand_commands_report_their_exit_codes_and_leave_no_zombie(local):
     app = local.load("app.command('c', 'sleep 0 & exit $((FUSEE_JOB_ID % 100))', retry=0)").app

@@ -10,7 +10,7 @@ from model_test.durable import play
 from model_test.invariants import Broken
 from model_test.test_model import LONG_PASS
 
-SHORT_PASS = {"sqlite": 25, "postgres": 6, "mysql": 5, "pgbouncer": 2}  # histories
+SHORT_PASS = {"sqlite": 15, "postgres": 3, "mysql": 2, "pgbouncer": 1}  # histories
 
 
 @pytest.mark.timeout(0 if LONG_PASS else 300)

@@ -44,6 +44,7 @@ def test_a_rated_job_may_start_long_after_its_claim(monkeypatch, broken_promise)
     assert broken_promise("rates") in ("rate", "expiry")
 
 
+@pytest.mark.long
 def test_an_alias_is_counted_apart(monkeypatch, broken_promise):
     def gate_for(task, merged):
         return task.gate or gates.of_task(task.name, task.options, merged)
@@ -124,6 +125,7 @@ def test_a_debounced_job_keeps_the_first_arguments(monkeypatch, broken_promise):
     assert broken_promise("debounce") == "the last arguments win"
 
 
+@pytest.mark.long
 @pytest.mark.databases("postgres")
 def test_a_call_joins_a_duplicate_that_started_before_its_commit(monkeypatch, broken_promise):
     stands_for = Uniqueness._stands_for

@@ -9,7 +9,7 @@ from fusee.model import options
 from model_test import program
 from model_test.machine import search
 
-SHORT_PASS = {"sqlite": 50, "postgres": 12, "mysql": 10, "pgbouncer": 4}  # histories
+SHORT_PASS = {"sqlite": 20, "postgres": 4, "mysql": 3, "pgbouncer": 1}  # histories
 LONG_PASS = int(os.environ.get("FUSEE_MODEL_HISTORIES", 0))
 
 

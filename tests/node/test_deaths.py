@@ -180,6 +180,7 @@ def test_sys_exit_is_a_result_and_not_a_crash(local):
     assert len({note.pid for note in local.notes()}) == 1
 
 
+@pytest.mark.long
 def test_a_job_that_keeps_killing_its_node_fails_alone(local):
     shop = local.load("""
         import psutil
@@ -239,6 +240,7 @@ def test_what_a_finished_job_left_running_on_purpose_is_left_alone(local):
             psutil.Process(pid).kill()
 
 
+@pytest.mark.long
 def test_repeated_kills_lose_nothing_and_leave_the_file_sound(local):
     shop = local.load("""
         @app.task

@@ -59,6 +59,7 @@ def test_recovery_goes_on_after_the_recovering_process_dies(local):
     assert (job.state, job.attempts) == ("done", 2)
 
 
+@pytest.mark.long
 @pytest.mark.databases("postgres")
 def test_a_job_delayed_for_ten_leases_starts_once(cluster):
     shop = cluster.load(APP)

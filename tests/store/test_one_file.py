@@ -23,6 +23,7 @@ MARK = """
 """
 
 
+@pytest.mark.long
 def test_eight_producers_and_two_nodes_meet_no_locked_database(local):
     local.write(MARK)
     code = (

@@ -1,5 +1,6 @@
 """History is kept for a while, and then goes."""
 
+import pytest
 from support.waiting import until
 
 from fusee.store import tallies
@@ -38,6 +39,7 @@ def test_done_jobs_go_after_a_week_and_failed_ones_after_90_days(project):
     assert shop.work.enqueue().id > waiting.id  # ids are never reused
 
 
+@pytest.mark.long
 def test_a_node_keeps_the_history_under_its_cap_newest_first(project):
     shop = project.load(TASKS)
     shop.work.enqueue_many({} for _ in range(2500))

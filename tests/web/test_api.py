@@ -153,6 +153,7 @@ def test_schedules_are_listed_switched_and_drawn(project, connect):
 ODD = [None, True, -1, 1e308, 10**30, "", "\0", "9999-99-99", "0001-01-01T00:00Z", [[]], {"a": 1}]
 
 
+@pytest.mark.long
 @pytest.mark.databases("postgres")  # the strictest about text
 def test_odd_values_are_taken_or_refused_but_break_nothing(project, connect):
     shop = project.load(SHOP)

@@ -3,9 +3,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from fusee.admin.operations import switches
 
 
+@pytest.mark.long
 def test_schemathesis_finds_no_server_error_and_no_answer_off_the_description(local, serve, tokens):
     shop = local.load("""
         @app.task(name="0")

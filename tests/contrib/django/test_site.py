@@ -70,6 +70,7 @@ def test_a_node_runs_what_transactions_commit_on_connections_that_stay_sound(pro
     assert node.stop() == 0 and "importing the app left" not in node.log()
 
 
+@pytest.mark.long
 def test_django_s_own_tests_keep_their_jobs_in_the_test_database(project):
     site = Site(project)
     site.manage("migrate")

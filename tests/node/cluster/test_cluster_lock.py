@@ -104,6 +104,7 @@ def test_another_machine_waits_for_the_lease_which_is_renewed(cluster, machine):
 HOUR = 3600 * 1_000_000
 
 
+@pytest.mark.long
 @pytest.mark.databases("postgres", "mysql")
 @pytest.mark.parametrize("wait", [0, 20], ids=["single tries", "one waiter"])
 def test_a_step_back_of_the_clock_does_not_prolong_a_dead_holder_s_lock(cluster, machine, wait):
@@ -233,6 +234,7 @@ def test_wrong_arguments_are_refused(local):
         app.lock("a").release()
 
 
+@pytest.mark.long
 @posix
 @pytest.mark.parametrize("node_lease", [600, 1.5], ids=["running", "frozen"])
 @pytest.mark.databases("postgres")

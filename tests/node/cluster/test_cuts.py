@@ -123,6 +123,7 @@ def test_a_node_cut_in_mid_transaction_keeps_no_row_locked(cluster, far, proxy, 
     assert job.result(20) == second.pid
 
 
+@pytest.mark.long
 @pytest.mark.timeout(300)
 def test_an_outage_and_a_crash_restart_no_node_and_no_job(own_server, make_project, machine):
     project = make_project(own_server.new_database())
@@ -195,6 +196,7 @@ def test_a_worker_that_appears_during_a_cut_is_frozen_too(tmp_path):
             child.lifeline.release()
 
 
+@pytest.mark.long
 @pytest.mark.databases("postgres")
 @pytest.mark.parametrize("lacks", ["network", "disk"])
 def test_a_node_that_cannot_join_yet_ends_what_its_dead_forerunner_left(cluster, proxy, lacks):

@@ -98,6 +98,7 @@ def test_a_malformed_url_is_explained_without_its_password(server_database):
     assert ":***@" in str(error.value)
 
 
+@pytest.mark.long
 def test_enqueue_gives_up_on_a_silent_server(server_database, proxy):
     app = fusee.App(proxy.url_for(server_database))
     proxy.cut()

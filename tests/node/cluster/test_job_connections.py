@@ -63,6 +63,7 @@ def test_jobs_that_enqueue_need_no_connection(cluster, connections):
     assert len(shop.app.jobs(task="child")) == 350
 
 
+@pytest.mark.long
 def test_jobs_that_read_share_few_connections_and_all_get_one(cluster, connections):
     source = """
     @app.task
@@ -131,6 +132,7 @@ def test_a_request_whose_turn_is_in_doubt_is_stored_once(cluster, proxy, fault):
     assert [child.id for child in shop.app.jobs(task="child")] == [told.words[1]]
 
 
+@pytest.mark.long
 @pytest.mark.databases("postgres")
 @pytest.mark.parametrize("error", ["DatabaseUnavailable", "CommitUnknown"])
 def test_a_job_is_told_the_truth_while_the_server_is_away(cluster, proxy, error):

@@ -99,6 +99,7 @@ def test_a_node_killed_on_the_same_machine_is_not_waited_for(cluster):
     cluster.wait("start", count=2)
 
 
+@pytest.mark.long
 @pytest.mark.databases("mysql")  # where an idle connection is closed after half a lease
 def test_a_healthy_job_of_ten_leases_starts_once(cluster, machine):
     job = cluster.load(SLOW).slow.enqueue()

@@ -255,6 +255,7 @@ def test_a_starting_node_waits_for_a_free_connection(server_kind, make_user, mak
     waiting.logged("is ready")
 
 
+@pytest.mark.long
 def test_a_detached_start_gives_up_with_the_cause(make_project):
     project = make_project(f"postgresql://user@{servers.HOST}:{servers.free_port()}/shop")
     project.write(SHOP)

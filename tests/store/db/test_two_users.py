@@ -105,6 +105,7 @@ def test_sharing_only_the_file_names_the_cause_and_the_owner_s_next_write_mends_
     assert site.enqueue(WEB).stderr == ""
 
 
+@pytest.mark.long
 def test_the_doctor_names_each_file_that_a_second_user_may_not_use(site):
     def closed_to_web():
         done = site.run(WEB, "fusee", "-A", "shop.py", "doctor", "--json")

@@ -144,6 +144,7 @@ def test_a_job_that_holds_back_its_key_no_longer_does_not_block_a_later_one(proj
     assert later.state == "done"
 
 
+@pytest.mark.long
 @pytest.mark.databases("postgres")
 def test_order_holds_over_nodes_that_are_killed(project):
     shop = project.load("""

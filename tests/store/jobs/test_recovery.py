@@ -45,6 +45,7 @@ def test_after_two_node_deaths_all_the_jobs_start_again_together(project):
         job.result("20s")
 
 
+@pytest.mark.long
 def test_a_job_that_kills_its_node_fails_and_the_long_jobs_beside_it_do_not(project):
     shop = project.load(TRANSCODE)
     innocent = [shop.transcode.enqueue()]

@@ -92,6 +92,7 @@ def fan_out(request, connect):
     return enqueue
 
 
+@pytest.mark.long
 def test_a_failure_cancels_all_of_a_large_fan_out_and_its_retry_runs_them_all(project, fan_out):
     shop = project.load(STEPS)
     project.release("trouble")
@@ -114,6 +115,7 @@ RECORD_CHANGES = """
 """
 
 
+@pytest.mark.long
 @pytest.mark.databases("postgres")
 @pytest.mark.parametrize(
     ("fan_out", "state"),

@@ -141,6 +141,7 @@ class Killed(BaseException):
     """Nothing handles it, so the connection closes with no further statement."""
 
 
+@pytest.mark.long
 @THREE
 def test_it_can_be_killed_at_any_point(database, database_kind, after_each_write, monkeypatch):
     now = time.time_ns() // 1000

@@ -83,6 +83,7 @@ def test_a_halt_ends_all_of_a_loops_workers(app, clock_of):
     assert (clock.forward("1h"), len(calls), app.schedules["loop"].status) == (0, 3, "ERROR")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["def", "async def"])
 def test_workers_count_over_all_nodes_and_obey_the_switches(local, kind):
     pause = "time.sleep" if kind == "def" else "await asyncio.sleep"

@@ -78,6 +78,7 @@ def test_four_nodes_make_one_run_for_each_time(project):
     assert_each_once(project)
 
 
+@pytest.mark.long
 def test_ticks_that_overlap_or_leave_a_gap_run_each_time_once(local):
     local.load(EVERY_SLOT)
     ticks = [local.start(duration=1.5), local.start(duration=1.5)]

@@ -337,6 +337,7 @@ def test_a_queue_that_gets_its_node_within_the_grace_sends_no_alert(local):
     assert told(local) == []
 
 
+@pytest.mark.long
 def test_one_job_that_keeps_failing_among_successes_alerts_once_across_a_restart(project):
     shop = project.load(TELL + with_grace(60))
     node = project.start()
@@ -379,6 +380,7 @@ def test_a_task_that_keeps_failing_and_then_gives_a_job_up_recovers_once(local):
     assert [kind for kind, _ in told(local)] == ["keeps failing", "failed", "recovered"]
 
 
+@pytest.mark.long
 def test_health_notify_alerts_once_that_no_node_works_and_the_next_node_recovers(project, cli):
     pager = """
 def pager(alert):

@@ -18,7 +18,7 @@ def groups():
     cheap = defaultdict(list)
     for name, case in cases.ALL.items():
         if case.is_long:
-            yield pytest.param([name], id=name, marks=[pytest.mark.long, pytest.mark.timeout(600)])
+            yield pytest.param([name], id=name, marks=pytest.mark.timeout(600))
         else:
             cheap[case.module].append(name)
     for module, names in cheap.items():
@@ -37,6 +37,7 @@ def run(names, folder, **variables):
     assert subprocess.call([sys.executable, "-m", "at_limits", *names], cwd=folder, env=env) == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("names", list(groups()))
 def test_a_limit_holds(names, tmp_path):
     run(names, tmp_path)

@@ -44,6 +44,7 @@ def test_its_own_tests_pass(python, database):
     assert "3 passed" in python("-m", "pytest", "--disable-plugin-autoload", "-p", "anyio", **env)
 
 
+@pytest.mark.long
 def test_a_node_continues_the_request_s_trace(python, tmp_path):
     python("-c", REQUEST)
     assert "sent to the CRM" in python("-m", "fusee", "-A", "jobs.py", "run", "--drain")

@@ -61,6 +61,7 @@ def test_the_manifest_agrees_with_the_image_and_with_the_node():
     assert tolerated_outage > Settings().freeze_limit
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="needs namespaces")
 @pytest.mark.databases("postgres")
 def test_as_pid_1_the_image_s_command_passes_its_probes_and_drains_on_sigterm(cluster, tmp_path):

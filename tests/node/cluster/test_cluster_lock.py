@@ -312,6 +312,7 @@ def test_the_command_holds_the_lock_and_is_listed(project, wrapped, fusee_comman
     assert wrapper.wait() == 1 and not alive(first.pid)
 
 
+@pytest.mark.long
 @posix
 @pytest.mark.parametrize("fault", ["cut", "wrapper killed"])
 @pytest.mark.databases("postgres")

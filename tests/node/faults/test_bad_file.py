@@ -24,6 +24,7 @@ def remove(database, suffixes=("", "-wal", "-shm")):
         os.unlink(database + suffix)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("what", ["file", "folder"])
 def test_a_read_only_database_is_refused_and_keeps_its_jobs(site, what):
     site.shop.mark.enqueue("kept")

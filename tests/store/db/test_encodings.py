@@ -97,6 +97,7 @@ def test_what_the_encoding_can_hold_is_stored_as_other_programs_store_it(encoded
     assert "René" in stored
 
 
+@pytest.mark.long
 @postgres
 @pytest.mark.parametrize(("encoding", "byte"), [("SQL_ASCII", "e9"), ("WIN1252", "81")])
 def test_a_row_that_cannot_be_decoded_fails_alone(encoded, encoding, byte):

@@ -84,6 +84,7 @@ def test_bytes_that_are_not_utf8_in_a_postgresql_database_without_an_encoding(
     assert_only_these_fail(project, cli, bad)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("value", ["x'ff41'", "CAST(x'ff41' AS TEXT)", "-7"])
 def test_no_value_in_any_one_of_fusees_own_columns_ends_a_node(local, insert, value):
     """The database refuses the row, or the row fails, or the value is replaced and the job runs."""

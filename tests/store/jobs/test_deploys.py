@@ -143,6 +143,7 @@ def test_retiring_a_schedule_cancels_none_of_its_runs(project, release_of):
     run.result("20s")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("leave", ["stop", "kill"])
 def test_when_a_node_leaves_the_schedule_of_the_live_nodes_holds_again(
     project, release_of, cli_of, leave

@@ -30,6 +30,7 @@ def prune(project, retention, *, until_gone):
     assert node.stop() == 0
 
 
+@pytest.mark.long
 @retentions
 def test_pruning_spares_the_inputs_of_an_unfinished_workflow(project, retention):
     shop = project.load(COUNT)

@@ -73,6 +73,7 @@ def test_a_job_that_kills_its_node_fails_and_the_long_jobs_beside_it_do_not(proj
         job.result("20s")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("rescuer", ["node", "drain"])
 def test_a_crashed_run_survives_recovery_by_code_that_lacks_its_schedule(
     project, release_of, rescuer

@@ -179,6 +179,7 @@ def test_it_can_be_killed_at_any_point(database, database_kind, after_each_write
     assert (contents(database), shape(database, database_kind)) == expected
 
 
+@pytest.mark.long
 @pytest.mark.databases("mysql")
 def test_0_1_is_shut_out_from_the_first_change(database, after_each_write):
     """Only on MySQL can others see an upgrade that is under way."""

@@ -146,6 +146,7 @@ def test_a_durable_function_is_signalled_and_retried_from_a_step(local, serve, v
     assert len(local.notes("reserved")) == 1 and len(shop.app.jobs(task="pack")) == 2
 
 
+@pytest.mark.long
 @pytest.mark.timeout(300)
 def test_every_page_fits_a_phone_and_passes_axe_in_both_themes(local, serve, visit):
     shop = load(local)

@@ -122,7 +122,7 @@ def flow():
         for shape in "limit", "ordered", "fair", "debounce":
             for label, keys in ("1", 1), ("1k", 1000), ("100k", 100_000):
                 # With one key, these two allow one job for each commit.
-                jobs = 3000 if keys == 1 and shape in ("limit", "ordered") else max(n, keys)
+                jobs = 1000 if keys == 1 and shape in ("limit", "ordered") else max(n, keys)
                 ours = system(DRAIN, n=jobs, shape=shape, keys=keys)
                 if shape == "debounce" and keys == 1:  # The calls of one batch would merge.
                     ours = system(DRAIN, n=20_000, shape=shape, keys=keys, batch=1)

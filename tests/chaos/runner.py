@@ -96,7 +96,9 @@ class Run:
             self.made[kind] += future.result() is not False
         used = {part for _, parts in self._under_way.values() for part in parts}
         for actor in self.stage.actors:
-            if not actor.alive and (actor, "processes") not in used:
+            # In a restart the old node may be gone before the fault has learnt of the new one.
+            is_in_hand = (actor, "processes") in used or (None, "processes") in used
+            if not actor.alive and not is_in_hand:
                 self._revive(actor)
         if (None, "database") not in used:
             self.stage.revive_server()

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from chaos.ledger import Copy, Ledger
 
-TURN = 1  # seconds from when a turn reads the clock until its jobs have started
+TURN = 2  # seconds from when a turn reads the clock until its jobs have started, on a full machine
 
 
 class Start(NamedTuple):

@@ -55,7 +55,7 @@ def deploy(draw):
         reload(stage, node)
 
 
-@act(2, uses=[FLEET])
+@act(2, uses=[FLEET, faults.PROCESSES])
 def restart(draw):
     node = _rng(draw).choice(draw.stage.nodes)
     faults.restart(draw._replace(actor=node))

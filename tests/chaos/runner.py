@@ -12,7 +12,7 @@ from support.waiting import until
 
 from chaos import checker, ledger, records
 from chaos.checker import NO_REASON, STUCK, Breach
-from chaos.faults import FAULTS, PATIENCE, Draw
+from chaos.faults import FAULTS, PATIENCE, PROCESSES, Draw
 from fusee.model.states import DONE, FAILED, RUNNING
 
 
@@ -97,7 +97,7 @@ class Run:
         used = {part for _, parts in self._under_way.values() for part in parts}
         for actor in self.stage.actors:
             # In a restart the old node may be gone before the fault has learnt of the new one.
-            is_in_hand = (actor, "processes") in used or (None, "processes") in used
+            is_in_hand = (actor, PROCESSES) in used or (None, PROCESSES) in used
             if not actor.alive and not is_in_hand:
                 self._revive(actor)
         if (None, "database") not in used:
